@@ -1,0 +1,1 @@
+"""All that talks to, watches and compares LLM servers. Nothing here is a public interface."""

@@ -1,0 +1,1 @@
+"""How each server is recognised, asked and understood."""

@@ -1,0 +1,1 @@
+"""The order of runs, and the timing of each."""

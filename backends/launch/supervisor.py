@@ -1,0 +1,67 @@
+"""Runs one server for as long as the pipe on its standard input stays open.
+
+The system closes that pipe however llmduel ends, SIGKILL included.
+Arguments: a scratch folder to delete afterwards, then the server's command line.
+"""
+
+import contextlib
+import ctypes
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+
+import psutil
+
+_GRACE_S = 3
+_PR_SET_PDEATHSIG = 1
+
+
+def _end_with_supervisor() -> None:
+    """Covers a supervisor that is itself killed."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
+def _stop(server: subprocess.Popen[bytes]) -> None:
+    family = psutil.Process().children(recursive=True)
+    for process in family:
+        with contextlib.suppress(psutil.Error):
+            process.terminate()
+    for process in psutil.wait_procs(family, timeout=_GRACE_S)[1]:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+    if sys.platform != "win32":
+        # Workers of a server that crashed are nobody's children any more, but are still in its group.
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(server.pid, signal.SIGKILL)
+
+
+def main(scratch: str, command: list[str]) -> None:
+    server = subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        start_new_session=True,
+        preexec_fn=_end_with_supervisor if sys.platform == "linux" else None,
+    )
+    over = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: over.set())
+
+    def wait_for_pipe() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        over.set()
+
+    def wait_for_server() -> None:
+        server.wait()
+        over.set()
+
+    for wait in (wait_for_pipe, wait_for_server):
+        threading.Thread(target=wait, daemon=True).start()
+    over.wait()
+    _stop(server)
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2:])

@@ -1,0 +1,1 @@
+"""Readings of this machine, one file for each source."""

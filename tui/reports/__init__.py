@@ -1,0 +1,1 @@
+"""A finished duel as a table or as JSON."""
