@@ -1,0 +1,85 @@
+"""Reads the vocabulary from the head of a GGUF file, and never its tensors.
+
+The `gguf` package would do, but it makes an array object of every string, which is slow at this size.
+"""
+
+import mmap
+import struct
+from pathlib import Path
+
+import msgspec
+
+from backends.tokens.tokenizer import TokenizerError
+from backends.tokens.vocabulary import METADATA_KEYS, Vocabulary
+
+MAGIC = b"GGUF"
+_STRING, _ARRAY = 8, 9
+_NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
+
+
+def read_vocabulary(path: Path) -> Vocabulary:
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        try:
+            return msgspec.convert(_Reader(data).metadata(), Vocabulary)
+        except (struct.error, OverflowError):
+            fault = "its metadata is cut short"
+        except (ValueError, msgspec.ValidationError) as error:
+            fault = str(error)
+    raise TokenizerError(
+        f"{path} is not a usable GGUF file: {fault}.", "Download or convert the model again."
+    )
+
+
+class _Reader:
+    def __init__(self, data: mmap.mmap) -> None:
+        self._data = data
+        self._at = len(MAGIC)
+        # The version is a small number, so its first byte is zero only in a big-endian file.
+        self._order = ">" if data[self._at : self._at + 1] == b"\0" else "<"
+
+    def metadata(self) -> dict[str, object]:
+        version, _tensors, entries = self._unpack("IQQ")
+        if version not in (2, 3):
+            raise ValueError(f"it is of version {version}, and only 2 and 3 are known")
+        found: dict[str, object] = {}
+        for _ in range(entries):
+            (key,), (kind,) = self._strings(1), self._unpack("I")
+            if kind == _ARRAY:
+                value: object = self._values(*self._unpack("IQ"))
+            else:
+                (value,) = self._values(kind, 1)
+            if key in METADATA_KEYS:
+                found[key] = value
+        return found
+
+    def _values(self, kind: int, count: int) -> list[str] | list[int]:
+        if count > len(self._data) - self._at:
+            raise struct.error
+        if kind == _STRING:
+            return self._strings(count)
+        if kind not in _NUMBERS:
+            raise ValueError(f"it holds a value of the unknown type {kind}")
+        return list(self._unpack(f"{count}{_NUMBERS[kind]}"))
+
+    def _unpack(self, layout: str) -> tuple[int, ...]:
+        values = struct.unpack_from(self._order + layout, self._data, self._at)
+        self._at += struct.calcsize(self._order + layout)
+        return values
+
+    def _strings(self, count: int) -> list[str]:
+        data, at, size = self._data, self._at, len(self._data)
+        read_length = struct.Struct(f"{self._order}Q").unpack_from
+        strings = []
+        for _ in range(count):
+            start = at + 8
+            at = start + read_length(data, at)[0]
+            # A damaged length must not pull gigabytes of tensors into memory.
+            if at > size or at - start > 1 << 26:
+                raise struct.error
+            try:
+                strings.append(data[start:at].decode())
+            except UnicodeDecodeError:
+                # No text can match such a token, but it has to keep its place in the list.
+                strings.append("")
+        self._at = at
+        return strings
