@@ -37,13 +37,15 @@ _ASCII_CASE = (r"[^\P{L}a-z]", r"[^\P{L}A-Z]")
 _UNICODE_CASE = (r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]")
 
 # It also reads every space outside ASCII as a vertical tab, so no range of characters holds one.
-_DEEPSEEK_CJK = r"(?:(?!\s)[\u0800-\u9fa5\uac00-\ud7ff])+"
-_DEEPSEEK_SIGNS = r"\p{P}\p{S}"
+_DEEPSEEK_CJK = r"[[\u0800-\u9fa5\uac00-\ud7ff]--\s]+"
+# Its list of ASCII symbols leaves out the tilde.
+_DEEPSEEK_SIGN = r"[[\p{P}\p{S}]--~]"
 _DEEPSEEK_V3 = (
     _THREE_DIGITS,
     r"[\u4e00-\u9fa5\u3040-\u30ff]+",
     r"[!-/:-@\[-`{-~][A-Za-z]+"
-    rf"|[^\r\n\p{{L}}{_DEEPSEEK_SIGNS}]?[\p{{L}}\p{{M}}]+| ?[{_DEEPSEEK_SIGNS}]+[\r\n]*|{_SPACES}",
+    r"|(?:~|[^\r\n\p{L}\p{P}\p{S}])?[\p{L}\p{M}]+"
+    rf"| ?{_DEEPSEEK_SIGN}+[\r\n]*|{_SPACES}",
 )
 _DEEPSEEK_LLM = (
     r"[\r\n]",
@@ -77,7 +79,7 @@ FAMILIES = {name: family for names, family in _NAMES.items() for name in names.s
 
 MAKERS_FAMILIES = {
     "tekken": Family(_cased_words(*_UNICODE_CASE, _DIGIT), whole_pieces=True, adds_bos=True),
-    "gpt-4o": Family(_cased_words(*_UNICODE_CASE, _THREE_DIGITS, f"(?:{_SUFFIX})?"), whole_pieces=True),
+    "gpt-4o": Family(_cased_words(*_UNICODE_CASE, _THREE_DIGITS, f"(?:{_SUFFIX})?")),
 }
 """The two rules that llama.cpp only approximates, as their makers published them."""
 

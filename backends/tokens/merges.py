@@ -26,7 +26,7 @@ def ranked_tokens(merges: list[str]) -> list[str]:
         seam = merge.find(" ", 1)
         left, right = merge[:seam], merge[seam + 1 :]
         token = left + right
-        if seam < 0 or not right or token in made:
+        if seam < 0 or not right or token in made or ranks[merge] != rank:
             continue
         if _meet_intact(left, right, ranks, made, seams):
             made[token], seams[token] = rank, seam

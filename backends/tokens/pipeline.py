@@ -30,7 +30,7 @@ class Pipeline:
         self._merger: Merger = (
             BytePairMerger(table) if isinstance(table, BytePairTable) else SentencePieceMerger(table)
         )
-        self._passes = [regex.compile(f"({pattern})") for pattern in recipe.passes]
+        self._passes = [regex.compile(f"({pattern})", regex.VERSION1) for pattern in recipe.passes]
         self._specials = Specials(recipe.specials, recipe.swallow_space)
         self._bos = recipe.bos
         self._adds_eos = recipe.adds_eos

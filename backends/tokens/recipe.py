@@ -121,8 +121,8 @@ def _bos(vocabulary: Vocabulary, usual_id: int | None) -> str:
     bos = vocabulary.token(usual_id if vocabulary.bos_token_id is None else vocabulary.bos_token_id)
     if not bos:
         raise _faulty("asks for a BOS token that it does not hold")
-    # A default id may point at ordinary text, which must not pass for a BOS at the start of a prompt.
-    return "" if vocabulary.bos_token_id is None and len(bos) == 1 else bos
+    # The usual id may point at a plain character, which must not pass for a BOS at the start of a prompt.
+    return "" if len(bos) == 1 else bos
 
 
 def _stated(flag: bool | None, default: bool) -> bool:
