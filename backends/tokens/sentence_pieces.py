@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 import msgspec
 
 from backends.tokens.merges import ranked_tokens
+from backends.tokens.tokenizer import OTHER_SOURCE, TokenizerError
 
 SPACE = "▁"
 _BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
@@ -28,7 +29,12 @@ class SentencePieceTable(msgspec.Struct, tag=True):
 
 
 def table_from_scores(tokens: list[str], scores: list[float]) -> SentencePieceTable:
-    return SentencePieceTable(_model(dict(zip(tokens, scores, strict=True))))
+    try:
+        return SentencePieceTable(_model(dict(zip(tokens, scores, strict=True))))
+    except OverflowError:
+        raise TokenizerError(
+            "The model's vocabulary has a score that is out of range.", OTHER_SOURCE
+        ) from None
 
 
 def table_from_merges(tokens: set[str], merges: list[str]) -> SentencePieceTable:
@@ -78,7 +84,12 @@ class SentencePieceMerger:
     def __init__(self, table: SentencePieceTable) -> None:
         import sentencepiece
 
-        self._processor = sentencepiece.SentencePieceProcessor(model_proto=table.model)
+        try:
+            self._processor = sentencepiece.SentencePieceProcessor(model_proto=table.model)
+        except RuntimeError as error:
+            raise TokenizerError(
+                f"SentencePiece refused the model's vocabulary ({error}).", OTHER_SOURCE
+            ) from None
         self._whole = frozenset(table.whole)
         self._strays = frozenset(table.strays)
 

@@ -117,6 +117,20 @@ def sentence_piece(**keys):
     return {"tokenizer.ggml.scores": scores} | metadata
 
 
+def gemma3():
+    """Its runs of white space and its HTML tags are special tokens."""
+    runs = [character * size for character in " \t" for size in range(2, 32)]
+    metadata = sentence_piece(add_space_prefix=False)
+    tokens, types, scores = (metadata[f"tokenizer.ggml.{key}"] for key in ("tokens", "token_type", "scores"))
+    for token in [*runs, *("\n" * size for size in range(1, 32)), "<b>", "</b>"]:
+        if token not in tokens:
+            tokens.append(token)
+            types.append(NORMAL)
+            scores.append(0.0)
+        types[tokens.index(token)] = USER_DEFINED
+    return metadata
+
+
 def gemma4(**keys):
     merges = [" ".join(pair) for pair in _merges(False)]
     return _metadata(keys.pop("model", "gemma4"), _character_tokens(), merges=merges, **keys)

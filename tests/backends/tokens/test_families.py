@@ -27,7 +27,7 @@ OTHERS = {
     "BOS and EOS asked for": lambda: built.byte_level("qwen2", add_bos_token=True, add_eos_token=True),
     "BOS declined": lambda: built.byte_level("llama-bpe", add_bos_token=False),
     "Llama 2 and Mistral": built.sentence_piece,
-    "Gemma 1 to 3": lambda: built.sentence_piece(add_space_prefix=False),
+    "Gemma 1 to 3": built.gemma3,
     "Phi-3": lambda: built.sentence_piece(name="Phi3", add_bos_token=False),
     "Gemma 4": lambda: built.gemma4(add_bos_token=False),
 }

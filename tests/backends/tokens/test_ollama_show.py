@@ -1,5 +1,8 @@
+import httpx
 import pytest
 
+from backends.launch.builds import Build
+from backends.launch.ollama import add_model, private_ollama
 from backends.tokens.sources import from_ollama
 from backends.tokens.tokenizer import TokenizerError
 from tests.support import vocabularies as built
@@ -94,3 +97,37 @@ def test_a_vocabulary_that_yields_nothing_is_refused():
     )
     with pytest.raises(TokenizerError, match="yields no tokens"):
         from_ollama(show_body(metadata), None)
+
+
+@pytest.mark.parametrize(
+    "key, value, cause",
+    [("scores", 1e300, "out of range"), ("tokens", "x" * 20_000, "refused")],
+    ids=["score", "token"],
+)
+def test_what_sentence_piece_cannot_hold_is_refused(key, value, cause):
+    metadata = built.sentence_piece()
+    metadata[f"tokenizer.ggml.{key}"][500] = value
+    with pytest.raises(TokenizerError, match=cause):
+        from_ollama(show_body(metadata), None)
+
+
+def test_the_count_equals_what_a_real_ollama_reads(smol_gguf, monkeypatch):
+    # The builds are beside the model, in the real cache. Nothing is stored there without a key.
+    monkeypatch.setenv("LLMDUEL_CACHE_DIR", str(smol_gguf.parents[1]))
+    with (
+        private_ollama(Build("ollama", "0.20.7")) as server,
+        httpx.Client(timeout=120, trust_env=False) as client,
+    ):
+        add_model(server, "smol", [smol_gguf])
+        show = client.post(f"{server.url}/api/show", json={"model": "smol", "verbose": True})
+        tokenizer = from_ollama(show.content, None)
+        for text in (TEXTS[1], TEXTS[5], TEXTS[9], "12345 a\x04b"):
+            request = {
+                "model": "smol",
+                "prompt": text,
+                "raw": True,
+                "stream": False,
+                "options": {"num_predict": 1},
+            }
+            reply = client.post(f"{server.url}/api/generate", json=request).json()
+            assert tokenizer.count(text) == reply["prompt_eval_count"]
