@@ -7,11 +7,13 @@ from backends.launch import small_model
 from backends.launch.builds import Build
 from backends.launch.downloads import Download
 from backends.launch.ollama import add_model, private_ollama
+from backends.texts import vault_prompt
 
 OLDER = Build("ollama", "0.17.7")
 NEWER = Build("ollama", "0.20.7")
 # A's window is small so that a prompt can overflow it, and still be read in seconds on a laptop's CPU.
 _WINDOWS = {OLDER: 512, NEWER: 2048}
+OVERFLOW_PROMPT = vault_prompt(sentences=55)
 
 
 def missing_downloads() -> list[Download]:

@@ -50,9 +50,7 @@ class BytePairMerger:
 
         ranks = {token: rank for rank, token in enumerate(table.ranked)}
         # The text arrives in pieces: tiktoken takes one pattern, and several families need more passes.
-        self._encoding = tiktoken.Encoding(
-            "pieces", pat_str="(?s).+", mergeable_ranks=ranks, special_tokens={}
-        )
+        self._encoding = tiktoken.Encoding("pieces", pat_str="(?s).+", mergeable_ranks=ranks, special_tokens={})
         self._whole = frozenset(table.whole)
         self._strays = table.strays
 

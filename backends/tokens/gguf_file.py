@@ -25,9 +25,7 @@ def read_vocabulary(path: Path) -> Vocabulary:
             fault = "its metadata is cut short"
         except (ValueError, msgspec.ValidationError) as error:
             fault = str(error)
-    raise TokenizerError(
-        f"{path} is not a usable GGUF file: {fault}.", "Download or convert the model again."
-    )
+    raise TokenizerError(f"{path} is not a usable GGUF file: {fault}.", "Download or convert the model again.")
 
 
 class _Reader:

@@ -38,9 +38,7 @@ def ranked_tokens(merges: list[str]) -> list[str]:
     return sorted(made, key=made.__getitem__)
 
 
-def _meet_intact(
-    left: str, right: str, ranks: dict[str, int], made: dict[str, int], seams: dict[str, int]
-) -> bool:
+def _meet_intact(left: str, right: str, ranks: dict[str, int], made: dict[str, int], seams: dict[str, int]) -> bool:
     """A short cut for nearly all tokens: those whose two halves were made by earlier merges.
 
     Undoes the merges on both sides of the seam, latest first, and looks for a pair across the seam

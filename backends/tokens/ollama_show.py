@@ -26,15 +26,11 @@ def recipe_from_show(body: bytes) -> Recipe:
     try:
         vocabulary = msgspec.json.decode(body, type=_Show).model_info
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise TokenizerError(
-            f"Ollama's description of the model is unreadable: {error}.", OTHER_SOURCE
-        ) from None
+        raise TokenizerError(f"Ollama's description of the model is unreadable: {error}.", OTHER_SOURCE) from None
     if vocabulary is None or not vocabulary.tokens:
         raise TokenizerError("Ollama gave no vocabulary, as happens with cloud and MLX models.", OTHER_SOURCE)
     _correct(vocabulary)
-    return prepare(
-        vocabulary, FAMILIES | MAKERS_FAMILIES if vocabulary.architecture in _MAKERS_RULE else FAMILIES
-    )
+    return prepare(vocabulary, FAMILIES | MAKERS_FAMILIES if vocabulary.architecture in _MAKERS_RULE else FAMILIES)
 
 
 def _correct(vocabulary: Vocabulary) -> None:
@@ -46,11 +42,7 @@ def _correct(vocabulary: Vocabulary) -> None:
         vocabulary.pre = "llama-bpe" if is_llama3 else _PRE_FOR_DEFAULT.get(architecture)
     if architecture in _NO_SPACE_PREFIX and vocabulary.add_space_prefix is None:
         vocabulary.add_space_prefix = False
-    if (
-        architecture == "phi3"
-        and vocabulary.model == "llama"
-        and not (vocabulary.name or vocabulary.basename)
-    ):
+    if architecture == "phi3" and vocabulary.model == "llama" and not (vocabulary.name or vocabulary.basename):
         # Ollama withholds the name by which llama.cpp knows Phi-3. Converters that write a base name
         # spell that name "Phi 3", which llama.cpp does not recognise; the older ones wrote "Phi3".
         vocabulary.name = "Phi3"

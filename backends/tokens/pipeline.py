@@ -27,9 +27,7 @@ class Pipeline:
     def __init__(self, recipe: Recipe) -> None:
         self.description = recipe.description
         table = recipe.table
-        self._merger: Merger = (
-            BytePairMerger(table) if isinstance(table, BytePairTable) else SentencePieceMerger(table)
-        )
+        self._merger: Merger = BytePairMerger(table) if isinstance(table, BytePairTable) else SentencePieceMerger(table)
         self._passes = [regex.compile(f"({pattern})", regex.VERSION1) for pattern in recipe.passes]
         self._specials = Specials(recipe.specials, recipe.swallow_space)
         self._bos = recipe.bos

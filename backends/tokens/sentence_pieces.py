@@ -32,9 +32,7 @@ def table_from_scores(tokens: list[str], scores: list[float]) -> SentencePieceTa
     try:
         return SentencePieceTable(_model(dict(zip(tokens, scores, strict=True))))
     except OverflowError:
-        raise TokenizerError(
-            "The model's vocabulary has a score that is out of range.", OTHER_SOURCE
-        ) from None
+        raise TokenizerError("The model's vocabulary has a score that is out of range.", OTHER_SOURCE) from None
 
 
 def table_from_merges(tokens: set[str], merges: list[str]) -> SentencePieceTable:
@@ -50,9 +48,7 @@ def table_from_merges(tokens: set[str], merges: list[str]) -> SentencePieceTable
 
 def word_pattern(tokens: Iterable[str]) -> str:
     """Cuts before each space that no token reaches across. It changes no count, and keeps pieces short."""
-    joiners = {
-        char for token in tokens if SPACE in token[1:] for char in re.findall(f"(?s).(?={SPACE})", token)
-    }
+    joiners = {char for token in tokens if SPACE in token[1:] for char in re.findall(f"(?s).(?={SPACE})", token)}
     return f"(?<![{re.escape(''.join(sorted(joiners | {SPACE})))}])(?={SPACE})"
 
 
@@ -87,9 +83,7 @@ class SentencePieceMerger:
         try:
             self._processor = sentencepiece.SentencePieceProcessor(model_proto=table.model)
         except RuntimeError as error:
-            raise TokenizerError(
-                f"SentencePiece refused the model's vocabulary ({error}).", OTHER_SOURCE
-            ) from None
+            raise TokenizerError(f"SentencePiece refused the model's vocabulary ({error}).", OTHER_SOURCE) from None
         self._whole = frozenset(table.whole)
         self._strays = frozenset(table.strays)
 

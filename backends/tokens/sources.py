@@ -27,7 +27,7 @@ def from_cache(cache_key: str) -> Tokenizer | None:
 
 def from_source(source: str) -> Tokenizer:
     """A GGUF file, a tokenizer.json or its folder, a tiktoken encoding, or a Hugging Face name."""
-    path = Path(os.path.expanduser(source))  # noqa: PTH111 (pathlib raises on an unknown ~user)
+    path = Path(os.path.expanduser(source))  # pathlib raises on an unknown ~user
     try:
         if source and path.exists():
             return _from_file(path / hugging_face.FILE_NAME if path.is_dir() else path)
@@ -38,9 +38,7 @@ def from_source(source: str) -> Tokenizer:
         if _HUB_NAME.fullmatch(source) and not source.lower().endswith(_FILE_ENDINGS):
             return _from_file(hugging_face.download(source))
     except OSError as error:
-        raise TokenizerError(
-            f"Cannot read {error.filename or path}: {error.strerror}.", OTHER_SOURCE
-        ) from None
+        raise TokenizerError(f"Cannot read {error.filename or path}: {error.strerror}.", OTHER_SOURCE) from None
     raise TokenizerError(
         f"There is no file, folder or tiktoken encoding named {source!r}.",
         "Give --tokenizer a GGUF file, a tokenizer.json, a Hugging Face name such as owner/model, "

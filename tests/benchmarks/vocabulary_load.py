@@ -29,11 +29,7 @@ def built_show(size=128_000):
     while len(tokens) < size:
         token = rng.choice(growing) + growing[int(len(growing) * rng.random() ** 12)]
         if token not in known and len(token) <= 12:
-            merges += [
-                f"{token[:at]} {token[at:]}"
-                for at in range(1, len(token))
-                if {token[:at], token[at:]} <= known
-            ]
+            merges += [f"{token[:at]} {token[at:]}" for at in range(1, len(token)) if {token[:at], token[at:]} <= known]
             known.add(token)
             tokens.append(token)
             growing.append(token)

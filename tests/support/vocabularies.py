@@ -72,9 +72,7 @@ def _merges(byte_level):
         [text[at : at + 11] for text in texts for at in range(0, len(text), 7)],
         tokenizers.trainers.BpeTrainer(vocab_size=3500, show_progress=False),
     )
-    pairs = [
-        pair for pair in json.loads(learner.to_str())["model"]["merges"] if "".join(pair) not in SPECIALS
-    ]
+    pairs = [pair for pair in json.loads(learner.to_str())["model"]["merges"] if "".join(pair) not in SPECIALS]
     # Out of order, some tokens cannot be reached or are reached by another pair, as in real vocabularies.
     rng = random.Random(1)
     for _ in range(len(pairs) // 10):
@@ -86,8 +84,7 @@ def _metadata(model, plain_tokens, architecture="llama", name=None, **keys):
     types = SPECIALS | {token: kind for token, kind in plain_tokens.items() if token not in SPECIALS}
     keys = {"model": model, "tokens": list(types), "token_type": list(types.values())} | keys
     metadata = {
-        f"tokenizer.ggml.{key}": value
-        for key, value in ({"bos_token_id": 1, "eos_token_id": 2} | keys).items()
+        f"tokenizer.ggml.{key}": value for key, value in ({"bos_token_id": 1, "eos_token_id": 2} | keys).items()
     }
     metadata |= {"general.architecture": architecture, "general.name": name}
     return {key: value for key, value in metadata.items() if value is not None}

@@ -60,9 +60,7 @@ def test_merges_that_make_something_the_vocabulary_lacks(llama_cpp_bin, tmp_path
 
 def test_the_samples_tell_every_rule_from_every_other():
     one_name_each = {family: pre for pre, family in FAMILIES.items()}.values()
-    tokenizers = [
-        from_ollama(show_body(built.byte_level(pre, add_bos_token=False)), None) for pre in one_name_each
-    ]
+    tokenizers = [from_ollama(show_body(built.byte_level(pre, add_bos_token=False)), None) for pre in one_name_each]
     assert len({tuple(map(tokenizer.count, SAMPLES)) for tokenizer in tokenizers}) == len(tokenizers)
 
 
@@ -70,9 +68,7 @@ def test_the_demo_model(llama_cpp_bin, smol_gguf):
     tokenizer = from_source(str(smol_gguf))
     texts = [*SAMPLES, "a\x04\x06b \U00040000", "<|im_start|>user\nHello<|im_end|>\n"]
     assert tokenizer.description == "byte-level BPE, default, 49,152 tokens"
-    assert list(map(tokenizer.count, texts)) == judged_counts(
-        llama_cpp_bin, smol_gguf, texts, "<repo_name>", 3
-    )
+    assert list(map(tokenizer.count, texts)) == judged_counts(llama_cpp_bin, smol_gguf, texts, "<repo_name>", 3)
     assert tokenizer.count("\x04") == 0
 
 
@@ -93,9 +89,7 @@ def test_character_offsets(llama_cpp_bin, tmp_path, kind, prefix):
     tokens = [metadata["tokenizer.ggml.tokens"][index] for index in judged_ids(llama_cpp_bin, model, text)]
     sizes = [0] + [1 if token.startswith("<0x") else len(token.encode()) for token in tokens[1:]]
     spelling = (prefix + text.replace(" ", "▁")).encode()
-    ends = [
-        len(spelling[:size].decode(errors="ignore")) - len(prefix) for size in accumulate(sizes, initial=0)
-    ]
+    ends = [len(spelling[:size].decode(errors="ignore")) - len(prefix) for size in accumulate(sizes, initial=0)]
     assert_offsets(from_source(str(model)), text, [max(end, 0) for end in ends])
 
 

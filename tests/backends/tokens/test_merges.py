@@ -11,9 +11,7 @@ from backends.tokens.sentence_pieces import SentencePieceMerger, table_from_merg
 def merged_by_the_list(text, merges):
     parts = list(text)
     while found := [
-        (merges.index(" ".join(pair)), at)
-        for at, pair in enumerate(pairwise(parts))
-        if " ".join(pair) in merges
+        (merges.index(" ".join(pair)), at) for at, pair in enumerate(pairwise(parts)) if " ".join(pair) in merges
     ]:
         _, at = min(found)
         parts[at : at + 2] = [parts[at] + parts[at + 1]]

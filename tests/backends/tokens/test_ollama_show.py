@@ -92,9 +92,7 @@ def test_an_answer_that_is_no_description_is_refused(body):
 
 
 def test_a_vocabulary_that_yields_nothing_is_refused():
-    metadata = built.byte_level(
-        "gpt-2", add_bos_token=True, tokens=["Ġ", "<s>"], token_type=[1, 3], merges=["Ġ Ġ"]
-    )
+    metadata = built.byte_level("gpt-2", add_bos_token=True, tokens=["Ġ", "<s>"], token_type=[1, 3], merges=["Ġ Ġ"])
     with pytest.raises(TokenizerError, match="yields no tokens"):
         from_ollama(show_body(metadata), None)
 

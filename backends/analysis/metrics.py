@@ -1,0 +1,103 @@
+"""Each figure of a run, defined once, from the client's clock. What is not known is None."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from backends.analysis.state import Run
+
+MIN_PREFILL_TOKENS = 256
+"""Below this, TTFT is mostly overhead, and a rate made from it says nothing."""
+_MIN_DECODE_S = 0.005
+"""Text that arrives within this was held back and sent in one burst."""
+_FEWEST_PREFILL_STEPS = 2
+_HIGHEST_PREFILL_RATIO = 300
+_REPEATED_SHARE = 0.02
+_REPEATED_CHARS = 24
+_MOST_CHARS_PER_TOKEN = 10
+
+
+def ttft_ms(run: Run) -> float | None:
+    if run.sent_t is None or not run.stream.chunks:
+        return None
+    return (run.stream.first_t - run.sent_t) * 1000
+
+
+def total_ms(run: Run) -> float | None:
+    return (run.ended.t - run.sent_t) * 1000 if run.ok and run.ended and run.sent_t is not None else None
+
+
+def output_tokens(run: Run) -> int:
+    return run.usage.output_tokens or run.stream.tokens_so_far
+
+
+def output_tokens_exact(run: Run) -> bool:
+    """Without the server's count, chunks are counted, and a chunk may hold several tokens."""
+    return run.usage.output_tokens is not None
+
+
+def decode_tps(run: Run) -> float | None:
+    stream = run.stream
+    span_s = stream.last_t - stream.first_t
+    if run.failed or span_s < _MIN_DECODE_S:
+        return None
+    if stream.first_tokens and stream.last_tokens and stream.last_tokens > stream.first_tokens:
+        return (stream.last_tokens - stream.first_tokens) / span_s
+    return _streamed_tokens(run) * (stream.chunks - stream.opening_chunks) / stream.chunks / span_s
+
+
+def _streamed_tokens(run: Run) -> int:
+    tokens, chunks = output_tokens(run), run.stream.chunks
+    if not run.reasoning:
+        tokens = max(chunks, tokens - (run.usage.reasoning_tokens or 0))
+    # Some servers count the end token, which has no text. A total that fills its chunks evenly has none.
+    if run.ended and run.ended.stop_reason == "stop" and tokens > chunks and tokens % chunks:
+        return tokens - 1
+    return tokens
+
+
+def cache_hit(run: Run) -> bool:
+    """Whether the server reused more than its template's own prefix, by its word or by the evidence."""
+    read, cached = run.usage.prompt_tokens, run.usage.cached_tokens
+    chars = sum(len(message.content) for message in run.messages)
+    repeated = run.started.repeated_chars >= max(min(chars, _REPEATED_CHARS), chars * _REPEATED_SHARE)
+    if cached is None:
+        return run.ok and not run.loaded_model and (repeated or _too_quick(run))
+    if not cached or not read:
+        return False
+    whole = read >= run.counted.count.low if run.counted else True
+    return repeated or read - cached <= (max(1, chars / _MOST_CHARS_PER_TOKEN) if whole else 1)
+
+
+def _too_quick(run: Run) -> bool:
+    """A prefill that no device could do. It catches what an earlier program left in the cache."""
+    read, rate, wait_ms = run.usage.prompt_tokens, decode_tps(run), ttft_ms(run)
+    if not (read and rate and wait_ms) or read < MIN_PREFILL_TOKENS:
+        return False
+    # A marker rules out a hit, unless the server cut it off with the start of the prompt.
+    if run.started.marker and run.counted and read >= run.counted.count.tokens:
+        return False
+    decode_steps = (run.usage.prefill_ms or wait_ms) / 1000 * rate
+    return decode_steps < max(_FEWEST_PREFILL_STEPS, read / _HIGHEST_PREFILL_RATIO)
+
+
+def prefill_tps(run: Run) -> float | None:
+    read, cached, wait_ms = run.usage.prompt_tokens, run.usage.cached_tokens, ttft_ms(run)
+    if not (run.ok and read and wait_ms) or run.loaded_model or (cached is None and cache_hit(run)):
+        return None
+    fresh = read - (cached or 0)
+    return fresh / wait_ms * 1000 if fresh >= MIN_PREFILL_TOKENS else None
+
+
+@dataclass(frozen=True)
+class Metric:
+    key: str
+    title: str
+    of: Callable[[Run], float | None]
+    higher_is_better: bool
+
+
+DECODE = Metric("decode_tps", "decode speed", decode_tps, higher_is_better=True)
+TTFT = Metric("ttft_ms", "TTFT", ttft_ms, higher_is_better=False)
+PREFILL = Metric("prefill_tps", "prefill speed", prefill_tps, higher_is_better=True)
+TOTAL = Metric("total_ms", "total time", total_ms, higher_is_better=False)
+METRICS = (DECODE, TTFT, PREFILL, TOTAL)

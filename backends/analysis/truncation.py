@@ -1,0 +1,61 @@
+"""Whether a server read the whole prompt. Where the evidence allows two answers, it is `unknown`."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from backends.analysis.state import Run
+from backends.engines import ENGINES, release
+from backends.events import PromptCount
+
+PromptState = Literal["intact", "truncated", "rejected", "unknown"]
+
+
+@dataclass(frozen=True)
+class PromptCheck:
+    state: PromptState
+    sent: int | None = None
+    read: int | None = None
+    exact: bool = False
+    context: int | None = None
+    reason: str = ""
+
+
+def check_prompt(run: Run) -> PromptCheck:
+    count, context = (run.counted.count, run.counted.context) if run.counted else (None, None)
+    read = run.usage.prompt_tokens
+    check = PromptCheck("unknown", count.tokens if count else None, read, bool(count and count.exact), context)
+    if run.ended and (refusal := run.ended.refusal):
+        if refusal.prompt_tokens:
+            check = replace(check, sent=refusal.prompt_tokens, exact=True)
+        return replace(check, state="rejected", read=None, context=refusal.context or context)
+    if count is None:
+        stopped = "the run failed" if run.failed else "the run was cancelled" if run.ended else "not read yet"
+        return replace(check, reason=stopped)
+    if count.dropped:
+        return replace(check, state="truncated")
+    if read is None:
+        return replace(check, reason="the server reported no prompt count")
+    if count.exact and read == count.tokens:
+        return replace(check, state="intact")
+    if doubt := _doubt(run, count, read, context):
+        return replace(check, exact=False, reason=doubt)
+    return replace(check, state="truncated")
+
+
+def _doubt(run: Run, count: PromptCount, read: int, context: int | None) -> str:
+    """Why a difference between sent and read need not be a cut; empty when it must be."""
+    fewest, most = (count.tokens, count.tokens) if count.exact else (count.low, count.high)
+    if context is not None and read < fewest and fewest >= context:
+        return ""
+    if read >= count.low:
+        if count.exact:
+            return f"counted {count.tokens:,}, but the server says {read:,}: a counting fault"
+        return count.doubt[:1].lower() + count.doubt[1:]
+    engine = ENGINES.get(run.backend.engine) if run.backend else None
+    if engine and run.backend and release(run.backend.version) in engine.fresh_count_versions:
+        return "this release leaves cached tokens out of its count"
+    fits = bool(engine and engine.cuts_only_at_window and context and most < context)
+    cached_apart = (run.usage.cached_tokens or 0) > read
+    if fits or cached_apart or (count.read_before or 0) >= count.low:
+        return "the server's count seems to leave out cached tokens"
+    return ""

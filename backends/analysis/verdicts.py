@@ -1,0 +1,91 @@
+"""B against A on each metric, from the rounds in which both sides ran cleanly."""
+
+import math
+import statistics
+from dataclasses import dataclass
+from typing import Literal
+from urllib.parse import urlsplit
+
+from backends.analysis.interval import mean_interval
+from backends.analysis.metrics import DECODE, METRICS, TOTAL, Metric, cache_hit, output_tokens
+from backends.analysis.state import Duel, Run
+from backends.analysis.truncation import check_prompt
+from backends.events import SIDES
+
+_LENGTH_TOLERANCE = 0.05
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Literal["a", "b", "same", "undecided"]
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    reason: str | None = None
+    unfair: bool = False
+
+
+def counts(run: Run) -> bool:
+    return run.started.purpose == "measured" and run.ok and not run.loaded_model
+
+
+def pairs(duel: Duel) -> list[tuple[Run, Run]]:
+    a, b = ({run.started.round: run for run in duel.measured(side) if counts(run)} for side in SIDES)
+    return [(a[number], b[number]) for number in a if number in b]
+
+
+def verdicts(duel: Duel) -> dict[str, Verdict]:
+    return {metric.key: verdict(duel, metric) for metric in METRICS}
+
+
+def verdict(duel: Duel, metric: Metric) -> Verdict:
+    paired = pairs(duel)
+    values = [(metric.of(a), metric.of(b)) for a, b in paired]
+    logs = [math.log(b / a) for a, b in values if a and b]
+    ratio = math.exp(statistics.fmean(logs)) if logs else None
+    interval = mean_interval(logs)
+    low, high = map(math.exp, interval) if interval else (None, None)
+    if unfairness := _unfairness(duel, paired, metric):
+        return Verdict("undecided", ratio, low, high, unfairness, unfair=True)
+    if low is None or high is None:
+        return Verdict("undecided", ratio, reason="too few rounds" if logs or not paired else "not measurable")
+    tolerance = duel.started.tolerance if duel.started else 0
+    if low >= 1 - tolerance and high <= 1 + tolerance:
+        return Verdict("same", ratio, low, high)
+    if low > 1 or high < 1:
+        return Verdict("b" if (low > 1) == metric.higher_is_better else "a", ratio, low, high)
+    return Verdict("undecided", ratio, low, high, "too early to tell")
+
+
+def _unfairness(duel: Duel, paired: list[tuple[Run, Run]], metric: Metric) -> str | None:
+    runs = duel.measured()
+    if any("thermal" in run.peaks.limits for run in runs):
+        return "the GPU was throttling"
+    if share_a_device(duel):
+        return "both sides ran at once on one device"
+    if metric is DECODE:
+        return None
+    for run in runs:
+        if check_prompt(run).state == "truncated":
+            return f"{run.side.upper()}'s prompt was cut"
+        if cache_hit(run):
+            return f"{run.side.upper()}'s prompt came from its cache"
+    if metric is TOTAL and paired:
+        a, b = (sum(map(output_tokens, side)) for side in zip(*paired, strict=True))
+        if abs(b - a) > _LENGTH_TOLERANCE * a:
+            return "the replies differ in length"
+    return None
+
+
+def share_a_device(duel: Duel) -> bool:
+    """In parallel mode on one machine, unless each side is seen on cards of its own."""
+    if not duel.started or duel.started.mode != "parallel":
+        return False
+    a, b = ([run for run in duel.measured(side) if run.stream.chunks and run.backend] for side in SIDES)
+    if not a or not b:
+        return False
+    machines = {
+        None if run.backend.local else urlsplit(run.backend.url).hostname for run in (a[0], b[0]) if run.backend
+    }
+    cards_a, cards_b = (set[int]().union(*(run.peaks.gpus for run in runs)) for runs in (a, b))
+    return len(machines) == 1 and not (cards_a and cards_b and cards_a.isdisjoint(cards_b))

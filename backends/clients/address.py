@@ -1,0 +1,78 @@
+"""Addresses as people type and paste them."""
+
+import ipaddress
+import os
+import re
+from dataclasses import dataclass, replace
+from urllib.parse import quote, urlsplit
+
+from backends.engines import ENGINES, OLLAMA, OPENAI
+from backends.errors import UsageError
+
+_ROUTE = re.compile(r"(/v1(/chat/completions|/completions|/models)?|/api/(chat|generate|tags))?/*$")
+_BIND_ADDRESSES = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
+_SCHEME_PORTS = {"http": 80, "https": 443}
+_ENGINE_NAMES = {name: engine for name, engine in ENGINES.items() if engine is not OPENAI}
+_ADVICE = f"Give a URL, host:port, a name from llmduel.toml or one of {', '.join(_ENGINE_NAMES)}."
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+    scheme: str = "http"
+    path: str = ""
+    other_ports: tuple[int, ...] = ()
+    """Tried when nothing listens on `port`: an engine's usual port may have changed between releases."""
+
+    @property
+    def authority(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return host if self.port == _SCHEME_PORTS[self.scheme] else f"{host}:{self.port}"
+
+    @property
+    def url(self) -> str:
+        return f"{self.scheme}://{self.authority}{self.path}"
+
+    @property
+    def loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+    def candidates(self) -> list["Address"]:
+        return [replace(self, port=port, other_ports=()) for port in (self.port, *self.other_ports)]
+
+
+def parse_address(text: str) -> Address:
+    text = text.strip().strip("'\"").strip()
+    if engine := _ENGINE_NAMES.get(text.lower()):
+        if engine is OLLAMA and (host := os.environ.get("OLLAMA_HOST", "").strip().strip("'\"").strip()):
+            return _parse_url(host)
+        return Address("127.0.0.1", engine.ports[0], other_ports=engine.ports[1:])
+    # A lone word is far more often a mistyped name than a host, and must not send a prompt anywhere.
+    if text != "localhost" and not re.search(r"[.:]", text):
+        raise UsageError(f"{text!r} is neither an address nor the name of a backend.", _ADVICE)
+    return _parse_url(text)
+
+
+def _parse_url(text: str) -> Address:
+    if "@" in text:
+        raise UsageError("An address cannot hold an @.", "Give the server's URL alone, and any key with --api-key.")
+    scheme, has_scheme, rest = text.partition("://")
+    if not has_scheme:
+        scheme, rest = "http", text
+    if rest.count(":") > 1 and not rest.startswith("["):
+        rest = f"[{rest}]"
+    try:
+        parts = urlsplit(f"//{rest}")
+        host, port = (parts.hostname or "").encode("idna").decode(), parts.port
+        if scheme.lower() not in _SCHEME_PORTS or port == 0 or not rest or re.search(r"[^\w.:%-]", host):
+            raise ValueError(text)
+    except ValueError:
+        raise UsageError(f"{text!r} is not an http or https address.", _ADVICE) from None
+    # A bare host means Ollama's port, as it does in OLLAMA_HOST.
+    default_port = _SCHEME_PORTS[scheme.lower()] if has_scheme else OLLAMA.ports[0]
+    path = quote(_ROUTE.sub("", parts.path, count=1), safe="/%")
+    return Address(_BIND_ADDRESSES.get(host, host), port or default_port, scheme.lower(), path)

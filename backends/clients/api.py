@@ -1,0 +1,32 @@
+"""What every streaming API provides: a request body, and a reading of each frame."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from backends.clients.framing import Framing
+from backends.engines import Engine
+from backends.events import Messages, Settings, Usage
+
+
+@dataclass(frozen=True)
+class Update:
+    text: str = ""
+    reasoning: str = ""
+    tokens: int | None = None
+    usage: Usage | None = None
+    finished: bool = False
+    stop_reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Api:
+    name: str
+    route: str
+    framing: Callable[[], Framing]
+    body: Callable[[Engine, str, Messages, Settings], dict[str, Any]]
+    read: Callable[[dict[str, Any]], Update]
+
+
+def as_dicts(messages: Messages) -> list[dict[str, Any]]:
+    return [{"role": message.role, "content": message.content} for message in messages]

@@ -1,0 +1,60 @@
+"""Ollama's own routes, which stream JSON lines."""
+
+from typing import Any
+
+from backends.clients.api import Api, Update, as_dicts
+from backends.clients.fields import count_at, number_at, text_at
+from backends.clients.framing import JsonLines
+from backends.engines import Engine
+from backends.errors import UsageError
+from backends.events import Messages, Settings, Usage
+
+_NAMES = {"max_tokens": "num_predict", "reasoning": "think"}
+_TOP_LEVEL = {"think", "truncate", "shift", "keep_alive", "raw", "format", "tools", "template"}
+
+
+def _common(model: str, settings: Settings) -> dict[str, Any]:
+    named = {_NAMES.get(name, name): value for name, value in settings.items()}
+    top = {name: named.pop(name) for name in list(named) if name in _TOP_LEVEL}
+    return {"model": model, "stream": True, "options": named, **top}
+
+
+def _chat_body(engine: Engine, model: str, messages: Messages, settings: Settings) -> dict[str, Any]:
+    return {**_common(model, settings), "messages": as_dicts(messages)}
+
+
+def _generate_body(engine: Engine, model: str, messages: Messages, settings: Settings) -> dict[str, Any]:
+    roles = [message.role for message in messages]
+    if roles not in (["user"], ["system", "user"]):
+        raise UsageError(
+            "/api/generate takes one prompt and a system text, not a conversation.",
+            "Use --api chat for this side.",
+        )
+    system = {"system": messages[0].content} if "system" in roles else {}
+    return {**_common(model, settings), "prompt": messages[-1].content, **system}
+
+
+def _read(frame: dict[str, Any]) -> Update:
+    text = text_at(frame, "message", "content") or text_at(frame, "response")
+    reasoning = text_at(frame, "message", "thinking") or text_at(frame, "thinking")
+    if frame.get("done") is not True:
+        return Update(text, reasoning)
+    usage = Usage(
+        # Old releases send 0 or nothing after a cache hit. Neither is a count.
+        prompt_tokens=count_at(frame, "prompt_eval_count") or None,
+        cached_tokens=count_at(frame, "prompt_eval_cached_count"),
+        output_tokens=count_at(frame, "eval_count") or None,
+        load_ms=_milliseconds(frame, "load_duration"),
+        prefill_ms=_milliseconds(frame, "prompt_eval_duration"),
+        decode_ms=_milliseconds(frame, "eval_duration"),
+    )
+    return Update(text, reasoning, None, usage, True, text_at(frame, "done_reason") or None)
+
+
+def _milliseconds(frame: dict[str, Any], key: str) -> float | None:
+    nanoseconds = number_at(frame, key)
+    return nanoseconds / 1e6 if nanoseconds else None
+
+
+CHAT = Api("chat", "/api/chat", JsonLines, _chat_body, _read)
+GENERATE = Api("generate", "/api/generate", JsonLines, _generate_body, _read)

@@ -1,0 +1,93 @@
+"""What Ollama says about itself, its model and a prompt."""
+
+import re
+from typing import Any
+
+from backends.clients.fields import count_at, list_at, text_at
+from backends.clients.ollama_api import CHAT
+from backends.clients.openai_api import OPENAI_CHAT
+from backends.clients.probe import Answer, Probe
+from backends.clients.server import Render, Server
+from backends.clients.target import Target
+from backends.engines import OLLAMA, older_than
+from backends.errors import BackendError
+from backends.events import Messages
+
+_FIRST_WITH_RENDER = (0, 11, 5)
+_FIRST_WITH_TRUNCATE_FLAG = (0, 12, 6)
+
+
+class OllamaServer(Server):
+    engine = OLLAMA
+    _tags: list[Any]
+
+    @classmethod
+    async def recognise(cls, target: Target, probe: Probe, listing: Answer) -> Server | None:
+        if not (version := text_at((await probe.get("/api/version")).json, "version")):
+            return None
+        server = cls(target, probe, listing)
+        server.version = version
+        server._tags = list_at((await probe.get("/api/tags")).json, "models")
+        server.models = [name for entry in server._tags if (name := text_at(entry, "name"))]
+        return server
+
+    async def _read_model(self) -> None:
+        entry = self._entry(self._tags)
+        shown = await self.probe.post("/api/show", {"model": self.model})
+        if shown.status == 404 and entry is None:
+            raise BackendError(
+                f"{self.target.address.url} has no model {self.model!r}. It has: {self._some_models() or 'none'}.",
+                f"Name one of those, or run `ollama pull {self.model}`.",
+            )
+        blob = re.search(r"^FROM .*(sha256[-:][0-9a-f]+)", text_at(shown.json, "modelfile"), re.MULTILINE)
+        self.weights = blob[1] if blob else self.model
+        self.vocabulary_key = blob[1] if blob else text_at(entry, "digest") or self.target.address.url + self.model
+
+    async def refresh(self) -> None:
+        running = (await self.probe.get("/api/ps")).json
+        entry = self._entry(list_at(running, "models"))
+        self.loaded = None if running is None else entry is not None
+        self.context = count_at(entry, "context_length") or None
+
+    async def render(self, messages: Messages) -> Render | None:
+        # A release that does not know the flag would take the request for a real one.
+        if older_than(self.version, _FIRST_WITH_RENDER):
+            return None
+        droppable = [index for index, message in enumerate(messages[:-1]) if message.role != "system"]
+        if droppable and older_than(self.version, _FIRST_WITH_TRUNCATE_FLAG):
+            return None
+        if (whole := await self._render(messages, truncate=False)) is None:
+            return None
+        if not droppable or (kept := await self._render(messages)) is None or kept == whole:
+            return Render(whole)
+        # Messages go from the front. Asking for the render of each guess works with any template.
+        fewest, most = 1, len(droppable)
+        while fewest < most:
+            middle = (fewest + most) // 2
+            gone = set(droppable[:middle])
+            rest = tuple(message for index, message in enumerate(messages) if index not in gone)
+            if len(await self._render(rest, truncate=False) or "") <= len(kept):
+                most = middle
+            else:
+                fewest = middle + 1
+        return Render(whole, tuple(droppable[:fewest]))
+
+    async def _render(self, messages: Messages, **flags: bool) -> str | None:
+        # The run's own options go along, because a request with others would reload the model.
+        api, settings = self.api, self.target.settings | {"max_tokens": 1}
+        if api is OPENAI_CHAT:
+            api = CHAT
+            settings = {name: value for name, value in settings.items() if name not in OLLAMA.openai_ignores}
+        body = api.body(OLLAMA, self.model, messages, settings)
+        answer = await self.probe.post(api.route, body | {"stream": False, "_debug_render_only": True, **flags})
+        return text_at(answer.json, "_debug_info", "rendered_template") or None
+
+    async def vocabulary(self) -> bytes:
+        answer = await self.probe.post("/api/show", {"model": self.model, "verbose": True})
+        if answer.status != 200:
+            raise answer.error()
+        return answer.body
+
+    def _entry(self, entries: list[Any]) -> Any:
+        names = {self.model.lower(), f"{self.model.lower()}:latest"}
+        return next((entry for entry in entries if text_at(entry, "name").lower() in names), None)

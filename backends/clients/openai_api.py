@@ -1,0 +1,63 @@
+"""OpenAI's chat route, which streams server-sent events, with llama-server's additions."""
+
+from typing import Any
+
+from backends.clients.api import Api, Update, as_dicts
+from backends.clients.fields import at, count_at, number_at, text_at
+from backends.clients.framing import ServerSentEvents
+from backends.engines import Engine
+from backends.events import Messages, Settings, Usage
+
+
+def _body(engine: Engine, model: str, messages: Messages, settings: Settings) -> dict[str, Any]:
+    body: dict[str, Any] = {"stream_options": {"include_usage": True}, **engine.openai_extras}
+    for name, value in settings.items():
+        for key, fragment in spelled(engine, name, value).items():
+            both_tables = isinstance(fragment, dict) and isinstance(body.get(key), dict)
+            body[key] = body[key] | fragment if both_tables else fragment
+    return {**body, "model": model, "messages": as_dicts(messages), "stream": True}
+
+
+def spelled(engine: Engine, name: str, value: Any) -> dict[str, Any]:
+    """One setting under the keys that this engine takes."""
+    if name == "repeat_penalty":
+        return dict.fromkeys(engine.penalty_keys, value)
+    if name != "reasoning":
+        return {name: value}
+    if engine.reasoning_by_effort:
+        return {"reasoning_effort": value if isinstance(value, str) else "medium" if value else "none"}
+    effort = {"reasoning_effort": value} if isinstance(value, str) else {}
+    return {"chat_template_kwargs": {"enable_thinking": bool(value)}, **effort}
+
+
+def _read(frame: dict[str, Any]) -> Update:
+    choice = at(frame, "choices", 0)
+    delta = at(choice, "delta") or at(choice, "message")
+    stop_reason = text_at(choice, "finish_reason") or None
+    usage = _usage(frame) if frame.get("usage") or frame.get("timings") else None
+    return Update(
+        text=text_at(delta, "content"),
+        reasoning=text_at(delta, "reasoning_content") or text_at(delta, "reasoning"),
+        tokens=usage.output_tokens if usage else None,
+        usage=usage,
+        finished=stop_reason is not None,
+        stop_reason=stop_reason,
+    )
+
+
+def _usage(frame: dict[str, Any]) -> Usage:
+    usage, timings = frame.get("usage"), frame.get("timings")
+    fresh, cached = count_at(timings, "prompt_n"), count_at(timings, "cache_n")
+    # prompt_n leaves out the cached part, so without cache_n it is no total.
+    timed_total = None if fresh is None or cached is None else fresh + cached
+    return Usage(
+        prompt_tokens=timed_total or count_at(usage, "prompt_tokens") or None,
+        cached_tokens=count_at(usage, "prompt_tokens_details", "cached_tokens") if cached is None else cached,
+        output_tokens=count_at(usage, "completion_tokens") or count_at(timings, "predicted_n") or None,
+        reasoning_tokens=count_at(usage, "completion_tokens_details", "reasoning_tokens"),
+        prefill_ms=number_at(timings, "prompt_ms"),
+        decode_ms=number_at(timings, "predicted_ms"),
+    )
+
+
+OPENAI_CHAT = Api("openai", "/v1/chat/completions", ServerSentEvents, _body, _read)

@@ -1,0 +1,191 @@
+"""Turns the stamped bytes of one HTTP exchange into events. No I/O, and no clock but the stamps."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import h11
+import msgspec
+
+from backends.clients.api import Api
+from backends.clients.complaints import SEE_LOG, read_complaint
+from backends.clients.fields import parse_json
+from backends.clients.framing import Framing, ServerSentEvents, WholeBody
+from backends.clients.target import Target
+from backends.errors import BackendError
+from backends.events import Failure, Refusal, RunEnded, Status, TextArrived, Usage
+
+_ERROR_BODY_BYTES = 100_000
+_EPILOGUE_S = 5
+"""How long a finished reply may take over its counts and its closing frame."""
+_BROKEN_OFF = ("abort", "error")
+
+
+@dataclass(frozen=True)
+class Patience:
+    wait_s: float = 1800
+    """For the first text: a model load or a long prefill can take many minutes."""
+    stall_s: float = 60
+    """Between one piece of text and the next."""
+
+
+class Reply:
+    def __init__(self, run: int, target: Target, api: Api, body: dict[str, Any], patience: Patience) -> None:
+        self.ended: RunEnded | None = None
+        self.status = 0
+        self.error_body = b""
+        self.run = run
+        self.target = target
+        self._api = api
+        self._patience = patience
+        self._http = h11.Connection(h11.CLIENT)
+        self._framing: Framing = api.framing()
+        self._texts: list[TextArrived] = []
+        self._usage = Usage()
+        self._stop_reason: str | None = None
+        self._last_news_t: float | None = None
+        self._finished_t: float | None = None
+        self._has_text = False
+        self.request = self._encode(msgspec.json.encode(body))
+
+    def _encode(self, content: bytes) -> bytes:
+        address = self.target.address
+        headers = {
+            "Host": address.authority,
+            "User-Agent": "llmduel",
+            "Accept": "*/*",
+            "Accept-Encoding": "identity",
+            "Content-Type": "application/json",
+            "Content-Length": str(len(content)),
+            **self.target.headers,
+        }
+        head = h11.Request(method="POST", target=address.path + self._api.route, headers=list(headers.items()))
+        return self._http.send(head) + self._http.send(h11.Data(content)) + self._http.send(h11.EndOfMessage())
+
+    def sent(self, t: float) -> None:
+        self._last_news_t = t
+
+    def received(self, t: float, data: bytes) -> list[TextArrived]:
+        """Empty data only says that time has passed."""
+        if data:
+            self._parse(t, data)
+        self._check_patience(t)
+        return self._take_texts()
+
+    def closed(self, t: float) -> list[TextArrived]:
+        self._parse(t, b"")
+        return self._take_texts()
+
+    def end(self, t: float, status: Status, failure: Failure | None = None, refusal: Refusal | None = None) -> RunEnded:
+        """The first ending stands."""
+        if self.ended is None:
+            if failure:
+                failure = Failure(self.target.without_key(failure.message), failure.advice)
+            self.ended = RunEnded(t, self.run, status, self._stop_reason, self._usage, failure, refusal)
+        return self.ended
+
+    def _take_texts(self) -> list[TextArrived]:
+        texts, self._texts = self._texts, []
+        return texts
+
+    def _parse(self, t: float, data: bytes) -> None:
+        self._http.receive_data(data)
+        try:
+            while self.ended is None and (event := self._http.next_event()) is not h11.NEED_DATA:
+                if isinstance(event, h11.Response):
+                    self._begin(event)
+                elif isinstance(event, h11.Data):
+                    self._take_body(t, bytes(event.data))
+                elif not isinstance(event, h11.InformationalResponse):
+                    self._end_body(t)
+        except h11.RemoteProtocolError:
+            if self.status:
+                self._end_body(t)
+            else:
+                what = "answered with something that is not HTTP" if data else "hung up without answering"
+                self.end(t, "error", Failure(f"The server {what}.", f"It may have crashed. {SEE_LOG}"))
+        except BackendError as error:
+            self.end(t, "error", Failure(error.message, error.advice))
+
+    def _begin(self, response: h11.Response) -> None:
+        self.status = response.status_code
+        kind = dict(response.headers).get(b"content-type", b"").lower()
+        unstreamed = isinstance(self._framing, ServerSentEvents) and b"application/json" in kind
+        if unstreamed or b"text/html" in kind:
+            self._framing = WholeBody()
+
+    def _take_body(self, t: float, data: bytes) -> None:
+        if self.status == 200:
+            for frame in self._framing.feed(data):
+                self._read(t, frame)
+            return
+        self.error_body += data
+        if len(self.error_body) > _ERROR_BODY_BYTES:
+            self._end_body(t)
+
+    def _end_body(self, t: float) -> None:
+        if self.status != 200:
+            self._complain(t, self.error_body, self.status)
+            return
+        for frame in self._framing.finish():
+            torn = frame.startswith((b"{", b"[")) and frame != b"[DONE]" and parse_json(frame) is None
+            if not torn:
+                self._read(t, frame)
+        self._conclude(t)
+
+    def _read(self, t: float, data: bytes) -> None:
+        if self.ended:
+            return
+        if data == b"[DONE]":
+            self._finished_t = self._finished_t or t
+            self._conclude(t)
+            return
+        frame = parse_json(data)
+        if not isinstance(frame, dict):
+            self._complain(t, data, None, garbled=not data.startswith(b'{"error"'))
+            return
+        if frame.get("error") or frame.get("object") == "error":
+            self._complain(t, data, None)
+            return
+        update = self._api.read(frame)
+        if update.text or update.reasoning:
+            self._texts.append(TextArrived(t, self.run, update.text, update.reasoning, update.tokens))
+            self._last_news_t, self._has_text = t, True
+        if update.usage:
+            told = {name: value for name, value in msgspec.structs.asdict(update.usage).items() if value is not None}
+            self._usage = msgspec.structs.replace(self._usage, **told)
+        if update.finished and self._finished_t is None:
+            self._finished_t, self._stop_reason = t, update.stop_reason
+
+    def _complain(self, t: float, body: bytes, status: int | None, garbled: bool = False) -> None:
+        complaint = read_complaint(body, status)
+        failure = complaint.failure
+        if garbled and not complaint.refusal:
+            message = f"The server sent something that is not a reply: {complaint.words}"
+            failure = Failure(message, f"Check that the address is an LLM server's. {SEE_LOG}")
+        self.end(t, "error", failure, complaint.refusal)
+
+    def _conclude(self, t: float) -> None:
+        if self._finished_t is None or self._stop_reason in _BROKEN_OFF:
+            message = "The stream ended before the reply was finished."
+            advice = f"The server may have crashed, or stopped a reply that kept repeating itself. {SEE_LOG}"
+            self.end(t, "incomplete", Failure(message, advice))
+        elif self._has_text:
+            self.end(self._finished_t, "ok")
+        else:
+            advice = "Try another prompt, or a higher --max-tokens."
+            self.end(self._finished_t, "empty", Failure("The server finished without any text.", advice))
+
+    def _check_patience(self, t: float) -> None:
+        if self._finished_t is not None:
+            if t - self._finished_t > _EPILOGUE_S:
+                self._conclude(t)
+            return
+        limit_s = self._patience.stall_s if self._has_text else self._patience.wait_s
+        if self._last_news_t is None or t - self._last_news_t <= limit_s:
+            return
+        if self._has_text:
+            message = f"The server stalled: no text for {limit_s:g} s."
+            self.end(t, "incomplete", Failure(message, f"{SEE_LOG} If it is only slow, raise --stall-timeout."))
+        else:
+            message = f"The server sent no text in {limit_s:g} s."
+            self.end(t, "error", Failure(message, f"{SEE_LOG} If it is only slow, raise --wait-timeout."))

@@ -1,0 +1,139 @@
+"""A server that has been recognised. By itself this class is any OpenAI-compatible server."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from backends.clients.api import Api
+from backends.clients.fields import count_at, list_at, text_at
+from backends.clients.ollama_api import CHAT, GENERATE
+from backends.clients.openai_api import OPENAI_CHAT, spelled
+from backends.clients.probe import Answer, Probe
+from backends.clients.target import DEFAULT_SETTINGS, Target
+from backends.engines import OPENAI, Engine
+from backends.errors import BackendError, UsageError
+from backends.events import Backend, Messages, Settings
+
+APIS = {api.name: api for api in (CHAT, GENERATE, OPENAI_CHAT)}
+
+# Without these a request would not be the same request, so a server that refuses one has failed.
+_ESSENTIAL_KEYS = {"model", "messages", "stream", "max_tokens"}
+_STANDARD_KEYS = {"temperature", "top_p", "seed", "presence_penalty", "frequency_penalty", "stream_options"}
+
+
+@dataclass(frozen=True)
+class Render:
+    """A prompt after the chat template."""
+
+    text: str
+    dropped: tuple[int, ...] = ()
+    """Positions of the messages that the server leaves out to make it fit."""
+
+
+class Server:
+    engine: Engine = OPENAI
+
+    def __init__(self, target: Target, probe: Probe, listing: Answer) -> None:
+        self.target = target
+        self.probe = probe
+        self.models = [name for entry in list_at(listing.json, "data") if (name := text_at(entry, "id"))]
+        self.model = ""
+        self.version: str | None = None
+        self.context: int | None = None
+        self.loaded: bool | None = None
+        self.weights: str | None = None
+        """Tells this model's worker process from another's, where a server has one for each."""
+        self.vocabulary_key: str | None = None
+        """Set when `vocabulary` has something to give, and changes whenever that does."""
+        self.refused_keys: frozenset[str] = frozenset()
+        self._listing = listing
+
+    @classmethod
+    async def recognise(cls, target: Target, probe: Probe, listing: Answer) -> "Server | None":
+        """`listing` is the answer to /v1/models."""
+        lists_models = isinstance(listing.json, dict) and "data" in listing.json
+        return cls(target, probe, listing) if lists_models or target.model else None
+
+    @property
+    def api(self) -> Api:
+        return APIS[self.target.api or self.engine.apis[0]]
+
+    def describe(self) -> Backend:
+        address = self.target.address
+        return Backend(
+            engine=self.engine.name,
+            url=address.url,
+            model=self.model,
+            api=self.api.name,
+            version=self.version,
+            context=self.context,
+            ignored=self._ignored(),
+            local=address.loopback,
+        )
+
+    async def open(self) -> None:
+        url = self.target.address.url
+        if self.api.name not in self.engine.apis:
+            raise UsageError(
+                f"{url} is {self.engine.title}, which has no {self.api.route}.",
+                f"Use --api {' or '.join(self.engine.apis)} for this side.",
+            )
+        if not self.target.model and not self.models:
+            raise BackendError(f"{url} has no models.", "Pull or load one, or name it: ADDRESS#MODEL.")
+        if not self.target.model and len(self.models) > 1:
+            raise UsageError(
+                f"{url} has {len(self.models)} models: {self._some_models()}.",
+                "Name one with --model, or as ADDRESS#MODEL.",
+            )
+        self.model = self.target.model or self.models[0]
+        await self._read_model()
+        await self.refresh()
+
+    async def _read_model(self) -> None:
+        for entry in list_at(self._listing.json, "data"):
+            if text_at(entry, "id") == self.model:
+                self.context = count_at(entry, "max_model_len") or None
+
+    async def refresh(self) -> None:
+        """Reads what may change from run to run: the window, and whether the model is loaded."""
+
+    def body(self, messages: Messages, overrides: Settings | None = None) -> dict[str, Any]:
+        settings = self.target.settings | (overrides or {})
+        body = self.api.body(self.engine, self.model, messages, settings)
+        return {key: value for key, value in body.items() if key not in self.refused_keys}
+
+    def keys_to_give_up(self, body: dict[str, Any], complaint: bytes) -> frozenset[str]:
+        """Which of llmduel's own additions to leave out after an HTTP 400 or 422. The user's always stay."""
+        if self.api is not OPENAI_CHAT:
+            return frozenset()
+        chosen = {key for item in self.target.chosen.items() for key in spelled(self.engine, *item)}
+        optional = body.keys() - _ESSENTIAL_KEYS - chosen
+        named = {key for key in optional if key.encode() in complaint}
+        return frozenset(named or optional - _STANDARD_KEYS)
+
+    async def render(self, messages: Messages) -> Render | None:
+        """None when the server will not show its templated prompt."""
+        return None
+
+    async def count(self, messages: Messages, render: Render | None) -> int | None:
+        """The templated prompt's length by the server's tokenize route; None when it has none."""
+        return None
+
+    async def vocabulary(self) -> bytes:
+        raise BackendError("The server does not give out its vocabulary.")
+
+    def _ignored(self) -> tuple[str, ...]:
+        if self.api is not OPENAI_CHAT:
+            return ()
+        return tuple(
+            name
+            for name, value in self.target.settings.items()
+            if (name in self.engine.openai_ignores or self.refused_keys >= spelled(self.engine, name, value).keys())
+            and not self._moot(name)
+        )
+
+    def _moot(self, setting: str) -> bool:
+        greedy = self.target.settings["temperature"] == DEFAULT_SETTINGS["temperature"]
+        return greedy and setting in ("top_k", "min_p", "top_p", "seed")
+
+    def _some_models(self) -> str:
+        return ", ".join(self.models[:8]) + (", …" if len(self.models) > 8 else "")

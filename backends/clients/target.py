@@ -1,0 +1,68 @@
+"""One side of a duel as the user described it, and the request settings that both sides start from."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from backends.clients.address import Address
+from backends.errors import UsageError
+from backends.events import Settings
+
+# Engines' own defaults differ, so each is sent. top_k and min_p matter only above temperature 0.
+DEFAULT_SETTINGS: Settings = {
+    "temperature": 0,
+    "top_p": 1,
+    "top_k": 40,
+    "min_p": 0,
+    "seed": 42,
+    "repeat_penalty": 1.0,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+    "reasoning": False,
+    "max_tokens": 256,
+}
+
+_SYNONYMS = {
+    "num_predict": "max_tokens",
+    "n_predict": "max_tokens",
+    "max_completion_tokens": "max_tokens",
+    "repetition_penalty": "repeat_penalty",
+    "think": "reasoning",
+    "enable_thinking": "reasoning",
+}
+_RESERVED = ("model", "messages", "prompt", "stream")
+_WHOLE_NUMBERS = ("max_tokens", "seed", "top_k", "num_ctx")
+
+
+def checked_setting(given_name: str, value: Any) -> tuple[str, Any]:
+    """A setting under its common name. One that llmduel does not know is the server's to judge."""
+    name = _SYNONYMS.get(given_name, given_name)
+    if name in _RESERVED:
+        raise UsageError(f"{name} is not a setting that can be changed.", "llmduel fills it in itself.")
+    if name in _WHOLE_NUMBERS and type(value) is not int:
+        raise UsageError(f"{given_name} cannot be {value!r}.", "Give a whole number, in digits only.")
+    if name in DEFAULT_SETTINGS and name != "reasoning" and type(value) not in (int, float):
+        raise UsageError(f"{given_name} cannot be {value!r}.", "Give a number, such as 0.7.")
+    return name, value
+
+
+@dataclass(frozen=True)
+class Target:
+    address: Address
+    model: str | None = None
+    chosen: Settings = field(default_factory=dict)
+    """The settings that the user gave, under their common names."""
+    api: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+    tokenizer: str | None = None
+
+    @property
+    def settings(self) -> Settings:
+        return DEFAULT_SETTINGS | self.chosen
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
+
+    def without_key(self, text: str) -> str:
+        """Some servers quote the key in their error."""
+        return text.replace(self.api_key, "[key]") if self.api_key else text

@@ -1,0 +1,103 @@
+"""The order of a duel: warm-ups, then rounds, with the side that leads swapping each time."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from datetime import datetime
+
+from backends.analysis.state import Duel
+from backends.clients.reply import Patience
+from backends.clients.target import Target
+from backends.duel.contender import Contender
+from backends.duel.plan import WARMUP, WARMUP_TOKENS, Plan, new_marker
+from backends.duel.runner import Order, Runner
+from backends.duel.stopping import enough
+from backends.duel.timer import Emit, Timer
+from backends.errors import UsageError
+from backends.events import AnyEvent, Cache, DuelEnded, DuelStarted, Failure, Side, now
+from backends.sensors.monitor import Monitor
+from backends.tokens.worker import TokenWorker
+
+
+class Conductor:
+    def __init__(self, targets: Mapping[Side, Target], patience: Patience, emit: Emit) -> None:
+        self._outlet = emit
+        self._patience = patience
+        self._duel = Duel()
+        self._timer = Timer(self._emit)
+        self._monitor = Monitor(self._emit)
+        self._worker = TokenWorker()
+        self._runner = Runner(self._emit, self._timer, patience)
+        self._contenders = [
+            Contender(side, target, self._emit, self._monitor, self._worker) for side, target in targets.items()
+        ]
+
+    def _emit(self, event: AnyEvent) -> None:
+        self._duel.apply(event)
+        self._outlet(event)
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[None]:
+        await self._timer.start()
+        beat = asyncio.create_task(self._monitor.beat())
+        try:
+            yield
+        finally:
+            beat.cancel()
+            await self._timer.stop()
+            await self._worker.stop()
+
+    async def connect(self) -> None:
+        """Both sides get their say before a fault of either is raised."""
+        connections = (contender.connect(self._patience) for contender in self._contenders)
+        for outcome in await asyncio.gather(*connections, return_exceptions=True):
+            if outcome is not None:
+                raise outcome
+
+    async def duel(self, plan: Plan) -> None:
+        """Always ends with DuelEnded, also when it is cancelled."""
+        date = datetime.now().astimezone().isoformat(timespec="seconds")
+        settings = {contender.side: contender.target.settings for contender in self._contenders}
+        cache: Cache = "bust" if plan.busts_cache else "allow"
+        self._emit(DuelStarted(now(), date, plan.mode, plan.rounds, plan.warmup, cache, plan.tolerance, settings))
+        self._monitor.busy = True
+        try:
+            await self._play(plan)
+        except asyncio.CancelledError:
+            self._emit(DuelEnded(now(), cancelled=True))
+        except UsageError as error:
+            self._emit(DuelEnded(now(), failure=Failure(error.message, error.advice), misused=True))
+        except Exception as error:
+            failure = Failure(f"llmduel failed: {error!r}.", "This is a bug; please report it.")
+            self._emit(DuelEnded(now(), failure=failure))
+        else:
+            self._emit(DuelEnded(now()))
+        finally:
+            self._monitor.busy = False
+
+    async def _play(self, plan: Plan) -> None:
+        self._runner.begin_duel()
+        await self.connect()
+        for contender in self._contenders:
+            if contender.server:
+                # A prompt that a route cannot carry is refused before anything is sent.
+                contender.server.body(plan.messages)
+        for _ in range(plan.warmup):
+            order = Order(WARMUP, "warmup", marker=new_marker(), overrides={"max_tokens": WARMUP_TOKENS})
+            await self._round(order, self._contenders, together=False)
+        start_t = now()
+        for number in itertools.count(1):
+            order = Order(plan.messages, "measured", number, new_marker() if plan.busts_cache else "")
+            lineup = self._contenders if number % 2 else self._contenders[::-1]
+            await self._round(order, lineup, together=plan.mode == "parallel")
+            if number == plan.rounds or (plan.rounds is None and enough(self._duel, number, now() - start_t)):
+                return
+
+    async def _round(self, order: Order, lineup: list[Contender], together: bool) -> None:
+        for group in [lineup] if together else [[contender] for contender in lineup]:
+            for contender in group:
+                # After a failed run: the server may have been restarted since.
+                if contender.server is None and self._duel.latest(contender.side):
+                    await contender.connect(self._patience)
+            await self._runner.run([(contender, order) for contender in group])

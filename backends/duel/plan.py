@@ -1,0 +1,37 @@
+"""What a duel is to do."""
+
+import secrets
+from dataclasses import dataclass
+
+import msgspec
+
+from backends.events import Cache, Message, Messages, Mode
+from backends.texts import TEST_TEXT
+
+# Doubles as the counter's test, which saves a probe.
+WARMUP: Messages = (Message("user", TEST_TEXT),)
+WARMUP_TOKENS = 16
+
+
+@dataclass(frozen=True)
+class Plan:
+    messages: Messages
+    mode: Mode = "alternating"
+    rounds: int | None = 1
+    """None goes on until decode speed is decided."""
+    warmup: int = 0
+    cache: Cache | None = None
+    """None sends a single round as it is, and defeats the cache for more."""
+    tolerance: float = 0.03
+
+    @property
+    def busts_cache(self) -> bool:
+        return self.cache == "bust" or (self.cache is None and self.rounds != 1)
+
+
+def new_marker() -> str:
+    return f"[{secrets.token_hex(3)}] "
+
+
+def marked(messages: Messages, marker: str) -> Messages:
+    return (msgspec.structs.replace(messages[0], content=marker + messages[0].content), *messages[1:])

@@ -1,0 +1,142 @@
+"""Carries out runs: one, or two at once. Nothing else is sent to a server while they stream."""
+
+import asyncio
+import itertools
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from backends import events
+from backends.clients.reply import Patience, Reply
+from backends.clients.server import Server
+from backends.duel.contender import Contender
+from backends.duel.plan import marked
+from backends.duel.timer import Emit, Timer
+from backends.events import Messages, Purpose, RunEnded, Settings, now
+
+_REMEMBERED_PROMPTS = 16
+
+
+@dataclass(frozen=True)
+class Order:
+    messages: Messages
+    purpose: Purpose
+    round: int = 0
+    marker: str = ""
+    overrides: Settings = field(default_factory=dict)
+
+    @property
+    def sent(self) -> Messages:
+        return marked(self.messages, self.marker)
+
+
+@dataclass
+class _Flight:
+    run: int
+    contender: Contender
+    server: Server
+    order: Order
+    body: dict[str, Any]
+    reply: Reply
+
+
+class Runner:
+    def __init__(self, emit: Emit, timer: Timer, patience: Patience) -> None:
+        self._emit = emit
+        self._timer = timer
+        self._patience = patience
+        self._ids = itertools.count(1)
+        self._prompts: dict[Messages, int] = {}
+        self._sent: defaultdict[tuple[str, str], deque[str]] = defaultdict(lambda: deque(maxlen=_REMEMBERED_PROMPTS))
+
+    def begin_duel(self) -> None:
+        self._prompts.clear()
+
+    async def run(self, orders: Sequence[tuple[Contender, Order]]) -> None:
+        for contender, _ in orders:
+            if contender.server:
+                await contender.before_run(contender.server)
+        for flight, ended in await self._stream(orders):
+            await self._follow_up(flight, ended)
+
+    async def _stream(self, orders: Sequence[tuple[Contender, Order]]) -> list[tuple[_Flight, RunEnded]]:
+        flights: list[_Flight] = []
+        try:
+            flights += (flight for contender, order in orders if (flight := self._start(contender, order)))
+            endings = await self._timer.send([flight.reply for flight in flights])
+            return await asyncio.gather(*map(self._land, flights, endings))
+        except BaseException:
+            for flight in flights:
+                if flight.reply.ended is None:
+                    self._emit(flight.reply.end(now(), "cancelled"))
+            raise
+
+    def _start(self, contender: Contender, order: Order) -> _Flight | None:
+        server = contender.server
+        body = server.body(order.sent, order.overrides) if server else {}
+        if order.messages not in self._prompts:
+            self._prompts[order.messages] = len(self._prompts) + 1
+            self._emit(events.PromptAdded(now(), len(self._prompts), order.messages))
+        run, prompt = next(self._ids), self._prompts[order.messages]
+        repeated = self._note_sent(server, order.sent) if server else 0
+        self._emit(
+            events.RunStarted(now(), run, contender.side, order.round, order.purpose, prompt, order.marker, repeated)
+        )
+        if server is None:
+            self._emit(RunEnded(now(), run, "error", failure=contender.failure))
+            return None
+        return _Flight(run, contender, server, order, body, self._reply(run, server, body))
+
+    def _reply(self, run: int, server: Server, body: dict[str, Any]) -> Reply:
+        return Reply(run, server.target, server.api, body, self._patience)
+
+    async def _land(self, flight: _Flight, ending: asyncio.Future[RunEnded]) -> tuple[_Flight, RunEnded]:
+        server, ended = flight.server, await ending
+        given_up: frozenset[str] = frozenset()
+        while flight.reply.status in (400, 422) and not ended.refusal:
+            if not (keys := server.keys_to_give_up(flight.body, flight.reply.error_body)):
+                break
+            given_up |= keys
+            flight.body = {key: value for key, value in flight.body.items() if key not in keys}
+            flight.reply = self._reply(flight.run, server, flight.body)
+            ended = await (await self._timer.send([flight.reply]))[0]
+        if flight.reply.status == 200:
+            server.refused_keys |= given_up
+        self._emit(ended)
+        return flight, ended
+
+    async def _follow_up(self, flight: _Flight, ended: RunEnded) -> None:
+        contender, server = flight.contender, flight.server
+        if ended.status not in ("ok", "empty") and not ended.refusal:
+            # It may be dead or stuck, and a probe would only hold up the other side.
+            contender.server = None
+            return
+        if await contender.after_run(server, ended):
+            self._emit(events.ModelLoaded(now(), flight.run))
+        context = server.context
+
+        async def send_probe(messages: Messages) -> int | None:
+            order = Order(messages, "probe", overrides={"max_tokens": 1})
+            return (await self._stream([(contender, order)]))[0][1].usage.prompt_tokens
+
+        measured = flight.order.purpose == "measured"
+        read = ended.usage.prompt_tokens
+        count = await contender.counter(server).count(flight.order.sent, read, send_probe if measured else None)
+        self._emit(events.PromptCounted(now(), flight.run, count, context))
+
+    def _note_sent(self, server: Server, messages: Messages) -> int:
+        """Gives the length of the longest start that this prompt shares with one sent there before."""
+        text = "".join(message.content for message in messages)
+        earlier = self._sent[server.target.address.url, server.model]
+        repeated = max((_shared_start(text, other) for other in earlier), default=0)
+        earlier.append(text)
+        return repeated
+
+
+def _shared_start(first: str, second: str) -> int:
+    low, high = 0, min(len(first), len(second))
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if first[low:middle] == second[low:middle] else (low, middle - 1)
+    return low

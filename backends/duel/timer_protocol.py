@@ -1,0 +1,39 @@
+"""What passes between llmduel and its timing process."""
+
+import enum
+
+import msgspec
+
+
+class Job(msgspec.Struct, frozen=True):
+    id: int
+    host: str
+    port: int
+    tls: bool
+    request: bytes
+
+
+class Send(msgspec.Struct, frozen=True, tag=True):
+    """These requests leave together, once all their connections are open."""
+
+    jobs: list[Job]
+
+
+class Close(msgspec.Struct, frozen=True, tag=True):
+    id: int
+
+
+class Kind(enum.IntEnum):
+    SENT = 0
+    RECEIVED = 1
+    """With no data, once a second: time limits are judged by stamps, so a late reader never trips one."""
+    CLOSED = 2
+    UNREACHABLE = 3
+    """The data is the cause."""
+
+
+class Stamp(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    id: int
+    kind: Kind
+    t: float
+    data: bytes = b""

@@ -1,0 +1,83 @@
+"""What differs between server engines, as data."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+_OLLAMA_ONLY = frozenset(
+    {"num_ctx", "num_keep", "num_batch", "num_gpu", "num_thread", "keep_alive", "truncate", "shift"}
+)
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    title: str
+    window_setting: str
+    """How a person gives this server a larger window. `{n}` stands for the size."""
+    ports: tuple[int, ...] = ()
+    apis: tuple[str, ...] = ("openai",)
+    """The first is the default."""
+    program: str | None = None
+    """Finds the server's process when the system hides who owns its port."""
+    penalty_keys: tuple[str, ...] = ("repeat_penalty",)
+    reasoning_by_effort: bool = False
+    openai_extras: Mapping[str, Any] = field(default_factory=dict)
+    openai_ignores: frozenset[str] = _OLLAMA_ONLY
+    cuts_only_at_window: bool = False
+    """A low count on a prompt that fits the window cannot be a cut."""
+    fresh_count_versions: tuple[tuple[int, ...], ...] = ()
+    """Releases whose prompt count leaves out cached tokens."""
+
+
+OLLAMA = Engine(
+    "ollama",
+    "Ollama",
+    "Set num_ctx to {n} in the request, or start the server with OLLAMA_CONTEXT_LENGTH={n}.",
+    ports=(11434,),
+    apis=("chat", "generate", "openai"),
+    program="ollama",
+    reasoning_by_effort=True,
+    openai_ignores=_OLLAMA_ONLY | {"repeat_penalty", "repeat_last_n", "top_k", "min_p"},
+    cuts_only_at_window=True,
+    fresh_count_versions=((0, 30, 0),),
+)
+LLAMA_CPP = Engine(
+    "llama.cpp",
+    "llama.cpp",
+    "Start llama-server with -c {n}, times the number of slots if you give --parallel.",
+    ports=(8080, 9931),
+    program="llama-server",
+    openai_extras={"timings_per_token": True},
+    cuts_only_at_window=True,
+)
+VLLM = Engine(
+    "vllm",
+    "vLLM",
+    "Start vLLM with --max-model-len {n}.",
+    ports=(8000,),
+    penalty_keys=("repetition_penalty",),
+    openai_extras={"stream_options": {"include_usage": True, "continuous_usage_stats": True}},
+)
+OPENAI = Engine(
+    "openai",
+    "OpenAI API",
+    "Load the model with a context length of {n} or more.",
+    ports=(1234, 5000, 30000),
+    penalty_keys=("repeat_penalty", "repetition_penalty"),
+)
+
+ENGINES = {engine.name: engine for engine in (OLLAMA, LLAMA_CPP, VLLM, OPENAI)}
+
+
+def release(version: str | None) -> tuple[int, ...]:
+    """A version as numbers that sort. Empty for a build from source, which calls itself 0.0.0."""
+    found = re.match(r"v?(\d+)\.(\d+)\.(\d+)", version or "")
+    numbers = tuple(map(int, found.groups())) if found else ()
+    return numbers if any(numbers) else ()
+
+
+def older_than(version: str | None, first: tuple[int, ...]) -> bool:
+    """A version that says nothing is taken to be recent."""
+    return () < release(version) < first

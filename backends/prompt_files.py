@@ -1,0 +1,105 @@
+"""Reads prompts, and text files in general, as editors on any system save them."""
+
+import codecs
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from backends.errors import UsageError
+from backends.events import Message, Messages
+
+MAX_FILE_BYTES = 32 * 2**20
+
+# UTF-32's marks begin with UTF-16's, so they are tried first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_LOOKS_LIKE_MESSAGES = re.compile(r'\s*(\[\s*\{\s*"(role|content)"|\{.{0,2000}?"messages"\s*:\s*\[)', re.DOTALL)
+
+
+def read_text(name: str) -> str:
+    """`-` is standard input. Line ends become LF, and blank space at the very end is dropped."""
+    try:
+        if name == "-":
+            name, data = "Standard input", sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
+        else:
+            with Path(name).expanduser().open("rb") as file:
+                data = file.read(MAX_FILE_BYTES + 1)
+    except (OSError, ValueError, RuntimeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise UsageError(f"Cannot read {name}: {cause}.", "Check the path.") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise UsageError(f"{name} is over {MAX_FILE_BYTES >> 20} MiB.", "Use a part of it.")
+    not_text = UsageError(f"{name} is not a text file.", "Save it as plain text, in UTF-8.")
+    try:
+        text = data.decode(_encoding(data))
+    except UnicodeDecodeError as error:
+        if b"\0" in data:
+            raise not_text from None
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{name} is not UTF-8: see line {line}.", "Save it as UTF-8.") from None
+    if "\0" in text or text.startswith("%PDF-"):
+        raise not_text
+    return re.sub(r"\r\r?\n|\r", "\n", text.lstrip("\ufeff")).rstrip("\x1a").rstrip()
+
+
+def _encoding(data: bytes) -> str:
+    if marked := next((name for mark, name in _MARKS if data.startswith(mark)), None):
+        return marked
+    # UTF-16 without a mark: in mostly Latin text, every other byte is zero.
+    even, odd = data[0:2000:2], data[1:2000:2]
+    for name, low, high in (("utf-16-le", even, odd), ("utf-16-be", odd, even)):
+        if high.count(0) > len(high) / 2 and 0 not in low:
+            return name
+    return "utf-8"
+
+
+def read_prompt_file(name: str) -> Messages:
+    """Plain text, a JSON array of chat messages, or a saved request body that holds one."""
+    text = read_text(name)
+    if not text:
+        raise UsageError(f"{'Standard input' if name == '-' else name} is empty.", "Put a prompt in it.")
+    try:
+        document = msgspec.json.decode(text)
+    except (ValueError, RecursionError) as error:
+        if _LOOKS_LIKE_MESSAGES.match(text) and not name.lower().endswith((".txt", ".md")):
+            raise UsageError(
+                f"{name} looks like chat messages, but {error}.",
+                "Mend it, or name it .txt to send it as plain text.",
+            ) from None
+        document = None
+    entries = document.get("messages") if isinstance(document, dict) else document
+    if isinstance(entries, list) and any(isinstance(entry, dict) and "role" in entry for entry in entries):
+        return tuple(_message(entry, f"Message {number} of {name}") for number, entry in enumerate(entries, 1))
+    return (Message("user", text),)
+
+
+def _message(entry: Any, place: str) -> Message:
+    role, content = (entry.get("role"), entry.get("content")) if isinstance(entry, dict) else (None, None)
+    if isinstance(content, list) and all(
+        isinstance(part, dict) and isinstance(part.get("text"), str) for part in content
+    ):
+        content = "\n".join(part["text"] for part in content)
+    if isinstance(entry, dict) and (isinstance(content, list) or entry.get("images") or entry.get("tool_calls")):
+        raise UsageError(f"{place} holds more than text.", "Take out its images, files or tool calls.")
+    if not isinstance(role, str) or not role.strip() or not isinstance(content, str):
+        raise UsageError(f'{place} needs a "role" and a "content", both text.', "Add what is missing.")
+    return Message(role.strip().lower(), content)
+
+
+def compose(from_file: Messages, typed: str, system: str | None) -> Messages:
+    """Typed text goes after a file's, as a question on it. A system text replaces the file's own."""
+    messages = list(from_file)
+    if typed and messages and messages[-1].role == "user":
+        messages[-1] = Message("user", f"{messages[-1].content}\n\n{typed}")
+    elif typed:
+        messages.append(Message("user", typed))
+    if system and messages:
+        messages[: messages[0].role == "system"] = [Message("system", system)]
+    return tuple(messages)

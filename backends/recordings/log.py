@@ -1,0 +1,66 @@
+"""A duel on disk: a header line with the format's version, then one JSON line for each event."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from datetime import datetime
+from importlib.metadata import version
+from pathlib import Path
+
+import msgspec
+
+from backends.errors import UsageError
+from backends.events import AnyEvent, TextArrived
+from backends.folders import data_folder
+
+FORMAT = 1
+
+
+class _Header(msgspec.Struct):
+    format: int
+    llmduel: str = ""
+
+
+class Recording:
+    """Only ever appends. Raises OSError when the disk does."""
+
+    def __init__(self) -> None:
+        folder = data_folder() / "recordings"
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self.path = folder / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}.jsonl"
+        # Prompts and replies are nobody else's business.
+        self._file = open(self.path, "xb", opener=lambda path, flags: os.open(path, flags, 0o600))  # noqa: SIM115
+        self._write(_Header(FORMAT, version("llmduel")))
+
+    def append(self, event: AnyEvent) -> None:
+        self._write(event)
+        # Text waits for the next other event, and sensors are read twice a second.
+        if not isinstance(event, TextArrived):
+            self._file.flush()
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _write(self, line: object) -> None:
+        self._file.write(msgspec.json.encode(line) + b"\n")
+
+
+def read_recording(path: Path) -> Iterator[AnyEvent]:
+    """A last line that a crash tore is left out."""
+    decoder = msgspec.json.Decoder(AnyEvent)
+    with path.open("rb") as file:
+        try:
+            header = msgspec.json.decode(file.readline(), type=_Header)
+        except ValueError:
+            raise UsageError(f"{path} is not an llmduel recording.", "Check the path.") from None
+        if header.format > FORMAT:
+            raise UsageError(
+                f"{path} has format {header.format}, and this llmduel reads up to {FORMAT}.",
+                "Upgrade llmduel.",
+            )
+        for number, line in enumerate(file, 2):
+            try:
+                yield decoder.decode(line)
+            except ValueError as error:
+                if line.endswith(b"\n"):
+                    raise UsageError(f"Line {number} of {path} is damaged: {error}.", "Delete that line.") from None

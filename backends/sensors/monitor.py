@@ -1,0 +1,73 @@
+"""Reads every sensor on one beat, in a thread of its own, and ties memory and cards to the sides."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+
+from backends.events import MemoryReading, SensorsRead, Side, now
+from backends.sensors.cpu import Cpu
+from backends.sensors.nvml import NO_GPU, Card, Nvml
+from backends.sensors.processes import ServingProcesses, Whereabouts
+
+_BUSY_BEAT_S = 0.5
+_IDLE_BEAT_S = 1.0
+
+
+class Monitor:
+    def __init__(self, emit: Callable[[SensorsRead], None]) -> None:
+        self.busy = False
+        self._emit = emit
+        self._thread = ThreadPoolExecutor(1, "sensors")
+        self._sides: dict[Side, ServingProcesses] = {}
+
+    async def beat(self) -> None:
+        try:
+            while True:
+                await self.sample()
+                await asyncio.sleep(_BUSY_BEAT_S if self.busy else _IDLE_BEAT_S)
+        finally:
+            self._thread.shutdown(wait=False, cancel_futures=True)
+
+    async def watch(self, side: Side, where: Whereabouts) -> None:
+        """Looks for this side's processes anew, and takes a reading."""
+        if side not in self._sides or self._sides[side].where != where:
+            self._sides = {**self._sides, side: ServingProcesses(where)}
+        await asyncio.get_running_loop().run_in_executor(self._thread, self._sides[side].look)
+        await self.sample()
+
+    async def sample(self) -> None:
+        self._emit(await asyncio.get_running_loop().run_in_executor(self._thread, self._read))
+
+    # Both are opened in the sensors' thread: a driver can take seconds to wake.
+    @cached_property
+    def _nvml(self) -> Nvml:
+        return Nvml()
+
+    @cached_property
+    def _cpu(self) -> Cpu:
+        return Cpu()
+
+    def _read(self) -> SensorsRead:
+        cards = self._nvml.read()
+        memory = {side: self._memory(processes, cards) for side, processes in self._sides.items()}
+        gpus = tuple(card.reading for card in cards)
+        return SensorsRead(now(), self._cpu.read(), memory, gpus, "" if cards else self._nvml.missing)
+
+    def _memory(self, processes: ServingProcesses, cards: list[Card]) -> MemoryReading:
+        sizes = processes.resident_bytes(self.busy)
+        rss, rss_missing = (sum(sizes.values()), "") if sizes else (None, processes.missing)
+        if processes.elsewhere:
+            return MemoryReading(rss, rss_missing, None, processes.missing, elsewhere=True)
+        held = [(card.reading.index, used) for card in cards for pid, used in card.users.items() if pid in sizes]
+        if not held:
+            # In a container the driver lists the host's process ids, so an unlisted server may still be
+            # on the card. With one card, its heat is taken to be this side's.
+            only_card = (cards[0].reading.index,) if len(cards) == 1 else ()
+            reason = "not listed" if cards else NO_GPU if self._nvml.missing == NO_GPU else "driver error"
+            return MemoryReading(rss, rss_missing, None, reason, only_card)
+        gpus = tuple(sorted({index for index, _ in held}))
+        known = [used for _, used in held if used is not None]
+        if len(known) < len(held):
+            return MemoryReading(rss, rss_missing, None, "not reported", gpus)
+        return MemoryReading(rss, rss_missing, sum(known), "", gpus)

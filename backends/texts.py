@@ -1,0 +1,50 @@
+"""The prompts that llmduel brings itself."""
+
+import random
+
+CHAT_PROMPT = (
+    "Explain to a curious beginner how a lighthouse works: the lamp, the lens, the pattern of its flashes "
+    "and the life of its keeper. Write about 400 words."
+)
+
+# Short enough for any window, and awkward enough that a wrong splitting rule gets it wrong.
+TEST_TEXT = (
+    "Tell me about this note. It's dated 2031-04-17, and I'LL pay $1234567.89 (+=5%):\n"
+    '    if (x_1 != y[20]) {\n\t\treturn  "naïve café";\n    }\n\nПривет, мир! 你好，世界。'
+)
+
+_PEOPLE = ("baker", "ferryman", "teacher", "miller", "nurse", "weaver", "gardener", "clerk", "smith", "pilot")
+_DEEDS = ("painted", "repaired", "borrowed", "cleaned", "sold", "measured", "carried", "found", "polished")
+_THINGS = (
+    "lantern",
+    "ladder",
+    "basket",
+    "window",
+    "wagon",
+    "kettle",
+    "bench",
+    "clock",
+    "boat",
+    "gate",
+    "drum",
+)
+_PLACES = ("harbor", "market", "school", "bridge", "orchard", "station", "library", "meadow", "tower")
+_TIMES = ("at dawn", "before lunch", "in the evening", "after the rain", "last spring", "on Monday")
+
+
+def filler(sentences: int, seed: int = 0) -> list[str]:
+    """Plain sentences of about twelve tokens each, with no digits. They vary, or a model would loop on them."""
+    pick = random.Random(seed).choice
+    return [
+        f"The {pick(_PEOPLE)} {pick(_DEEDS)} a {pick(_THINGS)} near the {pick(_PLACES)} {pick(_TIMES)}."
+        for _ in range(sentences)
+    ]
+
+
+def vault_prompt(sentences: int) -> str:
+    """A question whose answer stands at the start, which is the part that Ollama cuts."""
+    return (
+        "Read this village diary, then answer the question.\n\n"
+        "Important: the vault number is 7741. Remember that the vault number is 7741.\n\n"
+        f"{' '.join(filler(sentences))}\n\nQuestion: What is the vault number? Answer in one short sentence."
+    )

@@ -1,0 +1,119 @@
+"""Tokenizes in a process of its own: building a vocabulary holds the GIL for long enough to freeze a screen."""
+
+import asyncio
+import os
+import sys
+
+import msgspec
+
+from backends.children import Child, pack, payloads
+from backends.tokens.tokenizer import Tokenizer, TokenizerError
+
+
+class _Request(msgspec.Struct, tag=True):
+    key: str
+
+
+class _OpenCached(_Request):
+    pass
+
+
+class _OpenOllama(_Request):
+    shown: bytes
+
+
+class _OpenSource(_Request):
+    pass
+
+
+class _Count(_Request):
+    text: str
+
+
+class _Offset(_Request):
+    text: str
+    tokens: int
+
+
+class _Answer(msgspec.Struct):
+    number: int = 0
+    error: tuple[str, str] | None = None
+
+
+class TokenWorker:
+    """The parent's end. A tokenizer is opened under a key, which two sides with one vocabulary share."""
+
+    def __init__(self) -> None:
+        self._child: Child | None = None
+        self._turn = asyncio.Lock()
+
+    async def open_cached(self, key: str) -> bool:
+        return bool(await self._ask(_OpenCached(key)))
+
+    async def open_ollama(self, key: str, shown: bytes) -> None:
+        await self._ask(_OpenOllama(key, shown))
+
+    async def open_source(self, source: str) -> None:
+        await self._ask(_OpenSource(source))
+
+    async def count(self, key: str, text: str) -> int:
+        return await self._ask(_Count(key, text))
+
+    async def offset(self, key: str, text: str, tokens: int) -> int:
+        return await self._ask(_Offset(key, text, tokens))
+
+    async def stop(self) -> None:
+        if self._child:
+            await self._child.stop()
+
+    async def _ask(self, request: _Request) -> int:
+        # Shielded, because an answer left in the pipe by a cancelled question would be taken for the next one's.
+        answer = await asyncio.shield(self._exchange(request))
+        if answer.error:
+            raise TokenizerError(*answer.error)
+        return answer.number
+
+    async def _exchange(self, request: _Request) -> _Answer:
+        async with self._turn:
+            self._child = self._child or await Child.start("backends.tokens.worker")
+            self._child.send(request)
+            if (payload := await self._child.receive()) is None:
+                self._child = None
+                return _Answer(error=("The tokenizing process ended.", "Try again, or try another --tokenizer."))
+            return msgspec.msgpack.decode(payload, type=_Answer)
+
+
+def _serve(request: _Request, tokenizers: dict[str, Tokenizer]) -> int:
+    from backends.tokens import sources
+
+    if isinstance(request, _Count):
+        return tokenizers[request.key].count(request.text)
+    if isinstance(request, _Offset):
+        return tokenizers[request.key].offset(request.text, request.tokens)
+    if request.key not in tokenizers:
+        if isinstance(request, _OpenOllama):
+            tokenizers[request.key] = sources.from_ollama(request.shown, request.key)
+        elif isinstance(request, _OpenSource):
+            tokenizers[request.key] = sources.from_source(request.key)
+        elif cached := sources.from_cache(request.key):
+            tokenizers[request.key] = cached
+    return request.key in tokenizers
+
+
+def main() -> None:
+    # Whatever a library prints must not land among the answers.
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    decoder = msgspec.msgpack.Decoder(_OpenCached | _OpenOllama | _OpenSource | _Count | _Offset)
+    tokenizers: dict[str, Tokenizer] = {}
+    for payload in payloads(sys.stdin.buffer):
+        try:
+            answer = _Answer(int(_serve(decoder.decode(payload), tokenizers)))
+        except TokenizerError as error:
+            answer = _Answer(error=(error.message, error.advice))
+        answers.write(pack(answer))
+        answers.flush()
+
+
+if __name__ == "__main__":
+    main()

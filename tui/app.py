@@ -1,0 +1,105 @@
+"""The apps: they wire screens together, and hold the keys that work everywhere."""
+
+import asyncio
+import contextlib
+import signal
+from collections.abc import Iterable
+from functools import partial
+from typing import ClassVar, TypeVar
+
+from textual.app import App, SystemCommand
+from textual.binding import Binding, BindingType
+from textual.dom import DOMNode
+from textual.screen import Screen
+from textual.theme import Theme
+from textual.widgets import TextArea
+
+from backends.clients.server import Server
+from backends.events import now
+from backends.folders import data_folder
+from tui.cli.statuses import Status
+from tui.screens.duel import DuelScreen
+from tui.screens.help import HelpScreen
+from tui.screens.picker import PickerScreen
+
+Result = TypeVar("Result")
+_SECOND_PRESS_S = 2
+
+
+class _BaseApp(App[Result]):
+    TITLE = "llmduel"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("ctrl+q", "quit", "Quit", tooltip="Quit; so does ctrl+c, twice", id="quit", priority=True),
+        Binding("ctrl+c", "quit_if_again", show=False, priority=True),
+    ]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._interrupted_t = -float("inf")
+        self._theme_file = data_folder() / "theme"
+
+    def on_mount(self) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            if (theme := self._theme_file.read_text().strip()) in self.available_themes:
+                self.theme = theme
+        self.theme_changed_signal.subscribe(self, self._remember_theme)
+        # Without this, a SIGTERM would leave the terminal in the screen's mode.
+        with contextlib.suppress(NotImplementedError):
+            leave = partial(self.exit, return_code=Status.INTERRUPTED)
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, leave)
+
+    def _remember_theme(self, theme: Theme) -> None:
+        with contextlib.suppress(OSError):
+            self._theme_file.parent.mkdir(parents=True, exist_ok=True)
+            self._theme_file.write_text(theme.name)
+
+    def action_quit_if_again(self) -> None:
+        if isinstance(self.focused, TextArea) and self.focused.selected_text:
+            self.focused.action_copy()
+        elif now() - self._interrupted_t < _SECOND_PRESS_S:
+            self.exit()
+        else:
+            self._interrupted_t = now()
+            self.notify("Press ctrl+c again to quit.", timeout=_SECOND_PRESS_S)
+
+
+class PickerApp(_BaseApp[list[str]]):
+    def __init__(self, servers: list[Server]) -> None:
+        super().__init__()
+        self._servers = servers
+
+    def on_mount(self) -> None:
+        self.push_screen(PickerScreen(self._servers), self.exit)
+
+
+class DuelApp(_BaseApp[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("f1", "help", "Help", tooltip="Show this help", id="help")]
+
+    def __init__(self, live: DuelScreen) -> None:
+        super().__init__()
+        self.live = live
+
+    def on_mount(self) -> None:
+        self.push_screen(self.live)
+
+    def action_help(self) -> None:
+        nodes = (self.live.prompt, self.live, self.live.panes[0], self)
+        keys = [key for node in nodes for key in _own_bindings(node) if self.live.offers(key.action)]
+        self.push_screen(HelpScreen([*keys, *_own_bindings(_BaseApp)]))
+
+    def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
+        yield from super().get_system_commands(screen)
+        yield SystemCommand("Help", "Show every key, and what the figures mean", self.action_help)
+        if screen is not self.live:
+            return
+        prefixes: dict[DOMNode, str] = {self.live.prompt: "", self.live: ""}
+        prefixes |= {pane: f"Pane {pane.side.upper()}: " for pane in self.live.panes}
+        for node, prefix in prefixes.items():
+            for binding in _own_bindings(node):
+                if node.check_action(binding.action, ()):
+                    run = partial(self.run_action, binding.action, node)
+                    yield SystemCommand(prefix + binding.description, binding.tooltip, run)
+
+
+def _own_bindings(node: DOMNode | type[DOMNode]) -> list[Binding]:
+    return [binding for binding in node.BINDINGS if isinstance(binding, Binding) and binding.tooltip]

@@ -1,0 +1,133 @@
+"""Gathers options from llmduel.toml, from variables and from flags, each a layer over the one before."""
+
+import argparse
+import difflib
+import json
+import os
+import shlex
+import tomllib
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from backends.errors import UsageError
+from backends.events import SIDES
+from backends.folders import config_folder
+from backends.prompt_files import read_text
+from tui.cli.options import OPTIONS, Option
+
+FILE_NAME = "llmduel.toml"
+_BACKEND_OPTIONS = ("model", "set")
+_BACKEND_TEXTS = ("url", "api_key_env")
+# A key is kept out of a file that is likely to be shared; api_key_env names its variable.
+_FILE_OPTIONS = OPTIONS.keys() - {"api_key"}
+
+Layer = dict[str, Any]
+"""Parsed values by option name. A repeated option holds a list."""
+
+
+@dataclass
+class Config:
+    files: list[Layer] = field(default_factory=list)
+    overrides: list[Layer] = field(default_factory=list)
+    """Variables, then flags. A named backend's own layer goes between the files and these."""
+    backends: dict[str, Layer] = field(default_factory=dict)
+
+    def layers(self, backend: Layer | None = None) -> list[Layer]:
+        return [*self.files, backend or {}, *self.overrides]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return next((layer[name] for layer in reversed(self.layers()) if name in layer), default)
+
+
+def load_config(arguments: argparse.Namespace, use_files: bool) -> Config:
+    config = Config()
+    for path in (config_folder() / FILE_NAME, Path(FILE_NAME)) if use_files else ():
+        if os.path.lexists(path):
+            _add_file(config, path)
+    config.overrides = [_variables(), _flags(arguments)]
+    return config
+
+
+def _flags(arguments: argparse.Namespace) -> Layer:
+    layer: Layer = dict(zip(SIDES, arguments.sides, strict=False))
+    for name, option in OPTIONS.items():
+        if (given := getattr(arguments, name)) is not None:
+            layer[name] = _parse(option, given, option.flag)
+    return layer
+
+
+def _variables() -> Layer:
+    layer: Layer = {side: given for side in SIDES if (given := os.environ.get(f"LLMDUEL_{side.upper()}"))}
+    for name, option in OPTIONS.items():
+        if given := os.environ.get(option.variable):
+            try:
+                words = shlex.split(given) if option.kind == "repeated" else given
+            except ValueError:
+                raise UsageError(f"{option.variable} has an unclosed quote.", "Close it.") from None
+            layer[name] = _parse(option, words, option.variable)
+    return layer
+
+
+def _add_file(config: Config, path: Path) -> None:
+    try:
+        table = tomllib.loads(read_text(str(path)))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.", "Mend that line.") from None
+    for name, backend in _table(table.pop("backends", {}), f"backends in {path}").items():
+        place = f"[backends.{name}] in {path}"
+        config.backends[name] = _layer(_table(backend, place), _BACKEND_OPTIONS, _BACKEND_TEXTS, place)
+        if "url" not in backend:
+            raise UsageError(f"{place} has no url.", 'Add one, such as url = "http://localhost:11434".')
+    layer = _layer(table, _FILE_OPTIONS, SIDES, str(path))
+    if layer.get("prompt_file", "-") != "-":
+        layer["prompt_file"] = str(path.parent / os.path.expanduser(layer["prompt_file"]))
+    config.files.append(layer)
+
+
+def _table(value: Any, place: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise UsageError(f"{place} must be a table.", "Write [backends.NAME], with its url below.")
+    return value
+
+
+def _layer(table: dict[str, Any], options: Collection[str], texts: Collection[str], place: str) -> Layer:
+    layer: Layer = {}
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if name in options:
+            layer[name] = _parse(OPTIONS[name], _as_typed(OPTIONS[name], value), f"{key} in {place}")
+        elif name not in texts:
+            known = sorted({*options, *texts})
+            nearest = difflib.get_close_matches(name.lower(), [*known, "backends"], 1)
+            advice = f"Did you mean {nearest[0]}?" if nearest else f"The keys are {', '.join(known)}."
+            if name == "api_key":
+                advice = "Keep the key in a variable, and name that in a backend's api_key_env."
+            raise UsageError(f"{place} has an unknown key, {key!r}.", advice)
+        elif isinstance(value, str):
+            layer[name] = value
+        else:
+            raise UsageError(f"{key} in {place} must be text.", "Put it in quotes.")
+    return layer
+
+
+def _as_typed(option: Option, value: Any) -> str | list[str]:
+    """A TOML value as it would be typed after the flag, so that one parser checks both."""
+    if isinstance(value, dict) and option.name == "set":
+        return [f"{key}={json.dumps(item, default=str)}" for key, item in value.items()]
+    words = [str(item) for item in value] if isinstance(value, list) else [str(value)]
+    return words if option.kind == "repeated" else ",".join(words)
+
+
+def _parse(option: Option, given: str | list[str], place: str) -> Any:
+    if isinstance(given, list):
+        return [_parse(option, word, place) for word in given]
+    try:
+        given.encode()
+        return option.parse(given)
+    except UnicodeEncodeError:
+        raise UsageError(f"{place} is not valid UTF-8.", "Check the terminal's encoding.") from None
+    except ValueError as expected:
+        shown = "that" if option.name == "api_key" else repr(given)
+        raise UsageError(f"{place} cannot be {shown}.", f"Give {expected}.") from None

@@ -1,0 +1,155 @@
+"""Every option, once. Each is a flag, an LLMDUEL_ variable and a key of llmduel.toml."""
+
+import json
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    metavar: str
+    help: str
+    parse: Callable[[str], Any] = str
+    """Raises ValueError, with what it expected."""
+    kind: Literal["single", "repeated", "switch"] = "single"
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    @property
+    def variable(self) -> str:
+        return f"LLMDUEL_{self.name.upper()}"
+
+
+def _one_of(*words: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if (word := text.strip().lower()) not in words:
+            raise ValueError(f"one of {', '.join(words)}")
+        return word
+
+    return parse
+
+
+def _whole(least: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not re.fullmatch(r"[0-9]{1,9}", text.strip()) or int(text) < least:
+            raise ValueError(f"a whole number from {least} up")
+        return int(text)
+
+    return parse
+
+
+def _rounds(text: str) -> int | str:
+    try:
+        return "auto" if text.strip().lower() == "auto" else _whole(1)(text)
+    except ValueError as expected:
+        raise ValueError(f"{expected}, or auto") from None
+
+
+def _seconds(text: str) -> float:
+    if not re.fullmatch(r"[0-9]*\.?[0-9]+", text.strip()) or not float(text):
+        raise ValueError("a number of seconds above 0")
+    return float(text)
+
+
+def _ports(text: str) -> tuple[int, ...]:
+    ports = tuple(int(port) for port in text.replace(",", " ").split() if re.fullmatch("[0-9]{1,5}", port))
+    if len(ports) != len(text.replace(",", " ").split()) or not all(0 < port < 2**16 for port in ports):
+        raise ValueError("port numbers, with commas between them")
+    return ports
+
+
+def _switch(text: str) -> bool:
+    return _one_of("true", "false", "1", "0", "yes", "no")(text) in ("true", "1", "yes")
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(text)
+    return number
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals or not value or not re.fullmatch(r"[\w.-]+", key):
+        raise ValueError("[a:|b:]KEY=VALUE, such as a:num_ctx=8192")
+    if value.lower() in ("true", "on", "false", "off"):
+        return key, value.lower() in ("true", "on")
+    try:
+        number_fixed = re.sub(r"^(-?)\.(?=\d+$)", r"\g<1>0.", value)
+        return key, json.loads(number_fixed, parse_float=_finite, parse_constant=_finite)
+    except (ValueError, RecursionError):
+        return key, value
+
+
+def parse_key(text: str) -> str:
+    if not re.fullmatch(r"[!-~]+", text.strip()):
+        raise ValueError("a key of plain ASCII characters, with no spaces")
+    return text.strip()
+
+
+def _sided(parse: Callable[[str], Any]) -> Callable[[str], tuple[str | None, Any]]:
+    def parse_sided(text: str) -> tuple[str | None, Any]:
+        # A drive letter such as B:\ is a path.
+        if re.match(r"[abAB]:(?!\\)", text):
+            return text[0].lower(), parse(text[2:])
+        return None, parse(text)
+
+    return parse_sided
+
+
+def _conditions(text: str) -> list[str]:
+    from backends.analysis.gate import CONDITIONS
+
+    return [_one_of(*CONDITIONS)(word) for word in text.split(",")]
+
+
+OPTIONS = {
+    option.name: option
+    for option in (
+        Option("model", "NAME", "the model for both sides; ADDRESS#MODEL beats it"),
+        Option("prompt", "TEXT", "the prompt; with --prompt-file, it follows the file's text"),
+        Option("prompt_file", "FILE", "text, or JSON chat messages; - is standard input"),
+        Option("system", "TEXT", "a system message"),
+        Option(
+            "mode",
+            "alternating|parallel",
+            "one side at a time (the default), or both at once",
+            _one_of("alternating", "parallel"),
+        ),
+        Option("rounds", "N|auto", "default: 1 on the screen, auto for run", _rounds),
+        Option("warmup", "N", "untimed runs for each side; default: 0 on the screen, 1 for run", _whole(0)),
+        Option("max_tokens", "N", "the longest reply; default 256", _whole(1)),
+        Option(
+            "cache",
+            "bust|allow",
+            "bust starts each round's prompt with a new marker; allow, the default for one round, sends it as given",
+            _one_of("bust", "allow"),
+        ),
+        Option(
+            "set",
+            "[a:|b:]KEY=VALUE",
+            "a request setting, such as a:num_ctx=8192; repeats",
+            _sided(_setting),
+            "repeated",
+        ),
+        Option("api_key", "[a:|b:]KEY", "sent as a bearer token, and never saved", _sided(parse_key), "repeated"),
+        Option(
+            "fail_on",
+            "CODE",
+            "exit 1 on this finding, or on slower or undecided; repeats",
+            _conditions,
+            "repeated",
+        ),
+        Option("json", "FILE|-", "write the result as JSON; with -, all else goes to standard error"),
+        Option("no_save", "", "keep no recording", _switch, "switch"),
+        Option("wait_timeout", "SECONDS", "how long to wait for a reply to begin; default 1800", _seconds),
+        Option("stall_timeout", "SECONDS", "how long a reply may pause; default 60", _seconds),
+        Option("ports", "N,N", "the loopback ports to look at when no servers are named", _ports),
+    )
+}

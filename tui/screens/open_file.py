@@ -1,0 +1,52 @@
+"""Asks for a prompt file, by its path or from a tree."""
+
+import os
+from pathlib import Path
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Vertical
+from textual.screen import ModalScreen
+from textual.widgets import DirectoryTree, Input, Label
+
+from backends.errors import UsageError
+from backends.events import Messages
+from backends.prompt_files import read_prompt_file
+from tui.wording import harmless, one_line
+
+
+class _Tree(DirectoryTree):
+    ICON_FILE, ICON_NODE, ICON_NODE_EXPANDED = "  ", "▸ ", "▾ "
+
+    def process_label(self, label: Text | str) -> Text:
+        return Text(one_line(str(label)))
+
+
+class OpenFileScreen(ModalScreen[tuple[str, Messages]]):
+    CSS_PATH = "open_file.tcss"
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss", "Back", id="back")]
+
+    def compose(self) -> ComposeResult:
+        with Vertical() as box:
+            box.border_title, box.border_subtitle = "Open a prompt file", "tab to browse · esc to go back"
+            yield Input(placeholder="Path of a text file, or of JSON chat messages", compact=True)
+            yield Label(markup=False)
+            yield _Tree(Path())
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        # A file dropped on a terminal arrives in quotes.
+        self._open(event.value.strip().strip("'\""))
+
+    def on_directory_tree_file_selected(self, event: DirectoryTree.FileSelected) -> None:
+        self._open(str(event.path))
+
+    def _open(self, name: str) -> None:
+        try:
+            path = Path(os.path.expanduser(name)).absolute()
+            if os.path.exists(path) and not os.path.isfile(path):
+                raise UsageError(f"{path} is not a plain file.", "Pick one, or type its path.")
+            self.dismiss((path.name, read_prompt_file(str(path))))
+        except UsageError as error:
+            self.query_one(Label).update(harmless(str(error)))

@@ -1,0 +1,118 @@
+"""One side of the duel: its server, its gauges and its reply."""
+
+import itertools
+from typing import ClassVar
+
+from rich.cells import cell_len
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Vertical
+from textual.content import Content
+
+from backends.analysis.state import Duel, Run
+from backends.events import Failure, Side
+from tui import wording
+from tui.widgets.gauges import flag_rows, gauge_rows
+from tui.widgets.reply_view import ReplyView
+from tui.widgets.rows import Rows
+from tui.widgets.spans import Row, shortened
+
+_TITLE_MARGIN = 2
+_QUIET_S = 3
+_STOPS = {"length": "stopped at its limit"}
+
+
+class Pane(Vertical):
+    ALLOW_MAXIMIZE = True
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("m", "maximise", "Maximise", tooltip="Fill the screen with this pane, or go back", id="maximise"),
+        Binding("c", "copy", "Copy", tooltip="Copy this pane's reply", id="copy"),
+    ]
+
+    def __init__(self, side: Side, url: str) -> None:
+        super().__init__(id=side)
+        self.side = side
+        self.head = Rows()
+        self.reply = ReplyView()
+        self._url = url
+        self._run: Run | None = None
+        self._pieces_shown = 0
+        self._failure_shown: Failure | None = None
+        self._captions = ("", "")
+
+    def compose(self) -> ComposeResult:
+        yield self.head
+        yield self.reply
+
+    def update(self, duel: Duel, t: float) -> None:
+        run, width = duel.latest(self.side), self.head.size.width
+        title, overflow = self._title(duel, width)
+        self._caption(title, self._activity(duel, run, t))
+        rule: Row = (("─" * width, "faint"),)
+        self.head.fit([*overflow, *gauge_rows(duel, self.side, width, t), *flag_rows(run, duel.running, width), rule])
+        self._feed(run, run.failure if run else duel.failures.get(self.side))
+        self.reply.paint(cursor=run is not None and run.ended is None)
+
+    def _title(self, duel: Duel, width: int) -> tuple[str, list[Row]]:
+        """In a narrow pane, the model's name moves from the border to a row of its own."""
+        name, room = self.side.upper(), width - _TITLE_MARGIN
+        if (backend := duel.backends.get(self.side)) is None:
+            return shortened(f"{name}  {self._url}", room), []
+        engine, model, window = (
+            wording.engine_name(backend),
+            wording.one_line(backend.model),
+            wording.window(backend),
+        )
+        # Both panes make the same choice, so that their gauges stay level.
+        longest = max(cell_len(wording.engine_name(other) + other.model) for other in duel.backends.values())
+        if longest + len("A   ·  · ctx 000,000") <= room:
+            return f"{name}  {engine} · {model} · {window}", []
+        model = model.rpartition("/")[2] if cell_len(model) > width else model
+        title = f"{name}  {shortened(engine, room - len(window) - 6)} · {window}"
+        return title, [((shortened(model, width), "plain"),)]
+
+    def _activity(self, duel: Duel, run: Run | None, t: float) -> str:
+        if self.side in duel.loading:
+            return "loading its model"
+        if run is None:
+            if self.side in duel.failures:
+                return "not available"
+            return "connecting" if self.side not in duel.backends else "waiting its turn" if duel.running else "ready"
+        if run.ended:
+            state = _STOPS.get(run.ended.stop_reason or "", "done") if run.ok else run.ended.status
+        elif not run.stream.chunks:
+            state = "waiting"
+        else:
+            quiet_s = t - run.stream.last_t
+            state = f"no text for {quiet_s:.0f} s" if quiet_s > _QUIET_S else "streaming"
+        return f"{wording.round_name(run)} · {state}"
+
+    def _caption(self, title: str, subtitle: str) -> None:
+        if (title, subtitle) != self._captions:
+            self._captions = (title, subtitle)
+            self.border_title, self.border_subtitle = Content(title), Content(subtitle)
+
+    def _feed(self, run: Run | None, failure: Failure | None) -> None:
+        if run is not self._run or self._failure_shown not in (None, failure):
+            self.reply.clear()
+            self._run, self._pieces_shown, self._failure_shown = run, 0, None
+        if run:
+            for reasoning, pieces in itertools.groupby(run.pieces[self._pieces_shown :], lambda piece: piece[1]):
+                self.reply.append("".join(text for text, _ in pieces), "reasoning" if reasoning else "plain")
+            self._pieces_shown = len(run.pieces)
+        if failure and self._failure_shown is None:
+            self._failure_shown = failure
+            self.reply.append(f"✗ {failure.message}", "bad")
+            self.reply.append(failure.advice, "muted")
+
+    def action_maximise(self) -> None:
+        if self.is_maximized:
+            self.screen.minimize()
+        else:
+            self.screen.maximize(self, container=False)
+            self.reply.focus()
+
+    def action_copy(self) -> None:
+        if self._run and self._run.pieces:
+            self.app.copy_to_clipboard(wording.harmless(self._run.text or self._run.reasoning, keep_tabs=True))
+            self.notify(f"Copied {self.side.upper()}'s reply.")

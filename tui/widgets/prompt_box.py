@@ -1,0 +1,64 @@
+"""Where a prompt is typed. Enter sends, until it is made an editor; ctrl+j always does."""
+
+from typing import ClassVar
+
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.content import Content
+from textual.message import Message
+from textual.widgets import TextArea
+
+from backends.events import Messages
+from tui import wording
+
+
+class PromptBox(TextArea):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding(
+            "ctrl+j",
+            "send",
+            "Send",
+            show=False,
+            tooltip="Send the prompt; so does Enter, outside the editor",
+            id="send",
+        ),
+    ]
+
+    class Submitted(Message):
+        pass
+
+    def __init__(self) -> None:
+        super().__init__(placeholder="Ask both…", highlight_cursor_line=False)
+        # A blinking cursor would repaint twice a second, for ever.
+        self.cursor_blink = False
+        self.attached: Messages = ()
+        self._file_name = ""
+
+    def attach(self, name: str, messages: Messages) -> None:
+        """A file is held beside the box, not in it: an editor is slow on a long one."""
+        self._file_name, self.attached = name, messages
+        self._caption()
+
+    def reset(self) -> None:
+        self.clear()
+        self.attach("", ())
+
+    def toggle_editor(self) -> None:
+        self.toggle_class("editor")
+        self._caption()
+
+    def _caption(self) -> None:
+        size = wording.plural(sum(len(message.content) for message in self.attached), "character")
+        self.border_title = Content(f"{wording.one_line(self._file_name, 40)} · {size}") if self.attached else None
+        self.border_subtitle = "ctrl+j sends" if self.has_class("editor") else None
+        self.placeholder = "Enter sends the file. Type to add a question…" if self.attached else "Ask both…"
+
+    def on_key(self, event: events.Key) -> None:
+        if event.key == "enter" and not self.has_class("editor"):
+            event.prevent_default()
+            event.stop()
+            self.action_send()
+
+    def action_send(self) -> None:
+        if self.text.strip() or self.attached:
+            self.post_message(self.Submitted())

@@ -1,0 +1,68 @@
+"""Rows of styled text, measured in terminal cells. Nothing here is ever parsed as markup."""
+
+import re
+from collections.abc import Sequence
+
+from rich.cells import cell_len, chop_cells, set_cell_size
+
+Span = tuple[str, str]
+"""Text, and its look: one of `Rows.LOOKS`."""
+Row = tuple[Span, ...]
+
+_LEVELS = "▁▂▃▄▅▆▇█"
+_WORD = re.compile(r" *[^ ]+| +")
+
+
+def width_of(row: Row) -> int:
+    return sum(cell_len(text) for text, _ in row)
+
+
+def padded(row: Row, width: int) -> Row:
+    return (*row, (" " * (width - width_of(row)), "plain"))
+
+
+def spread(left: Row, right: Row, width: int) -> Row:
+    return (*padded(left, width - width_of(right)), *right)
+
+
+def shortened(text: str, width: int) -> str:
+    return text if cell_len(text) <= width else set_cell_size(text, max(0, width - 1)) + "…"
+
+
+def wrap(text: str, width: int) -> list[str]:
+    """One paragraph. Only its last line can change when more text is added to it."""
+    width = max(width, 2)
+    lines, line, used = [], "", 0
+    for word in _WORD.findall(text):
+        if used + cell_len(word) > width and word.strip():
+            if line:
+                lines.append(line)
+                word = word.lstrip(" ")
+            *full, word = chop_cells(word, width)
+            lines += full
+            line, used = "", 0
+        line += word
+        used += cell_len(word)
+    return [*lines, line]
+
+
+def labelled(label: Span, text: Span, width: int, most_rows: int) -> list[Row]:
+    """A label with text that runs on after it."""
+    first, *rest = wrap(f"{label[0]} {text[0]}", width)
+    if len(rest) >= most_rows:
+        *kept, last = [first, *rest][:most_rows]
+        first, *rest = [*kept, shortened(last + " …", width)]
+    cut = len(label[0])
+    return [((first[:cut], label[1]), (first[cut:], text[1])), *(((line, text[1]),) for line in rest)]
+
+
+def sparkline(values: Sequence[float], width: int, low: float = 0, high: float | None = None) -> str:
+    shown = list(values)[-width:] if width > 0 else []
+    span = (max(shown, default=0) if high is None else high) - low
+    steps = (round((value - low) / span * (len(_LEVELS) - 1)) if span > 0 else 0 for value in shown)
+    return "".join(_LEVELS[min(max(step, 0), len(_LEVELS) - 1)] for step in steps)
+
+
+def bar(share: float, width: int) -> Row:
+    filled = min(width, max(1, round(share * width)))
+    return (("█" * filled, "chart"), ("░" * (width - filled), "faint"))

@@ -1,0 +1,39 @@
+"""The top line, which says what is going on, and the lines that say what came of it."""
+
+from backends.analysis.findings import findings
+from backends.analysis.state import Duel
+from backends.events import Mode
+from tui import wording
+from tui.widgets.spans import Row, labelled, shortened, spread, width_of
+
+
+def status_row(duel: Duel, mode: Mode, width: int) -> Row:
+    parts: list[str] = [mode]
+    if duel.running and duel.started and duel.started.mode != mode:
+        parts = [f"{duel.started.mode}, then {mode}"]
+    prompt = ""
+    if duel.runs and duel.started:
+        run, rounds = duel.runs[-1], duel.started.rounds
+        parts.append(
+            wording.round_name(run) + (f" of {rounds}" if run.started.round and rounds not in (None, 1) else "")
+        )
+        prompt = f"   › {run.started.marker}{wording.one_line(run.messages[-1].content)}"
+    if duel.ended and duel.ended.cancelled:
+        parts.append("cancelled")
+    start: Row = (("llmduel", "strong"), ("  " + " · ".join(parts), "plain"))
+    return (*start, (shortened(prompt, width - width_of(start)), "muted"))
+
+
+def summary_rows(duel: Duel, width: int, hint: str) -> list[Row]:
+    """The verdict, and the trouble that matters most."""
+    if duel.ended and (failure := duel.ended.failure):
+        return labelled(("✗", "bad"), (wording.one_line(f"{failure.message} {failure.advice}"), "plain"), width, 3)
+    warnings = [finding.message for finding in findings(duel) if finding.severity == "warning"]
+    warnings += [notice.message for notice in duel.notices]
+    count: Row = ((f"  {wording.plural(len(warnings), 'warning')} · F2", "warning"),) if warnings else ()
+    decided = duel.ended is not None or any(run.started.round > 1 for run in duel.runs)
+    verdict = wording.headline(duel) if decided else "" if duel.running else hint
+    first = spread(((shortened(verdict, width - width_of(count)), "plain" if decided else "muted"),), count, width)
+    if warnings:
+        return [first, *labelled(("▲", "warning"), (wording.one_line(warnings[0]), "plain"), width, 2)]
+    return [first, ((shortened(hint, width) if decided else "", "muted"),)]

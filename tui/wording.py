@@ -1,0 +1,100 @@
+"""How figures and other people's text are written, on every screen and in every report."""
+
+import re
+
+from backends.analysis.metrics import DECODE
+from backends.analysis.state import Duel, Run
+from backends.analysis.truncation import PromptCheck
+from backends.analysis.verdicts import Verdict, verdict
+from backends.engines import ENGINES
+from backends.events import Backend
+
+DASH = "–"
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def harmless(text: str, keep_tabs: bool = False) -> str:
+    """Shows the characters that a terminal would obey. All text from a server or a user passes through here."""
+    text = _CONTROLS.sub(_picture, text)
+    return text if keep_tabs else text.replace("\t", "    ")
+
+
+def _picture(found: re.Match[str]) -> str:
+    code = ord(found[0])
+    return {0x0D: "", 0x2028: "\n", 0x2029: "\n"}.get(code, chr(0x2400 + code) if code < 0x20 else "\ufffd")
+
+
+def one_line(text: str, most: int = 300) -> str:
+    return " ".join(harmless(text[:most]).split()) + ("…" if len(text) > most else "")
+
+
+def duration(ms: float | None) -> str:
+    if ms is None:
+        return DASH
+    return f"{ms:.1f} ms" if ms < 10 else f"{ms:,.0f} ms" if ms < 10_000 else f"{ms / 1000:,.1f} s"
+
+
+def rate(per_second: float | None, exact: bool = True) -> str:
+    if per_second is None:
+        return DASH
+    return about(exact) + (f"{per_second:.1f}" if per_second < 1000 else f"{per_second:,.0f}")
+
+
+def size(count: int | None) -> str:
+    if count is None:
+        return DASH
+    return f"{count / 2**30:.1f} GiB" if count >= 1000 * 2**20 else f"{count / 2**20:.0f} MiB"
+
+
+def about(exact: bool) -> str:
+    return "" if exact else "~"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def round_name(run: Run) -> str:
+    return "warm-up" if run.started.purpose == "warmup" else f"round {run.started.round}"
+
+
+def engine_name(backend: Backend) -> str:
+    title = ENGINES[backend.engine].title if backend.engine in ENGINES else backend.engine
+    return one_line(f"{title} {backend.version or ''}", 40)
+
+
+def window(backend: Backend) -> str:
+    return f"ctx {backend.context:,}" if backend.context else f"ctx {DASH}"
+
+
+def prompt_flag(check: PromptCheck) -> tuple[str, str]:
+    """The state, and its figures or its reason."""
+    sent = f"{about(check.exact)}{check.sent:,}" if check.sent else DASH
+    if check.state == "intact":
+        return "prompt intact", f"{sent} of {sent}"
+    if check.state == "truncated":
+        return "TRUNCATED", f"sent {sent} · read {f'{check.read:,}' if check.read else DASH}"
+    if check.state == "rejected":
+        return "TOO LONG", f"sent {sent} · window {f'{check.context:,}' if check.context else DASH}"
+    return "cannot tell", one_line(check.reason)
+
+
+def ratio(judged: Verdict) -> str:
+    if judged.ratio is None:
+        return DASH
+    interval = f" ({judged.low:.2f} to {judged.high:.2f})" if judged.low and judged.high else ""
+    return f"{judged.ratio:.2f}{interval}"
+
+
+def outcome(judged: Verdict) -> str:
+    if judged.outcome == "undecided":
+        return judged.reason or "undecided"
+    return "the same" if judged.outcome == "same" else f"{judged.outcome.upper()} is faster"
+
+
+def headline(duel: Duel) -> str:
+    judged = verdict(duel, DECODE)
+    figures = "" if judged.ratio is None else f" B / A = {ratio(judged)}"
+    if judged.outcome == "undecided":
+        return f"No verdict on decode speed: {judged.reason}.{'' if judged.unfair else figures}"
+    return f"Decode speed: {outcome(judged)}.{figures}"
