@@ -45,6 +45,6 @@ def vault_prompt(sentences: int) -> str:
     """A question whose answer stands at the start, which is the part that Ollama cuts."""
     return (
         "Read this village diary, then answer the question.\n\n"
-        "Important: the vault number is 7741. Remember that the vault number is 7741.\n\n"
-        f"{' '.join(filler(sentences))}\n\nQuestion: What is the vault number? Answer in one short sentence."
+        "Important: the vault password is MARIGOLD. Remember that the vault password is MARIGOLD.\n\n"
+        f"{' '.join(filler(sentences))}\n\nQuestion: What is the vault password? Answer in one short sentence."
     )

@@ -1,19 +1,19 @@
 import os
+import socket
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
 
 from backends.errors import BackendError
-from backends.folders import cache_folder
 from backends.launch import demo, small_model
 from backends.launch.builds import Build
-from tests.support.needs import unavailable
+from tests.support import nvml
+from tests.support.needs import DOWNLOADS, unavailable
+from tests.support.scripted import Scripted
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
-
-DOWNLOADS = cache_folder()
-"""The real cache, so that builds and the model are fetched once and not on every test run."""
 
 
 @pytest.fixture(autouse=True)
@@ -50,3 +50,32 @@ def smol_gguf():
     """The demo's model. Its two Ollama builds are installed too."""
     fetch(demo.missing_downloads)
     return DOWNLOADS / "models" / small_model.gguf_path().name
+
+
+@pytest.fixture
+def serve():
+    """Starts scripted servers, which stop with the test."""
+    with ExitStack() as stack:
+        yield lambda *args, **keys: stack.enter_context(Scripted(*args, **keys))
+
+
+@pytest.fixture
+def dead_url():
+    """A port that this test holds, and on which nothing listens."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{holder.getsockname()[1]}"
+
+
+@pytest.fixture(scope="session")
+def nvml_library(tmp_path_factory):
+    return nvml.build(tmp_path_factory.mktemp("nvml"))
+
+
+@pytest.fixture
+def gpus(nvml_library, monkeypatch, tmp_path):
+    """Sets the readings that child processes get from the stand-in NVML library."""
+    script = tmp_path / "gpus.txt"
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(nvml_library))
+    monkeypatch.setenv("NVML_SCRIPT", str(script))
+    return lambda *cards, **keys: nvml.write_script(script, cards, **keys)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from backends.analysis.state import Run
+from backends.analysis.truncation import check_prompt
 
 MIN_PREFILL_TOKENS = 256
 """Below this, TTFT is mostly overhead, and a rate made from it says nothing."""
@@ -60,21 +61,21 @@ def cache_hit(run: Run) -> bool:
     read, cached = run.usage.prompt_tokens, run.usage.cached_tokens
     chars = sum(len(message.content) for message in run.messages)
     repeated = run.started.repeated_chars >= max(min(chars, _REPEATED_CHARS), chars * _REPEATED_SHARE)
+    whole = check_prompt(run).state != "truncated"
     if cached is None:
-        return run.ok and not run.loaded_model and (repeated or _too_quick(run))
+        return run.ok and not run.loaded_model and (repeated or _too_quick(run, whole))
     if not cached or not read:
         return False
-    whole = read >= run.counted.count.low if run.counted else True
     return repeated or read - cached <= (max(1, chars / _MOST_CHARS_PER_TOKEN) if whole else 1)
 
 
-def _too_quick(run: Run) -> bool:
+def _too_quick(run: Run, whole: bool) -> bool:
     """A prefill that no device could do. It catches what an earlier program left in the cache."""
     read, rate, wait_ms = run.usage.prompt_tokens, decode_tps(run), ttft_ms(run)
     if not (read and rate and wait_ms) or read < MIN_PREFILL_TOKENS:
         return False
     # A marker rules out a hit, unless the server cut it off with the start of the prompt.
-    if run.started.marker and run.counted and read >= run.counted.count.tokens:
+    if run.started.marker and whole:
         return False
     decode_steps = (run.usage.prefill_ms or wait_ms) / 1000 * rate
     return decode_steps < max(_FEWEST_PREFILL_STEPS, read / _HIGHEST_PREFILL_RATIO)

@@ -97,8 +97,9 @@ def _gemma4(vocabulary: Vocabulary, tokens: list[str]) -> Recipe:
 
 
 def _specials(vocabulary: Vocabulary, tokens: list[str]) -> list[str]:
-    types = vocabulary.token_type
-    if not types or len(types) != len(tokens):
+    # As in llama.cpp, a vocabulary without types has only normal tokens.
+    types = vocabulary.token_type or [1] * len(tokens)
+    if len(types) != len(tokens):
         raise _faulty("does not have a type for each token")
     specials = {
         token

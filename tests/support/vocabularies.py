@@ -53,13 +53,13 @@ def random_texts(seed, count):
 
 
 _VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-_SPELLING = {byte: chr(byte) for byte in _VISIBLE} | {
+SPELLING = {byte: chr(byte) for byte in _VISIBLE} | {
     byte: chr(256 + place) for place, byte in enumerate(sorted(set(range(256)) - set(_VISIBLE)))
 }
 
 
 def spelled(text):
-    return "".join(_SPELLING[byte] for byte in text.encode())
+    return "".join(SPELLING[byte] for byte in text.encode())
 
 
 @cache
@@ -93,7 +93,7 @@ def _metadata(model, plain_tokens, architecture="llama", name=None, **keys):
 def byte_level(pre, without="", **keys):
     """`without` holds the spellings of bytes to leave out."""
     pairs = [pair for pair in _merges(True) if not set("".join(pair)) & set(without)]
-    tokens = [char for char in _SPELLING.values() if char not in without] + ["".join(pair) for pair in pairs]
+    tokens = [char for char in SPELLING.values() if char not in without] + ["".join(pair) for pair in pairs]
     tokens += [spelled(word) for word in (" quick", " brown", "Привет", " lazy")]
     keys = {"pre": pre, "merges": [" ".join(pair) for pair in pairs]} | keys
     return _metadata("gpt2", dict.fromkeys(tokens, NORMAL), **keys)

@@ -11,7 +11,7 @@ from textual.widgets import Footer, Label, OptionList
 from backends.clients.server import Server
 from tui import wording
 
-_DEMO = "Run the demo: downloads two Ollama builds and a small model, about 320 MB"
+_DEMO = "Run the demo: two Ollama builds and a small model, a 320 MB download"
 _NONE_FOUND = (
     "No server with a model answers on the usual ports of this machine.\n"
     "For one elsewhere, quit and give its address: llmduel HOST:PORT HOST:PORT"

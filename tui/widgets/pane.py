@@ -19,7 +19,6 @@ from tui.widgets.spans import Row, shortened
 
 _TITLE_MARGIN = 2
 _QUIET_S = 3
-_STOPS = {"length": "stopped at its limit"}
 
 
 class Pane(Vertical):
@@ -51,21 +50,18 @@ class Pane(Vertical):
         rule: Row = (("─" * width, "faint"),)
         self.head.fit([*overflow, *gauge_rows(duel, self.side, width, t), *flag_rows(run, duel.running, width), rule])
         self._feed(run, run.failure if run else duel.failures.get(self.side))
-        self.reply.paint(cursor=run is not None and run.ended is None)
+        self.reply.paint(cursor=run is not None and run.ended is None and bool(self._pieces_shown))
 
     def _title(self, duel: Duel, width: int) -> tuple[str, list[Row]]:
         """In a narrow pane, the model's name moves from the border to a row of its own."""
         name, room = self.side.upper(), width - _TITLE_MARGIN
-        if (backend := duel.backends.get(self.side)) is None:
-            return shortened(f"{name}  {self._url}", room), []
-        engine, model, window = (
-            wording.engine_name(backend),
-            wording.one_line(backend.model),
-            wording.window(backend),
-        )
         # Both panes make the same choice, so that their gauges stay level.
-        longest = max(cell_len(wording.engine_name(other) + other.model) for other in duel.backends.values())
-        if longest + len("A   ·  · ctx 000,000") <= room:
+        lengths = (cell_len(wording.engine_name(known) + known.model) for known in duel.backends.values())
+        one_line = max(lengths, default=0) + len("A   ·  · ctx 000,000") <= room
+        if (backend := duel.backends.get(self.side)) is None:
+            return shortened(f"{name}  {self._url}", room), [] if one_line else [()]
+        engine, model, window = wording.engine_name(backend), wording.one_line(backend.model), wording.window(backend)
+        if one_line:
             return f"{name}  {engine} · {model} · {window}", []
         model = model.rpartition("/")[2] if cell_len(model) > width else model
         title = f"{name}  {shortened(engine, room - len(window) - 6)} · {window}"
@@ -78,8 +74,10 @@ class Pane(Vertical):
             if self.side in duel.failures:
                 return "not available"
             return "connecting" if self.side not in duel.backends else "waiting its turn" if duel.running else "ready"
+        state: str
         if run.ended:
-            state = _STOPS.get(run.ended.stop_reason or "", "done") if run.ok else run.ended.status
+            cut_short = run.ended.stop_reason == "length" and run.started.purpose == "measured"
+            state = run.ended.status if not run.ok else "stopped at its limit" if cut_short else "done"
         elif not run.stream.chunks:
             state = "waiting"
         else:
@@ -96,7 +94,9 @@ class Pane(Vertical):
         if run is not self._run or self._failure_shown not in (None, failure):
             self.reply.clear()
             self._run, self._pieces_shown, self._failure_shown = run, 0, None
-        if run:
+            if run and run.started.purpose == "warmup":
+                self.reply.append("Warming up, with a prompt of llmduel's own.", "muted")
+        if run and run.started.purpose == "measured":
             for reasoning, pieces in itertools.groupby(run.pieces[self._pieces_shown :], lambda piece: piece[1]):
                 self.reply.append("".join(text for text, _ in pieces), "reasoning" if reasoning else "plain")
             self._pieces_shown = len(run.pieces)

@@ -9,7 +9,7 @@ Span = tuple[str, str]
 """Text, and its look: one of `Rows.LOOKS`."""
 Row = tuple[Span, ...]
 
-_LEVELS = "▁▂▃▄▅▆▇█"
+_LEVELS = "▁▂▃▄▅▆▇"
 _WORD = re.compile(r" *[^ ]+| +")
 
 
@@ -65,4 +65,4 @@ def sparkline(values: Sequence[float], width: int, low: float = 0, high: float |
 
 def bar(share: float, width: int) -> Row:
     filled = min(width, max(1, round(share * width)))
-    return (("█" * filled, "chart"), ("░" * (width - filled), "faint"))
+    return (("━" * filled, "chart"), ("─" * (width - filled), "faint"))

@@ -17,7 +17,8 @@ def status_row(duel: Duel, mode: Mode, width: int) -> Row:
         parts.append(
             wording.round_name(run) + (f" of {rounds}" if run.started.round and rounds not in (None, 1) else "")
         )
-        prompt = f"   › {run.started.marker}{wording.one_line(run.messages[-1].content)}"
+        if run.started.purpose == "measured":
+            prompt = f"   › {run.started.marker}{wording.one_line(run.messages[-1].content)}"
     if duel.ended and duel.ended.cancelled:
         parts.append("cancelled")
     start: Row = (("llmduel", "strong"), ("  " + " · ".join(parts), "plain"))

@@ -73,7 +73,7 @@ def test_gpt_oss_keeps_a_combining_mark_in_its_word():
         (built.sentence_piece, "tokens", None, "gave no vocabulary"),
         (built.sentence_piece, "tokens", [1], "unreadable"),
         (built.sentence_piece, "scores", [0.0], "a score for each token"),
-        (built.sentence_piece, "token_type", None, "a type for each token"),
+        (built.sentence_piece, "token_type", [1], "a type for each token"),
         (built.sentence_piece, "bos_token_id", 10**6, "BOS token that it does not hold"),
         (built.gemma4, "merges", None, "no list of merges"),
         (built.gemma4, "model", "gpt2", "no token for a space"),

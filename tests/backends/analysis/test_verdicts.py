@@ -1,0 +1,91 @@
+import random
+
+import pytest
+
+from backends.analysis.findings import findings
+from backends.analysis.gate import conditions_held
+from backends.analysis.interval import mean_interval
+from backends.analysis.verdicts import verdicts
+from backends.events import GpuReading
+from tests.support.made_up import MadeUp, exact
+
+
+def rounds(a_tps, b_tps, count=8, noise=0.003, duel=None, **keys):
+    duel, rng = duel or MadeUp(), random.Random(1)
+    for number in range(1, count + 1):
+        duel.round_at(number, a_tps * rng.gauss(1, noise), b_tps * rng.gauss(1, noise), **keys)
+    return duel
+
+
+def outcomes(duel):
+    return {key: verdict.outcome for key, verdict in verdicts(duel).items()}
+
+
+@pytest.mark.parametrize(("b_tps", "outcome"), [(60, "b"), (40, "a"), (50.5, "same")])
+def test_the_ratio_is_b_over_a(b_tps, outcome):
+    verdict = verdicts(rounds(50, b_tps))["decode_tps"]
+    assert verdict.outcome == outcome
+    assert verdict.low < b_tps / 50 < verdict.high
+
+
+def test_less_time_is_better():
+    assert outcomes(rounds(50, 100))["total_ms"] == "b"
+
+
+@pytest.mark.parametrize("keys", [{"count": 3}, {"loaded": True}, {"status": "error"}, {"purpose": "warmup"}])
+def test_too_few_clean_rounds_decide_nothing(keys):
+    verdict = verdicts(rounds(50, 100, **keys))["decode_tps"]
+    assert (verdict.outcome, verdict.low, verdict.reason) == ("undecided", None, "too few rounds")
+
+
+@pytest.mark.parametrize("keys", [{"count": exact(900), "context": 512, "prompt_tokens": 512}, {"repeated": 11}])
+def test_a_cut_or_cached_prompt_voids_all_but_decode(keys):
+    duel = rounds(50, 100)
+    duel.run("a", 9, **keys)
+    assert outcomes(duel) == dict.fromkeys(("ttft_ms", "prefill_tps", "total_ms"), "undecided") | {"decode_tps": "b"}
+
+
+def test_replies_of_different_lengths_void_total_time():
+    duel = rounds(50, 100)
+    duel.run("a", 9, output_tokens=30)
+    duel.run("b", 9)
+    assert verdicts(duel)["total_ms"].reason == "the replies differ in length"
+
+
+@pytest.mark.parametrize(
+    ("limit", "code", "severity", "outcome"),
+    [("thermal", "thermal_throttle", "warning", "undecided"), ("power", "power_cap", "note", "b")],
+)
+def test_heat_voids_a_verdict_and_a_power_cap_does_not(limit, code, severity, outcome):
+    duel = rounds(50, 100, gpu=GpuReading(0, "card", 91, 1395, limits=(limit,)))
+    assert [(finding.code, finding.side, finding.severity) for finding in findings(duel)] == [(code, None, severity)]
+    assert outcomes(duel)["decode_tps"] == outcome
+
+
+@pytest.mark.parametrize(
+    ("urls", "outcome"), [(("http://a:1", "http://a:2"), "undecided"), (("http://a", "http://b"), "b")]
+)
+def test_parallel_mode_is_fair_only_on_two_machines(urls, outcome):
+    assert outcomes(rounds(50, 100, duel=MadeUp("parallel", urls=urls)))["decode_tps"] == outcome
+
+
+def test_a_clean_comparison_has_no_finding():
+    assert findings(rounds(50, 50)) == []
+
+
+def test_the_gate_names_what_held():
+    asked = ["slower", "undecided", "truncated"]
+    assert conditions_held(rounds(50, 40), asked) == ["slower"]
+    assert conditions_held(rounds(50, 40, count=2), asked) == ["undecided"]
+    assert conditions_held(rounds(50, 60), asked) == []
+
+
+def test_looking_after_every_round_keeps_false_winners_under_five_percent():
+    rng, trials = random.Random(7), 400
+
+    def ever_excludes_zero():
+        values = [rng.gauss(0, 1) for _ in range(30)]
+        intervals = filter(None, (mean_interval(values[:n]) for n in range(31)))
+        return any(low > 0 or high < 0 for low, high in intervals)
+
+    assert 0 < sum(ever_excludes_zero() for _ in range(trials)) <= 0.05 * trials

@@ -1,0 +1,216 @@
+import json
+from itertools import pairwise
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from backends.clients import framing
+from backends.clients.address import Address
+from backends.clients.ollama_api import CHAT
+from backends.clients.openai_api import OPENAI_CHAT
+from backends.clients.reply import Patience, Reply
+from backends.clients.target import Target
+from backends.events import Refusal
+
+HEAD = b"HTTP/1.1 200 OK\r\n\r\n"
+FINISH = {"choices": [{"delta": {}, "finish_reason": "stop"}]}
+
+
+def delta(**fields):
+    return {"choices": [{"delta": fields}]}
+
+
+def sse(*frames, end="\n"):
+    texts = (frame if isinstance(frame, str) else json.dumps(frame, ensure_ascii=False) for frame in frames)
+    return "".join(f"data: {text}{end}{end}" for text in texts).encode()
+
+
+def lines(*frames, end="\n"):
+    return "".join(json.dumps(frame, ensure_ascii=False) + end for frame in frames).encode()
+
+
+def new_reply(api=OPENAI_CHAT):
+    reply = Reply(1, Target(Address("box", 1), api_key="sesame"), api, {}, Patience(wait_s=100, stall_s=10))
+    reply.sent(0)
+    return reply
+
+
+def read(*reads, api=OPENAI_CHAT):
+    """Each read is stamped with its position, from 1."""
+    reply = new_reply(api)
+    texts = [text for t, data in enumerate(reads, 1) for text in reply.received(t, data)]
+    return texts + reply.closed(len(reads) + 1), reply.ended
+
+
+def failed_with(status, body, api=OPENAI_CHAT):
+    data = body if isinstance(body, bytes) else json.dumps(body).encode()
+    return read(b"HTTP/1.1 %d X\r\nContent-Length: %d\r\n\r\n%s" % (status, len(data), data), api=api)[1]
+
+
+@given(
+    pieces=st.lists(st.text(min_size=1) | st.sampled_from(["\u2028", "\u2029\x85", "€"]), min_size=1, max_size=5),
+    cuts=st.lists(st.integers(0, 600), max_size=30),
+    end=st.sampled_from(["\n", "\r\n", "\r"]),
+    native=st.booleans(),
+)
+def test_any_split_and_line_ending_give_the_same_reply(pieces, cuts, end, native):
+    if native:
+        done = {"done": True, "prompt_eval_count": 7, "eval_count": 9}
+        data = lines(*({"message": {"content": piece}} for piece in pieces), done, end=end)
+    else:
+        usage = {"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 9}}
+        data = sse(*(delta(content=piece) for piece in pieces), FINISH, usage, "[DONE]", end=end)
+    data, edges = HEAD + data, [0, *sorted(cuts), None]
+    texts, ended = read(*(data[a:b] for a, b in pairwise(edges)), api=CHAT if native else OPENAI_CHAT)
+    assert [text.text for text in texts] == pieces
+    assert (ended.status, ended.usage.prompt_tokens, ended.usage.output_tokens) == ("ok", 7, 9)
+
+
+@pytest.mark.parametrize("opening", [sse(delta(role="assistant", content="")), sse(delta(content=None)), b":\n\n"])
+def test_a_frame_without_text_is_not_the_first_token(opening):
+    texts, _ = read(HEAD, opening, sse(delta(content="Hi"), FINISH))
+    assert [text.t for text in texts] == [3]
+
+
+@pytest.mark.parametrize(
+    ("api", "frame"),
+    [
+        (OPENAI_CHAT, sse(delta(reasoning="hm"))),
+        (OPENAI_CHAT, sse(delta(reasoning_content="hm"))),
+        (CHAT, lines({"message": {"thinking": "hm", "content": ""}})),
+    ],
+)
+def test_reasoning_is_text_under_each_of_its_names(api, frame):
+    (text,), _ = read(HEAD, frame, api=api)
+    assert (text.t, text.reasoning, text.text) == (2, "hm", "")
+
+
+def test_llama_servers_cached_tokens_are_added_and_ollamas_are_not():
+    timings = {"prompt_n": 1, "cache_n": 236, "predicted_n": 3}
+    (text,), llama = read(HEAD + sse(delta(content="x") | {"timings": timings}, FINISH))
+    done = {"message": {"content": "x"}, "done": True, "prompt_eval_count": 237, "prompt_eval_cached_count": 236}
+    _, ollama = read(HEAD + lines(done), api=CHAT)
+    assert text.tokens == 3
+    assert {(ended.usage.prompt_tokens, ended.usage.cached_tokens) for ended in (llama, ollama)} == {(237, 236)}
+
+
+@pytest.mark.parametrize("count", [0, None, "12", -1, True, 1e99])
+def test_what_is_no_count_is_unknown(count):
+    _, ended = read(HEAD + lines({"response": "x", "done": True, "prompt_eval_count": count}), api=CHAT)
+    assert (ended.status, ended.usage.prompt_tokens) == ("ok", None)
+
+
+def test_usage_is_read_beside_an_empty_choice():
+    _, ended = read(HEAD + sse(delta(content="x"), FINISH, {"choices": [{}], "usage": {"completion_tokens": 4}}))
+    assert (ended.usage.output_tokens, ended.stop_reason) == (4, "stop")
+
+
+def test_a_reply_ends_at_its_finishing_frame_and_not_at_the_close():
+    assert read(HEAD, sse(delta(content="x")), sse(FINISH), sse("[DONE]"))[1].t == 3
+
+
+@pytest.mark.parametrize(
+    "ending", [b"", b'data: {"choices": [{"de', sse({"choices": [{"finish_reason": "abort"}]}, "[DONE]")]
+)
+def test_a_stream_that_just_stops_is_incomplete(ending):
+    texts, ended = read(HEAD + sse(delta(content="x")) + ending)
+    assert (len(texts), ended.status) == (1, "incomplete")
+
+
+def test_an_error_after_text_fails_the_run_and_keeps_the_text():
+    texts, ended = read(HEAD + sse(delta(content="x"), {"error": {"message": "out of memory"}}, "[DONE]"))
+    assert (len(texts), ended.status) == (1, "error")
+    assert ended.failure.message.endswith("out of memory")
+
+
+def test_a_finish_with_no_text_is_empty():
+    assert read(HEAD + sse(FINISH, "[DONE]"))[1].status == "empty"
+
+
+def test_an_answer_that_was_not_streamed_is_one_chunk():
+    whole = {"choices": [{"message": {"content": "Hi"}, "finish_reason": "stop"}]}
+    texts, ended = read(
+        b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\n\r\n" + json.dumps(whole, indent=1).encode()
+    )
+    assert ([text.text for text in texts], ended.status) == (["Hi"], "ok")
+
+
+def test_half_a_character_from_the_model_is_no_failure():
+    texts, ended = read(HEAD + b'{"response":"a\\ud83d"}\n{"response":"\xf0","done":true}\n', api=CHAT)
+    assert ([text.text for text in texts], ended.status) == (["a?", "\ufffd"], "ok")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"error": "no room"},
+        {"error": {"message": "no room"}},
+        {"object": "error", "message": "no room"},
+        {"detail": [{"msg": "no room"}]},
+        {"error": json.dumps({"error": {"message": "no room"}})},
+        b"<html><title>no room</title><body>nginx</body></html>",
+        b"no room\n",
+    ],
+)
+def test_the_servers_own_words_are_found_in_any_wrapping(body):
+    assert failed_with(500, body).failure.message == "HTTP 500: no room"
+
+
+def test_a_key_that_the_server_quotes_is_removed():
+    assert failed_with(401, {"error": "bad key sesame"}).failure.message == "HTTP 401: bad key [key]"
+
+
+@pytest.mark.parametrize(
+    ("body", "refusal"),
+    [
+        ({"error": {"type": "exceed_context_size_error", "n_prompt_tokens": 906, "n_ctx": 512}}, Refusal(906, 512)),
+        ({"error": json.dumps({"type": "exceed_context_size_error", "n_prompt_tokens": 9, "n_ctx": 5})}, Refusal(9, 5)),
+        ({"error": "the input length exceeds the context length"}, Refusal()),
+        (
+            {"message": "maximum context length is 512 tokens, but you asked for 906 (650 in the messages)"},
+            Refusal(650, 512),
+        ),
+        ({"message": "maximum context length is 512 tokens; it has at least 513 input tokens"}, Refusal(None, 512)),
+        ({"error": "context deadline exceeded"}, None),
+    ],
+)
+def test_a_refusal_for_length_is_told_from_other_errors(body, refusal):
+    assert failed_with(400, body).refusal == refusal
+
+
+def test_an_old_llama_servers_error_field_is_read():
+    _, ended = read(HEAD + b'error: {"message": "the request exceeds the available context size"}\n\n' + sse("[DONE]"))
+    assert (ended.status, ended.refusal) == ("error", Refusal())
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (b"", "hung up without answering"),
+        (b"\x16\x03garbage\r\n\r\n", "not HTTP"),
+        (b"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\n\r\n<html><title>Log in</title>", "not a reply: Log in"),
+        (HEAD + b"data: " + b"x" * 2**21, "without ending a frame"),
+    ],
+    ids=["nothing", "garbage", "html", "endless"],
+)
+def test_what_is_no_reply_ends_in_a_plain_message(data, words, monkeypatch):
+    monkeypatch.setattr(framing, "MAX_FRAME_BYTES", 2**20)
+    _, ended = read(data)
+    assert ended.status == "error"
+    assert words in ended.failure.message
+
+
+def test_the_first_token_is_waited_for_longer_than_the_next():
+    reply = new_reply()
+    reply.received(99, HEAD + sse(delta(content="x")))
+    reply.received(108, b": keep-alive\n\n")
+    assert reply.ended is None
+    reply.received(110, b"")
+    assert (reply.ended.status, reply.ended.failure.message) == ("incomplete", "The server stalled: no text for 10 s.")
+
+
+def test_a_reply_that_never_begins_is_given_up():
+    reply = new_reply()
+    reply.received(101, b"")
+    assert "--wait-timeout" in reply.ended.failure.advice

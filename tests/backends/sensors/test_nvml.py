@@ -1,0 +1,60 @@
+"""Through the real binding and the real command. The scripted servers' process is this one."""
+
+import os
+
+import pytest
+
+from backends.events import SensorsRead
+from backends.folders import data_folder
+from backends.recordings.log import read_recording
+from tests.support.driving import codes, run_json
+from tests.support.nvml import COOL, GIB, HOT
+
+ME = os.getpid()
+
+
+@pytest.fixture
+def measure(serve):
+    def measured(gap_s=0.005):
+        report = run_json(serve(gap_s=gap_s), serve())
+        (recording,) = (data_folder() / "recordings").iterdir()
+        return report, [event for event in read_recording(recording) if isinstance(event, SensorsRead)][-1]
+
+    return measured
+
+
+def test_a_hot_card_is_flagged_and_gives_no_winner(gpus, measure):
+    gpus(HOT | {"compute": {ME: 6 * GIB}, "graphics": {ME: 6 * GIB}})
+    report, _ = measure(gap_s=0.5)
+    run = report["runs"][0]
+    assert (run["gpu_temp_max_c"], run["gpu_clock_min_mhz"], run["peak_vram_bytes"]) == (91, 1395, 6 * GIB)
+    assert codes(report) == {("thermal_throttle", None)}
+    assert {verdict["reason"] for verdict in report["verdicts"].values()} == {"the GPU was throttling"}
+
+
+def test_a_side_is_tied_to_the_card_that_its_process_uses(gpus, measure):
+    gpus(HOT | {"compute": {1: GIB}}, COOL | {"compute": {ME: 2 * GIB}})
+    report, reading = measure()
+    assert (report["runs"][0]["gpu_temp_max_c"], reading.memory["a"].gpus, codes(report)) == (61, (1,), set())
+
+
+def test_each_reading_fails_alone_and_falls_back_to_the_older_call(gpus, measure):
+    gpus({"old_temp": 55, "old_reasons": 0x4}, {"clock": 900, "total": GIB, "used": 0, "old_used": 308_000_000})
+    first, second = measure()[1].gpus
+    assert (first.temp_c, first.limits, first.clock_mhz, first.total_bytes) == (55, ("power",), None, None)
+    assert (second.temp_c, second.limits, second.clock_mhz, second.used_bytes) == (None, None, 900, 0)
+
+
+@pytest.mark.parametrize(("users", "reason"), [({ME: 2**64 - 1}, "not reported"), ({4_000_000: GIB}, "not listed")])
+def test_memory_that_the_driver_does_not_give_is_not_zero(gpus, measure, users, reason):
+    gpus(COOL | {"compute": users})
+    report, reading = measure()
+    run = report["runs"][0]
+    assert (run["peak_vram_bytes"], reading.memory["a"].vram_missing, run["gpu_temp_max_c"]) == (None, reason, 61)
+
+
+def test_a_driver_fault_is_named_and_the_duel_goes_on(gpus, measure):
+    gpus(COOL, init_error=18)
+    report, reading = measure()
+    assert "version mismatch" in reading.gpus_missing
+    assert report["runs"][0]["peak_rss_bytes"] > 0

@@ -1,0 +1,88 @@
+"""Ways to run a duel: in this process, or through the real command."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from backends.analysis.state import Duel
+from backends.clients.address import parse_address
+from backends.clients.reply import Patience
+from backends.clients.target import Target
+from backends.duel.plan import Plan
+from backends.duel.session import Session
+from backends.events import Message
+
+LLMDUEL = str(Path(sys.executable).with_name("llmduel"))
+LIMIT_S = 120
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + LIMIT_S
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+    return result
+
+
+def gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def target(server, **keys):
+    if isinstance(server, Target):
+        return server
+    return Target(parse_address(getattr(server, "url", server)), **keys)
+
+
+def open_session(a, b, patience=None, save=False):
+    return Session({"a": target(a), "b": target(b)}, patience or Patience(), save)
+
+
+def as_messages(prompt):
+    return (Message("user", prompt),) if isinstance(prompt, str) else tuple(Message(*pair) for pair in prompt)
+
+
+def follow(session, duel, condition):
+    def step():
+        for event in session.take():
+            duel.apply(event)
+        return condition(duel)
+
+    wait_until(step)
+    return duel
+
+
+def play_in(session, prompt="Hello there", **plan):
+    session.start(Plan(as_messages(prompt), **plan))
+    duel = follow(session, Duel(), lambda duel: duel.ended)
+    assert duel.ended.failure is None or duel.ended.misused, duel.ended.failure
+    return duel
+
+
+def play(a, b, prompt="Hello there", patience=None, **plan):
+    with open_session(a, b, patience) as session:
+        return play_in(session, prompt, **plan)
+
+
+def llmduel(*arguments, stdin="", program=LLMDUEL):
+    words = [str(getattr(argument, "url", argument)) for argument in arguments]
+    done = subprocess.run([program, *words], input=stdin, capture_output=True, text=True, timeout=LIMIT_S)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def run_json(*arguments, status=0, rounds=1, warmup=0, **keys):
+    done = llmduel("run", *arguments, "--json", "-", "--rounds", rounds, "--warmup", warmup, **keys)
+    assert done.returncode == status, done.stderr
+    return json.loads(done.stdout)
+
+
+def codes(report):
+    return {(finding["code"], finding["side"]) for finding in report["findings"]}

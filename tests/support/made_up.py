@@ -1,0 +1,64 @@
+"""Duels built from events alone, on a clock that the test sets."""
+
+from backends import events
+from backends.analysis.state import Duel
+
+
+class MadeUp(Duel):
+    def __init__(self, mode="alternating", engine="ollama", version="0.20.7", urls=("http://a", "http://b")):
+        super().__init__()
+        settings = {side: {"max_tokens": 256} for side in events.SIDES}
+        self.apply(events.DuelStarted(0, "2026-01-01", mode, None, 0, "allow", 0.03, settings))
+        for side, url in zip(events.SIDES, urls, strict=True):
+            self.apply(events.BackendSeen(0, side, events.Backend(engine, url, "m", "chat", version)))
+
+    def run(
+        self,
+        side="a",
+        round=1,
+        times=(0.5, 0.6, 0.7),
+        running=None,
+        prompt="Hello there",
+        purpose="measured",
+        status="ok",
+        stop="length",
+        text="x",
+        count=None,
+        context=None,
+        loaded=False,
+        marker="",
+        repeated=0,
+        refusal=None,
+        gpu=None,
+        **usage,
+    ):
+        """`times` are those of the chunks, from the sending of the request."""
+        number = len(self.runs) + 1
+        start = number * 1000
+        self.apply(events.PromptAdded(start, number, (events.Message("user", prompt),)))
+        self.apply(events.RunStarted(start, number, side, round, purpose, number, marker, repeated))
+        self.apply(events.RequestSent(start, number))
+        for index, t in enumerate(times):
+            self.apply(events.TextArrived(start + t, number, text, "", running[index] if running else None))
+        if gpu:
+            memory = {side: events.MemoryReading(gpus=(gpu.index,))}
+            self.apply(events.SensorsRead(start, events.CpuReading(), memory, (gpu,)))
+        end = start + max(times, default=1)
+        self.apply(events.RunEnded(end, number, status, stop, events.Usage(**usage), refusal=refusal))
+        if loaded:
+            self.apply(events.ModelLoaded(end, number))
+        if count:
+            self.apply(events.PromptCounted(end, number, count, context))
+        return self.runs[-1]
+
+    def round_at(self, number, a_tps, b_tps, **keys):
+        for side, tps in (("a", a_tps), ("b", b_tps)):
+            self.run(side, number, [0.1 + index / tps for index in range(3)], **keys)
+
+
+def exact(tokens, **keys):
+    return events.PromptCount(tokens, int(tokens * 0.85), tokens * 4, "test", exact=True, **keys)
+
+
+def estimate(tokens, low, **keys):
+    return events.PromptCount(tokens, low, tokens * 4, "test", doubt="Not checked", **keys)

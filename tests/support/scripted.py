@@ -1,0 +1,261 @@
+"""A server on loopback that speaks as each engine does, at times and with faults that a test chooses.
+
+Its tokens are bytes, and it hands out the vocabulary that says so.
+"""
+
+import contextlib
+import json
+import socket
+import struct
+import threading
+import time
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.vocabularies import SPELLING
+
+WAIT_S = 30
+BYTE_TOKENS = [SPELLING[byte] for byte in range(256)]
+
+
+def render(messages):
+    return "".join(f"<{message['role']}>{message['content']}\n" for message in messages) + "<assistant>"
+
+
+def tokens_in(text):
+    return len(text.encode())
+
+
+@dataclass
+class Exchange:
+    route: str
+    body: dict
+    headers: dict
+    received_t: float
+    chunk_times: list = field(default_factory=list)
+    hung_up: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def messages(self):
+        system = [{"role": "system", "content": self.body["system"]}] if "system" in self.body else []
+        return self.body.get("messages") or [*system, {"role": "user", "content": self.body["prompt"]}]
+
+    @property
+    def max_tokens(self):
+        return self.body.get("max_tokens") or self.body["options"]["num_predict"]
+
+
+@dataclass
+class Scripted:
+    engine: str = "ollama"
+    version: str = "0.20.7"
+    models: tuple = ("m",)
+    window: int = 4096
+    chunks: tuple = ("One", " two", " three", " four")
+    reasoning: tuple = ()
+    tokens_per_chunk: int = 1
+    first_after_s: float = 0.01
+    gap_s: float = 0.005
+    loaded: bool = True
+    loading_answers: int = 0
+    key: str | None = None
+    unknown_keys: tuple = ()
+    """Refused with 422, as a strict server does."""
+    overflow: str | None = None
+    """cut, halve or refuse; by default, what the engine does."""
+    report: object = None
+    """Maps the true prompt count to the one that is reported."""
+    cached: int | None = None
+    has_vocabulary: bool = True
+    hold_at: int | None = None
+    """Waits for `release` before this chunk."""
+    die_at: int | None = None
+    failure: tuple | None = None
+    """A status and a body."""
+    port: int = 0
+
+    def __enter__(self):
+        self.exchanges, self.routes = [], []
+        self.release = threading.Event()
+        self.holding = threading.Event()
+        self.loaded_window = self.window
+        self._http = ThreadingHTTPServer(("127.0.0.1", self.port), type("Handler", (Handler,), {"script": self}))
+        self._http.handle_error = lambda *_: None
+        self.port = self._http.server_port
+        self.url = f"http://127.0.0.1:{self.port}"
+        threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.release.set()
+        self._http.shutdown()
+        self._http.server_close()
+
+    @property
+    def runs(self):
+        """The exchanges that were not probes."""
+        return [exchange for exchange in self.exchanges if exchange.max_tokens > 1]
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    script: Scripted
+
+    def log_message(self, *_):
+        pass
+
+    def answer(self, status, body):
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(data)))
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(data)
+
+    def admitted(self):
+        script = self.script
+        script.routes.append(self.path)
+        if script.loading_answers:
+            script.loading_answers -= 1
+            self.answer(503, {"error": {"message": "Loading model", "type": "unavailable_error"}})
+        elif script.key and self.headers["Authorization"] != f"Bearer {script.key}":
+            self.answer(401, {"error": {"message": f"Bad key: {self.headers['Authorization']}"}})
+        else:
+            return True
+        return False
+
+    def do_GET(self):
+        script = self.script
+        owner = {"llama.cpp": "llamacpp", "vllm": "vllm"}.get(script.engine, "library")
+        extra = {"max_model_len": script.window} if script.engine == "vllm" else {}
+        running = [{"name": name, "context_length": script.loaded_window} for name in script.models if script.loaded]
+        pages = {
+            "ollama": {
+                "/api/version": {"version": script.version},
+                "/api/tags": {"models": [{"name": name, "digest": "d1"} for name in script.models]},
+                "/api/ps": {"models": running},
+            },
+            "llama.cpp": {"/props": {"build_info": "b9222", "default_generation_settings": {"n_ctx": script.window}}},
+            "vllm": {"/version": {"version": script.version}},
+        }.get(script.engine, {})
+        pages["/v1/models"] = {"data": [{"id": name, "owned_by": owner, **extra} for name in script.models]}
+        if self.admitted():
+            self.answer(*((200, pages[self.path]) if self.path in pages else (404, {"error": "not found"})))
+
+    def do_POST(self):
+        data = self.rfile.read(int(self.headers["Content-Length"]))
+        received_t = time.perf_counter()
+        exchange = Exchange(self.path, json.loads(data), dict(self.headers), received_t)
+        if not self.admitted():
+            return
+        match self.script.engine, self.path:
+            case "ollama", "/api/show":
+                self.show(exchange.body)
+            case "ollama", _ if exchange.body.get("_debug_render_only"):
+                self.answer(200, {"_debug_info": {"rendered_template": render(self.kept(exchange))}})
+            case "llama.cpp", "/apply-template":
+                self.answer(200, {"prompt": render(exchange.messages)})
+            case "llama.cpp", "/tokenize":
+                self.answer(200, {"tokens": list(exchange.body["content"].encode())})
+            case "vllm", "/tokenize":
+                self.answer(200, {"count": tokens_in(render(exchange.messages))})
+            case ("ollama", "/api/chat" | "/api/generate") | (_, "/v1/chat/completions"):
+                self.script.exchanges.append(exchange)
+                try:
+                    self.generate(exchange)
+                except OSError:
+                    exchange.hung_up.set()
+            case _:
+                self.answer(404, {"error": "not found"})
+
+    def show(self, body):
+        if body["model"] not in self.script.models:
+            self.answer(404, {"error": "model not found"})
+            return
+        # The one merge is of two bytes that UTF-8 never holds.
+        tokens = [*BYTE_TOKENS, BYTE_TOKENS[254] + BYTE_TOKENS[255]]
+        info = {"model": "gpt2", "pre": "gpt-2", "tokens": tokens, "merges": [" ".join(BYTE_TOKENS[254:])]}
+        given = body.get("verbose") and self.script.has_vocabulary
+        self.answer(200, {"model_info": {f"tokenizer.ggml.{key}": value for key, value in info.items() if given}})
+
+    def kept(self, exchange):
+        """Loads the model, and drops old messages, as Ollama does."""
+        script, messages = self.script, list(exchange.messages)
+        script.loaded, script.loaded_window = True, exchange.body.get("options", {}).get("num_ctx", script.window)
+        while script.engine == "ollama" and exchange.body.get("truncate", True):
+            old = [message for message in messages[:-1] if message["role"] != "system"]
+            if not old or tokens_in(render(messages)) <= script.loaded_window:
+                break
+            messages.remove(old[0])
+        return messages
+
+    def generate(self, exchange):
+        script = self.script
+        count, window = tokens_in(render(self.kept(exchange))), script.loaded_window
+        overflow = script.overflow or ("refuse" if script.engine in ("llama.cpp", "vllm") else "cut")
+        if unknown := [key for key in script.unknown_keys if key in exchange.body]:
+            self.answer(422, {"detail": f"Unexpected keys in the request: {unknown}"})
+        elif script.failure:
+            self.answer(*script.failure)
+        elif count >= window and overflow == "refuse":
+            error = {"type": "exceed_context_size_error", "n_prompt_tokens": count, "n_ctx": window}
+            error = {"error": {"message": "the request exceeds the available context size", **error}}
+            self.answer(400, {"error": json.dumps(error)} if script.engine == "ollama" else error)
+        else:
+            read = window - (window - 4) // 2 if overflow == "halve" and count >= window else min(count, window)
+            self.stream(exchange, script.report(read) if script.report else read)
+
+    def stream(self, exchange, read):
+        script, native = self.script, exchange.route.startswith("/api/")
+        self.send_response(200)
+        self.send_header("Content-Type", "application/x-ndjson" if native else "text/event-stream")
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        pieces = [(text, True) for text in script.reasoning] + [(text, False) for text in script.chunks]
+        sent = pieces[: exchange.max_tokens]
+        if not native:
+            self.frame({"choices": [{"delta": {"role": "assistant", "content": None}}]}, native)
+        for index, (text, thought) in enumerate(sent):
+            if index == script.hold_at:
+                script.holding.set()
+                self.hold(exchange)
+            if index == script.die_at:
+                self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                self.close_connection = True
+                return
+            time.sleep(max(0, exchange.received_t + script.first_after_s + index * script.gap_s - time.perf_counter()))
+            frame = {"choices": [{"delta": {"reasoning_content" if thought else "content": text}}]}
+            if exchange.route == "/api/chat":
+                frame = {"message": {"thinking" if thought else "content": text}, "done": False}
+            elif native:
+                frame = {"thinking" if thought else "response": text, "done": False}
+            self.frame(frame, native, exchange.chunk_times)
+        self.finish_stream(native, read, len(sent) * script.tokens_per_chunk, "stop" if sent == pieces else "length")
+
+    def hold(self, exchange):
+        deadline = time.monotonic() + WAIT_S
+        while not self.script.release.wait(0.01) and time.monotonic() < deadline:
+            with contextlib.suppress(BlockingIOError):
+                if not self.connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT):
+                    raise ConnectionResetError
+
+    def finish_stream(self, native, read, written, reason):
+        cached = self.script.cached
+        if native:
+            counts = {"prompt_eval_count": read, "eval_count": written, "prompt_eval_cached_count": cached}
+            self.frame({"done": True, "done_reason": reason, **counts}, native)
+        else:
+            usage = {"prompt_tokens": read, "completion_tokens": written}
+            self.frame({"choices": [{"delta": {}, "finish_reason": reason}]}, native)
+            self.frame({"choices": [], "usage": {**usage, "prompt_tokens_details": {"cached_tokens": cached}}}, native)
+            self.frame("[DONE]", native)
+        self.wfile.write(b"0\r\n\r\n")
+
+    def frame(self, content, native, times=None):
+        text = content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
+        data = (f"{text}\n" if native else f"data: {text}\n\n").encode()
+        data = b"%x\r\n%s\r\n" % (len(data), data)
+        if times is not None:
+            times.append(time.perf_counter())
+        self.wfile.write(data)

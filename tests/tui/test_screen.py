@@ -1,0 +1,173 @@
+import asyncio
+import time
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import pytest
+
+from backends.analysis.state import Duel
+from backends.clients.detect import discover
+from backends.duel.plan import Plan
+from tests.support.driving import LIMIT_S, open_session
+from tui.app import DuelApp, PickerApp
+from tui.screens.duel import DuelScreen
+
+
+def shown(app):
+    return "\n".join(strip.text for strip in app.screen._compositor.render_strips())
+
+
+async def until(app, *texts, condition=lambda: True):
+    deadline = time.monotonic() + LIMIT_S / 4
+    while not (all(text in shown(app) for text in texts) and condition()):
+        assert time.monotonic() < deadline, shown(app)
+        await asyncio.sleep(0.02)
+
+
+@asynccontextmanager
+async def live(a, b, size=(80, 24), overflow=""):
+    with open_session(a, b) as session:
+        app = DuelApp(DuelScreen(session, Duel(), Plan(()), None, None, overflow))
+        async with app.run_test(size=size, notifications=True) as pilot:
+            await until(app, "Ask both")
+            yield app, pilot
+
+
+async def finish(app, pilot, *keys):
+    """Presses keys that start a duel, and waits for its end to be drawn."""
+    before = app.live.duel.ended
+    await pilot.press(*keys)
+    await until(app, "Repeat", condition=lambda: app.live.duel.ended not in (None, before))
+
+
+@pytest.mark.parametrize("size", [(80, 24), (160, 45)])
+async def test_all_that_is_essential_is_on_the_screen(serve, size):
+    a, b = serve(window=4096, gap_s=0.01), serve("llama.cpp", window=32768, chunks=("Other", " words"))
+    async with live(a, b, size, overflow="x " * 2702) as (app, pilot):
+        await until(app, "Ollama 0.20.7", "ctx 4,096", "llama.cpp b9222", "ctx 32,768")
+        await finish(app, pilot, "f3")
+        for text in ("TRUNCATED sent 5,422 · read 4,096", "prompt intact 5,422 of 5,422", "One two three four"):
+            assert text in shown(app)
+        for text in ("Other words", "TTFT", "tok/s", "4 tok", "VRAM", "RSS", "1 warning", "Quit", "Help"):
+            assert text in shown(app)
+        await pilot.press("f2")
+        await until(app, "decode speed", "OLLAMA_CONTEXT_LENGTH=8192")
+
+
+async def test_a_typed_prompt_is_one_round_sent_as_typed(serve):
+    a, b = serve(), serve()
+    async with live(a, b) as (app, pilot):
+        await finish(app, pilot, "enter", "H", "i", "enter")
+        await finish(app, pilot, "f4", "a", "enter", "b", "ctrl+j")
+        await finish(app, pilot, "ctrl+r")
+    for server in (a, b):
+        assert [exchange.messages[0]["content"] for exchange in server.runs] == ["Hi", "a\nb", "a\nb"]
+
+
+async def test_ttft_counts_up_while_waiting_and_escape_cancels(serve):
+    async with live(serve(hold_at=0), serve(hold_at=2)) as (app, pilot):
+        await pilot.press("ctrl+t", "x", "enter")
+        await until(app, "parallel", "One two▌", "~2 tok", " s…")
+        first = app.live.panes[0].head.text
+        await until(app, condition=lambda: app.live.panes[0].head.text != first)
+        await finish(app, pilot, "escape")
+        assert shown(app).count("round 1 · cancelled") == 3
+        assert "One two" in shown(app)
+        await pilot.press("ctrl+l")
+        await until(app, "ready", condition=lambda: "One two" not in shown(app))
+
+
+async def test_a_failure_shows_in_its_own_pane_with_the_next_step(serve, dead_url):
+    async with live(serve(die_at=2), dead_url, size=(160, 45)) as (app, pilot):
+        await until(app, "nothing is listening", "Start the server")
+        await finish(app, pilot, "x", "enter")
+        left, right = (pane.reply.text for pane in app.live.panes)
+        assert left.startswith("One two\n\n✗ The stream ended before")
+        assert right.count("Cannot connect") == 1
+
+
+async def test_reasoning_is_set_apart(serve):
+    async with live(serve(reasoning=("Let me", " see.\n")), serve()) as (app, pilot):
+        await finish(app, pilot, "x", "enter")
+        assert app.live.panes[0].reply.text == "│ Let me see.\n\nOne two three four"
+
+
+async def test_markup_and_escapes_stay_text(serve):
+    nasty = "[/ [b]\x1b[31m"
+    async with live(serve(models=(nasty,), chunks=(nasty,)), serve(failure=(500, nasty.encode())), (160, 45)) as (
+        app,
+        pilot,
+    ):
+        await finish(app, pilot, "[", "/", "enter")
+        assert shown(app).count("[/ [b]␛[31m") == 3
+        assert "› [/" in shown(app)
+        await pilot.press("f2")
+        await until(app, "decode speed", "HTTP 500: [/ [b]␛[31m")
+
+
+async def test_a_file_is_opened_and_a_question_added(serve):
+    Path("[b]notes.txt").write_bytes("A diary.\r\n".encode("utf-16"))
+    a = serve()
+    async with live(a, serve()) as (app, pilot):
+        await pilot.press("ctrl+o", *"nope", "enter")
+        await until(app, "Cannot read", "[b]notes.txt")
+        await pilot.press("ctrl+u", *"[b]notes.txt", "enter")
+        await until(app, "[b]notes.txt · 8 characters")
+        await finish(app, pilot, "?", "enter")
+    assert a.runs[0].messages[0]["content"] == "A diary.\n\n?"
+
+
+async def test_a_pane_follows_until_scrolled_and_can_be_maximised_and_copied(serve):
+    lines = tuple(f"line {number}\n" for number in range(60))
+    a = serve(chunks=lines, gap_s=0, hold_at=40)
+    async with live(a, serve()) as (app, pilot):
+        await pilot.press("x", "enter")
+        await until(app, "line 39")
+        await pilot.press("tab", "home")
+        a.release.set()
+        await until(app, "line 0 ", "60 tok", "more lines", "Repeat")
+        await pilot.press("end", "m", "c")
+        await until(app, "line 59", condition=lambda: "B  Ollama" not in shown(app))
+        assert app.clipboard == "".join(lines)
+
+
+async def test_help_and_the_palette_list_the_actions(serve):
+    async with live(serve(), serve()) as (app, pilot):
+        titles = {command.title for command in app.get_system_commands(app.screen)}
+        assert titles >= {"Send", "Open", "Mode", "Clear", "Results", "Help", "Quit", "Theme", "Pane B: Copy"}
+        assert not titles & {"Cancel", "Overflow A"}
+        await pilot.press("ctrl+p", *"Mode")
+        await until(app, "Switch between alternating")
+        await pilot.press("enter")
+        await until(app, "llmduel  parallel")
+        await pilot.press("f1")
+        await until(app, "ctrl+r", "Send the last prompt again", "TTFT")
+
+
+async def test_ctrl_c_quits_only_when_pressed_twice_and_the_theme_is_remembered(serve):
+    async with live(serve(), serve()) as (app, pilot):
+        app.theme = "nord"
+        await pilot.press("ctrl+c")
+        await until(app, "again to quit")
+        assert app.return_code is None
+        await pilot.press("ctrl+c", "ctrl+c")
+        assert app.return_code == 0
+    async with live(serve(), serve()) as (app, _):
+        assert app.theme == "nord"
+
+
+async def test_two_models_are_picked_from_those_found(serve):
+    a, b = serve(models=("x", "y")), serve("llama.cpp")
+    app = PickerApp(await discover([a.port, b.port]))
+    async with app.run_test() as pilot:
+        await until(app, "Pick A", "llama.cpp", "Run the demo")
+        await pilot.press("down", "enter", "down", "enter")
+    assert app.return_value == [f"{a.url}#y", f"{b.url}#m"]
+
+
+async def test_with_nothing_found_enter_picks_the_demo():
+    app = PickerApp([])
+    async with app.run_test() as pilot:
+        await until(app, "No server")
+        await pilot.press("enter")
+    assert app.return_value == []
