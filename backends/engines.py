@@ -1,13 +1,24 @@
 """What differs between server engines, as data."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+from backends.events import Backend
 
 _OLLAMA_ONLY = frozenset(
     {"num_ctx", "num_keep", "num_batch", "num_gpu", "num_thread", "keep_alive", "truncate", "shift"}
 )
+
+
+@dataclass(frozen=True)
+class CutRule:
+    """One way of cutting a prompt to fit. The first few tokens and the tail stay."""
+
+    description: str
+    kept: Callable[[int, int], int]
+    """The length that is left, from the window and the number of first tokens that stay."""
 
 
 @dataclass(frozen=True)
@@ -27,20 +38,39 @@ class Engine:
     openai_ignores: frozenset[str] = _OLLAMA_ONLY
     cuts_only_at_window: bool = False
     """A low count on a prompt that fits the window cannot be a cut."""
+    cut_rules: tuple[CutRule, ...] = ()
+    window_key: str | None = None
+    """The request setting that sizes the window, on the engine's own routes."""
     fresh_count_versions: tuple[tuple[int, ...], ...] = ()
     """Releases whose prompt count leaves out cached tokens."""
+
+    def cut_rule(self, context: int | None, read: int, head: int = 4) -> CutRule | None:
+        """The rule that gives this count. It is told by the count, as a build from source has no version."""
+        heads = (head, head + 1)  # BOS may stay as well
+        return next((rule for rule in self.cut_rules for h in heads if context and rule.kept(context, h) == read), None)
 
 
 OLLAMA = Engine(
     "ollama",
     "Ollama",
-    "Set num_ctx to {n} in the request, or start the server with OLLAMA_CONTEXT_LENGTH={n}.",
+    "Start the server with OLLAMA_CONTEXT_LENGTH={n}. Its /v1 route ignores num_ctx.",
     ports=(11434,),
     apis=("chat", "generate", "openai"),
     program="ollama",
     reasoning_by_effort=True,
     openai_ignores=_OLLAMA_ONLY | {"repeat_penalty", "repeat_last_n", "top_k", "min_p"},
     cuts_only_at_window=True,
+    cut_rules=(
+        CutRule("Ollama up to 0.24 cuts a prompt to its window", lambda window, head: window),
+        CutRule(
+            "Ollama 0.30.0 to 0.30.10 cuts a prompt to one token under its window", lambda window, head: window - 1
+        ),
+        CutRule(
+            "Ollama from 0.30.11 cuts a prompt to about half its window",
+            lambda window, head: window - max((window - head) // 2, 1),
+        ),
+    ),
+    window_key="num_ctx",
     fresh_count_versions=((0, 30, 0),),
 )
 LLAMA_CPP = Engine(
@@ -69,6 +99,10 @@ OPENAI = Engine(
 )
 
 ENGINES = {engine.name: engine for engine in (OLLAMA, LLAMA_CPP, VLLM, OPENAI)}
+
+
+def engine_of(backend: Backend | None) -> Engine:
+    return ENGINES.get(backend.engine, OPENAI) if backend else OPENAI
 
 
 def release(version: str | None) -> tuple[int, ...]:

@@ -32,6 +32,18 @@ class Message(Fact, frozen=True):
 Messages = tuple[Message, ...]
 
 
+def marked(messages: Messages, marker: str) -> Messages:
+    return (Message(messages[0].role, marker + messages[0].content), *messages[1:])
+
+
+class Stretch(Fact, frozen=True):
+    """Characters of one message as it was sent, marker included."""
+
+    message: int
+    start: int
+    end: int
+
+
 class Failure(Fact, frozen=True):
     message: str
     advice: str = ""
@@ -52,6 +64,7 @@ class Backend(Fact, frozen=True):
     version: str | None = None
     context: int | None = None
     """The window really loaded: never the one asked for, nor the model's trained maximum."""
+    trained_context: int | None = None
     ignored: tuple[str, ...] = ()
     """Settings that this server refused, or is known to pass over on this route."""
     local: bool = False
@@ -83,6 +96,10 @@ class PromptCount(Fact, frozen=True):
     """Why the count is not exact."""
     dropped: tuple[int, ...] = ()
     """Positions of the messages that the server left out of its render."""
+    kept_tokens: int | None = None
+    """The length without the dropped messages, where there are any."""
+    cut: tuple[Stretch, ...] = ()
+    """Where the server's own rule would have cut, if the shortfall is a cut. No server reports this."""
     read_before: int | None = None
     """The most that this server has reported for the very same prompt."""
 
@@ -118,6 +135,37 @@ class MemoryReading(Fact, frozen=True):
     """The model may run on another machine, whose devices are not this one's."""
 
 
+Overflow = Literal["cuts", "drops", "refuses"]
+
+
+class Needle(Fact, frozen=True):
+    """Whether the model gave back a code planted at one place in a document."""
+
+    place: Literal["start", "middle", "end"]
+    control: bool
+    """In a short document, which any window holds."""
+    found: bool | None = None
+    """In the long one. None where it was not asked for, or the document was refused."""
+    document_tokens: int | None = None
+    read: int | None = None
+    kept: bool | None = None
+    """Whether this place reached the model, by the count and the server's rule for cutting."""
+
+
+class Survey(Fact, frozen=True):
+    """What `llmduel context` has found out about one server so far."""
+
+    requests: int = 0
+    longest_read: int | None = None
+    limit: int | None = None
+    kept: int | None = None
+    long_message: Overflow | None = None
+    long_conversation: Overflow | None = None
+    needles: tuple[Needle, ...] = ()
+    remark: str = ""
+    failure: Failure | None = None
+
+
 class Event(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="event"):
     t: float
 
@@ -131,6 +179,8 @@ class DuelStarted(Event, frozen=True, tag="duel_started"):
     cache: Cache
     tolerance: float
     settings: dict[Side, Settings]
+    turn: int = 1
+    """Above 1, each side continues a conversation from its own replies."""
 
 
 class BackendSeen(Event, frozen=True, tag="backend_seen"):
@@ -164,6 +214,8 @@ class RunStarted(Event, frozen=True, tag="run_started"):
     """Put before the first message, to keep the server from reusing its cache."""
     repeated_chars: int = 0
     """How much of the prompt's start this server was sent earlier."""
+    first_wait_ms: float | None = None
+    """Where it was sent this very prompt earlier: the TTFT then, less any model load."""
 
 
 class RunEvent(Event, frozen=True):
@@ -187,6 +239,7 @@ class RunEnded(RunEvent, frozen=True, tag="run_ended"):
     usage: Usage = Usage()
     failure: Failure | None = None
     refusal: Refusal | None = None
+    http_status: int | None = None
 
 
 class ModelLoaded(RunEvent, frozen=True, tag="model_loaded"):
@@ -197,6 +250,24 @@ class PromptCounted(RunEvent, frozen=True, tag="prompt_counted"):
     count: PromptCount
     context: int | None = None
     """The window that was loaded for this run."""
+
+
+class DraftCounted(Event, frozen=True, tag="draft_counted"):
+    """A prompt that has not been sent yet. Without a count, there is no draft any more."""
+
+    side: Side
+    count: PromptCount | None = None
+    context: int | None = None
+    context_loaded: bool = True
+    """False where the window is only the one that the request will ask for."""
+
+
+class SurveyAdvanced(Event, frozen=True, tag="survey_advanced"):
+    side: Side
+    survey: Survey
+    doing: str = ""
+    done: str = ""
+    """The request that is about to go, or the one that has just been answered, in words."""
 
 
 class SensorsRead(Event, frozen=True, tag="sensors"):
@@ -231,6 +302,8 @@ AnyEvent = (
     | RunEnded
     | ModelLoaded
     | PromptCounted
+    | DraftCounted
+    | SurveyAdvanced
     | SensorsRead
     | Noticed
     | DuelEnded

@@ -27,7 +27,7 @@ def read_text(name: str) -> str:
     """`-` is standard input. Line ends become LF, and blank space at the very end is dropped."""
     try:
         if name == "-":
-            name, data = "Standard input", sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
+            name, data = "Standard input", sys.stdin.buffer.read(MAX_FILE_BYTES + 1) if sys.stdin else b""
         else:
             with Path(name).expanduser().open("rb") as file:
                 data = file.read(MAX_FILE_BYTES + 1)
@@ -68,7 +68,8 @@ def read_prompt_file(name: str) -> Messages:
     try:
         document = msgspec.json.decode(text)
     except (ValueError, RecursionError) as error:
-        if _LOOKS_LIKE_MESSAGES.match(text) and not name.lower().endswith((".txt", ".md")):
+        named_json = name.lower().endswith(".json") and re.search(r"\brole\W?\s*:", text)
+        if named_json or (_LOOKS_LIKE_MESSAGES.match(text) and not name.lower().endswith((".txt", ".md"))):
             raise UsageError(
                 f"{name} looks like chat messages, but {error}.",
                 "Mend it, or name it .txt to send it as plain text.",

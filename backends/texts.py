@@ -29,6 +29,7 @@ _THINGS = (
     "drum",
 )
 _PLACES = ("harbor", "market", "school", "bridge", "orchard", "station", "library", "meadow", "tower")
+_PADDING = ("the", "old", "man", "can", "see", "one", "red", "car")
 _TIMES = ("at dawn", "before lunch", "in the evening", "after the rain", "last spring", "on Monday")
 
 
@@ -48,3 +49,22 @@ def vault_prompt(sentences: int) -> str:
         "Important: the vault password is MARIGOLD. Remember that the vault password is MARIGOLD.\n\n"
         f"{' '.join(filler(sentences))}\n\nQuestion: What is the vault password? Answer in one short sentence."
     )
+
+
+def needle_prompt(sentences: int, place: float, code: str) -> str:
+    """`place` runs from 0, the start of the document, to 1, its end."""
+    diary = filler(sentences)
+    diary.insert(round(place * sentences), f"\n\nImportant: the secret code is {code}.\n\n")
+    return (
+        f"Read this village diary, then answer the question. {' '.join(diary)}\n\n"
+        "Question: What is the secret code? Answer in one short sentence."
+    )
+
+
+def padding(words: int, seed: int = 0) -> str:
+    """Each word is four characters with its space, and one token in every common vocabulary.
+
+    With one seed, a longer padding begins with a shorter one.
+    """
+    pick = random.Random(seed).choice
+    return "List:" + "".join(f" {pick(_PADDING)}" for _ in range(words))

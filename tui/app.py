@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import signal
 from collections.abc import Iterable
 from functools import partial
 from typing import ClassVar, TypeVar
@@ -17,7 +16,7 @@ from textual.widgets import TextArea
 from backends.clients.server import Server
 from backends.events import now
 from backends.folders import data_folder
-from tui.cli.statuses import Status
+from tui.cli.statuses import ENDING_SIGNALS, Status
 from tui.screens.duel import DuelScreen
 from tui.screens.help import HelpScreen
 from tui.screens.picker import PickerScreen
@@ -38,15 +37,20 @@ class _BaseApp(App[Result]):
         self._interrupted_t = -float("inf")
         self._theme_file = data_folder() / "theme"
 
+    @property
+    def busy(self) -> bool:
+        return False
+
     def on_mount(self) -> None:
         with contextlib.suppress(OSError, ValueError):
             if (theme := self._theme_file.read_text().strip()) in self.available_themes:
                 self.theme = theme
         self.theme_changed_signal.subscribe(self, self._remember_theme)
-        # Without this, a SIGTERM would leave the terminal in the screen's mode.
+        # Without this, a signal would cost the JSON, and leave the terminal in the screen's mode.
         with contextlib.suppress(NotImplementedError):
             leave = partial(self.exit, return_code=Status.INTERRUPTED)
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, leave)
+            for number in ENDING_SIGNALS:
+                asyncio.get_running_loop().add_signal_handler(number, leave)
 
     def _remember_theme(self, theme: Theme) -> None:
         with contextlib.suppress(OSError):
@@ -57,7 +61,7 @@ class _BaseApp(App[Result]):
         if isinstance(self.focused, TextArea) and self.focused.selected_text:
             self.focused.action_copy()
         elif now() - self._interrupted_t < _SECOND_PRESS_S:
-            self.exit()
+            self.exit(return_code=Status.INTERRUPTED if self.busy else 0)
         else:
             self._interrupted_t = now()
             self.notify("Press ctrl+c again to quit.", timeout=_SECOND_PRESS_S)
@@ -78,6 +82,10 @@ class DuelApp(_BaseApp[None]):
     def __init__(self, live: DuelScreen) -> None:
         super().__init__()
         self.live = live
+
+    @property
+    def busy(self) -> bool:
+        return self.live.duel.running
 
     def on_mount(self) -> None:
         self.push_screen(self.live)

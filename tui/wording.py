@@ -6,7 +6,7 @@ from backends.analysis.metrics import DECODE
 from backends.analysis.state import Duel, Run
 from backends.analysis.truncation import PromptCheck
 from backends.analysis.verdicts import Verdict, verdict
-from backends.engines import ENGINES
+from backends.engines import engine_of
 from backends.events import Backend
 
 DASH = "–"
@@ -54,13 +54,20 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def round_name(run: Run) -> str:
+def round_name(run: Run, turn: int = 1) -> str:
+    if turn > 1:
+        return f"turn {turn}"
     return "warm-up" if run.started.purpose == "warmup" else f"round {run.started.round}"
 
 
 def engine_name(backend: Backend) -> str:
-    title = ENGINES[backend.engine].title if backend.engine in ENGINES else backend.engine
-    return one_line(f"{title} {backend.version or ''}", 40)
+    return one_line(f"{engine_of(backend).title} {backend.version or ''}", 40)
+
+
+def route(backend: Backend) -> str:
+    """Empty for the engine's usual one."""
+    usual = backend.api == engine_of(backend).apis[0]
+    return "" if usual else {"openai": "/v1"}.get(backend.api, f"/api/{backend.api}")
 
 
 def window(backend: Backend) -> str:

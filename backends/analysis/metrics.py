@@ -1,6 +1,6 @@
 """Each figure of a run, defined once, from the client's clock. What is not known is None."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from backends.analysis.state import Run
@@ -8,13 +8,15 @@ from backends.analysis.truncation import check_prompt
 
 MIN_PREFILL_TOKENS = 256
 """Below this, TTFT is mostly overhead, and a rate made from it says nothing."""
-_MIN_DECODE_S = 0.005
-"""Text that arrives within this was held back and sent in one burst."""
+# Text that arrives within the first span, or within the second and above the rate, was held back and sent at once.
+_BURST_S, _FAST_BURST_S, _BURST_TPS = 0.005, 0.1, 5000
 _FEWEST_PREFILL_STEPS = 2
 _HIGHEST_PREFILL_RATIO = 300
 _REPEATED_SHARE = 0.02
+_UNCACHED_SHARE = 0.75
 _REPEATED_CHARS = 24
 _MOST_CHARS_PER_TOKEN = 10
+_FEWEST_TELLING_TOKENS = 64
 
 
 def ttft_ms(run: Run) -> float | None:
@@ -39,11 +41,13 @@ def output_tokens_exact(run: Run) -> bool:
 def decode_tps(run: Run) -> float | None:
     stream = run.stream
     span_s = stream.last_t - stream.first_t
-    if run.failed or span_s < _MIN_DECODE_S:
+    if run.failed or span_s < _BURST_S:
         return None
     if stream.first_tokens and stream.last_tokens and stream.last_tokens > stream.first_tokens:
-        return (stream.last_tokens - stream.first_tokens) / span_s
-    return _streamed_tokens(run) * (stream.chunks - stream.opening_chunks) / stream.chunks / span_s
+        rate = (stream.last_tokens - stream.first_tokens) / span_s
+    else:
+        rate = _streamed_tokens(run) * (stream.chunks - stream.opening_chunks) / stream.chunks / span_s
+    return None if span_s < _FAST_BURST_S and rate > _BURST_TPS else rate
 
 
 def _streamed_tokens(run: Run) -> int:
@@ -63,10 +67,18 @@ def cache_hit(run: Run) -> bool:
     repeated = run.started.repeated_chars >= max(min(chars, _REPEATED_CHARS), chars * _REPEATED_SHARE)
     whole = check_prompt(run).state != "truncated"
     if cached is None:
-        return run.ok and not run.loaded_model and (repeated or _too_quick(run, whole))
+        return (
+            run.ok and not run.loaded_model and ((repeated and not _as_slow_as_before(run)) or _too_quick(run, whole))
+        )
     if not cached or not read:
         return False
     return repeated or read - cached <= (max(1, chars / _MOST_CHARS_PER_TOKEN) if whole else 1)
+
+
+def _as_slow_as_before(run: Run) -> bool:
+    """A repeat that took as long as its first sending was read anew."""
+    first_ms, wait_ms = run.started.first_wait_ms, ttft_ms(run)
+    return bool(first_ms and wait_ms and wait_ms - (run.usage.load_ms or 0) >= first_ms * _UNCACHED_SHARE)
 
 
 def _too_quick(run: Run, whole: bool) -> bool:
@@ -87,6 +99,18 @@ def prefill_tps(run: Run) -> float | None:
         return None
     fresh = read - (cached or 0)
     return fresh / wait_ms * 1000 if fresh >= MIN_PREFILL_TOKENS else None
+
+
+def expected_wait_s(earlier: Iterable[Run], tokens: int) -> float | None:
+    """Roughly how long a prefill of this length takes, going by the longest that the side has lately done."""
+    prefills = [
+        (run.usage.prompt_tokens - (run.usage.cached_tokens or 0), took_ms)
+        for run in earlier
+        if run.ok and run.usage.prompt_tokens and not cache_hit(run)
+        if (took_ms := run.usage.prefill_ms or (None if run.loaded_model else ttft_ms(run)))
+    ]
+    fresh, took_ms = max(prefills, default=(0, 0))
+    return tokens / fresh * took_ms / 1000 if fresh >= _FEWEST_TELLING_TOKENS else None
 
 
 @dataclass(frozen=True)

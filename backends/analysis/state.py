@@ -4,10 +4,12 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from backends import events
+from backends.engines import Engine, engine_of
 from backends.events import Backend, Failure, Messages, Side
 
 _PACE_STEP_S = 0.25
 _HISTORY = 120
+_RECENT_RUNS = 12
 
 
 @dataclass
@@ -75,7 +77,9 @@ def _highest(*values: int | None) -> int | None:
 class Run:
     started: events.RunStarted
     messages: Messages
+    """As given, without the marker."""
     backend: Backend | None
+    settings: events.Settings
     sent_t: float | None = None
     pieces: list[tuple[str, bool]] = field(default_factory=list)
     """Each piece of the reply, and whether it is reasoning."""
@@ -88,6 +92,14 @@ class Run:
     @property
     def side(self) -> Side:
         return self.started.side
+
+    @property
+    def sent_messages(self) -> Messages:
+        return events.marked(self.messages, self.started.marker)
+
+    @property
+    def engine(self) -> Engine:
+        return engine_of(self.backend)
 
     @property
     def ok(self) -> bool:
@@ -136,6 +148,10 @@ class Duel:
         self.failures: dict[Side, Failure] = {}
         self.loading: set[Side] = set()
         self.readings: deque[events.SensorsRead] = deque(maxlen=_HISTORY)
+        self.recent: deque[Run] = deque(maxlen=_RECENT_RUNS)
+        """Of this duel and of those before it."""
+        self.drafts: dict[Side, events.DraftCounted] = {}
+        self.surveys: dict[Side, events.Survey] = {}
         self.clear()
 
     def clear(self) -> None:
@@ -151,6 +167,10 @@ class Duel:
     @property
     def running(self) -> bool:
         return self.started is not None and self.ended is None
+
+    @property
+    def turn(self) -> int:
+        return self.started.turn if self.started else 1
 
     def measured(self, side: Side | None = None) -> list[Run]:
         return [run for run in self.runs if run.started.purpose == "measured" and side in (None, run.side)]
@@ -181,11 +201,15 @@ class Duel:
             case events.BackendFailed():
                 self.failures[event.side] = event.failure
                 self.loading.discard(event.side)
+            case events.DraftCounted():
+                self.drafts[event.side] = event
+            case events.SurveyAdvanced():
+                self.surveys[event.side] = event.survey
             case events.Noticed():
                 self.notices.append(event.failure)
             case events.DuelStarted():
                 self.clear()
-                self.started = event
+                self.started, self.drafts = event, {}
             case events.DuelEnded():
                 self.ended, self._watched = event, []
                 self.loading.clear()
@@ -195,7 +219,9 @@ class Duel:
         if all(run.ended for run in self._watched):
             self._watched = []
         if event.purpose != "probe":
-            run = Run(event, self._prompts[event.prompt], self.backends.get(event.side))
+            settings = self.started.settings[event.side] if self.started else {}
+            run = Run(event, self._prompts[event.prompt], self.backends.get(event.side), settings)
+            self.recent.append(run)
             self.runs.append(run)
             self._by_id[event.run] = run
             self._watched.append(run)

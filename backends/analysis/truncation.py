@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from backends.analysis.state import Run
-from backends.engines import ENGINES, release
+from backends.engines import release
 from backends.events import PromptCount
 
 PromptState = Literal["intact", "truncated", "rejected", "unknown"]
@@ -44,17 +44,18 @@ def check_prompt(run: Run) -> PromptCheck:
 
 def _doubt(run: Run, count: PromptCount, read: int, context: int | None) -> str:
     """Why a difference between sent and read need not be a cut; empty when it must be."""
+    engine = run.engine
     fewest, most = (count.tokens, count.tokens) if count.exact else (count.low, count.high)
     if context is not None and read < fewest and fewest >= context:
         return ""
     if read >= count.low:
         if count.exact:
             return f"counted {count.tokens:,}, but the server says {read:,}: a counting fault"
-        return count.doubt[:1].lower() + count.doubt[1:]
-    engine = ENGINES.get(run.backend.engine) if run.backend else None
-    if engine and run.backend and release(run.backend.version) in engine.fresh_count_versions:
+        hint = f"{read:,} is just what a cut would leave, but " if engine.cut_rule(context, read) else ""
+        return hint + (count.doubt if count.doubt[:2].isupper() else count.doubt[:1].lower() + count.doubt[1:])
+    if run.backend and release(run.backend.version) in engine.fresh_count_versions:
         return "this release leaves cached tokens out of its count"
-    fits = bool(engine and engine.cuts_only_at_window and context and most < context)
+    fits = bool(engine.cuts_only_at_window and context and most < context)
     cached_apart = (run.usage.cached_tokens or 0) > read
     if fits or cached_apart or (count.read_before or 0) >= count.low:
         return "the server's count seems to leave out cached tokens"

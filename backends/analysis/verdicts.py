@@ -7,7 +7,7 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from backends.analysis.interval import mean_interval
-from backends.analysis.metrics import DECODE, METRICS, TOTAL, Metric, cache_hit, output_tokens
+from backends.analysis.metrics import DECODE, METRICS, TOTAL, Metric, cache_hit, output_tokens, output_tokens_exact
 from backends.analysis.state import Duel, Run
 from backends.analysis.truncation import check_prompt
 from backends.events import SIDES
@@ -40,6 +40,8 @@ def verdicts(duel: Duel) -> dict[str, Verdict]:
 
 def verdict(duel: Duel, metric: Metric) -> Verdict:
     paired = pairs(duel)
+    if metric is DECODE and not all(_counted_alike(a, b) for a, b in paired):
+        return Verdict("undecided", reason="a server gives no token count", unfair=True)
     values = [(metric.of(a), metric.of(b)) for a, b in paired]
     logs = [math.log(b / a) for a, b in values if a and b]
     ratio = math.exp(statistics.fmean(logs)) if logs else None
@@ -57,6 +59,13 @@ def verdict(duel: Duel, metric: Metric) -> Verdict:
     return Verdict("undecided", ratio, low, high, "too early to tell")
 
 
+def _counted_alike(a: Run, b: Run) -> bool:
+    """Chunks stand in for tokens only where both sides cut the same text into as many."""
+    if output_tokens_exact(a) and output_tokens_exact(b):
+        return True
+    return (a.reasoning, a.text, output_tokens(a)) == (b.reasoning, b.text, output_tokens(b))
+
+
 def _unfairness(duel: Duel, paired: list[tuple[Run, Run]], metric: Metric) -> str | None:
     runs = duel.measured()
     if any("thermal" in run.peaks.limits for run in runs):
@@ -71,7 +80,11 @@ def _unfairness(duel: Duel, paired: list[tuple[Run, Run]], metric: Metric) -> st
         if cache_hit(run):
             return f"{run.side.upper()}'s prompt came from its cache"
     if metric is TOTAL and paired:
-        a, b = (sum(map(output_tokens, side)) for side in zip(*paired, strict=True))
+        by_tokens = all(output_tokens_exact(run) for pair in paired for run in pair)
+        a, b = (
+            sum(output_tokens(run) if by_tokens else len(run.reasoning + run.text) for run in side)
+            for side in zip(*paired, strict=True)
+        )
         if abs(b - a) > _LENGTH_TOLERANCE * a:
             return "the replies differ in length"
     return None

@@ -12,8 +12,8 @@ SEE_LOG = "See the server's log."
 _MAX_CHARS = 400
 _TOO_LONG = re.compile(
     r"exceed_context_size|context_length_exceeded|maximum (context|model) length|prompt is too long"
-    r"|(exceed|longer than|overflow|greater than)[^.]{0,60}context"
-    r"|context (length|size|window|limit)[^.]{0,40}exceeded|context overflow",
+    r"|(exceed\w*|longer than|greater than|overflows?)( [\w'’]+){0,3} context (length|size|window|limit)"
+    r"|context (length|size|window|limit)( \w+){0,2} exceeded|context (the )?overflow",
     re.IGNORECASE,
 )
 _PROMPT_TOKENS = re.compile(

@@ -26,6 +26,7 @@ class LlamaServer(Server):
         # A server with one model answers to any name, and the pane must show the one that is loaded.
         if self.models and not self._routes_by_name:
             self.model = self.models[0]
+            self.trained_context = count_at(self._listing.json, "data", 0, "meta", "n_ctx_train")
 
     async def refresh(self) -> None:
         # A router would load any model that it is asked about.

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from backends.clients.fields import count_at, list_at, text_at
+from backends.clients.fields import at, count_at, list_at, text_at
 from backends.clients.ollama_api import CHAT
 from backends.clients.openai_api import OPENAI_CHAT
 from backends.clients.probe import Answer, Probe
@@ -15,6 +15,7 @@ from backends.events import Messages
 
 _FIRST_WITH_RENDER = (0, 11, 5)
 _FIRST_WITH_TRUNCATE_FLAG = (0, 12, 6)
+_USUAL_HEAD_TOKENS = 4
 
 
 class OllamaServer(Server):
@@ -31,6 +32,11 @@ class OllamaServer(Server):
         server.models = [name for entry in server._tags if (name := text_at(entry, "name"))]
         return server
 
+    @property
+    def renders_quietly(self) -> bool:
+        """A render loads the model, or reloads one that someone else has loaded with other options."""
+        return False
+
     async def _read_model(self) -> None:
         entry = self._entry(self._tags)
         shown = await self.probe.post("/api/show", {"model": self.model})
@@ -40,6 +46,11 @@ class OllamaServer(Server):
                 f"Name one of those, or run `ollama pull {self.model}`.",
             )
         blob = re.search(r"^FROM .*(sha256[-:][0-9a-f]+)", text_at(shown.json, "modelfile"), re.MULTILINE)
+        info = at(shown.json, "model_info")
+        self.trained_context = count_at(info, f"{text_at(info, 'general.architecture')}.context_length")
+        stored = re.search(r"^num_keep\s+(\d+)", text_at(shown.json, "parameters"), re.MULTILINE)
+        asked = None if self.api is OPENAI_CHAT else count_at(self.target.chosen, "num_keep")
+        self.head_tokens = asked if asked is not None else int(stored[1]) if stored else _USUAL_HEAD_TOKENS
         self.weights = blob[1] if blob else self.model
         self.vocabulary_key = blob[1] if blob else text_at(entry, "digest") or self.target.address.url + self.model
 
@@ -70,7 +81,7 @@ class OllamaServer(Server):
                 most = middle
             else:
                 fewest = middle + 1
-        return Render(whole, tuple(droppable[:fewest]))
+        return Render(whole, tuple(droppable[:fewest]), kept)
 
     async def _render(self, messages: Messages, **flags: bool) -> str | None:
         # The run's own options go along, because a request with others would reload the model.

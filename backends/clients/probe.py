@@ -76,6 +76,7 @@ class Probe:
                 "The server may be stuck. See its log, or restart it.",
             ) from None
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
-            cause = str(error).rstrip(".") or "the connection was reset"
+            cause = self._target.without_key(str(error).encode()).decode().rstrip(".") or "the connection was reset"
             raise BackendError(f"{url} gave no HTTP answer: {cause}.", SEE_LOG) from None
-        return Answer(response.status_code, response.headers, response.content)
+        body = response.content if response.status_code == 200 else self._target.without_key(response.content)
+        return Answer(response.status_code, response.headers, body)

@@ -33,6 +33,8 @@ class Reply:
         self.ended: RunEnded | None = None
         self.status = 0
         self.error_body = b""
+        self.ttft_ms: float | None = None
+        self.pieces: list[str] = []
         self.run = run
         self.target = target
         self._api = api
@@ -44,7 +46,6 @@ class Reply:
         self._stop_reason: str | None = None
         self._last_news_t: float | None = None
         self._finished_t: float | None = None
-        self._has_text = False
         self.request = self._encode(msgspec.json.encode(body))
 
     def _encode(self, content: bytes) -> bytes:
@@ -78,9 +79,9 @@ class Reply:
     def end(self, t: float, status: Status, failure: Failure | None = None, refusal: Refusal | None = None) -> RunEnded:
         """The first ending stands."""
         if self.ended is None:
-            if failure:
-                failure = Failure(self.target.without_key(failure.message), failure.advice)
-            self.ended = RunEnded(t, self.run, status, self._stop_reason, self._usage, failure, refusal)
+            self.ended = RunEnded(
+                t, self.run, status, self._stop_reason, self._usage, failure, refusal, self.status or None
+            )
         return self.ended
 
     def _take_texts(self) -> list[TextArrived]:
@@ -149,7 +150,10 @@ class Reply:
         update = self._api.read(frame)
         if update.text or update.reasoning:
             self._texts.append(TextArrived(t, self.run, update.text, update.reasoning, update.tokens))
-            self._last_news_t, self._has_text = t, True
+            if not self.pieces and self._last_news_t is not None:
+                self.ttft_ms = (t - self._last_news_t) * 1000
+            self.pieces.append(update.reasoning + update.text)
+            self._last_news_t = t
         if update.usage:
             told = {name: value for name, value in msgspec.structs.asdict(update.usage).items() if value is not None}
             self._usage = msgspec.structs.replace(self._usage, **told)
@@ -157,7 +161,7 @@ class Reply:
             self._finished_t, self._stop_reason = t, update.stop_reason
 
     def _complain(self, t: float, body: bytes, status: int | None, garbled: bool = False) -> None:
-        complaint = read_complaint(body, status)
+        complaint = read_complaint(self.target.without_key(body), status)
         failure = complaint.failure
         if garbled and not complaint.refusal:
             message = f"The server sent something that is not a reply: {complaint.words}"
@@ -169,7 +173,7 @@ class Reply:
             message = "The stream ended before the reply was finished."
             advice = f"The server may have crashed, or stopped a reply that kept repeating itself. {SEE_LOG}"
             self.end(t, "incomplete", Failure(message, advice))
-        elif self._has_text:
+        elif self.pieces:
             self.end(self._finished_t, "ok")
         else:
             advice = "Try another prompt, or a higher --max-tokens."
@@ -180,10 +184,10 @@ class Reply:
             if t - self._finished_t > _EPILOGUE_S:
                 self._conclude(t)
             return
-        limit_s = self._patience.stall_s if self._has_text else self._patience.wait_s
+        limit_s = self._patience.stall_s if self.pieces else self._patience.wait_s
         if self._last_news_t is None or t - self._last_news_t <= limit_s:
             return
-        if self._has_text:
+        if self.pieces:
             message = f"The server stalled: no text for {limit_s:g} s."
             self.end(t, "incomplete", Failure(message, f"{SEE_LOG} If it is only slow, raise --stall-timeout."))
         else:

@@ -27,6 +27,8 @@ class Render:
     text: str
     dropped: tuple[int, ...] = ()
     """Positions of the messages that the server leaves out to make it fit."""
+    kept_text: str | None = None
+    """The render without those messages, where there are any."""
 
 
 class Server:
@@ -39,6 +41,9 @@ class Server:
         self.model = ""
         self.version: str | None = None
         self.context: int | None = None
+        self.trained_context: int | None = None
+        self.head_tokens = 0
+        """How many of a prompt's first tokens stay when it is cut."""
         self.loaded: bool | None = None
         self.weights: str | None = None
         """Tells this model's worker process from another's, where a server has one for each."""
@@ -57,6 +62,16 @@ class Server:
     def api(self) -> Api:
         return APIS[self.target.api or self.engine.apis[0]]
 
+    @property
+    def renders_quietly(self) -> bool:
+        """Whether a draft can be shown to the server without making it load a model."""
+        return self.loaded is not False
+
+    @property
+    def asked_context(self) -> int | None:
+        key = self.engine.window_key
+        return self.target.chosen.get(key) if key and self.api is not OPENAI_CHAT else None
+
     def describe(self) -> Backend:
         address = self.target.address
         return Backend(
@@ -66,6 +81,7 @@ class Server:
             api=self.api.name,
             version=self.version,
             context=self.context,
+            trained_context=self.trained_context,
             ignored=self._ignored(),
             local=address.loopback,
         )

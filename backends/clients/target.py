@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+
 from backends.clients.address import Address
 from backends.errors import UsageError
 from backends.events import Settings
@@ -63,6 +65,10 @@ class Target:
     def headers(self) -> dict[str, str]:
         return {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
 
-    def without_key(self, text: str) -> str:
-        """Some servers quote the key in their error."""
-        return text.replace(self.api_key, "[key]") if self.api_key else text
+    def without_key(self, error_body: bytes) -> bytes:
+        """Some servers quote the key in their error, as it is or escaped for JSON."""
+        if self.api_key:
+            escaped = msgspec.json.encode(self.api_key)[1:-1]
+            for spelling in (escaped, escaped.replace(b"/", b"\\/"), self.api_key.encode()):
+                error_body = error_body.replace(spelling, b"[key]")
+        return error_body

@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import asynccontextmanager
 from datetime import datetime
 
@@ -13,6 +13,7 @@ from backends.duel.contender import Contender
 from backends.duel.plan import WARMUP, WARMUP_TOKENS, Plan, new_marker
 from backends.duel.runner import Order, Runner
 from backends.duel.stopping import enough
+from backends.duel.surveyor import Surveyor
 from backends.duel.timer import Emit, Timer
 from backends.errors import UsageError
 from backends.events import AnyEvent, Cache, DuelEnded, DuelStarted, Failure, Side, now
@@ -55,15 +56,34 @@ class Conductor:
             if outcome is not None:
                 raise outcome
 
+    async def count_draft(self, plan: Plan) -> None:
+        for contender in self._contenders:
+            await contender.count_draft(plan.messages and plan.messages_for(contender.side))
+
     async def duel(self, plan: Plan) -> None:
-        """Always ends with DuelEnded, also when it is cancelled."""
+        for contender in self._contenders:
+            contender.override(plan.overrides.get(contender.side, {}))
         date = datetime.now().astimezone().isoformat(timespec="seconds")
         settings = {contender.side: contender.target.settings for contender in self._contenders}
         cache: Cache = "bust" if plan.busts_cache else "allow"
-        self._emit(DuelStarted(now(), date, plan.mode, plan.rounds, plan.warmup, cache, plan.tolerance, settings))
+        self._emit(
+            DuelStarted(now(), date, plan.mode, plan.rounds, plan.warmup, cache, plan.tolerance, settings, plan.turn)
+        )
+        await self._see_through(self._play(plan))
+
+    async def survey(self, ceiling: int) -> None:
+        async def each_side() -> None:
+            await self.connect()
+            for contender in self._contenders:
+                await Surveyor(contender, self._runner, self._emit, ceiling).survey()
+
+        await self._see_through(each_side())
+
+    async def _see_through(self, work: Awaitable[None]) -> None:
+        """Always ends with DuelEnded, also when it is cancelled."""
         self._monitor.busy = True
         try:
-            await self._play(plan)
+            await work
         except asyncio.CancelledError:
             self._emit(DuelEnded(now(), cancelled=True))
         except UsageError as error:
@@ -82,22 +102,23 @@ class Conductor:
         for contender in self._contenders:
             if contender.server:
                 # A prompt that a route cannot carry is refused before anything is sent.
-                contender.server.body(plan.messages)
+                contender.server.body(plan.messages_for(contender.side))
         for _ in range(plan.warmup):
             order = Order(WARMUP, "warmup", marker=new_marker(), overrides={"max_tokens": WARMUP_TOKENS})
-            await self._round(order, self._contenders, together=False)
+            await self._round([(contender, order) for contender in self._contenders], together=False)
         start_t = now()
         for number in itertools.count(1):
-            order = Order(plan.messages, "measured", number, new_marker() if plan.busts_cache else "")
+            marker = new_marker() if plan.busts_cache else ""
             lineup = self._contenders if number % 2 else self._contenders[::-1]
-            await self._round(order, lineup, together=plan.mode == "parallel")
+            orders = [(each, Order(plan.messages_for(each.side), "measured", number, marker)) for each in lineup]
+            await self._round(orders, together=plan.mode == "parallel")
             if number == plan.rounds or (plan.rounds is None and enough(self._duel, number, now() - start_t)):
                 return
 
-    async def _round(self, order: Order, lineup: list[Contender], together: bool) -> None:
-        for group in [lineup] if together else [[contender] for contender in lineup]:
-            for contender in group:
+    async def _round(self, orders: list[tuple[Contender, Order]], together: bool) -> None:
+        for group in [orders] if together else [[order] for order in orders]:
+            for contender, _ in group:
                 # After a failed run: the server may have been restarted since.
                 if contender.server is None and self._duel.latest(contender.side):
                     await contender.connect(self._patience)
-            await self._runner.run([(contender, order) for contender in group])
+            await self._runner.run(group)

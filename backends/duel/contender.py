@@ -1,7 +1,7 @@
 """One side between its runs: finding its server, and asking it what a run cannot show."""
 
 import asyncio
-import contextlib
+from dataclasses import replace
 
 from backends.clients.detect import StillLoadingError, detect
 from backends.clients.reply import Patience
@@ -9,7 +9,18 @@ from backends.clients.server import Server
 from backends.clients.target import Target
 from backends.duel.timer import Emit
 from backends.errors import BackendError, Problem
-from backends.events import BackendFailed, BackendLoading, BackendSeen, Failure, RunEnded, Side, now
+from backends.events import (
+    BackendFailed,
+    BackendLoading,
+    BackendSeen,
+    DraftCounted,
+    Failure,
+    Messages,
+    RunEnded,
+    Settings,
+    Side,
+    now,
+)
 from backends.sensors.monitor import Monitor
 from backends.sensors.processes import Whereabouts
 from backends.tokens.counter import Counter
@@ -23,7 +34,7 @@ _SLOWEST_HANDOVER_MS = 1000
 class Contender:
     def __init__(self, side: Side, target: Target, emit: Emit, monitor: Monitor, worker: TokenWorker) -> None:
         self.side = side
-        self.target = target
+        self.target = self._given_target = target
         self.server: Server | None = None
         self.failure: Failure | None = None
         """Why there is no server."""
@@ -31,6 +42,21 @@ class Contender:
         self._monitor = monitor
         self._worker = worker
         self._counter: Counter | None = None
+        self._workers: frozenset[int] | None = None
+
+    def override(self, settings: Settings) -> None:
+        self.target = replace(self._given_target, chosen=self._given_target.chosen | settings)
+
+    async def count_draft(self, messages: Messages) -> None:
+        """Loads no model, and so leaves a cold start cold."""
+        if not messages or (server := self.server) is None:
+            self._emit(DraftCounted(now(), self.side))
+            return
+        await self.announce(server)
+        count = await self.counter(server).estimate(messages)
+        asked = server.asked_context
+        context = min(asked, server.trained_context or asked) if asked and asked > 0 else server.context
+        self._emit(DraftCounted(now(), self.side, count, context, context == server.context))
 
     async def connect(self, patience: Patience) -> None:
         """Looks at the address afresh: another build may be there by now. Only a UsageError is raised."""
@@ -41,7 +67,7 @@ class Contender:
             if self.target.tokenizer:
                 await self._worker.open_source(self.target.tokenizer)
         except Problem as problem:
-            self.failure = Failure(self.target.without_key(problem.message), problem.advice)
+            self.failure = Failure(problem.message, problem.advice)
             self._emit(BackendFailed(now(), self.side, self.failure))
             if not isinstance(problem, BackendError):
                 raise
@@ -50,31 +76,39 @@ class Contender:
             await self._announce(server)
 
     def counter(self, server: Server) -> Counter:
-        if self._counter is None or Counter.identity(self._counter.server) != Counter.identity(server):
+        if self._counter is None or not self._counter.serves(server):
             self._counter = Counter(server, self._worker)
-        self._counter.server = server
+        self._counter.tallier.server = server
         return self._counter
 
     async def before_run(self, server: Server) -> None:
-        # A server that has gone is reported by the run itself.
-        with contextlib.suppress(BackendError):
-            await server.refresh()
+        await self._worker.idle()
+        await self.announce(server)
 
     async def after_run(self, server: Server, ended: RunEnded) -> bool:
         """Reads the window that the run really had, and says whether the run had to load the model."""
-        was_loaded, old_context = server.loaded, server.context
+        was_loaded, old_context, old_workers = server.loaded, server.context, self._workers
+        await self.announce(server)
+        appeared = was_loaded is False and server.loaded is True
+        resized = None not in (old_context, server.context) and old_context != server.context
+        # The server may still have listed a worker that had died.
+        replaced = old_workers is not None and bool(self._workers) and old_workers.isdisjoint(self._workers or ())
+        return appeared or resized or replaced or (ended.usage.load_ms or 0) > _SLOWEST_HANDOVER_MS
+
+    async def announce(self, server: Server) -> None:
+        """Says what the server has loaded now."""
         try:
             await server.refresh()
         except BackendError:
+            # A server that has gone is reported by its next run.
             server.loaded = server.context = None
         await self._announce(server)
-        appeared = was_loaded is False and server.loaded is True
-        resized = None not in (old_context, server.context) and old_context != server.context
-        return appeared or resized or (ended.usage.load_ms or 0) > _SLOWEST_HANDOVER_MS
 
     async def _announce(self, server: Server) -> None:
         self._emit(BackendSeen(now(), self.side, server.describe()))
-        await self._monitor.watch(self.side, Whereabouts(server.target.address, server.engine.program, server.weights))
+        self._workers = await self._monitor.watch(
+            self.side, Whereabouts(server.target.address, server.engine.program, server.weights)
+        )
 
     async def _detect(self, patience: Patience) -> Server:
         deadline = now() + patience.wait_s

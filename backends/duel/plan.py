@@ -1,11 +1,10 @@
 """What a duel is to do."""
 
 import secrets
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-import msgspec
-
-from backends.events import Cache, Message, Messages, Mode
+from backends.events import Cache, Message, Messages, Mode, Settings, Side
 from backends.texts import TEST_TEXT
 
 # Doubles as the counter's test, which saves a probe.
@@ -23,6 +22,14 @@ class Plan:
     cache: Cache | None = None
     """None sends a single round as it is, and defeats the cache for more."""
     tolerance: float = 0.03
+    turn: int = 1
+    history: Mapping[Side, Messages] = field(default_factory=dict)
+    """What each side has heard and said in earlier turns."""
+    overrides: Mapping[Side, Settings] = field(default_factory=dict)
+    """Settings changed since llmduel started."""
+
+    def messages_for(self, side: Side) -> Messages:
+        return (*self.history.get(side, ()), *self.messages)
 
     @property
     def busts_cache(self) -> bool:
@@ -31,7 +38,3 @@ class Plan:
 
 def new_marker() -> str:
     return f"[{secrets.token_hex(3)}] "
-
-
-def marked(messages: Messages, marker: str) -> Messages:
-    return (msgspec.structs.replace(messages[0], content=marker + messages[0].content), *messages[1:])

@@ -2,20 +2,19 @@
 
 import asyncio
 import itertools
-from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec.structs import replace
 
 from backends import events
 from backends.clients.reply import Patience, Reply
 from backends.clients.server import Server
 from backends.duel.contender import Contender
-from backends.duel.plan import marked
+from backends.duel.sent_before import Sending, SentBefore
 from backends.duel.timer import Emit, Timer
-from backends.events import Messages, Purpose, RunEnded, Settings, now
-
-_REMEMBERED_PROMPTS = 16
+from backends.events import Messages, Purpose, RunEnded, Settings, marked, now
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,7 @@ class _Flight:
     contender: Contender
     server: Server
     order: Order
+    sending: Sending
     body: dict[str, Any]
     reply: Reply
 
@@ -48,7 +48,7 @@ class Runner:
         self._patience = patience
         self._ids = itertools.count(1)
         self._prompts: dict[Messages, int] = {}
-        self._sent: defaultdict[tuple[str, str], deque[str]] = defaultdict(lambda: deque(maxlen=_REMEMBERED_PROMPTS))
+        self._sent_before = SentBefore()
 
     def begin_duel(self) -> None:
         self._prompts.clear()
@@ -59,6 +59,12 @@ class Runner:
                 await contender.before_run(contender.server)
         for flight, ended in await self._stream(orders):
             await self._follow_up(flight, ended)
+
+    async def probe(self, contender: Contender, messages: Messages, max_tokens: int = 1) -> tuple[RunEnded, str]:
+        """A run that counts for nothing, on a side that has a server. Gives its end and its text."""
+        order = Order(messages, "probe", overrides={"max_tokens": max_tokens})
+        ((flight, ended),) = await self._stream([(contender, order)])
+        return ended, "".join(flight.reply.pieces)
 
     async def _stream(self, orders: Sequence[tuple[Contender, Order]]) -> list[tuple[_Flight, RunEnded]]:
         flights: list[_Flight] = []
@@ -79,14 +85,13 @@ class Runner:
             self._prompts[order.messages] = len(self._prompts) + 1
             self._emit(events.PromptAdded(now(), len(self._prompts), order.messages))
         run, prompt = next(self._ids), self._prompts[order.messages]
-        repeated = self._note_sent(server, order.sent) if server else 0
-        self._emit(
-            events.RunStarted(now(), run, contender.side, order.round, order.purpose, prompt, order.marker, repeated)
-        )
+        sending = self._sent_before.note(server, order.sent) if server else Sending("", 0, None)
+        started = events.RunStarted(now(), run, contender.side, order.round, order.purpose, prompt, order.marker)
+        self._emit(replace(started, repeated_chars=sending.repeated_chars, first_wait_ms=sending.first_wait_ms))
         if server is None:
             self._emit(RunEnded(now(), run, "error", failure=contender.failure))
             return None
-        return _Flight(run, contender, server, order, body, self._reply(run, server, body))
+        return _Flight(run, contender, server, order, sending, body, self._reply(run, server, body))
 
     def _reply(self, run: int, server: Server, body: dict[str, Any]) -> Reply:
         return Reply(run, server.target, server.api, body, self._patience)
@@ -103,6 +108,8 @@ class Runner:
             ended = await (await self._timer.send([flight.reply]))[0]
         if flight.reply.status == 200:
             server.refused_keys |= given_up
+        if flight.sending.first_wait_ms is None and flight.reply.ttft_ms and ended.status == "ok":
+            flight.sending.first_wait_ms = flight.reply.ttft_ms - (ended.usage.load_ms or 0)
         self._emit(ended)
         return flight, ended
 
@@ -117,26 +124,10 @@ class Runner:
         context = server.context
 
         async def send_probe(messages: Messages) -> int | None:
-            order = Order(messages, "probe", overrides={"max_tokens": 1})
-            return (await self._stream([(contender, order)]))[0][1].usage.prompt_tokens
+            return (await self.probe(contender, messages))[0].usage.prompt_tokens
 
         measured = flight.order.purpose == "measured"
         read = ended.usage.prompt_tokens
-        count = await contender.counter(server).count(flight.order.sent, read, send_probe if measured else None)
+        counter = contender.counter(server)
+        count = await counter.count(flight.order.sent, read, context, send_probe if measured else None)
         self._emit(events.PromptCounted(now(), flight.run, count, context))
-
-    def _note_sent(self, server: Server, messages: Messages) -> int:
-        """Gives the length of the longest start that this prompt shares with one sent there before."""
-        text = "".join(message.content for message in messages)
-        earlier = self._sent[server.target.address.url, server.model]
-        repeated = max((_shared_start(text, other) for other in earlier), default=0)
-        earlier.append(text)
-        return repeated
-
-
-def _shared_start(first: str, second: str) -> int:
-    low, high = 0, min(len(first), len(second))
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if first[low:middle] == second[low:middle] else (low, middle - 1)
-    return low

@@ -26,7 +26,9 @@ class Session:
         self._conductor = Conductor(targets, patience, self._emit)
         self._loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
-        self._job: asyncio.Task[None] | None = None
+        self._jobs: set[asyncio.Task[None]] = set()
+        self._turn = asyncio.Lock()
+        self._draft: Plan | None = None
         self._thread = threading.Thread(target=self._serve, name="session", daemon=True)
 
     def __enter__(self) -> Self:
@@ -39,14 +41,28 @@ class Session:
         self._thread.join()
 
     def connect(self) -> None:
-        self._replace_job(self._conductor.connect)
+        self._queue(self._conductor.connect)
 
     def start(self, plan: Plan) -> None:
-        """Takes the place of a duel that is still running."""
-        self._replace_job(lambda: self._conductor.duel(plan))
+        """Takes the place of whatever is still running."""
+        self.cancel()
+        self._queue(lambda: self._conductor.duel(plan))
+
+    def survey(self, ceiling: int) -> None:
+        self._queue(lambda: self._conductor.survey(ceiling))
+
+    def count_draft(self, plan: Plan) -> None:
+        """Waits for a running duel, as a count is a probe. Only the latest draft is counted."""
+        self._draft = plan
+
+        async def count_if_latest() -> None:
+            if self._draft is plan:
+                await self._conductor.count_draft(plan)
+
+        self._queue(count_if_latest)
 
     def cancel(self) -> None:
-        self._loop.call_soon_threadsafe(self._cancel_job)
+        self._loop.call_soon_threadsafe(self._cancel_jobs)
 
     def take(self) -> list[AnyEvent]:
         """All events since the last call."""
@@ -57,32 +73,32 @@ class Session:
         if self.recorder:
             self.recorder.record(event)
 
-    def _cancel_job(self) -> None:
-        if self._job and not self._job.cancelling():
-            # Through the loop, so that a job that was only just made gets to start, and so to end properly.
-            self._loop.call_soon(self._job.cancel)
+    def _cancel_jobs(self) -> None:
+        for job in self._jobs:
+            if not job.cancelling():
+                # Through the loop, so that a job that was only just made gets to start, and so to end properly.
+                self._loop.call_soon(job.cancel)
 
-    def _replace_job(self, work: Callable[[], Awaitable[None]]) -> None:
-        async def follow(previous: asyncio.Task[None] | None) -> None:
-            if previous and not previous.done():
-                await asyncio.wait([previous])
+    def _queue(self, work: Callable[[], Awaitable[None]]) -> None:
+        async def in_turn() -> None:
             # Each side has said what is wrong with it, in an event.
             with contextlib.suppress(UsageError):
-                await work()
+                async with self._turn:
+                    await work()
 
-        def replace() -> None:
-            self._cancel_job()
-            self._job = self._loop.create_task(follow(self._job))
+        def add() -> None:
+            self._jobs.add(job := self._loop.create_task(in_turn()))
+            job.add_done_callback(self._jobs.discard)
 
-        self._loop.call_soon_threadsafe(replace)
+        self._loop.call_soon_threadsafe(add)
 
     def _serve(self) -> None:
         async def until_closed() -> None:
             async with self._conductor.open():
                 await self._closing.wait()
-                self._cancel_job()
-                if self._job:
-                    await asyncio.wait([self._job])
+                self._cancel_jobs()
+                if self._jobs:
+                    await asyncio.wait(self._jobs)
 
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(until_closed())

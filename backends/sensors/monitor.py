@@ -29,12 +29,13 @@ class Monitor:
         finally:
             self._thread.shutdown(wait=False, cancel_futures=True)
 
-    async def watch(self, side: Side, where: Whereabouts) -> None:
-        """Looks for this side's processes anew, and takes a reading."""
+    async def watch(self, side: Side, where: Whereabouts) -> frozenset[int] | None:
+        """Looks for this side's processes anew, takes a reading, and gives the ids of its model's workers."""
         if side not in self._sides or self._sides[side].where != where:
             self._sides = {**self._sides, side: ServingProcesses(where)}
         await asyncio.get_running_loop().run_in_executor(self._thread, self._sides[side].look)
         await self.sample()
+        return self._sides[side].model_workers
 
     async def sample(self) -> None:
         self._emit(await asyncio.get_running_loop().run_in_executor(self._thread, self._read))

@@ -45,6 +45,13 @@ class ServingProcesses:
     def elsewhere(self) -> bool:
         return self.missing == REMOTE or self.missing.startswith("via ")
 
+    @property
+    def model_workers(self) -> frozenset[int] | None:
+        """As last seen. None where the server is out of sight, or has no worker for each model."""
+        if self._listener is None or self.where.weights is None:
+            return None
+        return frozenset(worker.pid for worker in self._workers)
+
     def resident_bytes(self, running: bool) -> dict[int, int]:
         """By process id. While a run is `running`, a worker that a model load has started is looked for."""
         if self._listener is None:

@@ -34,7 +34,6 @@ def bounds(text: str) -> Bounds:
 
 
 def certain_text(messages: Messages) -> str:
-    """What any chat template passes on. Many leave out the reasoning in earlier replies."""
-    return "\n".join(
-        _THINKING.sub("", message.content) if message.role == "assistant" else message.content for message in messages
-    )
+    """What any chat template passes on. Many trim each message, and leave out earlier reasoning."""
+    texts = (_THINKING.sub("", m.content) if m.role == "assistant" else m.content for m in messages)
+    return "\n".join(text.strip() for text in texts)

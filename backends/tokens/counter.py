@@ -1,130 +1,149 @@
-"""Counts prompts for one server, and keeps track of whether that server agrees with the counts."""
+"""Counts prompts for one server, and keeps track of how well that server agrees with the counts."""
 
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from backends.clients.server import Render, Server
-from backends.errors import Problem
+from msgspec.structs import replace
+
+from backends.clients.server import Server
 from backends.events import Message, Messages, PromptCount
 from backends.texts import TEST_TEXT
-from backends.tokens.bounds import bounds, certain_text
+from backends.tokens.bounds import bounds
+from backends.tokens.holes import locate_cut
+from backends.tokens.tally import Tallier, Tally
 from backends.tokens.worker import TokenWorker
 
-# A tokenizer that passed the test may still split some other text its own way, but not by more than this.
-_EXACT_MARGIN = 0.85
-_EXACT_SLACK = 16
+_NEAR = 0.05
+# A tokenizer that came near on the test may still split some other text its own way, but not by more than this.
+_MARGIN = 0.15
+_SLACK_TOKENS = 16
+_USUAL_TOKENS_PER_MESSAGE = 8
 
 SendProbe = Callable[[Messages], Awaitable[int | None]]
 """Sends a prompt for one token of reply, and gives the server's count of it."""
 
 
 @dataclass(frozen=True)
-class Tally:
-    tokens: int | None
-    method: str
-    templated: bool = False
-    render: Render | None = None
-    obstacle: str = ""
-    """Why there are no tokens."""
+class _Agreement:
+    near: bool = False
+    doubt: str = ""
+    """Empty when the counts were equal."""
+    added: int = 0
+    """What the template adds to a tally that was made without it."""
+
+
+_UNTESTED = _Agreement(doubt="The count has not been checked against the server")
 
 
 class Counter:
     def __init__(self, server: Server, worker: TokenWorker) -> None:
-        self.server = server
-        self._worker = worker
-        self._unusable = ""
-        self._template_tokens: dict[tuple[str, ...], int | None] = {}
-        """What the server adds to a tally, by `_shape`; None where that proved not to be constant."""
+        self.tallier = Tallier(server, worker)
+        self._agreements: dict[tuple[str, ...], _Agreement] = {}
         self._most_read: dict[int, int] = {}
+        self._first_message_adds = _USUAL_TOKENS_PER_MESSAGE
 
-    @staticmethod
-    def identity(server: Server) -> tuple[str | None, ...]:
+    def serves(self, server: Server) -> bool:
         """Agreement holds only while all of this stays the same."""
-        return (server.engine.name, server.version, server.model, server.vocabulary_key, server.api.name)
-
-    async def tally(self, messages: Messages) -> Tally:
-        server, render = self.server, None
-        try:
-            render = await server.render(messages)
-            if not server.target.tokenizer and (tokens := await server.count(messages, render)):
-                return Tally(tokens, "the server's tokenize route", True, render)
-            key = await self._open_tokenizer()
-            tokens = await self._worker.count(key, render.text if render else certain_text(messages))
-        except Problem as problem:
-            return Tally(None, "the text's length", render=render, obstacle=problem.message.rstrip("."))
-        method = "--tokenizer" if server.target.tokenizer else "the model's vocabulary"
-        return Tally(tokens, method, render is not None, render)
-
-    async def count(self, messages: Messages, read: int | None, send_probe: SendProbe | None) -> PromptCount:
-        """`read` is the server's count of this prompt. A probe is sent only where it could settle a doubt."""
-        tally = await self.tally(messages)
-        shape = self._shape(messages, tally)
-        agrees = tally.templated and tally.tokens == read
-        if tally.tokens and read and send_probe and not agrees and shape not in self._template_tokens:
-            await self._test(messages, tally, send_probe)
-        elif agrees and messages[-1].content.endswith(TEST_TEXT):
-            self._template_tokens[shape] = 0
-
-        limits = await asyncio.to_thread(bounds, tally.render.text if tally.render else certain_text(messages))
-        added = 0 if agrees else self._template_tokens.get(shape)
-        tokens = tally.tokens + (added or 0) if tally.tokens else limits.guess
-        exact = tally.tokens is not None and added is not None
-        read_before = self._most_read.get(hash(messages))
-        if read:
-            self._most_read[hash(messages)] = max(read, read_before or 0)
-        return PromptCount(
-            tokens=tokens,
-            low=max(0, int(tokens * _EXACT_MARGIN) - _EXACT_SLACK) if exact else min(limits.low, tokens),
-            high=max(limits.high, tokens),
-            method=tally.method,
-            exact=exact,
-            doubt="" if exact else tally.obstacle or self._doubt(shape),
-            dropped=tally.render.dropped if tally.render else (),
-            read_before=read_before,
+        old, new = (
+            (each.engine.name, each.version, each.model, each.vocabulary_key, each.api.name)
+            for each in (self.tallier.server, server)
         )
+        return old == new
 
-    def _doubt(self, shape: tuple[str, ...]) -> str:
-        if shape in self._template_tokens:
-            return "The count differed from the server's on a test prompt"
-        return "The count has not been checked against the server"
+    async def estimate(self, messages: Messages) -> PromptCount:
+        """For a draft. Where the server cannot be asked for its template, the template's share is a guess."""
+        tally = await self.tallier.tally(messages, ask_server=self.tallier.server.renders_quietly)
+        guess = 0 if tally.templated else self._first_message_adds + _USUAL_TOKENS_PER_MESSAGE * (len(messages) - 1)
+        own_tokenizer = not self.tallier.server.target.tokenizer
+        agreement = self._agreements.get(_shape(messages, tally), _Agreement(own_tokenizer, _UNTESTED.doubt, guess))
+        return await _bounded(tally, agreement)
 
-    @staticmethod
-    def _shape(messages: Messages, tally: Tally) -> tuple[str, ...]:
-        """What a template adds depends on the roles, unless the tally includes the template."""
-        return () if tally.templated else tuple(message.role for message in messages)
+    async def count(
+        self, messages: Messages, read: int | None, context: int | None, send_probe: SendProbe | None
+    ) -> PromptCount:
+        """`read` is the server's count of this prompt. A probe is sent only where it could settle a doubt."""
+        tally = await self.tallier.tally(messages)
+        count = await _bounded(tally, await self._agreement(messages, tally, read, context, send_probe))
+        kept = count.tokens
+        if tally.render and tally.render.dropped:
+            kept = tally.kept_tokens or bounds(tally.kept_text).guess
+            count = replace(count, dropped=tally.render.dropped, kept_tokens=kept)
+        if read and read < kept:
+            count = replace(count, cut=await locate_cut(self.tallier, messages, tally, kept, read, context))
+        if tally.templated and len(messages) == 1 and not self.tallier.server.renders_quietly:
+            bare = await self.tallier.tally(messages, ask_server=False)
+            self._first_message_adds = count.tokens - (bare.tokens or count.tokens)
+        count = replace(count, read_before=self._most_read.get(hash(messages)))
+        if read:
+            self._most_read[hash(messages)] = max(read, count.read_before or 0)
+        return count
 
-    async def _test(self, messages: Messages, tally: Tally, send_probe: SendProbe) -> None:
-        shape = self._shape(messages, tally)
-        # Without the template, its share is learned from one prompt and must hold on another.
-        gaps = set()
-        for text in (TEST_TEXT,) if tally.templated else ("Say yes.", TEST_TEXT):
-            *earlier, last = shape or ("user",)
-            probe = (
-                *(Message(role, "Yes.") for role in earlier),
-                Message(last, f"{secrets.token_hex(2)} {text}"),
-            )
-            read, counted = await send_probe(probe), (await self.tally(probe)).tokens
-            if read is None or counted is None:
-                return
-            gaps.add(read - counted)
-        agreed = gaps == {0} if tally.templated else len(gaps) == 1 and min(gaps) >= 0
-        self._template_tokens[shape] = gaps.pop() if agreed else None
+    async def _agreement(
+        self, messages: Messages, tally: Tally, read: int | None, context: int | None, send_probe: SendProbe | None
+    ) -> _Agreement:
+        shape, counted = _shape(messages, tally), tally.kept_tokens or tally.tokens
+        if tally.templated and counted == read:
+            if messages[-1].content.endswith(TEST_TEXT):
+                self._agreements.setdefault(shape, _Agreement(near=True))
+            return _Agreement(near=True)
+        if not (counted and read):
+            return self._agreements.get(shape, _UNTESTED)
+        if send_probe and shape not in self._agreements and (tested := await self._test(shape, context, send_probe)):
+            self._agreements[shape] = tested
+        known = self._agreements.get(shape, _UNTESTED)
+        expected = counted + known.added
+        fits = expected < read or context is None or expected < context
+        if not known.doubt and fits and 0 < abs(expected - read) <= expected * _MARGIN:
+            # From here on, one token too many could be the count's fault, and not the window's.
+            doubt = f"Counting fault: the server made {read:,} tokens of a prompt counted as {expected:,}"
+            self._agreements[shape] = known = _Agreement(True, doubt, known.added)
+        return known
 
-    async def _open_tokenizer(self) -> str:
-        if source := self.server.target.tokenizer:
-            await self._worker.open_source(source)
-            return source
-        if not (key := self.server.vocabulary_key):
-            raise Problem("This server has no tokenizer to count with; give one with --tokenizer")
-        if self._unusable:
-            raise Problem(self._unusable)
-        if not await self._worker.open_cached(key):
-            shown = await self.server.vocabulary()
-            try:
-                await self._worker.open_ollama(key, shown)
-            except Problem as problem:
-                self._unusable = problem.message
-                raise
-        return key
+    async def _test(self, shape: tuple[str, ...], context: int | None, send_probe: SendProbe) -> _Agreement | None:
+        added = 0
+        if shape:
+            # Without the template, its share is learned from one prompt and must hold on another.
+            if not (first := await self._try(shape, "Say yes.", context, send_probe)):
+                return None
+            added = max(0, first[1] - first[0])
+        if not (counts := await self._try(shape or ("user",), TEST_TEXT, context and context - added, send_probe)):
+            return None
+        counted, read = counts[0] + added, counts[1]
+        if read == counted:
+            return _Agreement(near=True, added=added)
+        # Another model's tokenizer can come near on one text by chance, and be far out on the next.
+        near = abs(read - counted) <= read * _NEAR and not self.tallier.server.target.tokenizer
+        return _Agreement(near, f"The count was {counted} on a test prompt, and the server's {read}", added)
+
+    async def _try(
+        self, roles: tuple[str, ...], text: str, room: int | None, send_probe: SendProbe
+    ) -> tuple[int, int] | None:
+        """The tally of a prompt that fits, and the server's count of it."""
+        while text:
+            last = Message(roles[-1], f"{secrets.token_hex(2)} {text}")
+            probe = (*(Message(role, "Yes.") for role in roles[:-1]), last)
+            if (counted := (await self.tallier.tally(probe)).tokens) is None:
+                break
+            if room is None or counted * (1 + _MARGIN) < room:
+                read = await send_probe(probe)
+                return None if read is None else (counted, read)
+            text = text[: len(text) // 2].rstrip()
+        return None
+
+
+def _shape(messages: Messages, tally: Tally) -> tuple[str, ...]:
+    """What a template adds depends on the roles, unless the tally includes the template."""
+    return () if tally.templated else tuple(message.role for message in messages)
+
+
+async def _bounded(tally: Tally, agreement: _Agreement) -> PromptCount:
+    blind = await asyncio.to_thread(bounds, tally.text)
+    tokens = (tally.tokens or blind.guess) + agreement.added
+    low, high = min(blind.low, tokens), max(blind.high + agreement.added, tokens)
+    if tally.tokens and agreement.near:
+        spread = int(tokens * _MARGIN) + _SLACK_TOKENS
+        low, high = max(0, tokens - spread), tokens + spread
+    doubt = tally.obstacle or agreement.doubt
+    return PromptCount(tokens, low, high, tally.method, exact=not doubt, doubt=doubt)

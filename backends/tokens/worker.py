@@ -62,6 +62,11 @@ class TokenWorker:
     async def offset(self, key: str, text: str, tokens: int) -> int:
         return await self._ask(_Offset(key, text, tokens))
 
+    async def idle(self) -> None:
+        """Waits for work that was given up on, which would otherwise take a core from a run."""
+        async with self._turn:
+            pass
+
     async def stop(self) -> None:
         if self._child:
             await self._child.stop()

@@ -55,6 +55,11 @@ def test_a_file_that_cannot_be_a_prompt_names_the_cause(read, content, words, mo
         read(content)
 
 
+def test_a_json_file_of_messages_with_a_comment_is_not_sent_as_text(read):
+    with pytest.raises(UsageError, match="looks like chat messages"):
+        read("// saved\n" + json.dumps(CHAT), "chat.json")
+
+
 def test_typed_text_follows_the_file_and_a_system_text_replaces_its_own():
     from_file = as_messages([("system", "Old."), ("user", "A diary.")])
     assert compose(from_file, "Who?", "New.") == as_messages([("system", "New."), ("user", "A diary.\n\nWho?")])

@@ -1,7 +1,11 @@
+import json
+
 import pytest
 
 from backends.launch.demo import OVERFLOW_PROMPT
-from tests.support.driving import codes, run_json
+from backends.texts import filler
+from tests.support.driving import codes, llmduel, run_json
+from tests.support.vocabularies import TEXTS
 
 MIB = 2**20
 
@@ -26,3 +30,66 @@ def test_ollama_cuts_what_llama_server_refuses(ollama, llama):
     assert (cut["state"], cut["read"], cut["exact"], refused["state"]) == ("truncated", 512, True, "rejected")
     assert 512 < cut["sent"] < refused["sent"], "llama-server's template adds a system prompt"
     assert codes(report) >= {("truncated", "a"), ("rejected_too_long", "b")}
+
+
+def prompt_file(tmp_path, messages):
+    path = tmp_path / "messages.json"
+    path.write_text(json.dumps([{"role": role, "content": content} for role, content in messages]))
+    return ["--prompt-file", path]
+
+
+@pytest.mark.parametrize("api", ["chat", "generate", "openai"])
+def test_sent_equals_read_on_every_route(ollama, llama, api):
+    prompt = " ".join(TEXTS[1:4]) + "<|im_end|> 你好 Привет 😀"
+    report = run_json(
+        ollama, llama, "--api", f"a:{api}", "--system", "Be brief.", "--prompt", prompt, "--max-tokens", 8
+    )
+    assert [(run["prompt"]["state"], run["losses"]) for run in report["runs"]] == [("intact", [])] * 2
+
+
+def test_the_marked_cut_is_what_the_model_did_not_see(ollama):
+    cut = run_json(ollama, ollama, "--prompt", OVERFLOW_PROMPT, "--max-tokens", 1)["runs"][0]
+    (stretch,) = cut["prompt"]["cut"]
+    assert "MARIGOLD" in OVERFLOW_PROMPT[stretch["start"] : stretch["end"]]
+    rest = OVERFLOW_PROMPT[: stretch["start"]] + OVERFLOW_PROMPT[stretch["end"] :]
+    whole = run_json(ollama, ollama, "--prompt", rest, "--max-tokens", 1)["runs"][0]
+    assert (cut["losses"], whole["prompt"]["state"], whole["prompt"]["sent"]) == (["tokens_cut"], "intact", 512)
+    assert whole["text"] == cut["text"]
+
+
+def test_old_messages_are_dropped_or_the_conversation_is_refused(ollama, tmp_path):
+    turns = [("assistant" if n % 2 else "user", " ".join(filler(12, n))) for n in range(5)]
+    arguments = [*prompt_file(tmp_path, [("system", "Be brief."), *turns]), "--set", "b:truncate=false"]
+    dropped, refused = run_json(ollama, ollama, *arguments, "--max-tokens", 2, status=3)["runs"]
+    assert (dropped["losses"], dropped["prompt"]["dropped_messages"]) == (["messages_dropped"], [1, 2])
+    assert dropped["prompt"]["read"] < 512 < dropped["prompt"]["sent"]
+    assert (refused["losses"], refused["prompt"]["context"]) == (["rejected"], 512)
+
+
+def test_at_the_window_ollama_shifts_and_llama_server_stops(ollama, llama):
+    prompt = " ".join(filler(38)) + " Go on with this diary."
+    report = run_json(ollama, llama, "--prompt", prompt, "--max-tokens", 70, "--set", "b:ignore_eos=true")
+    shifted, stopped = report["runs"]
+    assert [run["prompt"]["state"] for run in report["runs"]] == ["intact", "intact"]
+    assert (shifted["losses"], shifted["stopped_at"]) == (["context_shift"], "max_tokens")
+    assert (stopped["losses"], stopped["stopped_at"]) == ([], "window")
+    assert codes(report) >= {("context_shift", "a"), ("stopped_at_window", "b")}
+
+
+def test_the_v1_route_ignores_num_ctx_and_the_advice_says_so(ollama):
+    arguments = ["--api", "b:openai", "--set", "num_ctx=1024", "--prompt", OVERFLOW_PROMPT, "--max-tokens", 1]
+    report = run_json(ollama, ollama, *arguments)
+    assert [(run["prompt"]["state"], run["prompt"]["context"]) for run in report["runs"]] == [
+        ("intact", 1024),
+        ("truncated", 512),
+    ]
+    assert "/v1 route ignores num_ctx" in report["findings"][0]["advice"]
+
+
+def test_context_finds_both_limits(ollama, llama):
+    done = llmduel("context", ollama, llama, "--json", "-")
+    a, b = json.loads(done.stdout)["context"].values()
+    keys = ("limit", "longest_read", "kept", "long_message", "long_conversation")
+    assert [a[key] for key in keys] == [512, 512, 512, "cuts", "drops"]
+    assert [b[key] for key in keys] == [512, 511, None, "refuses", "refuses"]
+    assert (done.returncode, bool(a["needles"][0]["found"])) == (0, False)

@@ -28,6 +28,7 @@ class MadeUp(Duel):
         loaded=False,
         marker="",
         repeated=0,
+        first_wait_ms=None,
         refusal=None,
         gpu=None,
         **usage,
@@ -36,7 +37,7 @@ class MadeUp(Duel):
         number = len(self.runs) + 1
         start = number * 1000
         self.apply(events.PromptAdded(start, number, (events.Message("user", prompt),)))
-        self.apply(events.RunStarted(start, number, side, round, purpose, number, marker, repeated))
+        self.apply(events.RunStarted(start, number, side, round, purpose, number, marker, repeated, first_wait_ms))
         self.apply(events.RequestSent(start, number))
         for index, t in enumerate(times):
             self.apply(events.TextArrived(start + t, number, text, "", running[index] if running else None))
@@ -52,6 +53,7 @@ class MadeUp(Duel):
         return self.runs[-1]
 
     def round_at(self, number, a_tps, b_tps, **keys):
+        keys = {"output_tokens": 3} | keys
         for side, tps in (("a", a_tps), ("b", b_tps)):
             self.run(side, number, [0.1 + index / tps for index in range(3)], **keys)
 

@@ -61,8 +61,10 @@ class Scripted:
     key: str | None = None
     unknown_keys: tuple = ()
     """Refused with 422, as a strict server does."""
-    overflow: str | None = None
-    """cut, halve or refuse; by default, what the engine does."""
+    overflow: str | dict | None = None
+    """cut, cut_under, halve or refuse, or one of those by route; by default, what the engine does."""
+    answer: object = None
+    """Maps the text that was read to a reply, in place of `chunks`."""
     report: object = None
     """Maps the true prompt count to the one that is reported."""
     cached: int | None = None
@@ -192,8 +194,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def generate(self, exchange):
         script = self.script
-        count, window = tokens_in(render(self.kept(exchange))), script.loaded_window
-        overflow = script.overflow or ("refuse" if script.engine in ("llama.cpp", "vllm") else "cut")
+        text, window = render(self.kept(exchange)).encode(), script.loaded_window
+        count = len(text)
+        overflow = script.overflow.get(exchange.route) if isinstance(script.overflow, dict) else script.overflow
+        overflow = overflow or ("refuse" if script.engine in ("llama.cpp", "vllm") else "cut")
         if unknown := [key for key in script.unknown_keys if key in exchange.body]:
             self.answer(422, {"detail": f"Unexpected keys in the request: {unknown}"})
         elif script.failure:
@@ -203,16 +207,19 @@ class Handler(BaseHTTPRequestHandler):
             error = {"error": {"message": "the request exceeds the available context size", **error}}
             self.answer(400, {"error": json.dumps(error)} if script.engine == "ollama" else error)
         else:
-            read = window - (window - 4) // 2 if overflow == "halve" and count >= window else min(count, window)
-            self.stream(exchange, script.report(read) if script.report else read)
+            kept = {"cut_under": window - 1, "halve": window - (window - 4) // 2}.get(overflow, window)
+            if count >= window:
+                text = text[:4] + text[count - kept + 4 :]
+            chunks = (script.answer(text.decode(errors="ignore")),) if script.answer else script.chunks
+            self.stream(exchange, script.report(len(text)) if script.report else len(text), chunks)
 
-    def stream(self, exchange, read):
+    def stream(self, exchange, read, chunks):
         script, native = self.script, exchange.route.startswith("/api/")
         self.send_response(200)
         self.send_header("Content-Type", "application/x-ndjson" if native else "text/event-stream")
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
-        pieces = [(text, True) for text in script.reasoning] + [(text, False) for text in script.chunks]
+        pieces = [(text, True) for text in script.reasoning] + [(text, False) for text in chunks]
         sent = pieces[: exchange.max_tokens]
         if not native:
             self.frame({"choices": [{"delta": {"role": "assistant", "content": None}}]}, native)

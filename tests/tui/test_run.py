@@ -50,7 +50,7 @@ def test_no_save_leaves_no_recording(serve):
 @pytest.mark.parametrize(("condition", "status"), [("truncated", 1), ("thermal_throttle", 0)])
 def test_fail_on_exits_1_only_when_its_condition_holds(serve, condition, status):
     report = run_json(serve(window=300), serve(), "--prompt", "word " * 100, "--fail-on", condition, status=status)
-    assert codes(report) == {("truncated", "a")}
+    assert codes(report) >= {("truncated", "a")}
 
 
 def test_a_failure_beats_a_condition_and_the_json_is_still_written(serve, dead_url):
@@ -59,7 +59,7 @@ def test_a_failure_beats_a_condition_and_the_json_is_still_written(serve, dead_u
     assert set(report["backends"]["b"].values()) == {None}
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupt_beats_a_failure_and_keeps_what_arrived(serve, dead_url, number):
     b = serve(hold_at=2, gap_s=0.2)
     command = [LLMDUEL, "run", dead_url, b.url, "--warmup", "0", "--json", "out.json"]
@@ -82,6 +82,8 @@ def test_an_interrupt_beats_a_failure_and_keeps_what_arrived(serve, dead_url, nu
         (["--prompt", " "], "prompt is empty"),
         (["--prompt-file", "absent.txt"], "Cannot read absent.txt"),
         (["--json", "no/folder.json"], "Cannot write"),
+        (["--set", 'x="\\ud800"'], "not valid UTF-8"),
+        (["--api", "b:soap"], "one of chat, generate, openai"),
         (["--bogus"], "Unrecognized"),
         (["third"], "two servers"),
     ],

@@ -8,6 +8,7 @@ import pytest
 from backends.analysis.state import Duel
 from backends.clients.detect import discover
 from backends.duel.plan import Plan
+from backends.duel.planner import Planner
 from tests.support.driving import LIMIT_S, open_session
 from tui.app import DuelApp, PickerApp
 from tui.screens.duel import DuelScreen
@@ -27,7 +28,7 @@ async def until(app, *texts, condition=lambda: True):
 @asynccontextmanager
 async def live(a, b, size=(80, 24), overflow=""):
     with open_session(a, b) as session:
-        app = DuelApp(DuelScreen(session, Duel(), Plan(()), None, None, overflow))
+        app = DuelApp(DuelScreen(session, Duel(), Planner(Plan(()), None), None, overflow))
         async with app.run_test(size=size, notifications=True) as pilot:
             await until(app, "Ask both")
             yield app, pilot
@@ -51,7 +52,7 @@ async def test_all_that_is_essential_is_on_the_screen(serve, size):
         for text in ("Other words", "TTFT", "tok/s", "4 tok", "VRAM", "RSS", "▲ A read 4,096", "Quit", "Help"):
             assert text in shown(app)
         await pilot.press("f2")
-        await until(app, "decode speed", "OLLAMA_CONTEXT_LENGTH=8192")
+        await until(app, "decode speed", "OLLAMA_CONTEXT_LENGTH=6144")
 
 
 async def test_a_typed_prompt_is_one_round_sent_as_typed(serve):
@@ -135,7 +136,7 @@ async def test_help_and_the_palette_list_the_actions(serve):
     async with live(serve(), serve()) as (app, pilot):
         titles = {command.title for command in app.get_system_commands(app.screen)}
         assert titles >= {"Send", "Open", "Mode", "Clear", "Results", "Help", "Quit", "Theme", "Pane B: Copy"}
-        assert not titles & {"Cancel", "Overflow A"}
+        assert not titles & {"Cancel", "Overflow"}
         await pilot.press("ctrl+p", *"Mode")
         await until(app, "Switch between alternating")
         await pilot.press("enter")
@@ -171,3 +172,60 @@ async def test_with_nothing_found_enter_picks_the_demo():
         await until(app, "No server")
         await pilot.press("enter")
     assert app.return_value == []
+
+
+async def test_a_draft_is_counted_against_the_window_without_loading_a_model(serve):
+    Path("long.txt").write_text("word " * 200)
+    a, b = serve(window=512), serve(loaded=False)
+    async with live(a, b) as (app, pilot):
+        await pilot.press(*"Hello")
+        await until(app, "~13 of 512", "draft ~13 · window not known")
+        await pilot.press("ctrl+o", *"long.txt", "enter")
+        await until(app, "▲ draft won't fit", "~1,014 of 512")
+        await pilot.press("ctrl+l")
+        await until(app, condition=lambda: "draft" not in shown(app))
+    assert (b.loaded, "/api/chat" in a.routes + b.routes) == (False, False)
+
+
+async def test_a_long_prefill_is_warned_of(serve):
+    Path("long.txt").write_text("word " * 20_000)
+    slow = serve("llama.cpp", window=10**6, first_after_s=0.1)
+    async with live(slow, serve(), overflow="word " * 40) as (app, pilot):
+        await finish(app, pilot, "f3")
+        await pilot.press("ctrl+o", *"long.txt", "enter")
+        await until(app, " s to read", "100,017 of 1,000,000")
+
+
+async def test_the_hole_is_shown_and_one_key_reruns_with_a_window_that_fits(serve):
+    a, prompt = serve(window=300), "Secret first. " + "filler " * 40 + "Last."
+    async with live(a, serve(), (160, 45), overflow=prompt) as (app, pilot):
+        await finish(app, pilot, "f3")
+        await pilot.press("f8")
+        await until(app, "✗ Secret first. f ", "position is inferred")
+        assert shown(app).count("✗ Secret") == 1
+        await pilot.press("escape")
+        await finish(app, pilot, "f9")
+        assert shown(app).count("prompt intact 317 of 317") == 2
+        assert "Fix" not in shown(app)
+        await finish(app, pilot, "x", "enter")
+    assert [exchange.body["options"].get("num_ctx") for exchange in a.runs] == [None, 1024, 1024]
+
+
+async def test_each_side_continues_from_its_own_replies_until_history_falls_out(serve):
+    a, b = serve(window=300, chunks=("A" * 100,)), serve(chunks=("Bee.",))
+    async with live(a, b, (160, 45)) as (app, pilot):
+        await finish(app, pilot, "1", "enter")
+        await pilot.press("ctrl+n")
+        await until(app, "conversation, turn 2")
+        await finish(app, pilot, "2", "enter")
+        await until(app, "140 of 300", "› 1", "› 2")
+        assert "dropped" not in shown(app)
+        await finish(app, pilot, "3", "enter")
+        await finish(app, pilot, "4", "enter")
+        await until(app, "TRUNCATED", "messages dropped, from this turn")
+        await finish(app, pilot, "5", "enter")
+        await until(app, "dropped since turn 4")
+        await pilot.press("f8")
+        await until(app, "1. user · dropped", "✗ 1")
+    assert [message["content"] for message in b.runs[2].messages] == ["1", "Bee.", "2", "Bee.", "3"]
+    assert a.runs[1].messages[1] == {"role": "assistant", "content": "A" * 100}

@@ -22,10 +22,10 @@ def named_sides(config: Config) -> list[str] | None:
     return names if all(names) else None
 
 
-def new_session(config: Config, names: list[str]) -> Session:
-    targets = {side: _target(config, side, name) for side, name in zip(SIDES, names, strict=True)}
+def new_session(config: Config, names: list[str], save: bool = True) -> Session:
+    targets = {side: _target(config, side, name) for side, name in zip(SIDES, names, strict=False)}
     patience = Patience(config.get("wait_timeout", Patience.wait_s), config.get("stall_timeout", Patience.stall_s))
-    return Session(targets, patience, save=not config.get("no_save"))
+    return Session(targets, patience, save=save and not config.get("no_save"))
 
 
 def plan(config: Config, messages: Messages, rounds: int | str, warmup: int) -> Plan:
@@ -70,6 +70,8 @@ def _target(config: Config, side: Side, name: str) -> Target:
         parse_address(url),
         model=next((name.strip() for name in reversed(models) if name.strip()), None),
         chosen=settings,
+        api=_last_for_side(layers, "api", side),
+        tokenizer=_last_for_side(layers, "tokenizer", side),
         api_key=_last_for_side(layers, "api_key", side) or _key_from_variable(backend),
     )
 

@@ -6,11 +6,13 @@ import sys
 
 from backends.analysis.state import Duel
 from backends.clients.detect import USUAL_PORTS, discover
+from backends.duel.planner import Planner
 from backends.errors import BackendError, UsageError
 from backends.events import Messages
 from backends.texts import CHAT_PROMPT
 from tui.cli import choices, outcome
 from tui.cli.config import Config, load_config
+from tui.cli.context import run_context
 from tui.cli.headless import run_headless
 from tui.cli.statuses import Status
 from tui.reports.json_report import json_report
@@ -24,6 +26,8 @@ def dispatch(arguments: argparse.Namespace) -> Status:
     try:
         if arguments.command == "demo":
             return _demo(config)
+        if arguments.command == "context":
+            return run_context(config, arguments.sides or choices.named_sides(config))
         return _compare(config, on_screen=arguments.command != "run" and _has_terminal(config))
     except (BackendError, KeyboardInterrupt):
         outcome.write_json(config, json_report(Duel()))
@@ -33,7 +37,7 @@ def dispatch(arguments: argparse.Namespace) -> Status:
 def _has_terminal(config: Config) -> bool:
     """The screen reads keys from standard input, and draws on standard error."""
     shown = sys.stdout.isatty() or config.get("json") == "-"
-    return shown and sys.stderr.isatty() and sys.stdin.isatty() and config.get("prompt_file") != "-"
+    return shown and sys.stderr.isatty() and bool(sys.stdin) and sys.stdin.isatty() and config.get("prompt_file") != "-"
 
 
 def _compare(config: Config, on_screen: bool) -> Status:
@@ -81,11 +85,12 @@ def _screen(
     duel = Duel()
     with choices.new_session(config, names) as session:
         first = choices.plan(config, messages, rounds=1, warmup=first_warmup) if messages else None
-        usual = choices.plan(config, (), rounds=1, warmup=0)
-        # The first request leaves only once the screen is up, so that starting it slows no server.
-        app = DuelApp(DuelScreen(session, duel, usual, first, config.get("system"), overflow_prompt))
+        planner = Planner(choices.plan(config, (), rounds=1, warmup=0), config.get("system"))
+        app = DuelApp(DuelScreen(session, duel, planner, first, overflow_prompt))
         app.run()
     for event in session.take():
         duel.apply(event)
-    status = outcome.conclude(config, duel, interrupted=app.return_code == Status.INTERRUPTED)
+    status = outcome.conclude(
+        config, duel if duel.started else app.live.cleared, interrupted=app.return_code == Status.INTERRUPTED
+    )
     return Status.BACKEND_FAILED if app.return_code == 1 else status

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from backends.errors import UsageError
 from backends.events import SIDES
 from backends.folders import config_folder
@@ -18,10 +20,11 @@ from backends.prompt_files import read_text
 from tui.cli.options import OPTIONS, Option
 
 FILE_NAME = "llmduel.toml"
-_BACKEND_OPTIONS = ("model", "set")
+_BACKEND_OPTIONS = ("model", "set", "api", "tokenizer")
 _BACKEND_TEXTS = ("url", "api_key_env")
 # A key is kept out of a file that is likely to be shared; api_key_env names its variable.
 _FILE_OPTIONS = OPTIONS.keys() - {"api_key"}
+_SIDE = Option("side", "", "")
 
 Layer = dict[str, Any]
 """Parsed values by option name. A repeated option holds a list."""
@@ -51,15 +54,20 @@ def load_config(arguments: argparse.Namespace, use_files: bool) -> Config:
 
 
 def _flags(arguments: argparse.Namespace) -> Layer:
-    layer: Layer = dict(zip(SIDES, arguments.sides, strict=False))
+    layer: Layer = {
+        side: _parse(_SIDE, given, side.upper()) for side, given in zip(SIDES, arguments.sides, strict=False)
+    }
     for name, option in OPTIONS.items():
-        if (given := getattr(arguments, name)) is not None:
+        if (given := getattr(arguments, name, None)) is not None:
             layer[name] = _parse(option, given, option.flag)
     return layer
 
 
 def _variables() -> Layer:
-    layer: Layer = {side: given for side in SIDES if (given := os.environ.get(f"LLMDUEL_{side.upper()}"))}
+    layer: Layer = {}
+    for side in SIDES:
+        if given := os.environ.get(variable := f"LLMDUEL_{side.upper()}"):
+            layer[side] = _parse(_SIDE, given, variable)
     for name, option in OPTIONS.items():
         if given := os.environ.get(option.variable):
             try:
@@ -124,8 +132,9 @@ def _parse(option: Option, given: str | list[str], place: str) -> Any:
     if isinstance(given, list):
         return [_parse(option, word, place) for word in given]
     try:
-        given.encode()
-        return option.parse(given)
+        parsed = option.parse(given)
+        msgspec.json.encode(parsed)
+        return parsed
     except UnicodeEncodeError:
         raise UsageError(f"{place} is not valid UTF-8.", "Check the terminal's encoding.") from None
     except ValueError as expected:

@@ -1,83 +1,31 @@
 """A duel without the screen: a line for each run, then the closing table."""
 
-import signal
-import threading
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-from rich.text import Text
-
 from backends.analysis import metrics
+from backends.analysis.losses import shifted_tokens
 from backends.analysis.state import Duel, Run
 from backends.analysis.truncation import check_prompt
 from backends.duel.plan import Plan
 from backends.duel.session import Session
-from backends.errors import UsageError
 from tui import wording
 from tui.cli import outcome
 from tui.cli.config import Config
+from tui.cli.following import Following
 from tui.cli.statuses import Status
 from tui.reports.table import closing_table
 
-_BEAT_S = 0.25
-
 
 def run_headless(config: Config, session: Session, plan: Plan) -> Status:
-    duel = Duel()
-    with session:
+    duel, told = Duel(), 0
+    expected_runs = None if plan.rounds is None else 2 * (plan.rounds + plan.warmup)
+    with session, Following(session, duel, expected_runs) as following:
         session.start(plan)
-        interrupted = follow(session, duel, None if plan.rounds is None else 2 * (plan.rounds + plan.warmup))
-    if duel.ended and duel.ended.misused and duel.ended.failure:
-        raise UsageError(duel.ended.failure.message, duel.ended.failure.advice)
-    console = outcome.console(config)
-    try:
-        console.print(closing_table(duel))
-        if session.recorder and session.recorder.path:
-            console.print(Text(f"Recorded in {session.recorder.path}", "dim"), soft_wrap=True)
-    finally:
-        # A reader that has gone away, as `head` does, must not cost the JSON file.
-        status = outcome.conclude(config, duel, interrupted)
-    return status
-
-
-def follow(session: Session, duel: Duel, expected_runs: int | None) -> bool:
-    """Shows progress until the duel ends, and says whether it was interrupted."""
-    errors = Console(stderr=True, highlight=False)
-    columns = (BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
-    progress = Progress(*columns, console=errors, auto_refresh=False, transient=True, disable=not errors.is_terminal)
-    told = 0
-    with _interruptible(session.cancel) as interrupted, progress:
-        task = progress.add_task("connecting", total=expected_runs)
-        while duel.ended is None:
-            time.sleep(_BEAT_S)
-            for event in session.take():
-                duel.apply(event)
+        for _ in following.beats():
             while told < len(duel.runs) and _settled(duel, duel.runs[told]):
-                errors.print(Text(_line(duel.runs[told])), soft_wrap=True)
+                following.say(_line(duel.runs[told]))
                 told += 1
-            doing = " | ".join(_line(run) for run in duel.runs[told:])
-            waiting = "waiting for a model to load" if duel.loading else ""
-            progress.update(task, completed=told, description=doing or waiting, refresh=True)
-    return interrupted.is_set()
-
-
-@contextmanager
-def _interruptible(cancel: Callable[[], None]) -> Iterator[threading.Event]:
-    interrupted = threading.Event()
-
-    def on_signal(*_: object) -> None:
-        interrupted.set()
-        cancel()
-
-    previous = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield interrupted
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+            following.show(" | ".join(_line(run) for run in duel.runs[told:]), completed=told)
+    recording = session.recorder.path if session.recorder else None
+    return outcome.report(config, duel, closing_table(duel), following.interrupted, recording)
 
 
 def _settled(duel: Duel, run: Run) -> bool:
@@ -99,4 +47,5 @@ def _line(run: Run) -> str:
     if run.counted and run.started.purpose == "measured":
         state, detail = wording.prompt_flag(check := check_prompt(run))
         parts.append(f"{state} {detail}" if check.state == "truncated" else state)
+        parts += ["window shifted"] if shifted_tokens(run) else []
     return start + "  ".join([*parts, *(["model loaded"] if run.loaded_model else [])])

@@ -103,53 +103,73 @@ def _sided(parse: Callable[[str], Any]) -> Callable[[str], tuple[str | None, Any
     return parse_sided
 
 
+_ROUTES = {"/api/chat": "chat", "/api/generate": "generate", "/v1/chat/completions": "openai", "/v1": "openai"}
+
+
+def _route(text: str) -> str:
+    name = _ROUTES.get("/" + text.strip().strip("/").lower(), text)
+    try:
+        return _one_of(*dict.fromkeys(_ROUTES.values()))(name)
+    except ValueError as expected:
+        raise ValueError(f"{expected}, or the route's path") from None
+
+
+def _some_text(text: str) -> str:
+    if not text.strip():
+        raise ValueError("a file, a folder or a name")
+    return text.strip()
+
+
 def _conditions(text: str) -> list[str]:
     from backends.analysis.gate import CONDITIONS
 
     return [_one_of(*CONDITIONS)(word) for word in text.split(",")]
 
 
-OPTIONS = {
-    option.name: option
-    for option in (
-        Option("model", "NAME", "the model for both sides; ADDRESS#MODEL beats it"),
-        Option("prompt", "TEXT", "the prompt; with --prompt-file, it follows the file's text"),
-        Option("prompt_file", "FILE", "text, or JSON chat messages; - is standard input"),
-        Option("system", "TEXT", "a system message"),
-        Option(
-            "mode",
-            "alternating|parallel",
-            "one side at a time (the default), or both at once",
-            _one_of("alternating", "parallel"),
-        ),
-        Option("rounds", "N|auto", "default: 1 on the screen, auto for run", _rounds),
-        Option("warmup", "N", "untimed runs for each side; default: 0 on the screen, 1 for run", _whole(0)),
-        Option("max_tokens", "N", "the longest reply; default 256", _whole(1)),
-        Option(
-            "cache",
-            "bust|allow",
-            "bust starts each round's prompt with a new marker; allow, the default for one round, sends it as given",
-            _one_of("bust", "allow"),
-        ),
-        Option(
-            "set",
-            "[a:|b:]KEY=VALUE",
-            "a request setting, such as a:num_ctx=8192; repeats",
-            _sided(_setting),
-            "repeated",
-        ),
-        Option("api_key", "[a:|b:]KEY", "sent as a bearer token, and never saved", _sided(parse_key), "repeated"),
-        Option(
-            "fail_on",
-            "CODE",
-            "exit 1 on this finding, or on slower or undecided; repeats",
-            _conditions,
-            "repeated",
-        ),
-        Option("json", "FILE|-", "write the result as JSON; with -, all else goes to standard error"),
-        Option("no_save", "", "keep no recording", _switch, "switch"),
-        Option("wait_timeout", "SECONDS", "how long to wait for a reply to begin; default 1800", _seconds),
-        Option("stall_timeout", "SECONDS", "how long a reply may pause; default 60", _seconds),
-        Option("ports", "N,N", "the loopback ports to look at when no servers are named", _ports),
-    )
-}
+_DUEL_OPTIONS = (
+    Option("prompt", "TEXT", "the prompt; with --prompt-file, it follows the file's text"),
+    Option("prompt_file", "FILE", "text, or JSON chat messages; - is standard input"),
+    Option("system", "TEXT", "a system message"),
+    Option(
+        "mode",
+        "alternating|parallel",
+        "one side at a time (the default), or both at once",
+        _one_of("alternating", "parallel"),
+    ),
+    Option("rounds", "N|auto", "default: 1 on the screen, auto for run", _rounds),
+    Option("warmup", "N", "untimed runs for each side; default: 0 on the screen, 1 for run", _whole(0)),
+    Option("max_tokens", "N", "the longest reply; default 256", _whole(1)),
+    Option(
+        "cache",
+        "bust|allow",
+        "bust starts each round's prompt with a new marker; allow, the default for one round, sends it as given",
+        _one_of("bust", "allow"),
+    ),
+    Option(
+        "tokenizer",
+        "[a:|b:]SOURCE",
+        "a GGUF file, tokenizer.json, Hugging Face name or tiktoken encoding; the last two are downloaded",
+        _sided(_some_text),
+        "repeated",
+    ),
+    Option("ports", "N,N", "the loopback ports to look at when no servers are named", _ports),
+)
+_CONTEXT_OPTIONS = (Option("up_to", "TOKENS", "the longest prompt to try; default 300000", _whole(256)),)
+_COMMON_OPTIONS = (
+    Option("model", "NAME", "the model for both sides; ADDRESS#MODEL beats it"),
+    Option(
+        "set", "[a:|b:]KEY=VALUE", "a request setting, such as a:num_ctx=8192; repeats", _sided(_setting), "repeated"
+    ),
+    Option("api", "[a:|b:]ROUTE", "chat or generate (Ollama's own), or openai (/v1)", _sided(_route), "repeated"),
+    Option("api_key", "[a:|b:]KEY", "sent as a bearer token, and never saved", _sided(parse_key), "repeated"),
+    Option("fail_on", "CODE", "exit 1 on this finding, or on slower or undecided; repeats", _conditions, "repeated"),
+    Option("json", "FILE|-", "write the result as JSON; with -, all else goes to standard error"),
+    Option("no_save", "", "keep no recording", _switch, "switch"),
+    Option("wait_timeout", "SECONDS", "how long to wait for a reply to begin; default 1800", _seconds),
+    Option("stall_timeout", "SECONDS", "how long a reply may pause; default 60", _seconds),
+)
+OPTIONS = {option.name: option for option in (*_DUEL_OPTIONS, *_CONTEXT_OPTIONS, *_COMMON_OPTIONS)}
+
+
+def options_of(command: str) -> tuple[Option, ...]:
+    return (*(_CONTEXT_OPTIONS if command == "context" else _DUEL_OPTIONS), *_COMMON_OPTIONS)

@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.text import Text
 
 from backends.analysis.gate import conditions_held
@@ -14,11 +14,6 @@ from tui.cli import choices
 from tui.cli.config import Config
 from tui.cli.statuses import Status
 from tui.reports.json_report import json_report
-
-
-def console(config: Config) -> Console:
-    """Where the result goes."""
-    return Console(stderr=config.get("json") == "-", highlight=False)
 
 
 def check_json_file(config: Config) -> None:
@@ -46,11 +41,26 @@ def write_json(config: Config, report: bytes) -> None:
     sys.stdout.buffer.flush()
 
 
+def report(
+    config: Config, duel: Duel, result: RenderableType, interrupted: bool, recording: Path | None = None
+) -> Status:
+    console = Console(stderr=config.get("json") == "-", highlight=False)
+    try:
+        console.print(result)
+        if recording:
+            console.print(Text(f"Recorded in {recording}", "dim"), soft_wrap=True)
+    finally:
+        # A reader that has gone away, as `head` does, must not cost the JSON file.
+        status = conclude(config, duel, interrupted)
+    return status
+
+
 def conclude(config: Config, duel: Duel, interrupted: bool) -> Status:
     write_json(config, json_report(duel))
     if interrupted:
         return Status.INTERRUPTED
-    if any(run.failed for run in duel.runs) or (duel.ended and duel.ended.failure):
+    failures = [*(run.failed for run in duel.runs), *(survey.failure for survey in duel.surveys.values())]
+    if any(failures) or (duel.ended and duel.ended.failure):
         return Status.BACKEND_FAILED
     if held := conditions_held(duel, choices.fail_on(config)):
         Console(stderr=True).print(Text(f"Failed on: {', '.join(held)}"))

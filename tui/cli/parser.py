@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from backends.errors import UsageError
-from tui.cli.options import OPTIONS
+from tui.cli.options import options_of
 
 _COMMANDS = {
     "run": "compare without the screen: progress, a table, an exit status",
+    "context": "find how long a prompt a server really reads, and what it does past that",
     "demo": "download two Ollama builds and a small model, and compare them",
 }
+_OPERANDS = {"demo": "", "context": " A [B]"}
 _ABOUT = "Send one prompt to two LLM servers, and compare speed, memory, heat and truncation."
 _SIDES = """\
 A is the baseline and B the candidate. Each is a URL or host:port, one of ollama,
@@ -37,12 +39,12 @@ class _Version(argparse.Action):
 def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
     """`command` is empty for the live screen. Options stay text here, and are None when not given."""
     command = arguments[0] if arguments and arguments[0] in _COMMANDS else ""
-    listing = "\n".join(f"  llmduel {name:<8}{does}" for name, does in _COMMANDS.items())
-    about = _COMMANDS.get(command) or f"{_ABOUT}\n\ncommands:\n  llmduel [A B]   the live screen\n{listing}"
+    listing = "\n".join(f"  llmduel {name:<9}{does}" for name, does in _COMMANDS.items())
+    about = _COMMANDS.get(command) or f"{_ABOUT}\n\ncommands:\n  llmduel [A B]    the live screen\n{listing}"
     takes_sides = command != "demo"
     parser = _Parser(
         prog=f"llmduel {command}".strip(),
-        usage=f"%(prog)s{' [A B]' if takes_sides else ''} [options]",
+        usage=f"%(prog)s{_OPERANDS.get(command, ' [A B]')} [options]",
         description=f"{about}\n\n{_SIDES}" if takes_sides else about,
         epilog=_STATUSES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -51,7 +53,7 @@ def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
     parser.set_defaults(command=command)
     parser.add_argument("sides", nargs="*", help=argparse.SUPPRESS)
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
-    for option in OPTIONS.values():
+    for option in options_of(command):
         if option.kind == "switch":
             parser.add_argument(option.flag, action="store_const", const="true", help=option.help)
         else:
@@ -60,6 +62,6 @@ def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
     parsed = parser.parse_intermixed_args(arguments[bool(command) :])
     if parsed.sides and not takes_sides:
         parser.error("the demo brings its own servers, and takes no addresses")
-    if len(parsed.sides) not in (0, 2):
+    if len(parsed.sides) > 2 or (len(parsed.sides) == 1 and command != "context"):
         parser.error(f"expected a command or two servers, A and B, but got {len(parsed.sides)}")
     return parsed

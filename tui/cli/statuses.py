@@ -1,4 +1,7 @@
 import enum
+import signal
+
+ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 class Status(enum.IntEnum):

@@ -5,28 +5,30 @@ from typing import Any
 
 import msgspec
 
-from backends.analysis import metrics
+from backends.analysis import losses, metrics
 from backends.analysis.findings import findings
 from backends.analysis.state import Duel, Run
 from backends.analysis.truncation import check_prompt
 from backends.analysis.verdicts import verdicts
-from backends.events import SIDES, Backend
+from backends.events import SIDES, Backend, Survey
 
 FORMAT = 1
 
 
 def json_report(duel: Duel) -> bytes:
-    report = {
+    report: dict[str, Any] = {
         "format": FORMAT,
         "mode": duel.started.mode if duel.started else None,
         "backends": {side: _backend(duel.backends.get(side)) for side in SIDES},
-        "runs": [_run(run) for run in duel.runs],
+        "runs": [_run(run, duel.turn) for run in duel.runs],
         "verdicts": {
             key: {name: getattr(judged, name) for name in ("outcome", "ratio", "low", "high", "reason")}
             for key, judged in verdicts(duel).items()
         },
         "findings": [asdict(finding) for finding in findings(duel)],
     }
+    if duel.surveys:
+        report["context"] = {side: _survey(survey) for side, survey in duel.surveys.items()}
     return msgspec.json.format(msgspec.json.encode(report)) + b"\n"
 
 
@@ -34,12 +36,14 @@ def _backend(backend: Backend | None) -> dict[str, Any]:
     return {name: getattr(backend, name, None) for name in ("engine", "version", "model", "context", "url", "api")}
 
 
-def _run(run: Run) -> dict[str, Any]:
+def _run(run: Run, turn: int) -> dict[str, Any]:
     ended, failure, usage, check = run.ended, run.failure, run.usage, check_prompt(run)
+    count = run.counted.count if run.counted else None
     return {
         "side": run.side,
         "round": run.started.round,
         "warmup": run.started.purpose == "warmup",
+        "turn": turn,
         "marker": run.started.marker or None,
         "status": ended.status if ended else "incomplete",
         "error": failure.message if failure else None,
@@ -50,6 +54,8 @@ def _run(run: Run) -> dict[str, Any]:
         "output_tokens": metrics.output_tokens(run) or None,
         "output_tokens_exact": metrics.output_tokens_exact(run),
         "stop_reason": ended.stop_reason if ended else None,
+        "stopped_at": losses.stopped_at(run),
+        "losses": losses.losses(run),
         "model_loaded": run.loaded_model,
         "prompt": {
             "state": check.state,
@@ -58,12 +64,28 @@ def _run(run: Run) -> dict[str, Any]:
             "cached": usage.cached_tokens,
             "exact": check.exact,
             "reason": check.reason or None,
+            "sent_low": check.sent if check.exact else count and count.low,
+            "sent_high": check.sent if check.exact else count and count.high,
+            "counted_by": count and count.method,
+            "context": check.context,
+            "dropped_messages": losses.dropped_messages(run),
+            "cut": losses.cut_stretches(run),
         },
         "server": {name: _rounded(getattr(usage, name)) for name in ("load_ms", "prefill_ms", "decode_ms")},
         "peak_rss_bytes": run.peaks.rss_bytes,
         "peak_vram_bytes": run.peaks.vram_bytes,
         "gpu_temp_max_c": run.peaks.gpu_temp_c,
         "gpu_clock_min_mhz": run.peaks.lowest_clock_mhz,
+    }
+
+
+def _survey(survey: Survey) -> dict[str, Any]:
+    found = msgspec.structs.asdict(survey)
+    failure = found.pop("failure")
+    return found | {
+        "needles": [msgspec.structs.asdict(needle) for needle in survey.needles],
+        "remark": survey.remark or None,
+        "error": failure.message if failure else None,
     }
 
 

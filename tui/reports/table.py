@@ -23,21 +23,21 @@ _WORST_FIRST = ("truncated", "rejected", "unknown", "intact")
 
 def closing_table(duel: Duel) -> RenderableType:
     return Group(
-        *(Text(_heading(duel, side)) for side in SIDES),
+        *(Text(heading(duel, side)) for side in SIDES),
         _figures(duel),
         Text(wording.headline(duel), "bold"),
-        _remarks(duel),
+        remarks(duel),
     )
 
 
-def _heading(duel: Duel, side: Side) -> str:
+def heading(duel: Duel, side: Side) -> str:
     if not (backend := duel.backends.get(side)):
         return f"{side.upper()}  not reached"
     parts = (
         wording.engine_name(backend),
         wording.one_line(backend.model),
         wording.window(backend),
-        backend.url,
+        backend.url + wording.route(backend),
     )
     return f"{side.upper()}  {' · '.join(parts)}"
 
@@ -100,7 +100,7 @@ def _peak(sizes: list[int | None]) -> str:
     return wording.size(max(filter(None, sizes), default=None))
 
 
-def _remarks(duel: Duel) -> Table:
+def remarks(duel: Duel) -> Table:
     table = Table.grid(padding=(0, 1))
     table.add_column(no_wrap=True)
     table.add_column(overflow="fold")
@@ -118,6 +118,9 @@ def _remark_rows(duel: Duel) -> Iterator[tuple[str, str, Failure]]:
     for run in duel.runs:
         if run.failure:
             yield f"{run.side.upper()} failed", "bold red", run.failure
+    for side, survey in duel.surveys.items():
+        if survey.failure:
+            yield f"{side.upper()} failed", "bold red", survey.failure
     for finding in findings(duel):
         style = "bold yellow" if finding.severity == "warning" else ""
         yield finding.severity, style, Failure(f"{finding.code}: {finding.message}", finding.advice)

@@ -1,18 +1,16 @@
-"""The rows at the head of a pane: speed, memory, and what became of the prompt."""
+"""The rows at the head of a pane: speed and memory."""
 
 from backends.analysis import metrics
 from backends.analysis.state import Duel, Run
-from backends.analysis.truncation import check_prompt
 from backends.events import MemoryReading, Side
 from tui import wording
-from tui.widgets.spans import Row, bar, labelled, padded, shortened, sparkline, spread
+from tui.widgets.spans import Row, bar, padded, shortened, sparkline, spread
 from tui.wording import DASH
 
 _TWO_COLUMNS_FROM = 66
 _GAP = 4
 _LABEL = 6
 _VALUE = 10
-_FLAG_LOOKS = {"intact": "good", "truncated": "alarm", "rejected": "alarm", "unknown": "warning"}
 
 
 def gauge_rows(duel: Duel, side: Side, width: int, t: float) -> list[Row]:
@@ -24,18 +22,6 @@ def gauge_rows(duel: Duel, side: Side, width: int, t: float) -> list[Row]:
     if wide:
         return [(*padded(left, column + _GAP), *right) for left, right in zip(speed, memory, strict=True)]
     return speed + memory
-
-
-def flag_rows(run: Run | None, duel_running: bool, width: int) -> list[Row]:
-    if run is None:
-        return [((f"prompt {DASH}", "muted"),)]
-    if duel_running and run.counted is None and (run.ended is None or run.ok):
-        return [(("prompt: counting…" if run.ended else "prompt: checked when the reply ends", "muted"),)]
-    check = check_prompt(run)
-    state, detail = wording.prompt_flag(check)
-    alarming = _FLAG_LOOKS[check.state] == "alarm"
-    label = (state + (":" if check.state == "unknown" else ""), _FLAG_LOOKS[check.state])
-    return labelled(label, (detail, "bad" if alarming else "muted"), width, most_rows=3)
 
 
 def _gauge(label: str, value: str, look: str = "strong") -> Row:

@@ -9,16 +9,20 @@ from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.content import Content
 
+from backends.analysis.conversation import Conversation
+from backends.analysis.losses import stopped_at
 from backends.analysis.state import Duel, Run
 from backends.events import Failure, Side
 from tui import wording
-from tui.widgets.gauges import flag_rows, gauge_rows
+from tui.widgets.gauges import gauge_rows
 from tui.widgets.reply_view import ReplyView
 from tui.widgets.rows import Rows
 from tui.widgets.spans import Row, shortened
+from tui.widgets.window_rows import window_rows
 
 _TITLE_MARGIN = 2
 _QUIET_S = 3
+_STOPS = {None: "done", "max_tokens": "at max tokens", "window": "window full", "limit": "at a limit"}
 
 
 class Pane(Vertical):
@@ -43,29 +47,36 @@ class Pane(Vertical):
         yield self.head
         yield self.reply
 
-    def update(self, duel: Duel, t: float) -> None:
+    def update(self, duel: Duel, conversation: Conversation, t: float) -> None:
         run, width = duel.latest(self.side), self.head.size.width
         title, overflow = self._title(duel, width)
         self._caption(title, self._activity(duel, run, t))
-        rule: Row = (("─" * width, "faint"),)
-        self.head.fit([*overflow, *gauge_rows(duel, self.side, width, t), *flag_rows(run, duel.running, width), rule])
-        self._feed(run, run.failure if run else duel.failures.get(self.side))
+        first_loss = conversation.first_loss_before(self.side, duel.turn)
+        gauges = gauge_rows(duel, self.side, width, t)
+        self.head.fit([*overflow, *gauges, *window_rows(duel, self.side, first_loss, width)])
+        # While a side waits for its turn in a conversation, its transcript stays.
+        if run or duel.turn == 1:
+            self._feed(run, run.failure if run else duel.failures.get(self.side), duel.turn > 1)
         self.reply.paint(cursor=run is not None and run.ended is None and bool(self._pieces_shown))
 
     def _title(self, duel: Duel, width: int) -> tuple[str, list[Row]]:
         """In a narrow pane, the model's name moves from the border to a row of its own."""
         name, room = self.side.upper(), width - _TITLE_MARGIN
         # Both panes make the same choice, so that their gauges stay level.
-        lengths = (cell_len(wording.engine_name(known) + known.model) for known in duel.backends.values())
+        lengths = (
+            cell_len(wording.engine_name(known) + known.model + wording.route(known))
+            for known in duel.backends.values()
+        )
         one_line = max(lengths, default=0) + len("A   ·  · ctx 000,000") <= room
         if (backend := duel.backends.get(self.side)) is None:
             return shortened(f"{name}  {self._url}", room), [] if one_line else [()]
         engine, model, window = wording.engine_name(backend), wording.one_line(backend.model), wording.window(backend)
+        model = f"{model} · {route}" if (route := wording.route(backend)) else model
         if one_line:
             return f"{name}  {engine} · {model} · {window}", []
-        model = model.rpartition("/")[2] if cell_len(model) > width else model
         title = f"{name}  {shortened(engine, room - len(window) - 6)} · {window}"
-        return title, [((shortened(model, width), "plain"),)]
+        # The end of a name tells models apart, and its start is often a path.
+        return title, [((shortened(model[::-1], width)[::-1], "plain"),)]
 
     def _activity(self, duel: Duel, run: Run | None, t: float) -> str:
         if self.side in duel.loading:
@@ -76,26 +87,31 @@ class Pane(Vertical):
             return "connecting" if self.side not in duel.backends else "waiting its turn" if duel.running else "ready"
         state: str
         if run.ended:
-            cut_short = run.ended.stop_reason == "length" and run.started.purpose == "measured"
-            state = run.ended.status if not run.ok else "stopped at its limit" if cut_short else "done"
+            stop = stopped_at(run) if run.started.purpose == "measured" else None
+            state = _STOPS[stop] if run.ok else run.ended.status
         elif not run.stream.chunks:
             state = "waiting"
         else:
             quiet_s = t - run.stream.last_t
             state = f"no text for {quiet_s:.0f} s" if quiet_s > _QUIET_S else "streaming"
-        return f"{wording.round_name(run)} · {state}"
+        return f"{wording.round_name(run, duel.turn)} · {state}"
 
     def _caption(self, title: str, subtitle: str) -> None:
         if (title, subtitle) != self._captions:
             self._captions = (title, subtitle)
             self.border_title, self.border_subtitle = Content(title), Content(subtitle)
 
-    def _feed(self, run: Run | None, failure: Failure | None) -> None:
+    def _feed(self, run: Run | None, failure: Failure | None, with_history: bool) -> None:
         if run is not self._run or self._failure_shown not in (None, failure):
             self.reply.clear()
             self._run, self._pieces_shown, self._failure_shown = run, 0, None
             if run and run.started.purpose == "warmup":
                 self.reply.append("Warming up, with a prompt of llmduel's own.", "muted")
+            for message in run.messages if run and with_history else ():
+                if message.role == "assistant":
+                    self.reply.append(message.content, "plain", new_block=True)
+                elif message.role == "user":
+                    self.reply.append(f"› {wording.one_line(message.content)}", "chart", new_block=True)
         if run and run.started.purpose == "measured":
             for reasoning, pieces in itertools.groupby(run.pieces[self._pieces_shown :], lambda piece: piece[1]):
                 self.reply.append("".join(text for text, _ in pieces), "reasoning" if reasoning else "plain")

@@ -33,6 +33,10 @@ class PromptBox(TextArea):
         self.cursor_blink = False
         self.attached: Messages = ()
         self._file_name = ""
+        self._next_turn: int | None = None
+
+    def on_mount(self) -> None:
+        self._caption()
 
     def attach(self, name: str, messages: Messages) -> None:
         """A file is held beside the box, not in it: an editor is slow on a long one."""
@@ -43,15 +47,23 @@ class PromptBox(TextArea):
         self.clear()
         self.attach("", ())
 
+    def continue_with(self, turn: int | None) -> None:
+        """The turn of the conversation that the next prompt will be; None where it starts afresh."""
+        self._next_turn = turn
+        self._caption()
+
     def toggle_editor(self) -> None:
         self.toggle_class("editor")
         self._caption()
 
     def _caption(self) -> None:
         size = wording.plural(sum(len(message.content) for message in self.attached), "character")
-        self.border_title = Content(f"{wording.one_line(self._file_name, 40)} · {size}") if self.attached else None
-        self.border_subtitle = "ctrl+j sends" if self.has_class("editor") else None
-        self.placeholder = "Enter sends the file. Type to add a question…" if self.attached else "Ask both…"
+        titles = [f"conversation, turn {self._next_turn}"] if self._next_turn else []
+        titles += [wording.one_line(self._file_name, 40), size] if self.attached else []
+        self.border_title = Content(" · ".join(titles)) if titles else None
+        self.border_subtitle = "ctrl+j sends" if self.has_class("editor") else "^o open a file · ^n conversation"
+        asking = "Follow up…" if (self._next_turn or 1) > 1 else "Ask both…"
+        self.placeholder = "Enter sends the file. Type to add a question…" if self.attached else asking
 
     def on_key(self, event: events.Key) -> None:
         if event.key == "enter" and not self.has_class("editor"):

@@ -9,7 +9,7 @@ from tui.widgets.rows import Rows
 from tui.widgets.spans import Row, Span, wrap
 from tui.wording import harmless, plural
 
-_REASONING_RULE = "│ "
+_GUTTERS = {"reasoning": "│ ", "lost": "✗ "}
 _WHEEL_LINES = 3
 
 
@@ -23,29 +23,30 @@ class ReplyView(Rows, can_focus=True):
         Binding("end", "follow", show=False),
     ]
 
-    def __init__(self) -> None:
+    def __init__(self, from_top: bool = False) -> None:
         super().__init__()
         self._pieces: list[Span] = []
         self._lines: list[Span] = []
         self._width = 0
-        self._top: int | None = None
+        self._top = 0 if from_top else None
         """The first line in view; None follows the end."""
         self._cursor = False
 
     def clear(self) -> None:
         self._pieces, self._lines, self._top = [], [], None
 
-    def append(self, text: str, look: str) -> None:
-        """Text of another look than the last starts a new block."""
-        self._pieces.append(piece := (harmless(text), look))
-        if self._width:
-            self._lay_out(*piece)
+    def append(self, text: str, look: str, new_block: bool = False) -> None:
+        """Text of another look than the last always starts a new block."""
+        for piece in (*[("", "break")] * new_block, (harmless(text), look)):
+            self._pieces.append(piece)
+            if self._width:
+                self._lay_out(*piece)
 
     def paint(self, cursor: bool) -> None:
         self._cursor = cursor
         height = self.size.height
         end_top = max(0, len(self._lines) - height)
-        if self._top is not None and self._top >= end_top:
+        if self._top is not None and self._top >= end_top and height:
             self._top = None
         top = end_top if self._top is None else self._top
         rows = [self._row(*line) for line in self._lines[top : top + height]]
@@ -57,9 +58,12 @@ class ReplyView(Rows, can_focus=True):
 
     @staticmethod
     def _row(text: str, look: str) -> Row:
-        return ((_REASONING_RULE, "faint"), (text, look)) if look == "reasoning" else ((text, look),)
+        return ((_GUTTERS[look], look), (text, look)) if look in _GUTTERS else ((text, look),)
 
     def _lay_out(self, text: str, look: str) -> None:
+        if look == "break":
+            self._lines += [("", look)] * bool(self._lines)
+            return
         if self._lines and self._lines[-1][1] == look:
             text = self._lines.pop()[0] + text
         elif text := text.lstrip("\n"):
@@ -70,7 +74,7 @@ class ReplyView(Rows, can_focus=True):
         else:
             return
         # One cell is kept for the cursor.
-        width = self._width - 1 - (len(_REASONING_RULE) if look == "reasoning" else 0)
+        width = self._width - 1 - len(_GUTTERS.get(look, ""))
         self._lines += ((line, look) for paragraph in text.split("\n") for line in wrap(paragraph, width))
 
     def on_resize(self) -> None:

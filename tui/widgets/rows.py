@@ -11,7 +11,7 @@ from tui.widgets.spans import Row
 
 
 class Rows(Widget):
-    LOOKS = ("plain", "strong", "muted", "faint", "chart", "good", "warning", "bad", "alarm", "reasoning")
+    LOOKS = ("plain", "strong", "muted", "faint", "chart", "good", "warning", "bad", "alarm", "reasoning", "lost")
     COMPONENT_CLASSES: ClassVar[set[str]] = {f"rows--{look}" for look in LOOKS}
     ALLOW_SELECT = False
     DEFAULT_CSS = """
@@ -26,6 +26,7 @@ class Rows(Widget):
         & > .rows--bad { color: $text-error; text-style: bold; }
         & > .rows--alarm { color: $text-error; text-style: bold reverse; }
         & > .rows--reasoning { color: $foreground-muted; text-style: italic; }
+        & > .rows--lost { color: $text-error; }
     }
     """
 

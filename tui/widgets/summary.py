@@ -15,7 +15,8 @@ def status_row(duel: Duel, mode: Mode, width: int) -> Row:
     if duel.runs and duel.started:
         run, rounds = duel.runs[-1], duel.started.rounds
         parts.append(
-            wording.round_name(run) + (f" of {rounds}" if run.started.round and rounds not in (None, 1) else "")
+            wording.round_name(run, duel.turn)
+            + (f" of {rounds}" if run.started.round and rounds not in (None, 1) else "")
         )
         if run.started.purpose == "measured":
             prompt = f"   › {run.started.marker}{wording.one_line(run.messages[-1].content)}"
@@ -29,7 +30,12 @@ def summary_rows(duel: Duel, width: int, hint: str) -> list[Row]:
     """The verdict, and the trouble that matters most."""
     if duel.ended and (failure := duel.ended.failure):
         return labelled(("✗", "bad"), (wording.one_line(f"{failure.message} {failure.advice}"), "plain"), width, 3)
-    warnings = [finding.message for finding in findings(duel) if finding.severity == "warning"]
+    # A finding's first sentence says what was seen. The results screen has the rest.
+    warnings = [
+        finding.message.partition(". ")[0].rstrip(".") + "."
+        for finding in findings(duel)
+        if finding.severity == "warning"
+    ]
     warnings += [notice.message for notice in duel.notices]
     count: Row = ((f"  {wording.plural(len(warnings), 'warning')} · F2", "warning"),) if warnings else ()
     decided = duel.ended is not None or any(run.started.round > 1 for run in duel.runs)

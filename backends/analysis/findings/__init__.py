@@ -9,6 +9,8 @@ from backends.events import Side
 RULES: dict[str, Rule] = {
     "truncated": prompt.truncated,
     "rejected_too_long": prompt.rejected_too_long,
+    "context_shift": prompt.context_shift,
+    "stopped_at_window": prompt.stopped_at_window,
     "thermal_throttle": heat.thermal_throttle,
     "contention": setup.contention,
     "cached_prefill": prompt.cached_prefill,

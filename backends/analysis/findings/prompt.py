@@ -2,27 +2,60 @@
 
 from collections.abc import Iterator
 
+from backends.analysis import losses
 from backends.analysis.findings.finding import Finding
+from backends.analysis.fixes import fix_for, window_fix
 from backends.analysis.metrics import cache_hit
 from backends.analysis.state import Duel, Run
 from backends.analysis.truncation import PromptCheck, check_prompt
-from backends.engines import ENGINES, OPENAI
+
+_QUOTED_WORDS, _QUOTED_CHARS = 5, 60
 
 
 def truncated(duel: Duel) -> Iterator[Finding]:
     for run in duel.measured():
         if (check := check_prompt(run)).state == "truncated":
             read = f"read {check.read:,}" if check.read else "read only part"
-            message = f"{run.side.upper()} {read} of the prompt's {_sent(check)}, and did not say so."
-            yield Finding("truncated", run.side, "warning", message, _fix(duel, run, check))
+            seen = f"{run.side.upper()} {read} of the prompt's {_sent(check)}, and did not say so."
+            message = " ".join(filter(None, (seen, _dropped(run), _cut(run, check), _bounds(run, check))))
+            yield Finding("truncated", run.side, "warning", message, _advice(run))
+    for side, survey in duel.surveys.items():
+        if survey.limit and {survey.long_message, survey.long_conversation} & {"cuts", "drops"}:
+            message = f"Past {survey.limit:,} tokens, {side.upper()} reads only part of a prompt, and does not say so."
+            fix = window_fix(duel.backends.get(side), side, survey.limit, survey.limit - 1)
+            yield Finding("truncated", side, "warning", message, fix.advice)
 
 
 def rejected_too_long(duel: Duel) -> Iterator[Finding]:
     for run in duel.measured():
         if (check := check_prompt(run)).state == "rejected":
             window = f" for its window of {check.context:,}" if check.context else ""
-            message = f"{run.side.upper()} refused the prompt's {_sent(check)} as too many{window}."
-            yield Finding("rejected_too_long", run.side, "warning", message, _fix(duel, run, check))
+            with_reply = check.sent and check.context and check.sent < check.context
+            reply = f", with up to {run.settings['max_tokens']:,} for the reply," if with_reply else ""
+            message = f"{run.side.upper()} refused the prompt's {_sent(check)}{reply} as too many{window}."
+            yield Finding("rejected_too_long", run.side, "warning", message, _advice(run))
+    for side, survey in duel.surveys.items():
+        if survey.limit and survey.long_message == "refuses":
+            message = f"{side.upper()} refuses a prompt that does not fit its window of {survey.limit:,}."
+            fix = window_fix(duel.backends.get(side), side, survey.limit, survey.limit - 1)
+            yield Finding("rejected_too_long", side, "note", message, fix.advice)
+
+
+def context_shift(duel: Duel) -> Iterator[Finding]:
+    for run in duel.measured():
+        if losses.shifted_tokens(run) and (use := losses.window_use(run)):
+            message = (
+                f"{run.side.upper()}'s window shifted during the reply: prompt and reply came to {use[0]:,} tokens "
+                f"in a window of {use[1]:,}, so the oldest were forgotten on the way."
+            )
+            yield Finding("context_shift", run.side, "warning", message, _advice(run))
+
+
+def stopped_at_window(duel: Duel) -> Iterator[Finding]:
+    for run in duel.measured():
+        if losses.stopped_at(run) == "window" and (use := losses.window_use(run)):
+            message = f"{run.side.upper()}'s reply stopped when it had filled the window of {use[1]:,}."
+            yield Finding("stopped_at_window", run.side, "note", message, _advice(run))
 
 
 def cached_prefill(duel: Duel) -> Iterator[Finding]:
@@ -31,6 +64,9 @@ def cached_prefill(duel: Duel) -> Iterator[Finding]:
             cached = run.usage.cached_tokens
             what = f"took {cached:,} prompt tokens" if cached else "seems to have taken the prompt"
             message = f"{run.side.upper()} {what} from its cache, so its TTFT is not that of a new prompt."
+            if duel.turn > 1:
+                yield Finding("cached_prefill", run.side, "note", message, "That is usual in a conversation.")
+                continue
             advice = "Use --cache bust to time a new prompt."
             if run.started.marker:
                 advice = "Use two servers, and a window that holds the whole prompt."
@@ -41,9 +77,37 @@ def _sent(check: PromptCheck) -> str:
     return f"{'' if check.exact else '~'}{check.sent:,} tokens" if check.sent else "tokens"
 
 
-def _fix(duel: Duel, run: Run, check: PromptCheck) -> str:
-    engine = ENGINES.get(run.backend.engine, OPENAI) if run.backend else OPENAI
-    if not check.sent or not duel.started:
-        return engine.window_setting.format(n="a larger size")
-    needed = check.sent + max(0, duel.started.settings[run.side]["max_tokens"])
-    return engine.window_setting.format(n=1 << (needed - 1).bit_length())
+def _dropped(run: Run) -> str:
+    if not (dropped := losses.dropped_messages(run)):
+        return ""
+    which = "the oldest message" if len(dropped) == 1 else f"the {len(dropped)} oldest messages"
+    return f"It dropped {which} of {len(run.messages)}."
+
+
+def _cut(run: Run, check: PromptCheck) -> str:
+    if not (tokens := losses.cut_tokens(run)) or not check.read:
+        return ""
+    amount = f"{'' if check.exact else '~'}{tokens:,} token{'' if tokens == 1 else 's'}"
+    rule = run.engine.cut_rule(check.context, check.read)
+    because = f" {rule.description}." if rule else ""
+    if not (stretches := losses.cut_stretches(run)):
+        return f"It left out {amount}; which ones, it does not tell.{because}"
+    first, last, sent = stretches[0], stretches[-1], run.sent_messages
+    opening = sent[first.message].content[first.start : first.end].split(maxsplit=2 * _QUOTED_WORDS)
+    closing = sent[last.message].content[last.start : last.end].rsplit(maxsplit=_QUOTED_WORDS)
+    place = f"“{' '.join(opening)[:_QUOTED_CHARS]}”"
+    if first is not last or len(opening) > 2 * _QUOTED_WORDS or first.end - first.start > _QUOTED_CHARS:
+        start, end = " ".join(opening[:_QUOTED_WORDS]), " ".join(closing[-_QUOTED_WORDS:])
+        place = f"from “{start[:_QUOTED_CHARS]}” to “{end[-_QUOTED_CHARS:]}”"
+    return f"It cut {amount} near the start: by inference, {place}.{because}"
+
+
+def _bounds(run: Run, check: PromptCheck) -> str:
+    if check.exact or not run.counted:
+        return ""
+    return f"The count is an estimate, from {run.counted.count.low:,} to {run.counted.count.high:,}."
+
+
+def _advice(run: Run) -> str:
+    fix = fix_for(run)
+    return fix.advice if fix else ""

@@ -45,7 +45,10 @@ def test_chunks_that_came_with_the_first_took_no_time():
     assert metrics.decode_tps(run(times=[1, 1, 1, 1.1, 1.2], output_tokens=5)) == pytest.approx(10)
 
 
-@pytest.mark.parametrize("keys", [{"times": []}, {"times": [1]}, {"times": [1, 1, 1.0001]}, {"status": "incomplete"}])
+@pytest.mark.parametrize(
+    "keys",
+    [{"times": []}, {"times": [1]}, {"times": [1, 1, 1.0001]}, {"times": [1, 1.003, 1.006]}, {"status": "incomplete"}],
+)
 def test_no_rate_is_better_than_a_wrong_one(keys):
     assert metrics.decode_tps(run(output_tokens=50, **keys)) is None
 
@@ -66,6 +69,8 @@ LONG = "word " * 400
         ({"cached_tokens": 499}, None, True),
         ({"cached_tokens": 0, "repeated": 2000}, 1000, False),
         ({"repeated": 2000}, None, True),
+        ({"repeated": 2000, "first_wait_ms": 2000}, None, True),
+        ({"repeated": 2000, "first_wait_ms": 520}, 1000, False),
         ({"prefill_ms": 24}, None, True),
         ({"prefill_ms": 24, "marker": "[1] ", "count": exact(500)}, 1000, False),
         ({"prefill_ms": 24, "marker": "[1] ", "count": exact(900)}, None, True),

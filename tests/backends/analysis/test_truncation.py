@@ -52,12 +52,12 @@ def test_a_refusal_carries_the_servers_own_counts():
 
 @pytest.mark.parametrize(
     ("engine", "fix"),
-    [("ollama", "OLLAMA_CONTEXT_LENGTH=8192"), ("llama.cpp", "-c 8192"), ("vllm", "--max-model-len 8192")],
+    [("ollama", "OLLAMA_CONTEXT_LENGTH=6144"), ("llama.cpp", "-c 6144"), ("vllm", "--max-model-len 6144")],
 )
 def test_the_finding_gives_this_servers_setting_once(engine, fix):
     duel = MadeUp(engine=engine)
     for number in (1, 2):
-        duel.run(round=number, times=(9, 9.1), count=exact(5421), context=4096, prompt_tokens=4096)
+        duel.run(round=number, times=(9, 9.1), count=exact(5421), context=4096, prompt_tokens=2050)
     (finding,) = findings(duel)
     assert (finding.code, finding.side) == ("truncated", "a")
     assert fix in finding.advice

@@ -48,7 +48,7 @@ def test_a_cut_or_cached_prompt_voids_all_but_decode(keys):
 def test_replies_of_different_lengths_void_total_time():
     duel = rounds(50, 100)
     duel.run("a", 9, output_tokens=30)
-    duel.run("b", 9)
+    duel.run("b", 9, output_tokens=3)
     assert verdicts(duel)["total_ms"].reason == "the replies differ in length"
 
 
@@ -89,3 +89,13 @@ def test_looking_after_every_round_keeps_false_winners_under_five_percent():
         return any(low > 0 or high < 0 for low, high in intervals)
 
     assert 0 < sum(ever_excludes_zero() for _ in range(trials)) <= 0.05 * trials
+
+
+def test_chunk_counts_give_no_verdict_unless_the_chunks_are_the_same():
+    assert outcomes(rounds(50, 100, output_tokens=None))["decode_tps"] == "b"
+    duel = MadeUp()
+    for number in range(1, 9):
+        duel.run("a", number, [0.1, 0.5], text="word " * 4)
+        duel.run("b", number, [0.1 * step for step in range(1, 9)], text="word ")
+    verdict = verdicts(duel)["decode_tps"]
+    assert (verdict.outcome, verdict.ratio, verdict.reason) == ("undecided", None, "a server gives no token count")

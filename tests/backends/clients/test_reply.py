@@ -159,6 +159,7 @@ def test_the_servers_own_words_are_found_in_any_wrapping(body):
 
 def test_a_key_that_the_server_quotes_is_removed():
     assert failed_with(401, {"error": "bad key sesame"}).failure.message == "HTTP 401: bad key [key]"
+    assert "ses" not in failed_with(401, {"error": "x" * 397 + "sesame"}).failure.message
 
 
 @pytest.mark.parametrize(
@@ -172,7 +173,7 @@ def test_a_key_that_the_server_quotes_is_removed():
             Refusal(650, 512),
         ),
         ({"message": "maximum context length is 512 tokens; it has at least 513 input tokens"}, Refusal(None, 512)),
-        ({"error": "context deadline exceeded"}, None),
+        ({"error": "context deadline exceeded; retries exceeded while waiting, context canceled"}, None),
     ],
 )
 def test_a_refusal_for_length_is_told_from_other_errors(body, refusal):

@@ -46,7 +46,7 @@ def test_parallel_runs_are_both_in_flight_before_either_answers(serve):
 
 @pytest.mark.parametrize(("plan", "prompts"), [({"rounds": 2}, 2), ({"rounds": 2, "cache": "allow"}, 1)])
 def test_each_round_gets_one_new_marker_for_both_sides(serve, plan, prompts):
-    a, b = serve(), serve()
+    a, b = serve(cached=5), serve(cached=5)
     duel = play(a, b, **plan)
     sent_a, sent_b = ([exchange.messages[0]["content"] for exchange in side.runs] for side in (a, b))
     assert sent_a == sent_b == [run.started.marker + "Hello there" for run in duel.measured("a")]

@@ -1,12 +1,13 @@
 import pytest
+import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
 from backends.analysis.truncation import check_prompt
 from backends.texts import filler
 from backends.tokens.bounds import bounds, certain_text
-from tests.support.driving import as_messages, open_session, play, play_in
-from tests.support.scripted import render, tokens_in
+from tests.support.driving import as_messages, open_session, play, play_in, target
+from tests.support.scripted import BYTE_TOKENS, render, tokens_in
 from tests.support.vocabularies import TEXTS
 
 LONG = " ".join(filler(20))
@@ -92,3 +93,51 @@ def test_bounds_are_in_order_for_any_text(text):
 def test_reasoning_in_earlier_replies_is_not_counted_on():
     history = as_messages([("assistant", f"<think>{LONG}</think>Yes."), ("user", "Why?")])
     assert certain_text(history) == "Yes.\nWhy?"
+
+
+def test_the_test_prompt_is_shortened_to_fit_a_small_window(serve):
+    check, _ = checks(play(serve(window=100), serve(), LONG[:84]))
+    assert (check.state, check.sent, check.read, check.exact) == ("truncated", 102, 100, True)
+
+
+def test_after_a_counting_fault_only_a_wide_gap_is_a_cut(serve):
+    a = serve(window=SENT - 1)
+    with open_session(a, serve()) as session:
+        a.report = lambda count: count - 2 if 500 < count < 600 else count
+        faulty = checks(play_in(session, LONG[:520], warmup=1))[0]
+        narrow, wide = (checks(play_in(session, prompt))[0] for prompt in (LONG, LONG + LONG[:400]))
+    assert [check.state for check in (faulty, narrow, wide)] == ["unknown", "unknown", "truncated"]
+    assert "counting fault" in faulty.reason
+    assert narrow.reason.startswith(f"{SENT - 1:,} is just what a cut would leave")
+    assert not wide.exact
+
+
+@pytest.fixture
+def tokenizer_file(tmp_path):
+    def written(merges):
+        tokens = [*BYTE_TOKENS, *("".join(pair) for pair in merges)]
+        model = tokenizers.models.BPE({token: number for number, token in enumerate(tokens)}, merges)
+        tokenizer = tokenizers.Tokenizer(model)
+        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+        tokenizer.save(str(tmp_path / "tokenizer.json"))
+        return str(tmp_path / "tokenizer.json")
+
+    return written
+
+
+def test_a_given_tokenizer_becomes_exact_on_a_server_that_shows_nothing(serve, tokenizer_file):
+    sides = (target(serve("openai", window=window), tokenizer=tokenizer_file([])) for window in (SENT, 850))
+    whole, cut = checks(play(*sides, LONG))
+    assert (whole.state, whole.sent, cut.state, cut.sent, cut.exact) == ("intact", SENT, "truncated", SENT, True)
+
+
+def test_another_models_tokenizer_raises_no_alarm(serve, tokenizer_file):
+    foreign = tokenizer_file([("h", "e"), ("Ġ", "t")])
+    sides = (target(serve("openai", report=report), tokenizer=foreign) for report in (None, lambda count: count // 2))
+    assert [(check.state, check.exact) for check in checks(play(*sides, LONG))] == [("unknown", False)] * 2
+
+
+def test_a_tokenizer_that_cannot_be_read_is_wrong_usage(serve):
+    ended = play(target(serve(), tokenizer="absent.gguf"), serve()).ended
+    assert ended.misused
+    assert "absent.gguf" in ended.failure.message

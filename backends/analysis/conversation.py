@@ -1,0 +1,34 @@
+"""The turns so far, as each side has heard and answered them."""
+
+from backends.analysis.state import Duel
+from backends.analysis.truncation import check_prompt
+from backends.events import SIDES, Message, Messages, Side
+
+
+class Conversation:
+    def __init__(self) -> None:
+        self.turn = 0
+        self.history: dict[Side, Messages] = {}
+        self.first_loss: dict[Side, int] = {}
+        """The turn on which each side first failed to read all that it was sent."""
+
+    def add(self, duel: Duel) -> None:
+        """Takes a duel's replies as the latest turn. A repeat of a turn replaces it, and turn 1 starts afresh."""
+        if not duel.measured():
+            return
+        if duel.turn == 1:
+            self.history = {}
+        self.turn = duel.turn
+        self.first_loss = {side: turn for side, turn in self.first_loss.items() if turn < duel.turn}
+        for side in SIDES:
+            if not (runs := duel.measured(side)):
+                continue
+            run = runs[-1]
+            # A question that got no answer is left out: many templates refuse two user turns in a row.
+            self.history[side] = (*run.messages, Message("assistant", run.text)) if run.text else run.messages[:-1]
+            if check_prompt(run).state in ("truncated", "rejected"):
+                self.first_loss.setdefault(side, duel.turn)
+
+    def first_loss_before(self, side: Side, turn: int) -> int | None:
+        first = self.first_loss.get(side)
+        return first if first is not None and first < turn else None

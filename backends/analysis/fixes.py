@@ -1,0 +1,53 @@
+"""A window that would hold a prompt, and how to get it on a given server."""
+
+from dataclasses import dataclass, field
+
+from backends.analysis.losses import losses, stopped_at
+from backends.analysis.state import Run
+from backends.analysis.truncation import check_prompt
+from backends.engines import engine_of
+from backends.events import Backend, Settings
+
+_STEP_TOKENS = 1024
+_ESTIMATE_HEADROOM = 1.5
+
+
+@dataclass(frozen=True)
+class Fix:
+    advice: str
+    settings: Settings = field(default_factory=dict)
+    """Empty where no request can set the window."""
+
+
+def window_fix(backend: Backend | None, side: str, prompt_tokens: int, reply_tokens: int) -> Fix:
+    engine, trained = engine_of(backend), backend.trained_context if backend else None
+    if trained and prompt_tokens >= trained:
+        return Fix(f"This model was trained on at most {trained:,} tokens: shorten the prompt, or use another model.")
+    size = -(-(prompt_tokens + reply_tokens + 1) // _STEP_TOKENS) * _STEP_TOKENS
+    size = min(size, trained or size)
+    on_server = engine.window_setting.format(n=size)
+    if not (backend and engine.window_key):
+        return Fix(on_server)
+    in_request = f"--set {side}:{engine.window_key}={size}"
+    if backend.api == "openai":
+        return Fix(f"{on_server} The server's own route takes it: --api {side}:{engine.apis[0]} {in_request}.")
+    advice = (
+        f"Set {engine.window_key} to {size} in the request ({in_request}), or {on_server[0].lower()}{on_server[1:]}"
+    )
+    return Fix(advice, {engine.window_key: size})
+
+
+def fix_for(run: Run) -> Fix | None:
+    """None for a run that had room enough."""
+    if not losses(run) and stopped_at(run) != "window":
+        return None
+    check, count = check_prompt(run), run.counted.count if run.counted else None
+    if check.state not in ("truncated", "rejected"):
+        tokens = check.read or 0
+    elif check.exact or count is None:
+        tokens = check.sent or 0
+    else:
+        tokens = min(count.high, int(count.tokens * _ESTIMATE_HEADROOM))
+    reply_tokens = max(run.settings["max_tokens"], run.usage.output_tokens or 0)
+    # Whatever the count says, the window that failed is too small.
+    return window_fix(run.backend, run.side, tokens, max(reply_tokens, (check.context or 0) - tokens))

@@ -1,0 +1,63 @@
+"""Turns what a person does on the screen into plans: a prompt, a follow-up, a repeat, a larger window."""
+
+from dataclasses import replace
+
+from backends.analysis.conversation import Conversation
+from backends.analysis.fixes import fix_for
+from backends.analysis.state import Duel
+from backends.duel.plan import Plan
+from backends.events import Messages, Mode, Settings, Side
+from backends.prompt_files import compose
+
+
+class Planner:
+    def __init__(self, usual: Plan, system: str | None) -> None:
+        """`usual` is the plan for a typed prompt, less its messages."""
+        self.conversation = Conversation()
+        self.conversing = False
+        self.last: Plan | None = None
+        self._usual = usual
+        self._system = system
+
+    @property
+    def mode(self) -> Mode:
+        return self._usual.mode
+
+    @property
+    def next_turn(self) -> int | None:
+        return self.conversation.turn + 1 if self.conversing else None
+
+    def switch_mode(self) -> None:
+        self._usual = replace(self._usual, mode="parallel" if self.mode == "alternating" else "alternating")
+
+    def forget(self) -> None:
+        self.conversation = Conversation()
+
+    def fresh(self, from_file: Messages, typed: str) -> Plan:
+        return replace(self._usual, messages=compose(from_file, typed, self._system))
+
+    def next(self, from_file: Messages, typed: str) -> Plan:
+        if (turn := self.next_turn or 1) == 1:
+            return self.fresh(from_file, typed)
+        # A follow-up is sent once and as it is, as a chat program would send it.
+        once = replace(self._usual, rounds=1, warmup=0, cache="allow")
+        return replace(
+            once, messages=compose(from_file, typed, None), turn=turn, history=dict(self.conversation.history)
+        )
+
+    def repeat(self) -> Plan | None:
+        if self.last is None:
+            return None
+        plan = self.last if self.last.turn > 1 else replace(self._usual, messages=self.last.messages)
+        return replace(plan, mode=self.mode, overrides=self._usual.overrides)
+
+    def widen(self, duel: Duel) -> None:
+        """The larger windows stay for later prompts too."""
+        overrides = dict(self._usual.overrides)
+        overrides |= {side: overrides.get(side, {}) | settings for side, settings in wider_windows(duel).items()}
+        self._usual = replace(self._usual, overrides=overrides)
+
+
+def wider_windows(duel: Duel) -> dict[Side, Settings]:
+    """For each side that ran out of room, and whose window a request can set."""
+    return {run.side: fix.settings for run in duel.measured() if (fix := fix_for(run)) and fix.settings}

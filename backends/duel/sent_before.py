@@ -1,0 +1,42 @@
+"""What each server was sent lately, and so may have in its cache."""
+
+from collections import defaultdict, deque
+from dataclasses import dataclass
+
+from backends.clients.server import Server
+from backends.events import Messages
+
+_REMEMBERED = 16
+
+
+@dataclass
+class Sending:
+    text: str
+    repeated_chars: int
+    """The length of the longest start that it shares with an earlier prompt."""
+    first_wait_ms: float | None
+    """How long this very prompt took to be read, the first time that it was sent."""
+
+
+class SentBefore:
+    def __init__(self) -> None:
+        self._sent: defaultdict[tuple[str, str], deque[Sending]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
+
+    def note(self, server: Server, messages: Messages) -> Sending:
+        text = "".join(message.content for message in messages)
+        earlier = self._sent[server.target.address.url, server.model]
+        sending = Sending(
+            text,
+            max((_shared_start(text, other.text) for other in earlier), default=0),
+            next((other.first_wait_ms for other in earlier if other.text == text and other.first_wait_ms), None),
+        )
+        earlier.append(sending)
+        return sending
+
+
+def _shared_start(first: str, second: str) -> int:
+    low, high = 0, min(len(first), len(second))
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if first[low:middle] == second[low:middle] else (low, middle - 1)
+    return low

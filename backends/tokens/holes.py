@@ -1,0 +1,44 @@
+"""Works out which characters of a prompt a cut has taken, from the server's rule for cutting."""
+
+from collections.abc import Iterator
+
+from backends.errors import Problem
+from backends.events import Messages, Stretch
+from backends.tokens.tally import Tallier, Tally
+
+
+async def locate_cut(
+    tallier: Tallier, messages: Messages, tally: Tally, tokens: int, read: int, context: int | None
+) -> tuple[Stretch, ...]:
+    """`tokens` is the prompt's length after any messages were dropped. Empty where no known rule gives `read`."""
+    server, text = tallier.server, tally.kept_text
+    if not server.engine.cut_rule(context, read, server.head_tokens):
+        return ()
+    try:
+        head = server.head_tokens + await tallier.count("")
+        # Counted from the end, which also holds where the text lacks the template's opening.
+        lost_until = await tallier.count(text) - (read - head)
+        start = await tallier.offset(text, head) if tally.render else 0
+        end = await tallier.offset(text, lost_until)
+    except Problem:
+        start, end = 0, len(text) * (tokens - read) // tokens
+    return tuple(stretches(messages, tally.render.dropped if tally.render else (), text, start, end))
+
+
+def stretches(messages: Messages, dropped: tuple[int, ...], text: str, start: int, end: int) -> Iterator[Stretch]:
+    """The parts of the messages that lie between two positions of their rendered text.
+
+    The text is searched from its end, because a template may move a system message but not the last one.
+    """
+    limit, found = len(text), []
+    for index, message in reversed(list(enumerate(messages))):
+        if index in dropped or not (core := message.content.strip()):
+            continue
+        place = text.rfind(core, 0, limit)
+        if place < 0 and (place := text.find(core)) < 0:
+            continue
+        limit, indent = place, message.content.index(core)
+        first, last = max(start, place) - place, min(end, place + len(core)) - place
+        if first < last:
+            found.append(Stretch(index, indent + first, indent + last))
+    return reversed(found)

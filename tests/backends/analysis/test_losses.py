@@ -1,0 +1,80 @@
+import pytest
+
+from backends.analysis.conversation import Conversation
+from backends.analysis.findings import findings
+from backends.analysis.fixes import fix_for, window_fix
+from backends.analysis.losses import losses, stopped_at
+from backends.events import Backend, Message, Refusal, Stretch
+from backends.tokens.holes import stretches
+from tests.support.made_up import MadeUp, estimate, exact
+
+
+@pytest.mark.parametrize(
+    ("count", "read", "written", "found", "stop"),
+    [
+        (exact(100), 100, 256, [], "max_tokens"),
+        (exact(466), 466, 46, [], "window"),
+        (exact(466), 466, 47, [], "window"),
+        (exact(466), 466, 256, ["context_shift"], "max_tokens"),
+        (exact(100), 100, 50, [], "limit"),
+        (exact(906), 512, 256, ["tokens_cut", "context_shift"], "max_tokens"),
+        (exact(906), 258, 254, ["tokens_cut"], "window"),
+        (exact(906, dropped=(0,), kept_tokens=200), 200, 256, ["messages_dropped"], "max_tokens"),
+        (estimate(906, 500, dropped=(0,), kept_tokens=220), 200, 256, ["messages_dropped"], "max_tokens"),
+        (exact(906, dropped=(0,), kept_tokens=600), 258, 9, ["messages_dropped", "tokens_cut"], "limit"),
+    ],
+)
+def test_each_loss_has_its_name_and_a_stop_is_none(count, read, written, found, stop):
+    run = MadeUp().run(count=count, context=512, prompt_tokens=read, output_tokens=written)
+    assert (losses(run), stopped_at(run)) == (found, stop)
+
+
+@pytest.mark.parametrize(
+    ("read", "words"),
+    [(4096, "up to 0.24"), (4095, "0.30.0 to 0.30.10"), (2050, "from 0.30.11"), (2051, "from 0.30.11")],
+)
+def test_the_finding_names_the_rule_that_cut(read, words):
+    duel = MadeUp()
+    duel.run(count=exact(5421), context=4096, prompt_tokens=read)
+    assert words in findings(duel)[0].message
+
+
+def test_an_estimate_is_given_with_its_bounds():
+    duel = MadeUp(engine="openai")
+    duel.run(count=estimate(5000, 3400), prompt_tokens=2050)
+    assert "~5,000 tokens" in findings(duel)[0].message
+    assert "from 3,400 to 20,000" in findings(duel)[0].message
+
+
+def test_a_fix_is_always_larger_than_the_window_that_failed():
+    run = MadeUp(engine="vllm").run(status="error", times=[], count=exact(20), refusal=Refusal(20, 4096))
+    assert fix_for(run).advice == "Start vLLM with --max-model-len 5120."
+
+
+@pytest.mark.parametrize(
+    ("api", "tokens", "settings", "words"),
+    [
+        ("chat", 5421, {"num_ctx": 6144}, "--set a:num_ctx=6144"),
+        ("generate", 8100, {"num_ctx": 8192}, "OLLAMA_CONTEXT_LENGTH=8192"),
+        ("openai", 5421, {}, "/v1 route ignores num_ctx"),
+        ("chat", 9000, {}, "trained on at most 8,192"),
+    ],
+)
+def test_only_a_fix_that_a_request_can_carry_is_offered_as_one(api, tokens, settings, words):
+    fix = window_fix(Backend("ollama", "", "m", api, trained_context=8192), "a", tokens, 256)
+    assert fix.settings == settings
+    assert words in fix.advice
+
+
+def test_a_cut_is_mapped_back_across_messages_that_the_template_trimmed():
+    messages = (Message("system", "  be brief"), Message("user", "gone"), Message("user", "say be brief"))
+    text = "<s>be brief<u>say be brief<a>"
+    assert list(stretches(messages, (1,), text, 6, 17)) == [Stretch(0, 5, 10), Stretch(2, 0, 3)]
+
+
+def test_a_question_that_got_no_answer_is_left_out_of_the_history():
+    duel, conversation = MadeUp(), Conversation()
+    duel.run("a")
+    duel.run("b", status="error", times=[])
+    conversation.add(duel)
+    assert conversation.history == {"a": (Message("user", "Hello there"), Message("assistant", "xxx")), "b": ()}

@@ -1,0 +1,71 @@
+"""Follows a session from a plain terminal or a log: a progress line, and ctrl+c as a cancel."""
+
+import signal
+import time
+from collections.abc import Iterator
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.text import Text
+
+from backends.analysis.state import Duel
+from backends.duel.session import Session
+from backends.errors import UsageError
+from backends.events import AnyEvent
+from tui.cli.statuses import ENDING_SIGNALS
+
+_BEAT_S = 0.25
+
+
+class Following:
+    def __init__(self, session: Session, duel: Duel, steps: int | None) -> None:
+        self.interrupted = False
+        self._session = session
+        self._duel = duel
+        self._console = Console(stderr=True, highlight=False)
+        self._progress = Progress(
+            BarColumn(20),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=self._console,
+            auto_refresh=False,
+            transient=True,
+            disable=not self._console.is_terminal,
+        )
+        self._task = self._progress.add_task("connecting", total=steps)
+
+    def __enter__(self) -> Self:
+        self._handlers = {
+            number: signal.signal(number, self._interrupt)
+            for number in ENDING_SIGNALS
+            if signal.getsignal(number) is not signal.SIG_IGN or number == signal.SIGINT  # nohup keeps its meaning
+        }
+        self._progress.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._progress.stop()
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+
+    def _interrupt(self, *_: object) -> None:
+        self.interrupted = True
+        self._session.cancel()
+
+    def beats(self) -> Iterator[list[AnyEvent]]:
+        """Each batch of events, once the duel has taken it in."""
+        while (ended := self._duel.ended) is None:
+            time.sleep(_BEAT_S)
+            for event in (events := self._session.take()):
+                self._duel.apply(event)
+            yield events
+        if ended.misused and ended.failure:
+            raise UsageError(ended.failure.message, ended.failure.advice)
+
+    def say(self, line: str) -> None:
+        self._console.print(Text(line), soft_wrap=True)
+
+    def show(self, doing: str, completed: int = 0) -> None:
+        waiting = "waiting for a model to load" if self._duel.loading else ""
+        self._progress.update(self._task, completed=completed, description=doing or waiting, refresh=True)

@@ -1,0 +1,81 @@
+"""The prompt as each side was sent it, with what that side lost marked."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical
+from textual.content import Content
+from textual.screen import Screen
+from textual.widgets import Footer
+
+from backends.analysis import losses
+from backends.analysis.state import Duel, Run
+from backends.analysis.truncation import check_prompt
+from backends.events import SIDES
+from tui import wording
+from tui.widgets.reply_view import ReplyView
+from tui.widgets.spans import Span
+
+_EDGE_CHARS = 1500
+"""How much is shown at each end of a long stretch."""
+
+
+class PromptScreen(Screen[None]):
+    CSS_PATH = "prompt.tcss"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape,f8", "dismiss", "Back", tooltip="Go back to the duel", id="back"),
+        Binding("tab", "app.focus_next", "Other side", tooltip="Scroll the other side", id="other-side"),
+    ]
+
+    def __init__(self, duel: Duel) -> None:
+        super().__init__()
+        self._duel = duel
+
+    def compose(self) -> ComposeResult:
+        with Horizontal():
+            for side in SIDES:
+                runs = self._duel.measured(side)
+                run = next((run for run in reversed(runs) if run.counted), runs[-1] if runs else None)
+                view = ReplyView(from_top=True)
+                for block in (*_notes(run), *_blocks(run)) if run else [("Nothing was sent to this side.", "muted")]:
+                    view.append(*block, new_block=True)
+                with Vertical() as box:
+                    flag = " ".join(wording.prompt_flag(check_prompt(run))) if run else ""
+                    box.border_title = Content(f"{side.upper()}  {flag}")
+                    yield view
+        yield Footer(compact=True, show_command_palette=False)
+
+
+def _notes(run: Run) -> Iterator[Span]:
+    if check_prompt(run).state == "rejected":
+        yield "The server refused the prompt, and read none of it.", "warning"
+    if losses.dropped_messages(run):
+        yield "✗ marks the messages that the server's own render left out.", "warning"
+    if losses.cut_stretches(run):
+        yield "✗ marks the cut. Its position is inferred from the server's rule for cutting.", "warning"
+    elif losses.cut_tokens(run):
+        yield "The server does not tell which part it left out. `llmduel context` tests for that.", "warning"
+    if losses.shifted_tokens(run):
+        yield "The window then shifted during the reply, and more of the start was forgotten.", "warning"
+
+
+def _blocks(run: Run) -> Iterator[Span]:
+    dropped, cuts = losses.dropped_messages(run), {cut.message: cut for cut in losses.cut_stretches(run)}
+    for index, message in enumerate(messages := run.sent_messages):
+        text = message.content
+        if len(messages) > 1:
+            yield f"{index + 1}. {message.role}{' · dropped' if index in dropped else ''}", "muted"
+        if cut := cuts.get(index):
+            parts = [(text[: cut.start], "plain"), (text[cut.start : cut.end], "lost"), (text[cut.end :], "plain")]
+        else:
+            parts = [(text, "lost" if index in dropped else "plain")]
+        yield from ((_abridged(part), look) for part, look in parts if part.strip())
+
+
+def _abridged(text: str) -> str:
+    hidden = len(text) - 2 * _EDGE_CHARS
+    if hidden < _EDGE_CHARS:
+        return text
+    return f"{text[:_EDGE_CHARS]}\n[… {hidden:,} more characters …]\n{text[-_EDGE_CHARS:]}"
