@@ -15,6 +15,7 @@ test: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.accuracy
+	$(BIN)/python -m tests.benchmarks.verdict_rates
 	$(BIN)/python tests/benchmarks/vocabulary_load.py
 
 clean:

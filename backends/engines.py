@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from backends.events import Backend
+from backends.knobs import LLAMA_CPP_KNOBS, OLLAMA_KNOBS, VLLM_KNOBS, Knob
 
 _OLLAMA_ONLY = frozenset(
     {"num_ctx", "num_keep", "num_batch", "num_gpu", "num_thread", "keep_alive", "truncate", "shift"}
@@ -30,6 +31,8 @@ class Engine:
     ports: tuple[int, ...] = ()
     apis: tuple[str, ...] = ("openai",)
     """The first is the default."""
+    raw_api: str = "completions"
+    """The route that takes a prompt with no chat template."""
     program: str | None = None
     """Finds the server's process when the system hides who owns its port."""
     penalty_keys: tuple[str, ...] = ("repeat_penalty",)
@@ -38,6 +41,7 @@ class Engine:
     openai_ignores: frozenset[str] = _OLLAMA_ONLY
     cuts_only_at_window: bool = False
     """A low count on a prompt that fits the window cannot be a cut."""
+    knobs: tuple[Knob, ...] = ()
     cut_rules: tuple[CutRule, ...] = ()
     window_key: str | None = None
     """The request setting that sizes the window, on the engine's own routes."""
@@ -57,6 +61,8 @@ OLLAMA = Engine(
     ports=(11434,),
     apis=("chat", "generate", "openai"),
     program="ollama",
+    raw_api="generate",
+    knobs=OLLAMA_KNOBS,
     reasoning_by_effort=True,
     openai_ignores=_OLLAMA_ONLY | {"repeat_penalty", "repeat_last_n", "top_k", "min_p"},
     cuts_only_at_window=True,
@@ -79,6 +85,7 @@ LLAMA_CPP = Engine(
     "Start llama-server with -c {n}, times the number of slots if you give --parallel.",
     ports=(8080, 9931),
     program="llama-server",
+    knobs=LLAMA_CPP_KNOBS,
     openai_extras={"timings_per_token": True},
     cuts_only_at_window=True,
 )
@@ -87,6 +94,7 @@ VLLM = Engine(
     "vLLM",
     "Start vLLM with --max-model-len {n}.",
     ports=(8000,),
+    knobs=VLLM_KNOBS,
     penalty_keys=("repetition_penalty",),
     openai_extras={"stream_options": {"include_usage": True, "continuous_usage_stats": True}},
 )

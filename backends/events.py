@@ -18,6 +18,8 @@ Cache = Literal["bust", "allow"]
 Purpose = Literal["measured", "warmup", "probe"]
 Status = Literal["ok", "empty", "incomplete", "error", "cancelled"]
 Settings = dict[str, Any]
+BUSY_PERCENT = 20
+"""A machine is busy when other processes take this much of all its cores."""
 
 
 class Fact(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -100,8 +102,10 @@ class PromptCount(Fact, frozen=True):
     """The length without the dropped messages, where there are any."""
     cut: tuple[Stretch, ...] = ()
     """Where the server's own rule would have cut, if the shortfall is a cut. No server reports this."""
-    read_before: int | None = None
-    """The most that this server has reported for the very same prompt."""
+    template: str | None = None
+    """The render, with each message's text left out."""
+    omitted: tuple[int, ...] = ()
+    """Positions of the messages for which the template has no place."""
 
 
 class GpuReading(Fact, frozen=True):
@@ -121,6 +125,11 @@ class CpuReading(Fact, frozen=True):
     clock_mhz: int | None = None
     temp_c: int | None = None
     memory_total_bytes: int | None = None
+    throttled: bool = False
+    """The kernel counted a thermal throttle since the last reading."""
+    bystanders_percent: float | None = None
+    """The share of all cores that went to neither llmduel nor a server."""
+    busiest: str | None = None
 
 
 class MemoryReading(Fact, frozen=True):
@@ -131,6 +140,8 @@ class MemoryReading(Fact, frozen=True):
     vram_bytes: int | None = None
     vram_missing: str = ""
     gpus: tuple[int, ...] = ()
+    rss_file_bytes: int | None = None
+    """The part of RSS that is mapped from files, or shared."""
     elsewhere: bool = False
     """The model may run on another machine, whose devices are not this one's."""
 
@@ -181,6 +192,11 @@ class DuelStarted(Event, frozen=True, tag="duel_started"):
     settings: dict[Side, Settings]
     turn: int = 1
     """Above 1, each side continues a conversation from its own replies."""
+    noise: bool = False
+    """A runs against itself."""
+    workload: str | None = None
+    answer: str | None = None
+    """What a reply must hold, in a workload that asks for something."""
 
 
 class BackendSeen(Event, frozen=True, tag="backend_seen"):
@@ -195,6 +211,34 @@ class BackendLoading(Event, frozen=True, tag="backend_loading"):
 class BackendFailed(Event, frozen=True, tag="backend_failed"):
     side: Side
     failure: Failure
+
+
+class SetupSeen(Event, frozen=True, tag="setup_seen"):
+    """How a side was set up for its latest run. What could not be read is left out."""
+
+    side: Side
+    traits: dict[str, str]
+    cpu_share: float | None = None
+
+
+class WorkloadTooLong(Event, frozen=True, tag="workload_too_long"):
+    side: Side
+    workload: str
+    tokens: int
+    context: int
+    fitting: int | None = None
+    """A length that fits, for a workload that can be made to any."""
+
+
+class CoolingStarted(Event, frozen=True, tag="cooling_started"):
+    side: Side
+    target_c: float
+    asked: bool = False
+
+
+class CoolingEnded(Event, frozen=True, tag="cooling_ended"):
+    outcome: Literal["reached", "skipped", "gave_up", "no_sensor"]
+    temp_c: int | None = None
 
 
 class PromptAdded(Event, frozen=True, tag="prompt_added"):
@@ -295,6 +339,10 @@ AnyEvent = (
     | BackendSeen
     | BackendLoading
     | BackendFailed
+    | SetupSeen
+    | WorkloadTooLong
+    | CoolingStarted
+    | CoolingEnded
     | PromptAdded
     | RunStarted
     | RequestSent

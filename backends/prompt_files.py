@@ -3,13 +3,14 @@
 import codecs
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from backends.errors import UsageError
-from backends.events import Message, Messages
+from backends.events import Failure, Message, Messages
 
 MAX_FILE_BYTES = 32 * 2**20
 
@@ -20,6 +21,7 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_BODY_KEYS = ("model", "messages", "prompt", "system", "stream", "stream_options")
 _LOOKS_LIKE_MESSAGES = re.compile(r'\s*(\[\s*\{\s*"(role|content)"|\{.{0,2000}?"messages"\s*:\s*\[)', re.DOTALL)
 
 
@@ -60,7 +62,7 @@ def _encoding(data: bytes) -> str:
     return "utf-8"
 
 
-def read_prompt_file(name: str) -> Messages:
+def read_prompt_file(name: str, warn: Callable[[Failure], None] = lambda _: None) -> Messages:
     """Plain text, a JSON array of chat messages, or a saved request body that holds one."""
     text = read_text(name)
     if not text:
@@ -75,10 +77,67 @@ def read_prompt_file(name: str) -> Messages:
                 "Mend it, or name it .txt to send it as plain text.",
             ) from None
         document = None
+    messages = _messages(document, name)
+    if isinstance(document, dict):
+        prompt, system = (document.get(key) for key in ("prompt", "system"))
+        if not messages and "model" in document and isinstance(prompt, str):
+            messages = (Message("user", prompt),)
+        if messages and (unused := [key for key in document if key not in _BODY_KEYS]):
+            advice = "Give those that matter with --set: tools lengthen a prompt, and num_ctx sizes the window."
+            warn(Failure(f"Only the text of {name} is sent, and not its {', '.join(unused)}.", advice))
+        messages = compose(messages, "", system if isinstance(system, str) else None)
+    return messages or (Message("user", text),)
+
+
+def read_prompt_list(name: str) -> tuple[Messages, ...]:
+    """A prompt on each line; or JSON, as an array or line by line, of texts, conversations or request bodies."""
+    text = read_text(name)
+    # Only LF ends a line: Unicode's other separators are text.
+    lines = [
+        (f"Line {number} of {name}", line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()
+    ]
+    try:
+        document = msgspec.json.decode(text)
+    except (ValueError, RecursionError) as error:
+        if lines and name.lower().endswith(".json") and not lines[0][1].endswith("}"):
+            raise UsageError(f"{name} is not valid: {error}.", "Mend it.") from None
+        document = None
+    if conversation := _messages(document, name):
+        prompts: tuple[Messages, ...] = (conversation,)
+    elif isinstance(document, list | dict):
+        entries = document if isinstance(document, list) else [document]
+        prompts = tuple(_prompt(entry, f"Prompt {number} of {name}") for number, entry in enumerate(entries, 1))
+    elif name.lower().endswith((".jsonl", ".ndjson")) or (lines and lines[0][1].startswith('{"')):
+        prompts = tuple(_prompt(_json_line(line, place), place) for place, line in lines)
+    else:
+        prompts = tuple((Message("user", line),) for _, line in lines)
+    if not prompts:
+        raise UsageError(f"{name} holds no prompt.", "Put one on each line.")
+    return prompts
+
+
+def _json_line(line: str, place: str) -> Any:
+    try:
+        return msgspec.json.decode(line)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{place} is not valid: {error}.", "Mend it.") from None
+
+
+def _prompt(entry: Any, place: str) -> Messages:
+    if conversation := _messages(entry, place):
+        return conversation
+    text = entry.get("prompt", entry.get("text")) if isinstance(entry, dict) else entry
+    if not isinstance(text, str) or not text.strip():
+        raise UsageError(f"{place} is no prompt.", 'Give a text, or an object with "prompt", "text" or "messages".')
+    return (Message("user", text),)
+
+
+def _messages(document: Any, name: str) -> Messages:
+    """Empty where the document is not a conversation."""
     entries = document.get("messages") if isinstance(document, dict) else document
     if isinstance(entries, list) and any(isinstance(entry, dict) and "role" in entry for entry in entries):
         return tuple(_message(entry, f"Message {number} of {name}") for number, entry in enumerate(entries, 1))
-    return (Message("user", text),)
+    return ()
 
 
 def _message(entry: Any, place: str) -> Message:

@@ -6,6 +6,10 @@ CHAT_PROMPT = (
     "Explain to a curious beginner how a lighthouse works: the lamp, the lens, the pattern of its flashes "
     "and the life of its keeper. Write about 400 words."
 )
+SOAK_PROMPT = (
+    "Write a very long travel journal of a year's walk along a coast. Give each of forty villages a full page, "
+    "with its people, its food, its weather and a story of its own."
+)
 
 # Short enough for any window, and awkward enough that a wrong splitting rule gets it wrong.
 TEST_TEXT = (
@@ -29,6 +33,7 @@ _THINGS = (
     "drum",
 )
 _PLACES = ("harbor", "market", "school", "bridge", "orchard", "station", "library", "meadow", "tower")
+_SHORTEST_SENTENCE = 40
 _PADDING = ("the", "old", "man", "can", "see", "one", "red", "car")
 _TIMES = ("at dawn", "before lunch", "in the evening", "after the rain", "last spring", "on Monday")
 
@@ -51,12 +56,25 @@ def vault_prompt(sentences: int) -> str:
     )
 
 
-def needle_prompt(sentences: int, place: float, code: str) -> str:
-    """`place` runs from 0, the start of the document, to 1, its end."""
-    diary = filler(sentences)
-    diary.insert(round(place * sentences), f"\n\nImportant: the secret code is {code}.\n\n")
+def diary(chars: int) -> list[str]:
+    """Sentences of this many characters in all, to the nearest word."""
+    text = " ".join(filler(chars // _SHORTEST_SENTENCE + 1))[: chars + 1].rpartition(" ")[0].rstrip(".")
+    return [f"{sentence}." for sentence in text.split(". ") if sentence]
+
+
+def summary_prompt(sentences: list[str]) -> str:
     return (
-        f"Read this village diary, then answer the question. {' '.join(diary)}\n\n"
+        f"Here is a village diary.\n\n{' '.join(sentences)}\n\n"
+        "Write a long and lively report on life in this village: its people, their work and its places."
+    )
+
+
+def needle_in(sentences: list[str], place: float, code: str) -> str:
+    """`place` runs from 0, the start of the document, to 1, its end."""
+    at = round(place * len(sentences))
+    document = " ".join([*sentences[:at], f"\n\nImportant: the secret code is {code}.\n\n", *sentences[at:]])
+    return (
+        f"Read this village diary, then answer the question. {document}\n\n"
         "Question: What is the secret code? Answer in one short sentence."
     )
 

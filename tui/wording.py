@@ -2,8 +2,10 @@
 
 import re
 
+from backends.analysis.heat import temperature_c
 from backends.analysis.metrics import DECODE
-from backends.analysis.state import Duel, Run
+from backends.analysis.run import Run
+from backends.analysis.state import Duel
 from backends.analysis.truncation import PromptCheck
 from backends.analysis.verdicts import Verdict, verdict
 from backends.engines import engine_of
@@ -60,6 +62,16 @@ def round_name(run: Run, turn: int = 1) -> str:
     return "warm-up" if run.started.purpose == "warmup" else f"round {run.started.round}"
 
 
+def cooling(duel: Duel) -> str:
+    """Empty unless a wait is on."""
+    if not duel.cooling or not duel.readings:
+        return ""
+    temp = temperature_c(duel.readings[-1], duel.cooling.side, or_cpu=True)
+    return (
+        f"cooling {temp or DASH} → {duel.cooling.target_c:g} °C, {max(0, duel.readings[-1].t - duel.cooling.t):.0f} s"
+    )
+
+
 def engine_name(backend: Backend) -> str:
     return one_line(f"{engine_of(backend).title} {backend.version or ''}", 40)
 
@@ -67,7 +79,7 @@ def engine_name(backend: Backend) -> str:
 def route(backend: Backend) -> str:
     """Empty for the engine's usual one."""
     usual = backend.api == engine_of(backend).apis[0]
-    return "" if usual else {"openai": "/v1"}.get(backend.api, f"/api/{backend.api}")
+    return "" if usual else {"openai": "/v1", "completions": "/v1/completions"}.get(backend.api, f"/api/{backend.api}")
 
 
 def window(backend: Backend) -> str:
@@ -101,6 +113,8 @@ def outcome(judged: Verdict) -> str:
 
 def headline(duel: Duel) -> str:
     judged = verdict(duel, DECODE)
+    if duel.started and duel.started.noise and judged.ratio and not judged.unfair:
+        return f"A against itself: {ratio(judged)}. A gap inside that range is noise on this machine."
     figures = "" if judged.ratio is None else f" B / A = {ratio(judged)}"
     if judged.outcome == "undecided":
         return f"No verdict on decode speed: {judged.reason}.{'' if judged.unfair else figures}"

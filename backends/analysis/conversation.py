@@ -18,7 +18,7 @@ class Conversation:
             return
         if duel.turn == 1:
             self.history = {}
-        self.turn = duel.turn
+        self.turn = duel.turn if any(run.text for run in duel.measured()) else duel.turn - 1
         self.first_loss = {side: turn for side, turn in self.first_loss.items() if turn < duel.turn}
         for side in SIDES:
             if not (runs := duel.measured(side)):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from backends.analysis.losses import losses, stopped_at
-from backends.analysis.state import Run
+from backends.analysis.run import Run
 from backends.analysis.truncation import check_prompt
 from backends.engines import engine_of
 from backends.events import Backend, Settings
@@ -41,6 +41,8 @@ def fix_for(run: Run) -> Fix | None:
     """None for a run that had room enough."""
     if not losses(run) and stopped_at(run) != "window":
         return None
+    if losses(run) == ["left_out_by_template"]:
+        return Fix("Move that text into a user message, or give the model a template that has a place for it.")
     check, count = check_prompt(run), run.counted.count if run.counted else None
     if check.state not in ("truncated", "rejected"):
         tokens = check.read or 0

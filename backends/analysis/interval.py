@@ -23,5 +23,5 @@ def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
     if share >= 1:
         return None
     mean = statistics.fmean(values)
-    radius = statistics.pstdev(values, mean) * math.sqrt(share / (1 - share))
+    radius = math.sqrt(statistics.fmean((value - mean) ** 2 for value in values)) * math.sqrt(share / (1 - share))
     return mean - radius, mean + radius

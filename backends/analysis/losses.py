@@ -3,15 +3,16 @@
 from typing import Literal
 
 from backends.analysis.metrics import output_tokens, output_tokens_exact
-from backends.analysis.state import Run
+from backends.analysis.run import Run
 from backends.analysis.truncation import check_prompt
 from backends.events import Stretch
 
-Loss = Literal["messages_dropped", "tokens_cut", "rejected", "context_shift"]
+Loss = Literal["left_out_by_template", "messages_dropped", "tokens_cut", "rejected", "context_shift"]
 
 
 def losses(run: Run) -> list[Loss]:
     found: dict[Loss, object] = {
+        "left_out_by_template": omitted_messages(run),
         "messages_dropped": dropped_messages(run),
         "tokens_cut": cut_tokens(run),
         "rejected": run.ended and run.ended.refusal,
@@ -22,6 +23,10 @@ def losses(run: Run) -> list[Loss]:
 
 def dropped_messages(run: Run) -> tuple[int, ...]:
     return run.counted.count.dropped if run.counted and check_prompt(run).state == "truncated" else ()
+
+
+def omitted_messages(run: Run) -> tuple[int, ...]:
+    return run.counted.count.omitted if run.counted and check_prompt(run).state == "truncated" else ()
 
 
 def cut_tokens(run: Run) -> int:

@@ -1,9 +1,10 @@
 """Each figure of a run, defined once, from the client's clock. What is not known is None."""
 
+import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from backends.analysis.state import Run
+from backends.analysis.run import Run
 from backends.analysis.truncation import check_prompt
 
 MIN_PREFILL_TOKENS = 256
@@ -13,6 +14,7 @@ _BURST_S, _FAST_BURST_S, _BURST_TPS = 0.005, 0.1, 5000
 _FEWEST_PREFILL_STEPS = 2
 _HIGHEST_PREFILL_RATIO = 300
 _REPEATED_SHARE = 0.02
+_STALL_S, _STALL_FACTOR = 0.1, 5
 _UNCACHED_SHARE = 0.75
 _REPEATED_CHARS = 24
 _MOST_CHARS_PER_TOKEN = 10
@@ -58,6 +60,26 @@ def _streamed_tokens(run: Run) -> int:
     if run.ended and run.ended.stop_reason == "stop" and tokens > chunks and tokens % chunks:
         return tokens - 1
     return tokens
+
+
+def longest_gap_ms(run: Run) -> float | None:
+    return max(run.stream.gaps_s) * 1000 if run.stream.gaps_s else None
+
+
+def stalls(run: Run) -> int:
+    """Pauses between chunks that a reader would notice, and that are out of step with the rest."""
+    gaps = run.stream.gaps_s
+    usual_s = statistics.median(gaps) if gaps else 0
+    return sum(gap > max(_STALL_S, _STALL_FACTOR * usual_s) for gap in gaps)
+
+
+def overhead_ms(run: Run) -> float | None:
+    """The part of the total time that the server does not put down to its engine's prefill and decoding."""
+    total, usage = total_ms(run), run.usage
+    if total is None or usage.prefill_ms is None or usage.decode_ms is None or run.loaded_model:
+        return None
+    rest = total - usage.prefill_ms - usage.decode_ms
+    return rest if rest >= 0 else None
 
 
 def cache_hit(run: Run) -> bool:

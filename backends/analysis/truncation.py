@@ -3,11 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from backends.analysis.state import Run
+from backends.analysis.run import Run
 from backends.engines import release
 from backends.events import PromptCount
 
 PromptState = Literal["intact", "truncated", "rejected", "unknown"]
+
+_SMALLEST_WINDOW = 32
+_REPEATED_SHARE, _FRESH_MARGIN, _CACHE_BLOCK = 0.1, 1.25, 64
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ def check_prompt(run: Run) -> PromptCheck:
     if count is None:
         stopped = "the run failed" if run.failed else "the run was cancelled" if run.ended else "not read yet"
         return replace(check, reason=stopped)
-    if count.dropped:
+    if count.dropped or count.omitted:
         return replace(check, state="truncated")
     if read is None:
         return replace(check, reason="the server reported no prompt count")
@@ -56,7 +59,17 @@ def _doubt(run: Run, count: PromptCount, read: int, context: int | None) -> str:
     if run.backend and release(run.backend.version) in engine.fresh_count_versions:
         return "this release leaves cached tokens out of its count"
     fits = bool(engine.cuts_only_at_window and context and most < context)
-    cached_apart = (run.usage.cached_tokens or 0) > read
-    if fits or cached_apart or (count.read_before or 0) >= count.low:
+    if fits or _only_fresh(run, count, read):
         return "the server's count seems to leave out cached tokens"
     return ""
+
+
+def _only_fresh(run: Run, count: PromptCount, read: int) -> bool:
+    """Whether a low count could be that of the uncached part alone."""
+    if (cached := run.usage.cached_tokens) is not None:
+        return cached > read
+    repeated_share = run.started.repeated_chars / max(1, sum(len(message.content) for message in run.messages))
+    fresh = count.tokens * max(0, 1 - repeated_share)
+    return read < _SMALLEST_WINDOW or (
+        repeated_share > _REPEATED_SHARE and read <= fresh * _FRESH_MARGIN + _CACHE_BLOCK
+    )

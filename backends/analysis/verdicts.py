@@ -2,13 +2,15 @@
 
 import math
 import statistics
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 from urllib.parse import urlsplit
 
 from backends.analysis.interval import mean_interval
 from backends.analysis.metrics import DECODE, METRICS, TOTAL, Metric, cache_hit, output_tokens, output_tokens_exact
-from backends.analysis.state import Duel, Run
+from backends.analysis.run import Run
+from backends.analysis.state import Duel
 from backends.analysis.truncation import check_prompt
 from backends.events import SIDES
 
@@ -43,19 +45,24 @@ def verdict(duel: Duel, metric: Metric) -> Verdict:
     if metric is DECODE and not all(_counted_alike(a, b) for a, b in paired):
         return Verdict("undecided", reason="a server gives no token count", unfair=True)
     values = [(metric.of(a), metric.of(b)) for a, b in paired]
-    logs = [math.log(b / a) for a, b in values if a and b]
-    ratio = math.exp(statistics.fmean(logs)) if logs else None
-    interval = mean_interval(logs)
-    low, high = map(math.exp, interval) if interval else (None, None)
+    ratios = [b / a for a, b in values if a and b]
+    judged = judge(ratios, duel.started.tolerance if duel.started else 0, metric.higher_is_better)
     if unfairness := _unfairness(duel, paired, metric):
-        return Verdict("undecided", ratio, low, high, unfairness, unfair=True)
-    if low is None or high is None:
-        return Verdict("undecided", ratio, reason="too few rounds" if logs or not paired else "not measurable")
-    tolerance = duel.started.tolerance if duel.started else 0
+        return replace(judged, outcome="undecided", reason=unfairness, unfair=True)
+    return replace(judged, reason="not measurable") if paired and not ratios else judged
+
+
+def judge(ratios: Sequence[float], tolerance: float, higher_is_better: bool) -> Verdict:
+    """From each round's B / A."""
+    logs = [math.log(ratio) for ratio in ratios]
+    ratio = math.exp(statistics.fmean(logs)) if logs else None
+    if (interval := mean_interval(logs)) is None:
+        return Verdict("undecided", ratio, reason="too few rounds")
+    low, high = map(math.exp, interval)
     if low >= 1 - tolerance and high <= 1 + tolerance:
         return Verdict("same", ratio, low, high)
     if low > 1 or high < 1:
-        return Verdict("b" if (low > 1) == metric.higher_is_better else "a", ratio, low, high)
+        return Verdict("b" if (low > 1) == higher_is_better else "a", ratio, low, high)
     return Verdict("undecided", ratio, low, high, "too early to tell")
 
 
@@ -68,8 +75,8 @@ def _counted_alike(a: Run, b: Run) -> bool:
 
 def _unfairness(duel: Duel, paired: list[tuple[Run, Run]], metric: Metric) -> str | None:
     runs = duel.measured()
-    if any("thermal" in run.peaks.limits for run in runs):
-        return "the GPU was throttling"
+    if hot := next((run for run in runs if "thermal" in run.peaks.limits), None):
+        return f"the {'GPU' if hot.peaks.gpus else 'CPU'} was throttling"
     if share_a_device(duel):
         return "both sides ran at once on one device"
     if metric is DECODE:

@@ -41,6 +41,11 @@ class Address:
         except ValueError:
             return self.host == "localhost"
 
+    @property
+    def place(self) -> tuple[str, int, str]:
+        """Equal for two spellings of one server's address."""
+        return ("127.0.0.1" if self.host in ("localhost", "::1") else self.host, self.port, self.path)
+
     def candidates(self) -> list["Address"]:
         return [replace(self, port=port, other_ports=()) for port in (self.port, *self.other_ports)]
 

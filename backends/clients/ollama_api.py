@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from backends.clients.api import Api, Update, as_dicts
+from backends.clients.api import Api, Update, as_dicts, raw_text
 from backends.clients.fields import count_at, number_at, text_at
 from backends.clients.framing import JsonLines
 from backends.engines import Engine
@@ -24,6 +24,8 @@ def _chat_body(engine: Engine, model: str, messages: Messages, settings: Setting
 
 
 def _generate_body(engine: Engine, model: str, messages: Messages, settings: Settings) -> dict[str, Any]:
+    if settings.get("raw"):
+        return {**_common(model, settings), "prompt": raw_text(messages)}
     roles = [message.role for message in messages]
     if roles not in (["user"], ["system", "user"]):
         raise UsageError(

@@ -5,17 +5,17 @@ from typing import Any
 
 from backends.clients.fields import at, count_at, list_at, text_at
 from backends.clients.ollama_api import CHAT
-from backends.clients.openai_api import OPENAI_CHAT
 from backends.clients.probe import Answer, Probe
 from backends.clients.server import Render, Server
 from backends.clients.target import Target
 from backends.engines import OLLAMA, older_than
 from backends.errors import BackendError
-from backends.events import Messages
+from backends.events import Messages, Settings
 
 _FIRST_WITH_RENDER = (0, 11, 5)
 _FIRST_WITH_TRUNCATE_FLAG = (0, 12, 6)
 _USUAL_HEAD_TOKENS = 4
+_LOAD_SETTINGS = {"num_ctx", "num_batch", "num_gpu", "main_gpu", "use_mmap", "num_thread", "draft_num_predict", "shift"}
 
 
 class OllamaServer(Server):
@@ -45,22 +45,35 @@ class OllamaServer(Server):
                 f"{self.target.address.url} has no model {self.model!r}. It has: {self._some_models() or 'none'}.",
                 f"Name one of those, or run `ollama pull {self.model}`.",
             )
-        blob = re.search(r"^FROM .*(sha256[-:][0-9a-f]+)", text_at(shown.json, "modelfile"), re.MULTILINE)
+        blob = re.search(
+            r"^FROM (?P<path>.*(?P<name>sha256[-:][0-9a-f]+))", text_at(shown.json, "modelfile"), re.MULTILINE
+        )
         info = at(shown.json, "model_info")
         self.trained_context = count_at(info, f"{text_at(info, 'general.architecture')}.context_length")
         stored = re.search(r"^num_keep\s+(\d+)", text_at(shown.json, "parameters"), re.MULTILINE)
-        asked = None if self.api is OPENAI_CHAT else count_at(self.target.chosen, "num_keep")
+        asked = None if self.api.openai_style else count_at(self.target.chosen, "num_keep")
         self.head_tokens = asked if asked is not None else int(stored[1]) if stored else _USUAL_HEAD_TOKENS
-        self.weights = blob[1] if blob else self.model
-        self.vocabulary_key = blob[1] if blob else text_at(entry, "digest") or self.target.address.url + self.model
+        parameters = count_at(info, "general.parameter_count")
+        traits = {
+            "weights' digest": blob["name"][7:19] if blob else "",
+            "quantisation": text_at(shown.json, "details", "quantization_level")
+            or text_at(entry, "details", "quantization_level"),
+            "parameters": f"{parameters:,}" if parameters else "",
+        }
+        self.traits = {name: value for name, value in traits.items() if value}
+        self.weights_file = blob["path"] if blob else None
+        self.weights = blob["name"] if blob else self.model
+        self.vocabulary_key = blob["name"] if blob else text_at(entry, "digest") or self.target.address.url + self.model
 
     async def refresh(self) -> None:
         running = (await self.probe.get("/api/ps")).json
         entry = self._entry(list_at(running, "models"))
         self.loaded = None if running is None else entry is not None
         self.context = count_at(entry, "context_length") or None
+        size, on_gpu = count_at(entry, "size"), count_at(entry, "size_vram")
+        self.cpu_share = round(max(0, 1 - on_gpu / size), 2) if size and on_gpu is not None else None
 
-    async def render(self, messages: Messages) -> Render | None:
+    async def _template(self, messages: Messages) -> Render | None:
         # A release that does not know the flag would take the request for a real one.
         if older_than(self.version, _FIRST_WITH_RENDER):
             return None
@@ -84,14 +97,25 @@ class OllamaServer(Server):
         return Render(whole, tuple(droppable[:fewest]), kept)
 
     async def _render(self, messages: Messages, **flags: bool) -> str | None:
-        # The run's own options go along, because a request with others would reload the model.
-        api, settings = self.api, self.target.settings | {"max_tokens": 1}
-        if api is OPENAI_CHAT:
-            api = CHAT
-            settings = {name: value for name, value in settings.items() if name not in OLLAMA.openai_ignores}
-        body = api.body(OLLAMA, self.model, messages, settings)
+        api = CHAT if self.api.openai_style else self.api
+        body = api.body(OLLAMA, self.model, messages, self._effective_settings | {"max_tokens": 1})
         answer = await self.probe.post(api.route, body | {"stream": False, "_debug_render_only": True, **flags})
         return text_at(answer.json, "_debug_info", "rendered_template") or None
+
+    async def keep_awake(self) -> None:
+        await self.probe.post(
+            CHAT.route, CHAT.body(OLLAMA, self.model, (), self._effective_settings) | {"stream": False}
+        )
+
+    @property
+    def _effective_settings(self) -> Settings:
+        """Those that a run has. They go along with every probe, as a request with others would reload the model."""
+        ignored = OLLAMA.openai_ignores if self.api.openai_style else ()
+        return {name: value for name, value in self.target.settings.items() if name not in ignored}
+
+    @property
+    def load_settings(self) -> Settings:
+        return {name: value for name, value in self._effective_settings.items() if name in _LOAD_SETTINGS}
 
     async def vocabulary(self) -> bytes:
         answer = await self.probe.post("/api/show", {"model": self.model, "verbose": True})

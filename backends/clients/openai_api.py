@@ -1,21 +1,31 @@
-"""OpenAI's chat route, which streams server-sent events, with llama-server's additions."""
+"""OpenAI's routes, which stream server-sent events, with llama-server's additions."""
 
 from typing import Any
 
-from backends.clients.api import Api, Update, as_dicts
+from backends.clients.api import Api, Update, as_dicts, raw_text
 from backends.clients.fields import at, count_at, number_at, text_at
 from backends.clients.framing import ServerSentEvents
 from backends.engines import Engine
 from backends.events import Messages, Settings, Usage
 
 
-def _body(engine: Engine, model: str, messages: Messages, settings: Settings) -> dict[str, Any]:
+def _common(engine: Engine, model: str, settings: Settings) -> dict[str, Any]:
     body: dict[str, Any] = {"stream_options": {"include_usage": True}, **engine.openai_extras}
     for name, value in settings.items():
         for key, fragment in spelled(engine, name, value).items():
             both_tables = isinstance(fragment, dict) and isinstance(body.get(key), dict)
             body[key] = body[key] | fragment if both_tables else fragment
-    return {**body, "model": model, "messages": as_dicts(messages), "stream": True}
+    return {**body, "model": model, "stream": True}
+
+
+def _chat_body(engine: Engine, model: str, messages: Messages, settings: Settings) -> dict[str, Any]:
+    return {**_common(engine, model, settings), "messages": as_dicts(messages)}
+
+
+def _completion_body(engine: Engine, model: str, messages: Messages, settings: Settings) -> dict[str, Any]:
+    # Reasoning is switched in the template, and there is none.
+    sampling = {name: value for name, value in settings.items() if name != "reasoning"}
+    return {**_common(engine, model, sampling), "prompt": raw_text(messages)}
 
 
 def spelled(engine: Engine, name: str, value: Any) -> dict[str, Any]:
@@ -36,7 +46,7 @@ def _read(frame: dict[str, Any]) -> Update:
     stop_reason = text_at(choice, "finish_reason") or None
     usage = _usage(frame) if frame.get("usage") or frame.get("timings") else None
     return Update(
-        text=text_at(delta, "content"),
+        text=text_at(delta, "content") or text_at(choice, "text"),
         reasoning=text_at(delta, "reasoning_content") or text_at(delta, "reasoning"),
         tokens=usage.output_tokens if usage else None,
         usage=usage,
@@ -60,4 +70,5 @@ def _usage(frame: dict[str, Any]) -> Usage:
     )
 
 
-OPENAI_CHAT = Api("openai", "/v1/chat/completions", ServerSentEvents, _body, _read)
+OPENAI_CHAT = Api("openai", "/v1/chat/completions", ServerSentEvents, _chat_body, _read, openai_style=True)
+COMPLETIONS = Api("completions", "/v1/completions", ServerSentEvents, _completion_body, _read, openai_style=True)

@@ -3,20 +3,20 @@
 from dataclasses import dataclass
 from typing import Any
 
-from backends.clients.api import Api
+from backends.clients.api import Api, raw_text
 from backends.clients.fields import count_at, list_at, text_at
 from backends.clients.ollama_api import CHAT, GENERATE
-from backends.clients.openai_api import OPENAI_CHAT, spelled
+from backends.clients.openai_api import COMPLETIONS, OPENAI_CHAT, spelled
 from backends.clients.probe import Answer, Probe
 from backends.clients.target import DEFAULT_SETTINGS, Target
 from backends.engines import OPENAI, Engine
 from backends.errors import BackendError, UsageError
 from backends.events import Backend, Messages, Settings
 
-APIS = {api.name: api for api in (CHAT, GENERATE, OPENAI_CHAT)}
+APIS = {api.name: api for api in (CHAT, GENERATE, OPENAI_CHAT, COMPLETIONS)}
 
 # Without these a request would not be the same request, so a server that refuses one has failed.
-_ESSENTIAL_KEYS = {"model", "messages", "stream", "max_tokens"}
+_ESSENTIAL_KEYS = {"model", "messages", "prompt", "stream", "max_tokens"}
 _STANDARD_KEYS = {"temperature", "top_p", "seed", "presence_penalty", "frequency_penalty", "stream_options"}
 
 
@@ -42,6 +42,10 @@ class Server:
         self.version: str | None = None
         self.context: int | None = None
         self.trained_context: int | None = None
+        self.traits: dict[str, str] = {}
+        """What the server itself says of its set-up."""
+        self.weights_file: str | None = None
+        self.cpu_share: float | None = None
         self.head_tokens = 0
         """How many of a prompt's first tokens stay when it is cut."""
         self.loaded: bool | None = None
@@ -60,7 +64,21 @@ class Server:
 
     @property
     def api(self) -> Api:
-        return APIS[self.target.api or self.engine.apis[0]]
+        return APIS[self.engine.raw_api if self.target.raw else self.target.api or self.engine.apis[0]]
+
+    @property
+    def settings(self) -> Settings:
+        return self.target.settings | ({"raw": True} if self.target.raw and not self.api.openai_style else {})
+
+    @property
+    def cache_identity(self) -> tuple[object, ...]:
+        """Equal for two sides that share one prompt cache."""
+        return (self.target.address.place, self.weights or self.model)
+
+    @property
+    def load_settings(self) -> Settings:
+        """The request's settings whose change makes the server load the model again."""
+        return {}
 
     @property
     def renders_quietly(self) -> bool:
@@ -70,7 +88,11 @@ class Server:
     @property
     def asked_context(self) -> int | None:
         key = self.engine.window_key
-        return self.target.chosen.get(key) if key and self.api is not OPENAI_CHAT else None
+        return self.target.chosen.get(key) if key and not self.api.openai_style else None
+
+    def displaced_by(self, other: "Server") -> bool:
+        """Whether the other side's requests make this one's server load the model again."""
+        return self.cache_identity == other.cache_identity and self.load_settings != other.load_settings
 
     def describe(self) -> Backend:
         address = self.target.address
@@ -88,7 +110,9 @@ class Server:
 
     async def open(self) -> None:
         url = self.target.address.url
-        if self.api.name not in self.engine.apis:
+        if self.target.raw and self.target.api not in (None, self.engine.raw_api, *self.engine.apis[:1]):
+            raise UsageError(f"--raw uses {self.api.route} on {url}.", "Leave out --api for this side.")
+        if not self.target.raw and self.api.name not in self.engine.apis:
             raise UsageError(
                 f"{url} is {self.engine.title}, which has no {self.api.route}.",
                 f"Use --api {' or '.join(self.engine.apis)} for this side.",
@@ -112,14 +136,17 @@ class Server:
     async def refresh(self) -> None:
         """Reads what may change from run to run: the window, and whether the model is loaded."""
 
+    async def keep_awake(self) -> None:
+        """Keeps an idle server from unloading its model, at no cost in heat."""
+
     def body(self, messages: Messages, overrides: Settings | None = None) -> dict[str, Any]:
-        settings = self.target.settings | (overrides or {})
+        settings = self.settings | (overrides or {})
         body = self.api.body(self.engine, self.model, messages, settings)
         return {key: value for key, value in body.items() if key not in self.refused_keys}
 
     def keys_to_give_up(self, body: dict[str, Any], complaint: bytes) -> frozenset[str]:
         """Which of llmduel's own additions to leave out after an HTTP 400 or 422. The user's always stay."""
-        if self.api is not OPENAI_CHAT:
+        if not self.api.openai_style:
             return frozenset()
         chosen = {key for item in self.target.chosen.items() for key in spelled(self.engine, *item)}
         optional = body.keys() - _ESSENTIAL_KEYS - chosen
@@ -128,6 +155,9 @@ class Server:
 
     async def render(self, messages: Messages) -> Render | None:
         """None when the server will not show its templated prompt."""
+        return Render(raw_text(messages)) if self.target.raw else await self._template(messages)
+
+    async def _template(self, messages: Messages) -> Render | None:
         return None
 
     async def count(self, messages: Messages, render: Render | None) -> int | None:
@@ -138,7 +168,7 @@ class Server:
         raise BackendError("The server does not give out its vocabulary.")
 
     def _ignored(self) -> tuple[str, ...]:
-        if self.api is not OPENAI_CHAT:
+        if not self.api.openai_style:
             return ()
         return tuple(
             name

@@ -56,6 +56,7 @@ class Target:
     api: str | None = None
     api_key: str | None = field(default=None, repr=False)
     tokenizer: str | None = None
+    raw: bool = False
 
     @property
     def settings(self) -> Settings:

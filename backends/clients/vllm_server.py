@@ -7,7 +7,7 @@ from backends.clients.target import Target
 from backends.engines import VLLM
 from backends.events import Messages
 
-_PROMPT_KEYS = {"model", "messages", "chat_template_kwargs", "tools"}
+_PROMPT_KEYS = {"model", "messages", "prompt", "chat_template_kwargs", "tools"}
 
 
 class VllmServer(Server):

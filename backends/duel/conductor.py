@@ -1,28 +1,30 @@
-"""The order of a duel: warm-ups, then rounds, with the side that leads swapping each time."""
+"""Owns the timing process, the sensors and the two sides, and sees each job through to its end."""
 
 import asyncio
-import itertools
 from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from datetime import datetime
 
 from backends.analysis.state import Duel
 from backends.clients.reply import Patience
 from backends.clients.target import Target
 from backends.duel.contender import Contender
-from backends.duel.plan import WARMUP, WARMUP_TOKENS, Plan, new_marker
-from backends.duel.runner import Order, Runner
-from backends.duel.stopping import enough
+from backends.duel.match import Match
+from backends.duel.plan import Plan
+from backends.duel.runner import Runner
 from backends.duel.surveyor import Surveyor
 from backends.duel.timer import Emit, Timer
 from backends.errors import UsageError
-from backends.events import AnyEvent, Cache, DuelEnded, DuelStarted, Failure, Side, now
+from backends.events import AnyEvent, DuelEnded, DuelStarted, Failure, Noticed, Side, now
 from backends.sensors.monitor import Monitor
 from backends.tokens.worker import TokenWorker
 
 
 class Conductor:
     def __init__(self, targets: Mapping[Side, Target], patience: Patience, emit: Emit) -> None:
+        self.skip_cooling = asyncio.Event()
+        self._targets = targets
         self._outlet = emit
         self._patience = patience
         self._duel = Duel()
@@ -62,14 +64,39 @@ class Conductor:
 
     async def duel(self, plan: Plan) -> None:
         for contender in self._contenders:
-            contender.override(plan.overrides.get(contender.side, {}))
-        date = datetime.now().astimezone().isoformat(timespec="seconds")
-        settings = {contender.side: contender.target.settings for contender in self._contenders}
-        cache: Cache = "bust" if plan.busts_cache else "allow"
+            contender.target = self._target(contender.side, plan)
         self._emit(
-            DuelStarted(now(), date, plan.mode, plan.rounds, plan.warmup, cache, plan.tolerance, settings, plan.turn)
+            DuelStarted(
+                now(),
+                date=datetime.now().astimezone().isoformat(timespec="seconds"),
+                mode=plan.mode,
+                rounds=plan.rounds,
+                warmup=plan.warmup,
+                cache="bust" if plan.busts_cache else "allow",
+                tolerance=plan.tolerance,
+                settings={contender.side: contender.target.settings for contender in self._contenders},
+                turn=plan.turn,
+                noise=plan.noise,
+                workload=plan.workload.name if plan.workload else None,
+                answer=plan.workload.answer if plan.workload else None,
+            )
         )
-        await self._see_through(self._play(plan))
+
+        async def play() -> None:
+            for notice in plan.notices:
+                self._emit(Noticed(now(), notice))
+            self._runner.begin_duel()
+            await self.connect()
+            match = Match(plan, self._contenders, self._runner, self._duel, self._emit, self._patience)
+            await match.play(self.skip_cooling)
+
+        await self._see_through(play())
+
+    def _target(self, side: Side, plan: Plan) -> Target:
+        side = "a" if plan.noise else side
+        given, workload = self._targets[side], plan.workload
+        usual = {"max_tokens": workload.max_tokens} if workload and workload.max_tokens else {}
+        return replace(given, chosen=usual | given.chosen | plan.overrides.get(side, {}))
 
     async def survey(self, ceiling: int) -> None:
         async def each_side() -> None:
@@ -95,30 +122,3 @@ class Conductor:
             self._emit(DuelEnded(now()))
         finally:
             self._monitor.busy = False
-
-    async def _play(self, plan: Plan) -> None:
-        self._runner.begin_duel()
-        await self.connect()
-        for contender in self._contenders:
-            if contender.server:
-                # A prompt that a route cannot carry is refused before anything is sent.
-                contender.server.body(plan.messages_for(contender.side))
-        for _ in range(plan.warmup):
-            order = Order(WARMUP, "warmup", marker=new_marker(), overrides={"max_tokens": WARMUP_TOKENS})
-            await self._round([(contender, order) for contender in self._contenders], together=False)
-        start_t = now()
-        for number in itertools.count(1):
-            marker = new_marker() if plan.busts_cache else ""
-            lineup = self._contenders if number % 2 else self._contenders[::-1]
-            orders = [(each, Order(plan.messages_for(each.side), "measured", number, marker)) for each in lineup]
-            await self._round(orders, together=plan.mode == "parallel")
-            if number == plan.rounds or (plan.rounds is None and enough(self._duel, number, now() - start_t)):
-                return
-
-    async def _round(self, orders: list[tuple[Contender, Order]], together: bool) -> None:
-        for group in [orders] if together else [[order] for order in orders]:
-            for contender, _ in group:
-                # After a failed run: the server may have been restarted since.
-                if contender.server is None and self._duel.latest(contender.side):
-                    await contender.connect(self._patience)
-            await self._runner.run(group)

@@ -1,13 +1,14 @@
 """One side between its runs: finding its server, and asking it what a run cannot show."""
 
 import asyncio
-from dataclasses import replace
+from pathlib import Path
 
 from backends.clients.detect import StillLoadingError, detect
 from backends.clients.reply import Patience
 from backends.clients.server import Server
 from backends.clients.target import Target
 from backends.duel.timer import Emit
+from backends.duel.weights import weight_traits
 from backends.errors import BackendError, Problem
 from backends.events import (
     BackendFailed,
@@ -17,7 +18,7 @@ from backends.events import (
     Failure,
     Messages,
     RunEnded,
-    Settings,
+    SetupSeen,
     Side,
     now,
 )
@@ -34,7 +35,7 @@ _SLOWEST_HANDOVER_MS = 1000
 class Contender:
     def __init__(self, side: Side, target: Target, emit: Emit, monitor: Monitor, worker: TokenWorker) -> None:
         self.side = side
-        self.target = self._given_target = target
+        self.target = target
         self.server: Server | None = None
         self.failure: Failure | None = None
         """Why there is no server."""
@@ -43,9 +44,6 @@ class Contender:
         self._worker = worker
         self._counter: Counter | None = None
         self._workers: frozenset[int] | None = None
-
-    def override(self, settings: Settings) -> None:
-        self.target = replace(self._given_target, chosen=self._given_target.chosen | settings)
 
     async def count_draft(self, messages: Messages) -> None:
         """Loads no model, and so leaves a cold start cold."""
@@ -89,11 +87,25 @@ class Contender:
         """Reads the window that the run really had, and says whether the run had to load the model."""
         was_loaded, old_context, old_workers = server.loaded, server.context, self._workers
         await self.announce(server)
+        await self._read_setup(server)
         appeared = was_loaded is False and server.loaded is True
         resized = None not in (old_context, server.context) and old_context != server.context
         # The server may still have listed a worker that had died.
         replaced = old_workers is not None and bool(self._workers) and old_workers.isdisjoint(self._workers or ())
         return appeared or resized or replaced or (ended.usage.load_ms or 0) > _SLOWEST_HANDOVER_MS
+
+    async def _read_setup(self, server: Server) -> None:
+        traits, launch = dict(server.traits), await self._monitor.launch(self.side)
+        command, environment = (launch.command, launch.environment) if launch else ([], None)
+        for knob in server.engine.knobs:
+            if value := knob.value(command, environment, server.load_settings):
+                traits[knob.trait] = value
+        if launch and launch.command and server.weights_file:
+            traits |= await asyncio.to_thread(weight_traits, Path(launch.folder, server.weights_file))
+        share = server.cpu_share
+        if share is None and traits.get("GPU layers", "").isdigit() and traits.get("layers"):
+            share = round(max(0, 1 - int(traits["GPU layers"]) / int(traits["layers"])), 2)
+        self._emit(SetupSeen(now(), self.side, traits, share))
 
     async def announce(self, server: Server) -> None:
         """Says what the server has loaded now."""

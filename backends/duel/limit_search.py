@@ -10,6 +10,8 @@ from dataclasses import dataclass
 _FIRST_TOKENS = 1024
 _GROWTH = 4
 _ROUND_SIZE = 64
+_TEMPLATE_TOKENS = 16
+"""What a count may lack, where it leaves out a cached opening."""
 _UNEVEN_TOKENS = 4
 _UNEVEN_SHARE = 0.05
 
@@ -33,6 +35,8 @@ class Scale:
         return self.long[0] + int((tokens - self.long[1]) // self.per_word)
 
     def tracks(self, words: int, read: int) -> bool:
+        if self.tokens(words) > self.long[1] + (self.per_word < 1) and read <= self.long[1]:
+            return False
         uneven = _UNEVEN_TOKENS + _UNEVEN_SHARE * abs(self.tokens(words) - self.long[1])
         return read >= self.tokens(words) - (0 if self.per_word.is_integer() else uneven)
 
@@ -57,7 +61,8 @@ class LimitSearch:
         if self.failing is None:
             return None
         between = range(self.longest_tokens, self.scale.tokens(self.failing) + 1)
-        return next((size for size in between if size in self._windows or size % _ROUND_SIZE == 0), between.start)
+        stated = [size for size in self._windows if between.start <= size < between.stop + _TEMPLATE_TOKENS]
+        return min(stated or [size for size in between if size % _ROUND_SIZE == 0] or between)
 
     def next_words(self) -> int | None:
         """None when the search is over."""

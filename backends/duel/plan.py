@@ -3,9 +3,11 @@
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
-from backends.events import Cache, Message, Messages, Mode, Settings, Side
+from backends.events import Cache, Failure, Message, Messages, Mode, Settings, Side
 from backends.texts import TEST_TEXT
+from backends.workloads import Workload
 
 # Doubles as the counter's test, which saves a probe.
 WARMUP: Messages = (Message("user", TEST_TEXT),)
@@ -22,6 +24,15 @@ class Plan:
     cache: Cache | None = None
     """None sends a single round as it is, and defeats the cache for more."""
     tolerance: float = 0.03
+    time_limit_s: float = 300
+    """For automatic rounds."""
+    cool_to: float | Literal["auto", "off"] = "auto"
+    workload: Workload | None = None
+    """Takes the place of `messages`."""
+    noise: bool = False
+    """Runs A against itself."""
+    notices: tuple[Failure, ...] = ()
+    """What the user should know about the prompt as it was read."""
     turn: int = 1
     history: Mapping[Side, Messages] = field(default_factory=dict)
     """What each side has heard and said in earlier turns."""
@@ -32,9 +43,16 @@ class Plan:
         return (*self.history.get(side, ()), *self.messages)
 
     @property
+    def cools_by_default(self) -> bool:
+        soaks = self.workload is not None and self.workload.soaks
+        return self.cool_to == "auto" and self.mode == "alternating" and self.rounds != 1 and not soaks
+
+    @property
     def busts_cache(self) -> bool:
         return self.cache == "bust" or (self.cache is None and self.rounds != 1)
 
 
-def new_marker() -> str:
-    return f"[{secrets.token_hex(3)}] "
+def new_marker(unlike: str = "") -> str:
+    """Six digits come to the same number of tokens each time, which letters would not."""
+    first = secrets.choice([digit for digit in "123456789" if digit != unlike[1:2]])
+    return f"[{first}{secrets.randbelow(100_000):05}] "

@@ -8,6 +8,7 @@ from backends.analysis.state import Duel
 from backends.duel.plan import Plan
 from backends.events import Messages, Mode, Settings, Side
 from backends.prompt_files import compose
+from backends.texts import CHAT_PROMPT
 
 
 class Planner:
@@ -48,8 +49,19 @@ class Planner:
     def repeat(self) -> Plan | None:
         if self.last is None:
             return None
-        plan = self.last if self.last.turn > 1 else replace(self._usual, messages=self.last.messages)
-        return replace(plan, mode=self.mode, overrides=self._usual.overrides)
+        return replace(self.last, mode=self.mode, overrides=self._usual.overrides)
+
+    def noise(self) -> Plan:
+        """A against itself, for as many rounds as a verdict takes."""
+        last = self.last if self.last and self.last.turn == 1 else self.fresh((), CHAT_PROMPT)
+        return replace(last, mode="alternating", rounds=None, warmup=1, noise=True, overrides=self._usual.overrides)
+
+    def fitted(self, duel: Duel) -> Plan | None:
+        """The last workload at a length that both windows hold."""
+        tokens = duel.fitting_length
+        if not (tokens and self.last and self.last.workload):
+            return None
+        return replace(self.last, workload=replace(self.last.workload, tokens=tokens))
 
     def widen(self, duel: Duel) -> None:
         """The larger windows stay for later prompts too."""

@@ -1,6 +1,7 @@
 """Carries out runs: one, or two at once. Nothing else is sent to a server while they stream."""
 
 import asyncio
+import contextlib
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from backends.clients.server import Server
 from backends.duel.contender import Contender
 from backends.duel.sent_before import Sending, SentBefore
 from backends.duel.timer import Emit, Timer
+from backends.errors import BackendError
 from backends.events import Messages, Purpose, RunEnded, Settings, marked, now
 
 
@@ -57,7 +59,13 @@ class Runner:
         for contender, _ in orders:
             if contender.server:
                 await contender.before_run(contender.server)
-        for flight, ended in await self._stream(orders):
+        landed = await self._stream(orders)
+        servers = [flight.server for flight, _ in landed]
+        for flight, ended in landed:
+            if ended.status == "ok" and any(flight.server.displaced_by(other) for other in servers):
+                # Otherwise the window that is read next would be the other side's.
+                with contextlib.suppress(BackendError):
+                    await flight.server.keep_awake()
             await self._follow_up(flight, ended)
 
     async def probe(self, contender: Contender, messages: Messages, max_tokens: int = 1) -> tuple[RunEnded, str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from backends.clients.server import Server
 from backends.events import Messages
+from backends.prefixes import shared_start
 
 _REMEMBERED = 16
 
@@ -20,23 +21,15 @@ class Sending:
 
 class SentBefore:
     def __init__(self) -> None:
-        self._sent: defaultdict[tuple[str, str], deque[Sending]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
+        self._sent: defaultdict[tuple[object, ...], deque[Sending]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
 
     def note(self, server: Server, messages: Messages) -> Sending:
         text = "".join(message.content for message in messages)
-        earlier = self._sent[server.target.address.url, server.model]
+        earlier = self._sent[server.cache_identity]
         sending = Sending(
             text,
-            max((_shared_start(text, other.text) for other in earlier), default=0),
+            max((shared_start(text, other.text) for other in earlier), default=0),
             next((other.first_wait_ms for other in earlier if other.text == text and other.first_wait_ms), None),
         )
         earlier.append(sending)
         return sending
-
-
-def _shared_start(first: str, second: str) -> int:
-    low, high = 0, min(len(first), len(second))
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if first[low:middle] == second[low:middle] else (low, middle - 1)
-    return low

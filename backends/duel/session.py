@@ -61,6 +61,9 @@ class Session:
 
         self._queue(count_if_latest)
 
+    def skip_cooling(self) -> None:
+        self._loop.call_soon_threadsafe(self._conductor.skip_cooling.set)
+
     def cancel(self) -> None:
         self._loop.call_soon_threadsafe(self._cancel_jobs)
 

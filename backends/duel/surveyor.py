@@ -14,8 +14,8 @@ from backends.duel.plan import new_marker
 from backends.duel.runner import Runner
 from backends.duel.timer import Emit
 from backends.errors import BackendError
-from backends.events import Failure, Message, Messages, Needle, Overflow, Survey, SurveyAdvanced, now
-from backends.texts import needle_prompt, padding
+from backends.events import Failure, Message, Messages, Needle, Survey, SurveyAdvanced, now
+from backends.texts import filler, needle_in, padding
 
 _SHORT_WORDS, _LONG_WORDS = 8, 24
 _PAST, _WITHIN = 1.5, 0.9
@@ -47,6 +47,7 @@ class Surveyor:
         self._found = Survey()
         self._seed = secrets.randbits(32)
         self._counts_only_fresh = False
+        self._cut_confirmed = False
 
     async def survey(self) -> None:
         if (server := self._contender.server) is None:
@@ -67,12 +68,16 @@ class Surveyor:
         while (words := search.next_words()) is not None:
             tokens = search.scale.tokens(words)
             answer = await self._ask_padded(words, f"{tokens:,} tokens")
+            if answer.read and not search.scale.tracks(words, answer.read) and not self._cache_ruled_out(server):
+                answer = await self._ask_afresh(words, answer)
             if answer.read is None and not answer.refused:
                 raise BackendError("The server stopped reporting its prompt count.", "Run it again.")
             search.tell(words, answer.read, answer.refused_at)
             self._note(longest_read=search.longest_tokens)
         if (limit := search.limit) is None:
-            self._note(remark=f"It read every prompt up to {search.longest_tokens:,} tokens. --up-to goes further.")
+            self._note(
+                remark=f"Its count matched every prompt up to {search.longest_tokens:,} tokens; --up-to goes further."
+            )
             await self._ask_for_codes(int(search.longest_tokens * _WITHIN))
             return
         self._note(limit=limit)
@@ -95,6 +100,17 @@ class Surveyor:
         self._note(longest_read=longer.read)
         return Scale((_SHORT_WORDS, first.read), (_LONG_WORDS, longer.read))
 
+    def _cache_ruled_out(self, server: Server) -> bool:
+        return server.engine.cuts_only_at_window or self._counts_only_fresh or self._cut_confirmed
+
+    async def _ask_afresh(self, words: int, low: _Answer) -> _Answer:
+        """A cache that works in blocks can lower the count of a long prompt, and not that of a short one."""
+        self._seed += 1
+        answer = await self._ask_padded(words, "the same length, with new text")
+        self._cut_confirmed = answer.read == low.read
+        self._counts_only_fresh = not self._cut_confirmed
+        return answer
+
     async def _go_past(self, server: Server, scale: Scale, tokens: int) -> None:
         words = scale.words(tokens)
         single = await self._ask_padded(words, f"one message of {tokens:,} tokens")
@@ -104,10 +120,15 @@ class Surveyor:
         self._note(long_message="refuses" if single.refused else "cuts", kept=single.read)
         if server.api is GENERATE:
             return
-        turns = [Message("assistant" if n % 2 else "user", padding(words // _TURNS, n)) for n in range(_TURNS)]
+        turns = [
+            Message("assistant" if n % 2 else "user", padding(words // _TURNS, self._seed + 1000 + n))
+            for n in range(_TURNS)
+        ]
         chat = await self._ask(tuple(turns), f"{_TURNS} messages of {tokens:,} tokens in all")
-        overflow: Overflow = "refuses" if chat.refused else "cuts" if chat.read == single.read else "drops"
-        self._note(long_conversation=overflow if chat.refused or chat.read else None)
+        if chat.refused:
+            self._note(long_conversation="refuses")
+        elif chat.read and chat.read < words // _TURNS * _TURNS * scale.per_word:
+            self._note(long_conversation="cuts" if chat.read == single.read else "drops")
 
     async def _ask_for_codes(self, tokens: int) -> None:
         controls = {place: await self._ask_for_code(place, _CONTROL_SENTENCES) for place in _PLACES}
@@ -136,14 +157,15 @@ class Surveyor:
         return None if answer.refused else code in answer.text.replace(",", ""), answer.read
 
     def _document(self, sentences: int, place: float, code: str) -> str:
-        return (new_marker() if self._counts_only_fresh else "") + needle_prompt(sentences, place, code)
+        return (new_marker() if self._counts_only_fresh else "") + needle_in(filler(sentences), place, code)
 
     def _kept(self, place: float, length: int, read: int | None) -> bool | None:
         found, server = self._found, self._contender.server
         if read is None or found.longest_read is None:
             return None
         if length <= found.longest_read:
-            return True
+            # An engine that is not known may count a prompt first, and cut it afterwards.
+            return True if found.limit or (server and server.engine.cuts_only_at_window) else None
         return place > 1 - read / length if server and server.engine.cut_rule(found.limit, read) else None
 
     async def _ask_padded(self, words: int, what: str, may_refuse: bool = True) -> _Answer:

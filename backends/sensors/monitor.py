@@ -5,10 +5,14 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
+import psutil
+from msgspec.structs import replace
+
 from backends.events import MemoryReading, SensorsRead, Side, now
+from backends.sensors.bystanders import Bystanders
 from backends.sensors.cpu import Cpu
 from backends.sensors.nvml import NO_GPU, Card, Nvml
-from backends.sensors.processes import ServingProcesses, Whereabouts
+from backends.sensors.processes import Launch, ServingProcesses, Whereabouts
 
 _BUSY_BEAT_S = 0.5
 _IDLE_BEAT_S = 1.0
@@ -33,14 +37,20 @@ class Monitor:
         """Looks for this side's processes anew, takes a reading, and gives the ids of its model's workers."""
         if side not in self._sides or self._sides[side].where != where:
             self._sides = {**self._sides, side: ServingProcesses(where)}
-        await asyncio.get_running_loop().run_in_executor(self._thread, self._sides[side].look)
+        await asyncio.get_running_loop().run_in_executor(self._thread, self._look, side)
         await self.sample()
         return self._sides[side].model_workers
+
+    async def launch(self, side: Side) -> Launch | None:
+        """None for a server that is not on this machine."""
+        if (processes := self._sides[side]).elsewhere:
+            return None
+        return await asyncio.get_running_loop().run_in_executor(self._thread, processes.launch)
 
     async def sample(self) -> None:
         self._emit(await asyncio.get_running_loop().run_in_executor(self._thread, self._read))
 
-    # Both are opened in the sensors' thread: a driver can take seconds to wake.
+    # These are opened in the sensors' thread: a driver can take seconds to wake.
     @cached_property
     def _nvml(self) -> Nvml:
         return Nvml()
@@ -49,11 +59,28 @@ class Monitor:
     def _cpu(self) -> Cpu:
         return Cpu()
 
+    @cached_property
+    def _bystanders(self) -> Bystanders:
+        return Bystanders()
+
+    def _look(self, side: Side) -> None:
+        self._sides[side].look()
+        self._bystanders.look(self._servers() or ())
+
+    def _servers(self) -> list[psutil.Process] | None:
+        local = [processes.members for processes in self._sides.values() if not processes.elsewhere]
+        return [process for members in local for process in members] if local and all(local) else None
+
     def _read(self) -> SensorsRead:
         cards = self._nvml.read()
-        memory = {side: self._memory(processes, cards) for side, processes in self._sides.items()}
+        memory = {
+            side: replace(self._memory(processes, cards), rss_file_bytes=processes.file_backed_bytes())
+            for side, processes in self._sides.items()
+        }
+        others = self._bystanders.percent(self._servers() if self.busy else None)
+        cpu = replace(self._cpu.read(), bystanders_percent=others, busiest=self._bystanders.busiest)
         gpus = tuple(card.reading for card in cards)
-        return SensorsRead(now(), self._cpu.read(), memory, gpus, "" if cards else self._nvml.missing)
+        return SensorsRead(now(), cpu, memory, gpus, "" if cards else self._nvml.missing)
 
     def _memory(self, processes: ServingProcesses, cards: list[Card]) -> MemoryReading:
         sizes = processes.resident_bytes(self.busy)

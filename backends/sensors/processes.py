@@ -24,6 +24,15 @@ class Whereabouts:
     """Set for a server with one worker per model: the end of that worker's --model argument."""
 
 
+@dataclass(frozen=True)
+class Launch:
+    """How a server was started. Another user's variables and folder cannot be read."""
+
+    command: list[str]
+    environment: dict[str, str] | None
+    folder: str
+
+
 class ServingProcesses:
     def __init__(self, where: Whereabouts) -> None:
         self.where = where
@@ -51,6 +60,24 @@ class ServingProcesses:
         if self._listener is None or self.where.weights is None:
             return None
         return frozenset(worker.pid for worker in self._workers)
+
+    @property
+    def members(self) -> list[psutil.Process]:
+        return [self._listener, *self._workers] if self._listener else []
+
+    def file_backed_bytes(self) -> int | None:
+        """Only Linux tells this apart."""
+        try:
+            return sum(process.memory_info().shared for process in self.members) if self.members else None
+        except (psutil.Error, AttributeError):
+            return None
+
+    def launch(self) -> Launch:
+        environment, folder = None, ""
+        with contextlib.suppress(psutil.Error):
+            if self._listener:
+                environment, folder = self._listener.environ(), self._listener.cwd()
+        return Launch([word for process in self.members for word in _command(process)], environment, folder)
 
     def resident_bytes(self, running: bool) -> dict[int, int]:
         """By process id. While a run is `running`, a worker that a model load has started is looked for."""

@@ -29,6 +29,8 @@ def bounds(text: str) -> Bounds:
     spaced, ideographs = _IDEOGRAPHS.subn(" ", _REPEATS.sub(r"\1", text))
     words = sum(max(1, len(word) // _LONGEST_MEAN_TOKEN) for word in spaced.split() if _HAS_WORD.search(word))
     low = max(0, int(_MARGIN * (words + ideographs / _LONGEST_MEAN_IDEOGRAPH_TOKEN)) - _SLACK_TOKENS)
+    # Some gateways do not tokenize at all, and report a quarter of the characters.
+    low = min(low, int(_MARGIN * len(text) / 4))
     size = len(text.encode())
     return Bounds(low, max(low, size // 4, 1), size + _ADDED_TOKENS)
 

@@ -11,7 +11,7 @@ from backends.clients.server import Server
 from backends.events import Message, Messages, PromptCount
 from backends.texts import TEST_TEXT
 from backends.tokens.bounds import bounds
-from backends.tokens.holes import locate_cut
+from backends.tokens.holes import locate_cut, omitted_messages
 from backends.tokens.tally import Tallier, Tally
 from backends.tokens.worker import TokenWorker
 
@@ -19,7 +19,8 @@ _NEAR = 0.05
 # A tokenizer that came near on the test may still split some other text its own way, but not by more than this.
 _MARGIN = 0.15
 _SLACK_TOKENS = 16
-_USUAL_TOKENS_PER_MESSAGE = 8
+_USUAL_TOKENS_PER_MESSAGE = 5
+_MOST_TEMPLATE_CHARS = 2000
 
 SendProbe = Callable[[Messages], Awaitable[int | None]]
 """Sends a prompt for one token of reply, and gives the server's count of it."""
@@ -41,8 +42,8 @@ class Counter:
     def __init__(self, server: Server, worker: TokenWorker) -> None:
         self.tallier = Tallier(server, worker)
         self._agreements: dict[tuple[str, ...], _Agreement] = {}
-        self._most_read: dict[int, int] = {}
-        self._first_message_adds = _USUAL_TOKENS_PER_MESSAGE
+        self._opening_tokens = _USUAL_TOKENS_PER_MESSAGE - 2
+        """What the template adds, beyond its share for each message."""
 
     def serves(self, server: Server) -> bool:
         """Agreement holds only while all of this stays the same."""
@@ -55,10 +56,12 @@ class Counter:
     async def estimate(self, messages: Messages) -> PromptCount:
         """For a draft. Where the server cannot be asked for its template, the template's share is a guess."""
         tally = await self.tallier.tally(messages, ask_server=self.tallier.server.renders_quietly)
-        guess = 0 if tally.templated else self._first_message_adds + _USUAL_TOKENS_PER_MESSAGE * (len(messages) - 1)
+        guess = 0 if tally.templated else self._opening_tokens + _USUAL_TOKENS_PER_MESSAGE * len(messages)
         own_tokenizer = not self.tallier.server.target.tokenizer
         agreement = self._agreements.get(_shape(messages, tally), _Agreement(own_tokenizer, _UNTESTED.doubt, guess))
-        return await _bounded(tally, agreement)
+        count = await _bounded(tally, agreement)
+        # The server's own count of its own render leaves no room for doubt about a draft's fitting.
+        return replace(count, low=count.tokens) if tally.templated and own_tokenizer else count
 
     async def count(
         self, messages: Messages, read: int | None, context: int | None, send_probe: SendProbe | None
@@ -72,13 +75,15 @@ class Counter:
             count = replace(count, dropped=tally.render.dropped, kept_tokens=kept)
         if read and read < kept:
             count = replace(count, cut=await locate_cut(self.tallier, messages, tally, kept, read, context))
-        if tally.templated and len(messages) == 1 and not self.tallier.server.renders_quietly:
-            bare = await self.tallier.tally(messages, ask_server=False)
-            self._first_message_adds = count.tokens - (bare.tokens or count.tokens)
-        count = replace(count, read_before=self._most_read.get(hash(messages)))
-        if read:
-            self._most_read[hash(messages)] = max(read, count.read_before or 0)
-        return count
+        if tally.templated and not self.tallier.server.renders_quietly:
+            bare = (await self.tallier.tally(messages, ask_server=False)).tokens or count.tokens
+            self._opening_tokens = count.tokens - bare - _USUAL_TOKENS_PER_MESSAGE * len(messages)
+        if tally.render and (omitted := omitted_messages(messages, tally.render.text)):
+            lost = await self.tallier.tally(tuple(messages[index] for index in omitted), ask_server=False)
+            more = lost.tokens or bounds(lost.text).guess
+            count = replace(count, omitted=omitted, kept_tokens=kept, tokens=count.tokens + more, exact=False)
+            count = replace(count, high=count.high + bounds(lost.text).high)
+        return replace(count, template=_template(messages, tally))
 
     async def _agreement(
         self, messages: Messages, tally: Tally, read: int | None, context: int | None, send_probe: SendProbe | None
@@ -131,6 +136,16 @@ class Counter:
                 return None if read is None else (counted, read)
             text = text[: len(text) // 2].rstrip()
         return None
+
+
+def _template(messages: Messages, tally: Tally) -> str | None:
+    if tally.render is None:
+        return None
+    text = tally.render.text
+    for message in reversed(messages):
+        before, found, after = text.rpartition(message.content.strip() or "\0")
+        text = f"{before}{{{message.role}}}{after}" if found else text
+    return text[:_MOST_TEMPLATE_CHARS]
 
 
 def _shape(messages: Messages, tally: Tally) -> tuple[str, ...]:

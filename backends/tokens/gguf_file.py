@@ -1,10 +1,11 @@
-"""Reads the vocabulary from the head of a GGUF file, and never its tensors.
+"""Reads metadata, such as the vocabulary, from the head of a GGUF file, and never its tensors.
 
 The `gguf` package would do, but it makes an array object of every string, which is slow at this size.
 """
 
 import mmap
 import struct
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -18,14 +19,25 @@ _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: 
 
 
 def read_vocabulary(path: Path) -> Vocabulary:
+    try:
+        return msgspec.convert(read_metadata(path, METADATA_KEYS.__contains__), Vocabulary)
+    except msgspec.ValidationError as error:
+        raise _unusable(path, str(error)) from None
+
+
+def read_metadata(path: Path, wanted: Callable[[str], bool]) -> dict[str, object]:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         try:
-            return msgspec.convert(_Reader(data).metadata(), Vocabulary)
+            return _Reader(data).metadata(wanted)
         except (struct.error, OverflowError):
             fault = "its metadata is cut short"
-        except (ValueError, msgspec.ValidationError) as error:
+        except ValueError as error:
             fault = str(error)
-    raise TokenizerError(f"{path} is not a usable GGUF file: {fault}.", "Download or convert the model again.")
+    raise _unusable(path, fault)
+
+
+def _unusable(path: Path, fault: str) -> TokenizerError:
+    return TokenizerError(f"{path} is not a usable GGUF file: {fault}.", "Download or convert the model again.")
 
 
 class _Reader:
@@ -35,7 +47,7 @@ class _Reader:
         # The version is a small number, so its first byte is zero only in a big-endian file.
         self._order = ">" if data[self._at : self._at + 1] == b"\0" else "<"
 
-    def metadata(self) -> dict[str, object]:
+    def metadata(self, wanted: Callable[[str], bool]) -> dict[str, object]:
         version, _tensors, entries = self._unpack("IQQ")
         if version not in (2, 3):
             raise ValueError(f"it is of version {version}, and only 2 and 3 are known")
@@ -46,7 +58,7 @@ class _Reader:
                 value: object = self._values(*self._unpack("IQ"))
             else:
                 (value,) = self._values(kind, 1)
-            if key in METADATA_KEYS:
+            if wanted(key):
                 found[key] = value
         return found
 

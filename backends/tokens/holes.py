@@ -1,10 +1,14 @@
 """Works out which characters of a prompt a cut has taken, from the server's rule for cutting."""
 
+import re
 from collections.abc import Iterator
 
 from backends.errors import Problem
 from backends.events import Messages, Stretch
 from backends.tokens.tally import Tallier, Tally
+
+_PHRASE = re.compile(r"\b[A-Za-z0-9][A-Za-z0-9 ]{5,60}")
+_SAMPLED_CHARS = 2000
 
 
 async def locate_cut(
@@ -23,6 +27,19 @@ async def locate_cut(
     except Problem:
         start, end = 0, len(text) * (tokens - read) // tokens
     return tuple(stretches(messages, tally.render.dropped if tally.render else (), text, start, end))
+
+
+def omitted_messages(messages: Messages, render: str) -> tuple[int, ...]:
+    """Those of which a render holds no trace. A template may escape or trim a text, so plain phrases are looked for.
+
+    Earlier replies are not judged: templates leave out their reasoning on purpose.
+    """
+    omitted = []
+    for index, message in enumerate(messages):
+        phrases = [phrase.strip() for phrase in _PHRASE.findall(message.content[:_SAMPLED_CHARS])]
+        if message.role != "assistant" and phrases and not any(phrase in render for phrase in phrases):
+            omitted.append(index)
+    return tuple(omitted)
 
 
 def stretches(messages: Messages, dropped: tuple[int, ...], text: str, start: int, end: int) -> Iterator[Stretch]:

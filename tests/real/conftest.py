@@ -1,12 +1,11 @@
-import os
 from contextlib import ExitStack
 
 import pytest
 
 from backends.launch import demo, small_model
 from backends.launch.ollama import add_model, private_ollama
-from backends.launch.server import Server
 from tests.support.needs import DOWNLOADS
+from tests.support.real import llama_server
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +22,5 @@ def ollama(smol_gguf):
 @pytest.fixture(scope="module")
 def llama(llama_cpp_bin, smol_gguf):
     """Real llama-server, with a window of 512."""
-    with Server("llama-server") as server:
-        command = [llama_cpp_bin / "llama-server", "-m", smol_gguf, "-c", "512", "-np", "1"]
-        server.start([*command, "--host", "127.0.0.1", "--port", str(server.port)], os.environ, "/health")
+    with llama_server(llama_cpp_bin, smol_gguf) as server:
         yield server

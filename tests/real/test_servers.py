@@ -1,10 +1,12 @@
 import json
+import subprocess
 
 import pytest
 
 from backends.launch.demo import OVERFLOW_PROMPT
 from backends.texts import filler
 from tests.support.driving import codes, llmduel, run_json
+from tests.support.real import llama_server
 from tests.support.vocabularies import TEXTS
 
 MIB = 2**20
@@ -93,3 +95,43 @@ def test_context_finds_both_limits(ollama, llama):
     assert [a[key] for key in keys] == [512, 512, 512, "cuts", "drops"]
     assert [b[key] for key in keys] == [512, 511, None, "refuses", "refuses"]
     assert (done.returncode, bool(a["needles"][0]["found"])) == (0, False)
+
+
+def test_two_quantisations_are_told_apart_and_named(llama, llama_cpp_bin, smol_gguf, tmp_path):
+    quantised = tmp_path / "other.gguf"
+    subprocess.run([llama_cpp_bin / "llama-quantize", smol_gguf, quantised, "Q8_0"], check=True, capture_output=True)
+    with llama_server(llama_cpp_bin, quantised, "-b", "256") as other:
+        report = run_json(llama, other, "--max-tokens", 4, "--raw")
+    a, b = report["setups"].values()
+    assert [(each["quantisation"], each["batch"], each["slots"]) for each in (a, b)] == [
+        ("F16", "default", "1"),
+        ("Q8_0", "256", "1"),
+    ]
+    assert "other.gguf (Q8_0)" in report["findings"][0]["message"]
+
+
+def test_one_file_is_the_same_weights_in_both_engines_and_raw_evens_out_the_templates(ollama, llama):
+    templated, raw = (run_json(ollama, llama, "--max-tokens", 4, *flags) for flags in ([], ["--raw"]))
+    a, b = templated["setups"].values()
+    assert (a["weights"], a["quantisation"], a["share on the CPU"]) == (b["weights"], b["quantisation"], "100%")
+    assert [("template_differs", None) in codes(report) for report in (templated, raw)] == [True, False]
+    assert len({(run["prompt"]["state"], run["prompt"]["read"]) for run in raw["runs"]}) == 1
+    assert templated["runs"][1]["peak_rss_file_bytes"] > 250 * MIB, "llama-server maps its weights from the file"
+
+
+def test_on_one_ollama_neither_a_reload_nor_the_leaders_cache_is_timed(ollama):
+    report = run_json(ollama, ollama, "--set", "b:num_ctx=768", "--max-tokens", 2, rounds=2, warmup=1)
+    assert [run["model_loaded"] for run in report["runs"][2:]] == [False] * 4
+    assert not {code for code, _ in codes(report)} & {"cached_prefill", "model_loaded"}
+
+
+def test_in_parallel_on_one_ollama_each_side_is_judged_by_its_own_window(ollama):
+    arguments = ["--mode", "parallel", "--set", "b:num_ctx=768", "--prompt", " ".join(filler(46)), "--max-tokens", 1]
+    checks = [run["prompt"] for run in run_json(ollama, ollama, *arguments)["runs"]]
+    assert [(check["state"], check["context"]) for check in checks] == [("truncated", 512), ("intact", 768)]
+
+
+def test_a_template_that_leaves_out_the_system_text_is_caught(ollama):
+    arguments = ["--api", "generate", "--set", "a:template={{ .Prompt }}", "--system", "Answer in French only."]
+    bare, whole = run_json(ollama, ollama, *arguments, "--max-tokens", 1)["runs"]
+    assert (bare["losses"], bare["prompt"]["dropped_messages"], whole["losses"]) == (["left_out_by_template"], [0], [])

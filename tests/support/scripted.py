@@ -41,6 +41,10 @@ class Exchange:
         return self.body.get("messages") or [*system, {"role": "user", "content": self.body["prompt"]}]
 
     @property
+    def raw(self):
+        return self.body.get("raw") or self.route == "/v1/completions"
+
+    @property
     def max_tokens(self):
         return self.body.get("max_tokens") or self.body["options"]["num_predict"]
 
@@ -58,6 +62,12 @@ class Scripted:
     gap_s: float = 0.005
     loaded: bool = True
     loading_answers: int = 0
+    on_gpu: float | None = None
+    """The share of the model that Ollama says is in VRAM."""
+    quantisation: str = ""
+    on_waking: object = lambda *_: None
+    before_reply: object = None
+    """Called with each exchange, to change the script from run to run."""
     key: str | None = None
     unknown_keys: tuple = ()
     """Refused with 422, as a strict server does."""
@@ -81,6 +91,7 @@ class Scripted:
         self.release = threading.Event()
         self.holding = threading.Event()
         self.loaded_window = self.window
+        self.wakings = 0
         self._http = ThreadingHTTPServer(("127.0.0.1", self.port), type("Handler", (Handler,), {"script": self}))
         self._http.handle_error = lambda *_: None
         self.port = self._http.server_port
@@ -131,7 +142,10 @@ class Handler(BaseHTTPRequestHandler):
         script = self.script
         owner = {"llama.cpp": "llamacpp", "vllm": "vllm"}.get(script.engine, "library")
         extra = {"max_model_len": script.window} if script.engine == "vllm" else {}
-        running = [{"name": name, "context_length": script.loaded_window} for name in script.models if script.loaded]
+        sizes = {} if script.on_gpu is None else {"size": 1000, "size_vram": 1000 * script.on_gpu}
+        running = [
+            {"name": name, "context_length": script.loaded_window, **sizes} for name in script.models if script.loaded
+        ]
         pages = {
             "ollama": {
                 "/api/version": {"version": script.version},
@@ -154,6 +168,10 @@ class Handler(BaseHTTPRequestHandler):
         match self.script.engine, self.path:
             case "ollama", "/api/show":
                 self.show(exchange.body)
+            case "ollama", "/api/chat" if not exchange.body["messages"]:
+                self.script.wakings += 1
+                self.script.on_waking()
+                self.answer(200, {"done": True, "done_reason": "load"})
             case "ollama", _ if exchange.body.get("_debug_render_only"):
                 self.answer(200, {"_debug_info": {"rendered_template": render(self.kept(exchange))}})
             case "llama.cpp", "/apply-template":
@@ -162,7 +180,7 @@ class Handler(BaseHTTPRequestHandler):
                 self.answer(200, {"tokens": list(exchange.body["content"].encode())})
             case "vllm", "/tokenize":
                 self.answer(200, {"count": tokens_in(render(exchange.messages))})
-            case ("ollama", "/api/chat" | "/api/generate") | (_, "/v1/chat/completions"):
+            case ("ollama", "/api/chat" | "/api/generate") | (_, "/v1/chat/completions" | "/v1/completions"):
                 self.script.exchanges.append(exchange)
                 try:
                     self.generate(exchange)
@@ -179,7 +197,8 @@ class Handler(BaseHTTPRequestHandler):
         tokens = [*BYTE_TOKENS, BYTE_TOKENS[254] + BYTE_TOKENS[255]]
         info = {"model": "gpt2", "pre": "gpt-2", "tokens": tokens, "merges": [" ".join(BYTE_TOKENS[254:])]}
         given = body.get("verbose") and self.script.has_vocabulary
-        self.answer(200, {"model_info": {f"tokenizer.ggml.{key}": value for key, value in info.items() if given}})
+        info = {f"tokenizer.ggml.{key}": value for key, value in info.items() if given}
+        self.answer(200, {"model_info": info, "details": {"quantization_level": self.script.quantisation}})
 
     def kept(self, exchange):
         """Loads the model, and drops old messages, as Ollama does."""
@@ -195,7 +214,10 @@ class Handler(BaseHTTPRequestHandler):
     def generate(self, exchange):
         script = self.script
         text, window = render(self.kept(exchange)).encode(), script.loaded_window
+        text = exchange.body["prompt"].encode() if exchange.raw else text
         count = len(text)
+        if script.before_reply:
+            script.before_reply(exchange)
         overflow = script.overflow.get(exchange.route) if isinstance(script.overflow, dict) else script.overflow
         overflow = overflow or ("refuse" if script.engine in ("llama.cpp", "vllm") else "cut")
         if unknown := [key for key in script.unknown_keys if key in exchange.body]:
@@ -235,6 +257,8 @@ class Handler(BaseHTTPRequestHandler):
             frame = {"choices": [{"delta": {"reasoning_content" if thought else "content": text}}]}
             if exchange.route == "/api/chat":
                 frame = {"message": {"thinking" if thought else "content": text}, "done": False}
+            elif exchange.route == "/v1/completions":
+                frame = {"choices": [{"text": text}]}
             elif native:
                 frame = {"thinking" if thought else "response": text, "done": False}
             self.frame(frame, native, exchange.chunk_times)

@@ -9,6 +9,7 @@ from backends.analysis.state import Duel
 from backends.clients.detect import discover
 from backends.duel.plan import Plan
 from backends.duel.planner import Planner
+from backends.workloads import find_workload
 from tests.support.driving import LIMIT_S, open_session
 from tui.app import DuelApp, PickerApp
 from tui.screens.duel import DuelScreen
@@ -26,9 +27,9 @@ async def until(app, *texts, condition=lambda: True):
 
 
 @asynccontextmanager
-async def live(a, b, size=(80, 24), overflow=""):
+async def live(a, b, size=(80, 24), overflow="", first=None):
     with open_session(a, b) as session:
-        app = DuelApp(DuelScreen(session, Duel(), Planner(Plan(()), None), None, overflow))
+        app = DuelApp(DuelScreen(session, Duel(), Planner(Plan(()), None), first, overflow))
         async with app.run_test(size=size, notifications=True) as pilot:
             await until(app, "Ask both")
             yield app, pilot
@@ -142,7 +143,9 @@ async def test_help_and_the_palette_list_the_actions(serve):
         await pilot.press("enter")
         await until(app, "llmduel  parallel")
         await pilot.press("f1")
-        await until(app, "ctrl+r", "Send the last prompt again", "TTFT")
+        await until(app, "ctrl+r", "Send the last prompt again")
+        await pilot.press("end")
+        await until(app, "From the request leaving")
 
 
 async def test_ctrl_c_quits_only_when_pressed_twice_and_the_theme_is_remembered(serve):
@@ -229,3 +232,39 @@ async def test_each_side_continues_from_its_own_replies_until_history_falls_out(
         await until(app, "1. user · dropped", "✗ 1")
     assert [message["content"] for message in b.runs[2].messages] == ["1", "Bee.", "2", "Bee.", "3"]
     assert a.runs[1].messages[1] == {"role": "assistant", "content": "A" * 100}
+
+
+async def test_the_four_views_of_a_duel(serve):
+    a = serve(chunks=("One", " two", " three"), gap_s=0.3, quantisation="F16")
+    b = serve(chunks=("One", " [b]2", " three"), quantisation="Q8_0")
+    async with live(a, b) as (app, pilot):
+        await finish(app, pilot, "x", "enter")
+        await pilot.press("f2")
+        await until(app, "No verdict on decode speed", "different weights")
+        await pilot.press("end")
+        await until(app, "longest gap")
+        await pilot.press("right")
+        await until(app, "tok/s", "runs  ", "AAAA", "T thermal")
+        await pilot.press("3")
+        await until(app, "≠ quantisation", "Q8_0", "temperature")
+        assert shown(app).index("quantisation") < shown(app).index("model")
+        await pilot.press("tab")
+        await until(app, "part at word 2", "One [-two-] {+[b]2+} three")
+
+
+async def test_one_key_runs_a_against_itself(serve):
+    a, b = serve(gap_s=0.02), serve()
+    async with live(a, b) as (app, pilot):
+        await pilot.press("ctrl+b")
+        await until(app, "A against itself: ", condition=lambda: len(app.live.duel.measured()) > 8)
+        await pilot.press("escape")
+    assert b.exchanges == []
+
+
+async def test_a_workload_that_is_too_long_offers_a_length_that_fits(serve):
+    a = serve(window=2000)
+    first = Plan((), workload=find_workload("document", None))
+    async with live(a, serve(window=20_000), (160, 45), first=first) as (app, pilot):
+        await until(app, "do not fit A's window of 2,000", "F9 runs it at 1,400", "Repeat")
+        await finish(app, pilot, "f9")
+        assert shown(app).count("prompt intact") == 2

@@ -68,7 +68,7 @@ def test_context_reports_the_limit_and_what_is_kept_apart(serve, engine):
         (True, False),
         (True, True),
     ]
-    assert a["requests"] <= 18
+    assert a["requests"] <= 19
     assert "is cut to 2,050 tokens" in told
     assert ("LOST from" in told) == (engine == "ollama")
 
@@ -105,3 +105,32 @@ def test_context_stops_at_its_ceiling_and_a_dead_side_fails_alone(serve, dead_ur
     assert "nothing is listening" in found["a"]["error"]
     assert (found["b"]["limit"], found["b"]["longest_read"] > 1990) == (None, True)
     assert "--up-to goes further" in told
+
+
+def test_context_confirms_a_cut_with_new_text(serve):
+    server, seen = serve("openai", window=10**6), []
+
+    def without_cached_blocks(count):
+        text = server.exchanges[-1].messages[0]["content"]
+        reused = max((len(earlier) for earlier in seen if text.startswith(earlier)), default=0)
+        seen.append(text)
+        return count - reused // 256 * 256
+
+    server.report = without_cached_blocks
+    a = context(server, "--up-to", 8000, "--fail-on", "truncated")[0]["a"]
+    assert (a["limit"], a["long_message"]) == (None, None)
+
+
+def test_context_does_not_blame_the_model_where_a_server_may_count_before_it_cuts(serve):
+    found, told = context(serve("openai", window=10**6, answer=lambda text: recall(text[-1000:])), "--up-to", 8000)
+    assert [(needle["found"], needle["kept"]) for needle in found["a"]["needles"][:2]] == [(False, None)] * 2
+    assert "count a prompt whole and then cut it" in told
+
+
+def test_what_a_saved_request_holds_beyond_its_text_is_named(serve, tmp_path):
+    body = {"model": "m", "prompt": "Hi", "system": "Be brief.", "tools": [], "options": {"num_ctx": 99}}
+    (tmp_path / "body.json").write_text(json.dumps(body))
+    a = serve()
+    report = run_json(a, serve(), "--prompt-file", "body.json")
+    assert [message["content"] for message in a.runs[0].messages] == ["Be brief.", "Hi"]
+    assert report["notices"] == ["Only the text of body.json is sent, and not its tools, options."]

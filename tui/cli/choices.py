@@ -1,6 +1,7 @@
 """Turns layered options into what the measuring half takes: targets, a plan and a prompt."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 from backends.clients.address import parse_address
@@ -9,14 +10,18 @@ from backends.clients.target import Target, checked_setting
 from backends.duel.plan import Plan
 from backends.duel.session import Session
 from backends.errors import UsageError
-from backends.events import SIDES, Messages, Settings, Side
+from backends.events import SIDES, Failure, Settings, Side
 from backends.prompt_files import compose, read_prompt_file
+from backends.texts import CHAT_PROMPT
+from backends.workloads import find_workload
 from tui.cli.config import Config, Layer
 from tui.cli.options import parse_key
 
+_PROMPT_OPTIONS = {"prompt", "prompt_file", "workload"}
+
 
 def named_sides(config: Config) -> list[str] | None:
-    names = [config.get(side) for side in SIDES]
+    names = [config.get("a" if config.get("noise") else side) for side in SIDES]
     if any(names) and not all(names):
         raise UsageError("Only one of the two sides is set.", "Set both a and b, or give two addresses.")
     return names if all(names) else None
@@ -28,27 +33,38 @@ def new_session(config: Config, names: list[str], save: bool = True) -> Session:
     return Session(targets, patience, save=save and not config.get("no_save"))
 
 
-def plan(config: Config, messages: Messages, rounds: int | str, warmup: int) -> Plan:
-    """`rounds` and `warmup` are the command's defaults."""
+def plan(config: Config, rounds: int | str, warmup: int) -> Plan:
+    """With no prompt yet. `rounds` and `warmup` are the command's defaults."""
     rounds = config.get("rounds", rounds)
     return Plan(
-        messages,
+        (),
         mode=config.get("mode", Plan.mode),
         rounds=rounds if isinstance(rounds, int) else None,
         warmup=config.get("warmup", warmup),
         cache=config.get("cache"),
+        tolerance=config.get("tolerance", Plan.tolerance),
+        time_limit_s=config.get("time_limit", Plan.time_limit_s),
+        cool_to=config.get("cool_to", Plan.cool_to),
+        noise=config.get("noise", False),
     )
 
 
-def given_prompt(config: Config, default: str = "") -> Messages:
-    """Text and file come from one layer: a flag replaces the config's prompt, and is not added to it."""
-    layer = next((layer for layer in reversed(config.layers()) if {"prompt", "prompt_file"} & layer.keys()), None)
-    if layer is None:
-        return compose((), default, config.get("system"))
-    from_file = read_prompt_file(layer["prompt_file"]) if "prompt_file" in layer else ()
-    if not from_file and not layer["prompt"].strip():
+def opening_plan(config: Config, rounds: int | str, warmup: int, default_prompt: str = "") -> Plan | None:
+    """What to send at once, if anything. It comes from one layer: a flag replaces the config's prompt."""
+    layer = next((layer for layer in reversed(config.layers()) if _PROMPT_OPTIONS & layer.keys()), {})
+    system = config.get("system")
+    if "workload" in layer:
+        if len(_PROMPT_OPTIONS & layer.keys()) > 1:
+            raise UsageError("A workload brings its own prompts.", "Give either --workload or a prompt.")
+        return replace(plan(config, "auto", 1), workload=find_workload(layer["workload"], system))
+    if config.get("noise"):
+        rounds, warmup, default_prompt = "auto", 1, CHAT_PROMPT
+    notices: list[Failure] = []
+    from_file = read_prompt_file(layer["prompt_file"], notices.append) if "prompt_file" in layer else ()
+    if layer and not from_file and not layer["prompt"].strip():
         raise UsageError("The prompt is empty.", "Give some text, or leave out --prompt.")
-    return compose(from_file, layer.get("prompt", ""), config.get("system"))
+    messages = compose(from_file, layer.get("prompt", "") if layer else default_prompt, system)
+    return replace(plan(config, rounds, warmup), messages=messages, notices=tuple(notices)) if messages else None
 
 
 def fail_on(config: Config) -> list[str]:
@@ -70,6 +86,7 @@ def _target(config: Config, side: Side, name: str) -> Target:
         parse_address(url),
         model=next((name.strip() for name in reversed(models) if name.strip()), None),
         chosen=settings,
+        raw=config.get("raw", False),
         api=_last_for_side(layers, "api", side),
         tokenizer=_last_for_side(layers, "tokenizer", side),
         api_key=_last_for_side(layers, "api_key", side) or _key_from_variable(backend),

@@ -6,9 +6,9 @@ import sys
 
 from backends.analysis.state import Duel
 from backends.clients.detect import USUAL_PORTS, discover
+from backends.duel.plan import Plan
 from backends.duel.planner import Planner
 from backends.errors import BackendError, UsageError
-from backends.events import Messages
 from backends.texts import CHAT_PROMPT
 from tui.cli import choices, outcome
 from tui.cli.config import Config, load_config
@@ -37,55 +37,55 @@ def dispatch(arguments: argparse.Namespace) -> Status:
 def _has_terminal(config: Config) -> bool:
     """The screen reads keys from standard input, and draws on standard error."""
     shown = sys.stdout.isatty() or config.get("json") == "-"
-    return shown and sys.stderr.isatty() and bool(sys.stdin) and sys.stdin.isatty() and config.get("prompt_file") != "-"
+    return (
+        shown
+        and sys.stderr.isatty()
+        and bool(sys.stdin)
+        and sys.stdin.isatty()
+        and "-" not in (config.get("prompt_file"), config.get("workload"))
+    )
+
+
+def _opening_plan(config: Config, on_screen: bool, demo: bool) -> Plan | None:
+    if not on_screen:
+        return choices.opening_plan(config, "auto", 1, CHAT_PROMPT)
+    return choices.opening_plan(config, 1, int(demo), CHAT_PROMPT if demo else "")
 
 
 def _compare(config: Config, on_screen: bool) -> Status:
-    names = choices.named_sides(config)
-    if not on_screen:
-        if names is None:
-            raise UsageError("No servers are named.", _NAME_SERVERS)
-        return _headless(config, names, choices.given_prompt(config, CHAT_PROMPT))
-    messages = choices.given_prompt(config)
+    names, first = choices.named_sides(config), _opening_plan(config, on_screen, demo=False)
+    if names is None and not on_screen:
+        raise UsageError("No servers are named.", _NAME_SERVERS)
     if names is None:
         from tui.app import PickerApp
 
-        picked = PickerApp(asyncio.run(discover(config.get("ports", USUAL_PORTS)))).run()
-        if picked is None:
+        if (names := PickerApp(asyncio.run(discover(config.get("ports", USUAL_PORTS)))).run()) is None:
             return Status.DONE
-        if not picked:
+        if not names:
             return _demo(Config(overrides=config.overrides))
-        names = picked
-    return _screen(config, names, messages)
+    return _duel(config, names, first, on_screen)
 
 
 def _demo(config: Config) -> Status:
     from backends.launch.demo import OVERFLOW_PROMPT, demo_servers
     from tui.cli.demo import prepare_demo
 
-    messages = choices.given_prompt(config, CHAT_PROMPT)
+    on_screen = _has_terminal(config)
+    first = _opening_plan(config, on_screen, demo=True)
     prepare_demo()
     with demo_servers() as names:
-        if not _has_terminal(config):
-            return _headless(config, names, messages)
-        return _screen(config, names, messages, first_warmup=1, overflow_prompt=OVERFLOW_PROMPT)
+        return _duel(config, names, first, on_screen, OVERFLOW_PROMPT)
 
 
-def _headless(config: Config, names: list[str], messages: Messages) -> Status:
-    plan = choices.plan(config, messages, rounds="auto", warmup=1)
-    return run_headless(config, choices.new_session(config, names), plan)
-
-
-def _screen(
-    config: Config, names: list[str], messages: Messages, first_warmup: int = 0, overflow_prompt: str = ""
-) -> Status:
+def _duel(config: Config, names: list[str], first: Plan | None, on_screen: bool, overflow_prompt: str = "") -> Status:
+    if first and not on_screen:
+        return run_headless(config, choices.new_session(config, names), first)
     from tui.app import DuelApp
     from tui.screens.duel import DuelScreen
 
     duel = Duel()
     with choices.new_session(config, names) as session:
-        first = choices.plan(config, messages, rounds=1, warmup=first_warmup) if messages else None
-        planner = Planner(choices.plan(config, (), rounds=1, warmup=0), config.get("system"))
+        planner = Planner(choices.plan(config, rounds=1, warmup=0), config.get("system"))
         app = DuelApp(DuelScreen(session, duel, planner, first, overflow_prompt))
         app.run()
     for event in session.take():

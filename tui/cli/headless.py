@@ -1,11 +1,14 @@
 """A duel without the screen: a line for each run, then the closing table."""
 
 from backends.analysis import metrics
+from backends.analysis.findings.setup import workload_too_long
 from backends.analysis.losses import shifted_tokens
-from backends.analysis.state import Duel, Run
+from backends.analysis.run import Run
+from backends.analysis.state import Duel
 from backends.analysis.truncation import check_prompt
 from backends.duel.plan import Plan
 from backends.duel.session import Session
+from backends.events import AnyEvent, CoolingStarted, WorkloadTooLong
 from tui import wording
 from tui.cli import outcome
 from tui.cli.config import Config
@@ -19,13 +22,24 @@ def run_headless(config: Config, session: Session, plan: Plan) -> Status:
     expected_runs = None if plan.rounds is None else 2 * (plan.rounds + plan.warmup)
     with session, Following(session, duel, expected_runs) as following:
         session.start(plan)
-        for _ in following.beats():
+        for events in following.beats():
             while told < len(duel.runs) and _settled(duel, duel.runs[told]):
                 following.say(_line(duel.runs[told]))
                 told += 1
-            following.show(" | ".join(_line(run) for run in duel.runs[told:]), completed=told)
+            for event in events:
+                if notice := _notice(duel, event):
+                    following.say(notice)
+            following.show(wording.cooling(duel) or " | ".join(map(_line, duel.runs[told:])), completed=told)
     recording = session.recorder.path if session.recorder else None
     return outcome.report(config, duel, closing_table(duel), following.interrupted, recording)
+
+
+def _notice(duel: Duel, event: AnyEvent) -> str:
+    if isinstance(event, CoolingStarted):
+        return f"cooling to {event.target_c:g} °C before {event.side.upper()} runs"
+    if isinstance(event, WorkloadTooLong):
+        return next(f"{found.message} {found.advice}" for found in workload_too_long(duel) if found.side == event.side)
+    return ""
 
 
 def _settled(duel: Duel, run: Run) -> bool:

@@ -57,6 +57,25 @@ def _seconds(text: str) -> float:
     return float(text)
 
 
+def _cool_to(text: str) -> float | str:
+    if (word := text.strip().lower()) == "off":
+        return word
+    if not (degrees := re.fullmatch(r"([0-9]{1,3}(\.[0-9]+)?) ?°?c?", word)) or not 0 < float(degrees[1]) < 120:
+        raise ValueError("degrees Celsius, such as 50, or off")
+    return float(degrees[1])
+
+
+def _tolerance(text: str) -> float:
+    if found := re.fullmatch(r"([0-9]*\.?[0-9]+) ?(%?)", text.strip()):
+        number = float(found[1])
+        if (found[2] or number >= 1) and number < 100:
+            return number / 100
+        # A bare 0.5 could be either half of one per cent, or half.
+        if number < 0.25:
+            return number
+    raise ValueError("a share such as 3% or 0.03")
+
+
 def _ports(text: str) -> tuple[int, ...]:
     ports = tuple(int(port) for port in text.replace(",", " ").split() if re.fullmatch("[0-9]{1,5}", port))
     if len(ports) != len(text.replace(",", " ").split()) or not all(0 < port < 2**16 for port in ports):
@@ -129,6 +148,12 @@ def _conditions(text: str) -> list[str]:
 _DUEL_OPTIONS = (
     Option("prompt", "TEXT", "the prompt; with --prompt-file, it follows the file's text"),
     Option("prompt_file", "FILE", "text, or JSON chat messages; - is standard input"),
+    Option(
+        "workload",
+        "NAME|TOKENS|FILE",
+        "chat, document, needle or soak; a prompt length; or a file of prompts",
+        _some_text,
+    ),
     Option("system", "TEXT", "a system message"),
     Option(
         "mode",
@@ -137,6 +162,16 @@ _DUEL_OPTIONS = (
         _one_of("alternating", "parallel"),
     ),
     Option("rounds", "N|auto", "default: 1 on the screen, auto for run", _rounds),
+    Option("time_limit", "SECONDS", "for --rounds auto and for a soak; default 300", _seconds),
+    Option("tolerance", "SHARE", "a smaller gap counts as the same; default 3%%", _tolerance),
+    Option(
+        "cool_to",
+        "CELSIUS|off",
+        "wait for this before each run; default: near the temperature after the warm-up",
+        _cool_to,
+    ),
+    Option("noise", "", "run A against itself, to see this machine's noise; B may be left out", _switch, "switch"),
+    Option("raw", "", "skip the chat template on both sides", _switch, "switch"),
     Option("warmup", "N", "untimed runs for each side; default: 0 on the screen, 1 for run", _whole(0)),
     Option("max_tokens", "N", "the longest reply; default 256", _whole(1)),
     Option(

@@ -62,6 +62,6 @@ def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
     parsed = parser.parse_intermixed_args(arguments[bool(command) :])
     if parsed.sides and not takes_sides:
         parser.error("the demo brings its own servers, and takes no addresses")
-    if len(parsed.sides) > 2 or (len(parsed.sides) == 1 and command != "context"):
+    if len(parsed.sides) > 2 or (len(parsed.sides) == 1 and command != "context" and not parsed.noise):
         parser.error(f"expected a command or two servers, A and B, but got {len(parsed.sides)}")
     return parsed

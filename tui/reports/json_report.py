@@ -5,9 +5,12 @@ from typing import Any
 
 import msgspec
 
-from backends.analysis import losses, metrics
+from backends.analysis import losses, metrics, outputs
 from backends.analysis.findings import findings
-from backends.analysis.state import Duel, Run
+from backends.analysis.run import Run
+from backends.analysis.setups import setup
+from backends.analysis.state import Duel
+from backends.analysis.summary import Summary, summarise
 from backends.analysis.truncation import check_prompt
 from backends.analysis.verdicts import verdicts
 from backends.events import SIDES, Backend, Survey
@@ -19,12 +22,17 @@ def json_report(duel: Duel) -> bytes:
     report: dict[str, Any] = {
         "format": FORMAT,
         "mode": duel.started.mode if duel.started else None,
+        "workload": duel.started.workload if duel.started else None,
         "backends": {side: _backend(duel.backends.get(side)) for side in SIDES},
         "runs": [_run(run, duel.turn) for run in duel.runs],
         "verdicts": {
             key: {name: getattr(judged, name) for name in ("outcome", "ratio", "low", "high", "reason")}
             for key, judged in verdicts(duel).items()
         },
+        "summary": {side: _summary(summarise(duel, side)) for side in SIDES},
+        "setups": {side: setup(duel, side) for side in SIDES},
+        "outputs": _outputs(duel),
+        "notices": [notice.message for notice in duel.notices],
         "findings": [asdict(finding) for finding in findings(duel)],
     }
     if duel.surveys:
@@ -68,14 +76,38 @@ def _run(run: Run, turn: int) -> dict[str, Any]:
             "sent_high": check.sent if check.exact else count and count.high,
             "counted_by": count and count.method,
             "context": check.context,
-            "dropped_messages": losses.dropped_messages(run),
+            "dropped_messages": sorted({*losses.dropped_messages(run), *losses.omitted_messages(run)}),
             "cut": losses.cut_stretches(run),
         },
         "server": {name: _rounded(getattr(usage, name)) for name in ("load_ms", "prefill_ms", "decode_ms")},
+        "overhead_ms": _rounded(metrics.overhead_ms(run)),
+        "stalls": metrics.stalls(run) if run.stream.gaps_s else None,
+        "longest_gap_ms": _rounded(metrics.longest_gap_ms(run)),
         "peak_rss_bytes": run.peaks.rss_bytes,
+        "peak_rss_anonymous_bytes": run.peaks.rss_anonymous_bytes,
+        "peak_rss_file_bytes": run.peaks.rss_file_bytes,
+        "cpu_temp_max_c": run.peaks.cpu_temp_c,
+        "gpus": sorted(run.peaks.gpus),
         "peak_vram_bytes": run.peaks.vram_bytes,
         "gpu_temp_max_c": run.peaks.gpu_temp_c,
         "gpu_clock_min_mhz": run.peaks.lowest_clock_mhz,
+    }
+
+
+def _summary(summary: Summary) -> dict[str, Any]:
+    figures = asdict(summary)
+    spreads = {
+        key: {name: _rounded(value) for name, value in spread.items()} for key, spread in figures.pop("spreads").items()
+    }
+    return spreads | {name: _rounded(value) if isinstance(value, float) else value for name, value in figures.items()}
+
+
+def _outputs(duel: Duel) -> dict[str, Any]:
+    parting = outputs.first_parting(duel)
+    return {
+        "identical": parting is None if outputs.comparable(duel) else None,
+        "first_difference": parting and {"round": parting.round, "char": parting.char, "word": parting.word},
+        "repeatable": {side: outputs.repeatable(duel, side) for side in SIDES},
     }
 
 

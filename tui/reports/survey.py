@@ -43,6 +43,8 @@ def _rows(survey: Survey) -> Iterator[tuple[str, str]]:
         yield "a longer conversation", _CONVERSATIONS[survey.long_conversation]
     for needle in survey.needles:
         yield f"a code at the {needle.place}", _recall(needle)
+    if not survey.limit and any(needle.found is False and needle.kept is None for needle in survey.needles):
+        yield "beware", "A server can count a prompt whole and then cut it. Lower --up-to until all codes are found."
     yield "requests", str(survey.requests)
 
 

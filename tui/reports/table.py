@@ -1,6 +1,5 @@
 """The closing table, with the findings under it. The results screen shows the same."""
 
-import statistics
 from collections.abc import Callable, Iterator
 
 from rich import box
@@ -8,26 +7,29 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from backends.analysis import metrics
 from backends.analysis.findings import findings
-from backends.analysis.metrics import METRICS, Metric
-from backends.analysis.state import Duel, Run
+from backends.analysis.metrics import DECODE, METRICS, Metric
+from backends.analysis.run import Run
+from backends.analysis.state import Duel
+from backends.analysis.summary import Summary, summarise
 from backends.analysis.truncation import check_prompt
-from backends.analysis.verdicts import counts, verdict
+from backends.analysis.verdicts import verdict
 from backends.events import SIDES, Failure, Side
 from tui import wording
+from tui.reports.replies import sameness
 from tui.wording import DASH, harmless
 
+_ALWAYS = (*(metric.title for metric in METRICS), "peak VRAM", "peak RSS")
+"""Other rows are left out when neither side has a figure."""
+_LEANER_SHARE = 0.03
 _WORST_FIRST = ("truncated", "rejected", "unknown", "intact")
 
 
-def closing_table(duel: Duel) -> RenderableType:
-    return Group(
-        *(Text(heading(duel, side)) for side in SIDES),
-        _figures(duel),
-        Text(wording.headline(duel), "bold"),
-        remarks(duel),
-    )
+def closing_table(duel: Duel, answer_first: bool = False) -> RenderableType:
+    """A terminal shows the end of what was printed, and a screen its start."""
+    figures = [*(Text(heading(duel, side)) for side in SIDES), _figures(duel)]
+    answer = [Text(wording.headline(duel), "bold"), Text(sameness(duel)), remarks(duel)]
+    return Group(*answer, Text(), *figures) if answer_first else Group(*figures, *answer)
 
 
 def heading(duel: Duel, side: Side) -> str:
@@ -49,44 +51,51 @@ def _figures(duel: Duel) -> Table:
         table.add_column(side.upper(), justify="right", overflow="fold")
     table.add_column(" B / A (95%)", overflow="fold")
     table.add_column("verdict", overflow="fold")
-
-    def add(title: str, cell: Callable[[list[Run]], str], *rest: str) -> None:
-        table.add_row(*map(Text, (title, *(cell(duel.measured(side)) for side in SIDES), *rest)))
-
-    for metric in METRICS:
-        judged = verdict(duel, metric)
-        add(metric.title, _median_of(metric), f" {wording.ratio(judged)}", wording.outcome(judged))
-    add("reply tokens", _tokens)
-    add("prompt", _prompt)
-    add("peak RSS", lambda runs: _peak([run.peaks.rss_bytes for run in runs]))
-    add("peak VRAM", lambda runs: _peak([run.peaks.vram_bytes for run in runs]))
-    add("runs finished", lambda runs: f"{sum(run.ok for run in runs)} of {len(runs)}")
+    for row in _rows(duel, *(summarise(duel, side) for side in SIDES)):
+        if row[0] in _ALWAYS or row[1:3] != (DASH, DASH):
+            table.add_row(*map(Text, row))
     return table
 
 
-def _typical(runs: list[Run]) -> list[Run]:
-    """Runs that loaded the model stand in only when there are no others; a finding then says so."""
-    return [run for run in runs if counts(run)] or [run for run in runs if run.ok]
+def _rows(duel: Duel, a: Summary, b: Summary) -> Iterator[tuple[str, ...]]:
+    def both(cell: Callable[[Summary], str]) -> tuple[str, str]:
+        return cell(a), cell(b)
+
+    for metric in METRICS:
+        judged = verdict(duel, metric)
+        medians = (_figure(metric, each.spreads[metric.key].median, each) for each in (a, b))
+        yield metric.title, *medians, f" {wording.ratio(judged)}", wording.outcome(judged)
+        yield "  p95", *(_figure(metric, each.spreads[metric.key].p95, each) for each in (a, b))
+    yield "reply tokens", *both(_tokens)
+    yield "stalls", *both(lambda each: DASH if each.stalls is None else f"{each.stalls:,}")
+    yield "  longest gap", *both(lambda each: wording.duration(each.longest_gap_ms))
+    yield "server's prefill", *both(lambda each: wording.duration(each.server_prefill_ms))
+    yield "server's decode", *both(lambda each: wording.duration(each.server_decode_ms))
+    yield "its overhead", *both(lambda each: wording.duration(each.overhead_ms))
+    yield _memory("peak VRAM", a.peak_vram_bytes, b.peak_vram_bytes)
+    yield _memory("peak RSS", a.peak_rss_bytes, b.peak_rss_bytes)
+    yield "  anonymous", *both(lambda each: wording.size(each.peak_rss_anonymous_bytes))
+    yield "  file-backed", *both(lambda each: wording.size(each.peak_rss_file_bytes))
+    yield "prompt", *(_prompt(duel.measured(side)) for side in SIDES)
+    yield "runs finished", *both(lambda each: f"{each.finished} of {each.runs}")
 
 
-def _median_of(metric: Metric) -> Callable[[list[Run]], str]:
-    def cell(runs: list[Run]) -> str:
-        runs = _typical(runs)
-        if not (values := [value for run in runs if (value := metric.of(run)) is not None]):
-            return DASH
-        if not metric.higher_is_better:
-            return wording.duration(statistics.median(values))
-        exact = metric is not metrics.DECODE or all(map(metrics.output_tokens_exact, runs))
-        return f"{wording.rate(statistics.median(values), exact)} tok/s"
-
-    return cell
+def _figure(metric: Metric, value: float | None, summary: Summary) -> str:
+    if value is None or not metric.higher_is_better:
+        return wording.duration(value)
+    return f"{wording.rate(value, metric is not DECODE or summary.output_tokens_exact)} tok/s"
 
 
-def _tokens(runs: list[Run]) -> str:
-    if not (runs := _typical(runs)):
-        return DASH
-    exact = all(map(metrics.output_tokens_exact, runs))
-    return f"{wording.about(exact)}{statistics.median_low(map(metrics.output_tokens, runs)):,}"
+def _tokens(summary: Summary) -> str:
+    tokens = summary.output_tokens
+    return DASH if tokens is None else f"{wording.about(summary.output_tokens_exact)}{tokens:,.0f}"
+
+
+def _memory(title: str, a: int | None, b: int | None) -> tuple[str, ...]:
+    if not (a and b):
+        return title, wording.size(a), wording.size(b)
+    leaner = "" if abs(b / a - 1) < _LEANER_SHARE else f"{'B' if b < a else 'A'} uses less"
+    return title, wording.size(a), wording.size(b), f" {b / a:.2f}", leaner
 
 
 def _prompt(runs: list[Run]) -> str:
@@ -94,10 +103,6 @@ def _prompt(runs: list[Run]) -> str:
         return DASH
     state, _ = wording.prompt_flag(min(checks, key=lambda check: _WORST_FIRST.index(check.state)))
     return state.removeprefix("prompt ")
-
-
-def _peak(sizes: list[int | None]) -> str:
-    return wording.size(max(filter(None, sizes), default=None))
 
 
 def remarks(duel: Duel) -> Table:

@@ -40,14 +40,16 @@ class DuelScreen(Screen[None]):
     ALLOW_IN_MAXIMIZED_VIEW = "#status, #devices, #summary, Footer"
     BINDINGS: ClassVar[list[BindingType]] = [
         _key("escape", "cancel", "Cancel", "Stop the duel, and keep what has arrived"),
-        _key("f9", "fix", "Fix", "Send the last prompt again, with a window that holds it"),
+        _key("ctrl+s", "skip", "Skip wait", "Stop waiting for the card to cool"),
+        _key("f9", "fix", "Fix", "Run again with a window that holds the prompt, or a workload that fits"),
         _key("f3", "overflow", "Overflow", "Send a prompt that overflows A's window and fits B's"),
         _key("ctrl+r", "repeat", "Repeat", "Send the last prompt again"),
         _key("f8", "prompt", "Prompt", "Show the prompt, with what each side lost marked"),
         _key("ctrl+n", "converse", "Chat", "Switch between single prompts and a conversation", show=False),
         _key("ctrl+o", "open", "Open", "Open a text file, or JSON chat messages, as the prompt", show=False),
         _key("ctrl+t", "mode", "Mode", "Switch between alternating and parallel"),
-        _key("f2", "results", "Results", "Show the table, and every finding with its advice"),
+        _key("f2", "results", "Results", "Show the results and findings, heat, both set-ups and the replies' diff"),
+        _key("ctrl+b", "noise", "Noise", "Run A against itself, to see this machine's noise", show=False),
         _key("ctrl+l", "clear", "Clear", "Empty both panes, the prompt and the conversation", show=False),
         _key("f4", "editor", "Editor", "Switch the prompt between one line and an editor", show=False),
     ]
@@ -65,6 +67,7 @@ class DuelScreen(Screen[None]):
         self._overflow_prompt = overflow_prompt
         self._typing_pause: Timer | None = None
         self._drawn_width = 0
+        self._working_keys: list[bool] = []
         self.panes = [Pane(side, target.address.url) for side, target in session.targets.items()]
         self.status, self.devices, self.summary = Rows("status"), Rows("devices"), Rows("summary")
         self.prompt = PromptBox()
@@ -83,7 +86,7 @@ class DuelScreen(Screen[None]):
         self.call_after_refresh(lambda: self._start(self._first) if self._first else self._session.connect())
 
     def _beat(self) -> None:
-        events, was_running = self._session.take(), self.duel.running
+        events = self._session.take()
         for event in events:
             self.duel.apply(event)
             if isinstance(event, DuelEnded):
@@ -95,7 +98,14 @@ class DuelScreen(Screen[None]):
         if events or self.duel.running or width != self._drawn_width:
             self._draw(summary=news or width != self._drawn_width)
             self._drawn_width = width
-        if self.duel.running != was_running or (news and not self.duel.running):
+        if news:
+            self._refresh_footer()
+
+    def _refresh_footer(self) -> None:
+        """Rebuilding it costs a layout, so only when the keys that work have changed."""
+        working = [self.check_action(key.action, ()) for key in self.BINDINGS if isinstance(key, Binding)]
+        if working != self._working_keys:
+            self._working_keys = working
             self.refresh_bindings()
 
     def _draw(self, summary: bool = True) -> None:
@@ -128,9 +138,10 @@ class DuelScreen(Screen[None]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         idle = not self.duel.running
         if action == "fix":
-            return idle and bool(wider_windows(self.duel))
+            return bool(self.duel.fitting_length or (idle and wider_windows(self.duel)))
         return {
             "cancel": not idle,
+            "skip": self.duel.cooling is not None,
             "repeat": idle and self._planner.last is not None,
             "prompt": idle and bool(self.duel.measured()),
             "clear": idle,
@@ -156,8 +167,15 @@ class DuelScreen(Screen[None]):
         self._start(self._planner.repeat())
 
     def action_fix(self) -> None:
-        self._planner.widen(self.duel)
-        self.action_repeat()
+        if not (fitted := self._planner.fitted(self.duel)):
+            self._planner.widen(self.duel)
+        self._start(fitted or self._planner.repeat())
+
+    def action_skip(self) -> None:
+        self._session.skip_cooling()
+
+    def action_noise(self) -> None:
+        self._start(self._planner.noise())
 
     def action_converse(self) -> None:
         self._planner.conversing = not self._planner.conversing
@@ -190,7 +208,7 @@ class DuelScreen(Screen[None]):
         self.prompt.reset()
         self._draft_changed()
         self._draw()
-        self.refresh_bindings()
+        self._refresh_footer()
 
     def action_editor(self) -> None:
         self.prompt.toggle_editor()

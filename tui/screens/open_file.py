@@ -12,7 +12,7 @@ from textual.screen import ModalScreen
 from textual.widgets import DirectoryTree, Input, Label
 
 from backends.errors import UsageError
-from backends.events import Messages
+from backends.events import Failure, Messages
 from backends.prompt_files import read_prompt_file
 from tui.wording import harmless, one_line
 
@@ -42,11 +42,14 @@ class OpenFileScreen(ModalScreen[tuple[str, Messages]]):
     def on_directory_tree_file_selected(self, event: DirectoryTree.FileSelected) -> None:
         self._open(str(event.path))
 
+    def _warn(self, notice: Failure) -> None:
+        self.app.notify(harmless(f"{notice.message} {notice.advice}"), severity="warning", timeout=10, markup=False)
+
     def _open(self, name: str) -> None:
         try:
             path = Path(os.path.expanduser(name)).absolute()
             if os.path.exists(path) and not os.path.isfile(path):
                 raise UsageError(f"{path} is not a plain file.", "Pick one, or type its path.")
-            self.dismiss((path.name, read_prompt_file(str(path))))
+            self.dismiss((path.name, read_prompt_file(str(path), self._warn)))
         except UsageError as error:
             self.query_one(Label).update(harmless(str(error)))

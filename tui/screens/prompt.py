@@ -11,7 +11,8 @@ from textual.screen import Screen
 from textual.widgets import Footer
 
 from backends.analysis import losses
-from backends.analysis.state import Duel, Run
+from backends.analysis.run import Run
+from backends.analysis.state import Duel
 from backends.analysis.truncation import check_prompt
 from backends.events import SIDES
 from tui import wording
@@ -51,7 +52,7 @@ class PromptScreen(Screen[None]):
 def _notes(run: Run) -> Iterator[Span]:
     if check_prompt(run).state == "rejected":
         yield "The server refused the prompt, and read none of it.", "warning"
-    if losses.dropped_messages(run):
+    if losses.dropped_messages(run) or losses.omitted_messages(run):
         yield "✗ marks the messages that the server's own render left out.", "warning"
     if losses.cut_stretches(run):
         yield "✗ marks the cut. Its position is inferred from the server's rule for cutting.", "warning"
@@ -62,7 +63,8 @@ def _notes(run: Run) -> Iterator[Span]:
 
 
 def _blocks(run: Run) -> Iterator[Span]:
-    dropped, cuts = losses.dropped_messages(run), {cut.message: cut for cut in losses.cut_stretches(run)}
+    dropped = (*losses.dropped_messages(run), *losses.omitted_messages(run))
+    cuts = {cut.message: cut for cut in losses.cut_stretches(run)}
     for index, message in enumerate(messages := run.sent_messages):
         text = message.content
         if len(messages) > 1:

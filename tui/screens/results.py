@@ -1,23 +1,40 @@
-"""The closing table on the screen, kept up to date as rounds finish."""
+"""The results, the heat chart, both set-ups and the replies' diff, kept up to date as rounds finish."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import ClassVar
 
+from rich.console import RenderableType
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.screen import Screen
-from textual.widgets import Footer, Static
+from textual.widgets import Footer, Static, TabbedContent, TabPane
 
 from backends.analysis.state import Duel
+from tui.reports.replies import replies_report
+from tui.reports.setups import setups_table
 from tui.reports.table import closing_table
+from tui.widgets.heat_chart import heat_rows
+from tui.widgets.rows import Rows
 
-_BEAT_S = 0.5
+_BEAT_S = 1
+_TABS = {"results": "Results", "heat": "Heat", "setups": "Set-ups", "replies": "Replies"}
+_REPORTS: dict[str, Callable[[Duel], RenderableType]] = {
+    "results": partial(closing_table, answer_first=True),
+    "setups": setups_table,
+    "replies": replies_report,
+}
 
 
 class ResultsScreen(Screen[None]):
     CSS_PATH = "results.tcss"
+    AUTO_FOCUS = "#results VerticalScroll"
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("escape,f2", "dismiss", "Back", tooltip="Go back to the duel", id="back")
+        Binding("escape,f2", "dismiss", "Back", tooltip="Go back to the duel", id="back"),
+        Binding("right,tab", "step(1)", "Next view", tooltip="Show the next view", id="next-view", priority=True),
+        Binding("left,shift+tab", "step(-1)", show=False, priority=True),
+        *(Binding(str(number), f"show('{name}')", show=False) for number, name in enumerate(_TABS, 1)),
     ]
 
     def __init__(self, duel: Duel) -> None:
@@ -26,15 +43,39 @@ class ResultsScreen(Screen[None]):
         self._shown: object = None
 
     def compose(self) -> ComposeResult:
-        yield VerticalScroll(Static(markup=False))
+        with TabbedContent():
+            for number, (name, title) in enumerate(_TABS.items(), 1):
+                body = VerticalScroll(Static(markup=False)) if name in _REPORTS else Rows()
+                yield TabPane(f"{number} {title}", body, id=name)
         yield Footer(compact=True, show_command_palette=False)
 
     def on_mount(self) -> None:
-        self._update()
         self.set_interval(_BEAT_S, self._update)
 
+    def on_resize(self) -> None:
+        self.call_after_refresh(self._update)
+
+    def on_tabbed_content_tab_activated(self, event: TabbedContent.TabActivated) -> None:
+        self.set_focus(next(iter(event.pane.query(VerticalScroll)), None))
+        self.call_after_refresh(self._update)
+
+    def action_show(self, name: str) -> None:
+        self.set_focus(None)
+        self.query_one(TabbedContent).active = name
+
+    def action_step(self, step: int) -> None:
+        names = list(_TABS)
+        self.action_show(names[(names.index(self.query_one(TabbedContent).active) + step) % len(names)])
+
     def _update(self) -> None:
-        duel = self._duel
-        if (progress := (duel.started, duel.ended, len(duel.runs))) != self._shown:
-            self._shown = progress
-            self.query_one(Static).update(closing_table(duel) if duel.runs else "No results yet: send a prompt.")
+        """Only the view in sight is worked out, and a report only when a run has come or gone."""
+        duel, name = self._duel, self.query_one(TabbedContent).active
+        if name not in _REPORTS:
+            chart = self.query_one(Rows)
+            if (progress := (name, duel.started, len(duel.timeline), chart.size)) != self._shown:
+                self._shown = progress
+                chart.show(heat_rows(duel, *chart.size))
+        elif (stage := (name, duel.started, duel.ended, len(duel.runs))) != self._shown:
+            self._shown = stage
+            report = _REPORTS[name](duel) if duel.runs else "No results yet: send a prompt."
+            self.query_one(f"#{name} Static", Static).update(report)

@@ -9,6 +9,8 @@ from tui.widgets.spans import Row, Span, shortened, sparkline, width_of
 from tui.wording import DASH
 
 _MOST_CARDS = 4
+_THROTTLE_READINGS = 6
+"""The CPU's counters are read only now and then, and the sign must stay long enough to be seen."""
 _LONGEST_CHART = 24
 _CHART_DEGREES = (30, 100)
 _LIMITS: dict[str, Span] = {
@@ -57,7 +59,12 @@ def _cpu_row(duel: Duel, latest: SensorsRead, chart: int) -> Row:
         _chart([reading.cpu.load_percent for reading in duel.readings], chart, 0, 100),
         *([_figure(cpu.clock_mhz, " MHz", 7)] if cpu.clock_mhz else []),
         *([_figure(cpu.temp_c, " °C", 5)] if cpu.temp_c else []),
-        (f"   {wording.one_line(latest.gpus_missing)}", "muted"),
+        (f"   {wording.one_line(latest.gpus_missing)} ", "muted"),
+        *(
+            [_LIMITS["thermal"]]
+            if any(past.cpu.throttled for past in list(duel.readings)[-_THROTTLE_READINGS:])
+            else []
+        ),
     )
 
 

@@ -1,7 +1,8 @@
 """The rows at the head of a pane: speed and memory."""
 
 from backends.analysis import metrics
-from backends.analysis.state import Duel, Run
+from backends.analysis.run import Run
+from backends.analysis.state import Duel
 from backends.events import MemoryReading, Side
 from tui import wording
 from tui.widgets.spans import Row, bar, padded, shortened, sparkline, spread
@@ -49,7 +50,7 @@ def _speed(run: Run | None, width: int) -> Row:
     if run is None or (rate := metrics.decode_tps(run)) is None:
         reason = "" if run is None else "run failed" if run.failed else "came at once" if run.ok else ""
         return _missing("tok/s", reason, width)
-    history = sparkline(run.stream.pace, width - _LABEL - _VALUE)
+    history = sparkline([pace for _, pace in run.stream.pace[-width:]], width - _LABEL - _VALUE)
     return (*_gauge("tok/s", wording.rate(rate, metrics.output_tokens_exact(run))), (history, "chart"))
 
 

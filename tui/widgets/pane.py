@@ -11,7 +11,8 @@ from textual.content import Content
 
 from backends.analysis.conversation import Conversation
 from backends.analysis.losses import stopped_at
-from backends.analysis.state import Duel, Run
+from backends.analysis.run import Run
+from backends.analysis.state import Duel
 from backends.events import Failure, Side
 from tui import wording
 from tui.widgets.gauges import gauge_rows

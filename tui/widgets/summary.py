@@ -1,6 +1,7 @@
 """The top line, which says what is going on, and the lines that say what came of it."""
 
 from backends.analysis.findings import findings
+from backends.analysis.findings.setup import workload_too_long
 from backends.analysis.state import Duel
 from backends.events import Mode
 from tui import wording
@@ -20,6 +21,7 @@ def status_row(duel: Duel, mode: Mode, width: int) -> Row:
         )
         if run.started.purpose == "measured":
             prompt = f"   › {run.started.marker}{wording.one_line(run.messages[-1].content)}"
+    parts += filter(None, [wording.cooling(duel), "A against itself" if duel.started and duel.started.noise else ""])
     if duel.ended and duel.ended.cancelled:
         parts.append("cancelled")
     start: Row = (("llmduel", "strong"), ("  " + " · ".join(parts), "plain"))
@@ -41,6 +43,8 @@ def summary_rows(duel: Duel, width: int, hint: str) -> list[Row]:
     decided = duel.ended is not None or any(run.started.round > 1 for run in duel.runs)
     verdict = wording.headline(duel) if decided else "" if duel.running else hint
     first = spread(((shortened(verdict, width - width_of(count)), "plain" if decided else "muted"),), count, width)
+    if duel.fitting_length:
+        warnings[0] = f"{next(workload_too_long(duel)).message} F9 runs it at {duel.fitting_length:,}."
     if warnings:
         return [first, *labelled(("▲", "warning"), (wording.one_line(warnings[0]), "plain"), width, 2)]
     return [first, ((shortened(hint, width) if decided else "", "muted"),)]

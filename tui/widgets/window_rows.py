@@ -2,7 +2,8 @@
 
 from backends.analysis import losses
 from backends.analysis.metrics import expected_wait_s
-from backends.analysis.state import Duel, Run
+from backends.analysis.run import Run
+from backends.analysis.state import Duel
 from backends.analysis.truncation import check_prompt
 from backends.events import DraftCounted, Side
 from tui import wording
@@ -44,6 +45,8 @@ def _loss_notes(duel: Duel, run: Run, first_loss: int | None, width: int) -> lis
     if dropped := losses.dropped_messages(run):
         when = "" if duel.turn == 1 else f" since turn {first_loss}" if first_loss else ", from this turn"
         notes.append(f"{wording.plural(len(dropped), 'message')} dropped{when}")
+    if losses.omitted_messages(run):
+        notes.append("the template left out a message")
     if losses.shifted_tokens(run):
         notes.append("window shifted during the reply")
     return [((shortened(f"▲ {note}", width), "warning"),) for note in notes]

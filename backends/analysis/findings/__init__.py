@@ -1,6 +1,6 @@
 """What spoils a comparison, or is worth knowing about one."""
 
-from backends.analysis.findings import heat, prompt, setup
+from backends.analysis.findings import heat, noise, prompt, replies, setup
 from backends.analysis.findings.finding import Finding, Rule
 from backends.analysis.state import Duel
 from backends.events import Side
@@ -9,15 +9,25 @@ from backends.events import Side
 RULES: dict[str, Rule] = {
     "truncated": prompt.truncated,
     "rejected_too_long": prompt.rejected_too_long,
-    "context_shift": prompt.context_shift,
-    "stopped_at_window": prompt.stopped_at_window,
+    "workload_too_long": setup.workload_too_long,
     "thermal_throttle": heat.thermal_throttle,
-    "contention": setup.contention,
-    "cached_prefill": prompt.cached_prefill,
-    "model_loaded": setup.model_loaded,
+    "contention": noise.contention,
+    "cpu_offload": setup.cpu_offload,
     "settings_differ": setup.settings_differ,
+    "slowing_down": heat.slowing_down,
+    "busy_machine": noise.busy_machine,
+    "context_shift": prompt.context_shift,
+    "needle_missed": replies.needle_missed,
+    "cached_prefill": prompt.cached_prefill,
+    "model_loaded": noise.model_loaded,
+    "did_not_cool": heat.did_not_cool,
+    "template_differs": setup.template_differs,
+    "stopped_at_window": prompt.stopped_at_window,
+    "outlier": noise.outlier,
     "power_cap": heat.power_cap,
-    "outputs_differ": setup.outputs_differ,
+    "outputs_differ": replies.outputs_differ,
+    "not_repeatable": replies.not_repeatable,
+    "reply_loops": replies.reply_loops,
 }
 
 

@@ -1,27 +1,73 @@
-"""Findings on what held a card's clock down."""
+"""Findings on what held a device's clock down, and on speed that slid away."""
 
+import statistics
 from collections.abc import Iterator
 
 from backends.analysis.findings.finding import Finding
-from backends.analysis.state import Duel, Run
-from backends.events import Side
+from backends.analysis.metrics import decode_tps
+from backends.analysis.run import Run
+from backends.analysis.state import Duel
+from backends.analysis.trends import slide
+from backends.analysis.verdicts import counts
+from backends.events import SIDES, Side
 
 
 def thermal_throttle(duel: Duel) -> Iterator[Finding]:
-    if runs := _limited(duel, "thermal"):
-        temps = [run.peaks.gpu_temp_c for run in runs if run.peaks.gpu_temp_c]
-        clocks = [run.peaks.lowest_clock_mhz for run in runs if run.peaks.lowest_clock_mhz]
-        heat = f" at up to {max(temps)} °C" if temps else ""
-        clock = f", down to {min(clocks):,} MHz" if clocks else ""
-        message = f"The GPU slowed itself for heat{heat}{clock}, so these speeds measure its cooling."
-        advice = "Let it cool, improve the airflow or lower its power limit, and run again."
-        yield Finding("thermal_throttle", _side(runs), "warning", message, advice)
+    if not (runs := _limited(duel, "thermal")):
+        return
+    on_gpu = any(run.peaks.gpus for run in runs)
+    temps = [temp for run in runs if (temp := run.peaks.gpu_temp_c if on_gpu else run.peaks.cpu_temp_c)]
+    clocks = [run.peaks.lowest_clock_mhz for run in runs if run.peaks.lowest_clock_mhz]
+    heat = f" at up to {max(temps)} °C" if temps else ""
+    clock = f", down to {min(clocks):,} MHz" if clocks else ""
+    onset_s = max(0, (runs[0].peaks.throttled_t or 0) - duel.measured()[0].started.t)
+    message = (
+        f"The {'GPU' if on_gpu else 'CPU'} slowed itself for heat{heat}{clock}, so these speeds measure its cooling. "
+        f"It began {onset_s:.0f} s in, in round {runs[0].started.round}.{_cost(duel)}"
+    )
+    advice = "Wait for it with --cool-to, improve the airflow or lower its power limit."
+    yield Finding("thermal_throttle", _side(runs), "warning", message, advice)
+
+
+def _cost(duel: Duel) -> str:
+    for side in SIDES:
+        rates = [("thermal" in run.peaks.limits, rate) for run in duel.measured(side) if (rate := decode_tps(run))]
+        cool, hot = ([rate for throttled, rate in rates if throttled == wanted] for wanted in (False, True))
+        if cool and hot and (after := statistics.median(hot)) < (before := statistics.median(cool)):
+            return f" {side.upper()} went from {before:.1f} to {after:.1f} tok/s ({after / before - 1:.0%})."
+    return ""
 
 
 def power_cap(duel: Duel) -> Iterator[Finding]:
     if runs := _limited(duel, "power"):
         message = "The GPU reached its power limit, which is usual under load and holds the clock down."
         yield Finding("power_cap", _side(runs), "note", message, "Compare only runs made at the same limit.")
+
+
+def slowing_down(duel: Duel) -> Iterator[Finding]:
+    slides: dict[Side, tuple[float, float]] = {}
+    for side in SIDES:
+        if fall := slide([rate for run in duel.measured(side) if counts(run) and (rate := decode_tps(run))]):
+            slides[side] = fall
+    if slides:
+        falls = " and ".join(f"{side.upper()} from {a:.1f} to {b:.1f} tok/s" for side, (a, b) in slides.items())
+        message = f"Decode speed slid steadily, {falls}. An average depends on how long the test ran."
+        advice = "Heat is the usual cause. Let the machine rest, or run --workload soak to find where it settles."
+        yield Finding("slowing_down", next(iter(slides)) if len(slides) == 1 else None, "warning", message, advice)
+
+
+def did_not_cool(duel: Duel) -> Iterator[Finding]:
+    for started, ended in duel.waits:
+        if ended.outcome == "no_sensor":
+            message = f"There is no temperature to read for {started.side.upper()}, so nothing was waited for."
+            yield Finding("did_not_cool", None, "note", message, "Leave out --cool-to.")
+        elif ended.outcome == "gave_up":
+            message = (
+                f"It did not cool to {started.target_c:g} °C: after {ended.t - started.t:.0f} s it stood at "
+                f"{ended.temp_c} °C. Later runs did not wait, and may have started warmer."
+            )
+            advice = f"Use --cool-to {(ended.temp_c or 0) + 2}, or --cool-to off."
+            yield Finding("did_not_cool", None, "warning" if started.asked else "note", message, advice)
 
 
 def _limited(duel: Duel, limit: str) -> list[Run]:

@@ -6,7 +6,8 @@ from backends.analysis import losses
 from backends.analysis.findings.finding import Finding
 from backends.analysis.fixes import fix_for, window_fix
 from backends.analysis.metrics import cache_hit
-from backends.analysis.state import Duel, Run
+from backends.analysis.run import Run
+from backends.analysis.state import Duel
 from backends.analysis.truncation import PromptCheck, check_prompt
 
 _QUOTED_WORDS, _QUOTED_CHARS = 5, 60
@@ -17,7 +18,9 @@ def truncated(duel: Duel) -> Iterator[Finding]:
         if (check := check_prompt(run)).state == "truncated":
             read = f"read {check.read:,}" if check.read else "read only part"
             seen = f"{run.side.upper()} {read} of the prompt's {_sent(check)}, and did not say so."
-            message = " ".join(filter(None, (seen, _dropped(run), _cut(run, check), _bounds(run, check))))
+            message = " ".join(
+                filter(None, (seen, _omitted(run), _dropped(run), _cut(run, check), _bounds(run, check)))
+            )
             yield Finding("truncated", run.side, "warning", message, _advice(run))
     for side, survey in duel.surveys.items():
         if survey.limit and {survey.long_message, survey.long_conversation} & {"cuts", "drops"}:
@@ -69,12 +72,17 @@ def cached_prefill(duel: Duel) -> Iterator[Finding]:
                 continue
             advice = "Use --cache bust to time a new prompt."
             if run.started.marker:
-                advice = "Use two servers, and a window that holds the whole prompt."
+                advice = "A cut takes the marker with it: use a window that holds the whole prompt."
             yield Finding("cached_prefill", run.side, "warning", message, advice)
 
 
 def _sent(check: PromptCheck) -> str:
     return f"{'' if check.exact else '~'}{check.sent:,} tokens" if check.sent else "tokens"
+
+
+def _omitted(run: Run) -> str:
+    roles = dict.fromkeys(run.messages[index].role for index in losses.omitted_messages(run))
+    return f"Its chat template leaves out {' and '.join(roles)} text." if roles else ""
 
 
 def _dropped(run: Run) -> str:

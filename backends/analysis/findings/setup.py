@@ -1,41 +1,78 @@
-"""Findings on whether the two sides were given the same job, under the same conditions."""
+"""Findings on whether the two sides were given the same job."""
 
 from collections.abc import Iterator
 
 from backends.analysis.findings.finding import Finding
+from backends.analysis.setups import Trait, traits
 from backends.analysis.state import Duel
-from backends.analysis.verdicts import share_a_device
 from backends.events import SIDES
 
-
-def contention(duel: Duel) -> Iterator[Finding]:
-    if share_a_device(duel):
-        message = "Both sides ran at once on one machine, so each slowed the other."
-        yield Finding("contention", None, "warning", message, "Use alternating mode to compare speed.")
-
-
-def model_loaded(duel: Duel) -> Iterator[Finding]:
-    for run in duel.measured():
-        if run.loaded_model:
-            took = f" in {run.usage.load_ms / 1000:.1f} s" if run.usage.load_ms else ""
-            message = (
-                f"{run.side.upper()} loaded its model{took} during round {run.started.round}. "
-                "That is part of its TTFT, and the round is left out of the verdict."
-            )
-            yield Finding("model_loaded", run.side, "warning", message, "Run again, or use --warmup 1.")
+_WEIGHTS = ("quantisation", "weights", "weights' digest", "parameters")
+_NAMED_ELSEWHERE = ("template", "share on the CPU")
 
 
 def settings_differ(duel: Duel) -> Iterator[Finding]:
+    if not duel.measured():
+        return
+    found = [trait for trait in traits(duel) if trait.name not in _NAMED_ELSEWHERE]
+    differing = [trait for trait in found if trait.differs and "not taken" not in (trait.a, trait.b)]
+    weights = [trait for name in _WEIGHTS for trait in differing if trait.name == name]
+    others = "; ".join(_contrast(trait) for trait in differing if trait not in weights)
+    if weights:
+        a, b = (duel.backends[side].model for side in SIDES)
+        message = (
+            f"The sides run different weights, A {a} ({weights[0].a}) and B {b} ({weights[0].b}), "
+            f"so this compares the models as well as the servers.{f' Also: {others}.' if others else ''}"
+        )
+        yield Finding("settings_differ", None, "warning", message, "To compare servers, load one file in both.")
+    elif others:
+        message = f"The set-ups differ, which may account for a gap: {others}."
+        yield Finding(
+            "settings_differ", None, "note", message, "Make them equal, unless they are what you are testing."
+        )
     for side, backend in duel.backends.items():
-        if backend.ignored and duel.measured(side):
+        if backend.ignored:
             message = f"{side.upper()} does not take these settings: {', '.join(backend.ignored)}."
             yield Finding("settings_differ", side, "note", message, "Set them on the server, if they matter.")
 
 
-def outputs_differ(duel: Duel) -> Iterator[Finding]:
-    a, b = ({run.started.round: run for run in duel.measured(side) if run.ok} for side in SIDES)
-    for number in a:
-        if number in b and (a[number].reasoning, a[number].text) != (b[number].reasoning, b[number].text):
-            advice = "Builds, templates and settings can each change a reply, even at temperature 0."
-            yield Finding("outputs_differ", None, "note", f"The replies differ in round {number}.", advice)
-            return
+def _contrast(trait: Trait) -> str:
+    return f"{trait.name} {trait.a} against {trait.b}"
+
+
+def template_differs(duel: Duel) -> Iterator[Finding]:
+    a, b = (next((run.counted.count for run in duel.measured(side) if run.counted), None) for side in SIDES)
+    # One engine writes BOS into its render and another adds it later, which changes the text but not the count.
+    if duel.turn == 1 and a and b and a.template and b.template and a.template != b.template and a.tokens != b.tokens:
+        message = (
+            f"The chat templates differ: one prompt comes to {a.tokens:,} tokens on A and {b.tokens:,} on B. "
+            "The models are not asked quite the same."
+        )
+        yield Finding("template_differs", None, "note", message, "Give both a --system text, or use --raw.")
+
+
+def cpu_offload(duel: Duel) -> Iterator[Finding]:
+    has_gpu = bool(duel.readings and duel.readings[-1].gpus)
+    for side, seen in duel.setups.items():
+        # With no GPU, the whole model is on the CPU as a matter of course.
+        if seen.cpu_share and (seen.cpu_share < 1 or (has_gpu and duel.backends[side].local)):
+            part = f"{seen.cpu_share:.0%} of its model"
+        elif seen.traits.get("offload to the CPU", "0") not in ("0", "default"):
+            part = "part of its model"
+        else:
+            continue
+        message = f"{side.upper()} runs {part} on the CPU, which can cost more speed than any other setting."
+        advice = "Free some VRAM, lower the context, or use a smaller quantisation."
+        yield Finding("cpu_offload", side, "warning", message, advice)
+
+
+def workload_too_long(duel: Duel) -> Iterator[Finding]:
+    for side, misfit in duel.misfits.items():
+        with_reply = " with its reply" if misfit.tokens < misfit.context else ""
+        message = (
+            f"The workload's ~{misfit.tokens:,} tokens do not fit {side.upper()}'s window of "
+            f"{misfit.context:,}{with_reply}."
+        )
+        fitting = duel.fitting_length
+        advice = f"--workload {misfit.workload}:{fitting} fits." if fitting else "Shorten its longest prompt."
+        yield Finding("workload_too_long", side, "warning", message, advice)

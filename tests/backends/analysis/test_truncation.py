@@ -21,7 +21,7 @@ from tests.support.made_up import MadeUp, estimate, exact
         (exact(1000), 1003, 4096, "unknown"),
         (exact(5421), None, 4096, "unknown"),
         (exact(237), 1, 4096, "unknown"),
-        (exact(237, read_before=237), 1, None, "unknown"),
+        (exact(237), 1, None, "unknown"),
         (estimate(1300, low=700), 1000, None, "unknown"),
         (estimate(1000, low=700), 1050, 1050, "unknown"),
         (estimate(1000, low=700), 1000, None, "unknown"),
@@ -43,6 +43,12 @@ def test_one_release_counts_only_fresh_tokens(version, state):
 def test_a_cached_count_given_apart_is_no_cut():
     run = MadeUp(engine="openai").run(count=exact(237), prompt_tokens=1, cached_tokens=236)
     assert check_prompt(run).state == "unknown"
+
+
+@pytest.mark.parametrize(("read", "state"), [(150, "unknown"), (500, "truncated")])
+def test_a_follow_up_counted_without_its_cached_history_is_no_cut(read, state):
+    run = MadeUp(engine="openai").run(prompt="x" * 4000, repeated=3600, count=exact(1000), prompt_tokens=read)
+    assert check_prompt(run).state == state
 
 
 def test_a_refusal_carries_the_servers_own_counts():

@@ -4,10 +4,13 @@ import pytest
 
 from backends.analysis.findings import findings
 from backends.analysis.gate import conditions_held
-from backends.analysis.interval import mean_interval
 from backends.analysis.verdicts import verdicts
+from backends.duel.plan import Plan
+from backends.duel.stopping import enough
 from backends.events import GpuReading
+from backends.workloads import find_workload
 from tests.support.made_up import MadeUp, exact
+from tests.support.simulation import MACHINES, called, false_winners
 
 
 def rounds(a_tps, b_tps, count=8, noise=0.003, duel=None, **keys):
@@ -69,6 +72,16 @@ def test_parallel_mode_is_fair_only_on_two_machines(urls, outcome):
     assert outcomes(rounds(50, 100, duel=MadeUp("parallel", urls=urls)))["decode_tps"] == outcome
 
 
+def test_automatic_rounds_stop_at_a_verdict_but_a_soak_does_not():
+    duel, soak = rounds(50, 60), Plan((), workload=find_workload("soak", None))
+    assert [enough(Plan(()), duel, 8, 10), enough(soak, duel, 99, 10), enough(soak, duel, 8, 300)] == [
+        True,
+        False,
+        True,
+    ]
+    assert not enough(Plan(()), rounds(50, 50, noise=0.1), 8, 10)
+
+
 def test_a_clean_comparison_has_no_finding():
     assert findings(rounds(50, 50)) == []
 
@@ -80,15 +93,13 @@ def test_the_gate_names_what_held():
     assert conditions_held(rounds(50, 60), asked) == []
 
 
-def test_looking_after_every_round_keeps_false_winners_under_five_percent():
-    rng, trials = random.Random(7), 400
+@pytest.mark.parametrize("machine", MACHINES)
+def test_identical_servers_get_a_winner_at_most_one_time_in_twenty(machine):
+    assert max(false_winners(MACHINES[machine], trials=500).values()) <= 0.05
 
-    def ever_excludes_zero():
-        values = [rng.gauss(0, 1) for _ in range(30)]
-        intervals = filter(None, (mean_interval(values[:n]) for n in range(31)))
-        return any(low > 0 or high < 0 for low, high in intervals)
 
-    assert 0 < sum(ever_excludes_zero() for _ in range(trials)) <= 0.05 * trials
+def test_a_five_percent_gap_is_called_within_fifteen_rounds():
+    assert called(MACHINES["plain noise"], trials=500) >= 0.9
 
 
 def test_chunk_counts_give_no_verdict_unless_the_chunks_are_the_same():

@@ -50,3 +50,8 @@ def test_a_coarser_tokenizer_gives_a_near_limit(per_word):
 def test_nothing_longer_than_the_ceiling_is_sent():
     search, sizes = searched("old Ollama", 10**6, stated=10**6, ceiling=5000)
     assert (search.limit, search.longest_tokens, max(sizes)) == (None, 5000, 5000)
+
+
+def test_an_uneven_count_that_is_capped_does_not_make_the_search_crawl():
+    search, sizes = searched("old Ollama", 4096, per_word=4 / 3.5)
+    assert (search.limit, len(sizes) < 25) == (4096, True)

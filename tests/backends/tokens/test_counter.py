@@ -88,6 +88,7 @@ def test_an_ollama_too_old_to_render_is_not_asked_to(serve):
 def test_bounds_are_in_order_for_any_text(text):
     found = bounds(text)
     assert 0 <= found.low <= found.guess <= found.high
+    assert found.low <= len(text) / 4
 
 
 def test_reasoning_in_earlier_replies_is_not_counted_on():

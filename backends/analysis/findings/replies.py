@@ -1,0 +1,51 @@
+"""Findings on what the sides said."""
+
+from collections.abc import Iterator
+
+from backends.analysis import outputs
+from backends.analysis.findings.finding import Finding
+from backends.analysis.state import Duel
+from backends.analysis.truncation import check_prompt
+from backends.events import SIDES
+
+_QUOTED_CHARS = 30
+
+
+def outputs_differ(duel: Duel) -> Iterator[Finding]:
+    if parting := outputs.first_parting(duel):
+        start = len(parting.a[: parting.char].rpartition(" ")[0])
+        a, b = (
+            " ".join(text[max(start, parting.char - 10) :][:_QUOTED_CHARS].split()) for text in (parting.a, parting.b)
+        )
+        message = f"The replies part at word {parting.word:,} in round {parting.round}: A has “{a}”, B has “{b}”."
+        advice = "Builds, templates and settings can each change a reply, even at temperature 0."
+        yield Finding("outputs_differ", None, "note", message, advice)
+
+
+def not_repeatable(duel: Duel) -> Iterator[Finding]:
+    for side in SIDES:
+        if (
+            duel.started
+            and duel.started.settings[side].get("temperature") == 0
+            and outputs.repeatable(duel, side) is False
+        ):
+            message = f"{side.upper()} gave different replies to one prompt, so a difference may be chance."
+            advice = "Cache reuse and batching both change the arithmetic. Try one slot."
+            yield Finding("not_repeatable", side, "note", message, advice)
+
+
+def reply_loops(duel: Duel) -> Iterator[Finding]:
+    for side in SIDES:
+        if any(run.ok and outputs.loops(run) for run in duel.measured(side)[-1:]):
+            message = f"{side.upper()}'s reply ends in a loop, which speculative decoding runs through unusually fast."
+            yield Finding("reply_loops", side, "note", message, "Try another prompt, or --set repeat_penalty=1.1.")
+
+
+def needle_missed(duel: Duel) -> Iterator[Finding]:
+    answer = duel.started.answer if duel.started else None
+    for run in duel.measured():
+        if answer and run.ok and answer not in outputs.whole(run).replace(",", ""):
+            intact = check_prompt(run).state == "intact"
+            cause = "It read the whole prompt, so the model overlooked it." if intact else "It may never have read it."
+            message = f"{run.side.upper()} did not give back the code planted in the middle of the prompt. {cause}"
+            yield Finding("needle_missed", run.side, "warning", message, "`llmduel context` tells the two apart.")

@@ -1,0 +1,87 @@
+"""Whether the two sides say the same, and whether each says the same twice."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from backends.analysis.run import Run
+from backends.analysis.state import Duel
+from backends.events import SIDES, Side
+from backends.prefixes import shared_start
+
+MOST_DIFFED_WORDS = 2000
+_WORD = re.compile(r"\s*\S+|\s+")
+_LOOP_TAIL_CHARS = 4000
+_LOOP_REPEATS, _LOOP_CHARS = 3, 120
+
+
+@dataclass(frozen=True)
+class Parting:
+    round: int
+    char: int
+    """How many characters the replies share."""
+    word: int
+    """The first word that differs, from 1."""
+    a: str
+    b: str
+    """Each whole reply, reasoning first."""
+
+
+def whole(run: Run) -> str:
+    return f"{run.reasoning}\n\n{run.text}" if run.reasoning else run.text
+
+
+def comparable(duel: Duel) -> list[tuple[Run, Run]]:
+    """The rounds in which both sides finished the very same prompt."""
+    a, b = ({run.started.round: run for run in duel.measured(side) if run.ok} for side in SIDES)
+    return [(a[n], b[n]) for n in a if n in b and a[n].started.marker == b[n].started.marker]
+
+
+def first_parting(duel: Duel) -> Parting | None:
+    for run_a, run_b in comparable(duel):
+        if (a := whole(run_a)) != (b := whole(run_b)):
+            shared = a[: shared_start(a, b)]
+            inside_word = bool(shared[-1:].strip()) and any(text[len(shared) :][:1].strip() for text in (a, b))
+            return Parting(run_a.started.round, len(shared), len(shared.split()) + (not inside_word), a, b)
+    return None
+
+
+def word_diff(a: str, b: str) -> Iterator[tuple[Literal["both", "a", "b"], str]]:
+    """Of the first `MOST_DIFFED_WORDS` words: the search is quadratic."""
+    words_a, words_b = (_WORD.findall(text)[:MOST_DIFFED_WORDS] for text in (a, b))
+    for kind, a_from, a_to, b_from, b_to in difflib.SequenceMatcher(None, words_a, words_b, False).get_opcodes():
+        if a_from < a_to:
+            yield "both" if kind == "equal" else "a", "".join(words_a[a_from:a_to])
+        if b_from < b_to and kind != "equal":
+            yield "b", "".join(words_b[b_from:b_to])
+
+
+def repeatable(duel: Duel, side: Side) -> bool | None:
+    """Whether one prompt always got one reply. None unless a prompt was sent twice, with the same settings."""
+    now = [run for run in duel.measured(side) if run.ok]
+    earlier = [run for run in duel.recent if run.side == side and run.ok and all(run is not other for other in now)]
+    agreements = [
+        whole(run) == whole(twin)
+        for place, run in enumerate(now)
+        for twin in [next((other for other in (*earlier, *now[:place]) if _same_request(run, other)), None)]
+        if twin
+    ]
+    return all(agreements) if agreements else None
+
+
+def _same_request(first: Run, second: Run) -> bool:
+    versions = {run.backend and (run.backend.url, run.backend.version) for run in (first, second)}
+    same_prompt = first.started.marker == second.started.marker and first.messages == second.messages
+    return same_prompt and first.settings == second.settings and len(versions) == 1
+
+
+def loops(run: Run) -> bool:
+    """Whether the reply ends in one passage, over and over."""
+    tail = whole(run)[-_LOOP_TAIL_CHARS:]
+    for period in range(1, len(tail) // _LOOP_REPEATS + 1):
+        length = max(period * _LOOP_REPEATS, _LOOP_CHARS)
+        if length <= len(tail) and tail[-length + period :] == tail[-length:-period]:
+            return True
+    return False

@@ -1,0 +1,158 @@
+"""One run, folded from its events."""
+
+from array import array
+from dataclasses import dataclass, field
+
+from backends import events
+from backends.analysis.heat import cards_of, runs_here_on_cpu
+from backends.engines import Engine, engine_of
+from backends.events import Backend, Failure, Messages, Side
+
+_PACE_STEP_S = 0.25
+
+
+@dataclass
+class Stream:
+    """Running totals over the chunks that carried text."""
+
+    chunks: int = 0
+    opening_chunks: int = 0
+    """Those that came in the very first read, and so took no measurable time."""
+    first_t: float = 0
+    last_t: float = 0
+    first_tokens: int | None = None
+    last_tokens: int | None = None
+    gaps_s: "array[float]" = field(default_factory=lambda: array("f"))
+    """Between one read and the next."""
+    pace: list[tuple[float, float]] = field(default_factory=list)
+    """Tokens per second up to each moment, for the eye only."""
+    _mark: tuple[float, int] = (0, 0)
+
+    @property
+    def tokens_so_far(self) -> int:
+        return self.last_tokens or self.chunks
+
+    def add(self, chunk: events.TextArrived) -> None:
+        if not self.chunks:
+            self.first_t = chunk.t
+        elif chunk.t > self.last_t:
+            self.gaps_s.append(chunk.t - self.last_t)
+        self.chunks += 1
+        self.last_t, self.last_tokens = chunk.t, chunk.tokens
+        if chunk.t == self.first_t:
+            self.opening_chunks, self.first_tokens = self.chunks, chunk.tokens
+            self._mark = (chunk.t, self.tokens_so_far)
+        elif chunk.t - self._mark[0] >= _PACE_STEP_S:
+            self.pace.append((chunk.t, max(0, self.tokens_so_far - self._mark[1]) / (chunk.t - self._mark[0])))
+            self._mark = (chunk.t, self.tokens_so_far)
+
+
+@dataclass
+class Peaks:
+    rss_bytes: int | None = None
+    rss_file_bytes: int | None = None
+    """At the moment of the peak."""
+    vram_bytes: int | None = None
+    gpu_temp_c: int | None = None
+    cpu_temp_c: int | None = None
+    lowest_clock_mhz: int | None = None
+    gpus: set[int] = field(default_factory=set)
+    limits: set[str] = field(default_factory=set)
+    throttled_t: float | None = None
+    bystander_percents: list[float] = field(default_factory=list)
+
+    @property
+    def rss_anonymous_bytes(self) -> int | None:
+        return None if self.rss_bytes is None or self.rss_file_bytes is None else self.rss_bytes - self.rss_file_bytes
+
+    def add(self, reading: events.SensorsRead, side: Side, streaming: bool) -> None:
+        if (memory := reading.memory.get(side)) is None:
+            return
+        if (memory.rss_bytes or 0) > (self.rss_bytes or 0):
+            self.rss_bytes, self.rss_file_bytes = memory.rss_bytes, memory.rss_file_bytes
+        self.vram_bytes = _highest(self.vram_bytes, memory.vram_bytes)
+        self.gpus.update(memory.gpus)
+        for gpu in cards_of(reading, side):
+            self.gpu_temp_c = _highest(self.gpu_temp_c, gpu.temp_c)
+            self.limits.update(gpu.limits or ())
+            # A card at rest clocks down by design, which says nothing about the run.
+            if streaming and gpu.clock_mhz and "idle" not in (gpu.limits or ()):
+                self.lowest_clock_mhz = min(gpu.clock_mhz, self.lowest_clock_mhz or gpu.clock_mhz)
+        if runs_here_on_cpu(reading, side):
+            self.cpu_temp_c = _highest(self.cpu_temp_c, reading.cpu.temp_c)
+            self.limits.update(["thermal"] * reading.cpu.throttled)
+        if "thermal" in self.limits and self.throttled_t is None:
+            self.throttled_t = reading.t
+        if streaming and not memory.elsewhere and reading.cpu.bystanders_percent is not None:
+            self.bystander_percents.append(reading.cpu.bystanders_percent)
+
+
+def _highest(*values: int | None) -> int | None:
+    return max((value for value in values if value is not None), default=None)
+
+
+@dataclass
+class Run:
+    started: events.RunStarted
+    messages: Messages
+    """As given, without the marker."""
+    backend: Backend | None
+    settings: events.Settings
+    sent_t: float | None = None
+    pieces: list[tuple[str, bool]] = field(default_factory=list)
+    """Each piece of the reply, and whether it is reasoning."""
+    stream: Stream = field(default_factory=Stream)
+    peaks: Peaks = field(default_factory=Peaks)
+    ended: events.RunEnded | None = None
+    loaded_model: bool = False
+    counted: events.PromptCounted | None = None
+
+    @property
+    def side(self) -> Side:
+        return self.started.side
+
+    @property
+    def sent_messages(self) -> Messages:
+        return events.marked(self.messages, self.started.marker)
+
+    @property
+    def engine(self) -> Engine:
+        return engine_of(self.backend)
+
+    @property
+    def ok(self) -> bool:
+        return self.ended is not None and self.ended.status == "ok"
+
+    @property
+    def failed(self) -> bool:
+        return self.ended is not None and self.ended.status not in ("ok", "cancelled")
+
+    @property
+    def failure(self) -> Failure | None:
+        return self.ended.failure if self.ended else None
+
+    @property
+    def usage(self) -> events.Usage:
+        return self.ended.usage if self.ended else events.Usage()
+
+    @property
+    def text(self) -> str:
+        return "".join(piece for piece, reasoning in self.pieces if not reasoning)
+
+    @property
+    def reasoning(self) -> str:
+        return "".join(piece for piece, reasoning in self.pieces if reasoning)
+
+    def apply(self, event: events.RunEvent) -> None:
+        match event:
+            case events.TextArrived():
+                self.stream.add(event)
+                self.pieces += [piece for piece in ((event.reasoning, True), (event.text, False)) if piece[0]]
+            case events.RequestSent():
+                self.sent_t = event.t
+            case events.RunEnded():
+                self.ended = event
+            case events.ModelLoaded():
+                self.loaded_model = True
+            case events.PromptCounted():
+                self.counted = event

@@ -1,0 +1,61 @@
+"""The two set-ups side by side."""
+
+from dataclasses import dataclass
+
+from backends.analysis.state import Duel
+from backends.events import SIDES, Side
+
+_NAMES_ONLY = ("model",)
+"""The same weights can go by two names, so these are shown and never called a difference."""
+
+
+@dataclass(frozen=True)
+class Trait:
+    name: str
+    a: str | None
+    b: str | None
+
+    @property
+    def differs(self) -> bool:
+        """What is unknown on one side is no difference."""
+        return self.a is not None and self.b is not None and self.a != self.b and self.name not in _NAMES_ONLY
+
+
+def traits(duel: Duel) -> list[Trait]:
+    """The differences first."""
+    a, b = (setup(duel, side) for side in SIDES)
+    return sorted((Trait(name, a.get(name), b.get(name)) for name in a | b), key=lambda trait: not trait.differs)
+
+
+def setup(duel: Duel, side: Side) -> dict[str, str]:
+    found: dict[str, str] = {}
+    if backend := duel.backends.get(side):
+        found["model"] = backend.model
+    if seen := duel.setups.get(side):
+        found |= seen.traits
+        if seen.cpu_share is not None:
+            found["share on the CPU"] = f"{seen.cpu_share:.0%}"
+    counted = next((run.counted for run in duel.measured(side) if run.counted), None)
+    if counted and counted.context:
+        found["context"] = f"{counted.context:,}"
+    if duel.started and backend:
+        names = (name for settings in duel.started.settings.values() for name in settings if name not in _IN_TRAITS)
+        mine = duel.started.settings[side]
+        found |= {name: "not taken" if name in backend.ignored else _text(mine.get(name, "default")) for name in names}
+    if counted and counted.count.template:
+        found["template"] = counted.count.template
+    return found
+
+
+# What came of these is shown, under the trait's own name, and not what was asked for.
+_IN_TRAITS = ("num_ctx", "num_thread", "num_batch", "num_gpu", "draft_num_predict")
+
+
+def _text(value: object) -> str:
+    return (
+        ("on" if value else "off")
+        if isinstance(value, bool)
+        else f"{value:g}"
+        if isinstance(value, float)
+        else str(value)
+    )

@@ -1,0 +1,125 @@
+"""The order of one duel: warm-ups, then rounds, with the side that leads swapping each time."""
+
+import asyncio
+import contextlib
+import itertools
+
+from backends.analysis.state import Duel
+from backends.clients.reply import Patience
+from backends.duel.contender import Contender
+from backends.duel.cooling import Cooling
+from backends.duel.plan import WARMUP, WARMUP_TOKENS, Plan, new_marker
+from backends.duel.runner import Order, Runner
+from backends.duel.stopping import enough
+from backends.duel.timer import Emit
+from backends.errors import BackendError
+from backends.events import Messages, WorkloadTooLong, marked, now
+from backends.tokens.bounds import bounds, certain_text
+from backends.workloads import SHORTEST_TOKENS, Workload
+
+_HEADROOM_TOKENS = 64
+"""For a marker, and for the other side's template."""
+
+
+class Match:
+    def __init__(
+        self, plan: Plan, contenders: list[Contender], runner: Runner, duel: Duel, emit: Emit, patience: Patience
+    ) -> None:
+        self._plan = plan
+        self._contenders = contenders
+        self._runner = runner
+        self._duel = duel
+        self._emit = emit
+        self._patience = patience
+        self._last_to_run: Contender | None = None
+
+    async def play(self, skip_cooling: asyncio.Event) -> None:
+        plan = self._plan
+        self._check_routes()
+        for _ in range(plan.warmup):
+            for contender, marker in zip(self._contenders, self._markers(), strict=True):
+                await self._run([(contender, Order(WARMUP, "warmup", 0, marker, {"max_tokens": WARMUP_TOKENS}))])
+        prompts = await self._prepare(plan.workload) if plan.workload else (plan.messages,)
+        cooling, start_t = Cooling(plan, self._duel, self._emit, skip_cooling), now()
+        for number, prompt in zip(itertools.count(1), itertools.cycle(prompts)):
+            markers = self._markers() if plan.busts_cache else ["", ""]
+            orders = [
+                (contender, Order((*plan.history.get(contender.side, ()), *prompt), "measured", number, marker))
+                for contender, marker in zip(self._contenders, markers, strict=True)
+            ][:: 1 if number % 2 else -1]
+            for group in [orders] if plan.mode == "parallel" else [[order] for order in orders]:
+                for contender, _ in group:
+                    await self._rewarm(contender)
+                    await cooling.wait(contender.side, self._keep_awake)
+                await self._run(group)
+            if number == plan.rounds or (plan.rounds is None and enough(plan, self._duel, number, now() - start_t)):
+                return
+
+    def _check_routes(self) -> None:
+        """A prompt that a route cannot carry is refused before anything is sent."""
+        plan = self._plan
+        for contender in self._contenders:
+            for prompt in plan.workload.prompts if plan.workload else (plan.messages_for(contender.side),):
+                if contender.server:
+                    contender.server.body(prompt)
+
+    async def _run(self, group: list[tuple[Contender, Order]]) -> None:
+        for contender, _ in group:
+            # After a failed run: the server may have been restarted since.
+            if contender.server is None and self._duel.latest(contender.side):
+                await contender.connect(self._patience)
+            self._last_to_run = contender
+        await self._runner.run(group)
+
+    @property
+    def _one_server(self) -> bool:
+        return len({contender.target.address.place for contender in self._contenders}) == 1
+
+    def _markers(self) -> list[str]:
+        """The same for both sides, unless the follower would then find its prompt in the leader's cache."""
+        first = new_marker()
+        caches = {contender.server.cache_identity for contender in self._contenders if contender.server}
+        return [first, new_marker(unlike=first) if self._one_server and len(caches) == 1 else first]
+
+    async def _rewarm(self, contender: Contender) -> None:
+        """On one server, the other side's model or settings may have pushed this side's out."""
+        other, server = self._last_to_run, contender.server
+        if not (self._one_server and server and other and other is not contender and other.server):
+            return
+        if self._plan.mode == "parallel":
+            return
+        await contender.announce(server)
+        if server.loaded is False or server.displaced_by(other.server):
+            await self._runner.probe(contender, marked(WARMUP, new_marker()), WARMUP_TOKENS)
+        self._last_to_run = contender
+
+    async def _keep_awake(self) -> None:
+        for contender in self._contenders:
+            # On one server, waking the other side's model could unload the one that is about to run.
+            if contender.server and (not self._one_server or contender is self._last_to_run):
+                with contextlib.suppress(BackendError):
+                    await contender.server.keep_awake()
+
+    async def _prepare(self, workload: Workload) -> tuple[Messages, ...]:
+        """Makes the prompts, and says at once if a window is too small for them."""
+        ready = [(contender, contender.server) for contender in self._contenders if contender.server]
+
+        async def count(messages: Messages) -> int:
+            if not ready:
+                return bounds(certain_text(messages)).guess
+            return (await ready[0][0].counter(ready[0][1]).estimate(messages)).tokens
+
+        prompts = await workload.made(count)
+        longest = max(prompts, key=lambda messages: sum(len(message.content) for message in messages))
+        for contender, server in ready:
+            if workload.tokens and not self._plan.warmup:
+                # The window is known only once the model is loaded.
+                await self._runner.probe(contender, marked(WARMUP, new_marker()))
+                await contender.announce(server)
+            tokens = (await contender.counter(server).estimate(longest)).tokens
+            reply_tokens = max(0, contender.target.settings["max_tokens"]) if workload.tokens else 0
+            if server.context and tokens + reply_tokens >= server.context:
+                room = server.context - min(reply_tokens, server.context // 2) - _HEADROOM_TOKENS
+                fitting = max(SHORTEST_TOKENS, room // 50 * 50) if workload.tokens else None
+                self._emit(WorkloadTooLong(now(), contender.side, workload.name, tokens, server.context, fitting))
+        return prompts

@@ -1,0 +1,90 @@
+"""What to send, round by round: a built-in workload, or a file of the user's own prompts."""
+
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+
+from backends import texts
+from backends.errors import UsageError
+from backends.events import Message, Messages
+from backends.prompt_files import compose, read_prompt_list
+
+SHORTEST_TOKENS, LONGEST_TOKENS = 64, 1_000_000
+NEEDLE_CODE = "48213"
+_CHARS_PER_TOKEN = 4.5
+_FITTING_PASSES = 4
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    prompts: tuple[Messages, ...] = ()
+    """Taken in turn. Empty for a prompt that is generated to `tokens`."""
+    tokens: int | None = None
+    max_tokens: int | None = None
+    system: str | None = None
+
+    @property
+    def soaks(self) -> bool:
+        return self.name == "soak"
+
+    @property
+    def answer(self) -> str | None:
+        """What a reply must hold to show that the model read the prompt."""
+        return NEEDLE_CODE if self.name == "needle" else None
+
+    async def made(self, count: Callable[[Messages], Awaitable[int]]) -> tuple[Messages, ...]:
+        """A generated prompt is brought to its length, template included, by `count`."""
+        if self.tokens is None:
+            return self.prompts
+        chars = int(self.tokens * _CHARS_PER_TOKEN)
+        for _ in range(_FITTING_PASSES):
+            excess = await count(self._generated(chars)) - self.tokens
+            bare = await count(self._generated(0))
+            if not excess or excess + self.tokens <= bare:
+                break
+            chars = max(0, round(chars * (self.tokens - bare) / (excess + self.tokens - bare)))
+        return (self._generated(chars),)
+
+    def _generated(self, chars: int) -> Messages:
+        diary = texts.diary(chars)
+        text = texts.needle_in(diary, 0.5, NEEDLE_CODE) if self.name == "needle" else texts.summary_prompt(diary)
+        return compose((), text, self.system)
+
+
+def _asking(text: str) -> tuple[Messages, ...]:
+    return ((Message("user", text),),)
+
+
+_BUILT_IN = {
+    workload.name: workload
+    for workload in (
+        Workload("chat", _asking(texts.CHAT_PROMPT), max_tokens=300),
+        Workload("document", tokens=9500, max_tokens=500),
+        Workload("needle", tokens=3000, max_tokens=48),
+        Workload("soak", _asking(texts.SOAK_PROMPT), max_tokens=1024),
+    )
+}
+
+
+def find_workload(given: str, system: str | None) -> Workload:
+    """A name, a length in tokens, `NAME:LENGTH`, or a file."""
+    if sized := re.fullmatch(r"(?:(document|needle):)?([0-9][0-9,_]{0,12})", given):
+        tokens = int(re.sub("[,_]", "", sized[2]))
+        if not SHORTEST_TOKENS <= tokens <= LONGEST_TOKENS:
+            raise UsageError(
+                f"A workload cannot be {tokens:,} tokens long.", f"Give {SHORTEST_TOKENS} to {LONGEST_TOKENS:,}."
+            )
+        workload = replace(_BUILT_IN[sized[1] or "document"], tokens=tokens)
+    elif given in _BUILT_IN:
+        workload = _BUILT_IN[given]
+    else:
+        try:
+            workload = Workload("file", read_prompt_list(given))
+        except UsageError as error:
+            if error.message.startswith("Cannot read"):
+                raise UsageError(
+                    error.message, f"Give {', '.join(_BUILT_IN)}, a length in tokens, or a file."
+                ) from None
+            raise
+    return replace(workload, prompts=tuple(compose(prompt, "", system) for prompt in workload.prompts), system=system)

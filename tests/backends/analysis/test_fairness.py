@@ -1,0 +1,109 @@
+import random
+
+import pytest
+
+from backends import events
+from backends.analysis import outputs
+from backends.analysis.findings import findings
+from backends.analysis.summary import summarise
+from backends.analysis.trends import slide
+from tests.support.made_up import MadeUp, exact
+
+TRACE = [41.9, 38.1, 33.1, 31.6, 30.9]
+
+
+def found(duel):
+    return {(finding.code, finding.side): finding for finding in findings(duel)}
+
+
+def at_rates(a_rates, b_rates):
+    duel = MadeUp()
+    for number, (a, b) in enumerate(zip(a_rates, b_rates, strict=True), 1):
+        duel.round_at(number, a, b)
+    return duel
+
+
+@pytest.mark.parametrize("rates", [TRACE, TRACE + [31.2, 30.8, 31.0] * 8])
+def test_a_slide_is_caught_with_no_sensor(rates):
+    assert "from 40.0 to 31." in found(at_rates(rates, [50] * len(rates)))["slowing_down", "a"].message
+
+
+def test_noise_and_one_slow_run_are_no_slide():
+    rng = random.Random(3)
+    assert not any(slide([rng.gauss(50, 1.5) for _ in range(rng.randint(5, 30))]) for _ in range(300))
+    assert slide([50, 49.9, 49.8, 49.7, 25]) is None
+
+
+def test_an_outlier_is_a_note_that_names_its_round():
+    (finding,) = findings(at_rates([50, 51, 30, 50, 49, 50], [50] * 6))
+    assert (finding.code, finding.severity, finding.message[:27]) == ("outlier", "note", "In round 3, A had 30.0 tok/")
+
+
+def test_p95_is_the_slow_end_and_needs_twenty_runs():
+    rates = list(range(31, 51))
+    assert summarise(at_rates(rates[1:], rates[1:]), "a").spreads["decode_tps"].p95 is None
+    spread = summarise(at_rates(rates, rates), "a").spreads["decode_tps"]
+    assert (spread.median, spread.p95) == pytest.approx((40.5, 32))
+
+
+def test_stalls_and_the_servers_overhead():
+    duel = MadeUp()
+    duel.run(times=[0.5, 0.52, 0.54, 0.94, 0.96, 1.0], prefill_ms=400, decode_ms=500)
+    summary = summarise(duel, "a")
+    assert (summary.stalls, summary.longest_gap_ms, summary.overhead_ms) == pytest.approx((1, 400, 100))
+
+
+def set_up(a, b, shares=(None, None)):
+    duel = at_rates([50], [50])
+    for side, traits, share in zip("ab", (a, b), shares, strict=True):
+        duel.apply(events.SetupSeen(0, side, traits, share))
+    return found(duel)
+
+
+def test_what_is_unknown_on_one_side_is_no_difference():
+    assert set_up({"threads": "4", "slots": "1"}, {"slots": "1"}) == {}
+
+
+def test_other_weights_are_a_warning_and_other_settings_a_note():
+    weights = set_up({"quantisation": "F16"}, {"quantisation": "Q8_0"})["settings_differ", None]
+    threads = set_up({"threads": "4"}, {"threads": "8"})["settings_differ", None]
+    assert (weights.severity, threads.severity) == ("warning", "note")
+    assert "A m (F16) and B m (Q8_0)" in weights.message
+    assert "threads 4 against 8" in threads.message
+
+
+def test_a_model_partly_on_the_cpu_is_flagged_and_a_machine_without_a_gpu_is_not():
+    assert set_up({}, {}, shares=(0.23, 1.0)).keys() == {("cpu_offload", "a")}
+
+
+@pytest.mark.parametrize(("b_tokens", "differs"), [(36, True), (15, False)])
+def test_templates_differ_only_where_the_count_does(b_tokens, differs):
+    duel = MadeUp()
+    duel.run("a", count=exact(15, template="{user}"))
+    duel.run("b", count=exact(b_tokens, template="<s>{user}"))
+    assert (("template_differs", None) in found(duel)) == differs
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "char", "word"),
+    [("one two", "one tea", 5, 2), ("one two", "one three", 5, 2), ("one", "one two", 3, 2), ("x", "y", 0, 1)],
+)
+def test_the_point_where_replies_part(a, b, char, word):
+    duel = MadeUp()
+    duel.run("a", times=[1], text=a)
+    duel.run("b", times=[1], text=b)
+    parting = outputs.first_parting(duel)
+    assert (parting.char, parting.word) == (char, word)
+
+
+@pytest.mark.parametrize(("second", "repeatable"), [({}, True), ({"text": "y"}, False), ({"marker": "[1] "}, None)])
+def test_a_side_repeats_itself_only_as_judged_on_one_prompt(second, repeatable):
+    duel = MadeUp()
+    duel.run(round=1)
+    duel.run(round=2, **second)
+    assert outputs.repeatable(duel, "a") is repeatable
+
+
+def test_a_loop_is_told_from_prose():
+    texts = ("Well. " + "The lamp turns at night. " * 9, " ".join(f"Sentence {number}." for number in range(99)))
+    assert [outputs.loops(MadeUp().run(times=[1], text=text)) for text in texts] == [True, False]

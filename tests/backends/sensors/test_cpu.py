@@ -1,0 +1,64 @@
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from backends.analysis.findings import findings
+from backends.analysis.verdicts import verdicts
+from backends.events import CpuReading, MemoryReading, SensorsRead
+from backends.knobs import LLAMA_CPP_KNOBS, OLLAMA_KNOBS
+from backends.sensors import bystanders, cpu
+from tests.support.made_up import MadeUp
+
+
+def test_only_a_rise_in_the_throttle_counters_is_throttling(tmp_path, monkeypatch):
+    monkeypatch.setattr(cpu, "_SLOW_READING_S", 0)
+    counter = tmp_path / "cpu0/thermal_throttle/package_throttle_count"
+    counter.parent.mkdir(parents=True)
+    counter.write_text("812\n")
+    sensor = cpu.Cpu(tmp_path)
+    before = sensor.read()
+    counter.write_text("815\n")
+    assert [reading.throttled for reading in (before, sensor.read(), sensor.read())] == [False, True, False]
+
+
+def read_during(duel, run, reading, times=1):
+    for _ in range(times):
+        run.peaks.add(event := SensorsRead(run.started.t, reading, {"a": MemoryReading()}), "a", streaming=True)
+        duel.apply(event)
+
+
+def test_a_throttling_cpu_voids_the_verdict():
+    duel = MadeUp()
+    read_during(duel, duel.run(), CpuReading(temp_c=99, throttled=True))
+    assert findings(duel)[0].message.startswith("The CPU slowed itself for heat at up to 99 °C")
+    assert verdicts(duel)["ttft_ms"].reason == "the CPU was throttling"
+
+
+@pytest.mark.parametrize(("percent", "codes"), [(45, ["busy_machine"]), (8, [])])
+def test_a_busy_machine_is_flagged_with_the_process_to_blame(percent, codes):
+    duel = MadeUp()
+    read_during(duel, duel.run(), CpuReading(bystanders_percent=percent, busiest="cc1plus"), times=4)
+    assert [finding.code for finding in findings(duel) if "cc1plus" in finding.message] == codes
+
+
+def test_the_servers_own_load_is_no_bystanders(monkeypatch):
+    clock = SimpleNamespace(t=0)
+    monkeypatch.setattr(bystanders, "now", lambda: clock.t)
+    monkeypatch.setattr(psutil, "cpu_count", lambda: 4)
+    monkeypatch.setattr(psutil, "cpu_times", lambda: SimpleNamespace(user=3 * clock.t, system=0))
+    server = SimpleNamespace(pid=-1, cpu_times=lambda: (2 * clock.t, 0))
+    sensor = bystanders.Bystanders()
+    assert sensor.percent([server]) is None
+    clock.t = 100
+    assert sensor.percent([server]) == pytest.approx(25, abs=0.2)
+    assert sensor.percent(None) is None
+
+
+def test_settings_come_from_the_request_then_the_command_line_then_the_variables():
+    command = ["llama-server", "--threads=6", "-fa", "-ngl", "-1", "--api-key", "sesame"]
+    read = {knob.trait: knob.value(command, {"LLAMA_ARG_BATCH": "64"}, {}) for knob in LLAMA_CPP_KNOBS}
+    assert [read[name] for name in ("threads", "flash attention", "GPU layers", "batch")] == ["6", "on", "-1", "64"]
+    assert read["KV cache"] == "default"
+    hidden = {knob.trait: knob.value(["ollama", "serve"], None, {"num_thread": 2}) for knob in OLLAMA_KNOBS}
+    assert (hidden["threads"], hidden["batch"], hidden["flash attention"]) == ("2", "default", None)

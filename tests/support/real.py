@@ -1,0 +1,13 @@
+import os
+from contextlib import contextmanager
+
+from backends.launch.server import Server
+
+
+@contextmanager
+def llama_server(folder, model, *flags):
+    """With one slot and a window of 512."""
+    with Server("llama-server") as server:
+        command = [folder / "llama-server", "-m", model, "-c", "512", "-np", "1", *flags]
+        server.start([*command, "--host", "127.0.0.1", "--port", str(server.port)], os.environ, "/health")
+        yield server
