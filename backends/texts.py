@@ -10,6 +10,8 @@ SOAK_PROMPT = (
     "Write a very long travel journal of a year's walk along a coast. Give each of forty villages a full page, "
     "with its people, its food, its weather and a story of its own."
 )
+RAW_ENDING = "\n\nHere is my answer, in full. The"
+"""With no template to start its turn, a model may end at once. It goes on from an open sentence."""
 
 # Short enough for any window, and awkward enough that a wrong splitting rule gets it wrong.
 TEST_TEXT = (

@@ -23,6 +23,7 @@ class Workload:
     tokens: int | None = None
     max_tokens: int | None = None
     system: str | None = None
+    ending: str = ""
 
     @property
     def soaks(self) -> bool:
@@ -49,7 +50,7 @@ class Workload:
     def _generated(self, chars: int) -> Messages:
         diary = texts.diary(chars)
         text = texts.needle_in(diary, 0.5, NEEDLE_CODE) if self.name == "needle" else texts.summary_prompt(diary)
-        return compose((), text, self.system)
+        return compose((), text + self.ending, self.system)
 
 
 def _asking(text: str) -> tuple[Messages, ...]:
@@ -67,7 +68,7 @@ _BUILT_IN = {
 }
 
 
-def find_workload(given: str, system: str | None) -> Workload:
+def find_workload(given: str, system: str | None, raw: bool = False) -> Workload:
     """A name, a length in tokens, `NAME:LENGTH`, or a file."""
     if sized := re.fullmatch(r"(?:(document|needle):)?([0-9][0-9,_]{0,12})", given):
         tokens = int(re.sub("[,_]", "", sized[2]))
@@ -87,4 +88,6 @@ def find_workload(given: str, system: str | None) -> Workload:
                     error.message, f"Give {', '.join(_BUILT_IN)}, a length in tokens, or a file."
                 ) from None
             raise
-    return replace(workload, prompts=tuple(compose(prompt, "", system) for prompt in workload.prompts), system=system)
+    ending = texts.RAW_ENDING if raw and workload.name != "file" else ""
+    prompts = tuple(compose(prompt, ending.strip(), system) for prompt in workload.prompts)
+    return replace(workload, prompts=prompts, system=system, ending=ending)

@@ -101,7 +101,7 @@ def prompt_flag(check: PromptCheck) -> tuple[str, str]:
 def ratio(judged: Verdict) -> str:
     if judged.ratio is None:
         return DASH
-    interval = f" ({judged.low:.2f} to {judged.high:.2f})" if judged.low and judged.high else ""
+    interval = f" ({judged.low:.2f}–{judged.high:.2f})" if judged.low and judged.high else ""
     return f"{judged.ratio:.2f}{interval}"
 
 

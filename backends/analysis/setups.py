@@ -4,9 +4,12 @@ from dataclasses import dataclass
 
 from backends.analysis.state import Duel
 from backends.events import SIDES, Side
+from backends.knobs import DEFAULT
 
 _NAMES_ONLY = ("model",)
 """The same weights can go by two names, so these are shown and never called a difference."""
+# What came of these is shown, under the trait's own name, and not what was asked for.
+_IN_TRAITS = ("num_ctx", "num_thread", "num_batch", "num_gpu", "draft_num_predict")
 
 
 @dataclass(frozen=True)
@@ -14,17 +17,22 @@ class Trait:
     name: str
     a: str | None
     b: str | None
-
-    @property
-    def differs(self) -> bool:
-        """What is unknown on one side is no difference."""
-        return self.a is not None and self.b is not None and self.a != self.b and self.name not in _NAMES_ONLY
+    differs: bool
 
 
 def traits(duel: Duel) -> list[Trait]:
     """The differences first."""
     a, b = (setup(duel, side) for side in SIDES)
-    return sorted((Trait(name, a.get(name), b.get(name)) for name in a | b), key=lambda trait: not trait.differs)
+    one_engine = len({backend.engine for backend in duel.backends.values()}) == 1
+
+    def differs(name: str) -> bool:
+        """What is unknown on one side is no difference, and one engine's default is unknown to another."""
+        values = {a.get(name), b.get(name)}
+        comparable = None not in values and (one_engine or DEFAULT not in values)
+        return len(values) == 2 and comparable and name not in _NAMES_ONLY
+
+    found = (Trait(name, a.get(name), b.get(name), differs(name)) for name in a | b)
+    return sorted(found, key=lambda trait: not trait.differs)
 
 
 def setup(duel: Duel, side: Side) -> dict[str, str]:
@@ -41,14 +49,10 @@ def setup(duel: Duel, side: Side) -> dict[str, str]:
     if duel.started and backend:
         names = (name for settings in duel.started.settings.values() for name in settings if name not in _IN_TRAITS)
         mine = duel.started.settings[side]
-        found |= {name: "not taken" if name in backend.ignored else _text(mine.get(name, "default")) for name in names}
+        found |= {name: "not taken" if name in backend.ignored else _text(mine.get(name, DEFAULT)) for name in names}
     if counted and counted.count.template:
         found["template"] = counted.count.template
     return found
-
-
-# What came of these is shown, under the trait's own name, and not what was asked for.
-_IN_TRAITS = ("num_ctx", "num_thread", "num_batch", "num_gpu", "draft_num_predict")
 
 
 def _text(value: object) -> str:

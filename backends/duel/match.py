@@ -8,7 +8,7 @@ from backends.analysis.state import Duel
 from backends.clients.reply import Patience
 from backends.duel.contender import Contender
 from backends.duel.cooling import Cooling
-from backends.duel.plan import WARMUP, WARMUP_TOKENS, Plan, new_marker
+from backends.duel.plan import WARMUP_TOKENS, Plan, new_marker, warmup_prompt
 from backends.duel.runner import Order, Runner
 from backends.duel.stopping import enough
 from backends.duel.timer import Emit
@@ -31,6 +31,7 @@ class Match:
         self._duel = duel
         self._emit = emit
         self._patience = patience
+        self._warmup = warmup_prompt(contenders[0].target.raw)
         self._last_to_run: Contender | None = None
 
     async def play(self, skip_cooling: asyncio.Event) -> None:
@@ -38,7 +39,7 @@ class Match:
         self._check_routes()
         for _ in range(plan.warmup):
             for contender, marker in zip(self._contenders, self._markers(), strict=True):
-                await self._run([(contender, Order(WARMUP, "warmup", 0, marker, {"max_tokens": WARMUP_TOKENS}))])
+                await self._run([(contender, Order(self._warmup, "warmup", 0, marker, {"max_tokens": WARMUP_TOKENS}))])
         prompts = await self._prepare(plan.workload) if plan.workload else (plan.messages,)
         cooling, start_t = Cooling(plan, self._duel, self._emit, skip_cooling), now()
         for number, prompt in zip(itertools.count(1), itertools.cycle(prompts)):
@@ -90,7 +91,7 @@ class Match:
             return
         await contender.announce(server)
         if server.loaded is False or server.displaced_by(other.server):
-            await self._runner.probe(contender, marked(WARMUP, new_marker()), WARMUP_TOKENS)
+            await self._runner.probe(contender, marked(self._warmup, new_marker()), WARMUP_TOKENS)
         self._last_to_run = contender
 
     async def _keep_awake(self) -> None:
@@ -114,7 +115,7 @@ class Match:
         for contender, server in ready:
             if workload.tokens and not self._plan.warmup:
                 # The window is known only once the model is loaded.
-                await self._runner.probe(contender, marked(WARMUP, new_marker()))
+                await self._runner.probe(contender, marked(self._warmup, new_marker()))
                 await contender.announce(server)
             tokens = (await contender.counter(server).estimate(longest)).tokens
             reply_tokens = max(0, contender.target.settings["max_tokens"]) if workload.tokens else 0

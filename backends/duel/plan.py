@@ -6,11 +6,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from backends.events import Cache, Failure, Message, Messages, Mode, Settings, Side
-from backends.texts import TEST_TEXT
+from backends.texts import RAW_ENDING, TEST_TEXT
 from backends.workloads import Workload
 
-# Doubles as the counter's test, which saves a probe.
-WARMUP: Messages = (Message("user", TEST_TEXT),)
 WARMUP_TOKENS = 16
 
 
@@ -50,6 +48,11 @@ class Plan:
     @property
     def busts_cache(self) -> bool:
         return self.cache == "bust" or (self.cache is None and self.rounds != 1)
+
+
+def warmup_prompt(raw: bool) -> Messages:
+    """It doubles as the counter's test, which saves a probe."""
+    return (Message("user", TEST_TEXT + RAW_ENDING * raw),)
 
 
 def new_marker(unlike: str = "") -> str:

@@ -90,7 +90,7 @@ class Counter:
     ) -> _Agreement:
         shape, counted = _shape(messages, tally), tally.kept_tokens or tally.tokens
         if tally.templated and counted == read:
-            if messages[-1].content.endswith(TEST_TEXT):
+            if TEST_TEXT in messages[-1].content:
                 self._agreements.setdefault(shape, _Agreement(near=True))
             return _Agreement(near=True)
         if not (counted and read):

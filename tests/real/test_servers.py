@@ -133,5 +133,6 @@ def test_in_parallel_on_one_ollama_each_side_is_judged_by_its_own_window(ollama)
 
 def test_a_template_that_leaves_out_the_system_text_is_caught(ollama):
     arguments = ["--api", "generate", "--set", "a:template={{ .Prompt }}", "--system", "Answer in French only."]
+    arguments += ["--prompt", "Once upon a"]
     bare, whole = run_json(ollama, ollama, *arguments, "--max-tokens", 1)["runs"]
     assert (bare["losses"], bare["prompt"]["dropped_messages"], whole["losses"]) == (["left_out_by_template"], [0], [])

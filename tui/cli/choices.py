@@ -12,7 +12,7 @@ from backends.duel.session import Session
 from backends.errors import UsageError
 from backends.events import SIDES, Failure, Settings, Side
 from backends.prompt_files import compose, read_prompt_file
-from backends.texts import CHAT_PROMPT
+from backends.texts import CHAT_PROMPT, RAW_ENDING
 from backends.workloads import find_workload
 from tui.cli.config import Config, Layer
 from tui.cli.options import parse_key
@@ -52,13 +52,15 @@ def plan(config: Config, rounds: int | str, warmup: int) -> Plan:
 def opening_plan(config: Config, rounds: int | str, warmup: int, default_prompt: str = "") -> Plan | None:
     """What to send at once, if anything. It comes from one layer: a flag replaces the config's prompt."""
     layer = next((layer for layer in reversed(config.layers()) if _PROMPT_OPTIONS & layer.keys()), {})
-    system = config.get("system")
+    system, raw = config.get("system"), config.get("raw", False)
     if "workload" in layer:
         if len(_PROMPT_OPTIONS & layer.keys()) > 1:
             raise UsageError("A workload brings its own prompts.", "Give either --workload or a prompt.")
-        return replace(plan(config, "auto", 1), workload=find_workload(layer["workload"], system))
+        return replace(plan(config, "auto", 1), workload=find_workload(layer["workload"], system, raw))
     if config.get("noise"):
         rounds, warmup, default_prompt = "auto", 1, CHAT_PROMPT
+    if default_prompt and raw:
+        default_prompt += RAW_ENDING
     notices: list[Failure] = []
     from_file = read_prompt_file(layer["prompt_file"], notices.append) if "prompt_file" in layer else ()
     if layer and not from_file and not layer["prompt"].strip():

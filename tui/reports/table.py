@@ -27,8 +27,8 @@ _WORST_FIRST = ("truncated", "rejected", "unknown", "intact")
 
 def closing_table(duel: Duel, answer_first: bool = False) -> RenderableType:
     """A terminal shows the end of what was printed, and a screen its start."""
-    figures = [*(Text(heading(duel, side)) for side in SIDES), _figures(duel)]
-    answer = [Text(wording.headline(duel), "bold"), Text(sameness(duel)), remarks(duel)]
+    figures: list[RenderableType] = [*(Text(heading(duel, side)) for side in SIDES), _figures(duel)]
+    answer: list[RenderableType] = [Text(wording.headline(duel), "bold"), Text(sameness(duel)), remarks(duel)]
     return Group(*answer, Text(), *figures) if answer_first else Group(*figures, *answer)
 
 

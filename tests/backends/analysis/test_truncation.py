@@ -37,7 +37,7 @@ def test_the_flag_is_raised_only_where_nothing_else_explains_the_gap(count, read
 
 @pytest.mark.parametrize(("version", "state"), [("0.30.0", "unknown"), ("0.30.1", "truncated")])
 def test_one_release_counts_only_fresh_tokens(version, state):
-    assert check_prompt(MadeUp(version=version).run(count=exact(900), prompt_tokens=3)).state == state
+    assert check_prompt(MadeUp(version=version).run(count=exact(900), prompt_tokens=300)).state == state
 
 
 def test_a_cached_count_given_apart_is_no_cut():
