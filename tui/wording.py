@@ -113,7 +113,7 @@ def outcome(judged: Verdict) -> str:
 
 def headline(duel: Duel) -> str:
     judged = verdict(duel, DECODE)
-    if duel.started and duel.started.noise and judged.ratio and not judged.unfair:
+    if duel.started and duel.started.noise and judged.low and not judged.unfair:
         return f"A against itself: {ratio(judged)}. A gap inside that range is noise on this machine."
     figures = "" if judged.ratio is None else f" B / A = {ratio(judged)}"
     if judged.outcome == "undecided":

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -61,20 +62,17 @@ def word_diff(a: str, b: str) -> Iterator[tuple[Literal["both", "a", "b"], str]]
 def repeatable(duel: Duel, side: Side) -> bool | None:
     """Whether one prompt always got one reply. None unless a prompt was sent twice, with the same settings."""
     now = [run for run in duel.measured(side) if run.ok]
-    earlier = [run for run in duel.recent if run.side == side and run.ok and all(run is not other for other in now)]
-    agreements = [
-        whole(run) == whole(twin)
-        for place, run in enumerate(now)
-        for twin in [next((other for other in (*earlier, *now[:place]) if _same_request(run, other)), None)]
-        if twin
-    ]
-    return all(agreements) if agreements else None
+    runs = {id(run): run for run in (*duel.recent, *now) if run.side == side and run.ok}
+    replies = defaultdict(list)
+    for run in runs.values():
+        replies[_request(run)].append(whole(run))
+    repeats = [replies[request] for request in set(map(_request, now)) if len(replies[request]) > 1]
+    return all(len(set(texts)) == 1 for texts in repeats) if repeats else None
 
 
-def _same_request(first: Run, second: Run) -> bool:
-    versions = {run.backend and (run.backend.url, run.backend.version) for run in (first, second)}
-    same_prompt = first.started.marker == second.started.marker and first.messages == second.messages
-    return same_prompt and first.settings == second.settings and len(versions) == 1
+def _request(run: Run) -> tuple[object, ...]:
+    server = run.backend and (run.backend.url, run.backend.version, run.backend.model)
+    return (server, run.started.marker, run.messages, repr(run.settings))
 
 
 def loops(run: Run) -> bool:

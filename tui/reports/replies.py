@@ -19,7 +19,7 @@ _REPEATS = {
 
 def sameness(duel: Duel) -> str:
     if not (rounds := len(outputs.comparable(duel))):
-        return "The replies cannot be compared: no prompt was finished by both sides."
+        return "The replies cannot be compared: the sides have not finished the very same prompt."
     if parting := outputs.first_parting(duel):
         return f"The replies part at word {parting.word:,} of round {parting.round}."
     return f"The replies are identical in all {rounds} rounds." if rounds > 1 else "The replies are identical."

@@ -21,7 +21,8 @@ from tui.wording import DASH, harmless
 
 _ALWAYS = (*(metric.title for metric in METRICS), "peak VRAM", "peak RSS")
 """Other rows are left out when neither side has a figure."""
-_LEANER_SHARE = 0.03
+_LEANER_SHARE = 0.1
+"""Two copies of one server can be several per cent apart."""
 _WORST_FIRST = ("truncated", "rejected", "unknown", "intact")
 
 

@@ -45,7 +45,8 @@ def busy_machine(duel: Duel) -> Iterator[Finding]:
 
 def outlier(duel: Duel) -> Iterator[Finding]:
     for side in SIDES:
-        runs = [run for run in duel.measured(side) if counts(run)]
+        # A throttled run is slow for a reason that has its own finding.
+        runs = [run for run in duel.measured(side) if counts(run) and "thermal" not in run.peaks.limits]
         # Prompts of different lengths are expected to wait differently.
         alike = len({run.started.prompt for run in runs}) == 1
         for figure, unit, share, gap in _OUTLYING if alike else _OUTLYING[:1]:

@@ -35,10 +35,11 @@ def not_repeatable(duel: Duel) -> Iterator[Finding]:
 
 
 def reply_loops(duel: Duel) -> Iterator[Finding]:
-    for side in SIDES:
-        if any(run.ok and outputs.loops(run) for run in duel.measured(side)[-1:]):
-            message = f"{side.upper()}'s reply ends in a loop, which speculative decoding runs through unusually fast."
-            yield Finding("reply_loops", side, "note", message, "Try another prompt, or --set repeat_penalty=1.1.")
+    if sides := [side for side in SIDES for run in duel.measured(side)[-1:] if run.ok and outputs.loops(run)]:
+        side = sides[0] if len(sides) == 1 else None
+        whose = f"{side.upper()}'s reply ends" if side else "Both replies end"
+        message = f"{whose} in a loop, which speculative decoding runs through unusually fast."
+        yield Finding("reply_loops", side, "note", message, "Try another prompt, or --set repeat_penalty=1.1.")
 
 
 def needle_missed(duel: Duel) -> Iterator[Finding]:
