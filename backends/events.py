@@ -18,6 +18,7 @@ Cache = Literal["bust", "allow"]
 Purpose = Literal["measured", "warmup", "probe"]
 Status = Literal["ok", "empty", "incomplete", "error", "cancelled"]
 Settings = dict[str, Any]
+MOST_TEMPLATE_CHARS = 2000
 BUSY_PERCENT = 20
 """A machine is busy when other processes take this much of all its cores."""
 
@@ -49,6 +50,15 @@ class Stretch(Fact, frozen=True):
 class Failure(Fact, frozen=True):
     message: str
     advice: str = ""
+    log: str = ""
+    """The telling lines of the server's log, where llmduel started it."""
+
+
+class SweepPoint(Fact, frozen=True):
+    key: str
+    value: Any
+    index: int
+    count: int
 
 
 class Refusal(Fact, frozen=True):
@@ -70,6 +80,8 @@ class Backend(Fact, frozen=True):
     ignored: tuple[str, ...] = ()
     """Settings that this server refused, or is known to pass over on this route."""
     local: bool = False
+    origin: dict[str, str] | None = None
+    """For a server that llmduel started: its package, build and variant, or its program."""
 
 
 class Usage(Fact, frozen=True):
@@ -197,6 +209,20 @@ class DuelStarted(Event, frozen=True, tag="duel_started"):
     workload: str | None = None
     answer: str | None = None
     """What a reply must hold, in a workload that asks for something."""
+    at_once: int = 1
+    """How many requests a side gets in each round."""
+    point: SweepPoint | None = None
+
+
+class MachineSeen(Event, frozen=True, tag="machine_seen"):
+    facts: dict[str, str]
+
+
+class ColdStarted(Event, frozen=True, tag="cold_started"):
+    """From nothing loaded to a first token. It includes the server's own start, where llmduel started it."""
+
+    side: Side
+    ms: float
 
 
 class BackendSeen(Event, frozen=True, tag="backend_seen"):
@@ -228,6 +254,8 @@ class WorkloadTooLong(Event, frozen=True, tag="workload_too_long"):
     context: int
     fitting: int | None = None
     """A length that fits, for a workload that can be made to any."""
+    fitting_reply: int | None = None
+    """Set where the reply must be shortened too."""
 
 
 class CoolingStarted(Event, frozen=True, tag="cooling_started"):
@@ -332,10 +360,14 @@ class DuelEnded(Event, frozen=True, tag="duel_ended"):
     failure: Failure | None = None
     """Set when the fault is llmduel's, or the user's, and not one side's."""
     misused: bool = False
+    more: bool = False
+    """Another point of the same sweep follows."""
 
 
 AnyEvent = (
     DuelStarted
+    | MachineSeen
+    | ColdStarted
     | BackendSeen
     | BackendLoading
     | BackendFailed

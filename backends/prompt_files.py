@@ -102,8 +102,8 @@ def read_prompt_list(name: str) -> tuple[Messages, ...]:
         if lines and name.lower().endswith(".json") and not lines[0][1].endswith("}"):
             raise UsageError(f"{name} is not valid: {error}.", "Mend it.") from None
         document = None
-    if conversation := _messages(document, name):
-        prompts: tuple[Messages, ...] = (conversation,)
+    if _messages(document, name):
+        prompts: tuple[Messages, ...] = (_prompt(document, name),)
     elif isinstance(document, list | dict):
         entries = document if isinstance(document, list) else [document]
         prompts = tuple(_prompt(entry, f"Prompt {number} of {name}") for number, entry in enumerate(entries, 1))
@@ -124,12 +124,13 @@ def _json_line(line: str, place: str) -> Any:
 
 
 def _prompt(entry: Any, place: str) -> Messages:
-    if conversation := _messages(entry, place):
-        return conversation
+    system = entry.get("system") if isinstance(entry, dict) else None
     text = entry.get("prompt", entry.get("text")) if isinstance(entry, dict) else entry
-    if not isinstance(text, str) or not text.strip():
-        raise UsageError(f"{place} is no prompt.", 'Give a text, or an object with "prompt", "text" or "messages".')
-    return (Message("user", text),)
+    if not (messages := _messages(entry, place)):
+        if not isinstance(text, str) or not text.strip():
+            raise UsageError(f"{place} is no prompt.", 'Give a text, or an object with "prompt", "text" or "messages".')
+        messages = (Message("user", text),)
+    return compose(messages, "", system if isinstance(system, str) else None)
 
 
 def _messages(document: Any, name: str) -> Messages:

@@ -68,15 +68,18 @@ _BUILT_IN = {
 }
 
 
+def at_length(workload: Workload, tokens: int) -> Workload:
+    if not SHORTEST_TOKENS <= tokens <= LONGEST_TOKENS:
+        raise UsageError(
+            f"A workload cannot be {tokens:,} tokens long.", f"Give {SHORTEST_TOKENS} to {LONGEST_TOKENS:,}."
+        )
+    return replace(workload, tokens=tokens)
+
+
 def find_workload(given: str, system: str | None, raw: bool = False) -> Workload:
     """A name, a length in tokens, `NAME:LENGTH`, or a file."""
     if sized := re.fullmatch(r"(?:(document|needle):)?([0-9][0-9,_]{0,12})", given):
-        tokens = int(re.sub("[,_]", "", sized[2]))
-        if not SHORTEST_TOKENS <= tokens <= LONGEST_TOKENS:
-            raise UsageError(
-                f"A workload cannot be {tokens:,} tokens long.", f"Give {SHORTEST_TOKENS} to {LONGEST_TOKENS:,}."
-            )
-        workload = replace(_BUILT_IN[sized[1] or "document"], tokens=tokens)
+        workload = at_length(_BUILT_IN[sized[1] or "document"], int(re.sub("[,_]", "", sized[2])))
     elif given in _BUILT_IN:
         workload = _BUILT_IN[given]
     else:

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import settings
 
 from backends.errors import BackendError
-from backends.launch import demo, small_model
+from backends.launch import demo
 from backends.launch.builds import Build
+from backends.launch.launcher import missing_downloads
 from tests.support import nvml
 from tests.support.needs import DOWNLOADS, unavailable
 from tests.support.scripted import Scripted
@@ -41,15 +42,15 @@ def fetch(missing):
 def llama_cpp_bin():
     """The folder that holds the real llama-server and llama-tokenize."""
     build = Build("llama.cpp", "9222")
-    fetch(lambda: [] if build.installed else [build.download()])
+    fetch(build.missing_downloads)
     return DOWNLOADS / "builds" / build.prefix.name / "bin"
 
 
 @pytest.fixture(scope="session")
 def smol_gguf():
     """The demo's model. Its two Ollama builds are installed too."""
-    fetch(demo.missing_downloads)
-    return DOWNLOADS / "models" / small_model.gguf_path().name
+    fetch(lambda: missing_downloads(demo.demo_recipes()))
+    return DOWNLOADS / "models" / demo.SMALL_MODEL.path.name
 
 
 @pytest.fixture

@@ -17,9 +17,9 @@ from backends.clients.server import Server
 from backends.events import now
 from backends.folders import data_folder
 from tui.cli.statuses import ENDING_SIGNALS, Status
-from tui.screens.duel import DuelScreen
 from tui.screens.help import HelpScreen
 from tui.screens.picker import PickerScreen
+from tui.screens.watch import WatchScreen
 
 Result = TypeVar("Result")
 _SECOND_PRESS_S = 2
@@ -79,7 +79,7 @@ class PickerApp(_BaseApp[list[str]]):
 class DuelApp(_BaseApp[None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("f1", "help", "Help", tooltip="Show this help", id="help")]
 
-    def __init__(self, live: DuelScreen) -> None:
+    def __init__(self, live: WatchScreen) -> None:
         super().__init__()
         self.live = live
 
@@ -90,18 +90,23 @@ class DuelApp(_BaseApp[None]):
     def on_mount(self) -> None:
         self.push_screen(self.live)
 
+    @property
+    def _watching(self) -> WatchScreen:
+        return next(screen for screen in reversed(self.screen_stack) if isinstance(screen, WatchScreen))
+
     def action_help(self) -> None:
-        nodes = (self.live.prompt, self.live, self.live.panes[0], self)
-        keys = [key for node in nodes for key in _own_bindings(node) if self.live.offers(key.action)]
+        screen = self._watching
+        nodes = (screen.controls, screen, screen.panes[0], self)
+        keys = [key for node in nodes for key in _own_bindings(node) if screen.offers(key.action)]
         self.push_screen(HelpScreen([*keys, *_own_bindings(_BaseApp)]))
 
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
         yield from super().get_system_commands(screen)
         yield SystemCommand("Help", "Show every key, and what the figures mean", self.action_help)
-        if screen is not self.live:
-            return
-        prefixes: dict[DOMNode, str] = {self.live.prompt: "", self.live: ""}
-        prefixes |= {pane: f"Pane {pane.side.upper()}: " for pane in self.live.panes}
+        prefixes: dict[DOMNode, str] = {screen: ""}
+        if isinstance(screen, WatchScreen):
+            prefixes[screen.controls] = ""
+            prefixes |= {pane: f"Pane {pane.side.upper()}: " for pane in screen.panes}
         for node, prefix in prefixes.items():
             for binding in _own_bindings(node):
                 if node.check_action(binding.action, ()):

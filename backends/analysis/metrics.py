@@ -6,13 +6,15 @@ from dataclasses import dataclass
 
 from backends.analysis.run import Run
 from backends.analysis.truncation import check_prompt
+from backends.events import MOST_TEMPLATE_CHARS
 
 MIN_PREFILL_TOKENS = 256
 """Below this, TTFT is mostly overhead, and a rate made from it says nothing."""
 # Text that arrives within the first span, or within the second and above the rate, was held back and sent at once.
 _BURST_S, _FAST_BURST_S, _BURST_TPS = 0.005, 0.1, 5000
 _FEWEST_PREFILL_STEPS = 2
-_HIGHEST_PREFILL_RATIO = 300
+_HIGHEST_PREFILL_RATIO, _IMPOSSIBLE_PREFILL_RATIO = 300, 1500
+"""To the speed of decoding."""
 _REPEATED_SHARE = 0.02
 _STALL_S, _STALL_FACTOR = 0.1, 5
 _UNCACHED_SHARE = 0.75
@@ -94,6 +96,10 @@ def cache_hit(run: Run) -> bool:
         )
     if not cached or not read:
         return False
+    # A template has no more tokens than characters.
+    template = run.counted and run.counted.count.template
+    if template and len(template) < MOST_TEMPLATE_CHARS and cached > len(template):
+        return True
     return repeated or read - cached <= (max(1, chars / _MOST_CHARS_PER_TOKEN) if whole else 1)
 
 
@@ -108,10 +114,10 @@ def _too_quick(run: Run, whole: bool) -> bool:
     read, rate, wait_ms = run.usage.prompt_tokens, decode_tps(run), ttft_ms(run)
     if not (read and rate and wait_ms) or read < MIN_PREFILL_TOKENS:
         return False
-    # A marker rules out a hit, unless the server cut it off with the start of the prompt.
-    if run.started.marker and whole:
-        return False
     decode_steps = (run.usage.prefill_ms or wait_ms) / 1000 * rate
+    # A marker that was not cut off makes a hit unlikely, but some servers reuse text that has moved.
+    if run.started.marker and whole:
+        return decode_steps < read / _IMPOSSIBLE_PREFILL_RATIO
     return decode_steps < max(_FEWEST_PREFILL_STEPS, read / _HIGHEST_PREFILL_RATIO)
 
 

@@ -9,6 +9,8 @@ from backends.engines import Engine, engine_of
 from backends.events import Backend, Failure, Messages, Side
 
 _PACE_STEP_S = 0.25
+_HOT_C = 85
+"""A hardware slowdown can have other causes, but from here up it is taken for heat."""
 
 
 @dataclass
@@ -75,6 +77,8 @@ class Peaks:
         for gpu in cards_of(reading, side):
             self.gpu_temp_c = _highest(self.gpu_temp_c, gpu.temp_c)
             self.limits.update(gpu.limits or ())
+            if "hardware" in (gpu.limits or ()) and (gpu.temp_c or 0) >= _HOT_C:
+                self.limits.add("thermal")
             # A card at rest clocks down by design, which says nothing about the run.
             if streaming and gpu.clock_mhz and "idle" not in (gpu.limits or ()):
                 self.lowest_clock_mhz = min(gpu.clock_mhz, self.lowest_clock_mhz or gpu.clock_mhz)

@@ -6,8 +6,8 @@ from backends.analysis.state import Duel
 from backends.events import SIDES, Side
 from backends.knobs import DEFAULT
 
-_NAMES_ONLY = ("model",)
-"""The same weights can go by two names, so these are shown and never called a difference."""
+_NAMES_ONLY = ("model", "package", "build", "program")
+"""Shown, and never called a difference: weights can go by two names, and two builds are the point."""
 # What came of these is shown, under the trait's own name, and not what was asked for.
 _IN_TRAITS = ("num_ctx", "num_thread", "num_batch", "num_gpu", "draft_num_predict")
 
@@ -38,7 +38,7 @@ def traits(duel: Duel) -> list[Trait]:
 def setup(duel: Duel, side: Side) -> dict[str, str]:
     found: dict[str, str] = {}
     if backend := duel.backends.get(side):
-        found["model"] = backend.model
+        found |= {"model": backend.model, **(backend.origin or {})}
     if seen := duel.setups.get(side):
         found |= seen.traits
         if seen.cpu_share is not None:
@@ -50,7 +50,7 @@ def setup(duel: Duel, side: Side) -> dict[str, str]:
         names = (name for settings in duel.started.settings.values() for name in settings if name not in _IN_TRAITS)
         mine = duel.started.settings[side]
         found |= {name: "not taken" if name in backend.ignored else _text(mine.get(name, DEFAULT)) for name in names}
-    if counted and counted.count.template:
+    if counted and counted.count.template and not duel.private:
         found["template"] = counted.count.template
     return found
 

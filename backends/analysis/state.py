@@ -1,5 +1,6 @@
 """Folds events into the state of a duel. The screen, the table and the JSON all read this one state."""
 
+import copy
 from collections import deque
 
 from backends import events
@@ -21,6 +22,9 @@ class Duel:
         self.recent: deque[Run] = deque(maxlen=_RECENT_RUNS)
         """Of this duel and of those before it."""
         self.drafts: dict[Side, events.DraftCounted] = {}
+        self.machine: dict[str, str] = {}
+        self.private = False
+        """Set for a report that must quote neither prompts nor replies."""
         self.surveys: dict[Side, events.Survey] = {}
         self.clear()
 
@@ -30,6 +34,8 @@ class Duel:
         self.runs: list[Run] = []
         """In the order that they started, without probes."""
         self.notices: list[Failure] = []
+        self._earlier_points: list[Duel] = []
+        self.cold_starts: list[events.ColdStarted] = []
         self.timeline: list[events.SensorsRead] = []
         """Every reading of this duel."""
         self.setups: dict[Side, events.SetupSeen] = {}
@@ -45,6 +51,23 @@ class Duel:
         return self.started is not None and self.ended is None
 
     @property
+    def over(self) -> bool:
+        return self.ended is not None and not self.ended.more
+
+    @property
+    def parts(self) -> list["Duel"]:
+        """The duel at each point of a sweep; otherwise, only this one."""
+        return [*self._earlier_points, self._snapshot()] if self._earlier_points else [self]
+
+    @property
+    def at_once(self) -> int:
+        return self.started.at_once if self.started else 1
+
+    @property
+    def point(self) -> events.SweepPoint | None:
+        return self.started.point if self.started else None
+
+    @property
     def turn(self) -> int:
         return self.started.turn if self.started else 1
 
@@ -52,6 +75,10 @@ class Duel:
     def fitting_length(self) -> int | None:
         """For a workload that is too long: a length that every window holds."""
         return min(filter(None, (misfit.fitting for misfit in self.misfits.values())), default=None)
+
+    @property
+    def fitting_reply(self) -> int | None:
+        return min(filter(None, (misfit.fitting_reply for misfit in self.misfits.values())), default=None)
 
     def measured(self, side: Side | None = None) -> list[Run]:
         return [run for run in self.runs if run.started.purpose == "measured" and side in (None, run.side)]
@@ -100,11 +127,21 @@ class Duel:
             case events.Noticed():
                 self.notices.append(event.failure)
             case events.DuelStarted():
+                earlier = [*self._earlier_points, self._snapshot()] if event.point and event.point.index else []
                 self.clear()
-                self.started, self.drafts = event, {}
+                self.started, self.drafts, self._earlier_points = event, {}, earlier
+            case events.MachineSeen():
+                self.machine = event.facts
+            case events.ColdStarted():
+                self.cold_starts.append(event)
             case events.DuelEnded():
                 self.ended, self.cooling, self._watched = event, None, []
                 self.loading.clear()
+
+    def _snapshot(self) -> "Duel":
+        past = copy.copy(self)
+        past.backends, past._earlier_points = dict(self.backends), []
+        return past
 
     def _start_run(self, event: events.RunStarted) -> None:
         # A run that has ended is watched until the next one starts, so that the shortest has a reading.

@@ -34,6 +34,7 @@ class Summary:
     server_prefill_ms: float | None
     server_decode_ms: float | None
     overhead_ms: float | None
+    cold_start_ms: float | None
     peak_vram_bytes: int | None
     peak_rss_bytes: int | None
     peak_rss_anonymous_bytes: int | None
@@ -61,6 +62,7 @@ def summarise(duel: Duel, side: Side) -> Summary:
         server_prefill_ms=_median(known(lambda run: run.usage.prefill_ms)),
         server_decode_ms=_median(known(lambda run: run.usage.decode_ms)),
         overhead_ms=_median(known(metrics.overhead_ms)),
+        cold_start_ms=_median([start.ms for start in duel.cold_starts if start.side == side]),
         peak_vram_bytes=max(filter(None, (run.peaks.vram_bytes for run in every)), default=None),
         peak_rss_bytes=fullest.rss_bytes if fullest else None,
         peak_rss_anonymous_bytes=fullest.rss_anonymous_bytes if fullest else None,

@@ -41,6 +41,10 @@ def verdicts(duel: Duel) -> dict[str, Verdict]:
 
 
 def verdict(duel: Duel, metric: Metric) -> Verdict:
+    if duel.at_once > 1 or len(duel.parts) > 1:
+        return Verdict(
+            "undecided", reason="several requests at once" if len(duel.parts) == 1 else "a sweep", unfair=True
+        )
     paired = pairs(duel)
     if metric is DECODE and not all(_counted_alike(a, b) for a, b in paired):
         return Verdict("undecided", reason="a server gives no token count", unfair=True)

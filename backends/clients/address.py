@@ -64,7 +64,10 @@ def parse_address(text: str) -> Address:
 
 def _parse_url(text: str) -> Address:
     if "@" in text:
-        raise UsageError("An address cannot hold an @.", "Give the server's URL alone, and any key with --api-key.")
+        raise UsageError(
+            "An address cannot hold an @, and only ollama@ and llama.cpp@ name a build.",
+            "Give the server's URL alone, and any key with --api-key.",
+        )
     scheme, has_scheme, rest = text.partition("://")
     if not has_scheme:
         scheme, rest = "http", text

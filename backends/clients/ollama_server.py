@@ -1,5 +1,6 @@
 """What Ollama says about itself, its model and a prompt."""
 
+import asyncio
 import re
 from typing import Any
 
@@ -10,11 +11,12 @@ from backends.clients.server import Render, Server
 from backends.clients.target import Target
 from backends.engines import OLLAMA, older_than
 from backends.errors import BackendError
-from backends.events import Messages, Settings
+from backends.events import Messages, Settings, now
 
 _FIRST_WITH_RENDER = (0, 11, 5)
 _FIRST_WITH_TRUNCATE_FLAG = (0, 12, 6)
 _USUAL_HEAD_TOKENS = 4
+_UNLOAD_LIMIT_S = 30
 _LOAD_SETTINGS = {"num_ctx", "num_batch", "num_gpu", "main_gpu", "use_mmap", "num_thread", "draft_num_predict", "shift"}
 
 
@@ -101,6 +103,15 @@ class OllamaServer(Server):
         body = api.body(OLLAMA, self.model, messages, self._effective_settings | {"max_tokens": 1})
         answer = await self.probe.post(api.route, body | {"stream": False, "_debug_render_only": True, **flags})
         return text_at(answer.json, "_debug_info", "rendered_template") or None
+
+    async def unload(self) -> None:
+        await self.refresh()
+        if self.loaded:
+            await self.probe.post(CHAT.route, {"model": self.model, "messages": [], "keep_alive": 0, "stream": False})
+        deadline = now() + _UNLOAD_LIMIT_S
+        while self.loaded and now() < deadline:
+            await asyncio.sleep(0.1)
+            await self.refresh()
 
     async def keep_awake(self) -> None:
         await self.probe.post(

@@ -106,6 +106,7 @@ class Server:
             trained_context=self.trained_context,
             ignored=self._ignored(),
             local=address.loopback,
+            origin=self.target.owned.origin() if self.target.owned else None,
         )
 
     async def open(self) -> None:
@@ -135,6 +136,13 @@ class Server:
 
     async def refresh(self) -> None:
         """Reads what may change from run to run: the window, and whether the model is loaded."""
+
+    async def unload(self) -> None:
+        """Frees the model's memory, and returns once it is free."""
+        raise UsageError(
+            f"--one-at-a-time cannot unload the model of {self.target.address.url}.",
+            "Let llmduel start that server: name its program, or its command in llmduel.toml.",
+        )
 
     async def keep_awake(self) -> None:
         """Keeps an idle server from unloading its model, at no cost in heat."""

@@ -1,7 +1,7 @@
 """One side of a duel as the user described it, and the request settings that both sides start from."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
@@ -47,6 +47,21 @@ def checked_setting(given_name: str, value: Any) -> tuple[str, Any]:
     return name, value
 
 
+class Owned(Protocol):
+    """A server that llmduel starts and stops itself. `start` and `stop` block."""
+
+    @property
+    def running(self) -> bool: ...
+
+    def start(self) -> float | None: ...
+
+    def stop(self) -> None: ...
+
+    def log(self) -> str: ...
+
+    def origin(self) -> dict[str, str]: ...
+
+
 @dataclass(frozen=True)
 class Target:
     address: Address
@@ -57,6 +72,7 @@ class Target:
     api_key: str | None = field(default=None, repr=False)
     tokenizer: str | None = None
     raw: bool = False
+    owned: Owned | None = None
 
     @property
     def settings(self) -> Settings:
@@ -65,6 +81,10 @@ class Target:
     @property
     def headers(self) -> dict[str, str]:
         return {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
+
+    def log(self) -> str:
+        """Empty unless llmduel started the server."""
+        return self.without_key(self.owned.log().encode()).decode() if self.owned else ""
 
     def without_key(self, error_body: bytes) -> bytes:
         """Some servers quote the key in their error, as it is or escaped for JSON."""

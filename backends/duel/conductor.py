@@ -1,7 +1,7 @@
 """Owns the timing process, the sensors and the two sides, and sees each job through to its end."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import datetime
@@ -16,7 +16,7 @@ from backends.duel.runner import Runner
 from backends.duel.surveyor import Surveyor
 from backends.duel.timer import Emit, Timer
 from backends.errors import UsageError
-from backends.events import AnyEvent, DuelEnded, DuelStarted, Failure, Noticed, Side, now
+from backends.events import AnyEvent, DuelEnded, DuelStarted, Failure, MachineSeen, Noticed, Side, now
 from backends.sensors.monitor import Monitor
 from backends.tokens.worker import TokenWorker
 
@@ -48,12 +48,18 @@ class Conductor:
             yield
         finally:
             beat.cancel()
+            owned = (target.owned for target in self._targets.values() if target.owned)
+            await asyncio.gather(*(asyncio.to_thread(server.stop) for server in owned))
             await self._timer.stop()
             await self._worker.stop()
 
-    async def connect(self) -> None:
+    async def connect(self, start_own: bool = True) -> None:
         """Both sides get their say before a fault of either is raised."""
-        connections = (contender.connect(self._patience) for contender in self._contenders)
+        own = [contender for contender in self._contenders if contender.target.owned]
+        # One after the other: side by side, each would lengthen the other's cold start.
+        for contender in own if start_own else ():
+            await contender.connect(self._patience)
+        connections = (contender.connect(self._patience) for contender in self._contenders if contender not in own)
         for outcome in await asyncio.gather(*connections, return_exceptions=True):
             if outcome is not None:
                 raise outcome
@@ -62,7 +68,14 @@ class Conductor:
         for contender in self._contenders:
             await contender.count_draft(plan.messages and plan.messages_for(contender.side))
 
-    async def duel(self, plan: Plan) -> None:
+    async def duels(self, plans: Sequence[Plan]) -> None:
+        """One, or the points of a sweep."""
+        for plan in plans:
+            await self._duel_by(plan, more=plan is not plans[-1])
+            if self._duel.over:
+                return
+
+    async def _duel_by(self, plan: Plan, more: bool) -> None:
         for contender in self._contenders:
             contender.target = self._target(contender.side, plan)
         self._emit(
@@ -77,6 +90,8 @@ class Conductor:
                 settings={contender.side: contender.target.settings for contender in self._contenders},
                 turn=plan.turn,
                 noise=plan.noise,
+                at_once=plan.at_once,
+                point=plan.point,
                 workload=plan.workload.name if plan.workload else None,
                 answer=plan.workload.answer if plan.workload else None,
             )
@@ -86,11 +101,15 @@ class Conductor:
             for notice in plan.notices:
                 self._emit(Noticed(now(), notice))
             self._runner.begin_duel()
-            await self.connect()
+            self._emit(MachineSeen(now(), await self._monitor.machine()))
+            for contender in self._contenders:
+                if contender.side == plan.restart and contender.target.owned:
+                    await contender.release()
+            await self.connect(start_own=not plan.one_at_a_time)
             match = Match(plan, self._contenders, self._runner, self._duel, self._emit, self._patience)
             await match.play(self.skip_cooling)
 
-        await self._see_through(play())
+        await self._see_through(play(), more)
 
     def _target(self, side: Side, plan: Plan) -> Target:
         side = "a" if plan.noise else side
@@ -106,7 +125,7 @@ class Conductor:
 
         await self._see_through(each_side())
 
-    async def _see_through(self, work: Awaitable[None]) -> None:
+    async def _see_through(self, work: Awaitable[None], more: bool = False) -> None:
         """Always ends with DuelEnded, also when it is cancelled."""
         self._monitor.busy = True
         try:
@@ -119,6 +138,6 @@ class Conductor:
             failure = Failure(f"llmduel failed: {error!r}.", "This is a bug; please report it.")
             self._emit(DuelEnded(now(), failure=failure))
         else:
-            self._emit(DuelEnded(now()))
+            self._emit(DuelEnded(now(), more=more))
         finally:
             self._monitor.busy = False

@@ -1,12 +1,14 @@
 """One side between its runs: finding its server, and asking it what a run cannot show."""
 
 import asyncio
+import contextlib
 from pathlib import Path
 
 from backends.clients.detect import StillLoadingError, detect
 from backends.clients.reply import Patience
 from backends.clients.server import Server
 from backends.clients.target import Target
+from backends.duel.logs import telling_lines
 from backends.duel.timer import Emit
 from backends.duel.weights import weight_traits
 from backends.errors import BackendError, Problem
@@ -14,6 +16,7 @@ from backends.events import (
     BackendFailed,
     BackendLoading,
     BackendSeen,
+    ColdStarted,
     DraftCounted,
     Failure,
     Messages,
@@ -43,6 +46,10 @@ class Contender:
         self._monitor = monitor
         self._worker = worker
         self._counter: Counter | None = None
+        self._start_s: float | None = None
+        """How long its own server took to start, until that has given a first token."""
+        self._timed_cold = False
+        """Whether a run has been made since the server was last asked what it has loaded."""
         self._workers: frozenset[int] | None = None
 
     async def count_draft(self, messages: Messages) -> None:
@@ -60,18 +67,42 @@ class Contender:
         """Looks at the address afresh: another build may be there by now. Only a UsageError is raised."""
         self.server = None
         try:
+            await self._start_own_server()
             server = await self._detect(patience)
             await server.open()
             if self.target.tokenizer:
                 await self._worker.open_source(self.target.tokenizer)
         except Problem as problem:
-            self.failure = Failure(problem.message, problem.advice)
+            self.failure = self.with_log(Failure(problem.message, problem.advice))
             self._emit(BackendFailed(now(), self.side, self.failure))
             if not isinstance(problem, BackendError):
                 raise
         else:
             self.server, self.failure = server, None
             await self._announce(server)
+
+    async def _start_own_server(self) -> None:
+        if (owned := self.target.owned) and not owned.running:
+            self._emit(BackendLoading(now(), self.side))
+            self._start_s = await asyncio.to_thread(owned.start)
+
+    async def release(self) -> None:
+        """Frees this side's memory: stops a server that llmduel started, and has any other unload its model."""
+        if self.target.owned:
+            self.server = None
+            await asyncio.to_thread(self.target.owned.stop)
+        elif self.server:
+            with contextlib.suppress(BackendError):
+                await self.server.unload()
+
+    def with_log(self, failure: Failure) -> Failure:
+        return Failure(failure.message, failure.advice, telling_lines(self.target.log()))
+
+    def note_first_token(self, server: Server, ttft_ms: float | None) -> None:
+        """None for a run that gave no text, and so no figure for the start before it."""
+        if ttft_ms and (self._start_s is not None or server.loaded is False) and not self._timed_cold:
+            self._emit(ColdStarted(now(), self.side, (self._start_s or 0) * 1000 + ttft_ms))
+        self._start_s, self._timed_cold = None, True
 
     def counter(self, server: Server) -> Counter:
         if self._counter is None or not self._counter.serves(server):
@@ -103,7 +134,12 @@ class Contender:
         if launch and launch.command and server.weights_file:
             traits |= await asyncio.to_thread(weight_traits, Path(launch.folder, server.weights_file))
         share = server.cpu_share
-        if share is None and traits.get("GPU layers", "").isdigit() and traits.get("layers"):
+        if (
+            share is None
+            and self._monitor.has_cards
+            and traits.get("GPU layers", "").isdigit()
+            and traits.get("layers")
+        ):
             share = round(max(0, 1 - int(traits["GPU layers"]) / int(traits["layers"])), 2)
         self._emit(SetupSeen(now(), self.side, traits, share))
 
@@ -117,9 +153,10 @@ class Contender:
         await self._announce(server)
 
     async def _announce(self, server: Server) -> None:
+        self._timed_cold = False
         self._emit(BackendSeen(now(), self.side, server.describe()))
         self._workers = await self._monitor.watch(
-            self.side, Whereabouts(server.target.address, server.engine.program, server.weights)
+            self.side, Whereabouts(server.target.address, server.engine.program, server.weights, server.cpu_share == 1)
         )
 
     async def _detect(self, patience: Patience) -> Server:

@@ -43,7 +43,9 @@ class Cooling:
         self._emit(CoolingStarted(now(), side, target, self._asked))
         outcome = await self._until_cool(side, target, keep_awake)
         self._emit(CoolingEnded(now(), outcome, self._temperature(side)))
-        if outcome in ("gave_up", "no_sensor"):
+        if outcome == "gave_up":
+            self._targets.clear()
+        elif outcome == "no_sensor":
             del self._targets[side]
 
     async def _until_cool(

@@ -39,20 +39,24 @@ class Match:
         self._check_routes()
         for _ in range(plan.warmup):
             for contender, marker in zip(self._contenders, self._markers(), strict=True):
+                await self._make_room(contender)
                 await self._run([(contender, Order(self._warmup, "warmup", 0, marker, {"max_tokens": WARMUP_TOKENS}))])
         prompts = await self._prepare(plan.workload) if plan.workload else (plan.messages,)
         cooling, start_t = Cooling(plan, self._duel, self._emit, skip_cooling), now()
         for number, prompt in zip(itertools.count(1), itertools.cycle(prompts)):
-            markers = self._markers() if plan.busts_cache else ["", ""]
-            orders = [
-                (contender, Order((*plan.history.get(contender.side, ()), *prompt), "measured", number, marker))
-                for contender, marker in zip(self._contenders, markers, strict=True)
-            ][:: 1 if number % 2 else -1]
-            for group in [orders] if plan.mode == "parallel" else [[order] for order in orders]:
-                for contender, _ in group:
+            markers = [self._markers() if plan.busts_cache else ["", ""] for _ in range(plan.at_once)]
+            lineup = list(enumerate(self._contenders))[:: 1 if number % 2 else -1]
+            for group in [lineup] if plan.mode == "parallel" else [[entry] for entry in lineup]:
+                for _, contender in group:
                     await self._rewarm(contender)
                     await cooling.wait(contender.side, self._keep_awake)
-                await self._run(group)
+                await self._run(
+                    [
+                        (each, Order((*plan.history.get(each.side, ()), *prompt), "measured", number, pair[place]))
+                        for place, each in group
+                        for pair in markers
+                    ]
+                )
             if number == plan.rounds or (plan.rounds is None and enough(plan, self._duel, number, now() - start_t)):
                 return
 
@@ -65,7 +69,7 @@ class Match:
                     contender.server.body(prompt)
 
     async def _run(self, group: list[tuple[Contender, Order]]) -> None:
-        for contender, _ in group:
+        for contender in dict.fromkeys(contender for contender, _ in group):
             # After a failed run: the server may have been restarted since.
             if contender.server is None and self._duel.latest(contender.side):
                 await contender.connect(self._patience)
@@ -82,37 +86,54 @@ class Match:
         caches = {contender.server.cache_identity for contender in self._contenders if contender.server}
         return [first, new_marker(unlike=first) if self._one_server and len(caches) == 1 else first]
 
-    async def _rewarm(self, contender: Contender) -> None:
+    async def _make_room(self, contender: Contender) -> bool:
+        """Under --one-at-a-time, frees the other side's memory. Says whether this side had to be brought back."""
+        if not self._plan.one_at_a_time or self._last_to_run is contender:
+            return False
+        for other in self._contenders:
+            if other is not contender:
+                await other.release()
+        await contender.connect(self._patience)
+        self._last_to_run = contender
+        return True
+
+    async def _displaced(self, contender: Contender) -> bool:
         """On one server, the other side's model or settings may have pushed this side's out."""
         other, server = self._last_to_run, contender.server
         if not (self._one_server and server and other and other is not contender and other.server):
-            return
-        if self._plan.mode == "parallel":
-            return
+            return False
         await contender.announce(server)
-        if server.loaded is False or server.displaced_by(other.server):
+        return self._plan.mode != "parallel" and (server.loaded is False or server.displaced_by(other.server))
+
+    async def _rewarm(self, contender: Contender) -> None:
+        if (await self._make_room(contender) or await self._displaced(contender)) and contender.server:
             await self._runner.probe(contender, marked(self._warmup, new_marker()), WARMUP_TOKENS)
         self._last_to_run = contender
 
     async def _keep_awake(self) -> None:
         for contender in self._contenders:
             # On one server, waking the other side's model could unload the one that is about to run.
-            if contender.server and (not self._one_server or contender is self._last_to_run):
+            alone = self._one_server or self._plan.one_at_a_time
+            if contender.server and (not alone or contender is self._last_to_run):
                 with contextlib.suppress(BackendError):
                     await contender.server.keep_awake()
 
     async def _prepare(self, workload: Workload) -> tuple[Messages, ...]:
         """Makes the prompts, and says at once if a window is too small for them."""
-        ready = [(contender, contender.server) for contender in self._contenders if contender.server]
 
         async def count(messages: Messages) -> int:
-            if not ready:
-                return bounds(certain_text(messages)).guess
-            return (await ready[0][0].counter(ready[0][1]).estimate(messages)).tokens
+            for contender in self._contenders:
+                if contender.server:
+                    return (await contender.counter(contender.server).estimate(messages)).tokens
+            return bounds(certain_text(messages)).guess
 
         prompts = await workload.made(count)
         longest = max(prompts, key=lambda messages: sum(len(message.content) for message in messages))
-        for contender, server in ready:
+        for contender in self._contenders:
+            if workload.tokens and not self._plan.warmup:
+                await self._make_room(contender)
+            if (server := contender.server) is None:
+                continue
             if workload.tokens and not self._plan.warmup:
                 # The window is known only once the model is loaded.
                 await self._runner.probe(contender, marked(self._warmup, new_marker()))
@@ -120,7 +141,9 @@ class Match:
             tokens = (await contender.counter(server).estimate(longest)).tokens
             reply_tokens = max(0, contender.target.settings["max_tokens"]) if workload.tokens else 0
             if server.context and tokens + reply_tokens >= server.context:
-                room = server.context - min(reply_tokens, server.context // 2) - _HEADROOM_TOKENS
+                reply = min(reply_tokens, server.context // 2)
+                room = server.context - reply - _HEADROOM_TOKENS
                 fitting = max(SHORTEST_TOKENS, room // 50 * 50) if workload.tokens else None
-                self._emit(WorkloadTooLong(now(), contender.side, workload.name, tokens, server.context, fitting))
+                sizes = (tokens, server.context, fitting, reply if reply < reply_tokens else None)
+                self._emit(WorkloadTooLong(now(), contender.side, workload.name, *sizes))
         return prompts

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from backends.events import Cache, Failure, Message, Messages, Mode, Settings, Side
+from backends.events import Cache, Failure, Message, Messages, Mode, Settings, Side, SweepPoint
 from backends.texts import RAW_ENDING, TEST_TEXT
 from backends.workloads import Workload
 
@@ -29,6 +29,12 @@ class Plan:
     """Takes the place of `messages`."""
     noise: bool = False
     """Runs A against itself."""
+    one_at_a_time: bool = False
+    """Frees each side's memory before the other runs."""
+    at_once: int = 1
+    point: SweepPoint | None = None
+    restart: Side | None = None
+    """A side whose own server is started anew first."""
     notices: tuple[Failure, ...] = ()
     """What the user should know about the prompt as it was read."""
     turn: int = 1

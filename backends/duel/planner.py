@@ -6,7 +6,7 @@ from backends.analysis.conversation import Conversation
 from backends.analysis.fixes import fix_for
 from backends.analysis.state import Duel
 from backends.duel.plan import Plan
-from backends.events import Messages, Mode, Settings, Side
+from backends.events import SIDES, Messages, Mode, Settings, Side
 from backends.prompt_files import compose
 from backends.texts import CHAT_PROMPT
 
@@ -23,6 +23,10 @@ class Planner:
     @property
     def mode(self) -> Mode:
         return self._usual.mode
+
+    @property
+    def one_at_a_time(self) -> bool:
+        return self._usual.one_at_a_time
 
     @property
     def next_turn(self) -> int | None:
@@ -49,19 +53,28 @@ class Planner:
     def repeat(self) -> Plan | None:
         if self.last is None:
             return None
-        return replace(self.last, mode=self.mode, overrides=self._usual.overrides)
+        return replace(self.last, mode=self.mode, restart=None, overrides=self._usual.overrides)
+
+    def restarted(self, side: Side) -> Plan:
+        """The last duel again, with a warm-up, so that the restart's model load is not in its figures."""
+        plan = self.repeat() or self.fresh((), CHAT_PROMPT)
+        return replace(plan, restart=side, warmup=max(1, plan.warmup))
 
     def noise(self) -> Plan:
         """A against itself, for as many rounds as a verdict takes."""
         last = self.last if self.last and self.last.turn == 1 else self.fresh((), CHAT_PROMPT)
-        return replace(last, mode="alternating", rounds=None, warmup=1, noise=True, overrides=self._usual.overrides)
+        return replace(
+            last, mode="alternating", rounds=None, warmup=1, noise=True, restart=None, overrides=self._usual.overrides
+        )
 
     def fitted(self, duel: Duel) -> Plan | None:
         """The last workload at a length that both windows hold."""
         tokens = duel.fitting_length
         if not (tokens and self.last and self.last.workload):
             return None
-        return replace(self.last, workload=replace(self.last.workload, tokens=tokens))
+        reply = {"max_tokens": duel.fitting_reply} if duel.fitting_reply else {}
+        overrides = {side: self.last.overrides.get(side, {}) | reply for side in SIDES}
+        return replace(self.last, workload=replace(self.last.workload, tokens=tokens), overrides=overrides)
 
     def widen(self, duel: Duel) -> None:
         """The larger windows stay for later prompts too."""

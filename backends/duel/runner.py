@@ -56,7 +56,7 @@ class Runner:
         self._prompts.clear()
 
     async def run(self, orders: Sequence[tuple[Contender, Order]]) -> None:
-        for contender, _ in orders:
+        for contender in dict.fromkeys(contender for contender, _ in orders):
             if contender.server:
                 await contender.before_run(contender.server)
         landed = await self._stream(orders)
@@ -118,7 +118,10 @@ class Runner:
             server.refused_keys |= given_up
         if flight.sending.first_wait_ms is None and flight.reply.ttft_ms and ended.status == "ok":
             flight.sending.first_wait_ms = flight.reply.ttft_ms - (ended.usage.load_ms or 0)
+        if ended.failure and not ended.refusal:
+            ended = replace(ended, failure=flight.contender.with_log(ended.failure))
         self._emit(ended)
+        flight.contender.note_first_token(server, flight.reply.ttft_ms)
         return flight, ended
 
     async def _follow_up(self, flight: _Flight, ended: RunEnded) -> None:

@@ -40,13 +40,13 @@ class Session:
         self._loop.call_soon_threadsafe(self._closing.set)
         self._thread.join()
 
-    def connect(self) -> None:
-        self._queue(self._conductor.connect)
+    def connect(self, start_own: bool = True) -> None:
+        self._queue(lambda: self._conductor.connect(start_own))
 
-    def start(self, plan: Plan) -> None:
-        """Takes the place of whatever is still running."""
+    def start(self, *plans: Plan) -> None:
+        """One duel, or the points of a sweep. It takes the place of whatever is still running."""
         self.cancel()
-        self._queue(lambda: self._conductor.duel(plan))
+        self._queue(lambda: self._conductor.duels(plans))
 
     def survey(self, ceiling: int) -> None:
         self._queue(lambda: self._conductor.survey(ceiling))

@@ -1,12 +1,16 @@
 """Released server builds, installed from conda-forge."""
 
 import asyncio
+import contextlib
+import platform
+import re
 import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from backends.errors import UsageError
 from backends.folders import cache_folder
 from backends.launch.downloads import Download, OnBytes, explained, sole_writer
 
@@ -14,19 +18,37 @@ if TYPE_CHECKING:
     from rattler import RepoDataRecord
 
 CHANNEL = "conda-forge"
+_GPU_VARIANTS = ("cuda", "mps")
+_NEAR_VERSIONS = 3
+
+
+def has_gpu_builds() -> bool:
+    """Whether this machine can run a variant that is not for the CPU."""
+    from rattler import VirtualPackage
+
+    cuda = any(package.into_generic().name.normalized == "__cuda" for package in VirtualPackage.detect())
+    return cuda or (sys.platform, platform.machine()) == ("darwin", "arm64")
+
+
+def _near(wanted: str, versions: set[str]) -> list[str]:
+    in_order = sorted({*versions, wanted}, key=lambda version: [int(number) for number in re.findall(r"\d+", version)])
+    place = in_order.index(wanted)
+    return [*in_order[max(0, place - _NEAR_VERSIONS) : place], *in_order[place + 1 : place + 1 + _NEAR_VERSIONS]]
 
 
 @dataclass(frozen=True)
 class Build:
     package: str
     version: str
+    gpu: bool = False
+    """Takes a variant for this machine's GPU, where the release has one."""
 
     def __str__(self) -> str:
         return f"{self.package} {self.version}"
 
     @property
     def prefix(self) -> Path:
-        return cache_folder() / "builds" / f"{self.package}-{self.version}"
+        return cache_folder() / "builds" / f"{self.package}-{self.version}{'-gpu' * self.gpu}"
 
     @property
     def installed(self) -> bool:
@@ -41,21 +63,43 @@ class Build:
             return self.prefix / "bin" / name
         return next(self.prefix.glob(f"**/bin/{name}.exe"), self.prefix / f"{name}.exe")
 
-    def download(self) -> Download:
-        """Asks the channel what this build needs. No package is fetched until `fetch` is called."""
-        from rattler import Gateway, VirtualPackage, solve
+    def origin(self) -> dict[str, str]:
+        record = next(self.prefix.glob(f"conda-meta/{self.package}-{self.version}-*.json"), None)
+        build = record.stem.rpartition("-")[2] if record else ""
+        return {"package": f"{CHANNEL} {self}", "build": build, "variant": re.split(r"_?h[0-9a-f]{7}", build)[0]}
 
+    def missing_downloads(self) -> list[Download]:
+        """Asks the channel what this build needs, unless it is installed. Nothing is fetched yet."""
+        if self.installed:
+            return []
         with explained(f"find {self} on {CHANNEL}"):
-            records = asyncio.run(
-                solve(
-                    [CHANNEL],
-                    [f"{self.package} =={self.version} cpu*"],
-                    gateway=Gateway(cache_dir=cache_folder() / "repodata"),
-                    virtual_packages=VirtualPackage.detect(),
-                )
-            )
+            records = asyncio.run(self._solve())
         size = sum(record.size or 0 for record in records)
-        return Download(str(self), CHANNEL, size, lambda on_bytes: self._install(records, on_bytes))
+        return [
+            Download(
+                f"{self}{' for the GPU' * self.gpu}", CHANNEL, size, lambda on_bytes: self._install(records, on_bytes)
+            )
+        ]
+
+    async def _solve(self) -> "list[RepoDataRecord]":
+        from rattler import Gateway, Subdir, VirtualPackage, solve
+        from rattler.exceptions import SolverError
+
+        gateway = Gateway(cache_dir=cache_folder() / "repodata")
+        found = await gateway.query([CHANNEL], [Subdir.current()], [self.package], recursive=False)
+        versions = {str(record.version) for records in found for record in records}
+        if self.version not in versions:
+            raise UsageError(
+                f"{CHANNEL} has no {self} for this machine.",
+                f"The nearest are {', '.join(_near(self.version, versions))}.",
+            )
+        *preferred, last = (
+            f"{self.package} =={self.version} {variant}*" for variant in (*_GPU_VARIANTS * self.gpu, "cpu")
+        )
+        for spec in preferred:
+            with contextlib.suppress(SolverError):
+                return await solve([CHANNEL], [spec], gateway=gateway, virtual_packages=VirtualPackage.detect())
+        return await solve([CHANNEL], [last], gateway=gateway, virtual_packages=VirtualPackage.detect())
 
     def _install(self, records: "list[RepoDataRecord]", on_bytes: OnBytes) -> None:
         from rattler import InstallerReporter, install

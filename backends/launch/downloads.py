@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from backends.errors import BackendError
+from backends.errors import BackendError, Problem
 from backends.folders import cache_folder
 
 OnBytes = Callable[[int], None]
@@ -35,7 +35,7 @@ def explained(action: str) -> Iterator[None]:
     # The download libraries share no error base, and do not export the classes that their native parts raise.
     try:
         yield
-    except BackendError:
+    except Problem:
         raise
     except Exception as error:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")

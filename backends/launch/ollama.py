@@ -1,66 +1,97 @@
 """A private Ollama: its own port, home and model store, and none of the user's settings."""
 
+import contextlib
 import hashlib
 import os
 import shutil
 import site
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import httpx
 
 from backends.errors import BackendError
-from backends.launch.builds import Build
+from backends.folders import cache_folder
 from backends.launch.server import Server
 
 
-@contextmanager
-def private_ollama(build: Build, settings: Mapping[str, str] | None = None) -> Iterator[Server]:
-    with Server(f"Ollama {build.version}") as server:
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("OLLAMA_")}
-        environment |= {
-            "HOME": str(server.folder),
-            "USERPROFILE": str(server.folder),
-            "OLLAMA_MODELS": str(server.folder / "models"),
-            "OLLAMA_HOST": f"127.0.0.1:{server.port}",
-            "OLLAMA_NO_CLOUD": "1",
-            **(settings or {}),
-        }
-        # A library installed with `pip --user` is found through the home that was just replaced.
-        environment.setdefault("PYTHONUSERBASE", site.getuserbase())
-        server.start([build.program("ollama"), "serve"], environment, "/api/version")
+@contextlib.contextmanager
+def private_ollama(program: Path, settings: Mapping[str, str] | None = None) -> Iterator[Server]:
+    with Server("Ollama") as server:
+        server.start([program, "serve"], ollama_environment(server, settings or {}), "/api/version")
         yield server
 
 
+def ollama_environment(server: Server, settings: Mapping[str, str]) -> dict[str, str]:
+    return {
+        # A library installed with `pip --user` is found through the home that is replaced below.
+        "PYTHONUSERBASE": site.getuserbase(),
+        **{name: value for name, value in os.environ.items() if not name.startswith("OLLAMA_")},
+        "OLLAMA_NO_CLOUD": "1",
+        **settings,
+        "HOME": str(server.folder),
+        "USERPROFILE": str(server.folder),
+        "OLLAMA_MODELS": str(server.folder / "models"),
+        "OLLAMA_HOST": f"127.0.0.1:{server.port}",
+    }
+
+
 def blob_folder(server: Server) -> Path:
-    return server.folder / "models" / "blobs"
+    (folder := server.folder / "models" / "blobs").mkdir(parents=True, exist_ok=True)
+    return folder
 
 
-def add_model(server: Server, name: str, files: list[Path]) -> None:
+def link_model(server: Server, name: str, manifest: bytes, blobs: Sequence[Path]) -> None:
+    """Lends the server a model from another store. Nothing is imported, so nothing there is touched."""
+    for blob in blobs:
+        _link(blob, blob_folder(server) / blob.name)
+    place = Path(server.folder, "models", "manifests", "registry.ollama.ai", "library", *name.split(":"))
+    place.parent.mkdir(parents=True, exist_ok=True)
+    place.write_bytes(manifest)
+
+
+def add_model(server: Server, name: str, files: Sequence[Path]) -> None:
     """Makes a model from one GGUF file, or from a safetensors model's files, which Ollama converts."""
-    blob_folder(server).mkdir(parents=True, exist_ok=True)
-    digests = {}
+    digests, before = {file.name: _digest(file) for file in files}, {file: file.stat() for file in files}
     for file in files:
-        with file.open("rb") as content:
-            digest = hashlib.file_digest(content, "sha256").hexdigest()
-        digests[file.name] = f"sha256:{digest}"
-        if not (blob := blob_folder(server) / f"sha256-{digest}").exists():
-            _link(file, blob)
+        _link(file, blob_folder(server) / f"sha256-{digests[file.name]}")
+    # Ollama tells a GGUF file by its content, but only under a name that it finds plausible.
+    named = {"model.gguf" if len(files) == 1 else name: f"sha256:{digest}" for name, digest in digests.items()}
     try:
-        body = {"model": name, "files": digests, "stream": False}
-        response = httpx.post(f"{server.url}/api/create", json=body, timeout=600, trust_env=False)
+        body = {"model": name, "files": named, "stream": False}
+        response = httpx.post(f"{server.url}/api/create", json=body, timeout=3600, trust_env=False, verify=False)
         failure = None if response.is_success else response.text.strip()
     except httpx.TransportError as error:
         failure = str(error)
+    finally:
+        # Some releases touch the file behind the link.
+        for file, status in before.items():
+            if file.stat().st_mtime_ns != status.st_mtime_ns:
+                os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
     if failure is not None:
-        raise BackendError(
-            f"{server.title} could not import {name}: {failure}", f"Delete {files[0].parent} and try again."
-        )
+        raise BackendError(f"{server.title} could not import {files[0]}: {failure}", "Try another model or build.")
+
+
+def _digest(file: Path) -> str:
+    """Remembered, because a large model takes many seconds to hash."""
+    status = file.stat()
+    identity = f"{file.resolve()} {status.st_ino} {status.st_size} {status.st_mtime_ns}"
+    note = cache_folder() / "digests" / hashlib.sha256(os.fsencode(identity)).hexdigest()
+    with contextlib.suppress(OSError):
+        if len(known := note.read_text()) == len(note.name):
+            return known
+    with file.open("rb") as content:
+        digest = hashlib.file_digest(content, "sha256").hexdigest()
+    with contextlib.suppress(OSError):
+        note.parent.mkdir(exist_ok=True)
+        note.write_text(digest)
+    return digest
 
 
 def _link(source: Path, target: Path) -> None:
-    try:
-        target.hardlink_to(source)
-    except OSError:
-        shutil.copyfile(source, target)
+    for make in (target.symlink_to, target.hardlink_to):
+        with contextlib.suppress(OSError):
+            if not target.exists():
+                make(source)
+            return
+    shutil.copyfile(source, target)

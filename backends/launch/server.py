@@ -1,6 +1,7 @@
-"""A server process on a free loopback port, which cannot outlive llmduel."""
+"""A server process on a loopback port, which cannot outlive llmduel."""
 
-import os
+import contextlib
+import ipaddress
 import socket
 import subprocess
 import tempfile
@@ -10,63 +11,101 @@ from pathlib import Path
 from typing import Self
 
 import httpx
+import psutil
 
 from backends.children import python_command
 from backends.errors import BackendError
 from backends.folders import cache_folder
 
-_START_LIMIT_S = 120
-_LOG_TAIL_BYTES = 600
+_START_LIMIT_S = 1800
+_LOG_BYTES = 200_000
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
 
 
 class Server:
     """A context manager. Its port and its scratch folder exist before `start`, so a command can name them."""
 
-    def __init__(self, title: str) -> None:
+    def __init__(self, title: str, port: int | None = None) -> None:
         self.title = title
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port: int = probe.getsockname()[1]
+        self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        # Beside the models, so that they can be linked in and need no copy.
+        # Beside the models, so that one that it converts can be moved there.
         running = cache_folder() / "running"
         running.mkdir(parents=True, exist_ok=True)
         self._scratch = tempfile.TemporaryDirectory(dir=running, ignore_cleanup_errors=True)
         self.folder = Path(self._scratch.name)
-        self._log = tempfile.TemporaryFile(dir=running)  # noqa: SIM115 - closed in __exit__
+        # Appending, so that reading it never moves the place where the server writes.
+        self._log = tempfile.TemporaryFile("a+b", buffering=0, dir=running)  # noqa: SIM115 - closed in `close`
         self._supervisor: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._supervisor:
-            self._supervisor.communicate()
+        self.stop()
+        self.close()
+
+    @property
+    def alive(self) -> bool:
+        return self._supervisor is not None and self._supervisor.poll() is None
+
+    def stop(self) -> None:
+        if self._supervisor and self._supervisor.stdin:
+            self._supervisor.stdin.close()
+            self._supervisor.wait()
+
+    def close(self) -> None:
         self._log.close()
         self._scratch.cleanup()
 
-    def start(self, command: Sequence[str | Path], environment: Mapping[str, str], ready_route: str) -> None:
+    def start(
+        self,
+        command: Sequence[str | Path],
+        environment: Mapping[str, str],
+        ready_route: str,
+        folder: Path | None = None,
+    ) -> float:
+        """Gives the seconds until it was ready."""
+        start_t = time.monotonic()
         self._supervisor = subprocess.Popen(
             [*python_command("backends.launch.supervisor"), self.folder, *command],
             stdin=subprocess.PIPE,
             stdout=self._log,
             stderr=subprocess.STDOUT,
             env=environment,
+            cwd=folder,
             start_new_session=True,
         )
-        deadline = time.monotonic() + _START_LIMIT_S
         with httpx.Client(trust_env=False, verify=False, timeout=2) as http:
-            while self._supervisor.poll() is None and time.monotonic() < deadline:
-                try:
-                    if http.get(self.url + ready_route).is_success:
-                        return
-                except httpx.TransportError:
-                    pass
+            while self.alive and time.monotonic() < start_t + _START_LIMIT_S:
+                with contextlib.suppress(httpx.TransportError):
+                    status = http.get(self.url + ready_route).status_code
+                    took_s = time.monotonic() - start_t
+                    self._refuse_if_exposed(self._supervisor.pid)
+                    if status != 503:
+                        return took_s
                 time.sleep(0.05)
-        raise BackendError(
-            f"{self.title} did not start. Its log ends: {self._log_tail()}",
-            f"If its files are damaged, delete {cache_folder()} and try again.",
-        )
+        raise BackendError(f"{self.title} did not start.", "The end of its log should say why.")
 
-    def _log_tail(self) -> str:
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
-        return self._log.read().decode(errors="replace").strip() or "(it is empty)"
+    def log(self) -> str:
+        """The end of it."""
+        with contextlib.suppress(ValueError):
+            self._log.seek(max(0, self._log.seek(0, 2) - _LOG_BYTES))
+            return self._log.read().decode(errors="replace")
+        return ""
+
+    def _refuse_if_exposed(self, pid: int) -> None:
+        with contextlib.suppress(psutil.Error):
+            for process in psutil.Process(pid).children(recursive=True):
+                for entry in process.net_connections("tcp"):
+                    listening = entry.status == psutil.CONN_LISTEN and entry.laddr.port == self.port
+                    if listening and not ipaddress.ip_address(entry.laddr.ip.removeprefix("::ffff:")).is_loopback:
+                        self.stop()
+                        raise BackendError(
+                            f"{self.title} was stopped, because it listened on {entry.laddr.ip}, open to the network.",
+                            "Add --host 127.0.0.1, or its equivalent, to its command.",
+                        )

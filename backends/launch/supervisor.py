@@ -64,4 +64,7 @@ def main(scratch: str, command: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2:])
+    try:
+        main(sys.argv[1], sys.argv[2:])
+    except OSError as error:
+        sys.exit(f"Cannot run {sys.argv[2]}: {error.strerror}.")

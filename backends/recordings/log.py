@@ -1,5 +1,6 @@
 """A duel on disk: a header line with the format's version, then one JSON line for each event."""
 
+import codecs
 import os
 import secrets
 from collections.abc import Iterator
@@ -14,6 +15,11 @@ from backends.events import AnyEvent, TextArrived
 from backends.folders import data_folder
 
 FORMAT = 1
+_HEADER_BYTES = 10_000
+
+
+def recordings_folder() -> Path:
+    return data_folder() / "recordings"
 
 
 class _Header(msgspec.Struct):
@@ -25,7 +31,7 @@ class Recording:
     """Only ever appends. Raises OSError when the disk does."""
 
     def __init__(self) -> None:
-        folder = data_folder() / "recordings"
+        folder = recordings_folder()
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         self.path = folder / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}.jsonl"
         # Prompts and replies are nobody else's business.
@@ -48,9 +54,13 @@ class Recording:
 def read_recording(path: Path) -> Iterator[AnyEvent]:
     """A last line that a crash tore is left out."""
     decoder = msgspec.json.Decoder(AnyEvent)
-    with path.open("rb") as file:
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
+    with file:
         try:
-            header = msgspec.json.decode(file.readline(), type=_Header)
+            header = msgspec.json.decode(file.readline(_HEADER_BYTES).removeprefix(codecs.BOM_UTF8), type=_Header)
         except ValueError:
             raise UsageError(f"{path} is not an llmduel recording.", "Check the path.") from None
         if header.format > FORMAT:
@@ -62,5 +72,5 @@ def read_recording(path: Path) -> Iterator[AnyEvent]:
             try:
                 yield decoder.decode(line)
             except ValueError as error:
-                if line.endswith(b"\n"):
+                if line.endswith(b"\n") and line.strip():
                     raise UsageError(f"Line {number} of {path} is damaged: {error}.", "Delete that line.") from None

@@ -1,4 +1,4 @@
-"""Gives each duel a recording of its own. A disk that fails costs the recording, never the duel."""
+"""Gives each duel, or each sweep, a recording of its own. A disk that fails costs the recording, never the duel."""
 
 import contextlib
 from collections.abc import Callable
@@ -29,7 +29,7 @@ class Recorder:
 
     def _record(self, event: AnyEvent) -> None:
         # Events are held until the first run, so that a duel that never began leaves no file.
-        if isinstance(event, DuelStarted):
+        if isinstance(event, DuelStarted) and not (event.point and event.point.index):
             self._held, self.path = [], None
         if self._held is not None and isinstance(event, RunStarted):
             held, self._held = self._held, None
@@ -41,7 +41,7 @@ class Recorder:
             self._recording.append(event)
         elif self._held is not None:
             self._held.append(event)
-        if isinstance(event, DuelEnded):
+        if isinstance(event, DuelEnded) and not event.more:
             recording, self._held, self._recording = self._recording, None, None
             if recording:
                 recording.close()

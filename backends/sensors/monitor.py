@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from backends.events import MemoryReading, SensorsRead, Side, now
 from backends.sensors.bystanders import Bystanders
 from backends.sensors.cpu import Cpu
+from backends.sensors.machine import describe_machine
 from backends.sensors.nvml import NO_GPU, Card, Nvml
 from backends.sensors.processes import Launch, ServingProcesses, Whereabouts
 
@@ -21,6 +22,7 @@ _IDLE_BEAT_S = 1.0
 class Monitor:
     def __init__(self, emit: Callable[[SensorsRead], None]) -> None:
         self.busy = False
+        self.has_cards = False
         self._emit = emit
         self._thread = ThreadPoolExecutor(1, "sensors")
         self._sides: dict[Side, ServingProcesses] = {}
@@ -46,6 +48,9 @@ class Monitor:
         if (processes := self._sides[side]).elsewhere:
             return None
         return await asyncio.get_running_loop().run_in_executor(self._thread, processes.launch)
+
+    async def machine(self) -> dict[str, str]:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, lambda: describe_machine(self._nvml))
 
     async def sample(self) -> None:
         self._emit(await asyncio.get_running_loop().run_in_executor(self._thread, self._read))
@@ -73,6 +78,7 @@ class Monitor:
 
     def _read(self) -> SensorsRead:
         cards = self._nvml.read()
+        self.has_cards = bool(cards)
         memory = {
             side: replace(self._memory(processes, cards), rss_file_bytes=processes.file_backed_bytes())
             for side, processes in self._sides.items()
@@ -90,10 +96,11 @@ class Monitor:
         held = [(card.reading.index, used) for card in cards for pid, used in card.users.items() if pid in sizes]
         if not held:
             # In a container the driver lists the host's process ids, so an unlisted server may still be
-            # on the card. With one card, its heat is taken to be this side's.
-            only_card = (cards[0].reading.index,) if len(cards) == 1 else ()
+            # on a card. The heat of those that it could be on is taken to be this side's.
+            suspects = [card for card in cards if not all(map(psutil.pid_exists, card.users))] or cards
+            gpus = () if processes.where.on_cpu else tuple(card.reading.index for card in suspects)
             reason = "not listed" if cards else NO_GPU if self._nvml.missing == NO_GPU else "driver error"
-            return MemoryReading(rss, rss_missing, None, reason, only_card)
+            return MemoryReading(rss, rss_missing, None, reason, gpus)
         gpus = tuple(sorted({index for index, _ in held}))
         known = [used for _, used in held if used is not None]
         if len(known) < len(held):

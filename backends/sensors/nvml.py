@@ -41,6 +41,9 @@ class Nvml:
     def read(self) -> list[Card]:
         return [Card(self._reading(index, handle), self._users(handle)) for index, handle in self._handles.items()]
 
+    def driver(self) -> str:
+        return (self._handles and self._first(self._nvml.nvmlSystemGetDriverVersion)) or ""
+
     def _reading(self, index: int, card: Any) -> GpuReading:
         nvml = self._nvml
         # The newer call leaves out what the driver reserves, as nvidia-smi does.

@@ -22,6 +22,8 @@ class Whereabouts:
     program: str | None = None
     weights: str | None = None
     """Set for a server with one worker per model: the end of that worker's --model argument."""
+    on_cpu: bool = False
+    """The server says that none of the model is on a GPU."""
 
 
 @dataclass(frozen=True)

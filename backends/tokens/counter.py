@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from backends.clients.server import Server
-from backends.events import Message, Messages, PromptCount
+from backends.events import MOST_TEMPLATE_CHARS, Message, Messages, PromptCount
 from backends.texts import TEST_TEXT
 from backends.tokens.bounds import bounds
 from backends.tokens.holes import locate_cut, omitted_messages
@@ -20,7 +20,6 @@ _NEAR = 0.05
 _MARGIN = 0.15
 _SLACK_TOKENS = 16
 _USUAL_TOKENS_PER_MESSAGE = 5
-_MOST_TEMPLATE_CHARS = 2000
 
 SendProbe = Callable[[Messages], Awaitable[int | None]]
 """Sends a prompt for one token of reply, and gives the server's count of it."""
@@ -145,7 +144,7 @@ def _template(messages: Messages, tally: Tally) -> str | None:
     for message in reversed(messages):
         before, found, after = text.rpartition(message.content.strip() or "\0")
         text = f"{before}{{{message.role}}}{after}" if found else text
-    return text[:_MOST_TEMPLATE_CHARS]
+    return text[:MOST_TEMPLATE_CHARS]
 
 
 def _shape(messages: Messages, tally: Tally) -> tuple[str, ...]:

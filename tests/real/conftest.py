@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from backends.launch import demo, small_model
+from backends.launch.hub import CONVERTER
 from backends.launch.ollama import add_model, private_ollama
 from tests.support.needs import DOWNLOADS
 from tests.support.real import llama_server
@@ -14,8 +14,8 @@ def ollama(smol_gguf):
     with ExitStack() as stack:
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("LLMDUEL_CACHE_DIR", str(DOWNLOADS))
-            server = stack.enter_context(private_ollama(demo.NEWER, {"OLLAMA_CONTEXT_LENGTH": "512"}))
-        add_model(server, small_model.NAME, [smol_gguf])
+            server = stack.enter_context(private_ollama(CONVERTER.program("ollama"), {"OLLAMA_CONTEXT_LENGTH": "512"}))
+        add_model(server, "smollm2:135m", [smol_gguf])
         yield server
 
 

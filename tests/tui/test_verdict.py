@@ -128,3 +128,15 @@ def test_wrong_usage_names_the_cause(serve, arguments, words):
     done = llmduel("run", serve(), serve(), *arguments)
     assert done.returncode == 2
     assert words in done.stderr
+
+
+def test_an_unlisted_server_is_tied_to_hot_cards_unless_it_runs_on_the_cpu(serve, gpus):
+    gpus(HOT, HOT)
+    assert ("thermal_throttle", "b") in codes(run_json(serve(on_gpu=0), serve(on_gpu=1)))
+
+
+def test_the_length_that_is_offered_fits_with_its_reply(serve):
+    server = serve(window=512)
+    offer = run_json(server, server, "--workload", "document")["findings"]
+    words = next(each["advice"] for each in offer if each["code"] == "workload_too_long").removesuffix(" fits.")
+    assert "workload_too_long" not in {code for code, _ in codes(run_json(server, server, *words.split()))}

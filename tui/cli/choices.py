@@ -1,41 +1,35 @@
-"""Turns layered options into what the measuring half takes: targets, a plan and a prompt."""
+"""Turns layered options into what the measuring half takes: a session, and a plan with its prompt."""
 
-import os
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-from backends.clients.address import parse_address
 from backends.clients.reply import Patience
-from backends.clients.target import Target, checked_setting
 from backends.duel.plan import Plan
 from backends.duel.session import Session
+from backends.duel.sweeps import sweep_plans
 from backends.errors import UsageError
-from backends.events import SIDES, Failure, Settings, Side
+from backends.events import Failure
+from backends.launch.launcher import Recipe
 from backends.prompt_files import compose, read_prompt_file
 from backends.texts import CHAT_PROMPT, RAW_ENDING
 from backends.workloads import find_workload
-from tui.cli.config import Config, Layer
-from tui.cli.options import parse_key
+from tui.cli.config import Config
+from tui.cli.sides import targets
 
 _PROMPT_OPTIONS = {"prompt", "prompt_file", "workload"}
+_SWEEP_ROUNDS = 3
 
 
-def named_sides(config: Config) -> list[str] | None:
-    names = [config.get("a" if config.get("noise") else side) for side in SIDES]
-    if any(names) and not all(names):
-        raise UsageError("Only one of the two sides is set.", "Set both a and b, or give two addresses.")
-    return names if all(names) else None
-
-
-def new_session(config: Config, names: list[str], save: bool = True) -> Session:
-    targets = {side: _target(config, side, name) for side, name in zip(SIDES, names, strict=False)}
+def new_session(config: Config, names: Sequence[str | Recipe], save: bool = True) -> Session:
     patience = Patience(config.get("wait_timeout", Patience.wait_s), config.get("stall_timeout", Patience.stall_s))
-    return Session(targets, patience, save=save and not config.get("no_save"))
+    return Session(targets(config, names), patience, save=save and not config.get("no_save"))
 
 
 def plan(config: Config, rounds: int | str, warmup: int) -> Plan:
     """With no prompt yet. `rounds` and `warmup` are the command's defaults."""
     rounds = config.get("rounds", rounds)
+    if config.get("one_at_a_time") and config.get("mode") == "parallel":
+        raise UsageError("--one-at-a-time cannot run both sides at once.", "Leave out --mode parallel.")
     return Plan(
         (),
         mode=config.get("mode", Plan.mode),
@@ -46,6 +40,7 @@ def plan(config: Config, rounds: int | str, warmup: int) -> Plan:
         time_limit_s=config.get("time_limit", Plan.time_limit_s),
         cool_to=config.get("cool_to", Plan.cool_to),
         noise=config.get("noise", False),
+        one_at_a_time=config.get("one_at_a_time", False),
     )
 
 
@@ -56,7 +51,9 @@ def opening_plan(config: Config, rounds: int | str, warmup: int, default_prompt:
     if "workload" in layer:
         if len(_PROMPT_OPTIONS & layer.keys()) > 1:
             raise UsageError("A workload brings its own prompts.", "Give either --workload or a prompt.")
-        return replace(plan(config, "auto", 1), workload=find_workload(layer["workload"], system, raw))
+        return replace(
+            plan(config, "auto" if rounds == 1 else rounds, 1), workload=find_workload(layer["workload"], system, raw)
+        )
     if config.get("noise"):
         rounds, warmup, default_prompt = "auto", 1, CHAT_PROMPT
     if default_prompt and raw:
@@ -69,47 +66,15 @@ def opening_plan(config: Config, rounds: int | str, warmup: int, default_prompt:
     return replace(plan(config, rounds, warmup), messages=messages, notices=tuple(notices)) if messages else None
 
 
+def sweep(config: Config) -> list[Plan]:
+    if (over := config.get("over")) is None:
+        raise UsageError("A sweep needs a setting to vary.", "Give --over, as in --over concurrency=1,2,4.")
+    first = opening_plan(config, _SWEEP_ROUNDS, 1, CHAT_PROMPT)
+    assert first
+    document = replace(find_workload("document", config.get("system"), config.get("raw", False)), max_tokens=64)
+    key, values = over
+    return sweep_plans(first, key, values, first.workload if first.workload and first.workload.tokens else document)
+
+
 def fail_on(config: Config) -> list[str]:
     return [condition for group in config.get("fail_on", []) for condition in group]
-
-
-def _target(config: Config, side: Side, name: str) -> Target:
-    name, _, model = name.partition("#")
-    backend = config.backends.get(name.strip(), {"url": name})
-    url, _, model_in_url = backend["url"].partition("#")
-    layers = config.layers({**({"model": model_in_url} if model_in_url else {}), **backend})
-    settings: Settings = {}
-    for layer in layers:
-        if "max_tokens" in layer:
-            settings["max_tokens"] = layer["max_tokens"]
-        settings |= (checked_setting(*setting) for setting in _for_side(layer, "set", side))
-    models = [*(layer["model"] for layer in layers if "model" in layer), model]
-    return Target(
-        parse_address(url),
-        model=next((name.strip() for name in reversed(models) if name.strip()), None),
-        chosen=settings,
-        raw=config.get("raw", False),
-        api=_last_for_side(layers, "api", side),
-        tokenizer=_last_for_side(layers, "tokenizer", side),
-        api_key=_last_for_side(layers, "api_key", side) or _key_from_variable(backend),
-    )
-
-
-def _for_side(layer: Layer, name: str, side: Side) -> list[Any]:
-    """What was given for both sides, then what was given for this one."""
-    return [value for wanted in (None, side) for whose, value in layer.get(name, []) if whose == wanted]
-
-
-def _last_for_side(layers: list[Layer], name: str, side: Side) -> Any:
-    return [None, *(value for layer in layers for value in _for_side(layer, name, side))][-1]
-
-
-def _key_from_variable(backend: Layer) -> str | None:
-    if not (variable := backend.get("api_key_env")):
-        return None
-    try:
-        return parse_key(os.environ.get(variable, ""))
-    except ValueError as expected:
-        raise UsageError(
-            f"The variable {variable}, named in api_key_env, holds no key.", f"Set it to {expected}."
-        ) from None

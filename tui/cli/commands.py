@@ -3,35 +3,80 @@
 import argparse
 import asyncio
 import sys
+from collections.abc import Sequence
+
+from rich.console import Console
 
 from backends.analysis.state import Duel
 from backends.clients.detect import USUAL_PORTS, discover
 from backends.duel.plan import Plan
 from backends.duel.planner import Planner
 from backends.errors import BackendError, UsageError
+from backends.launch.demo import OVERFLOW_PROMPT, demo_recipes
+from backends.launch.launcher import Recipe
 from backends.texts import CHAT_PROMPT
 from tui.cli import choices, outcome
 from tui.cli.config import Config, load_config
 from tui.cli.context import run_context
 from tui.cli.headless import run_headless
+from tui.cli.parser import COMMANDS
+from tui.cli.sides import named_sides
 from tui.cli.statuses import Status
 from tui.reports.json_report import json_report
+from tui.reports.table import closing_table
 
 _NAME_SERVERS = "Give two, as in `llmduel run ollama llama.cpp`; set a and b in llmduel.toml; or try `llmduel demo`."
 
 
 def dispatch(arguments: argparse.Namespace) -> Status:
-    config = load_config(arguments, use_files=arguments.command != "demo")
+    command, name = arguments.command, next(iter(arguments.operands), None)
+    config = load_config(arguments, use_files=COMMANDS[command].takes_sides)
+    if command == "replay":
+        return _replay(config, name)
+    if command in ("history", "report", "cache"):
+        from tui.cli import kept
+
+        if command == "history":
+            kept.history(config, arguments.operands)
+        elif command == "report":
+            kept.report(config, name)
+        else:
+            kept.cache(config)
+        return Status.DONE
     outcome.check_json_file(config)
     try:
-        if arguments.command == "demo":
+        if command == "demo":
             return _demo(config)
-        if arguments.command == "context":
-            return run_context(config, arguments.sides or choices.named_sides(config))
-        return _compare(config, on_screen=arguments.command != "run" and _has_terminal(config))
+        if command == "context":
+            return run_context(config, arguments.sides or named_sides(config))
+        if command == "sweep":
+            return _sweep(config)
+        return _compare(config, on_screen=command != "run" and _has_terminal(config))
     except (BackendError, KeyboardInterrupt):
         outcome.write_json(config, json_report(Duel()))
         raise
+
+
+def _replay(config: Config, name: str | None) -> Status:
+    from backends.recordings import library
+
+    path = library.find_recording(name)
+    events, duel = library.load(path)
+    if not _has_terminal(config):
+        Console(highlight=False).print(closing_table(duel))
+        return Status.DONE
+    from tui.app import DuelApp
+    from tui.screens.replay import ReplayScreen
+
+    (app := DuelApp(ReplayScreen(path.stem, events, config.get("speed", 1)))).run()
+    return Status.BACKEND_FAILED if app.return_code == 1 else Status.DONE
+
+
+def _sweep(config: Config) -> Status:
+    plans = choices.sweep(config)
+    if (names := named_sides(config)) is None:
+        raise UsageError("No servers are named.", _NAME_SERVERS)
+    return run_headless(config, choices.new_session(config, names), *plans)
 
 
 def _has_terminal(config: Config) -> bool:
@@ -53,7 +98,7 @@ def _opening_plan(config: Config, on_screen: bool, demo: bool) -> Plan | None:
 
 
 def _compare(config: Config, on_screen: bool) -> Status:
-    names, first = choices.named_sides(config), _opening_plan(config, on_screen, demo=False)
+    names, first = named_sides(config), _opening_plan(config, on_screen, demo=False)
     if names is None and not on_screen:
         raise UsageError("No servers are named.", _NAME_SERVERS)
     if names is None:
@@ -67,30 +112,25 @@ def _compare(config: Config, on_screen: bool) -> Status:
 
 
 def _demo(config: Config) -> Status:
-    from backends.launch.demo import OVERFLOW_PROMPT, demo_servers
-    from tui.cli.demo import prepare_demo
-
     on_screen = _has_terminal(config)
-    first = _opening_plan(config, on_screen, demo=True)
-    prepare_demo()
-    with demo_servers() as names:
-        return _duel(config, names, first, on_screen, OVERFLOW_PROMPT)
+    return _duel(config, demo_recipes(), _opening_plan(config, on_screen, demo=True), on_screen, OVERFLOW_PROMPT)
 
 
-def _duel(config: Config, names: list[str], first: Plan | None, on_screen: bool, overflow_prompt: str = "") -> Status:
+def _duel(
+    config: Config, names: Sequence[str | Recipe], first: Plan | None, on_screen: bool, overflow_prompt: str = ""
+) -> Status:
     if first and not on_screen:
         return run_headless(config, choices.new_session(config, names), first)
     from tui.app import DuelApp
     from tui.screens.duel import DuelScreen
 
-    duel = Duel()
+    duel, planner = Duel(), Planner(choices.plan(config, rounds=1, warmup=0), config.get("system"))
     with choices.new_session(config, names) as session:
-        planner = Planner(choices.plan(config, rounds=1, warmup=0), config.get("system"))
-        app = DuelApp(DuelScreen(session, duel, planner, first, overflow_prompt))
+        app = DuelApp(live := DuelScreen(session, duel, planner, first, overflow_prompt))
         app.run()
     for event in session.take():
         duel.apply(event)
     status = outcome.conclude(
-        config, duel if duel.started else app.live.cleared, interrupted=app.return_code == Status.INTERRUPTED
+        config, duel if duel.started else live.cleared, interrupted=app.return_code == Status.INTERRUPTED
     )
     return Status.BACKEND_FAILED if app.return_code == 1 else status

@@ -20,10 +20,9 @@ from backends.prompt_files import read_text
 from tui.cli.options import OPTIONS, Option
 
 FILE_NAME = "llmduel.toml"
-_BACKEND_OPTIONS = ("model", "set", "api", "tokenizer")
+_BACKEND_OPTIONS = ("model", "set", "api", "tokenizer", "context", "slots")
 _BACKEND_TEXTS = ("url", "api_key_env")
-# A key is kept out of a file that is likely to be shared; api_key_env names its variable.
-_FILE_OPTIONS = OPTIONS.keys() - {"api_key"}
+_FILE_OPTIONS = {name for name, option in OPTIONS.items() if option.sources == "all"}
 _SIDE = Option("side", "", "")
 
 Layer = dict[str, Any]
@@ -36,9 +35,14 @@ class Config:
     overrides: list[Layer] = field(default_factory=list)
     """Variables, then flags. A named backend's own layer goes between the files and these."""
     backends: dict[str, Layer] = field(default_factory=dict)
+    """Each also holds `file`, the path of the file that it stands in."""
 
     def layers(self, backend: Layer | None = None) -> list[Layer]:
         return [*self.files, backend or {}, *self.overrides]
+
+    def source(self, name: str) -> Path | None:
+        """The file that an option's value comes from, if it comes from one."""
+        return next((layer.get("file") for layer in reversed(self.layers()) if name in layer), None)
 
     def get(self, name: str, default: Any = None) -> Any:
         return next((layer[name] for layer in reversed(self.layers()) if name in layer), default)
@@ -69,7 +73,7 @@ def _variables() -> Layer:
         if given := os.environ.get(variable := f"LLMDUEL_{side.upper()}"):
             layer[side] = _parse(_SIDE, given, variable)
     for name, option in OPTIONS.items():
-        if given := os.environ.get(option.variable):
+        if option.sources != "flag" and (given := os.environ.get(option.variable)):
             try:
                 words = shlex.split(given) if option.kind == "repeated" else given
             except ValueError:
@@ -85,13 +89,47 @@ def _add_file(config: Config, path: Path) -> None:
         raise UsageError(f"{path} is not valid TOML: {error}.", "Mend that line.") from None
     for name, backend in _table(table.pop("backends", {}), f"backends in {path}").items():
         place = f"[backends.{name}] in {path}"
-        config.backends[name] = _layer(_table(backend, place), _BACKEND_OPTIONS, _BACKEND_TEXTS, place)
-        if "url" not in backend:
-            raise UsageError(f"{place} has no url.", 'Add one, such as url = "http://localhost:11434".')
-    layer = _layer(table, _FILE_OPTIONS, SIDES, str(path))
+        config.backends[name] = _backend(_table(backend, place), place) | {"file": path}
+    layer = _layer(table, _FILE_OPTIONS, SIDES, str(path)) | {"file": path}
     if layer.get("prompt_file", "-") != "-":
         layer["prompt_file"] = str(path.parent / os.path.expanduser(layer["prompt_file"]))
     config.files.append(layer)
+
+
+def _backend(table: dict[str, Any], place: str) -> Layer:
+    command, variables = table.pop("command", None), table.pop("env", {})
+    layer = _layer(table, _BACKEND_OPTIONS, (*_BACKEND_TEXTS, "command", "env"), place)
+    if ("url" in layer) == (command is not None):
+        raise UsageError(
+            f"{place} needs either a url or a command.",
+            'Give one, such as url = "http://localhost:11434" or command = ["./llama-server", "--port", "{port}"].',
+        )
+    if not isinstance(variables, dict) or not all(isinstance(value, str | int | float) for value in variables.values()):
+        raise UsageError(f"env in {place} must be a table of values.", 'Write env = { NAME = "value" }.')
+    layer["env"] = {name: _word(value) for name, value in variables.items()}
+    if command is not None:
+        layer["command"] = _command(command, place)
+    if any("\0" in word for word in (*layer.get("command", ()), *variables, *layer["env"].values())) or any(
+        "=" in name for name in variables
+    ):
+        raise UsageError(f"{place} holds a character that no program can be given.", "Check its command and env.")
+    return layer
+
+
+def _command(given: Any, place: str) -> list[str]:
+    try:
+        words = shlex.split(given, posix=os.name != "nt") if isinstance(given, str) else given
+    except ValueError:
+        raise UsageError(f"command in {place} has an unclosed quote.", "Close it.") from None
+    if not words or not isinstance(words, list) or not all(isinstance(word, str | int | float) for word in words):
+        raise UsageError(
+            f"command in {place} must be a list of words.", 'Write command = ["PROGRAM", "--port", "{port}"].'
+        )
+    return [os.path.expanduser(_word(word)) for word in words]
+
+
+def _word(value: str | float) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _table(value: Any, place: str) -> dict[str, Any]:

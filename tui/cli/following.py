@@ -55,12 +55,12 @@ class Following:
 
     def beats(self) -> Iterator[list[AnyEvent]]:
         """Each batch of events, once the duel has taken it in."""
-        while (ended := self._duel.ended) is None:
+        while not self._duel.over:
             time.sleep(_BEAT_S)
             for event in (events := self._session.take()):
                 self._duel.apply(event)
             yield events
-        if ended.misused and ended.failure:
+        if (ended := self._duel.ended) and ended.misused and ended.failure:
             raise UsageError(ended.failure.message, ended.failure.advice)
 
     def say(self, line: str) -> None:

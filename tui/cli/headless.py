@@ -17,19 +17,21 @@ from tui.cli.statuses import Status
 from tui.reports.table import closing_table
 
 
-def run_headless(config: Config, session: Session, plan: Plan) -> Status:
+def run_headless(config: Config, session: Session, *plans: Plan) -> Status:
     duel, told = Duel(), 0
-    expected_runs = None if plan.rounds is None else 2 * (plan.rounds + plan.warmup)
-    with session, Following(session, duel, expected_runs) as following:
-        session.start(plan)
+    counts = [None if plan.rounds is None else 2 * (plan.rounds * plan.at_once + plan.warmup) for plan in plans]
+    with session, Following(session, duel, None if None in counts else sum(filter(None, counts))) as following:
+        session.start(*plans)
         for events in following.beats():
-            while told < len(duel.runs) and _settled(duel, duel.runs[told]):
-                following.say(_line(duel.runs[told]))
+            runs = [(part, run) for part in duel.parts for run in part.runs]
+            while told < len(runs) and _settled(*runs[told]):
+                following.say(_line(*runs[told]))
                 told += 1
             for event in events:
                 if notice := _notice(duel, event):
                     following.say(notice)
-            following.show(wording.cooling(duel) or " | ".join(map(_line, duel.runs[told:])), completed=told)
+            streaming = " | ".join(_line(*entry) for entry in runs[told : told + 2])
+            following.show(wording.cooling(duel) or streaming, completed=told)
     recording = session.recorder.path if session.recorder else None
     return outcome.report(config, duel, closing_table(duel), following.interrupted, recording)
 
@@ -38,7 +40,8 @@ def _notice(duel: Duel, event: AnyEvent) -> str:
     if isinstance(event, CoolingStarted):
         return f"cooling to {event.target_c:g} °C before {event.side.upper()} runs"
     if isinstance(event, WorkloadTooLong):
-        return next(f"{found.message} {found.advice}" for found in workload_too_long(duel) if found.side == event.side)
+        found = (each for part in reversed(duel.parts) for each in workload_too_long(part) if each.side == event.side)
+        return next(f"{each.message} {each.advice}" for each in found)
     return ""
 
 
@@ -46,8 +49,9 @@ def _settled(duel: Duel, run: Run) -> bool:
     return run.ended is not None and (run.counted is not None or not run.ok or duel.ended is not None)
 
 
-def _line(run: Run) -> str:
-    start = f"{wording.round_name(run):<9} {run.side.upper()}  "
+def _line(duel: Duel, run: Run) -> str:
+    point = wording.one_line(f"{duel.point.key}={duel.point.value}") + "  " if duel.point else ""
+    start = f"{point}{wording.round_name(run):<9} {run.side.upper()}  "
     if run.ended and not run.ok:
         return start + (wording.one_line(run.failure.message) if run.failure else "cancelled")
     if not run.stream.chunks:

@@ -1,4 +1,4 @@
-"""Every option, once. Each is a flag, an LLMDUEL_ variable and a key of llmduel.toml."""
+"""Every option, once. Each is a flag; most are also an LLMDUEL_ variable and a key of llmduel.toml."""
 
 import json
 import math
@@ -16,6 +16,8 @@ class Option:
     parse: Callable[[str], Any] = str
     """Raises ValueError, with what it expected."""
     kind: Literal["single", "repeated", "switch"] = "single"
+    sources: Literal["all", "no_file", "flag"] = "all"
+    """Where it can be set. A file may come from someone else."""
 
     @property
     def flag(self) -> str:
@@ -51,9 +53,9 @@ def _rounds(text: str) -> int | str:
         raise ValueError(f"{expected}, or auto") from None
 
 
-def _seconds(text: str) -> float:
+def _positive(text: str) -> float:
     if not re.fullmatch(r"[0-9]*\.?[0-9]+", text.strip()) or not float(text):
-        raise ValueError("a number of seconds above 0")
+        raise ValueError("a number above 0")
     return float(text)
 
 
@@ -97,13 +99,26 @@ def _setting(text: str) -> tuple[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals or not value or not re.fullmatch(r"[\w.-]+", key):
         raise ValueError("[a:|b:]KEY=VALUE, such as a:num_ctx=8192")
-    if value.lower() in ("true", "on", "false", "off"):
-        return key, value.lower() in ("true", "on")
+    return key, _value(value)
+
+
+def _value(text: str) -> Any:
+    if text.lower() in ("true", "on", "false", "off"):
+        return text.lower() in ("true", "on")
     try:
-        number_fixed = re.sub(r"^(-?)\.(?=\d+$)", r"\g<1>0.", value)
-        return key, json.loads(number_fixed, parse_float=_finite, parse_constant=_finite)
+        number_fixed = re.sub(r"^(-?)\.(?=\d+$)", r"\g<1>0.", text)
+        return json.loads(number_fixed, parse_float=_finite, parse_constant=_finite)
     except (ValueError, RecursionError):
-        return key, value
+        return text
+
+
+def _over(text: str) -> tuple[str, list[Any]]:
+    key, _, listed = (part.strip() for part in text.partition("="))
+    values = [value.strip() for value in listed.split(",")]
+    # A thousands separator would make two points of one.
+    if not re.fullmatch(r"[\w.-]+", key) or not all(values) or any(re.match(r"0\d", value) for value in values):
+        raise ValueError("KEY=V1,V2, such as concurrency=1,2,4 or prompt_tokens=500,2000")
+    return key, [_value(value) for value in values]
 
 
 def parse_key(text: str) -> str:
@@ -162,7 +177,7 @@ _DUEL_OPTIONS = (
         _one_of("alternating", "parallel"),
     ),
     Option("rounds", "N|auto", "default: 1 on the screen, auto for run", _rounds),
-    Option("time_limit", "SECONDS", "for --rounds auto and for a soak; default 300", _seconds),
+    Option("time_limit", "SECONDS", "for --rounds auto and for a soak; default 300", _positive),
     Option("tolerance", "SHARE", "a smaller gap counts as the same; default 3%%", _tolerance),
     Option(
         "cool_to",
@@ -187,24 +202,57 @@ _DUEL_OPTIONS = (
         _sided(_some_text),
         "repeated",
     ),
+    Option(
+        "one_at_a_time",
+        "",
+        "unload or stop each side before the other runs, for a model that fits only once",
+        _switch,
+        "switch",
+    ),
     Option("ports", "N,N", "the loopback ports to look at when no servers are named", _ports),
 )
 _CONTEXT_OPTIONS = (Option("up_to", "TOKENS", "the longest prompt to try; default 300000", _whole(256)),)
 _COMMON_OPTIONS = (
-    Option("model", "NAME", "the model for both sides; ADDRESS#MODEL beats it"),
+    Option(
+        "model",
+        "NAME",
+        "for both sides, unless ADDRESS#MODEL is given; for a build: a GGUF file, Ollama model or Hugging Face name",
+    ),
     Option(
         "set", "[a:|b:]KEY=VALUE", "a request setting, such as a:num_ctx=8192; repeats", _sided(_setting), "repeated"
     ),
     Option("api", "[a:|b:]ROUTE", "chat or generate (Ollama's own), or openai (/v1)", _sided(_route), "repeated"),
-    Option("api_key", "[a:|b:]KEY", "sent as a bearer token, and never saved", _sided(parse_key), "repeated"),
+    Option(
+        "api_key", "[a:|b:]KEY", "sent as a bearer token, and never saved", _sided(parse_key), "repeated", "no_file"
+    ),
+    Option("context", "TOKENS", "the window of each server that llmduel starts; default 4096", _whole(1)),
+    Option("slots", "N", "how many requests each of those serves at once; default 1", _whole(1)),
+    Option("trust", "", "run the commands of this folder's llmduel.toml without asking", _switch, "switch", "no_file"),
     Option("fail_on", "CODE", "exit 1 on this finding, or on slower or undecided; repeats", _conditions, "repeated"),
     Option("json", "FILE|-", "write the result as JSON; with -, all else goes to standard error"),
     Option("no_save", "", "keep no recording", _switch, "switch"),
-    Option("wait_timeout", "SECONDS", "how long to wait for a reply to begin; default 1800", _seconds),
-    Option("stall_timeout", "SECONDS", "how long a reply may pause; default 60", _seconds),
+    Option("wait_timeout", "SECONDS", "how long to wait for a reply to begin; default 1800", _positive),
+    Option("stall_timeout", "SECONDS", "how long a reply may pause; default 60", _positive),
 )
-OPTIONS = {option.name: option for option in (*_DUEL_OPTIONS, *_CONTEXT_OPTIONS, *_COMMON_OPTIONS)}
+FORMATS = ("md", "html", "csv", "json")
+_BY_COMMAND: dict[str, tuple[Option, ...]] = {
+    "context": (*_CONTEXT_OPTIONS, *_COMMON_OPTIONS),
+    "sweep": (
+        Option("over", "KEY=V1,V2", "prompt_tokens, concurrency (up to 64), or a request setting", _over),
+        *(option for option in _DUEL_OPTIONS if option.name not in ("noise", "ports")),
+        *_COMMON_OPTIONS,
+    ),
+    "history": (Option("delete", "", "delete the recordings that are named", _switch, "switch", "flag"),),
+    "replay": (Option("speed", "FACTOR", "from 0.125 to 64; default 1", _positive, sources="flag"),),
+    "report": (
+        Option("format", "|".join(FORMATS), "default: by --output's ending, or md", _one_of(*FORMATS), sources="flag"),
+        Option("output", "FILE", "default: standard output", _some_text, sources="flag"),
+        Option("no_text", "", "leave out prompts and replies", _switch, "switch", "flag"),
+    ),
+    "cache": (Option("clear", "", "delete all of it", _switch, "switch", "flag"),),
+}
+OPTIONS = {option.name: option for options in (_DUEL_OPTIONS, *_BY_COMMAND.values()) for option in options}
 
 
 def options_of(command: str) -> tuple[Option, ...]:
-    return (*(_CONTEXT_OPTIONS if command == "context" else _DUEL_OPTIONS), *_COMMON_OPTIONS)
+    return _BY_COMMAND.get(command, (*_DUEL_OPTIONS, *_COMMON_OPTIONS))

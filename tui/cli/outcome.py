@@ -14,6 +14,7 @@ from tui.cli import choices
 from tui.cli.config import Config
 from tui.cli.statuses import Status
 from tui.reports.json_report import json_report
+from tui.wording import harmless
 
 
 def check_json_file(config: Config) -> None:
@@ -59,10 +60,14 @@ def conclude(config: Config, duel: Duel, interrupted: bool) -> Status:
     write_json(config, json_report(duel))
     if interrupted:
         return Status.INTERRUPTED
-    failures = [*(run.failed for run in duel.runs), *(survey.failure for survey in duel.surveys.values())]
+    failures = [
+        *(run.failed for part in duel.parts for run in part.runs),
+        *(survey.failure for survey in duel.surveys.values()),
+    ]
     if any(failures) or (duel.ended and duel.ended.failure):
         return Status.BACKEND_FAILED
     if held := conditions_held(duel, choices.fail_on(config)):
-        Console(stderr=True).print(Text(f"Failed on: {', '.join(held)}"))
+        for condition, seen in held.items():
+            print(harmless(f"Failed on {condition}: {seen}"), file=sys.stderr)
         return Status.CONDITION_HELD
     return Status.DONE

@@ -1,23 +1,42 @@
 """The command line's grammar. It imports nothing heavy, so that --help is quick."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
 from typing import NoReturn
 
 from backends.errors import UsageError
 from tui.cli.options import options_of
 
-_COMMANDS = {
-    "run": "compare without the screen: progress, a table, an exit status",
-    "context": "find how long a prompt a server really reads, and what it does past that",
-    "demo": "download two Ollama builds and a small model, and compare them",
+
+@dataclass(frozen=True)
+class Command:
+    does: str
+    operands: str = "[A B]"
+    counts: Container[int] = (0, 2)
+
+    @property
+    def takes_sides(self) -> bool:
+        return "A" in self.operands.strip("[]").split()
+
+
+COMMANDS = {
+    "": Command("the live screen"),
+    "run": Command("compare without the screen: progress, a table, an exit status"),
+    "demo": Command("download two Ollama builds and a small model, and compare them", "", (0,)),
+    "context": Command("find how long a prompt a server really reads", "A [B]", (0, 1, 2)),
+    "sweep": Command("compare at each value of one setting"),
+    "history": Command("list or delete recordings", "[NAME...]", range(10**6)),
+    "replay": Command("play a recording on the live screen; by default the latest", "[FILE]", (0, 1)),
+    "report": Command("export a recording as Markdown, HTML, CSV or JSON", "[FILE]", (0, 1)),
+    "cache": Command("list or clear the downloaded builds and models", "", (0,)),
 }
-_OPERANDS = {"demo": "", "context": " A [B]"}
 _ABOUT = "Send one prompt to two LLM servers, and compare speed, memory, heat and truncation."
 _SIDES = """\
-A is the baseline and B the candidate. Each is a URL or host:port, one of ollama,
-llama.cpp and vllm for its usual address, or a name from llmduel.toml. Add #MODEL
-where a server has several."""
+A is the baseline and B the candidate. Each is one of these, with an optional #MODEL:
+  a URL or host:port            an engine at its usual address, such as ollama
+  a name from llmduel.toml      the path of a llama-server or ollama program to start
+  ollama@VERSION or llama.cpp@VERSION, to download from conda-forge and start"""
 _STATUSES = """\
 exit status: 0 done; 1 a --fail-on condition held; 2 wrong usage or config;
 3 a backend failed or refused; 130 interrupted"""
@@ -25,7 +44,10 @@ exit status: 0 done; 1 a --fail-on condition held; 2 wrong usage or config;
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message[:1].upper()}{message[1:]}.", f"See `{self.prog} --help`.")
+        raise self.misuse(message)
+
+    def misuse(self, message: str) -> UsageError:
+        return UsageError(f"{message[:1].upper()}{message[1:]}.", f"See `{self.prog} --help`.")
 
 
 class _Version(argparse.Action):
@@ -38,30 +60,31 @@ class _Version(argparse.Action):
 
 def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
     """`command` is empty for the live screen. Options stay text here, and are None when not given."""
-    command = arguments[0] if arguments and arguments[0] in _COMMANDS else ""
-    listing = "\n".join(f"  llmduel {name:<9}{does}" for name, does in _COMMANDS.items())
-    about = _COMMANDS.get(command) or f"{_ABOUT}\n\ncommands:\n  llmduel [A B]    the live screen\n{listing}"
-    takes_sides = command != "demo"
+    name = arguments[0] if arguments and arguments[0] in COMMANDS else ""
+    command = COMMANDS[name]
+    listing = "\n".join(f"  llmduel {word or '[A B]':<11}{each.does}" for word, each in COMMANDS.items())
+    about = command.does if name else f"{_ABOUT}\n\ncommands:\n{listing}"
     parser = _Parser(
-        prog=f"llmduel {command}".strip(),
-        usage=f"%(prog)s{_OPERANDS.get(command, ' [A B]')} [options]",
-        description=f"{about}\n\n{_SIDES}" if takes_sides else about,
+        prog=f"llmduel {name}".strip(),
+        usage=" ".join(filter(None, ("%(prog)s", command.operands, "[options]"))),
+        description=f"{about}\n\n{_SIDES}" if command.takes_sides else about,
         epilog=_STATUSES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    parser.set_defaults(command=command)
-    parser.add_argument("sides", nargs="*", help=argparse.SUPPRESS)
+    parser.set_defaults(command=name)
+    parser.add_argument("operands", nargs="*", help=argparse.SUPPRESS)
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
-    for option in options_of(command):
+    for option in options_of(name):
         if option.kind == "switch":
             parser.add_argument(option.flag, action="store_const", const="true", help=option.help)
         else:
             action = "append" if option.kind == "repeated" else "store"
             parser.add_argument(option.flag, action=action, metavar=option.metavar, help=option.help)
-    parsed = parser.parse_intermixed_args(arguments[bool(command) :])
-    if parsed.sides and not takes_sides:
-        parser.error("the demo brings its own servers, and takes no addresses")
-    if len(parsed.sides) > 2 or (len(parsed.sides) == 1 and command != "context" and not parsed.noise):
-        parser.error(f"expected a command or two servers, A and B, but got {len(parsed.sides)}")
-    return parsed
+    parsed = parser.parse_intermixed_args(arguments[bool(name) :])
+    parsed.sides, count = parsed.operands if command.takes_sides else [], len(parsed.operands)
+    if count in command.counts or (count == 1 and command.takes_sides and getattr(parsed, "noise", None)):
+        return parsed
+    if command.takes_sides:
+        raise parser.misuse(f"expected a command or two servers, A and B, but got {count}")
+    raise parser.misuse(f"{name} takes {'one file at most' if command.operands else 'no addresses or files'}")

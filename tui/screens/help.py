@@ -29,7 +29,7 @@ class HelpScreen(ModalScreen[None]):
 
     def __init__(self, bindings: Iterable[Binding]) -> None:
         super().__init__()
-        self._keys = {binding.key: binding.tooltip for binding in bindings}
+        self._keys = {binding.key_display or binding.key: binding.tooltip for binding in bindings}
 
     def compose(self) -> ComposeResult:
         table = Table.grid(padding=(0, 2))

@@ -24,7 +24,8 @@ _EDGE_CHARS = 1500
 
 
 class PromptScreen(Screen[None]):
-    CSS_PATH = "prompt.tcss"
+    CSS_PATH = "boxes.tcss"
+    SCOPED_CSS = False
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape,f8", "dismiss", "Back", tooltip="Go back to the duel", id="back"),
         Binding("tab", "app.focus_next", "Other side", tooltip="Scroll the other side", id="other-side"),

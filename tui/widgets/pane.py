@@ -121,6 +121,8 @@ class Pane(Vertical):
             self._failure_shown = failure
             self.reply.append(f"✗ {failure.message}", "bad")
             self.reply.append(failure.advice, "muted")
+            if failure.log:
+                self.reply.append(failure.log, "reasoning")
 
     def action_maximise(self) -> None:
         if self.is_maximized:

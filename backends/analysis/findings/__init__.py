@@ -1,5 +1,7 @@
 """What spoils a comparison, or is worth knowing about one."""
 
+from dataclasses import replace
+
 from backends.analysis.findings import heat, noise, prompt, replies, setup
 from backends.analysis.findings.finding import Finding, Rule
 from backends.analysis.state import Duel
@@ -29,12 +31,19 @@ RULES: dict[str, Rule] = {
     "not_repeatable": replies.not_repeatable,
     "reply_loops": replies.reply_loops,
 }
+_FOR_ONE_AT_A_TIME = ("slowing_down", "outlier", "outputs_differ", "not_repeatable")
+"""Requests that are sent together are expected to differ."""
 
 
 def findings(duel: Duel) -> list[Finding]:
     """Each once for each side, warnings first."""
     found: dict[tuple[str, Side | None], Finding] = {}
-    for rule in RULES.values():
-        for finding in rule(duel):
-            found.setdefault((finding.code, finding.side), finding)
+    for code, rule in RULES.items():
+        for part in duel.parts:
+            if part.at_once > 1 and code in _FOR_ONE_AT_A_TIME:
+                continue
+            for finding in rule(part):
+                if point := part.point:
+                    finding = replace(finding, message=f"At {point.key}={point.value}: {finding.message}")
+                found.setdefault((finding.code, finding.side), finding)
     return sorted(found.values(), key=lambda finding: finding.severity != "warning")

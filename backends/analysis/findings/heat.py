@@ -33,7 +33,7 @@ def _cost(duel: Duel) -> str:
     for side in SIDES:
         rates = [("thermal" in run.peaks.limits, rate) for run in duel.measured(side) if (rate := decode_tps(run))]
         cool, hot = ([rate for throttled, rate in rates if throttled == wanted] for wanted in (False, True))
-        if cool and hot and (after := statistics.median(hot)) < (before := statistics.median(cool)):
+        if cool and hot and (after := statistics.median(hot)) < 0.99 * (before := statistics.median(cool)):
             return f" {side.upper()} went from {before:.1f} to {after:.1f} tok/s ({after / before - 1:.0%})."
     return ""
 
@@ -44,12 +44,14 @@ def power_cap(duel: Duel) -> Iterator[Finding]:
         yield Finding("power_cap", _side(runs), "note", message, "Compare only runs made at the same limit.")
 
 
+def slide_of(duel: Duel, side: Side) -> tuple[float, float] | None:
+    """Over the runs of one prompt: a longer one decodes more slowly on any machine."""
+    runs = [run for run in duel.measured(side) if counts(run)]
+    return slide([rate for run in runs if run.messages == runs[0].messages and (rate := decode_tps(run))])
+
+
 def slowing_down(duel: Duel) -> Iterator[Finding]:
-    slides: dict[Side, tuple[float, float]] = {}
-    for side in SIDES:
-        if fall := slide([rate for run in duel.measured(side) if counts(run) and (rate := decode_tps(run))]):
-            slides[side] = fall
-    if slides:
+    if slides := {side: fall for side in SIDES if (fall := slide_of(duel, side))}:
         falls = " and ".join(f"{side.upper()} from {a:.1f} to {b:.1f} tok/s" for side, (a, b) in slides.items())
         message = f"Decode speed slid steadily, {falls}. An average depends on how long the test ran."
         advice = "Heat is the usual cause. Let the machine rest, or run --workload soak to find where it settles."

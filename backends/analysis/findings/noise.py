@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Iterator
 
 from backends.analysis.findings.finding import Finding
+from backends.analysis.findings.heat import slide_of
 from backends.analysis.metrics import decode_tps, ttft_ms
 from backends.analysis.state import Duel
 from backends.analysis.trends import outliers
@@ -45,7 +46,9 @@ def busy_machine(duel: Duel) -> Iterator[Finding]:
 
 def outlier(duel: Duel) -> Iterator[Finding]:
     for side in SIDES:
-        # A throttled run is slow for a reason that has its own finding.
+        # A slide, or a throttled run, has a finding of its own.
+        if slide_of(duel, side):
+            continue
         runs = [run for run in duel.measured(side) if counts(run) and "thermal" not in run.peaks.limits]
         # Prompts of different lengths are expected to wait differently.
         alike = len({run.started.prompt for run in runs}) == 1

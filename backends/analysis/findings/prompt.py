@@ -19,7 +19,7 @@ def truncated(duel: Duel) -> Iterator[Finding]:
             read = f"read {check.read:,}" if check.read else "read only part"
             seen = f"{run.side.upper()} {read} of the prompt's {_sent(check)}, and did not say so."
             message = " ".join(
-                filter(None, (seen, _omitted(run), _dropped(run), _cut(run, check), _bounds(run, check)))
+                filter(None, (seen, _omitted(run), _dropped(run), _cut(run, check, duel.private), _bounds(run, check)))
             )
             yield Finding("truncated", run.side, "warning", message, _advice(run))
     for side, survey in duel.surveys.items():
@@ -71,8 +71,10 @@ def cached_prefill(duel: Duel) -> Iterator[Finding]:
                 yield Finding("cached_prefill", run.side, "note", message, "That is usual in a conversation.")
                 continue
             advice = "Use --cache bust to time a new prompt."
-            if run.started.marker:
+            if run.started.marker and check_prompt(run).state == "truncated":
                 advice = "A cut takes the marker with it: use a window that holds the whole prompt."
+            elif run.started.marker:
+                advice = "It reuses text past the marker. Switch that off on the server, as with --cache-reuse 0."
             yield Finding("cached_prefill", run.side, "warning", message, advice)
 
 
@@ -92,7 +94,7 @@ def _dropped(run: Run) -> str:
     return f"It dropped {which} of {len(run.messages)}."
 
 
-def _cut(run: Run, check: PromptCheck) -> str:
+def _cut(run: Run, check: PromptCheck, private: bool) -> str:
     if not (tokens := losses.cut_tokens(run)) or not check.read:
         return ""
     amount = f"{'' if check.exact else '~'}{tokens:,} token{'' if tokens == 1 else 's'}"
@@ -100,6 +102,8 @@ def _cut(run: Run, check: PromptCheck) -> str:
     because = f" {rule.description}." if rule else ""
     if not (stretches := losses.cut_stretches(run)):
         return f"It left out {amount}; which ones, it does not tell.{because}"
+    if private:
+        return f"It cut {amount} near the start.{because}"
     first, last, sent = stretches[0], stretches[-1], run.sent_messages
     opening = sent[first.message].content[first.start : first.end].split(maxsplit=2 * _QUOTED_WORDS)
     closing = sent[last.message].content[last.start : last.end].rsplit(maxsplit=_QUOTED_WORDS)

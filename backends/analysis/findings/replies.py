@@ -17,7 +17,8 @@ def outputs_differ(duel: Duel) -> Iterator[Finding]:
         a, b = (
             " ".join(text[max(start, parting.char - 10) :][:_QUOTED_CHARS].split()) for text in (parting.a, parting.b)
         )
-        message = f"The replies part at word {parting.word:,} in round {parting.round}: A has “{a}”, B has “{b}”."
+        quotes = "" if duel.private else f": A has “{a}”, B has “{b}”"
+        message = f"The replies part at word {parting.word:,} in round {parting.round}{quotes}."
         advice = "Builds, templates and settings can each change a reply, even at temperature 0."
         yield Finding("outputs_differ", None, "note", message, advice)
 

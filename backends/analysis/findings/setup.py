@@ -73,6 +73,6 @@ def workload_too_long(duel: Duel) -> Iterator[Finding]:
             f"The workload's ~{misfit.tokens:,} tokens do not fit {side.upper()}'s window of "
             f"{misfit.context:,}{with_reply}."
         )
-        fitting = duel.fitting_length
-        advice = f"--workload {misfit.workload}:{fitting} fits." if fitting else "Shorten its longest prompt."
+        fitting, reply = duel.fitting_length, f" --max-tokens {duel.fitting_reply}" if duel.fitting_reply else ""
+        advice = f"--workload {misfit.workload}:{fitting}{reply} fits." if fitting else "Shorten its longest prompt."
         yield Finding("workload_too_long", side, "warning", message, advice)

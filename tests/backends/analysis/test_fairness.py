@@ -107,3 +107,33 @@ def test_a_side_repeats_itself_only_as_judged_on_one_prompt(second, repeatable):
 def test_a_loop_is_told_from_prose():
     texts = ("Well. " + "The lamp turns at night. " * 9, " ".join(f"Sentence {number}." for number in range(99)))
     assert [outputs.loops(MadeUp().run(times=[1], text=text)) for text in texts] == [True, False]
+
+
+def test_a_slide_makes_no_outlier_of_the_healthy_run_and_longer_prompts_make_no_slide():
+    assert found(at_rates(TRACE + [31.2, 30.8, 31.0] * 3, [50] * 14)).keys() == {("slowing_down", "a")}
+    duel = MadeUp()
+    for number, rate in enumerate(TRACE, 1):
+        duel.round_at(number, rate, rate, prompt="word " * number)
+    assert found(duel) == {}
+
+
+@pytest.mark.parametrize(
+    ("run", "hit"),
+    [
+        ({"times": (0.012, 0.03, 0.05)}, True),
+        ({"times": (0.4, 0.42, 0.44)}, False),
+        ({"cached_tokens": 900, "count": exact(2010, template="<user>{user}")}, True),
+        ({"cached_tokens": 6, "count": exact(2010, template="<user>{user}")}, False),
+    ],
+)
+def test_a_marker_does_not_excuse_a_cache_hit(run, hit):
+    duel = MadeUp()
+    duel.run(marker="[123456] ", prompt="word " * 2000, prompt_tokens=2010, output_tokens=3, **run)
+    assert (("cached_prefill", "a") in found(duel)) == hit
+
+
+@pytest.mark.parametrize(("temp_c", "thermal"), [(91, True), (60, False)])
+def test_a_hardware_slowdown_is_heat_only_on_a_hot_card(temp_c, thermal):
+    duel = MadeUp()
+    duel.run(gpu=events.GpuReading(0, "card", temp_c, limits=("hardware",)))
+    assert (("thermal_throttle", "a") in found(duel)) == thermal

@@ -88,9 +88,9 @@ def test_a_clean_comparison_has_no_finding():
 
 def test_the_gate_names_what_held():
     asked = ["slower", "undecided", "truncated"]
-    assert conditions_held(rounds(50, 40), asked) == ["slower"]
-    assert conditions_held(rounds(50, 40, count=2), asked) == ["undecided"]
-    assert conditions_held(rounds(50, 60), asked) == []
+    assert conditions_held(rounds(50, 40), asked) == {"slower": "B decodes at 0.80 times A's speed."}
+    assert conditions_held(rounds(50, 40, count=2), asked).keys() == {"undecided"}
+    assert conditions_held(rounds(50, 60), asked) == {}
 
 
 @pytest.mark.parametrize("machine", MACHINES)

@@ -39,5 +39,7 @@ def test_a_server_and_its_workers_end_with_their_owner(ending):
 
 
 def test_a_server_that_will_not_start_shows_its_log():
-    with Server("Broken") as server, pytest.raises(BackendError, match=r"Broken did not start.*no such model"):
-        server.start([sys.executable, "-c", "raise SystemExit('no such model')"], os.environ, "/")
+    with Server("Broken") as server:
+        with pytest.raises(BackendError, match="Broken did not start"):
+            server.start([sys.executable, "-c", "raise SystemExit('no such model')"], os.environ, "/")
+        assert "no such model" in server.log()

@@ -113,7 +113,7 @@ def test_the_count_equals_what_a_real_ollama_reads(smol_gguf, monkeypatch):
     # The builds are beside the model, in the real cache. Nothing is stored there without a key.
     monkeypatch.setenv("LLMDUEL_CACHE_DIR", str(smol_gguf.parents[1]))
     with (
-        private_ollama(Build("ollama", "0.20.7")) as server,
+        private_ollama(Build("ollama", "0.20.7").program("ollama")) as server,
         httpx.Client(timeout=120, trust_env=False) as client,
     ):
         add_model(server, "smol", [smol_gguf])

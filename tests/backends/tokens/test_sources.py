@@ -7,9 +7,9 @@ import gguf
 import huggingface_hub
 import pytest
 import tokenizers
+from backends.launch.small_model import REPOSITORY
 from tiktoken_ext import openai_public
 
-from backends.launch.small_model import REPOSITORY
 from backends.tokens.sources import from_ollama, from_source
 from backends.tokens.tokenizer import TokenizerError
 from tests.support import vocabularies as built

@@ -1,27 +1,28 @@
-"""Gets the demo's servers and model, and says beforehand what that takes."""
+"""Fetches the builds and models that the sides need, and says beforehand what that takes."""
 
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TransferSpeedColumn
 from rich.text import Text
 
 from backends.folders import cache_folder
-from backends.launch.demo import missing_downloads
 from backends.launch.downloads import Download
+from backends.launch.launcher import Recipe, missing_downloads
 
 
-def prepare_demo() -> None:
+def fetch_missing(recipes: list[Recipe]) -> None:
+    if not recipes:
+        return
     console = Console(stderr=True, highlight=False)
-    with console.status("Looking at what the demo needs"):
-        downloads = missing_downloads()
+    with console.status("Looking at what must be downloaded"):
+        downloads = missing_downloads(recipes)
     if downloads:
         total = sum(download.size_bytes for download in downloads)
-        console.print(Text(f"The demo downloads up to {total / 1e6:,.0f} MB, once, into {cache_folder()}:"))
+        console.print(Text(f"This downloads up to {total / 1e6:,.0f} MB, once, into {cache_folder()}:"))
         for download in downloads:
-            console.print(Text(f"  {download.size_bytes / 1e6:4,.0f} MB  {download.title}, from {download.source}"))
+            console.print(Text(f"  {download.size_bytes / 1e6:5,.0f} MB  {download.title}, from {download.source}"))
         console.print("An Ollama that you already have, and its models, are left alone. ctrl+c stops.")
     for download in downloads:
         _fetch(download, console)
-    console.print("Starting two Ollama servers on loopback.")
 
 
 def _fetch(download: Download, console: Console) -> None:

@@ -1,0 +1,79 @@
+"""Each side's figures at each point of a sweep."""
+
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from backends.analysis import metrics
+from backends.analysis.run import Run
+from backends.analysis.state import Duel
+from backends.analysis.summary import summarise
+from backends.analysis.truncation import check_prompt
+from backends.events import SIDES, Side
+
+
+@dataclass(frozen=True)
+class Figures:
+    decode_tps: float | None
+    """Of one request."""
+    total_tps: float | None
+    """All the tokens of a round's requests, over the time from their leaving to the last one's end."""
+    ttft_ms: float | None
+    slowest_ttft_ms: float | None
+    prefill_tps: float | None
+    served_at_once: int | None
+    """The most requests that were streaming at one moment. Fewer than were sent means a queue."""
+    truncated: bool
+    rejected: bool
+    failed: int
+
+
+@dataclass(frozen=True)
+class Point:
+    value: Any
+    at_once: int
+    sides: dict[Side, Figures]
+
+
+def points(duel: Duel) -> list[Point]:
+    return [
+        Point(point.value, part.at_once, {side: _figures(part, side) for side in SIDES})
+        for part in duel.parts
+        if part.started and (point := part.started.point)
+    ]
+
+
+def _figures(duel: Duel, side: Side) -> Figures:
+    runs, spreads = duel.measured(side), summarise(duel, side).spreads
+    by_round: defaultdict[int, list[Run]] = defaultdict(list)
+    for run in runs:
+        by_round[run.started.round].append(run)
+    batches = [batch for batch in by_round.values() if len(batch) == duel.at_once and all(run.ok for run in batch)]
+    batches = [batch for batch in batches if not any(run.loaded_model for run in batch)] or batches
+    states = {check_prompt(run).state for run in runs}
+    totals = [rate for batch in batches if (rate := _total_tps(batch))]
+    slowest = [max(metrics.ttft_ms(run) or 0 for run in batch) for batch in batches]
+    return Figures(
+        decode_tps=spreads["decode_tps"].median,
+        total_tps=statistics.median(totals) if totals else None,
+        ttft_ms=spreads["ttft_ms"].median,
+        slowest_ttft_ms=statistics.median(slowest) if slowest else None,
+        # Requests that wait for each other are not being read meanwhile.
+        prefill_tps=spreads["prefill_tps"].median if duel.at_once == 1 else None,
+        served_at_once=max(map(_served_at_once, batches), default=None),
+        truncated="truncated" in states,
+        rejected="rejected" in states,
+        failed=sum(run.failed for run in runs),
+    )
+
+
+def _total_tps(batch: list[Run]) -> float | None:
+    span_s = max(run.stream.last_t for run in batch) - min(run.sent_t or 0 for run in batch)
+    counted = all(map(metrics.output_tokens_exact, batch))
+    return sum(map(metrics.output_tokens, batch)) / span_s if counted and span_s > 0 else None
+
+
+def _served_at_once(batch: list[Run]) -> int:
+    moments = ((run.stream.first_t + run.stream.last_t) / 2 for run in batch)
+    return max(sum(run.stream.first_t <= t <= run.stream.last_t for run in batch) for t in moments)

@@ -1,0 +1,37 @@
+"""One plan for each value of a setting."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from backends.clients.target import checked_setting
+from backends.duel.plan import Plan
+from backends.errors import UsageError
+from backends.events import SIDES, SweepPoint
+from backends.workloads import Workload, at_length
+
+MOST_AT_ONCE = 64
+PROMPT_TOKENS, CONCURRENCY = "prompt_tokens", "concurrency"
+_SYNONYMS = {"length": PROMPT_TOKENS, "prompt_length": PROMPT_TOKENS, "tokens": PROMPT_TOKENS, "requests": CONCURRENCY}
+
+
+def sweep_plans(plan: Plan, key: str, values: Sequence[Any], document: Workload) -> list[Plan]:
+    """`document` is what a sweep over the prompt's length makes its prompts from."""
+    key = _SYNONYMS.get(key, key)
+    if key in (PROMPT_TOKENS, CONCURRENCY) and not all(type(value) is int for value in values):
+        raise UsageError(f"{key} takes whole numbers.", f"Write, for example, --over {key}=128,256.")
+    return [
+        replace(_at(plan, key, value, document), point=SweepPoint(key, value, index, len(values)))
+        for index, value in enumerate(values)
+    ]
+
+
+def _at(plan: Plan, key: str, value: Any, document: Workload) -> Plan:
+    if key == PROMPT_TOKENS:
+        return replace(plan, workload=at_length(document, value))
+    if key != CONCURRENCY:
+        return replace(plan, overrides={side: dict([checked_setting(key, value)]) for side in SIDES})
+    if not 1 <= value <= MOST_AT_ONCE:
+        raise UsageError(f"llmduel sends 1 to {MOST_AT_ONCE} requests at once.", "For more, use a load generator.")
+    # Even in a single round, each request needs a marker, or all but the first would come from the cache.
+    return replace(plan, at_once=value, cache=plan.cache or "bust")

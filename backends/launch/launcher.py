@@ -1,0 +1,137 @@
+"""One side's own server, which can be stopped and started again at the same address."""
+
+import os
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from backends.errors import BackendError
+from backends.launch.builds import Build
+from backends.launch.downloads import Download
+from backends.launch.models import Model
+from backends.launch.ollama import add_model, link_model, ollama_environment
+from backends.launch.server import Server, free_port
+
+PROGRAMS = {"ollama": "ollama", "llama.cpp": "llama-server"}
+"""By package."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What to run: a released build, the path of a program, or a whole command."""
+
+    build: Build | None = None
+    program: Path | None = None
+    command: Sequence[str] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
+    folder: Path | None = None
+    model: Model | None = None
+    model_text: str = ""
+    """What stands for {model} where llmduel has no file for it."""
+    context: int = 4096
+    slots: int = 1
+
+    @property
+    def program_name(self) -> str:
+        name = PROGRAMS[self.build.package] if self.build else Path(self.program or self.command[0]).name.lower()
+        return "ollama" if "ollama" in name else name
+
+    @property
+    def takes_gguf(self) -> bool:
+        return not self.command or "llama" in self.program_name
+
+    def mentions(self, placeholder: str) -> bool:
+        return any(placeholder in word for word in (*self.command, *self.environment.values()))
+
+    @property
+    def title(self) -> str:
+        return str(self.build or self.program or self.command[0])
+
+
+def missing_downloads(recipes: Iterable[Recipe]) -> list[Download]:
+    """Each once, in the order that they must be fetched."""
+    parts = dict.fromkeys(part for recipe in recipes for part in (recipe.build, recipe.model) if part)
+    found = [download for part in parts for download in part.missing_downloads()]
+    return list({download.title: download for download in found}.values())
+
+
+class Launcher:
+    """`start` and `stop` block, and may be called from different threads."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.port = free_port()
+        self._server: Server | None = None
+        self._starting = threading.Lock()
+        self._last_log = ""
+
+    @property
+    def model_name(self) -> str | None:
+        """What requests must ask for, where the server will not simply have one model."""
+        return self.recipe.model.name if self.recipe.model and self.recipe.program_name == "ollama" else None
+
+    @property
+    def running(self) -> bool:
+        return self._server is not None and self._server.alive and not self._starting.locked()
+
+    def origin(self) -> dict[str, str]:
+        """A command's arguments are left out: they may hold a key."""
+        return self.recipe.build.origin() if self.recipe.build else {"program": self.recipe.title}
+
+    def log(self) -> str:
+        return self._server.log() if self._server else self._last_log
+
+    def start(self) -> float | None:
+        """Gives the seconds until the server was ready, or None if it already ran."""
+        with self._starting:
+            if self._server and self._server.alive:
+                return None
+            self._discard()
+            self._server = server = Server(self.recipe.title, self.port)
+            try:
+                return self._start(server)
+            except BackendError:
+                self._discard()
+                raise
+            except OSError as error:
+                self._discard()
+                raise BackendError(f"{self.recipe.title} could not be started: {error}.", "Check its files.") from None
+
+    def stop(self) -> None:
+        if server := self._server:
+            server.stop()
+        with self._starting:
+            self._discard()
+
+    def _discard(self) -> None:
+        if server := self._server:
+            server.stop()
+            self._last_log, self._server = server.log(), None
+            server.close()
+
+    def _start(self, server: Server) -> float:
+        recipe, model = self.recipe, self.recipe.model
+        program = recipe.build.program(recipe.program_name) if recipe.build else recipe.program
+        weights = str(model.gguf) if model else recipe.model_text
+
+        def filled(text: str) -> str:
+            return text.replace("{port}", str(self.port)).replace("{model}", weights)
+
+        command = [filled(word) for word in recipe.command]
+        own = {name: filled(value) for name, value in recipe.environment.items()}
+        if recipe.program_name == "ollama":
+            sizes = {"OLLAMA_CONTEXT_LENGTH": str(recipe.context), "OLLAMA_NUM_PARALLEL": str(recipe.slots)}
+            environment = ollama_environment(server, {**sizes, "OLLAMA_KEEP_ALIVE": "-1", **own})
+            took_s = server.start(command or [str(program), "serve"], environment, "/api/version", recipe.folder)
+            if model and model.manifest:
+                link_model(server, model.name, model.manifest, model.blobs)
+            elif model:
+                add_model(server, model.name, [model.gguf])
+            return took_s
+        # As variables, so that a command's own flags beat them. llama-server shares its context among its slots.
+        sizes = {"LLAMA_ARG_CTX_SIZE": str(recipe.context * recipe.slots), "LLAMA_ARG_N_PARALLEL": str(recipe.slots)}
+        named = {"LLAMA_ARG_ALIAS": model.name.removesuffix(":latest")} if model else {}
+        environment = {**os.environ, **sizes, **named, "LLAMA_ARG_HOST": "127.0.0.1", **own}
+        usual = [str(program), "-m", weights, "--port", str(self.port)]
+        return server.start(command or usual, environment, "/v1/models", recipe.folder)

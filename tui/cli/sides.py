@@ -1,0 +1,140 @@
+"""Turns a side's name into a target: a server that runs already, or one that llmduel is to start."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from backends.clients.address import Address, parse_address
+from backends.clients.target import Target, checked_setting
+from backends.errors import UsageError
+from backends.events import SIDES, Settings, Side
+from backends.launch.builds import Build, has_gpu_builds
+from backends.launch.launcher import Launcher, Recipe
+from backends.launch.models import find_local_model, find_model
+from tui.cli.config import Config, Layer
+from tui.cli.downloads import fetch_missing
+from tui.cli.options import parse_key
+from tui.cli.trust import confirm
+
+_BUILD = re.compile(r"(?:(ollama)|llama[.-]?(?:cpp|server))@[vb]?([\w.]*)", re.IGNORECASE)
+_PATH = re.compile(r"[.~]*[/\\]|[A-Za-z]:[/\\]")
+
+
+def named_sides(config: Config) -> list[str] | None:
+    names = [config.get("a" if config.get("noise") else side) for side in SIDES]
+    if any(names) and not all(names):
+        raise UsageError("Only one of the two sides is set.", "Set both a and b, or give two addresses.")
+    return names if all(names) else None
+
+
+def targets(config: Config, names: Sequence[str | Recipe]) -> dict[Side, Target]:
+    """Whatever must be downloaded for them is there when this returns."""
+    sides = {side: _side(config, side, name) for side, name in zip(SIDES, names, strict=False)}
+    if config.get("noise"):
+        sides["b"] = sides["a"]
+    fetch_missing([each.owned.recipe for each in sides.values() if isinstance(each.owned, Launcher)])
+    return sides
+
+
+def _side(config: Config, side: Side, given: str | Recipe) -> Target:
+    if isinstance(given, Recipe):
+        return _own(_settings(config, side, {}), given)
+    name, _, model = given.partition("#")
+    backend = config.backends.get(name.strip(), {"url": name, "file": config.source(side)})
+    where, _, model_in_url = backend.get("url", "").partition("#")
+    backend = {**({"model": model_in_url} if model_in_url else {}), **backend}
+    models = [*(layer["model"] for layer in config.layers(backend) if "model" in layer), model]
+    target = _settings(config, side, backend)
+    target = replace(target, model=next((name.strip() for name in reversed(models) if name.strip()), None))
+    if (recipe := _recipe(where.strip(), backend)) is None:
+        if backend.get("env"):
+            raise UsageError(
+                f"{name} has an env, but llmduel does not start it.", "Give it a command, or take env out."
+            )
+        return replace(target, address=parse_address(where))
+    if not config.get("trust"):
+        confirm(recipe, backend["file"])
+    sized = Config(config.layers(backend))
+    context = sized.get("context", target.chosen.get("num_ctx", Recipe.context))
+    recipe = replace(recipe, context=context, slots=sized.get("slots", Recipe.slots))
+    return _own(target, _with_model(recipe, target.model, name))
+
+
+def _recipe(where: str, backend: Layer) -> Recipe | None:
+    folder = backend["file"].parent.absolute() if backend["file"] else Path.cwd()
+    recipe = Recipe(environment=backend.get("env", {}), folder=folder)
+    if command := backend.get("command"):
+        recipe = replace(recipe, command=command)
+        if recipe.program_name != "ollama" and not recipe.mentions("{port}"):
+            raise UsageError(f"The command {recipe.title} is not told its port.", 'Add "--port", "{port}" to it.')
+        return recipe
+    if build := _BUILD.fullmatch(where):
+        return replace(recipe, build=Build("ollama" if build[1] else "llama.cpp", build[2], has_gpu_builds()))
+    program = folder / os.path.expanduser(where)
+    if not (_PATH.match(where) or (re.search(r"[/\\]", where) and os.path.isfile(program))):
+        return None
+    if not os.path.isfile(program) or not os.access(program, os.X_OK):
+        raise UsageError(f"{where} is not a program that can be run.", "Give the path of llama-server or ollama.")
+    if not re.search("llama|server", program.name, re.IGNORECASE):
+        raise UsageError(f"{where} is neither llama-server nor ollama.", "Give its whole command in llmduel.toml.")
+    return replace(recipe, program=program)
+
+
+def _with_model(recipe: Recipe, model: str | None, name: str) -> Recipe:
+    if recipe.command and recipe.program_name != "ollama" and not recipe.mentions("{model}"):
+        return recipe
+    if model is None:
+        raise UsageError(
+            f"{name} needs a model.", "Give --model a GGUF file, a model of your Ollama or a Hugging Face name."
+        )
+    if recipe.takes_gguf:
+        return replace(recipe, model=find_model(model))
+    # Another engine fetches its models itself, in a format of its own.
+    return replace(recipe, model=None if os.path.exists(model) else find_local_model(model), model_text=model)
+
+
+def _own(target: Target, recipe: Recipe) -> Target:
+    launcher = Launcher(recipe)
+    model = launcher.model_name if recipe.model or recipe.model_text else target.model
+    return replace(target, address=Address("127.0.0.1", launcher.port), model=model, owned=launcher)
+
+
+def _settings(config: Config, side: Side, backend: Layer) -> Target:
+    """All of a target but its address and model."""
+    layers = config.layers(backend)
+    settings: Settings = {}
+    for layer in layers:
+        if "max_tokens" in layer:
+            settings["max_tokens"] = layer["max_tokens"]
+        settings |= (checked_setting(*setting) for setting in _for_side(layer, "set", side))
+    return Target(
+        Address("", 0),
+        chosen=settings,
+        raw=config.get("raw", False),
+        api=_last_for_side(layers, "api", side),
+        tokenizer=_last_for_side(layers, "tokenizer", side),
+        api_key=_last_for_side(layers, "api_key", side) or _key_from_variable(backend),
+    )
+
+
+def _for_side(layer: Layer, name: str, side: Side) -> list[Any]:
+    """What was given for both sides, then what was given for this one."""
+    return [value for wanted in (None, side) for whose, value in layer.get(name, []) if whose == wanted]
+
+
+def _last_for_side(layers: list[Layer], name: str, side: Side) -> Any:
+    return [None, *(value for layer in layers for value in _for_side(layer, name, side))][-1]
+
+
+def _key_from_variable(backend: Layer) -> str | None:
+    if not (variable := backend.get("api_key_env")):
+        return None
+    try:
+        return parse_key(os.environ.get(variable, ""))
+    except ValueError as expected:
+        raise UsageError(
+            f"The variable {variable}, named in api_key_env, holds no key.", f"Set it to {expected}."
+        ) from None

@@ -1,0 +1,52 @@
+"""A config file in the current folder may be someone else's, so what it would run is shown and confirmed first."""
+
+import contextlib
+import hashlib
+import re
+import shlex
+import sys
+from pathlib import Path
+
+from backends.errors import UsageError
+from backends.folders import config_folder, data_folder
+from backends.launch.launcher import Recipe
+from tui.wording import harmless
+
+_SECRET = re.compile(r"(?i)(api.?key|token|secret|password)$")
+
+
+def confirm(recipe: Recipe, file: Path | None) -> None:
+    """`file` is where the recipe stands. A yes is remembered until the command, its variables or the folder change."""
+    released = recipe.build and not recipe.environment
+    if file is None or released or file.parent.absolute() == config_folder():
+        return
+    what = (file.absolute(), recipe.title, list(recipe.command), dict(recipe.environment))
+    digest, known = hashlib.sha256(ascii(what).encode()).hexdigest(), data_folder() / "trusted"
+    with contextlib.suppress(OSError):
+        if digest.encode() in known.read_bytes():
+            return
+    question = f"{file.absolute()} would run: {_shown(recipe)}"
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        raise UsageError(question, "- Confirm it once in a terminal, or give --trust.")
+    print(f"{harmless(question)}\nRun it? [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise UsageError("The command was not run.", "Answer y to run it.")
+    with contextlib.suppress(OSError):
+        known.parent.mkdir(parents=True, exist_ok=True)
+        with known.open("a") as remembered:
+            print(digest, file=remembered)
+
+
+def _shown(recipe: Recipe) -> str:
+    words = [*(f"{name}={value}" for name, value in recipe.environment.items()), *(recipe.command or [recipe.title])]
+    program = len(recipe.environment)
+    shown = []
+    for place, word in enumerate(words):
+        name, equals, _ = word.partition("=")
+        # Only a flag's value is hidden: a program's name never is, nor a script.
+        if place > program + 1 and words[place - 1].startswith("-") and _SECRET.search(words[place - 1]):
+            word = "[key]"
+        elif equals and place != program and re.fullmatch(r"[\w-]+", name) and _SECRET.search(name):
+            word = f"{name}=[key]"
+        shown.append(shlex.quote(word.replace("\n", "\\n")))
+    return " ".join(shown)

@@ -1,0 +1,74 @@
+"""The recordings, to replay or to delete."""
+
+from pathlib import Path
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.screen import Screen
+from textual.widgets import DataTable, Footer
+
+from backends.errors import UsageError
+from backends.recordings import library
+from tui import wording
+from tui.screens.replay import ReplayScreen
+from tui.widgets.history_rows import HISTORY_COLUMNS, history_row
+
+_MOST_LISTED = 200
+
+
+class HistoryScreen(Screen[None]):
+    CSS_PATH = "history.tcss"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape,ctrl+f", "dismiss", "Back", tooltip="Go back to the duel", id="back"),
+        Binding("enter", "replay", "Replay", tooltip="Play this recording", id="replay", priority=True),
+        Binding("d,delete", "delete", "Delete", tooltip="Delete this recording; press twice", id="delete"),
+    ]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._table = DataTable[Text](cursor_type="row")
+        self._paths: list[Path] = []
+        self._doomed: Path | None = None
+
+    def compose(self) -> ComposeResult:
+        yield self._table
+        yield Footer(compact=True, show_command_palette=False)
+
+    def on_mount(self) -> None:
+        kept = library.recordings()
+        self._paths = kept[:_MOST_LISTED]
+        self._table.border_title = "History" if kept else "History: no recordings yet"
+        if len(kept) > _MOST_LISTED:
+            self._table.border_subtitle = f"the latest {_MOST_LISTED}; `llmduel history` lists all"
+        self._table.add_columns("when", *HISTORY_COLUMNS)
+        for path in self._paths:
+            entry = library.entry(path)
+            when = entry.opening.started.date[:16].replace("T", " ") if entry.opening.started else path.stem
+            self._table.add_row(*map(Text, (wording.one_line(when), *history_row(entry))), key=str(path))
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action not in ("replay", "delete") or bool(self._paths)
+
+    def action_replay(self) -> None:
+        path = self._paths[self._table.cursor_row]
+        try:
+            self.app.push_screen(ReplayScreen(path.stem, library.load(path)[0], can_leave=True))
+        except UsageError as error:
+            self.notify(wording.harmless(str(error)), severity="error", markup=False)
+
+    def action_delete(self) -> None:
+        path = self._paths[self._table.cursor_row]
+        if self._doomed != path:
+            self._doomed = path
+            self.notify("Press d again to delete this recording.", timeout=3)
+            return
+        try:
+            path.unlink(missing_ok=True)
+        except OSError as error:
+            self.notify(f"Cannot delete it: {error.strerror}.", severity="error", markup=False)
+            return
+        self._paths.remove(path)
+        self._table.remove_row(str(path))
+        self.refresh_bindings()

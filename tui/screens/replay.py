@@ -1,0 +1,68 @@
+"""A recording, played on the same panes as a live duel."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from textual.binding import Binding, BindingType
+
+from backends.analysis.conversation import Conversation
+from backends.analysis.state import Duel
+from backends.events import SIDES, AnyEvent
+from backends.recordings.player import Player
+from tui import wording
+from tui.screens.watch import VIEW_KEYS, WatchScreen, key
+from tui.widgets.rows import Rows
+from tui.widgets.spans import Row, bar, shortened, width_of
+from tui.widgets.summary import status_row
+
+
+class ReplayScreen(WatchScreen):
+    AUTO_FOCUS = ""
+    BINDINGS: ClassVar[list[BindingType]] = [
+        key("escape", "back", "Back", "Leave the replay"),
+        key("space", "pause", "Pause", "Pause, or go on"),
+        Binding("plus,equals_sign", "speed(2)", "Faster", tooltip="Double the speed", id="faster", key_display="+"),
+        Binding("minus", "speed(0.5)", "Slower", tooltip="Halve the speed", id="slower", key_display="-"),
+        key("r", "again", "Again", "Play from the start"),
+        key("e", "end", "End", "Skip to the end"),
+        *VIEW_KEYS,
+    ]
+
+    def __init__(self, title: str, events: Sequence[AnyEvent], speed: float = 1, can_leave: bool = False) -> None:
+        self._transport = Rows("transport")
+        super().__init__(Duel(), dict.fromkeys(SIDES, ""), self._transport)
+        self._title = wording.one_line(title)
+        self._player = Player(events, speed)
+        self._can_leave = can_leave
+
+    def take(self) -> list[AnyEvent]:
+        events, player, width = self._player.take(), self._player, self._transport.size.width
+        at_s, length_s = player.position_s
+        state = "ended" if at_s >= length_s else "paused" if player.paused else "playing"
+        start: Row = ((f"{state:<8}", "strong"), (f"{f'{player.speed:g}×':<7}", "plain"))
+        end: Row = ((f" {at_s:4.0f} of {length_s:.0f} s  {shortened(self._title, width // 3)}", "muted"),)
+        self._transport.show([(*start, *bar(at_s / (length_s or 1), max(1, width - width_of(start + end))), *end)])
+        return events
+
+    def moment(self) -> tuple[float, Row, Conversation]:
+        mode = self.duel.started.mode if self.duel.started else "alternating"
+        return self._player.t, status_row(self.duel, mode, self.status.size.width), Conversation()
+
+    def offers(self, action: str) -> bool:
+        return action != "back" or self._can_leave
+
+    def action_back(self) -> None:
+        self.dismiss()
+
+    def action_pause(self) -> None:
+        self._player.paused = not self._player.paused
+
+    def action_speed(self, factor: float) -> None:
+        self._player.change_speed(factor)
+
+    def action_again(self) -> None:
+        self.duel = Duel()
+        self._player.rewind()
+
+    def action_end(self) -> None:
+        self._player.skip_to_end()
