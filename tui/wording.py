@@ -6,12 +6,14 @@ from backends.analysis.heat import temperature_c
 from backends.analysis.metrics import DECODE
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
+from backends.analysis.sweep import Figures, Point, points
 from backends.analysis.truncation import PromptCheck
 from backends.analysis.verdicts import Verdict, verdict
 from backends.engines import engine_of
-from backends.events import Backend
+from backends.events import SIDES, Backend, Side, SweepPoint
 
 DASH = "–"
+PROMPT_TOKENS, CONCURRENCY = "prompt_tokens", "concurrency"
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -112,6 +114,10 @@ def outcome(judged: Verdict) -> str:
 
 
 def headline(duel: Duel) -> str:
+    if point := duel.point:
+        answer = _total_speeds(points(duel)) if point.key == CONCURRENCY else _outcomes_by_point(duel, point.key)
+        stopped = duel.ended and duel.over and (duel.ended.cancelled or point.index + 1 < point.count)
+        return answer + (f" Stopped in point {point.index + 1} of {point.count}." if stopped else "")
     judged = verdict(duel, DECODE)
     if duel.started and duel.started.noise and judged.low and not judged.unfair:
         return f"A against itself: {ratio(judged)}. A gap inside that range is noise on this machine."
@@ -119,3 +125,41 @@ def headline(duel: Duel) -> str:
     if judged.outcome == "undecided":
         return f"No verdict on decode speed: {judged.reason}.{'' if judged.unfair else figures}"
     return f"Decode speed: {outcome(judged)}.{figures}"
+
+
+def point_value(value: object) -> str:
+    return one_line(str(value), 40)
+
+
+def point_name(point: SweepPoint) -> str:
+    return f"{one_line(point.key, 40)}={point_value(point.value)}"
+
+
+def served_at_once(figures: Figures) -> int | None:
+    """Replies that each arrive in one burst never overlap, whether the server queues or not."""
+    return figures.served_at_once if figures.decode_tps else None
+
+
+def longest_queue(found: list[Point], side: Side) -> Point | None:
+    queues = (point for point in found if (served_at_once(point.sides[side]) or point.at_once) < point.at_once)
+    return max(queues, key=lambda point: point.at_once, default=None)
+
+
+def _total_speeds(found: list[Point]) -> str:
+    queueing = [side.upper() for side in SIDES if longest_queue(found, side)]
+    queues = " Both queue." if len(queueing) == 2 else "".join(f" {side} queues." for side in queueing)
+    measured = [point for point in found if any(figures.total_tps for figures in point.sides.values())]
+    if not (most := max(measured, key=lambda point: point.at_once, default=None)):
+        return f"No total speed has been measured.{queues}"
+    a, b = (rate(most.sides[side].total_tps) for side in SIDES)
+    return f"Total tok/s with {plural(most.at_once, 'request')} at once: A {a}, B {b}.{queues}"
+
+
+def _outcomes_by_point(duel: Duel, key: str) -> str:
+    values: dict[str, list[str]] = {}
+    for part in duel.parts:
+        judged = verdict(part, DECODE)
+        said = "no verdict" if judged.outcome == "undecided" else outcome(judged)
+        values.setdefault(said, []).append(point_value(part.point and part.point.value))
+    outcomes = "; ".join(f"{said} at {', '.join(each)}" for said, each in values.items())
+    return f"Decode speed by {one_line(key, 40)}: {outcomes}."

@@ -1,1 +1,1 @@
-"""A finished duel as a table or as JSON."""
+"""A finished duel for the terminal, or as Markdown, CSV, JSON or HTML."""

@@ -11,29 +11,38 @@ from backends.analysis.run import Run
 from backends.analysis.setups import setup
 from backends.analysis.state import Duel
 from backends.analysis.summary import Summary, summarise
+from backends.analysis.sweep import Point, points
 from backends.analysis.truncation import check_prompt
 from backends.analysis.verdicts import verdicts
-from backends.events import SIDES, Backend, Survey
+from backends.events import SIDES, Backend, Side, Survey
+from tui.reports.privacy import fit_to_show
+from tui.reports.replies import compared_parts, parting_of
+from tui.wording import served_at_once
 
 FORMAT = 1
 
 
 def json_report(duel: Duel) -> bytes:
+    duel = fit_to_show(duel)
+    parts = duel.parts
+    started = parts[0].started
+    summaries = {side: _summary(summarise(duel, side)) for side in SIDES}
     report: dict[str, Any] = {
         "format": FORMAT,
-        "mode": duel.started.mode if duel.started else None,
-        "workload": duel.started.workload if duel.started else None,
+        "date": started.date if started else None,
+        "machine": duel.machine or None,
+        "mode": started.mode if started else None,
+        "workload": started.workload if started else None,
         "backends": {side: _backend(duel.backends.get(side)) for side in SIDES},
-        "runs": [_run(run, duel.turn) for run in duel.runs],
-        "verdicts": {
-            key: {name: getattr(judged, name) for name in ("outcome", "ratio", "low", "high", "reason")}
-            for key, judged in verdicts(duel).items()
-        },
-        "summary": {side: _summary(summarise(duel, side)) for side in SIDES},
-        "setups": {side: setup(duel, side) for side in SIDES},
+        "runs": [run_object(run, part) for part in parts for run in part.runs],
+        "verdicts": _verdicts(duel),
+        # The last point's figures would pass for those of the whole sweep.
+        "summary": _nulls(summaries) if duel.point else summaries,
+        "setups": _setups(duel),
         "outputs": _outputs(duel),
-        "notices": [notice.message for notice in duel.notices],
+        "notices": list(dict.fromkeys(notice.message for part in parts for notice in part.notices)),
         "findings": [asdict(finding) for finding in findings(duel)],
+        "sweep": duel.point and {"key": duel.point.key, "points": list(map(_point, points(duel), parts))},
     }
     if duel.surveys:
         report["context"] = {side: _survey(survey) for side, survey in duel.surveys.items()}
@@ -41,23 +50,51 @@ def json_report(duel: Duel) -> bytes:
 
 
 def _backend(backend: Backend | None) -> dict[str, Any]:
-    return {name: getattr(backend, name, None) for name in ("engine", "version", "model", "context", "url", "api")}
+    names = ("engine", "version", "model", "context", "url", "api", "origin")
+    return {name: getattr(backend, name, None) for name in names}
 
 
-def _run(run: Run, turn: int) -> dict[str, Any]:
+def _verdicts(duel: Duel) -> dict[str, Any]:
+    return {
+        key: {name: getattr(judged, name) for name in ("outcome", "ratio", "low", "high", "reason")}
+        for key, judged in verdicts(duel).items()
+    }
+
+
+def _setups(duel: Duel) -> dict[Side, dict[str, str | None]]:
+    return {side: {**setup(duel, side), **({"template": None} if duel.private else {})} for side in SIDES}
+
+
+def _point(point: Point, part: Duel) -> dict[str, Any]:
+    return {
+        "value": point.value,
+        "at_once": point.at_once,
+        **{
+            side: _all_rounded(asdict(figures)) | {"served_at_once": served_at_once(figures)}
+            for side, figures in point.sides.items()
+        },
+        "verdicts": _verdicts(part) if point.at_once == 1 else None,
+        "summary": {side: _summary(summarise(part, side)) for side in SIDES},
+        "setups": _setups(part),
+    }
+
+
+def run_object(run: Run, part: Duel) -> dict[str, Any]:
     ended, failure, usage, check = run.ended, run.failure, run.usage, check_prompt(run)
     count = run.counted.count if run.counted else None
     return {
         "side": run.side,
         "round": run.started.round,
         "warmup": run.started.purpose == "warmup",
-        "turn": turn,
+        "turn": part.turn,
+        "point": part.point.value if part.point else None,
         "marker": run.started.marker or None,
         "status": ended.status if ended else "incomplete",
         "error": failure.message if failure else None,
         "advice": failure.advice if failure else None,
-        "text": run.text,
-        "reasoning": run.reasoning,
+        "log": (failure.log or None) if failure else None,
+        "text": None if part.private else run.text,
+        "reasoning": None if part.private else run.reasoning,
         **{metric.key: _rounded(metric.of(run)) for metric in metrics.METRICS},
         "output_tokens": metrics.output_tokens(run) or None,
         "output_tokens_exact": metrics.output_tokens_exact(run),
@@ -96,18 +133,21 @@ def _run(run: Run, turn: int) -> dict[str, Any]:
 
 def _summary(summary: Summary) -> dict[str, Any]:
     figures = asdict(summary)
-    spreads = {
-        key: {name: _rounded(value) for name, value in spread.items()} for key, spread in figures.pop("spreads").items()
-    }
-    return spreads | {name: _rounded(value) if isinstance(value, float) else value for name, value in figures.items()}
+    spreads = {key: _all_rounded(spread) for key, spread in figures.pop("spreads").items()}
+    return spreads | _all_rounded(figures)
 
 
 def _outputs(duel: Duel) -> dict[str, Any]:
-    parting = outputs.first_parting(duel)
+    parts, difference = compared_parts(duel), None
+    if found := parting_of(duel):
+        part, parting = found
+        difference = {"round": parting.round, "char": parting.char, "word": parting.word}
+        difference |= {"point": part.point.value} if part.point else {}
+    repeats = {side: {outputs.repeatable(part, side) for part in parts} - {None} for side in SIDES}
     return {
-        "identical": parting is None if outputs.comparable(duel) else None,
-        "first_difference": parting and {"round": parting.round, "char": parting.char, "word": parting.word},
-        "repeatable": {side: outputs.repeatable(duel, side) for side in SIDES},
+        "identical": found is None if any(map(outputs.comparable, parts)) else None,
+        "first_difference": difference,
+        "repeatable": {side: all(seen) if seen else None for side, seen in repeats.items()},
     }
 
 
@@ -123,3 +163,11 @@ def _survey(survey: Survey) -> dict[str, Any]:
 
 def _rounded(value: float | None) -> float | None:
     return None if value is None else round(value, 3)
+
+
+def _all_rounded(figures: dict[str, Any]) -> dict[str, Any]:
+    return {name: _rounded(value) if isinstance(value, float) else value for name, value in figures.items()}
+
+
+def _nulls(figures: Any) -> Any:
+    return {name: _nulls(value) for name, value in figures.items()} if isinstance(figures, dict) else None

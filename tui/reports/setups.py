@@ -6,17 +6,29 @@ from rich.text import Text
 
 from backends.analysis.setups import traits
 from backends.analysis.state import Duel
-from tui.wording import DASH, harmless
+from tui.reports.grid import Grid
+from tui.wording import DASH, harmless, point_name
+
+DIFFERS = "≠"
+
+
+def setups_grid(duel: Duel) -> Grid:
+    rows = []
+    for trait in traits(duel):
+        cells = (f"{DIFFERS} {trait.name}" if trait.differs else trait.name, trait.a, trait.b)
+        rows.append(tuple(DASH if cell is None else harmless(cell).replace("\n", "↵") for cell in cells))
+    where = f" · as at {point_name(duel.point)}" if duel.point else ""
+    return Grid(("", "A", "B"), rows, caption=f"{DIFFERS} differs · {DASH} could not be read{where}")
 
 
 def setups_table(duel: Duel) -> Table:
-    caption = f"≠ differs   {DASH} could not be read"
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, expand=True, caption=caption, caption_justify="left")
+    grid = setups_grid(duel)
+    caption = Text(grid.caption, "table.caption", justify="left")
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, expand=True, caption=caption)
     table.add_column(no_wrap=True)
-    for title in ("A", "B"):
+    for title in grid.header[1:]:
         table.add_column(title, ratio=1, overflow="fold")
-    for trait in traits(duel):
-        values = (DASH if value is None else value.replace("\n", "↵") for value in (trait.a, trait.b))
-        cells = (f"{'≠' if trait.differs else ' '} {trait.name}", *values)
-        table.add_row(*(Text(harmless(cell)) for cell in cells), style="bold" if trait.differs else "")
+    for name, *values in grid.rows:
+        differs = name.startswith(DIFFERS)
+        table.add_row(Text(name if differs else f"  {name}"), *map(Text, values), style="bold" if differs else "")
     return table

@@ -9,7 +9,8 @@ from rich.text import Text
 
 from backends.analysis.state import Duel
 from backends.events import Needle, Survey
-from tui.reports.table import heading, remarks
+from tui.reports.figures import heading
+from tui.reports.table import remarks_table
 
 _CONVERSATIONS = {
     "cuts": "is cut in the same way",
@@ -26,7 +27,7 @@ def survey_report(duel: Duel) -> RenderableType:
         for label, text in _rows(survey):
             table.add_row(label, Text(text))
         parts += [Text(heading(duel, side), "bold"), Padding(table, (0, 0, 1, 3), expand=False)]
-    return Group(*parts, remarks(duel))
+    return Group(*parts, remarks_table(duel))
 
 
 def _rows(survey: Survey) -> Iterator[tuple[str, str]]:

@@ -1,0 +1,51 @@
+"""One row for each run, with the figures of the JSON, for a spreadsheet."""
+
+import csv
+import io
+import re
+from typing import Any
+
+from backends.analysis.run import Run
+from backends.analysis.state import Duel
+from tui.reports.json_report import run_object
+from tui.reports.sample import clipped
+
+_FROM_BACKEND = ("engine", "version", "model")
+_FROM_PROMPT = ("state", "sent", "read", "cached", "exact")
+COLUMNS = (
+    *("sweep_key", "sweep_value", "side", *_FROM_BACKEND, "round", "warmup", "turn", "status"),
+    *("ttft_ms", "decode_tps", "prefill_tps", "total_ms", "output_tokens", "output_tokens_exact", "stop_reason"),
+    *(f"prompt_{name}" for name in _FROM_PROMPT),
+    *("model_loaded", "server_load_ms", "server_prefill_ms", "server_decode_ms", "overhead_ms", "stalls"),
+    *("longest_gap_ms", "peak_rss_bytes", "peak_vram_bytes", "gpu_temp_max_c", "gpu_clock_min_mhz", "cpu_temp_max_c"),
+    *("error", "reasoning", "text"),
+)
+_CELL_CHARS = 16_000
+"""Excel's cell holds 32,767 UTF-16 units, and a character may take two."""
+# Where the list separator is a semicolon, Excel begins a cell after each one, even inside quotes.
+_FORMULA = re.compile(r"(^|;)(?=[\s\"]*[-=+@＝＋－＠])")
+
+
+def csv_report(duel: Duel) -> bytes:
+    sheet = io.StringIO()
+    writer = csv.writer(sheet)
+    writer.writerow(COLUMNS)
+    writer.writerows(_row(run, part) for part in duel.parts for run in part.runs)
+    # Without the byte-order mark, Excel does not read UTF-8.
+    return sheet.getvalue().encode("utf-8-sig")
+
+
+def _row(run: Run, part: Duel) -> list[str]:
+    known = run_object(run, part)
+    known |= {f"{group}_{name}": value for group in ("prompt", "server") for name, value in known[group].items()}
+    known |= {name: getattr(run.backend or part.backends.get(run.side), name, None) for name in _FROM_BACKEND}
+    known |= {"sweep_key": part.point and part.point.key, "sweep_value": known["point"]}
+    return [_cell(known[name]) for name in COLUMNS]
+
+
+def _cell(value: Any) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, int | float):
+        return str(value).lower()
+    return _FORMULA.sub(r"\1'", clipped(str(value), _CELL_CHARS).replace("\n", "↵").replace("\t", "    "))

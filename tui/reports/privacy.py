@@ -1,0 +1,75 @@
+"""What `--no-text` takes out besides prompts and replies: all else that could quote them."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from msgspec.structs import replace as changed
+
+from backends.analysis.run import Run
+from backends.analysis.state import Duel
+from backends.events import Failure
+
+_TEXT_KEYS = re.compile("system|prompt|template|prefix|suffix|stop", re.IGNORECASE)
+_KEYWORD = re.compile(r"[\w.+-]{0,16}", re.ASCII)
+
+
+class _Withheld(Duel):
+    def __init__(self, duel: Duel, texts: list[object]) -> None:
+        vars(self).update(vars(duel))
+        self.private = True
+        self._parts = [_Withheld(part, texts) for part in duel.parts] if len(duel.parts) > 1 else [self]
+        self.runs = [_run(run) for run in duel.runs]
+        self.failures = {side: _failure(failure) for side, failure in duel.failures.items()}
+        self.notices = [_failure(notice) for notice in duel.notices]
+        self.surveys = {
+            side: changed(survey, failure=survey.failure and _failure(survey.failure))
+            for side, survey in duel.surveys.items()
+        }
+        if duel.ended and duel.ended.failure:
+            self.ended = changed(duel.ended, failure=_failure(duel.ended.failure))
+        if duel.started:
+            settings = {
+                side: {key: _setting(key, value, texts) for key, value in given.items()}
+                for side, given in duel.started.settings.items()
+            }
+            point = duel.point and changed(duel.point, value=_setting(duel.point.key, duel.point.value, texts))
+            self.started = changed(duel.started, settings=settings, point=point)
+
+    @property
+    def parts(self) -> list[Duel]:
+        return list(self._parts)
+
+
+def fit_to_show(duel: Duel) -> Duel:
+    """A private duel still holds its prompts and replies, which figures come from. Each format leaves those out."""
+    return _Withheld(duel, []) if duel.private and not isinstance(duel, _Withheld) else duel
+
+
+def _run(run: Run) -> Run:
+    if run.ended and run.failure:
+        run = replace(run, ended=changed(run.ended, failure=_failure(run.failure)))
+    if run.counted and run.counted.count.doubt:
+        count = changed(run.counted.count, doubt=_own_words(run.counted.count.doubt))
+        run = replace(run, counted=changed(run.counted, count=count))
+    return run
+
+
+def _failure(failure: Failure) -> Failure:
+    return Failure(_own_words(failure.message), failure.advice)
+
+
+def _own_words(message: str) -> str:
+    """A server's words come after a colon. They go whole: a search for the prompt would miss an escaped copy."""
+    own, colon, _ = message.partition(": ")
+    return f"{own} (details left out)." if colon else message
+
+
+def _setting(key: str, value: Any, texts: list[object]) -> Any:
+    """Texts are numbered, so that a report still shows whether two of them differ."""
+    keyword = isinstance(value, str) and _KEYWORD.fullmatch(value) and not _TEXT_KEYS.search(key)
+    if keyword or not isinstance(value, str | list | tuple | dict):
+        return value
+    if value not in texts:
+        texts.append(value)
+    return f"(text {texts.index(value) + 1})"

@@ -1,0 +1,75 @@
+"""Failures, findings and notes, in the order and the words that every format uses."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from backends.analysis.findings import findings
+from backends.analysis.state import Duel
+from backends.analysis.truncation import check_prompt
+from backends.events import SIDES, Failure
+from tui import wording
+from tui.wording import harmless
+
+_MOST_FAILURES = 12
+"""A server that puts a request's number in its error fails in new words every round."""
+
+
+@dataclass(frozen=True)
+class Remark:
+    kind: Literal["failure", "warning", "note"]
+    label: str
+    message: str
+    advice: str = ""
+    log: str = ""
+
+
+def remarks(duel: Duel) -> list[Remark]:
+    return list(dict.fromkeys((*_failures(duel), *_findings(duel))))
+
+
+def _failures(duel: Duel) -> Iterator[Remark]:
+    alike: dict[tuple[str, str], list[tuple[Duel, Failure]]] = {}
+    for part in duel.parts:
+        for label, failure in _failures_at(part):
+            alike.setdefault((label, failure.message), []).append((part, failure))
+    # A side can fail before it has had a run.
+    for side, failure in duel.failures.items():
+        if failure.log or all(message != failure.message for _, message in alike):
+            alike.setdefault((f"{side.upper()} failed", failure.message), [(duel, failure)])
+    logs_shown: set[tuple[str, str]] = set()
+    for (label, message), cases in list(alike.items())[:_MOST_FAILURES]:
+        values = dict.fromkeys(wording.point_value(part.point.value) for part, _ in cases if part.point)
+        where = f"At {duel.point.key}={', '.join(values)}: " if duel.point and values else ""
+        log = next((failure.log for _, failure in cases if failure.log), "")
+        log = "" if (label, log) in logs_shown else log
+        logs_shown.add((label, log))
+        yield Remark("failure", label, harmless(where + message), harmless(cases[0][1].advice), harmless(log))
+    if len(alike) > _MOST_FAILURES:
+        more = wording.plural(len(alike) - _MOST_FAILURES, "more failure")
+        yield Remark("failure", "failed", f"And {more}.", "The CSV and the JSON list every run.")
+
+
+def _failures_at(part: Duel) -> Iterator[tuple[str, Failure]]:
+    if part.ended and part.ended.failure:
+        yield "failed", part.ended.failure
+    for run in part.runs:
+        if run.failure:
+            yield f"{run.side.upper()} failed", run.failure
+    for side, survey in part.surveys.items():
+        if survey.failure:
+            yield f"{side.upper()} failed", survey.failure
+
+
+def _findings(duel: Duel) -> Iterator[Remark]:
+    for finding in findings(duel):
+        message = harmless(f"{finding.code}: {finding.message}")
+        yield Remark(finding.severity, finding.severity, message, harmless(finding.advice))
+    for side in SIDES:
+        checks = (check_prompt(run) for part in duel.parts for run in part.measured(side) if run.ok)
+        if doubt := next((check.reason for check in checks if check.state == "unknown"), None):
+            message = f"Cannot tell whether {side.upper()} read the whole prompt: {doubt.rstrip('.')}."
+            yield Remark("note", "note", harmless(message))
+    for part in duel.parts:
+        for notice in part.notices:
+            yield Remark("note", "note", harmless(notice.message), harmless(notice.advice))

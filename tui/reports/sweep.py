@@ -1,0 +1,145 @@
+"""A sweep's rows, bars and sentences, for every format."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from backends.analysis.metrics import DECODE
+from backends.analysis.state import Duel
+from backends.analysis.summary import summarise
+from backends.analysis.sweep import Figures, points
+from backends.analysis.verdicts import verdict
+from backends.events import SIDES, Side
+from tui import wording
+from tui.reports.grid import Grid
+from tui.wording import CONCURRENCY, DASH, PROMPT_TOKENS
+
+_TITLES = {
+    "decode_tps": "request tok/s",
+    "ttft_ms": "TTFT",
+    "prefill_tps": "prefill tok/s",
+    "total_tps": "total tok/s",
+    "slowest_ttft_ms": "slowest TTFT",
+    "served_at_once": "served at once",
+}
+_CHARTS = {
+    "decode_tps": ("Decode speed", "tok/s"),
+    "ttft_ms": ("Time to first token", "ms"),
+    "total_tps": ("Total speed", "tok/s"),
+    "slowest_ttft_ms": ("Slowest time to first token", "ms"),
+}
+_USUAL = ("decode_tps", "ttft_ms")
+_COLUMNS = {
+    CONCURRENCY: (*_USUAL, "total_tps", "slowest_ttft_ms", "served_at_once"),
+    PROMPT_TOKENS: (*_USUAL, "prefill_tps"),
+}
+_CHARTED = {CONCURRENCY: ("total_tps", "slowest_ttft_ms")}
+
+
+@dataclass(frozen=True)
+class Bar:
+    point: str
+    side: Side
+    value: float | None
+    text: str
+    marks: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Bars:
+    title: str
+    unit: str
+    key: str
+    bars: list[Bar]
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """One side at one point."""
+
+    point: str
+    side: Side
+    part: Duel
+    figures: Figures
+    exact: bool
+
+    @property
+    def marks(self) -> tuple[str, ...]:
+        figures, runs = self.figures, self.part.measured(self.side)
+        failed = sum(run.failed and not (run.ended and run.ended.refusal) for run in runs)
+        held = {
+            "TRUNCATED": figures.truncated,
+            "REFUSED": figures.rejected,
+            f"FAILED {failed} of {len(runs)}": failed,
+            "unfinished": not any(run.ok or run.failed for run in runs),
+        }
+        return tuple(mark for mark, holds in held.items() if holds)
+
+    def cell(self, name: str) -> str:
+        value = getattr(self.figures, name)
+        if name == "served_at_once":
+            served = wording.served_at_once(self.figures)
+            return DASH if served is None else f"{served} of {self.part.at_once}"
+        if name.endswith("_ms"):
+            return wording.duration(value)
+        return wording.rate(value, self.exact or name != DECODE.key)
+
+
+def sweep_grid(duel: Duel) -> Grid:
+    key, entries = _key(duel), _entries(duel)
+    names = _COLUMNS.get(key, _USUAL)
+    columns = [
+        (key, [entry.point if entry.side == "a" else "" for entry in entries]),
+        ("side", [entry.side.upper() for entry in entries]),
+        *((_TITLES[name], [entry.cell(name) for entry in entries]) for name in names),
+    ]
+    if key != CONCURRENCY:
+        columns.append(("decode B / A (95%)", [_verdict(entry.part) if entry.side == "b" else "" for entry in entries]))
+    if any(entry.marks for entry in entries):
+        columns.append(("trouble", [", ".join(entry.marks) for entry in entries]))
+    rows = list(zip(*(cells for _, cells in columns), strict=True))
+    return Grid(tuple(title for title, _ in columns), rows, range(2, 2 + len(names)))
+
+
+def sweep_bars(duel: Duel) -> list[Bars]:
+    key, entries = _key(duel), _entries(duel)
+    return [
+        Bars(
+            *_CHARTS[name],
+            key,
+            [Bar(each.point, each.side, getattr(each.figures, name), each.cell(name), each.marks) for each in entries],
+        )
+        for name in _CHARTED.get(key, _USUAL)
+    ]
+
+
+def sweep_sentences(duel: Duel) -> Iterator[str]:
+    found = points(duel)
+    for side in SIDES:
+        if queue := wording.longest_queue(found, side):
+            figures = queue.sides[side]
+            yield (
+                f"{side.upper()} queues: of {queue.at_once} requests sent together it served {figures.served_at_once} "
+                f"at a time, and the last waited {wording.duration(figures.slowest_ttft_ms)} for its first token."
+            )
+        elif (most := max((wording.served_at_once(point.sides[side]) or 0 for point in found), default=0)) > 1:
+            yield f"{side.upper()} served {most} requests at once, with no queue."
+    a, b = (summarise(duel.parts[0], side).cold_start_ms for side in SIDES)
+    if a or b:
+        yield f"Cold start: A {wording.duration(a)}, B {wording.duration(b)}."
+
+
+def _key(duel: Duel) -> str:
+    return wording.one_line(duel.point.key, 40) if duel.point else ""
+
+
+def _entries(duel: Duel) -> list[_Entry]:
+    return [
+        _Entry(wording.point_value(point.value), side, part, figures, summarise(part, side).output_tokens_exact)
+        for part, point in zip(duel.parts, points(duel), strict=True)
+        for side, figures in point.sides.items()
+    ]
+
+
+def _verdict(part: Duel) -> str:
+    judged = verdict(part, DECODE)
+    return wording.outcome(judged) if judged.ratio is None else f"{wording.ratio(judged)} {wording.outcome(judged)}"
