@@ -24,10 +24,11 @@ _WORST_FIRST = ("truncated", "rejected", "unknown", "intact")
 def heading(duel: Duel, side: Side) -> str:
     if not (backend := duel.backends.get(side)):
         return f"{side.upper()}  not reached"
+    windows = {seen.context for part in duel.parts if (seen := part.backends.get(side))} - {None}
     parts = (
         wording.engine_name(backend),
         wording.one_line(backend.model),
-        wording.window(backend),
+        "ctx varies" if len(windows) > 1 else wording.window(backend),
         wording.one_line(backend.url + wording.route(backend)),
     )
     return f"{side.upper()}  {' · '.join(parts)}"

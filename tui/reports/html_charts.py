@@ -13,7 +13,7 @@ from tui.reports.html_tags import Html, tag
 from tui.reports.sweep import Bar, Bars
 
 _MOST_DOTS = 120
-_WIDEST_BAR, _CHAR_WIDTH = 56, 7
+_WIDEST_BAR, _WIDEST_PITCH, _CHAR_WIDTH = 56, 72, 7
 _SYMBOLS = {"a": "●", "b": "◆"}
 
 
@@ -59,7 +59,7 @@ def bars_chart(chart: Bars) -> Html:
     panel = svg.Panel(chart.unit, svg.scale_for([top * 1.18]), height=190)
     pairs = list(zip(chart.bars[::2], chart.bars[1::2], strict=True))
     room = (svg.RIGHT - svg.LEFT) / len(pairs)
-    pitch = min(_WIDEST_BAR + 16, room * 0.42)
+    pitch = min(_WIDEST_PITCH, room * 0.42)
     shapes, labels = list(panel.axis()), []
     every = math.ceil(min(12, max(len(bar.point) for bar in chart.bars) + 1) * _CHAR_WIDTH / room)
     for place, pair in enumerate(pairs):
@@ -68,10 +68,14 @@ def bars_chart(chart: Bars) -> Html:
             labels.append((middle, wording.one_line(pair[0].point, int(room * every / _CHAR_WIDTH) - 1)))
         for bar, offset in zip(pair, (-0.5, 0.5), strict=True):
             shapes += _bar(bar, panel, middle + offset * pitch, pitch)
-    marks = dict.fromkeys(mark.split()[0] for bar in chart.bars for mark in bar.marks)
+    marks = dict.fromkeys(mark.split()[0] for bar in chart.bars if _abridged(bar, pitch) for mark in bar.marks)
     key: list[Html | str] = [tag("b", "■ A, left", class_="a"), tag("b", "■ B, right", class_="b")]
-    key += (f"{mark[0].upper()} = {mark.lower()}" for mark in marks if pitch < _WIDEST_BAR + 16 or len(marks) > 1)
+    key += (f"{mark[0].upper()} = {mark.lower()}" for mark in marks)
     return svg.chart(chart.title, shapes, panel.bottom, labels, chart.key, *key)
+
+
+def _abridged(bar: Bar, pitch: float) -> bool:
+    return len(bar.marks) > 1 or pitch < _WIDEST_PITCH
 
 
 def _bar(bar: Bar, panel: svg.Panel, x: float, pitch: float) -> Iterator[Html]:
@@ -84,6 +88,5 @@ def _bar(bar: Bar, panel: svg.Panel, x: float, pitch: float) -> Iterator[Html]:
         yield tag("text", bar.text, x=x, y=y - 5, class_="middle value")
         y -= 14
     if bar.marks:
-        whole = len(bar.marks) == 1 and pitch >= _WIDEST_BAR + 16
-        text = bar.marks[0].split()[0] if whole else "".join(mark[0].upper() for mark in bar.marks)
+        text = "".join(mark[0].upper() for mark in bar.marks) if _abridged(bar, pitch) else bar.marks[0].split()[0]
         yield tag("text", text, x=x, y=y - 5, class_="middle mark")

@@ -16,7 +16,7 @@ from tui.reports.setups import setups_grid
 from tui.reports.sweep import sweep_grid, sweep_sentences
 
 # An issue holds 65,536 characters.
-_QUOTED_CHARS, _CELL_CHARS, _REMARK_CHARS = 6000, 300, 1500
+_QUOTED_CHARS, _CELL_CHARS, _REMARK_CHARS = 6000, 300, 2000
 _DIFF_COLUMNS = 100
 
 
@@ -35,7 +35,7 @@ def _paragraphs(duel: Duel) -> Iterator[str]:
     for remark in found:
         yield f"- **{remark.label}** {inline(clipped(f'{remark.message} {remark.advice}', _REMARK_CHARS))}"
         if remark.log:
-            yield textwrap.indent(block(remark.log), "  ")
+            yield textwrap.indent(block(clipped(remark.log, _REMARK_CHARS)), "  ")
     for title, grid in (("Set-ups", setups_grid(duel)), ("Machine", machine_grid(duel))):
         if grid.rows:
             yield f"### {title}"

@@ -10,7 +10,7 @@ from itertools import groupby
 from tui.wording import harmless
 
 _PLAIN = re.compile(r"(?:[^\W_]|[-–.,;'’\"“”()/%°·≠→…=+?!~])*:?")
-_LINKED = re.compile(r"\.[^\W\d]|www\.|//|gh-\d|cve-\d|^--|\b(?=\d*[a-f])[0-9a-f]{7,}", re.IGNORECASE)
+_LINKED = re.compile(r"\.[^\W\d]|www\.|//|gh-\d|cve-\d|\b(?=\d*[a-f])[0-9a-f]{7,}", re.IGNORECASE)
 
 
 def inline(text: str) -> str:

@@ -69,7 +69,7 @@ class _Entry:
         held = {
             "TRUNCATED": figures.truncated,
             "REFUSED": figures.rejected,
-            f"FAILED {failed} of {len(runs)}": failed,
+            f"FAILED {failed}/{len(runs)}": failed,
             "unfinished": not any(run.ok or run.failed for run in runs),
         }
         return tuple(mark for mark, holds in held.items() if holds)
@@ -93,7 +93,7 @@ def sweep_grid(duel: Duel) -> Grid:
         *((_TITLES[name], [entry.cell(name) for entry in entries]) for name in names),
     ]
     if key != CONCURRENCY:
-        columns.append(("decode B / A (95%)", [_verdict(entry.part) if entry.side == "b" else "" for entry in entries]))
+        columns.append(("decode B / A (95%)", [_verdict(entry) for entry in entries]))
     if any(entry.marks for entry in entries):
         columns.append(("trouble", [", ".join(entry.marks) for entry in entries]))
     rows = list(zip(*(cells for _, cells in columns), strict=True))
@@ -140,6 +140,6 @@ def _entries(duel: Duel) -> list[_Entry]:
     ]
 
 
-def _verdict(part: Duel) -> str:
-    judged = verdict(part, DECODE)
-    return wording.outcome(judged) if judged.ratio is None else f"{wording.ratio(judged)} {wording.outcome(judged)}"
+def _verdict(entry: _Entry) -> str:
+    """It spans a point's two rows: the ratio, and under it the outcome."""
+    return (wording.ratio if entry.side == "a" else wording.outcome)(verdict(entry.part, DECODE))
