@@ -6,14 +6,13 @@ from backends.analysis.heat import temperature_c
 from backends.analysis.metrics import DECODE
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
-from backends.analysis.sweep import Figures, Point, points
+from backends.analysis.sweep import CONCURRENCY, Point, longest_queue, points
 from backends.analysis.truncation import PromptCheck
 from backends.analysis.verdicts import Verdict, verdict
 from backends.engines import engine_of
-from backends.events import SIDES, Backend, Side, SweepPoint
+from backends.events import SIDES, Backend, SweepPoint
 
 DASH = "–"
-PROMPT_TOKENS, CONCURRENCY = "prompt_tokens", "concurrency"
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -133,16 +132,6 @@ def point_value(value: object) -> str:
 
 def point_name(point: SweepPoint) -> str:
     return f"{one_line(point.key, 40)}={point_value(point.value)}"
-
-
-def served_at_once(figures: Figures) -> int | None:
-    """Replies that each arrive in one burst never overlap, whether the server queues or not."""
-    return figures.served_at_once if figures.decode_tps else None
-
-
-def longest_queue(found: list[Point], side: Side) -> Point | None:
-    queues = (point for point in found if (served_at_once(point.sides[side]) or point.at_once) < point.at_once)
-    return max(queues, key=lambda point: point.at_once, default=None)
 
 
 def _total_speeds(found: list[Point]) -> str:

@@ -28,7 +28,7 @@ def traits(duel: Duel) -> list[Trait]:
     def differs(name: str) -> bool:
         """What is unknown on one side is no difference, and one engine's default is unknown to another."""
         values = {a.get(name), b.get(name)}
-        comparable = None not in values and (one_engine or DEFAULT not in values)
+        comparable = None not in values and (one_engine or (DEFAULT not in values and name != "variant"))
         return len(values) == 2 and comparable and name not in _NAMES_ONLY
 
     found = (Trait(name, a.get(name), b.get(name), differs(name)) for name in a | b)

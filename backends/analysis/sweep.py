@@ -12,6 +12,8 @@ from backends.analysis.summary import summarise
 from backends.analysis.truncation import check_prompt
 from backends.events import SIDES, Side
 
+PROMPT_TOKENS, CONCURRENCY = "prompt_tokens", "concurrency"
+
 
 @dataclass(frozen=True)
 class Figures:
@@ -44,6 +46,11 @@ def points(duel: Duel) -> list[Point]:
     ]
 
 
+def longest_queue(found: list[Point], side: Side) -> Point | None:
+    queues = (point for point in found if (point.sides[side].served_at_once or point.at_once) < point.at_once)
+    return max(queues, key=lambda point: point.at_once, default=None)
+
+
 def _figures(duel: Duel, side: Side) -> Figures:
     runs, spreads = duel.measured(side), summarise(duel, side).spreads
     by_round: defaultdict[int, list[Run]] = defaultdict(list)
@@ -61,7 +68,8 @@ def _figures(duel: Duel, side: Side) -> Figures:
         slowest_ttft_ms=statistics.median(slowest) if slowest else None,
         # Requests that wait for each other are not being read meanwhile.
         prefill_tps=spreads["prefill_tps"].median if duel.at_once == 1 else None,
-        served_at_once=max(map(_served_at_once, batches), default=None),
+        # Replies that each arrive in one burst never overlap, whether the server queues or not.
+        served_at_once=max(map(_served_at_once, batches), default=None) if spreads["decode_tps"].median else None,
         truncated="truncated" in states,
         rejected="rejected" in states,
         failed=sum(run.failed for run in runs),

@@ -73,7 +73,7 @@ class Server:
     @property
     def cache_identity(self) -> tuple[object, ...]:
         """Equal for two sides that share one prompt cache."""
-        return (self.target.address.place, self.weights or self.model)
+        return (self.target.address.place, self.weights or self.model, self.target.owned and self.target.owned.starts)
 
     @property
     def load_settings(self) -> Settings:
@@ -101,7 +101,7 @@ class Server:
             url=address.url,
             model=self.model,
             api=self.api.name,
-            version=self.version,
+            version=(self.target.owned and self.target.owned.version) or self.version,
             context=self.context,
             trained_context=self.trained_context,
             ignored=self._ignored(),

@@ -50,8 +50,13 @@ def checked_setting(given_name: str, value: Any) -> tuple[str, Any]:
 class Owned(Protocol):
     """A server that llmduel starts and stops itself. `start` and `stop` block."""
 
+    starts: int
+
     @property
     def running(self) -> bool: ...
+
+    @property
+    def version(self) -> str | None: ...
 
     def start(self) -> float | None: ...
 

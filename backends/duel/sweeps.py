@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from backends.analysis.sweep import CONCURRENCY, PROMPT_TOKENS
 from backends.clients.target import checked_setting
 from backends.duel.plan import Plan
 from backends.errors import UsageError
@@ -11,7 +12,6 @@ from backends.events import SIDES, SweepPoint
 from backends.workloads import Workload, at_length
 
 MOST_AT_ONCE = 64
-PROMPT_TOKENS, CONCURRENCY = "prompt_tokens", "concurrency"
 _SYNONYMS = {"length": PROMPT_TOKENS, "prompt_length": PROMPT_TOKENS, "tokens": PROMPT_TOKENS, "requests": CONCURRENCY}
 
 

@@ -62,6 +62,7 @@ class Launcher:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         self.port = free_port()
+        self.starts = 0
         self._server: Server | None = None
         self._starting = threading.Lock()
         self._last_log = ""
@@ -69,7 +70,14 @@ class Launcher:
     @property
     def model_name(self) -> str | None:
         """What requests must ask for, where the server will not simply have one model."""
-        return self.recipe.model.name if self.recipe.model and self.recipe.program_name == "ollama" else None
+        model = self.recipe.model if self.recipe.program_name == "ollama" else None
+        return model.name.removesuffix(":latest") if model else None
+
+    @property
+    def version(self) -> str | None:
+        """conda-forge's llama.cpp calls itself build 1."""
+        build = self.recipe.build
+        return f"b{build.version}" if build and build.package == "llama.cpp" else None
 
     @property
     def running(self) -> bool:
@@ -88,6 +96,7 @@ class Launcher:
             if self._server and self._server.alive:
                 return None
             self._discard()
+            self.starts += 1
             self._server = server = Server(self.recipe.title, self.port)
             try:
                 return self._start(server)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import httpx
 
+from backends.clients.complaints import read_complaint
 from backends.errors import BackendError
 from backends.folders import cache_folder
 from backends.launch.server import Server
@@ -60,7 +61,7 @@ def add_model(server: Server, name: str, files: Sequence[Path]) -> None:
     try:
         body = {"model": name, "files": named, "stream": False}
         response = httpx.post(f"{server.url}/api/create", json=body, timeout=3600, trust_env=False, verify=False)
-        failure = None if response.is_success else response.text.strip()
+        failure = None if response.is_success else read_complaint(response.content).words
     except httpx.TransportError as error:
         failure = str(error)
     finally:

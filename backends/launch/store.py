@@ -13,7 +13,7 @@ _PARTS = (*_ITEMISED, "packages", "repodata", "vocabularies", "digests")
 
 
 def cache_contents() -> dict[str, int]:
-    """Bytes by entry. A file that is linked into several counts for the first."""
+    """Bytes by entry, less the tiny ones. A file that is linked into several counts for the first."""
     seen: set[tuple[int, int]] = set()
     entries = [
         entry
@@ -21,7 +21,7 @@ def cache_contents() -> dict[str, int]:
         for entry in (sorted((cache_folder() / part).glob("*")) if part in _ITEMISED else [cache_folder() / part])
     ]
     sizes = {entry.relative_to(cache_folder()).as_posix(): _size(entry, seen) for entry in entries}
-    return {name: size for name, size in sizes.items() if size}
+    return {name: size for name, size in sizes.items() if size >= 2**19}
 
 
 def clear_cache() -> None:

@@ -24,3 +24,8 @@ def llama(llama_cpp_bin, smol_gguf):
     """Real llama-server, with a window of 512."""
     with llama_server(llama_cpp_bin, smol_gguf) as server:
         yield server
+
+
+@pytest.fixture
+def downloaded(smol_gguf, monkeypatch):
+    monkeypatch.setenv("LLMDUEL_CACHE_DIR", str(DOWNLOADS))

@@ -2,21 +2,11 @@ import json
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import psutil
-import pytest
 
 from backends.launch.demo import OVERFLOW_PROMPT
-from tests.support.driving import LLMDUEL, codes, gone, llmduel, wait_until
-from tests.support.needs import DOWNLOADS
-
-PROJECT = Path(__file__).parents[2]
-
-
-@pytest.fixture
-def downloaded(smol_gguf, monkeypatch):
-    monkeypatch.setenv("LLMDUEL_CACHE_DIR", str(DOWNLOADS))
+from tests.support.driving import LLMDUEL, PROJECT, codes, gone, llmduel, wait_until
 
 
 def test_the_demo_flags_a_alone_offline_and_leaves_the_users_ollama_be(

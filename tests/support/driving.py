@@ -17,6 +17,7 @@ from backends.duel.session import Session
 from backends.events import Message
 
 LLMDUEL = str(Path(sys.executable).with_name("llmduel"))
+PROJECT = Path(__file__).parents[2]
 LIMIT_S = 120
 
 

@@ -5,8 +5,10 @@ Its tokens are bytes, and it hands out the vocabulary that says so.
 
 import contextlib
 import json
+import os
 import socket
 import struct
+import sys
 import threading
 import time
 from dataclasses import dataclass, field
@@ -32,6 +34,7 @@ class Exchange:
     body: dict
     headers: dict
     received_t: float
+    turn_t: float = 0
     chunk_times: list = field(default_factory=list)
     hung_up: threading.Event = field(default_factory=threading.Event)
 
@@ -85,13 +88,15 @@ class Scripted:
     failure: tuple | None = None
     """A status and a body."""
     port: int = 0
+    slots: int = 64
 
     def __enter__(self):
         self.exchanges, self.routes = [], []
         self.release = threading.Event()
         self.holding = threading.Event()
         self.loaded_window = self.window
-        self.wakings = 0
+        self.wakings = self.unloads = 0
+        self.slot = threading.Semaphore(self.slots)
         self._http = ThreadingHTTPServer(("127.0.0.1", self.port), type("Handler", (Handler,), {"script": self}))
         self._http.handle_error = lambda *_: None
         self.port = self._http.server_port
@@ -168,6 +173,9 @@ class Handler(BaseHTTPRequestHandler):
         match self.script.engine, self.path:
             case "ollama", "/api/show":
                 self.show(exchange.body)
+            case "ollama", "/api/chat" if exchange.body.get("keep_alive") == 0:
+                self.script.loaded, self.script.unloads = False, self.script.unloads + 1
+                self.answer(200, {"done": True, "done_reason": "unload"})
             case "ollama", "/api/chat" if not exchange.body["messages"]:
                 self.script.wakings += 1
                 self.script.on_waking()
@@ -183,7 +191,9 @@ class Handler(BaseHTTPRequestHandler):
             case ("ollama", "/api/chat" | "/api/generate") | (_, "/v1/chat/completions" | "/v1/completions"):
                 self.script.exchanges.append(exchange)
                 try:
-                    self.generate(exchange)
+                    with self.script.slot:
+                        exchange.turn_t = time.perf_counter() if self.script.slots == 1 else received_t
+                        self.generate(exchange)
                 except OSError:
                     exchange.hung_up.set()
             case _:
@@ -253,7 +263,7 @@ class Handler(BaseHTTPRequestHandler):
                 self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
                 self.close_connection = True
                 return
-            time.sleep(max(0, exchange.received_t + script.first_after_s + index * script.gap_s - time.perf_counter()))
+            time.sleep(max(0, exchange.turn_t + script.first_after_s + index * script.gap_s - time.perf_counter()))
             frame = {"choices": [{"delta": {"reasoning_content" if thought else "content": text}}]}
             if exchange.route == "/api/chat":
                 frame = {"message": {"thinking" if thought else "content": text}, "done": False}
@@ -290,3 +300,10 @@ class Handler(BaseHTTPRequestHandler):
         if times is not None:
             times.append(time.perf_counter())
         self.wfile.write(data)
+
+
+if __name__ == "__main__":
+    # PORT and a model's name; SCRIPT holds any other fields, as JSON.
+    with Scripted("llama.cpp", port=int(sys.argv[1]), models=sys.argv[2:3], **json.loads(os.getenv("SCRIPT", "{}"))):
+        print("ready to serve", flush=True)
+        threading.Event().wait()

@@ -1,45 +1,12 @@
-import asyncio
-import time
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
 
-from backends.analysis.state import Duel
 from backends.clients.detect import discover
 from backends.duel.plan import Plan
-from backends.duel.planner import Planner
 from backends.workloads import find_workload
-from tests.support.driving import LIMIT_S, open_session
-from tui.app import DuelApp, PickerApp
-from tui.screens.duel import DuelScreen
-
-
-def shown(app):
-    return "\n".join(strip.text for strip in app.screen._compositor.render_strips())
-
-
-async def until(app, *texts, condition=lambda: True):
-    deadline = time.monotonic() + LIMIT_S / 4
-    while not (all(text in shown(app) for text in texts) and condition()):
-        assert time.monotonic() < deadline, shown(app)
-        await asyncio.sleep(0.02)
-
-
-@asynccontextmanager
-async def live(a, b, size=(80, 24), overflow="", first=None):
-    with open_session(a, b) as session:
-        app = DuelApp(DuelScreen(session, Duel(), Planner(Plan(()), None), first, overflow))
-        async with app.run_test(size=size, notifications=True) as pilot:
-            await until(app, "Ask both")
-            yield app, pilot
-
-
-async def finish(app, pilot, *keys):
-    """Presses keys that start a duel, and waits for its end to be drawn."""
-    before = app.live.duel.ended
-    await pilot.press(*keys)
-    await until(app, "Repeat", condition=lambda: app.live.duel.ended not in (None, before))
+from tests.support.screens import finish, live, shown, until
+from tui.app import PickerApp
 
 
 @pytest.mark.parametrize("size", [(80, 24), (160, 45)])

@@ -50,7 +50,7 @@ def _settled(duel: Duel, run: Run) -> bool:
 
 
 def _line(duel: Duel, run: Run) -> str:
-    point = wording.one_line(f"{duel.point.key}={duel.point.value}") + "  " if duel.point else ""
+    point = wording.point_name(duel.point) + "  " if duel.point else ""
     start = f"{point}{wording.round_name(run):<9} {run.side.upper()}  "
     if run.ended and not run.ok:
         return start + (wording.one_line(run.failure.message) if run.failure else "cancelled")

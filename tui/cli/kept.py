@@ -31,7 +31,7 @@ def history(config: Config, names: list[str]) -> None:
     if not (paths := paths or library.recordings()):
         console.print("No recordings yet. Every duel makes one, unless --no-save is given.")
         return
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     table.add_column("name", no_wrap=True, min_width=max(len(path.stem) for path in paths))
     for title in HISTORY_COLUMNS:
         table.add_column(title, overflow="fold")

@@ -225,8 +225,14 @@ _COMMON_OPTIONS = (
     Option(
         "api_key", "[a:|b:]KEY", "sent as a bearer token, and never saved", _sided(parse_key), "repeated", "no_file"
     ),
-    Option("context", "TOKENS", "the window of each server that llmduel starts; default 4096", _whole(1)),
-    Option("slots", "N", "how many requests each of those serves at once; default 1", _whole(1)),
+    Option(
+        "context",
+        "[a:|b:]TOKENS",
+        "the window of a server that llmduel starts; default 4096",
+        _sided(_whole(1)),
+        "repeated",
+    ),
+    Option("slots", "[a:|b:]N", "how many requests it serves at once; default 1", _sided(_whole(1)), "repeated"),
     Option("trust", "", "run the commands of this folder's llmduel.toml without asking", _switch, "switch", "no_file"),
     Option("fail_on", "CODE", "exit 1 on this finding, or on slower or undecided; repeats", _conditions, "repeated"),
     Option("json", "FILE|-", "write the result as JSON; with -, all else goes to standard error"),

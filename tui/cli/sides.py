@@ -57,9 +57,8 @@ def _side(config: Config, side: Side, given: str | Recipe) -> Target:
         return replace(target, address=parse_address(where))
     if not config.get("trust"):
         confirm(recipe, backend["file"])
-    sized = Config(config.layers(backend))
-    context = sized.get("context", target.chosen.get("num_ctx", Recipe.context))
-    recipe = replace(recipe, context=context, slots=sized.get("slots", Recipe.slots))
+    context, slots = (_last_for_side(config.layers(backend), size, side) for size in ("context", "slots"))
+    recipe = replace(recipe, context=context or target.chosen.get("num_ctx", Recipe.context), slots=slots or 1)
     return _own(target, _with_model(recipe, target.model, name))
 
 

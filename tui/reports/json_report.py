@@ -17,7 +17,6 @@ from backends.analysis.verdicts import verdicts
 from backends.events import SIDES, Backend, Side, Survey
 from tui.reports.privacy import fit_to_show
 from tui.reports.replies import compared_parts, parting_of
-from tui.wording import served_at_once
 
 FORMAT = 1
 
@@ -69,10 +68,7 @@ def _point(point: Point, part: Duel) -> dict[str, Any]:
     return {
         "value": point.value,
         "at_once": point.at_once,
-        **{
-            side: _all_rounded(asdict(figures)) | {"served_at_once": served_at_once(figures)}
-            for side, figures in point.sides.items()
-        },
+        **{side: _all_rounded(asdict(figures)) for side, figures in point.sides.items()},
         "verdicts": _verdicts(part) if point.at_once == 1 else None,
         "summary": {side: _summary(summarise(part, side)) for side in SIDES},
         "setups": _setups(part),

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from backends.analysis.metrics import DECODE
 from backends.analysis.state import Duel
 from backends.analysis.summary import summarise
-from backends.analysis.sweep import Figures, points
+from backends.analysis.sweep import CONCURRENCY, PROMPT_TOKENS, Figures, longest_queue, points
 from backends.analysis.verdicts import verdict
 from backends.events import SIDES, Side
 from tui import wording
 from tui.reports.grid import Grid
-from tui.wording import CONCURRENCY, DASH, PROMPT_TOKENS
+from tui.wording import DASH
 
 _TITLES = {
     "decode_tps": "request tok/s",
@@ -77,7 +77,7 @@ class _Entry:
     def cell(self, name: str) -> str:
         value = getattr(self.figures, name)
         if name == "served_at_once":
-            served = wording.served_at_once(self.figures)
+            served = self.figures.served_at_once
             return DASH if served is None else f"{served} of {self.part.at_once}"
         if name.endswith("_ms"):
             return wording.duration(value)
@@ -115,13 +115,13 @@ def sweep_bars(duel: Duel) -> list[Bars]:
 def sweep_sentences(duel: Duel) -> Iterator[str]:
     found = points(duel)
     for side in SIDES:
-        if queue := wording.longest_queue(found, side):
+        if queue := longest_queue(found, side):
             figures = queue.sides[side]
             yield (
                 f"{side.upper()} queues: of {queue.at_once} requests sent together it served {figures.served_at_once} "
                 f"at a time, and the last waited {wording.duration(figures.slowest_ttft_ms)} for its first token."
             )
-        elif (most := max((wording.served_at_once(point.sides[side]) or 0 for point in found), default=0)) > 1:
+        elif (most := max((point.sides[side].served_at_once or 0 for point in found), default=0)) > 1:
             yield f"{side.upper()} served {most} requests at once, with no queue."
     a, b = (summarise(duel.parts[0], side).cold_start_ms for side in SIDES)
     if a or b:

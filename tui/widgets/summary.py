@@ -13,7 +13,7 @@ def status_row(duel: Duel, mode: Mode, width: int) -> Row:
     if duel.running and duel.started and duel.started.mode != mode:
         parts = [f"{duel.started.mode}, then {mode}"]
     prompt = ""
-    parts += [wording.one_line(f"{duel.point.key}={duel.point.value}")] if duel.point else []
+    parts += [wording.point_name(duel.point)] if duel.point else []
     if duel.runs and duel.started:
         run, rounds = duel.runs[-1], duel.started.rounds
         parts.append(

@@ -1,0 +1,49 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+from backends.launch.demo import SMALL_MODEL
+from tests.support.driving import llmduel, run_json
+
+
+def test_two_releases_say_the_same_until_a_penalty_is_set(downloaded):
+    arguments = ["ollama@0.17.7", "ollama@0.20.7", "--model", SMALL_MODEL.repository, "--cache", "allow"]
+    same, apart = (run_json(*arguments, "--max-tokens", 48, *more) for more in ([], ["--set", "b:repeat_penalty=1.1"]))
+    assert (same["outputs"]["identical"], apart["outputs"]["identical"]) == (True, False)
+    assert [side["origin"]["package"] for side in same["backends"].values()] == [
+        "conda-forge ollama 0.17.7",
+        "conda-forge ollama 0.20.7",
+    ]
+    assert same["summary"]["a"]["cold_start_ms"] > same["runs"][0]["ttft_ms"]
+
+
+def test_ollama_queues_where_four_slots_do_not_and_the_users_store_is_only_read(
+    downloaded, llama_cpp_bin, ollama, monkeypatch
+):
+    store = shutil.copytree(ollama.folder / "models", Path("store").absolute(), symlinks=True)
+    monkeypatch.setenv("OLLAMA_MODELS", str(store))
+
+    def state():
+        return {path: os.stat(path).st_mtime_ns for path in store.rglob("*")}
+
+    before, sides = state(), ["ollama@0.20.7", llama_cpp_bin / "llama-server", "--model", "smollm2:135m"]
+    sizes = ["--slots", "b:4", "--context", 256, "--max-tokens", 8, "--rounds", 1, "--warmup", 0]
+    done = llmduel("sweep", *sides, *sizes, "--over", "concurrency=1,4", "--json", "-")
+    report = json.loads(done.stdout)
+    assert [report["sweep"]["points"][1][side]["served_at_once"] for side in "ab"] == [1, 4]
+    assert [backend["context"] for backend in report["backends"].values()] == [256, 256]
+    assert state() == before
+
+
+def test_a_build_that_cannot_load_its_model_is_reported_with_its_log(downloaded, llama_cpp_bin, smol_gguf, serve):
+    with smol_gguf.open("rb") as whole:
+        Path("cut.gguf").write_bytes(whole.read(5_000_000))
+    good, broken = run_json(serve(), "llama.cpp@9222#cut.gguf", status=3)["runs"]
+    assert (good["status"], broken["error"]) == ("ok", "llama.cpp 9222 did not start.")
+    assert "model loading error" in broken["log"]
+
+
+def test_an_unknown_version_lists_near_ones(downloaded, smol_gguf):
+    done = llmduel("run", "ollama@0.20.7", "ollama@0.20.99", "--model", smol_gguf)
+    assert (done.returncode, "0.20.7" in done.stderr.partition("The nearest are")[2]) == (2, True)
