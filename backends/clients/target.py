@@ -78,6 +78,10 @@ class Target:
     tokenizer: str | None = None
     raw: bool = False
     owned: Owned | None = None
+    process: str | None = None
+    """Names the server's process or container, where its port does not lead to it."""
+    exporters: tuple[str, ...] = ()
+    """The Prometheus exporters of the machines that it runs on."""
 
     @property
     def settings(self) -> Settings:
