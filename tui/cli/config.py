@@ -20,7 +20,7 @@ from backends.prompt_files import read_text
 from tui.cli.options import OPTIONS, Option
 
 FILE_NAME = "llmduel.toml"
-_BACKEND_OPTIONS = ("model", "set", "api", "tokenizer", "context", "slots")
+_BACKEND_OPTIONS = ("model", "set", "api", "tokenizer", "context", "slots", "process", "exporter")
 _BACKEND_TEXTS = ("url", "api_key_env")
 _FILE_OPTIONS = {name for name, option in OPTIONS.items() if option.sources == "all"}
 _SIDE = Option("side", "", "")

@@ -154,6 +154,12 @@ def _some_text(text: str) -> str:
     return text.strip()
 
 
+def _exporter(text: str) -> str:
+    from backends.sensors.exporter_url import exporter_url
+
+    return exporter_url(text)
+
+
 def _conditions(text: str) -> list[str]:
     from backends.analysis.gate import CONDITIONS
 
@@ -233,6 +239,14 @@ _COMMON_OPTIONS = (
         "repeated",
     ),
     Option("slots", "[a:|b:]N", "how many requests it serves at once; default 1", _sided(_whole(1)), "repeated"),
+    Option(
+        "process",
+        "[a:|b:]PID|NAME|CONTAINER",
+        "the server's process, where its port does not lead to it",
+        _sided(_some_text),
+        "repeated",
+    ),
+    Option("exporter", "[a:|b:]URL", "a Prometheus exporter on its machine; repeats", _sided(_exporter), "repeated"),
     Option("trust", "", "run the commands of this folder's llmduel.toml without asking", _switch, "switch", "no_file"),
     Option("fail_on", "CODE", "exit 1 on this finding, or on slower or undecided; repeats", _conditions, "repeated"),
     Option("json", "FILE|-", "write the result as JSON; with -, all else goes to standard error"),

@@ -116,6 +116,8 @@ def _settings(config: Config, side: Side, backend: Layer) -> Target:
         api=_last_for_side(layers, "api", side),
         tokenizer=_last_for_side(layers, "tokenizer", side),
         api_key=_last_for_side(layers, "api_key", side) or _key_from_variable(backend),
+        process=_last_for_side(layers, "process", side),
+        exporters=tuple(next(filter(None, (_for_side(layer, "exporter", side) for layer in reversed(layers))), ())),
     )
 
 
