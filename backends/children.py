@@ -5,7 +5,7 @@ import contextlib
 import struct
 import sys
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import BinaryIO, ClassVar
 
 import msgspec
 
@@ -34,11 +34,15 @@ def payloads(pipe: BinaryIO) -> Iterator[bytes]:
 class Child:
     """The parent's end of a child interpreter."""
 
+    running: ClassVar[set[int]] = set()
+    """The process ids of all of them, whose work is part of what llmduel costs."""
+
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         assert process.stdin and process.stdout
         self._process = process
         self._input = process.stdin
         self._output = process.stdout
+        self.running.add(process.pid)
 
     @classmethod
     async def start(cls, module: str) -> "Child":
@@ -63,6 +67,7 @@ class Child:
             return None
 
     async def stop(self) -> None:
+        self.running.discard(self._process.pid)
         self._input.close()
         if self._process.returncode is None:
             with contextlib.suppress(ProcessLookupError):

@@ -130,6 +130,13 @@ class GpuReading(Fact, frozen=True):
     total_bytes: int | None = None
     limits: tuple[str, ...] | None = None
     """What holds the clock down: thermal, power, hardware, idle. None when the driver does not say."""
+    busy_percent: int | None = None
+    unified: bool = False
+    """It shares the machine's memory."""
+    missing: str = ""
+    """Why it has no temperature and no clock, where that is known."""
+    exporter: str = ""
+    """The exporter that it was read from. Empty for a card of this machine."""
 
 
 class CpuReading(Fact, frozen=True):
@@ -142,6 +149,25 @@ class CpuReading(Fact, frozen=True):
     bystanders_percent: float | None = None
     """The share of all cores that went to neither llmduel nor a server."""
     busiest: str | None = None
+    own_percent: float | None = None
+    """Of one core, over the last few seconds: llmduel, with its timing and token processes."""
+
+
+class Fill(Fact, frozen=True):
+    """The memory of whole devices, whoever holds it."""
+
+    used_bytes: int
+    total_bytes: int | None = None
+    devices: int = 1
+
+
+class ExporterReading(Fact, frozen=True):
+    """Of whole devices, on the machine that a Prometheus exporter describes."""
+
+    name: str
+    cpu: CpuReading | None = None
+    gpus: tuple[GpuReading, ...] = ()
+    missing: str = ""
 
 
 class MemoryReading(Fact, frozen=True):
@@ -156,6 +182,18 @@ class MemoryReading(Fact, frozen=True):
     """The part of RSS that is mapped from files, or shared."""
     elsewhere: bool = False
     """The model may run on another machine, whose devices are not this one's."""
+    relayed: bool = False
+    """With `elsewhere`: a proxy holds the port, so the model may be on this machine after all."""
+    swap_bytes: int | None = None
+    exporters: tuple[str, ...] = ()
+    whole_cards: Fill | None = None
+    whole_machines: Fill | None = None
+    """These two are what its exporters give, for a server that runs elsewhere."""
+
+    @property
+    def swapping(self) -> bool:
+        """An idle process always has a little swapped out."""
+        return (self.swap_bytes or 0) > max(64 * 2**20, (self.rss_bytes or 0) / 10)
 
 
 Overflow = Literal["cuts", "drops", "refuses"]
@@ -347,6 +385,18 @@ class SensorsRead(Event, frozen=True, tag="sensors"):
     memory: dict[Side, MemoryReading]
     gpus: tuple[GpuReading, ...] = ()
     gpus_missing: str = ""
+    exporters: tuple[ExporterReading, ...] = ()
+
+    def exporters_of(self, *sides: Side) -> list[ExporterReading]:
+        names = {name for side in sides if side in self.memory for name in self.memory[side].exporters}
+        return [exporter for exporter in self.exporters if exporter.name in names]
+
+    def has_cards(self, side: Side) -> bool:
+        """Whether a machine that this side runs on is known to have a GPU."""
+        here = side in self.memory and not self.memory[side].elsewhere
+        # The graphics of an AMD processor, the only shared memory that has a size, mostly go unused.
+        own = any(not (gpu.unified and gpu.total_bytes) for gpu in self.gpus)
+        return (here and own) or any(exporter.gpus for exporter in self.exporters_of(side))
 
 
 class Noticed(Event, frozen=True, tag="noticed"):

@@ -4,7 +4,7 @@ from array import array
 from dataclasses import dataclass, field
 
 from backends import events
-from backends.analysis.heat import cards_of, runs_here_on_cpu
+from backends.analysis.heat import cards_of, cpus_of, resting
 from backends.engines import Engine, engine_of
 from backends.events import Backend, Failure, Messages, Side
 
@@ -54,13 +54,21 @@ class Peaks:
     rss_bytes: int | None = None
     rss_file_bytes: int | None = None
     """At the moment of the peak."""
+    swap_bytes: int | None = None
     vram_bytes: int | None = None
     gpu_temp_c: int | None = None
     cpu_temp_c: int | None = None
     lowest_clock_mhz: int | None = None
     gpus: set[int] = field(default_factory=set)
+    """Of this machine."""
     limits: set[str] = field(default_factory=set)
     throttled_t: float | None = None
+    throttled_device: str = ""
+    """The first that did: GPU or CPU."""
+    throttled_at: str = ""
+    """Its exporter, unless it is in this machine."""
+    whereabouts: events.MemoryReading | None = None
+    """The latest reading, for what it says of where the side runs."""
     bystander_percents: list[float] = field(default_factory=list)
 
     @property
@@ -73,22 +81,28 @@ class Peaks:
         if (memory.rss_bytes or 0) > (self.rss_bytes or 0):
             self.rss_bytes, self.rss_file_bytes = memory.rss_bytes, memory.rss_file_bytes
         self.vram_bytes = _highest(self.vram_bytes, memory.vram_bytes)
+        self.swap_bytes = _highest(self.swap_bytes, memory.swap_bytes)
+        self.whereabouts = memory
         self.gpus.update(memory.gpus)
         for gpu in cards_of(reading, side):
             self.gpu_temp_c = _highest(self.gpu_temp_c, gpu.temp_c)
-            self.limits.update(gpu.limits or ())
-            if "hardware" in (gpu.limits or ()) and (gpu.temp_c or 0) >= _HOT_C:
-                self.limits.add("thermal")
+            self.limits.update(limits := gpu.limits or ())
+            if "thermal" in limits or ("hardware" in limits and (gpu.temp_c or 0) >= _HOT_C):
+                self._throttled(reading.t, "GPU", gpu.exporter)
             # A card at rest clocks down by design, which says nothing about the run.
-            if streaming and gpu.clock_mhz and "idle" not in (gpu.limits or ()):
+            if streaming and gpu.clock_mhz and not resting(gpu):
                 self.lowest_clock_mhz = min(gpu.clock_mhz, self.lowest_clock_mhz or gpu.clock_mhz)
-        if runs_here_on_cpu(reading, side):
-            self.cpu_temp_c = _highest(self.cpu_temp_c, reading.cpu.temp_c)
-            self.limits.update(["thermal"] * reading.cpu.throttled)
-        if "thermal" in self.limits and self.throttled_t is None:
-            self.throttled_t = reading.t
+        for exporter, cpu in cpus_of(reading, side).items():
+            self.cpu_temp_c = _highest(self.cpu_temp_c, cpu.temp_c)
+            if cpu.throttled:
+                self._throttled(reading.t, "CPU", exporter)
         if streaming and not memory.elsewhere and reading.cpu.bystanders_percent is not None:
             self.bystander_percents.append(reading.cpu.bystanders_percent)
+
+    def _throttled(self, t: float, device: str, exporter: str) -> None:
+        self.limits.add("thermal")
+        if self.throttled_t is None:
+            self.throttled_t, self.throttled_device, self.throttled_at = t, device, exporter
 
 
 def _highest(*values: int | None) -> int | None:

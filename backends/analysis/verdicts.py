@@ -15,6 +15,7 @@ from backends.analysis.truncation import check_prompt
 from backends.events import SIDES
 
 _LENGTH_TOLERANCE = 0.05
+_TUNNELLED = "behind a tunnel"
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def _counted_alike(a: Run, b: Run) -> bool:
 def _unfairness(duel: Duel, paired: list[tuple[Run, Run]], metric: Metric) -> str | None:
     runs = duel.measured()
     if hot := next((run for run in runs if "thermal" in run.peaks.limits), None):
-        return f"the {'GPU' if hot.peaks.gpus else 'CPU'} was throttling"
+        return f"the {hot.peaks.throttled_device} was throttling"
     if share_a_device(duel):
         return "both sides ran at once on one device"
     if metric is DECODE:
@@ -108,8 +109,22 @@ def share_a_device(duel: Duel) -> bool:
     a, b = ([run for run in duel.measured(side) if run.stream.chunks and run.backend] for side in SIDES)
     if not a or not b:
         return False
-    machines = {
-        None if run.backend.local else urlsplit(run.backend.url).hostname for run in (a[0], b[0]) if run.backend
-    }
+    exporters_a, exporters_b = (set(seen.exporters if (seen := runs[0].peaks.whereabouts) else ()) for runs in (a, b))
+    machine = _machine(a[0])
+    if machine != _machine(b[0]):
+        # One machine can go by two names.
+        return bool(exporters_a & exporters_b)
+    if machine == _TUNNELLED and exporters_a and exporters_b:
+        return not exporters_a.isdisjoint(exporters_b)
     cards_a, cards_b = (set[int]().union(*(run.peaks.gpus for run in runs)) for runs in (a, b))
-    return len(machines) == 1 and not (cards_a and cards_b and cards_a.isdisjoint(cards_b))
+    return not (cards_a and cards_b and cards_a.isdisjoint(cards_b))
+
+
+def _machine(run: Run) -> str | None:
+    """None is this one, and so is what lies behind a local proxy, unless exporters say otherwise."""
+    seen = run.peaks.whereabouts
+    if run.backend is None or (seen and (not seen.elsewhere or (seen.relayed and not seen.exporters))):
+        return None
+    if run.backend.local:
+        return _TUNNELLED if seen else None
+    return urlsplit(run.backend.url).hostname

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from pathlib import Path
 
 from backends.clients.detect import StillLoadingError, detect
 from backends.clients.reply import Patience
@@ -26,7 +25,7 @@ from backends.events import (
     now,
 )
 from backends.sensors.monitor import Monitor
-from backends.sensors.processes import Whereabouts
+from backends.sensors.whereabouts import whereabouts_of
 from backends.tokens.counter import Counter
 from backends.tokens.worker import TokenWorker
 
@@ -131,12 +130,12 @@ class Contender:
         for knob in server.engine.knobs:
             if value := knob.value(command, environment, server.load_settings):
                 traits[knob.trait] = value
-        if launch and launch.command and server.weights_file:
-            traits |= await asyncio.to_thread(weight_traits, Path(launch.folder, server.weights_file))
+        if launch and server.weights_file and (path := launch.path(server.weights_file)):
+            traits |= await asyncio.to_thread(weight_traits, path)
         share = server.cpu_share
         if (
             share is None
-            and self._monitor.has_cards
+            and self._monitor.has_cards(self.side)
             and traits.get("GPU layers", "").isdigit()
             and traits.get("layers")
         ):
@@ -155,9 +154,7 @@ class Contender:
     async def _announce(self, server: Server) -> None:
         self._timed_cold = False
         self._emit(BackendSeen(now(), self.side, server.describe()))
-        self._workers = await self._monitor.watch(
-            self.side, Whereabouts(server.target.address, server.engine.program, server.weights, server.cpu_share == 1)
-        )
+        self._workers = await self._monitor.watch(self.side, whereabouts_of(server))
 
     async def _detect(self, patience: Patience) -> Server:
         deadline = now() + patience.wait_s

@@ -1,1 +1,1 @@
-"""Readings of this machine, one file for each source."""
+"""Readings of the machines that the servers run on, one file for each source."""

@@ -1,60 +1,88 @@
-"""The CPU's load, and its clock and temperature where the system shows them."""
+"""The CPU's load, and its clock and temperature where Linux shows them.
 
+Other systems, and most virtual machines, give only the nominal clock, which would pass for a reading.
+"""
+
+import statistics
 from pathlib import Path
 
 import psutil
 
 from backends.events import CpuReading, now
+from backends.sensors.card import degrees, megahertz
+from backends.sensors.files import read, read_number
 
-_CHIPS = ("coretemp", "k10temp", "zenpower", "cpu_thermal", "cpu-thermal")
+CHIPS = ("coretemp", "k10temp", "zenpower", "cpu_thermal", "cpu-thermal")
 _SLOW_READING_S = 2
-"""Clock, temperature and throttle counters mean a file for each core and each sensor, so they are read less often."""
+"""Clock, temperature and throttle counters mean many files, so they are read less often."""
 _SHORTEST_LOAD_S = 0.2
 """The kernel counts time in ticks, and a load over a few of them is noise."""
-_UNSUPPORTED = (AttributeError, NotImplementedError, OSError, RuntimeError, ValueError)
+_MOST_CLOCKS = 16
 
 
 class Cpu:
-    def __init__(self, folder: Path = Path("/sys/devices/system/cpu")) -> None:
-        # Intel's counters on Linux. They count from boot, so only a rise matters.
-        self._counters = list(folder.glob("cpu[0-9]*/thermal_throttle/*_throttle_count"))
+    def __init__(self, root: Path = Path("/")) -> None:
+        self.worked_s: float | None = None
+        """By all cores together, as of the latest reading."""
+        cpus = root / "sys/devices/system/cpu"
+        self._counters = _throttle_counters(cpus)
+        clocks = sorted(map(str, cpus.glob("cpufreq/policy*/scaling_cur_freq")))
+        self._clocks = clocks[:: -(-len(clocks) // _MOST_CLOCKS) or 1]
+        # A chip's first sensor is that of its whole package.
+        self._temps = [
+            str(chip / "temp1_input")
+            for chip in root.glob("sys/class/hwmon/hwmon*")
+            if read(chip / "name").decode(errors="replace").strip() in CHIPS
+        ]
         self._throttles = self._count_throttles()
         self._memory_total = psutil.virtual_memory().total
         self._load: float | None = None
-        self._load_t = now()
+        self._load_t, self._times = now(), _times()
         self._slow: tuple[int | None, int | None] = (None, None)
         self._slow_t = -float("inf")
-        psutil.cpu_percent()
+
+    @property
+    def counts_throttling(self) -> bool:
+        return bool(self._counters)
 
     def read(self) -> CpuReading:
-        t, throttled = now(), False
+        t, times, throttled = now(), _times(), False
+        self.worked_s = times[0] if times else None
         if t - self._load_t >= _SHORTEST_LOAD_S:
-            self._load, self._load_t = psutil.cpu_percent(), t
+            self._load, self._load_t, self._times = _load(self._times, times), t, times
         if t - self._slow_t >= _SLOW_READING_S:
-            self._slow, self._slow_t = (_clock_mhz(), _temp_c()), t
-            before, self._throttles = self._throttles, self._count_throttles()
-            throttled = None not in (before, self._throttles) and self._throttles != before
+            clocks = [clock for path in self._clocks if (clock := megahertz(read_number(path), 1000))]
+            temps = [temp for path in self._temps if (temp := degrees(read_number(path), 1000))]
+            self._slow = (round(statistics.fmean(clocks)) if clocks else None, max(temps, default=None))
+            self._slow_t, before, self._throttles = t, self._throttles, self._count_throttles()
+            throttled = before is not None and (self._throttles or 0) > before
         return CpuReading(self._load, *self._slow, self._memory_total, throttled)
 
     def _count_throttles(self) -> int | None:
-        try:
-            return sum(int(counter.read_bytes()) for counter in self._counters)
-        except (OSError, ValueError):
-            return None
+        counts = [read_number(counter) for counter in self._counters]
+        return None if None in counts else sum(filter(None, counts))
 
 
-def _clock_mhz() -> int | None:
+def _throttle_counters(cpus: Path) -> list[str]:
+    """Intel's, which count from boot. Every thread repeats those of its core and of its package."""
+    counters = {}
+    for path in cpus.glob("cpu[0-9]*/thermal_throttle/*_throttle_count"):
+        sharers = "core_siblings_list" if path.name.startswith("package") else "thread_siblings_list"
+        counters[path.name, read(path.parents[1] / "topology" / sharers) or path] = str(path)
+    return list(counters.values())
+
+
+def _times() -> tuple[float, float] | None:
+    """Seconds spent on processes, and at rest."""
     try:
-        clock = psutil.cpu_freq()
-    except _UNSUPPORTED:
+        times = psutil.cpu_times()
+    except OSError:
         return None
-    return round(clock.current) if clock and clock.current else None
+    return times.user + times.system + getattr(times, "nice", 0), times.idle + getattr(times, "iowait", 0)
 
 
-def _temp_c() -> int | None:
-    try:
-        chips = psutil.sensors_temperatures()
-    except _UNSUPPORTED:
+def _load(before: tuple[float, float] | None, after: tuple[float, float] | None) -> float | None:
+    if not before or not after:
         return None
-    readings = [sensor.current for chip in _CHIPS for sensor in chips.get(chip, ())]
-    return round(max(readings)) if readings else None
+    worked, rested = max(0, after[0] - before[0]), max(0, after[1] - before[1])
+    return round(100 * worked / (worked + rested), 1) if worked + rested else None

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import psutil
 
-from backends.sensors.nvml import Nvml
+from backends.sensors.gpus import Gpus
 
 
-def describe_machine(nvml: Nvml) -> dict[str, str]:
+def describe_machine(gpus: Gpus) -> dict[str, str]:
     processor = platform.machine()
     with contextlib.suppress(OSError):
         if named := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
@@ -20,8 +20,8 @@ def describe_machine(nvml: Nvml) -> dict[str, str]:
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",
         "cpu": f"{processor}, {psutil.cpu_count()} threads",
         "memory": f"{psutil.virtual_memory().total / 2**30:.0f} GiB",
-        "gpu": ", ".join(card.reading.name for card in nvml.read()),
-        "driver": nvml.driver(),
+        "gpu": ", ".join(card.reading.name for card in gpus.read()),
+        "driver": gpus.nvml.driver(),
         "python": platform.python_version(),
         "llmduel": version("llmduel"),
     }

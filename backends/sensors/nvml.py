@@ -1,22 +1,12 @@
 """NVIDIA cards, through NVML. Drivers differ in what they support, so each reading fails alone."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 from backends.events import GpuReading
+from backends.sensors.card import NO_GPU, Card, degrees, megahertz, nvidia_limits
 
-NO_GPU = "no GPU"
-# By number, because the constants' names differ between releases of the binding.
-_LIMIT_BITS = {"thermal": 0x60, "power": 0x84, "hardware": 0x8, "idle": 0x1}
 _UNAVAILABLE = 2**63
-
-
-@dataclass(frozen=True)
-class Card:
-    reading: GpuReading
-    users: dict[int, int | None] = field(default_factory=dict)
-    """The bytes that each process holds; None where the driver does not say."""
 
 
 class Nvml:
@@ -25,18 +15,19 @@ class Nvml:
 
         self._nvml = pynvml
         self._handles: dict[int, Any] = {}
+        self._constants: dict[int, tuple[str, int | None, bool]] = {}
+        self.count = 0
         self.missing = NO_GPU
         """Why there are no cards, when there are none."""
         try:
             pynvml.nvmlInit()
-            count = pynvml.nvmlDeviceGetCount()
+            self.count = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
             if error.value != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
                 self.missing = f"GPU unreadable: {error}"
-            return
-        for index in range(count):
+        for index in range(self.count):
             if (handle := self._first(lambda: pynvml.nvmlDeviceGetHandleByIndex(index))) is not None:  # noqa: B023
-                self._handles[index] = handle
+                self._handles[index], self._constants[index] = handle, self._read_constants(handle)
 
     def read(self) -> list[Card]:
         return [Card(self._reading(index, handle), self._users(handle)) for index, handle in self._handles.items()]
@@ -44,8 +35,18 @@ class Nvml:
     def driver(self) -> str:
         return (self._handles and self._first(self._nvml.nvmlSystemGetDriverVersion)) or ""
 
-    def _reading(self, index: int, card: Any) -> GpuReading:
+    def _read_constants(self, card: Any) -> tuple[str, int | None, bool]:
+        """Its name, its highest clock, and whether it has no memory of its own."""
         nvml = self._nvml
+        try:
+            unified = nvml.nvmlDeviceGetMemoryInfo(card).total == 0
+        except nvml.NVMLError as error:
+            unified = error.value == nvml.NVML_ERROR_NOT_SUPPORTED
+        name = self._first(lambda: nvml.nvmlDeviceGetName(card)) or "NVIDIA GPU"
+        return name, megahertz(self._first(lambda: nvml.nvmlDeviceGetMaxClockInfo(card, nvml.NVML_CLOCK_SM))), unified
+
+    def _reading(self, index: int, card: Any) -> GpuReading:
+        nvml, (name, max_clock, unified) = self._nvml, self._constants[index]
         # The newer call leaves out what the driver reserves, as nvidia-smi does.
         memory = self._first(
             lambda: nvml.nvmlDeviceGetMemoryInfo(card, version=nvml.nvmlMemory_v2),
@@ -56,18 +57,20 @@ class Nvml:
             lambda: nvml.nvmlDeviceGetCurrentClocksEventReasons(card),
             lambda: nvml.nvmlDeviceGetCurrentClocksThrottleReasons(card),
         )
+        temp = self._first(
+            lambda: nvml.nvmlDeviceGetTemperatureV(card, nvml.NVML_TEMPERATURE_GPU),
+            lambda: nvml.nvmlDeviceGetTemperature(card, nvml.NVML_TEMPERATURE_GPU),
+        )
         return GpuReading(
             index=index,
-            name=self._first(lambda: nvml.nvmlDeviceGetName(card)) or "NVIDIA GPU",
-            temp_c=self._first(
-                lambda: nvml.nvmlDeviceGetTemperatureV(card, nvml.NVML_TEMPERATURE_GPU),
-                lambda: nvml.nvmlDeviceGetTemperature(card, nvml.NVML_TEMPERATURE_GPU),
-            ),
-            clock_mhz=self._first(lambda: nvml.nvmlDeviceGetClockInfo(card, nvml.NVML_CLOCK_SM)),
-            max_clock_mhz=self._first(lambda: nvml.nvmlDeviceGetMaxClockInfo(card, nvml.NVML_CLOCK_SM)),
+            name=name,
+            temp_c=degrees(temp),
+            clock_mhz=megahertz(self._first(lambda: nvml.nvmlDeviceGetClockInfo(card, nvml.NVML_CLOCK_SM))),
+            max_clock_mhz=max_clock,
             used_bytes=memory.used if has_memory else None,
             total_bytes=memory.total if has_memory else None,
-            limits=None if reasons is None else tuple(name for name, bits in _LIMIT_BITS.items() if reasons & bits),
+            limits=nvidia_limits(reasons),
+            unified=unified and not has_memory,
         )
 
     def _users(self, card: Any) -> dict[int, int | None]:

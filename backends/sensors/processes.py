@@ -1,29 +1,23 @@
-"""Finds the processes that serve one side's model, and reads their resident memory."""
+"""The processes that serve one side's model, and their memory."""
 
 import contextlib
 import os
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from pathlib import PurePath
+from pathlib import Path
 
 import psutil
 
-from backends.clients.address import Address
 from backends.events import now
+from backends.sensors import ports
+from backends.sensors.containers import container_of
+from backends.sensors.listeners import Found, find_server, runs
+from backends.sensors.usage import Memory, Usage, argument, children, command_of, descendants, name_of
+from backends.sensors.whereabouts import Whereabouts
 
-REMOTE = "remote"
-_FORWARDERS = {"ssh", "sshd", "autossh", "socat", "kubectl", "docker-proxy", "com.docker.backend", "wslrelay"}
 _LOOK_AGAIN_S = 1
-_WILDCARDS = ("0.0.0.0", "::")
-
-
-@dataclass(frozen=True)
-class Whereabouts:
-    address: Address
-    program: str | None = None
-    weights: str | None = None
-    """Set for a server with one worker per model: the end of that worker's --model argument."""
-    on_cpu: bool = False
-    """The server says that none of the model is on a GPU."""
+_SMALLEST_SERVER = 48 * 2**20
+"""No engine with a model in it takes less, with all its children and all that is swapped out."""
 
 
 @dataclass(frozen=True)
@@ -31,152 +25,93 @@ class Launch:
     """How a server was started. Another user's variables and folder cannot be read."""
 
     command: list[str]
-    environment: dict[str, str] | None
-    folder: str
+    environment: dict[str, str] | None = None
+    folder: str = ""
+    root: str = ""
+    """For a server in a container: where its files are seen from outside."""
+
+    def path(self, file: str) -> Path | None:
+        """Of a file that the server names. A file of that name seen from here may be another."""
+        path = Path(self.folder, file)
+        if not self.command or not path.is_absolute():
+            return None
+        return Path(self.root, *path.parts[1:]) if self.root else path
 
 
 class ServingProcesses:
     def __init__(self, where: Whereabouts) -> None:
         self.where = where
-        self.missing = ""
-        self._listener: psutil.Process | None = None
+        self.found = Found()
+        self._ips = ports.resolve(where.address)
         self._workers: list[psutil.Process] = []
         self._looked_t = -float("inf")
 
-    def look(self) -> None:
-        """Reads the whole process table, so it belongs between runs."""
-        if not self.where.address.loopback:
-            self.missing = REMOTE
-            return
-        if self._listener is None or not self._listener.is_running():
-            self._listener, self.missing = _find_listener(self.where)
-        self._find_workers()
+    def look(self, on_a_card: Callable[[Collection[int]], bool] = lambda pids: False) -> None:
+        """May read the whole process table, so it belongs between runs."""
+        if self.found.process is None or not self.found.process.is_running():
+            self.found = find_server(self.where, self._ips)
+        if (listener := self.found.process) and self._holds_no_model(listener, on_a_card):
+            self.found = Found(None, f"via {name_of(listener)}", "relayed")
+        self._find_workers(may_scan=True)
+
+    @property
+    def missing(self) -> str:
+        """Why there is no memory to show, when there is none."""
+        if (listener := self.found.process) is None:
+            return self.found.missing
+        # macOS names another user's processes, but does not give their memory.
+        with contextlib.suppress(psutil.Error):
+            if listener.is_running() and listener.status() != psutil.STATUS_ZOMBIE:
+                return "not permitted"
+        return "server ended"
 
     @property
     def elsewhere(self) -> bool:
-        return self.missing == REMOTE or self.missing.startswith("via ")
+        return self.found.place != "here"
 
     @property
     def model_workers(self) -> frozenset[int] | None:
         """As last seen. None where the server is out of sight, or has no worker for each model."""
-        if self._listener is None or self.where.weights is None:
+        if self.found.process is None or self.where.weights is None:
             return None
         return frozenset(worker.pid for worker in self._workers)
 
     @property
     def members(self) -> list[psutil.Process]:
-        return [self._listener, *self._workers] if self._listener else []
-
-    def file_backed_bytes(self) -> int | None:
-        """Only Linux tells this apart."""
-        try:
-            return sum(process.memory_info().shared for process in self.members) if self.members else None
-        except (psutil.Error, AttributeError):
-            return None
+        return [self.found.process, *self._workers] if self.found.process else []
 
     def launch(self) -> Launch:
-        environment, folder = None, ""
-        with contextlib.suppress(psutil.Error):
-            if self._listener:
-                environment, folder = self._listener.environ(), self._listener.cwd()
-        return Launch([word for process in self.members for word in _command(process)], environment, folder)
+        command = [word for process in self.members for word in command_of(process)]
+        if (listener := self.found.process) is None:
+            return Launch(command)
+        root = f"/proc/{listener.pid}/root" if container_of(listener.pid) != container_of(os.getpid()) else ""
+        with contextlib.suppress(psutil.Error, OSError):
+            return Launch(command, listener.environ(), listener.cwd(), root)
+        return Launch(command, root=root)
 
-    def resident_bytes(self, running: bool) -> dict[int, int]:
+    def memory(self, usage: Usage, running: bool) -> dict[int, Memory]:
         """By process id. While a run is `running`, a worker that a model load has started is looked for."""
-        if self._listener is None:
-            return {}
-        sizes = _resident([self._listener, *self._workers])
-        if self._listener.pid not in sizes:
-            self.missing = "server ended"
+        sizes = usage.memory(self.members)
+        if self.found.process is None or self.found.process.pid not in sizes:
             return {}
         lost = len(sizes) <= len(self._workers) or (self.where.weights is not None and not self._workers)
         if running and lost and now() - self._looked_t > _LOOK_AGAIN_S:
-            self._find_workers()
-            return _resident([self._listener, *self._workers])
+            self._find_workers(may_scan=False)
+            return usage.memory(self.members)
         return sizes
 
-    def _find_workers(self) -> None:
-        self._looked_t, self._workers = now(), []
-        for child in _children(self._listener) if self._listener else ():
-            if self.where.weights is None or _argument(child, "--model").endswith(self.where.weights):
-                self._workers += [child, *_children(child, recursive=True)]
+    def _holds_no_model(self, listener: psutil.Process, on_a_card: Callable[[Collection[int]], bool]) -> bool:
+        if not self.where.may_be_proxy or self.where.process or runs(listener, self.where.program):
+            return False
+        family = [listener, *descendants(listener)]
+        sizes = Usage().memory(family)
+        held = sum(memory.rss + (memory.swap or 0) for memory in sizes.values())
+        return len(sizes) == len(family) and held < _SMALLEST_SERVER and not on_a_card(sizes.keys())
 
-
-def _resident(processes: list[psutil.Process]) -> dict[int, int]:
-    sizes = {}
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            if process.is_running() and (size := process.memory_info().rss):
-                sizes[process.pid] = size
-    return sizes
-
-
-def _children(process: psutil.Process, recursive: bool = False) -> list[psutil.Process]:
-    try:
-        return [child for child in process.children(recursive) if child.pid != os.getpid()]
-    except psutil.Error:
-        return []
-
-
-def _command(process: psutil.Process) -> list[str]:
-    try:
-        return process.cmdline()
-    except psutil.Error:
-        return []
-
-
-def _argument(process: psutil.Process, flag: str) -> str:
-    command = _command(process)
-    return command[command.index(flag) + 1] if flag in command[:-1] else ""
-
-
-def _find_listener(where: Whereabouts) -> tuple[psutil.Process | None, str]:
-    try:
-        pid = _port_owner(where.address)
-        process = psutil.Process(pid) if pid else _by_program(where)
-        if process is None or process.pid == os.getpid():
-            return None, "process hidden"
-        name = process.name().removesuffix(".exe")
-    except psutil.Error:
-        return None, "process hidden"
-    return (None, f"via {name}") if name in _FORWARDERS else (process, "")
-
-
-def _port_owner(address: Address) -> int | None:
-    hosts = (*_WILDCARDS, *(("127.0.0.1", "::1") if address.host == "localhost" else (address.host,)))
-    try:
-        sockets = [(entry.pid, entry.laddr, entry.status) for entry in psutil.net_connections("tcp")]
-    except psutil.AccessDenied:
-        # macOS lists all sockets only for root, but anyone may list those of their own processes.
-        sockets = []
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error):
-                sockets += [(process.pid, entry.laddr, entry.status) for entry in process.net_connections("tcp")]
-    for pid, local, status in sockets:
-        if pid and status == psutil.CONN_LISTEN and local and local.port == address.port and local.ip in hosts:
-            return pid
-    return None
-
-
-def _by_program(where: Whereabouts) -> psutil.Process | None:
-    """Another user's sockets show no owner. A guess by name is taken only when it is the only one."""
-    candidates = []
-    for process in psutil.process_iter():
-        command = _command(process)
-        if not command or PurePath(command[0]).stem != where.program or not _hidden(process):
-            continue
-        is_server = where.weights is None or "serve" in command
-        if is_server and _argument(process, "--port") in ("", str(where.address.port)):
-            candidates.append(process)
-    return candidates[0] if len(candidates) == 1 else None
-
-
-def _hidden(process: psutil.Process) -> bool:
-    """A process whose sockets can be listed would have shown as the port's owner, if it were."""
-    try:
-        process.net_connections("tcp")
-    except psutil.AccessDenied:
-        return True
-    except psutil.Error:
-        pass
-    return False
+    def _find_workers(self, may_scan: bool) -> None:
+        weights, workers = self.where.weights, []
+        for child in children(self.found.process, may_scan) if self.found.process else ():
+            if weights is None or argument(command_of(child), "--model").endswith(weights):
+                workers += [child, *descendants(child, may_scan)]
+        # Where children cannot be listed without a scan, those that are known must do until the run ends.
+        self._looked_t, self._workers = now(), workers if workers or may_scan else self._workers

@@ -14,8 +14,8 @@ HOT = GpuReading(0, "NVIDIA GeForce RTX 3090", 84, 1395, 1695, 7 * GIB, 24 * GIB
 
 
 def with_reading(cpu=None, memory=None, gpus=(), missing=""):
-    duel = Duel()
-    duel.apply(SensorsRead(0, cpu or CpuReading(), {"a": memory or MemoryReading()}, gpus, missing))
+    duel, on_cards = Duel(), MemoryReading(gpus=tuple(gpu.index for gpu in gpus))
+    duel.apply(SensorsRead(0, cpu or CpuReading(), {"a": memory or on_cards}, gpus, missing))
     return duel
 
 

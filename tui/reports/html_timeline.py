@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from backends.analysis.heat import cards_of, runs_here_on_cpu
+from backends.analysis.heat import cards_of, devices_of, exporters_behind, limits_of
 from backends.analysis.state import Duel
 from backends.events import SIDES, SensorsRead, Side
+from tui import wording
 from tui.reports import svg
 from tui.reports.html_tags import Html, tag
 
@@ -56,10 +57,10 @@ def timeline_chart(duel: Duel) -> Html | None:
     }
     limits = _limits(steps, clock)
     shapes: list[Html] = []
-    missing, bottom = [], 0.0
+    notes, bottom = [], 0.0
     for unit, lines in wanted.items():
         if not (known := [value for series in lines.values() for value in series if value is not None]):
-            missing.append(f"no readings of {unit.partition(',')[0].removeprefix('~ ')}")
+            notes.append(f"no readings of {unit.partition(',')[0].removeprefix('~ ')}")
             continue
         panel = svg.Panel(unit, svg.scale_for(known, from_zero="a" in lines), _PANEL_HEIGHT, bottom and bottom + _GAP)
         shapes += (*_bands(limits, panel), *panel.axis())
@@ -72,8 +73,10 @@ def timeline_chart(duel: Duel) -> Html | None:
     unit, span = ("minutes", clock.span_s / 60) if clock.span_s > 300 else ("seconds", clock.span_s)
     key = [tag("b", "━ A", class_="a"), tag("b", "━ B, thinner", class_="b")]
     key += (tag("span", title, class_=f"band {limit}") for limit, title in _LIMITS.items() if limit in limits)
+    if any(sources := exporters_behind(readings, on_gpu)):
+        notes.append(f"whole devices, from {', '.join(wording.one_line(name) or 'this machine' for name in sources)}")
     labels = svg.Scale(0, span, svg.round_step(span / 10)).labels
-    return svg.chart("Over time", shapes, bottom, labels, unit, *key, *missing)
+    return svg.chart("Over time", shapes, bottom, labels, unit, *key, *notes)
 
 
 def _x(place: float) -> float:
@@ -88,13 +91,9 @@ def _paces(duel: Duel, side: Side) -> Iterator[_Span]:
             since = t
 
 
-def _on_cpu(reading: SensorsRead) -> bool:
-    return any(runs_here_on_cpu(reading, side) for side in SIDES)
-
-
 def _sensed(steps: list[tuple[float, SensorsRead]], name: str, on_gpu: bool) -> Iterator[_Span]:
     for since, reading in steps:
-        for device in cards_of(reading, *SIDES) if on_gpu else [reading.cpu] * _on_cpu(reading):
+        for device in devices_of(reading, on_gpu):
             if value := getattr(device, name):
                 yield since, reading.t, value
 
@@ -103,8 +102,7 @@ def _limits(steps: list[tuple[float, SensorsRead]], clock: _Clock) -> list[str]:
     """The gravest in each slice."""
     seen: list[set[str]] = [set() for _ in range(_SLICES)]
     for since, reading in steps:
-        held = [limit for gpu in cards_of(reading, *SIDES) for limit in gpu.limits or ()]
-        held += ["thermal"] * (reading.cpu.throttled and _on_cpu(reading))
+        held = limits_of(reading)
         for place in clock.slices(since, reading.t):
             seen[place].update(held)
     return [next((limit for limit in _LIMITS if limit in each), "") for each in seen]

@@ -3,9 +3,9 @@
 from backends.analysis import metrics
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
-from backends.events import MemoryReading, Side
+from backends.events import Fill, GpuReading, MemoryReading, Side
 from tui import wording
-from tui.widgets.spans import Row, bar, padded, shortened, sparkline, spread
+from tui.widgets.spans import Row, bar, padded, shortened, sparkline, spread, width_of
 from tui.wording import DASH
 
 _TWO_COLUMNS_FROM = 66
@@ -57,16 +57,48 @@ def _speed(run: Run | None, width: int) -> Row:
 def _memory(duel: Duel, side: Side, width: int) -> list[Row]:
     reading = duel.readings[-1] if duel.readings else None
     memory = (reading and reading.memory.get(side)) or MemoryReading()
-    vram_total = sum(gpu.total_bytes or 0 for gpu in reading.gpus if gpu.index in memory.gpus) if reading else 0
+    cards = [gpu for gpu in reading.gpus if gpu.index in memory.gpus] if reading else []
     ram_total = reading.cpu.memory_total_bytes if reading else None
-    return [
-        _memory_gauge("VRAM", memory.vram_bytes, vram_total, memory.vram_missing, width),
-        _memory_gauge("RSS", memory.rss_bytes, ram_total, memory.rss_missing, width),
-    ]
+    return [_vram(memory, cards, ram_total, width), _rss(memory, ram_total, width)]
 
 
-def _memory_gauge(label: str, used: int | None, total: int | None, missing: str, width: int) -> Row:
-    if used is None:
-        return _missing(label, wording.one_line(missing), width)
-    room = width - _LABEL - _VALUE
-    return (*_gauge(label, wording.size(used)), *(bar(used / total, room) if total and room > 0 else ()))
+def _vram(memory: MemoryReading, cards: list[GpuReading], ram_total: int | None, width: int) -> Row:
+    if memory.whole_cards:
+        return _whole("VRAM", memory.whole_cards, "card", width)
+    if memory.vram_bytes is not None:
+        unified = any(gpu.unified for gpu in cards)
+        total = sum(gpu.total_bytes or 0 for gpu in cards) or (ram_total if unified else None)
+        return _filled(
+            _gauge("VRAM", wording.size(memory.vram_bytes)), "unified" * unified, memory.vram_bytes, total, width
+        )
+    row = _missing("VRAM", wording.one_line(memory.vram_missing), width)
+    if cards and all(gpu.used_bytes is not None for gpu in cards):
+        whole = f"card{'s' * (len(cards) > 1)} {wording.size(sum(gpu.used_bytes or 0 for gpu in cards))}"
+        for text in (f"  whole {whole}", f"  {whole}"):
+            if width_of(row) + len(text) <= width:
+                return (*row, (text, "muted"))
+    return row
+
+
+def _rss(memory: MemoryReading, ram_total: int | None, width: int) -> Row:
+    if memory.whole_machines:
+        return _whole("RAM", memory.whole_machines, "machine", width)
+    if memory.rss_bytes is None:
+        return _missing("RSS", wording.one_line(memory.rss_missing), width)
+    figure = _gauge("RSS", wording.size(memory.rss_bytes))
+    if memory.swapping:
+        return (*figure, (shortened(f"+{wording.size(memory.swap_bytes)} swapped", width - _LABEL - _VALUE), "warning"))
+    return _filled(figure, "", memory.rss_bytes, ram_total, width)
+
+
+def _whole(label: str, fill: Fill, device: str, width: int) -> Row:
+    note = f"whole {device}" if fill.devices == 1 else f"{fill.devices} whole {device}s"
+    figure = _gauge(label, wording.size(fill.used_bytes), "plain")
+    return _filled(figure, note, fill.used_bytes, fill.total_bytes, width)
+
+
+def _filled(figure: Row, note: str, used: int, total: int | None, width: int) -> Row:
+    """The bar gets only the room that the note leaves."""
+    row = (*figure, (shortened(f"{note} ", width - width_of(figure)), "muted")) if note else figure
+    room = width - width_of(row)
+    return (*row, *(bar(used / total, room) if total and room > 0 else ()))

@@ -4,10 +4,11 @@ import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from backends.analysis.heat import cards_of
+from backends.analysis.heat import cards_of, devices_of, exporters_behind, limits_of
 from backends.analysis.state import Duel
 from backends.events import SIDES, SensorsRead
-from tui.widgets.spans import Row, Span
+from tui import wording
+from tui.widgets.spans import Row, Span, shortened
 
 _AXIS = 9
 _BLOCKS = " ▁▂▃▄▅▆▇█"
@@ -52,28 +53,29 @@ def heat_rows(duel: Duel, width: int, height: int) -> list[Row]:
     clock = _Clock(duel.started.t, max(1, duel.timeline[-1].t - duel.started.t), width - _AXIS)
     steps = list(zip((duel.started.t, *(reading.t for reading in duel.timeline)), duel.timeline, strict=False))
     on_gpu = any(cards_of(reading, *SIDES) for reading in duel.timeline)
-    here = any(not memory.elsewhere for memory in duel.timeline[-1].memory.values())
+    sources = exporters_behind(duel.timeline, on_gpu)
+    names = ", ".join(wording.one_line(name) or "this machine" for name in sources)
+    origin = shortened(f"  whole devices, from {names}", width - _AXIS) if any(sources) else ""
 
     def sensed(name: str, worst: Callable[[list[int]], int]) -> list[float | None]:
         def value(reading: SensorsRead) -> int | None:
-            devices = cards_of(reading, *SIDES) if on_gpu else [reading.cpu] * here
-            known = [figure for device in devices if (figure := getattr(device, name))]
+            known = [figure for device in devices_of(reading, on_gpu) if (figure := getattr(device, name))]
             return worst(known) if known else None
 
         return clock.series((since, reading.t, value(reading)) for since, reading in steps)
 
     runs, device = _run_marks(duel, clock), "GPU" if on_gpu else "CPU"
     panels = [
-        ("tok/s", clock.series(_paces(duel)), [look for _, look in runs]),
-        (f"{device} °C", sensed("temp_c", max), ["warning"] * clock.columns),
-        (f"{device} MHz", sensed("clock_mhz", min), ["muted"] * clock.columns),
+        ("tok/s", "", clock.series(_paces(duel)), [look for _, look in runs]),
+        (f"{device} °C", origin, sensed("temp_c", max), ["warning"] * clock.columns),
+        (f"{device} MHz", origin, sensed("clock_mhz", min), ["muted"] * clock.columns),
     ]
-    drawn = sum(any(values) for _, values, _ in panels)
+    drawn = sum(any(values) for _, _, values, _ in panels)
     tall = max(2, (height - _OTHER_ROWS - len(panels)) // max(1, drawn))
     return [
-        *(row for title, values, looks in panels for row in _panel(title, values, looks, tall)),
+        *(row for panel in panels for row in _panel(*panel, tall)),
         (_label("runs"), *runs),
-        (_label("limit"), *_limit_marks(steps, clock, on_gpu)),
+        (_label("limit"), *_limit_marks(steps, clock)),
         (_label(""), (_time_axis(clock), "muted")),
         (_label(""), (_KEY, "muted")),
     ]
@@ -91,7 +93,7 @@ def _paces(duel: Duel) -> Iterable[tuple[float, float, float | None]]:
             since = t
 
 
-def _panel(title: str, values: list[float | None], looks: list[str], height: int) -> list[Row]:
+def _panel(title: str, origin: str, values: list[float | None], looks: list[str], height: int) -> list[Row]:
     heading: Row = ((f"{title:>{_AXIS - 2}}", "strong"),)
     if not (known := [value for value in values if value]):
         return [(*heading, ("  no readings", "muted"))]
@@ -99,7 +101,7 @@ def _panel(title: str, values: list[float | None], looks: list[str], height: int
     high = max(known)
     low = max(0, min(min(known) - (high - min(known)) / 4, high * 0.8))
     eighths = [0 if value is None else max(1, round((value - low) / (high - low) * height * 8)) for value in values]
-    rows = [heading]
+    rows: list[Row] = [(*heading, (origin, "muted"))]
     for level in reversed(range(height)):
         figure = f"{high:,.0f}" if level == height - 1 else f"{low:,.0f}" if level == 0 else ""
         cells = ((_BLOCKS[min(8, max(0, size - level * 8))], look) for size, look in zip(eighths, looks, strict=True))
@@ -122,12 +124,12 @@ def _run_marks(duel: Duel, clock: _Clock) -> list[Span]:
     return marks
 
 
-def _limit_marks(steps: list[tuple[float, SensorsRead]], clock: _Clock, on_gpu: bool) -> list[Span]:
+def _limit_marks(steps: list[tuple[float, SensorsRead]], clock: _Clock) -> list[Span]:
     seen: list[set[str]] = [set() for _ in range(clock.columns)]
     for since, reading in steps:
-        limits = [limit for gpu in cards_of(reading, *SIDES) for limit in gpu.limits or ()]
+        limits = limits_of(reading)
         for column in clock.between(since, reading.t):
-            seen[column].update(limits if on_gpu else ["thermal"] * reading.cpu.throttled)
+            seen[column].update(limits)
     return [next((mark for limit, mark in _LIMIT_MARKS.items() if limit in each), ("·", "faint")) for each in seen]
 
 

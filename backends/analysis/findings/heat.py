@@ -15,14 +15,18 @@ from backends.events import SIDES, Side
 def thermal_throttle(duel: Duel) -> Iterator[Finding]:
     if not (runs := _limited(duel, "thermal")):
         return
-    on_gpu = any(run.peaks.gpus for run in runs)
-    temps = [temp for run in runs if (temp := run.peaks.gpu_temp_c if on_gpu else run.peaks.cpu_temp_c)]
-    clocks = [run.peaks.lowest_clock_mhz for run in runs if run.peaks.lowest_clock_mhz]
+    first = runs[0].peaks
+    # The two sides may have throttled on different machines, whose figures must not be mixed.
+    device = (first.throttled_device, first.throttled_at)
+    peaks = [run.peaks for run in runs if (run.peaks.throttled_device, run.peaks.throttled_at) == device]
+    temps = [temp for each in peaks if (temp := each.gpu_temp_c if device[0] == "GPU" else each.cpu_temp_c)]
+    clocks = [each.lowest_clock_mhz for each in peaks if each.lowest_clock_mhz and device[0] == "GPU"]
+    hot = f"{first.throttled_device} at {first.throttled_at}" if first.throttled_at else first.throttled_device
     heat = f" at up to {max(temps)} °C" if temps else ""
     clock = f", down to {min(clocks):,} MHz" if clocks else ""
-    onset_s = max(0, (runs[0].peaks.throttled_t or 0) - duel.measured()[0].started.t)
+    onset_s = max(0, (first.throttled_t or 0) - duel.measured()[0].started.t)
     message = (
-        f"The {'GPU' if on_gpu else 'CPU'} slowed itself for heat{heat}{clock}, so these speeds measure its cooling. "
+        f"The {hot} slowed itself for heat{heat}{clock}, so these speeds measure its cooling. "
         f"It began {onset_s:.0f} s in, in round {runs[0].started.round}.{_cost(duel)}"
     )
     advice = "Wait for it with --cool-to, improve the airflow or lower its power limit."

@@ -52,10 +52,9 @@ def template_differs(duel: Duel) -> Iterator[Finding]:
 
 
 def cpu_offload(duel: Duel) -> Iterator[Finding]:
-    has_gpu = bool(duel.readings and duel.readings[-1].gpus)
     for side, seen in duel.setups.items():
         # With no GPU, the whole model is on the CPU as a matter of course.
-        if seen.cpu_share and (seen.cpu_share < 1 or (has_gpu and duel.backends[side].local)):
+        if seen.cpu_share and (seen.cpu_share < 1 or (duel.readings and duel.readings[-1].has_cards(side))):
             part = f"{seen.cpu_share:.0%} of its model"
         elif seen.traits.get("offload to the CPU", "0") not in ("0", "default"):
             part = "part of its model"

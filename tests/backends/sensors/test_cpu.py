@@ -13,7 +13,7 @@ from tests.support.made_up import MadeUp
 
 def test_only_a_rise_in_the_throttle_counters_is_throttling(tmp_path, monkeypatch):
     monkeypatch.setattr(cpu, "_SLOW_READING_S", 0)
-    counter = tmp_path / "cpu0/thermal_throttle/package_throttle_count"
+    counter = tmp_path / "sys/devices/system/cpu/cpu0/thermal_throttle/package_throttle_count"
     counter.parent.mkdir(parents=True)
     counter.write_text("812\n")
     sensor = cpu.Cpu(tmp_path)
@@ -46,13 +46,11 @@ def test_the_servers_own_load_is_no_bystanders(monkeypatch):
     clock = SimpleNamespace(t=0)
     monkeypatch.setattr(bystanders, "now", lambda: clock.t)
     monkeypatch.setattr(psutil, "cpu_count", lambda: 4)
-    monkeypatch.setattr(psutil, "cpu_times", lambda: SimpleNamespace(user=3 * clock.t, system=0))
-    server = SimpleNamespace(pid=-1, cpu_times=lambda: (2 * clock.t, 0))
-    sensor = bystanders.Bystanders()
-    assert sensor.percent([server]) is None
+    sensor = bystanders.Bystanders(SimpleNamespace(cpu_seconds=lambda processes: {1: 2 * clock.t}))
+    assert sensor.percent([], worked_s=0) is None
     clock.t = 100
-    assert sensor.percent([server]) == pytest.approx(25, abs=0.2)
-    assert sensor.percent(None) is None
+    assert sensor.percent([], worked_s=300) == 25
+    assert sensor.percent(None, worked_s=300) is None
 
 
 def test_settings_come_from_the_request_then_the_command_line_then_the_variables():

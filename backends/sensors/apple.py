@@ -1,0 +1,94 @@
+"""Apple silicon. Its heat and clocks are behind private interfaces, which `macmon` reads without root."""
+
+import contextlib
+import os
+import platform
+import shutil
+import subprocess
+import threading
+from typing import IO, Any
+
+import msgspec
+
+from backends.events import GpuReading, now
+from backends.sensors.card import Card, degrees, megahertz, percent
+
+UNIFIED = "unified memory"
+_HOMEBREW = "/opt/homebrew/bin"
+_STALE_S = 5
+_LONGEST_LINE = 2**16
+
+
+def is_apple_silicon() -> bool:
+    # Under Rosetta the machine is called x86_64, but the kernel still names its own kind.
+    return platform.system() == "Darwin" and "arm64" in f"{platform.machine()} {platform.version()}".lower()
+
+
+class Apple:
+    def __init__(self) -> None:
+        self.answered = threading.Event()
+        """Set at macmon's first line, or when none will come."""
+        self._latest: tuple[float, dict[str, Any]] = (-float("inf"), {})
+        self._macmon: subprocess.Popen[bytes] | None = None
+        if program := shutil.which("macmon") or shutil.which("macmon", path=_HOMEBREW):
+            # However llmduel ends, this pipe closes, and macmon ends at its next line.
+            with contextlib.suppress(OSError):
+                self._macmon = subprocess.Popen(
+                    [program, "pipe", "-i", "1000"],
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.DEVNULL,
+                    start_new_session=os.name == "posix",
+                )
+        if self._macmon:
+            threading.Thread(target=self._follow, args=(self._macmon.stdout,), name="macmon", daemon=True).start()
+        else:
+            self.answered.set()
+
+    def read(self, index: int) -> Card:
+        line = self._line()
+        # Older releases give a pair of clock and load.
+        clock = _number(line, "gpu_freq_mhz") or _number(line, "gpu_usage", 0)
+        load = _number(line, "gpu_active_ratio") or _number(line, "gpu_usage", 1)
+        reading = GpuReading(
+            index,
+            "Apple GPU",
+            temp_c=degrees(_number(line, "temp", "gpu_temp_avg")),
+            clock_mhz=megahertz(clock),
+            busy_percent=percent(load or (0 if "gpu_active_ratio" in line else load), 0.01),
+            unified=True,
+            missing="" if line else "macmon is silent" if self._macmon else "needs macmon",
+        )
+        return Card(reading, unlisted=UNIFIED)
+
+    def cpu(self) -> tuple[int | None, int | None]:
+        """The clock of the performance cores, and the temperature."""
+        line = self._line()
+        clock = _number(line, "pcpu_freq_mhz") or _number(line, "pcpu_usage", 0)
+        return megahertz(clock), degrees(_number(line, "temp", "cpu_temp_avg"))
+
+    def close(self) -> None:
+        if self._macmon:
+            self._macmon.kill()
+            self._macmon.wait()
+
+    def _line(self) -> dict[str, Any]:
+        t, line = self._latest
+        return line if now() - t < _STALE_S else {}
+
+    def _follow(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            while line := pipe.readline(_LONGEST_LINE):
+                with contextlib.suppress(ValueError, RecursionError):
+                    self._latest = (now(), msgspec.json.decode(line, type=dict))
+                    self.answered.set()
+        self.answered.set()
+
+
+def _number(value: Any, *path: str | int) -> float | None:
+    try:
+        for step in path:
+            value = value[step]
+        return float(value) if type(value) in (int, float) else None
+    except (LookupError, TypeError, OverflowError):
+        return None

@@ -1,0 +1,46 @@
+"""This machine's cards of every maker, numbered in one row, and which of them a server uses."""
+
+from collections.abc import Collection
+
+import psutil
+
+from backends.sensors.amd import Amd
+from backends.sensors.apple import Apple, is_apple_silicon
+from backends.sensors.card import NO_GPU, Card
+from backends.sensors.nvml import Nvml
+
+
+class Gpus:
+    def __init__(self) -> None:
+        # NVIDIA's come first, so that they keep the numbers that nvidia-smi gives them.
+        self.nvml = Nvml()
+        self.amd = Amd(self.nvml.count)
+        self.apple = Apple() if is_apple_silicon() else None
+
+    def read(self, pids: Collection[int] = ()) -> list[Card]:
+        cards = [*self.nvml.read(), *self.amd.read(pids)]
+        return [*cards, self.apple.read(len(cards))] if self.apple else cards
+
+    def close(self) -> None:
+        if self.apple:
+            self.apple.close()
+
+    def held(self, cards: list[Card], pids: Collection[int], on_cpu: bool) -> tuple[int | None, str, tuple[int, ...]]:
+        """The VRAM of these processes, or why it is not known; and their cards."""
+        held = [(card.reading.index, used) for card in cards for pid, used in card.users.items() if pid in pids]
+        if held:
+            known = [used for _, used in held if used is not None]
+            gpus = tuple(sorted({index for index, _ in held}))
+            return (sum(known), "", gpus) if len(known) == len(held) else (None, "not reported", gpus)
+        if self.nvml.missing != NO_GPU:
+            return None, "driver error", ()
+        suspects = [] if on_cpu else _suspects(cards, pids)
+        reason = suspects[0].unlisted if suspects else "no card in use" if cards else NO_GPU
+        return None, reason, tuple(card.reading.index for card in suspects)
+
+
+def _suspects(cards: list[Card], pids: Collection[int]) -> list[Card]:
+    """In a container the driver lists the host's process ids, so an unlisted server may still be on a card."""
+    cards = [card for card in cards if not (pids and card.ruled_out.issuperset(pids))]
+    with_strangers = [card for card in cards if not all(map(psutil.pid_exists, card.users))]
+    return with_strangers or [card for card in cards if not card.reading.unified] or cards

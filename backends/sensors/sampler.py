@@ -1,0 +1,116 @@
+"""Takes one reading of every sensor, and ties memory and devices to the sides. All of it blocks, in one thread."""
+
+from collections.abc import Collection, Iterable
+
+import psutil
+from msgspec.structs import replace
+
+from backends.events import MemoryReading, SensorsRead, Side, now
+from backends.sensors.bystanders import Bystanders
+from backends.sensors.card import Card
+from backends.sensors.cpu import Cpu
+from backends.sensors.exported import Page
+from backends.sensors.exporters import Exporter, exporter_name, whole_memory
+from backends.sensors.gpus import Gpus
+from backends.sensors.own_load import OwnLoad
+from backends.sensors.processes import ServingProcesses
+from backends.sensors.usage import Memory, Usage
+from backends.sensors.whereabouts import Whereabouts
+
+
+class Sampler:
+    def __init__(self) -> None:
+        self.sides: dict[Side, ServingProcesses] = {}
+        self.gpus = Gpus()
+        self.cpu = Cpu()
+        self._usage = Usage()
+        self._bystanders = Bystanders(self._usage)
+        self._own = OwnLoad(self._usage)
+        self._exporters: dict[str, Exporter] = {}
+
+    def look(self, side: Side, where: Whereabouts) -> ServingProcesses:
+        """Between runs."""
+        if side not in self.sides or self.sides[side].where != where:
+            self.sides[side] = ServingProcesses(where)
+        self.gpus.amd.look()
+        self.sides[side].look(self._on_a_card)
+        self._bystanders.look(self._servers() or ())
+        self._own.look()
+        for url in where.exporters:
+            if url not in self._exporters:
+                name = exporter_name(url)
+                alike = sum(exporter_name(other) == name for other in self._exporters)
+                self._exporters[url] = Exporter(url, f"{name} ({alike + 1})" if alike else name)
+                self._exporters[url].start()
+        return self.sides[side]
+
+    def read(self, busy: bool) -> SensorsRead:
+        self._usage.begin_sample()
+        sizes = {side: processes.memory(self._usage, busy) for side, processes in self.sides.items()}
+        away = bool(self.sides) and all(processes.elsewhere for processes in self.sides.values())
+        pids = [process.pid for processes in self.sides.values() for process in processes.members]
+        cards = [] if away else self.gpus.read(pids)
+        pages = {url: exporter.page for url, exporter in self._exporters.items()}
+        for exporter in self._exporters.values():
+            exporter.busy = busy
+        cpu = self.cpu.read()
+        if self.gpus.apple:
+            clock, temp = self.gpus.apple.cpu()
+            cpu = replace(cpu, clock_mhz=clock, temp_c=temp)
+        cpu = replace(
+            cpu,
+            bystanders_percent=self._bystanders.percent(self._servers() if busy else None, self.cpu.worked_s),
+            busiest=self._bystanders.busiest,
+            own_percent=self._own.percent(),
+        )
+        return SensorsRead(
+            now(),
+            cpu,
+            {side: self._memory(processes, sizes[side], cards, pages) for side, processes in self.sides.items()},
+            tuple(card.reading for card in cards),
+            "" if cards or away else self.gpus.nvml.missing,
+            tuple(exporter.reading(pages[url]) for url, exporter in self._exporters.items()),
+        )
+
+    def close(self) -> None:
+        self.gpus.close()
+        for exporter in self._exporters.values():
+            exporter.stop()
+
+    def _on_a_card(self, pids: Collection[int]) -> bool:
+        return any(pid in card.users for card in self.gpus.read(pids) for pid in pids)
+
+    def _servers(self) -> list[psutil.Process] | None:
+        local = [processes.members for processes in self.sides.values() if not processes.elsewhere]
+        return [process for members in local for process in members] if local and all(local) else None
+
+    def _memory(
+        self, processes: ServingProcesses, sizes: dict[int, Memory], cards: list[Card], pages: dict[str, Page | None]
+    ) -> MemoryReading:
+        where, missing = processes.where, "" if sizes else processes.missing
+        exporters = tuple(self._exporters[url].name for url in where.exporters)
+        if processes.elsewhere:
+            on_cards, on_machines = whole_memory(pages[url] for url in where.exporters)
+            return MemoryReading(
+                rss_missing=missing,
+                vram_missing=missing,
+                elsewhere=True,
+                relayed=processes.found.place == "relayed",
+                exporters=exporters,
+                whole_cards=on_cards,
+                whole_machines=on_machines,
+            )
+        pids = [process.pid for process in processes.members]
+        return MemoryReading(
+            _total(memory.rss for memory in sizes.values()),
+            missing,
+            *self.gpus.held(cards, pids, where.on_cpu),
+            rss_file_bytes=_total(memory.file_backed for memory in sizes.values()),
+            swap_bytes=_total(memory.swap for memory in sizes.values()),
+            exporters=exporters,
+        )
+
+
+def _total(sizes: Iterable[int | None]) -> int | None:
+    sizes = list(sizes)
+    return sum(filter(None, sizes)) if sizes and None not in sizes else None
