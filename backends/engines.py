@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from backends.events import Backend
-from backends.knobs import LLAMA_CPP_KNOBS, OLLAMA_KNOBS, VLLM_KNOBS, Knob
+from backends.knobs import LLAMA_CPP_KNOBS, OLLAMA_KNOBS, SGLANG_KNOBS, VLLM_KNOBS, Knob
+from backends.routes import EACH, LISTING, CountRoute, Field, Mark, ModelPage, owned_by
 
 _OLLAMA_ONLY = frozenset(
     {"num_ctx", "num_keep", "num_batch", "num_gpu", "num_thread", "keep_alive", "truncate", "shift"}
 )
+_RUNNING_COUNTS = {"stream_options": {"include_usage": True, "continuous_usage_stats": True}}
+_LISTED = ModelPage(LISTING, window=("max_model_len",), loaded=("status", "value"))
 
 
 @dataclass(frozen=True)
@@ -29,16 +32,32 @@ class Engine:
     window_setting: str
     """How a person gives this server a larger window. `{n}` stands for the size."""
     ports: tuple[int, ...] = ()
-    apis: tuple[str, ...] = ("openai",)
+    aliases: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """Other spellings, and forks that cannot be told from it, each with its own usual ports if it has any."""
+    fingerprints: tuple[tuple[Mark, ...], ...] = ()
+    """A server is this engine if it has all the marks of any one. Each mark is looked for only after those before."""
+    version: Field | None = None
+    running: Field | None = None
+    """The names of the models that can answer, where the listing is a catalogue."""
+    pages: tuple[ModelPage, ...] = ()
+    """Each fact is taken from the first page that has it."""
+    count: CountRoute | None = None
+    unload_route: str | None = None
+    apis: tuple[str, ...] = ("openai", "anthropic")
     """The first is the default."""
-    raw_api: str = "completions"
+    raw_api: str | None = "completions"
     """The route that takes a prompt with no chat template."""
     program: str | None = None
     """Finds the server's process when the system hides who owns its port."""
     penalty_keys: tuple[str, ...] = ("repeat_penalty",)
-    reasoning_by_effort: bool = False
+    reasoning_switch: Literal["template", "effort", "flag"] = "template"
     openai_extras: Mapping[str, Any] = field(default_factory=dict)
     openai_ignores: frozenset[str] = _OLLAMA_ONLY
+    openai_refuses: frozenset[str] = frozenset()
+    """Keys that are left out from the start, unless the user chose them."""
+    guesses_opening_count: bool = False
+    """The prompt count that opens its Anthropic stream is an estimate."""
+    may_count_before_cutting: bool = False
     cuts_only_at_window: bool = False
     """A low count on a prompt that fits the window cannot be a cut."""
     knobs: tuple[Knob, ...] = ()
@@ -59,11 +78,14 @@ OLLAMA = Engine(
     "Ollama",
     "Start the server with OLLAMA_CONTEXT_LENGTH={n}. Its /v1 route ignores num_ctx.",
     ports=(11434,),
-    apis=("chat", "generate", "openai"),
+    fingerprints=((Mark("/api/version", ("version",), ".+"),),),
+    version=Field("/api/version", ("version",)),
+    apis=("chat", "generate", "openai", "anthropic"),
     program="ollama",
     raw_api="generate",
     knobs=OLLAMA_KNOBS,
-    reasoning_by_effort=True,
+    reasoning_switch="effort",
+    guesses_opening_count=True,
     openai_ignores=_OLLAMA_ONLY | {"repeat_penalty", "repeat_last_n", "top_k", "min_p"},
     cuts_only_at_window=True,
     cut_rules=(
@@ -84,6 +106,10 @@ LLAMA_CPP = Engine(
     "llama.cpp",
     "Start llama-server with -c {n}, times the number of slots if you give --parallel.",
     ports=(8080, 9931),
+    aliases={"llama-server": (), "llamacpp": (), "avalon": ()},
+    # /props proves nothing: other engines imitate it.
+    fingerprints=((Mark(LISTING, header="server", pattern=r"llama\.cpp"),), (owned_by("llamacpp"),)),
+    unload_route="/models/unload",
     program="llama-server",
     knobs=LLAMA_CPP_KNOBS,
     openai_extras={"timings_per_token": True},
@@ -94,19 +120,157 @@ VLLM = Engine(
     "vLLM",
     "Start vLLM with --max-model-len {n}.",
     ports=(8000,),
+    fingerprints=((owned_by("vllm"),),),
+    version=Field("/version", ("version",)),
+    pages=(_LISTED,),
+    count=CountRoute("/tokenize", "count"),
     knobs=VLLM_KNOBS,
     penalty_keys=("repetition_penalty",),
-    openai_extras={"stream_options": {"include_usage": True, "continuous_usage_stats": True}},
+    openai_extras=_RUNNING_COUNTS,
+)
+SONAR = replace(
+    VLLM,
+    name="sonar",
+    title="Sonar",
+    window_setting="Start Sonar with --max-model-len {n}.",
+    ports=(2242,),
+    aliases={"aphrodite": ()},
+    fingerprints=((owned_by("aphrodite|sonar"),),),
+    pages=(_LISTED, ModelPage("/tokenize", None, window=("max_model_len",), posted=True)),
+)
+SGLANG = Engine(
+    "sglang",
+    "SGLang",
+    "Start SGLang with --context-length {n}.",
+    ports=(30000,),
+    fingerprints=((owned_by("sglang"),),),
+    pages=(_LISTED,),
+    count=CountRoute("/tokenize", "count"),
+    knobs=SGLANG_KNOBS,
+    penalty_keys=("repetition_penalty",),
+    openai_extras=_RUNNING_COUNTS,
+)
+TABBY = Engine(
+    "tabbyapi",
+    "TabbyAPI",
+    "Set max_seq_len and cache_size to {n} in TabbyAPI's config.yml.",
+    ports=(5000, 5001),
+    aliases={"tabby": (), "exllamav3": ()},
+    fingerprints=((owned_by("tabbyAPI"),), (Mark("/.well-known/serviceinfo", ("software", "name"), "TabbyAPI"),)),
+    pages=(ModelPage("/v1/model", None, window=("parameters", "max_seq_len")),),
+    count=CountRoute(
+        "/v1/token/encode",
+        "length",
+        prompt_key="text",
+        flaw="TabbyAPI's count leaves out the tokens that open the reply; give a tokenizer with --tokenizer",
+    ),
+    apis=("openai",),
+    penalty_keys=("repetition_penalty",),
+    cuts_only_at_window=True,
+)
+EXO = Engine(
+    "exo",
+    "exo",
+    "Use a model whose context length is {n} or more.",
+    ports=(52415,),
+    fingerprints=((owned_by("exo"),),),
+    running=Field("/ollama/api/ps", ("models", EACH, "name")),
+    # It sets no window of its own, so the model's is the one in force.
+    pages=(ModelPage(LISTING, window=("context_length",), trained=("context_length",)),),
+    raw_api=None,
+    penalty_keys=("repetition_penalty",),
+    reasoning_switch="flag",
+)
+STRATA = Engine(
+    "strata",
+    "Strata",
+    "Start Strata with a context of {n} or more.",
+    ports=(8080,),
+    aliases={"polystrata": (), "xolotl": (8090, 8080)},
+    # The owner comes first: a gateway, which names one, may answer /health by running each of its models.
+    fingerprints=((owned_by("|.*strata|xolotl"), Mark("/health", ("service",), ".*strata|xolotl")),),
+    version=Field("/props", ("build_info",)),
+    pages=(ModelPage("/health", None, name=("model",), window=("max_context",), loaded=("loaded",)),),
+    count=CountRoute("/v1/messages/count_tokens", "input_tokens", api="anthropic"),
+    unload_route="/unload",
+    raw_api=None,
+    penalty_keys=("repeat_penalty", "repetition_penalty"),
+    cuts_only_at_window=True,
+)
+LINK = Engine(
+    "aventail",
+    "Aventail Link",
+    "Give the model a context of {n} or more in Link.",
+    ports=(8100,),
+    aliases={"locai": ()},
+    # It is a proxy in Python before llama-swap, and passes on none of the routes that tell more.
+    fingerprints=((owned_by("llama-swap"), Mark(LISTING, header="server", pattern="BaseHTTP.*")),),
+    pages=(_LISTED,),
+    apis=("openai",),
+    raw_api=None,
+    openai_extras=LLAMA_CPP.openai_extras,
+    cuts_only_at_window=True,
+)
+LM_STUDIO = Engine(
+    "lmstudio",
+    "LM Studio",
+    "Load the model with a context length of {n}: lms load --context-length {n}.",
+    ports=(1234,),
+    aliases={"lm-studio": ()},
+    fingerprints=(
+        (Mark("/api/v1/models", ("models", 0, "loaded_instances")),),
+        (Mark("/api/v0/models", ("data", 0, "max_context_length")),),
+    ),
+    pages=(
+        ModelPage("/api/v1/models", ("models", EACH, "loaded_instances", EACH), window=("config", "context_length")),
+        ModelPage(
+            "/api/v1/models",
+            ("models", EACH),
+            name=("key",),
+            window=("loaded_instances", 0, "config", "context_length"),
+            trained=("max_context_length",),
+            loaded=("loaded_instances",),
+        ),
+        ModelPage(
+            "/api/v0/models", window=("loaded_context_length",), trained=("max_context_length",), loaded=("state",)
+        ),
+    ),
+    reasoning_switch="effort",
+    may_count_before_cutting=True,
+)
+TRANSFORMERS = Engine(
+    "transformers",
+    "transformers serve",
+    "Use a model whose context length is {n} or more.",
+    ports=(8000,),
+    fingerprints=(
+        (Mark("/openapi.json", ("paths", "/load_model")), Mark("/openapi.json", ("paths", "/v1/responses"))),
+    ),
+    pages=(_LISTED,),
+    apis=("openai",),
+    openai_ignores=_OLLAMA_ONLY | {"presence_penalty"},
+    openai_refuses=frozenset({"top_k", "min_p", "repeat_penalty"}),
 )
 OPENAI = Engine(
     "openai",
     "OpenAI API",
     "Load the model with a context length of {n} or more.",
-    ports=(1234, 5000, 30000),
+    pages=(_LISTED,),
     penalty_keys=("repeat_penalty", "repetition_penalty"),
 )
 
-ENGINES = {engine.name: engine for engine in (OLLAMA, LLAMA_CPP, VLLM, OPENAI)}
+# In the order of recognition: those that the listing alone gives away cost no further request.
+ENGINES = {
+    engine.name: engine
+    for engine in (LLAMA_CPP, VLLM, SONAR, SGLANG, EXO, LINK, TABBY, OLLAMA, STRATA, LM_STUDIO, TRANSFORMERS, OPENAI)
+}
+USUAL_ADDRESSES = {
+    name: ports or engine.ports
+    for engine in (OLLAMA, *ENGINES.values())
+    for name, ports in {engine.name: (), **engine.aliases}.items()
+    if engine.ports
+}
+"""The ports on this machine that each name stands for."""
 
 
 def engine_of(backend: Backend | None) -> Engine:

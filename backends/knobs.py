@@ -70,3 +70,11 @@ VLLM_KNOBS = (
     Knob("speculative decoding", ("--speculative-config",)),
     Knob("offload to the CPU", ("--cpu-offload-gb",)),
 )
+SGLANG_KNOBS = (
+    Knob("quantisation", ("--quantization",)),
+    Knob("slots", ("--max-running-requests",)),
+    Knob("batch", ("--chunked-prefill-size",)),
+    Knob("KV cache", ("--kv-cache-dtype",)),
+    Knob("speculative decoding", ("--speculative-algorithm",)),
+    Knob("offload to the CPU", ("--cpu-offload-gb",)),
+)

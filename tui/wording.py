@@ -80,7 +80,8 @@ def engine_name(backend: Backend) -> str:
 def route(backend: Backend) -> str:
     """Empty for the engine's usual one."""
     usual = backend.api == engine_of(backend).apis[0]
-    return "" if usual else {"openai": "/v1", "completions": "/v1/completions"}.get(backend.api, f"/api/{backend.api}")
+    routes = {"openai": "/v1", "completions": "/v1/completions", "anthropic": "/v1/messages"}
+    return "" if usual else routes.get(backend.api, f"/api/{backend.api}")
 
 
 def window(backend: Backend) -> str:

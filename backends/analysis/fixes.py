@@ -29,7 +29,7 @@ def window_fix(backend: Backend | None, side: str, prompt_tokens: int, reply_tok
     if not (backend and engine.window_key):
         return Fix(on_server)
     in_request = f"--set {side}:{engine.window_key}={size}"
-    if backend.api == "openai":
+    if backend.api in ("openai", "anthropic"):
         return Fix(f"{on_server} The server's own route takes it: --api {side}:{engine.apis[0]} {in_request}.")
     advice = (
         f"Set {engine.window_key} to {size} in the request ({in_request}), or {on_server[0].lower()}{on_server[1:]}"

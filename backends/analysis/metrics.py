@@ -12,6 +12,9 @@ MIN_PREFILL_TOKENS = 256
 """Below this, TTFT is mostly overhead, and a rate made from it says nothing."""
 # Text that arrives within the first span, or within the second and above the rate, was held back and sent at once.
 _BURST_S, _FAST_BURST_S, _BURST_TPS = 0.005, 0.1, 5000
+_TEXTLESS_TOKENS = 4
+"""An end token, and the tags around reasoning."""
+_CLOCK_MARGIN = 1.15
 _FEWEST_PREFILL_STEPS = 2
 _HIGHEST_PREFILL_RATIO, _IMPOSSIBLE_PREFILL_RATIO = 300, 1500
 """To the speed of decoding."""
@@ -43,15 +46,38 @@ def output_tokens_exact(run: Run) -> bool:
 
 
 def decode_tps(run: Run) -> float | None:
-    stream = run.stream
-    span_s = stream.last_t - stream.first_t
-    if run.failed or span_s < _BURST_S:
+    span_s = run.stream.last_t - run.stream.first_t
+    if run.failed or span_s < _BURST_S or hides_tokens(run):
         return None
-    if stream.first_tokens and stream.last_tokens and stream.last_tokens > stream.first_tokens:
-        rate = (stream.last_tokens - stream.first_tokens) / span_s
-    else:
-        rate = _streamed_tokens(run) * (stream.chunks - stream.opening_chunks) / stream.chunks / span_s
+    rate = _timed_tokens(run) / span_s
     return None if span_s < _FAST_BURST_S and rate > _BURST_TPS else rate
+
+
+def hides_tokens(run: Run) -> bool:
+    """Whether the server counts more than its stream can account for, so that no rate can be made of the count."""
+    stream, usage = run.stream, run.usage
+    if not (run.ended and stream.chunks):
+        return False
+    tokens = _counted_on(run) or _streamed_tokens(run)
+    if tokens <= stream.chunks + _TEXTLESS_TOKENS:
+        return False
+    if tokens > run.most_text_tokens + _TEXTLESS_TOKENS:
+        return True
+    # By the server's own clock, these tokens took longer to make than the stream lasted.
+    needed_s = _timed_tokens(run) / output_tokens(run) * (usage.decode_ms or 0) / 1000
+    return needed_s > (stream.last_t - stream.first_t) * _CLOCK_MARGIN
+
+
+def _timed_tokens(run: Run) -> float:
+    """Those that came after the first read."""
+    stream = run.stream
+    return _counted_on(run) or _streamed_tokens(run) * (stream.chunks - stream.opening_chunks) / stream.chunks
+
+
+def _counted_on(run: Run) -> int:
+    """How far the server's running count went after the first read; 0 without one."""
+    first, last = run.stream.first_tokens, run.stream.last_tokens
+    return max(0, last - first) if first and last else 0
 
 
 def _streamed_tokens(run: Run) -> int:

@@ -2,9 +2,11 @@
 
 from array import array
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from backends import events
 from backends.analysis.heat import cards_of, cpus_of, resting
+from backends.analysis.text_tokens import most_tokens
 from backends.engines import Engine, engine_of
 from backends.events import Backend, Failure, Messages, Side
 
@@ -160,6 +162,11 @@ class Run:
     @property
     def reasoning(self) -> str:
         return "".join(piece for piece, reasoning in self.pieces if reasoning)
+
+    @cached_property
+    def most_text_tokens(self) -> float:
+        """Only for a run that has ended."""
+        return most_tokens([piece for piece, _ in self.pieces])
 
     def apply(self, event: events.RunEvent) -> None:
         match event:

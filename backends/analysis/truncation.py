@@ -39,6 +39,10 @@ def check_prompt(run: Run) -> PromptCheck:
     if read is None:
         return replace(check, reason="the server reported no prompt count")
     if count.exact and read == count.tokens:
+        if context is not None and read > context:
+            return replace(check, reason=f"the server's count is more than its window of {context:,} can hold")
+        if run.engine.may_count_before_cutting:
+            return replace(check, reason=f"the counts agree, but {run.engine.title} may count a prompt and then cut it")
         return replace(check, state="intact")
     if doubt := _doubt(run, count, read, context):
         return replace(check, exact=False, reason=doubt)

@@ -6,14 +6,16 @@ import re
 from dataclasses import dataclass, replace
 from urllib.parse import quote, urlsplit
 
-from backends.engines import ENGINES, OLLAMA, OPENAI
+from backends.engines import OLLAMA, USUAL_ADDRESSES
 from backends.errors import UsageError
 
-_ROUTE = re.compile(r"(/v1(/chat/completions|/completions|/models)?|/api/(chat|generate|tags))?/*$")
-_BIND_ADDRESSES = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
+_ROUTE = re.compile(
+    r"((/v1)?/(chat/completions|completions?|models|health|props)|/v1(/messages|/responses)?"
+    r"|/api/(chat|generate|tags|ps|version))?/*$"
+)
+_BIND_ADDRESSES = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1", "::0": "::1"}
 _SCHEME_PORTS = {"http": 80, "https": 443}
-_ENGINE_NAMES = {name: engine for name, engine in ENGINES.items() if engine is not OPENAI}
-_ADVICE = f"Give a URL, host:port, a name from llmduel.toml or one of {', '.join(_ENGINE_NAMES)}."
+_ADVICE = "Give a URL, host:port, a name from llmduel.toml or an engine's name, such as ollama, llama.cpp or vllm."
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Address:
     scheme: str = "http"
     path: str = ""
     other_ports: tuple[int, ...] = ()
-    """Tried when nothing listens on `port`: an engine's usual port may have changed between releases."""
+    """Tried when no LLM server is on `port`: an engine's usual port may have changed between releases."""
 
     @property
     def authority(self) -> str:
@@ -37,9 +39,9 @@ class Address:
     @property
     def loopback(self) -> bool:
         try:
-            return ipaddress.ip_address(self.host).is_loopback
+            return ipaddress.ip_address(self.host.removeprefix("::ffff:")).is_loopback
         except ValueError:
-            return self.host == "localhost"
+            return self.host.rstrip(".").rpartition(".")[2] == "localhost"
 
     @property
     def place(self) -> tuple[str, int, str]:
@@ -52,12 +54,15 @@ class Address:
 
 def parse_address(text: str) -> Address:
     text = text.strip().strip("'\"").strip()
-    if engine := _ENGINE_NAMES.get(text.lower()):
-        if engine is OLLAMA and (host := os.environ.get("OLLAMA_HOST", "").strip().strip("'\"").strip()):
-            return _parse_url(host)
-        return Address("127.0.0.1", engine.ports[0], other_ports=engine.ports[1:])
+    if ports := USUAL_ADDRESSES.get(text.lower()):
+        if text.lower() == OLLAMA.name and (host := os.environ.get("OLLAMA_HOST", "").strip().strip("'\"").strip()):
+            try:
+                return _parse_url(host)
+            except UsageError as error:
+                raise UsageError(f"OLLAMA_HOST: {error.message}", "Set it to host:port, or unset it.") from None
+        return Address("127.0.0.1", ports[0], other_ports=ports[1:])
     # A lone word is far more often a mistyped name than a host, and must not send a prompt anywhere.
-    if text != "localhost" and not re.search(r"[.:]", text):
+    if text.lower().partition("/")[0] != "localhost" and not re.search(r"[.:]", text):
         raise UsageError(f"{text!r} is neither an address nor the name of a backend.", _ADVICE)
     return _parse_url(text)
 
@@ -71,16 +76,17 @@ def _parse_url(text: str) -> Address:
     scheme, has_scheme, rest = text.partition("://")
     if not has_scheme:
         scheme, rest = "http", text
-    if rest.count(":") > 1 and not rest.startswith("["):
-        rest = f"[{rest}]"
+    authority, slash, tail = rest.partition("/")
+    if authority.count(":") > 1 and not authority.startswith("["):
+        rest = f"[{authority}]{slash}{tail}"
     try:
         parts = urlsplit(f"//{rest}")
         host, port = (parts.hostname or "").encode("idna").decode(), parts.port
-        if scheme.lower() not in _SCHEME_PORTS or port == 0 or not rest or re.search(r"[^\w.:%-]", host):
+        if scheme.lower() not in _SCHEME_PORTS or port == 0 or not authority or re.search(r"[^\w.:%-]", host):
             raise ValueError(text)
     except ValueError:
         raise UsageError(f"{text!r} is not an http or https address.", _ADVICE) from None
     # A bare host means Ollama's port, as it does in OLLAMA_HOST.
     default_port = _SCHEME_PORTS[scheme.lower()] if has_scheme else OLLAMA.ports[0]
     path = quote(_ROUTE.sub("", parts.path, count=1), safe="/%")
-    return Address(_BIND_ADDRESSES.get(host, host), port or default_port, scheme.lower(), path)
+    return Address(_BIND_ADDRESSES.get(host, host.replace("%25", "%")), port or default_port, scheme.lower(), path)

@@ -18,6 +18,13 @@ class Update:
     usage: Usage | None = None
     finished: bool = False
     stop_reason: str | None = None
+    last: bool = False
+    """Nothing follows, not even a count."""
+
+
+Reader = Callable[[dict[str, Any]], Update]
+Spelling = Callable[[Engine, str, Any], dict[str, Any]]
+"""One setting under the keys that an engine takes. Empty where the API has no place for it."""
 
 
 @dataclass(frozen=True)
@@ -26,8 +33,23 @@ class Api:
     route: str
     framing: Callable[[], Framing]
     body: Callable[[Engine, str, Messages, Settings], dict[str, Any]]
-    read: Callable[[dict[str, Any]], Update]
-    openai_style: bool = False
+    reader: Callable[[], Reader]
+    """Makes one for each reply."""
+    spelled: Spelling | None = None
+    """None for an engine's own API, which takes every setting."""
+
+    @property
+    def native(self) -> bool:
+        return self.spelled is None
+
+
+def with_settings(body: dict[str, Any], spelled: Spelling, engine: Engine, settings: Settings) -> dict[str, Any]:
+    body = dict(body)
+    for name, value in settings.items():
+        for key, fragment in spelled(engine, name, value).items():
+            both_tables = isinstance(fragment, dict) and isinstance(body.get(key), dict)
+            body[key] = body[key] | fragment if both_tables else fragment
+    return body
 
 
 def as_dicts(messages: Messages) -> list[dict[str, Any]]:

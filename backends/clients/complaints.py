@@ -10,16 +10,20 @@ from backends.events import Failure, Refusal
 
 SEE_LOG = "See the server's log."
 _MAX_CHARS = 400
+_WORD_KEYS = ("message", "error", "errors", "detail", "msg")
 _TOO_LONG = re.compile(
     r"exceed_context_size|context_length_exceeded|maximum (context|model) length|prompt is too long"
     r"|(exceed\w*|longer than|greater than|overflows?)( [\w'’]+){0,3} context (length|size|window|limit)"
-    r"|context (length|size|window|limit)( \w+){0,2} exceeded|context (the )?overflow",
+    r"|context (length|size|window|limit)( \w+){0,2} exceeded|context (the )?overflow"
+    r"|exceeds the context \(|no room to answer in the context",
     re.IGNORECASE,
 )
 _PROMPT_TOKENS = re.compile(
-    r"n_prompt_tokens\W+(\d+)|(?<!at least )\b(\d+) (?:in the messages|input tokens)|input \((\d+) tokens\)"
+    r"n_prompt_tokens\W+(\d+)|(?<!at least )\b(\d+) (?:in the messages|input tokens)"
+    r"|(?:input|prompt) \((\d+) tokens\)|Prompt length (\d+)"
 )
-_CONTEXT = re.compile(r"n_ctx\W+(\d+)|context (?:length|size) (?:is |of |\()(\d+)")
+_CONTEXT = re.compile(r"n_ctx\W+(\d+)|context (?:length|size) (?:is |of (?:only )?|\()(\d+)|the context \((\d+)\)")
+_UNESCAPED = re.compile(r'\{\s*"error":\s*"(.*?)(?:"\s*\})?', re.DOTALL)
 _ADVICE = {
     401: "Give this side its key with --api-key.",
     403: "Check the key given with --api-key, and that the server accepts this host name.",
@@ -56,8 +60,12 @@ def _words(value: object, depth: int = 0) -> str:
     if depth > 8:
         return str(value)
     if isinstance(value, dict):
-        inner = next((value[key] for key in ("error", "message", "detail", "msg") if value.get(key)), None)
-        return _words(inner, depth + 1) if inner else msgspec.json.encode(value).decode()
+        inner = next((value[key] for key in _WORD_KEYS if value.get(key) and value[key] is not True), None)
+        if not inner:
+            return msgspec.json.encode(value).decode()
+        # FastAPI names the key that it means apart from what is wrong with it.
+        place = value.get("loc")
+        return (f"{place[-1]}: " if isinstance(place, list) and place else "") + _words(inner, depth + 1)
     if isinstance(value, list):
         return "; ".join(_words(item, depth + 1) for item in value)
     text = str(value).strip()
@@ -65,7 +73,8 @@ def _words(value: object, depth: int = 0) -> str:
         try:
             return _words(msgspec.json.decode(text), depth + 1)
         except (msgspec.DecodeError, RecursionError):
-            return text
+            # transformers serve puts an exception's text between the quotes as it is.
+            return found[1] if (found := _UNESCAPED.fullmatch(text)) else text
     if re.match(r"<(!doctype|html|head|body)", text, re.IGNORECASE):
         title = re.search(r"<title>([^<]+)", text, re.IGNORECASE)
         return html.unescape(title[1] if title else re.sub(r"<[^<>]*>", " ", text))

@@ -1,21 +1,24 @@
 """Finds out what kind of server is at an address, and which servers run on this machine."""
 
 import asyncio
+import contextlib
 from collections.abc import Iterable
 from dataclasses import replace
 
 from backends.clients.address import Address
+from backends.clients.fields import at
 from backends.clients.llama_server import LlamaServer
 from backends.clients.ollama_server import OllamaServer
+from backends.clients.pages import Pages
 from backends.clients.probe import QUICK_S, Probe, UnreachableError
 from backends.clients.server import Server
 from backends.clients.target import Target
-from backends.clients.vllm_server import VllmServer
-from backends.engines import ENGINES
+from backends.engines import ENGINES, LLAMA_CPP, OLLAMA, OPENAI, USUAL_ADDRESSES, Engine
 from backends.errors import BackendError
+from backends.routes import LISTING
 
-USUAL_PORTS = tuple(port for engine in ENGINES.values() for port in engine.ports)
-_KINDS = (LlamaServer, VllmServer, OllamaServer, Server)
+USUAL_PORTS = tuple(dict.fromkeys(port for ports in USUAL_ADDRESSES.values() for port in ports))
+_KINDS: dict[str, type[Server]] = {OLLAMA.name: OllamaServer, LLAMA_CPP.name: LlamaServer}
 _DISCOVERY_S = 1.5
 
 
@@ -23,33 +26,49 @@ class StillLoadingError(BackendError):
     pass
 
 
+class StrangerError(BackendError):
+    """Something else has the port."""
+
+
 async def detect(target: Target, quick_s: float = QUICK_S) -> Server:
-    first, *others = (replace(target, address=address) for address in target.address.candidates())
-    try:
-        return await _recognise(first, quick_s)
-    except UnreachableError as error:
-        for other in others:
-            try:
-                return await _recognise(other, quick_s)
-            except UnreachableError:
-                continue
-        raise error from None
+    errors: list[BackendError] = []
+    addresses = target.address.candidates()
+    for address in addresses:
+        try:
+            return await _recognise(replace(target, address=address), quick_s, last_hope=address is addresses[-1])
+        except (UnreachableError, StrangerError) as error:
+            errors.append(error)
+    raise errors[0]
 
 
-async def _recognise(target: Target, quick_s: float) -> Server:
+async def _recognise(target: Target, quick_s: float, last_hope: bool) -> Server:
     probe = Probe(target, quick_s)
-    listing = await probe.get("/v1/models")
+    pages = Pages(probe)
+    listing = await pages.get(LISTING)
     if listing.status == 503 and b"loading" in listing.body.lower():
         raise StillLoadingError(f"{target.address.url} is still loading its model.", "Try again when it is ready.")
-    if listing.status not in (200, 404, 405, 501):
+    # A server that llmduel can use need not be able to list its models.
+    if listing.status not in (200, 404, 405, 501) and not (listing.status == 500 and target.model):
         raise listing.error()
-    for kind in _KINDS:
-        if server := await kind.recognise(target, probe, listing):
-            return server
-    raise BackendError(
-        f"{target.address.url} answers, but not as an LLM server: it lists no models.",
-        "Check the address and port. If they are right, name the model: ADDRESS#MODEL.",
-    )
+    engine = await _engine(pages)
+    if engine is OPENAI and at(listing.json, "data") is None and not (target.model and last_hope):
+        raise StrangerError(
+            f"{target.address.url} answers, but not as an LLM server: it lists no models.",
+            "Check the address and port. If they are right, name the model: ADDRESS#MODEL.",
+        )
+    server = _KINDS.get(engine.name, Server)(engine, target, probe, listing)
+    await server.introduce(pages)
+    return server
+
+
+async def _engine(pages: Pages) -> Engine:
+    # A server that hangs up on one route that it does not know would do so on the others too.
+    with contextlib.suppress(BackendError):
+        for engine in ENGINES.values():
+            for marks in engine.fingerprints:
+                if await pages.show(marks):
+                    return engine
+    return OPENAI
 
 
 async def discover(ports: Iterable[int]) -> list[Server]:

@@ -5,6 +5,8 @@ from typing import Any
 
 import msgspec
 
+from backends.routes import EACH, JsonPath
+
 
 def parse_json(data: bytes) -> Any:
     try:
@@ -26,6 +28,16 @@ def at(value: Any, *path: str | int) -> Any:
         except (KeyError, IndexError, TypeError):
             return None
     return value
+
+
+def all_at(value: Any, path: JsonPath) -> list[Any]:
+    found = [value]
+    for step in path:
+        if step == EACH:
+            found = [item for each in found for item in list_at(each)]
+        else:
+            found = [at(each, step) for each in found]
+    return found
 
 
 def text_at(value: Any, *path: str | int) -> str:

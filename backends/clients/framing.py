@@ -3,6 +3,8 @@
 import re
 from typing import Protocol
 
+import msgspec
+
 from backends.errors import BackendError
 
 MAX_FRAME_BYTES = 64 * 2**20
@@ -68,22 +70,34 @@ class JsonLines:
         return self.feed(b"\n")
 
 
+def _as_error(data: bytes) -> bytes:
+    data = data.strip()
+    return b'{"error":%s}' % (data if data.startswith(b"{") else msgspec.json.encode(data.decode(errors="replace")))
+
+
 class ServerSentEvents:
     def __init__(self) -> None:
         self._lines = _Lines()
         self._event = WholeBody()
+        self._is_error = False
 
     def feed(self, data: bytes) -> list[bytes]:
         frames: list[bytes] = []
         for line in self._lines.feed(data):
             name, _, value = line.partition(b":")
             if not line.strip():
-                frames += (frame.strip() for frame in self._event.finish())
+                frames += (_as_error(data) if self._is_error else data.strip() for data in self._event.finish())
+                self._is_error = False
+            elif name == b"event":
+                self._is_error = value.strip() == b"error"
             elif name == b"data":
                 self._event.feed(value + b"\n")
             elif name == b"error":
                 # Older llama-server builds put errors in this field, which is not in the standard.
-                frames.append(b'{"error":%s}' % value if value.lstrip().startswith(b"{") else value)
+                frames.append(_as_error(value))
+            elif line.startswith(b'{"'):
+                # A gateway that fails may write its error into the stream as it is.
+                frames.append(line)
         return frames
 
     def finish(self) -> list[bytes]:

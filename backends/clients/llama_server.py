@@ -1,13 +1,13 @@
 """What llama.cpp's server says about itself, its model and a prompt."""
 
 import re
+from typing import Any
 from urllib.parse import urlencode
 
 from backends.clients.fields import at, count_at, list_at, text_at
-from backends.clients.probe import Answer, Probe
+from backends.clients.openai_api import OPENAI_CHAT
 from backends.clients.server import Render, Server
-from backends.clients.target import Target
-from backends.engines import LLAMA_CPP
+from backends.errors import BackendError
 from backends.events import Messages
 
 _QUANTISATION = re.compile(
@@ -16,34 +16,52 @@ _QUANTISATION = re.compile(
 
 
 class LlamaServer(Server):
-    engine = LLAMA_CPP
-    _routes_by_name = False
+    _is_router = False
+    _reloads = False
 
-    @classmethod
-    async def recognise(cls, target: Target, probe: Probe, listing: Answer) -> Server | None:
-        # /props proves nothing: other engines imitate it.
-        owner = text_at(listing.json, "data", 0, "owned_by")
-        known = listing.headers.get("server") == "llama.cpp" or owner == "llamacpp"
-        return cls(target, probe, listing) if known else None
+    @property
+    def can_unload(self) -> bool:
+        """A router started with --no-models-autoload would not load the model again."""
+        return self._reloads
 
     async def _read_model(self) -> None:
-        self._routes_by_name = len(self.models) > 1 or at(self._listing.json, "data", 0, "status") is not None
+        entries = list_at(self._listing.json, "data")
+        self._is_router = len(entries) > 1 or at(entries, 0, "status") is not None
+        entry = at(entries, 0)
+        if self._is_router:
+            entry = next((each for each in entries if self.model in _names(each)), None)
+            if entry is None:
+                raise BackendError(
+                    f"{self.target.address.url} has no model {self.model!r}. It has: {self._some_models()}.",
+                    "Name one of those.",
+                )
+            props = (await self.probe.get("/props")).json
+            self.version = text_at(props, "build_info") or None
+            self._reloads = at(props, "role") == "router" and at(props, "models_autoload") is not False
+            arguments = list_at(entry, "status", "args")
+            if "--model" in arguments:
+                self.weights = text_at(arguments, arguments.index("--model") + 1) or None
         # A server with one model answers to any name, and the pane must show the one that is loaded.
-        if self.models and not self._routes_by_name:
-            self.model = self.models[0]
-            self.trained_context = count_at(self._listing.json, "data", 0, "meta", "n_ctx_train")
-            if parameters := count_at(self._listing.json, "data", 0, "meta", "n_params"):
-                self.traits["parameters"] = f"{parameters:,}"
+        self.model = text_at(entry, "id") or self.model
+        self.trained_context = count_at(entry, "meta", "n_ctx_train")
+        if parameters := count_at(entry, "meta", "n_params"):
+            self.traits["parameters"] = f"{parameters:,}"
+
+    def _quietly(self, route: str) -> str:
+        """A router would load any model that it is asked about."""
+        return f"{route}?{urlencode({'model': self.model, 'autoload': 'false'})}" if self._is_router else route
 
     async def refresh(self) -> None:
-        # A router would load any model that it is asked about.
-        query = "?" + urlencode({"model": self.model, "autoload": "false"}) if self._routes_by_name else ""
-        answer = await self.probe.get("/props" + query)
+        answer = await self.probe.get(self._quietly("/props"))
         if answer.status == 401:
             raise answer.error()
         self.version = text_at(answer.json, "build_info") or self.version
         self.context = count_at(answer.json, "default_generation_settings", "n_ctx") or None
-        self.loaded = self.context is not None and at(answer.json, "is_sleeping") is not True
+        if self.context:
+            self.loaded = at(answer.json, "is_sleeping") is not True
+        else:
+            # A proxy that does not pass /props on says nothing of the model.
+            self.loaded = False if answer.status == 503 or (self._is_router and answer.status == 400) else None
         self.weights_file = text_at(answer.json, "model_path") or None
         if slots := count_at(answer.json, "total_slots"):
             self.traits["slots"] = str(slots)
@@ -52,14 +70,25 @@ class LlamaServer(Server):
             self.traits["quantisation"] = named[-1].upper()
 
     async def keep_awake(self) -> None:
-        await self.probe.post("/tokenize", {"model": self.model, "content": "."})
+        await self.refresh()
+        if self.loaded:
+            # Only a task for its queue restarts the idle timer, and /tokenize is none.
+            await self.probe.get(self._quietly("/slots"))
 
     async def _template(self, messages: Messages) -> Render | None:
-        text = text_at((await self.probe.post("/apply-template", self.body(messages))).json, "prompt")
+        if self.asleep:
+            return None
+        body = OPENAI_CHAT.body(self.engine, self.model, messages, self.settings)
+        text = text_at((await self.probe.post(self._quietly("/apply-template"), body)).json, "prompt")
         return Render(text) if text else None
 
     async def count(self, messages: Messages, render: Render | None) -> int | None:
+        self._let_sleep()
         if render is None:
             return None
         body = {"model": self.model, "content": render.text, "add_special": True, "parse_special": True}
-        return len(list_at((await self.probe.post("/tokenize", body)).json, "tokens")) or None
+        return len(list_at((await self.probe.post(self._quietly("/tokenize"), body)).json, "tokens")) or None
+
+
+def _names(entry: Any) -> list[Any]:
+    return [at(entry, "id"), *list_at(entry, "aliases")]

@@ -58,5 +58,5 @@ def _milliseconds(frame: dict[str, Any], key: str) -> float | None:
     return nanoseconds / 1e6 if nanoseconds else None
 
 
-CHAT = Api("chat", "/api/chat", JsonLines, _chat_body, _read)
-GENERATE = Api("generate", "/api/generate", JsonLines, _generate_body, _read)
+CHAT = Api("chat", "/api/chat", JsonLines, _chat_body, lambda: _read)
+GENERATE = Api("generate", "/api/generate", JsonLines, _generate_body, lambda: _read)

@@ -1,38 +1,38 @@
 """What Ollama says about itself, its model and a prompt."""
 
-import asyncio
 import re
 from typing import Any
 
 from backends.clients.fields import at, count_at, list_at, text_at
 from backends.clients.ollama_api import CHAT
-from backends.clients.probe import Answer, Probe
+from backends.clients.pages import Pages
 from backends.clients.server import Render, Server
-from backends.clients.target import Target
 from backends.engines import OLLAMA, older_than
 from backends.errors import BackendError
-from backends.events import Messages, Settings, now
+from backends.events import Messages, Settings
 
 _FIRST_WITH_RENDER = (0, 11, 5)
 _FIRST_WITH_TRUNCATE_FLAG = (0, 12, 6)
 _USUAL_HEAD_TOKENS = 4
-_UNLOAD_LIMIT_S = 30
 _LOAD_SETTINGS = {"num_ctx", "num_batch", "num_gpu", "main_gpu", "use_mmap", "num_thread", "draft_num_predict", "shift"}
 
 
 class OllamaServer(Server):
-    engine = OLLAMA
     _tags: list[Any]
 
-    @classmethod
-    async def recognise(cls, target: Target, probe: Probe, listing: Answer) -> Server | None:
-        if not (version := text_at((await probe.get("/api/version")).json, "version")):
-            return None
-        server = cls(target, probe, listing)
-        server.version = version
-        server._tags = list_at((await probe.get("/api/tags")).json, "models")
-        server.models = [name for entry in server._tags if (name := text_at(entry, "name"))]
-        return server
+    async def introduce(self, pages: Pages) -> None:
+        await super().introduce(pages)
+        self._tags = list_at((await pages.get("/api/tags")).json, "models")
+        self.models = [name for entry in self._tags if (name := text_at(entry, "name"))]
+
+    @property
+    def asleep(self) -> bool:
+        """A cloud model is never listed as running, so a model that is not listed may need no load."""
+        return False
+
+    @property
+    def can_unload(self) -> bool:
+        return True
 
     @property
     def renders_quietly(self) -> bool:
@@ -53,7 +53,7 @@ class OllamaServer(Server):
         info = at(shown.json, "model_info")
         self.trained_context = count_at(info, f"{text_at(info, 'general.architecture')}.context_length")
         stored = re.search(r"^num_keep\s+(\d+)", text_at(shown.json, "parameters"), re.MULTILINE)
-        asked = None if self.api.openai_style else count_at(self.target.chosen, "num_keep")
+        asked = count_at(self._effective_settings, "num_keep")
         self.head_tokens = asked if asked is not None else int(stored[1]) if stored else _USUAL_HEAD_TOKENS
         parameters = count_at(info, "general.parameter_count")
         traits = {
@@ -62,7 +62,7 @@ class OllamaServer(Server):
             or text_at(entry, "details", "quantization_level"),
             "parameters": f"{parameters:,}" if parameters else "",
         }
-        self.traits = {name: value for name, value in traits.items() if value}
+        self.traits = {name: self.target.shown(value) for name, value in traits.items() if value}
         self.weights_file = blob["path"] if blob else None
         self.weights = blob["name"] if blob else self.model
         self.vocabulary_key = blob["name"] if blob else text_at(entry, "digest") or self.target.address.url + self.model
@@ -99,19 +99,13 @@ class OllamaServer(Server):
         return Render(whole, tuple(droppable[:fewest]), kept)
 
     async def _render(self, messages: Messages, **flags: bool) -> str | None:
-        api = CHAT if self.api.openai_style else self.api
+        api = self.api if self.api.native else CHAT
         body = api.body(OLLAMA, self.model, messages, self._effective_settings | {"max_tokens": 1})
         answer = await self.probe.post(api.route, body | {"stream": False, "_debug_render_only": True, **flags})
         return text_at(answer.json, "_debug_info", "rendered_template") or None
 
-    async def unload(self) -> None:
-        await self.refresh()
-        if self.loaded:
-            await self.probe.post(CHAT.route, {"model": self.model, "messages": [], "keep_alive": 0, "stream": False})
-        deadline = now() + _UNLOAD_LIMIT_S
-        while self.loaded and now() < deadline:
-            await asyncio.sleep(0.1)
-            await self.refresh()
+    async def _ask_to_unload(self) -> None:
+        await self.probe.post(CHAT.route, {"model": self.model, "messages": [], "keep_alive": 0, "stream": False})
 
     async def keep_awake(self) -> None:
         await self.probe.post(
@@ -121,8 +115,7 @@ class OllamaServer(Server):
     @property
     def _effective_settings(self) -> Settings:
         """Those that a run has. They go along with every probe, as a request with others would reload the model."""
-        ignored = OLLAMA.openai_ignores if self.api.openai_style else ()
-        return {name: value for name, value in self.target.settings.items() if name not in ignored}
+        return {name: value for name, value in self.target.settings.items() if self.takes(name, value)}
 
     @property
     def load_settings(self) -> Settings:

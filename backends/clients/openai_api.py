@@ -1,8 +1,8 @@
-"""OpenAI's routes, which stream server-sent events, with llama-server's additions."""
+"""OpenAI's routes, which stream server-sent events, with the additions of llama-server, SGLang and TabbyAPI."""
 
 from typing import Any
 
-from backends.clients.api import Api, Update, as_dicts, raw_text
+from backends.clients.api import Api, Update, as_dicts, raw_text, with_settings
 from backends.clients.fields import at, count_at, number_at, text_at
 from backends.clients.framing import ServerSentEvents
 from backends.engines import Engine
@@ -10,12 +10,8 @@ from backends.events import Messages, Settings, Usage
 
 
 def _common(engine: Engine, model: str, settings: Settings) -> dict[str, Any]:
-    body: dict[str, Any] = {"stream_options": {"include_usage": True}, **engine.openai_extras}
-    for name, value in settings.items():
-        for key, fragment in spelled(engine, name, value).items():
-            both_tables = isinstance(fragment, dict) and isinstance(body.get(key), dict)
-            body[key] = body[key] | fragment if both_tables else fragment
-    return {**body, "model": model, "stream": True}
+    extras = {"stream_options": {"include_usage": True}, **engine.openai_extras}
+    return {**with_settings(extras, spelled, engine, settings), "model": model, "stream": True}
 
 
 def _chat_body(engine: Engine, model: str, messages: Messages, settings: Settings) -> dict[str, Any]:
@@ -29,15 +25,15 @@ def _completion_body(engine: Engine, model: str, messages: Messages, settings: S
 
 
 def spelled(engine: Engine, name: str, value: Any) -> dict[str, Any]:
-    """One setting under the keys that this engine takes."""
     if name == "repeat_penalty":
         return dict.fromkeys(engine.penalty_keys, value)
     if name != "reasoning":
         return {name: value}
-    if engine.reasoning_by_effort:
+    if engine.reasoning_switch == "effort":
         return {"reasoning_effort": value if isinstance(value, str) else "medium" if value else "none"}
     effort = {"reasoning_effort": value} if isinstance(value, str) else {}
-    return {"chat_template_kwargs": {"enable_thinking": bool(value)}, **effort}
+    switch = {"enable_thinking": bool(value)}
+    return (switch if engine.reasoning_switch == "flag" else {"chat_template_kwargs": switch}) | effort
 
 
 def _read(frame: dict[str, Any]) -> Update:
@@ -64,11 +60,17 @@ def _usage(frame: dict[str, Any]) -> Usage:
         prompt_tokens=timed_total or count_at(usage, "prompt_tokens") or None,
         cached_tokens=count_at(usage, "prompt_tokens_details", "cached_tokens") if cached is None else cached,
         output_tokens=count_at(usage, "completion_tokens") or count_at(timings, "predicted_n") or None,
-        reasoning_tokens=count_at(usage, "completion_tokens_details", "reasoning_tokens"),
-        prefill_ms=number_at(timings, "prompt_ms"),
-        decode_ms=number_at(timings, "predicted_ms"),
+        reasoning_tokens=count_at(usage, "completion_tokens_details", "reasoning_tokens")
+        or count_at(usage, "reasoning_tokens"),
+        prefill_ms=number_at(timings, "prompt_ms") or _milliseconds(usage, "prompt_time"),
+        decode_ms=number_at(timings, "predicted_ms") or _milliseconds(usage, "completion_time"),
     )
 
 
-OPENAI_CHAT = Api("openai", "/v1/chat/completions", ServerSentEvents, _chat_body, _read, openai_style=True)
-COMPLETIONS = Api("completions", "/v1/completions", ServerSentEvents, _completion_body, _read, openai_style=True)
+def _milliseconds(usage: Any, key: str) -> float | None:
+    seconds = number_at(usage, key)
+    return seconds * 1000 if seconds else None
+
+
+OPENAI_CHAT = Api("openai", "/v1/chat/completions", ServerSentEvents, _chat_body, lambda: _read, spelled)
+COMPLETIONS = Api("completions", "/v1/completions", ServerSentEvents, _completion_body, lambda: _read, spelled)

@@ -10,14 +10,16 @@ from backends.clients.api import Api
 from backends.clients.complaints import SEE_LOG, read_complaint
 from backends.clients.fields import parse_json
 from backends.clients.framing import Framing, ServerSentEvents, WholeBody
+from backends.clients.keys import KeyScreen
 from backends.clients.target import Target
 from backends.errors import BackendError
 from backends.events import Failure, Refusal, RunEnded, Status, TextArrived, Usage
 
 _ERROR_BODY_BYTES = 100_000
 _EPILOGUE_S = 5
-"""How long a finished reply may take over its counts and its closing frame."""
+"""How long a finished reply may take over its counts and its closing frame, or an error over its words."""
 _BROKEN_OFF = ("abort", "error")
+_BARE_ERRORS = ({"detail"}, {"code", "message"}, {"code", "message", "type"})
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Reply:
         self.run = run
         self.target = target
         self._api = api
+        self._reader = api.reader()
+        self._screen = KeyScreen(target.api_key)
         self._patience = patience
         self._http = h11.Connection(h11.CLIENT)
         self._framing: Framing = api.framing()
@@ -70,11 +74,11 @@ class Reply:
         if data:
             self._parse(t, data)
         self._check_patience(t)
-        return self._take_texts()
+        return self.take_texts()
 
     def closed(self, t: float) -> list[TextArrived]:
         self._parse(t, b"")
-        return self._take_texts()
+        return self.take_texts()
 
     def end(self, t: float, status: Status, failure: Failure | None = None, refusal: Refusal | None = None) -> RunEnded:
         """The first ending stands."""
@@ -84,16 +88,17 @@ class Reply:
             )
         return self.ended
 
-    def _take_texts(self) -> list[TextArrived]:
+    def take_texts(self) -> list[TextArrived]:
+        """Once the reply has ended, this gives what was held back too."""
         texts, self._texts = self._texts, []
-        return texts
+        return texts + self._screen.release() if self.ended else texts
 
     def _parse(self, t: float, data: bytes) -> None:
         self._http.receive_data(data)
         try:
             while self.ended is None and (event := self._http.next_event()) is not h11.NEED_DATA:
                 if isinstance(event, h11.Response):
-                    self._begin(event)
+                    self._begin(t, event)
                 elif isinstance(event, h11.Data):
                     self._take_body(t, bytes(event.data))
                 elif not isinstance(event, h11.InformationalResponse):
@@ -107,8 +112,10 @@ class Reply:
         except BackendError as error:
             self.end(t, "error", Failure(error.message, error.advice))
 
-    def _begin(self, response: h11.Response) -> None:
+    def _begin(self, t: float, response: h11.Response) -> None:
         self.status = response.status_code
+        if self.status != 200:
+            self._finished_t = t
         kind = dict(response.headers).get(b"content-type", b"").lower()
         unstreamed = isinstance(self._framing, ServerSentEvents) and b"application/json" in kind
         if unstreamed or b"text/html" in kind:
@@ -144,12 +151,12 @@ class Reply:
         if not isinstance(frame, dict):
             self._complain(t, data, None, garbled=not data.startswith(b'{"error"'))
             return
-        if frame.get("error") or frame.get("object") == "error":
+        if frame.get("error") or frame.get("object") == "error" or frame.keys() in _BARE_ERRORS:
             self._complain(t, data, None)
             return
-        update = self._api.read(frame)
+        update = self._reader(frame)
         if update.text or update.reasoning:
-            self._texts.append(TextArrived(t, self.run, update.text, update.reasoning, update.tokens))
+            self._texts += self._screen.pass_on(TextArrived(t, self.run, update.text, update.reasoning, update.tokens))
             if not self.pieces and self._last_news_t is not None:
                 self.ttft_ms = (t - self._last_news_t) * 1000
             self.pieces.append(update.reasoning + update.text)
@@ -158,7 +165,9 @@ class Reply:
             told = {name: value for name, value in msgspec.structs.asdict(update.usage).items() if value is not None}
             self._usage = msgspec.structs.replace(self._usage, **told)
         if update.finished and self._finished_t is None:
-            self._finished_t, self._stop_reason = t, update.stop_reason
+            self._finished_t, self._stop_reason = t, update.stop_reason and self.target.shown(update.stop_reason)
+        if update.last:
+            self._conclude(t)
 
     def _complain(self, t: float, body: bytes, status: int | None, garbled: bool = False) -> None:
         complaint = read_complaint(self.target.without_key(body), status)
@@ -182,7 +191,7 @@ class Reply:
     def _check_patience(self, t: float) -> None:
         if self._finished_t is not None:
             if t - self._finished_t > _EPILOGUE_S:
-                self._conclude(t)
+                self._end_body(t)
             return
         limit_s = self._patience.stall_s if self.pieces else self._patience.wait_s
         if self._last_news_t is None or t - self._last_news_t <= limit_s:

@@ -1,23 +1,29 @@
-"""A server that has been recognised. By itself this class is any OpenAI-compatible server."""
+"""A server that has been recognised. By itself this class is any engine that a row describes in full."""
 
+import asyncio
+import re
 from dataclasses import dataclass
 from typing import Any
 
+from backends.clients.anthropic_api import MESSAGES, MESSAGES_COUNTED_LAST
 from backends.clients.api import Api, raw_text
 from backends.clients.fields import count_at, list_at, text_at
 from backends.clients.ollama_api import CHAT, GENERATE
-from backends.clients.openai_api import COMPLETIONS, OPENAI_CHAT, spelled
+from backends.clients.openai_api import COMPLETIONS, OPENAI_CHAT
+from backends.clients.pages import Pages
 from backends.clients.probe import Answer, Probe
 from backends.clients.target import DEFAULT_SETTINGS, Target
-from backends.engines import OPENAI, Engine
+from backends.engines import Engine
 from backends.errors import BackendError, UsageError
-from backends.events import Backend, Messages, Settings
+from backends.events import Backend, Messages, Settings, now
 
-APIS = {api.name: api for api in (CHAT, GENERATE, OPENAI_CHAT, COMPLETIONS)}
+APIS = {api.name: api for api in (CHAT, GENERATE, OPENAI_CHAT, COMPLETIONS, MESSAGES)}
 
 # Without these a request would not be the same request, so a server that refuses one has failed.
-_ESSENTIAL_KEYS = {"model", "messages", "prompt", "stream", "max_tokens"}
+_ESSENTIAL_KEYS = {"model", "messages", "system", "prompt", "stream", "max_tokens"}
 _STANDARD_KEYS = {"temperature", "top_p", "seed", "presence_penalty", "frequency_penalty", "stream_options"}
+_PROMPT_KEYS = {"model", "messages", "system", "prompt", "chat_template_kwargs", "thinking", "tools"}
+_UNLOAD_LIMIT_S = 30
 
 
 @dataclass(frozen=True)
@@ -32,9 +38,8 @@ class Render:
 
 
 class Server:
-    engine: Engine = OPENAI
-
-    def __init__(self, target: Target, probe: Probe, listing: Answer) -> None:
+    def __init__(self, engine: Engine, target: Target, probe: Probe, listing: Answer) -> None:
+        self.engine = engine
         self.target = target
         self.probe = probe
         self.models = [name for entry in list_at(listing.json, "data") if (name := text_at(entry, "id"))]
@@ -54,21 +59,33 @@ class Server:
         self.vocabulary_key: str | None = None
         """Set when `vocabulary` has something to give, and changes whenever that does."""
         self.refused_keys: frozenset[str] = frozenset()
+        self._held_model: str | None = None
         self._listing = listing
 
-    @classmethod
-    async def recognise(cls, target: Target, probe: Probe, listing: Answer) -> "Server | None":
-        """`listing` is the answer to /v1/models."""
-        lists_models = isinstance(listing.json, dict) and "data" in listing.json
-        return cls(target, probe, listing) if lists_models or target.model else None
+    async def introduce(self, pages: Pages) -> None:
+        """Reads what holds for the server whichever model is chosen."""
+        version = next(iter(await pages.texts(self.engine.version)), "")
+        self.version = version.removeprefix(self.engine.title).strip() or None
+        held = (await pages.facts(self.engine, "")).held
+        self.models = [held] if held else await pages.texts(self.engine.running) or self.models
 
     @property
     def api(self) -> Api:
-        return APIS[self.engine.raw_api if self.target.raw else self.target.api or self.engine.apis[0]]
+        api = APIS[(self.engine.raw_api if self.target.raw else self.target.api) or self.engine.apis[0]]
+        return MESSAGES_COUNTED_LAST if api is MESSAGES and self.engine.guesses_opening_count else api
 
     @property
     def settings(self) -> Settings:
-        return self.target.settings | ({"raw": True} if self.target.raw and not self.api.openai_style else {})
+        return self.target.settings | ({"raw": True} if self.target.raw and self.api.native else {})
+
+    @property
+    def asleep(self) -> bool:
+        """Certainly without its model, which the next request would load."""
+        return self.loaded is False
+
+    @property
+    def can_unload(self) -> bool:
+        return self.engine.unload_route is not None
 
     @property
     def cache_identity(self) -> tuple[object, ...]:
@@ -83,12 +100,12 @@ class Server:
     @property
     def renders_quietly(self) -> bool:
         """Whether a draft can be shown to the server without making it load a model."""
-        return self.loaded is not False
+        return not self.asleep
 
     @property
     def asked_context(self) -> int | None:
         key = self.engine.window_key
-        return self.target.chosen.get(key) if key and not self.api.openai_style else None
+        return self.target.chosen.get(key) if key and self.api.native else None
 
     def displaced_by(self, other: "Server") -> bool:
         """Whether the other side's requests make this one's server load the model again."""
@@ -99,9 +116,10 @@ class Server:
         return Backend(
             engine=self.engine.name,
             url=address.url,
-            model=self.model,
+            model=self.target.shown(self._held_model or self.model),
             api=self.api.name,
-            version=(self.target.owned and self.target.owned.version) or self.version,
+            version=(self.target.owned and self.target.owned.version)
+            or (self.version and self.target.shown(self.version)),
             context=self.context,
             trained_context=self.trained_context,
             ignored=self._ignored(),
@@ -111,6 +129,10 @@ class Server:
 
     async def open(self) -> None:
         url = self.target.address.url
+        if self.target.raw and not self.engine.raw_api:
+            raise UsageError(
+                f"{url} is {self.engine.title}, which has no route without a template.", "Leave out --raw."
+            )
         if self.target.raw and self.target.api not in (None, self.engine.raw_api, *self.engine.apis[:1]):
             raise UsageError(f"--raw uses {self.api.route} on {url}.", "Leave out --api for this side.")
         if not self.target.raw and self.api.name not in self.engine.apis:
@@ -126,23 +148,40 @@ class Server:
                 "Name one with --model, or as ADDRESS#MODEL.",
             )
         self.model = self.target.model or self.models[0]
+        self.refused_keys = self.engine.openai_refuses - self._keys_of(self.target.chosen)
         await self._read_model()
         await self.refresh()
 
     async def _read_model(self) -> None:
-        for entry in list_at(self._listing.json, "data"):
-            if text_at(entry, "id") == self.model:
-                self.context = count_at(entry, "max_model_len") or None
+        """Reads what stays the same while the server runs."""
 
     async def refresh(self) -> None:
         """Reads what may change from run to run: the window, and whether the model is loaded."""
+        facts = await Pages(self.probe).facts(self.engine, self.model)
+        self._held_model, self.context, self.loaded = facts.held, facts.window, facts.loaded
+        self.trained_context = facts.trained
+
+    def require_unloading(self) -> None:
+        if not self.can_unload:
+            raise UsageError(
+                f"--one-at-a-time cannot unload the model of {self.target.address.url}.",
+                "Let llmduel start that server: name its program, or its command in llmduel.toml.",
+            )
 
     async def unload(self) -> None:
         """Frees the model's memory, and returns once it is free."""
-        raise UsageError(
-            f"--one-at-a-time cannot unload the model of {self.target.address.url}.",
-            "Let llmduel start that server: name its program, or its command in llmduel.toml.",
-        )
+        self.require_unloading()
+        await self.refresh()
+        if self.loaded:
+            await self._ask_to_unload()
+        deadline = now() + _UNLOAD_LIMIT_S
+        while self.loaded and now() < deadline:
+            await asyncio.sleep(0.1)
+            await self.refresh()
+
+    async def _ask_to_unload(self) -> None:
+        if route := self.engine.unload_route:
+            await self.probe.post(route, {"model": self.model})
 
     async def keep_awake(self) -> None:
         """Keeps an idle server from unloading its model, at no cost in heat."""
@@ -154,12 +193,17 @@ class Server:
 
     def keys_to_give_up(self, body: dict[str, Any], complaint: bytes) -> frozenset[str]:
         """Which of llmduel's own additions to leave out after an HTTP 400 or 422. The user's always stay."""
-        if not self.api.openai_style:
+        if self.api.native:
             return frozenset()
-        chosen = {key for item in self.target.chosen.items() for key in spelled(self.engine, *item)}
-        optional = body.keys() - _ESSENTIAL_KEYS - chosen
-        named = {key for key in optional if key.encode() in complaint}
-        return frozenset(named or optional - _STANDARD_KEYS)
+        optional = body.keys() - _ESSENTIAL_KEYS - self._keys_of(self.target.chosen)
+        named = optional & set(re.findall(r"\w+", complaint.decode(errors="replace")))
+        # An error may quote keys that it has nothing against, so those that matter most go last.
+        choices = (named - _STANDARD_KEYS, named - {"temperature"}, named, optional - _STANDARD_KEYS)
+        return frozenset(next(filter(None, choices), optional & {"stream_options"}))
+
+    def _keys_of(self, settings: Settings) -> set[str]:
+        spelled = self.api.spelled
+        return {key for item in settings.items() for key in spelled(self.engine, *item)} if spelled else set(settings)
 
     async def render(self, messages: Messages) -> Render | None:
         """None when the server will not show its templated prompt."""
@@ -170,24 +214,45 @@ class Server:
 
     async def count(self, messages: Messages, render: Render | None) -> int | None:
         """The templated prompt's length by the server's tokenize route; None when it has none."""
-        return None
+        if (counting := self.engine.count) is None:
+            return None
+        self._let_sleep()
+        api = self.api if self.target.raw else APIS[counting.api]
+        try:
+            request = api.body(self.engine, self.model, messages, self.settings)
+        except UsageError:
+            return None
+        body = {key: request[key] for key in request.keys() & _PROMPT_KEYS - self.refused_keys}
+        if counting.prompt_key:
+            body[counting.prompt_key] = body.pop("prompt" if self.target.raw else "messages")
+        return count_at((await self.probe.post(counting.route, body)).json, counting.result) or None
+
+    @property
+    def count_flaw(self) -> str:
+        """Why `count` is a few tokens off; empty when it is not known to be."""
+        return self.engine.count.flaw if self.engine.count and not self.target.raw else ""
+
+    def _let_sleep(self) -> None:
+        if self.asleep:
+            raise BackendError("The model is no longer loaded, and a count would load it.")
 
     async def vocabulary(self) -> bytes:
         raise BackendError("The server does not give out its vocabulary.")
 
+    def takes(self, name: str, value: Any) -> bool:
+        """False for a setting that the route has no place for, or that the server refused or is known to pass over."""
+        if self.api.native:
+            return True
+        passed_over = name in self.engine.openai_ignores and not (name == "top_k" and self.api.name == MESSAGES.name)
+        return not passed_over and not self.refused_keys >= self._keys_of({name: value})
+
     def _ignored(self) -> tuple[str, ...]:
-        if not self.api.openai_style:
-            return ()
-        return tuple(
-            name
-            for name, value in self.target.settings.items()
-            if (name in self.engine.openai_ignores or self.refused_keys >= spelled(self.engine, name, value).keys())
-            and not self._moot(name)
-        )
+        settings = self.target.settings.items()
+        return tuple(name for name, value in settings if not self.takes(name, value) and not self._moot(name))
 
     def _moot(self, setting: str) -> bool:
         greedy = self.target.settings["temperature"] == DEFAULT_SETTINGS["temperature"]
         return greedy and setting in ("top_k", "min_p", "top_p", "seed")
 
     def _some_models(self) -> str:
-        return ", ".join(self.models[:8]) + (", …" if len(self.models) > 8 else "")
+        return self.target.shown(", ".join(self.models[:8])) + (", …" if len(self.models) > 8 else "")

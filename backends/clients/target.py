@@ -3,9 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-import msgspec
-
 from backends.clients.address import Address
+from backends.clients.keys import is_secret, spellings
 from backends.errors import UsageError
 from backends.events import Settings
 
@@ -89,16 +88,19 @@ class Target:
 
     @property
     def headers(self) -> dict[str, str]:
-        return {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
+        headers = {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
+        if self.api == "anthropic":
+            # Anthropic asks for the key under its own name, and some of its imitators know only the usual one.
+            headers |= {"anthropic-version": "2023-06-01"} | ({"x-api-key": self.api_key} if self.api_key else {})
+        return headers
 
     def log(self) -> str:
         """Empty unless llmduel started the server."""
         return self.without_key(self.owned.log().encode()).decode() if self.owned else ""
 
     def without_key(self, error_body: bytes) -> bytes:
-        """Some servers quote the key in their error, as it is or escaped for JSON."""
-        if self.api_key:
-            escaped = msgspec.json.encode(self.api_key)[1:-1]
-            for spelling in (escaped, escaped.replace(b"/", b"\\/"), self.api_key.encode()):
-                error_body = error_body.replace(spelling, b"[key]")
-        return error_body
+        return spellings(self.api_key).sub(b"[key]", error_body) if self.api_key else error_body
+
+    def shown(self, text: str) -> str:
+        """A name or other text of the server's, fit for the screen and the recording."""
+        return self.without_key(text.encode()).decode() if is_secret(self.api_key) else text

@@ -115,10 +115,11 @@ class Contender:
 
     async def after_run(self, server: Server, ended: RunEnded) -> bool:
         """Reads the window that the run really had, and says whether the run had to load the model."""
-        was_loaded, old_context, old_workers = server.loaded, server.context, self._workers
+        was_loaded, was_asleep, old_context, old_workers = server.loaded, server.asleep, server.context, self._workers
         await self.announce(server)
         await self._read_setup(server)
-        appeared = was_loaded is False and server.loaded is True
+        # It may have gone back to sleep since.
+        appeared = was_asleep or (was_loaded is False and server.loaded is True)
         resized = None not in (old_context, server.context) and old_context != server.context
         # The server may still have listed a worker that had died.
         replaced = old_workers is not None and bool(self._workers) and old_workers.isdisjoint(self._workers or ())

@@ -61,9 +61,11 @@ class Match:
                 return
 
     def _check_routes(self) -> None:
-        """A prompt that a route cannot carry is refused before anything is sent."""
+        """What a server or its route cannot do is refused before anything is sent."""
         plan = self._plan
         for contender in self._contenders:
+            if plan.one_at_a_time and contender.server and not contender.target.owned:
+                contender.server.require_unloading()
             for prompt in plan.workload.prompts if plan.workload else (plan.messages_for(contender.side),):
                 if contender.server:
                     contender.server.body(prompt)

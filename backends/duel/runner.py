@@ -83,7 +83,7 @@ class Runner:
         except BaseException:
             for flight in flights:
                 if flight.reply.ended is None:
-                    self._emit(flight.reply.end(now(), "cancelled"))
+                    self._end(flight, flight.reply.end(now(), "cancelled"))
             raise
 
     def _start(self, contender: Contender, order: Order) -> _Flight | None:
@@ -120,9 +120,14 @@ class Runner:
             flight.sending.first_wait_ms = flight.reply.ttft_ms - (ended.usage.load_ms or 0)
         if ended.failure and not ended.refusal:
             ended = replace(ended, failure=flight.contender.with_log(ended.failure))
-        self._emit(ended)
+        self._end(flight, ended)
         flight.contender.note_first_token(server, flight.reply.ttft_ms)
         return flight, ended
+
+    def _end(self, flight: _Flight, ended: RunEnded) -> None:
+        for text in flight.reply.take_texts():
+            self._emit(text)
+        self._emit(ended)
 
     async def _follow_up(self, flight: _Flight, ended: RunEnded) -> None:
         contender, server = flight.contender, flight.server
@@ -137,8 +142,8 @@ class Runner:
         async def send_probe(messages: Messages) -> int | None:
             return (await self.probe(contender, messages))[0].usage.prompt_tokens
 
-        measured = flight.order.purpose == "measured"
+        may_probe = flight.order.purpose == "measured" and not server.asleep
         read = ended.usage.prompt_tokens
         counter = contender.counter(server)
-        count = await counter.count(flight.order.sent, read, context, send_probe if measured else None)
+        count = await counter.count(flight.order.sent, read, context, send_probe if may_probe else None)
         self._emit(events.PromptCounted(now(), flight.run, count, context))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from backends.clients.server import Server
+from backends.clients.target import Target
 from backends.events import MOST_TEMPLATE_CHARS, Message, Messages, PromptCount
 from backends.texts import TEST_TEXT
 from backends.tokens.bounds import bounds
@@ -82,12 +83,15 @@ class Counter:
             more = lost.tokens or bounds(lost.text).guess
             count = replace(count, omitted=omitted, kept_tokens=kept, tokens=count.tokens + more, exact=False)
             count = replace(count, high=count.high + bounds(lost.text).high)
-        return replace(count, template=_template(messages, tally))
+        template = _template(messages, tally, self.tallier.server.target)
+        return replace(count, template=template)
 
     async def _agreement(
         self, messages: Messages, tally: Tally, read: int | None, context: int | None, send_probe: SendProbe | None
     ) -> _Agreement:
         shape, counted = _shape(messages, tally), tally.kept_tokens or tally.tokens
+        if counted and tally.obstacle:
+            return _Agreement(near=True)
         if tally.templated and counted == read:
             if TEST_TEXT in messages[-1].content:
                 self._agreements.setdefault(shape, _Agreement(near=True))
@@ -137,14 +141,14 @@ class Counter:
         return None
 
 
-def _template(messages: Messages, tally: Tally) -> str | None:
+def _template(messages: Messages, tally: Tally, target: Target) -> str | None:
     if tally.render is None:
         return None
     text = tally.render.text
     for message in reversed(messages):
         before, found, after = text.rpartition(message.content.strip() or "\0")
         text = f"{before}{{{message.role}}}{after}" if found else text
-    return text[:MOST_TEMPLATE_CHARS]
+    return target.shown(text)[:MOST_TEMPLATE_CHARS]
 
 
 def _shape(messages: Messages, tally: Tally) -> tuple[str, ...]:

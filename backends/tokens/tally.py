@@ -19,7 +19,7 @@ class Tally:
     kept_tokens: int | None = None
     """Without the messages that the server drops, where it drops any."""
     obstacle: str = ""
-    """Why there are no tokens."""
+    """Why there are no tokens, or why they cannot be exact."""
 
     @property
     def kept_text(self) -> str:
@@ -38,7 +38,7 @@ class Tallier:
             if ask_server and (render := await server.render(messages)):
                 text = render.text
             if ask_server and not server.target.tokenizer and (tokens := await server.count(messages, render)):
-                return Tally(text, render, tokens, "the server's tokenize route", templated=True)
+                return Tally(text, render, tokens, "the server's tokenize route", True, obstacle=server.count_flaw)
             if not (tokens := await self.count(text)):
                 raise Problem("The tokenizer made nothing of this prompt")
             kept = await self.count(render.kept_text) if render and render.kept_text else None

@@ -14,6 +14,8 @@ import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support import frames
+from tests.support.engine_pages import pages
 from tests.support.vocabularies import SPELLING
 
 WAIT_S = 30
@@ -41,7 +43,7 @@ class Exchange:
     @property
     def messages(self):
         system = [{"role": "system", "content": self.body["system"]}] if "system" in self.body else []
-        return self.body.get("messages") or [*system, {"role": "user", "content": self.body["prompt"]}]
+        return [*system, *(self.body.get("messages") or [{"role": "user", "content": self.body["prompt"]}])]
 
     @property
     def raw(self):
@@ -61,6 +63,8 @@ class Scripted:
     chunks: tuple = ("One", " two", " three", " four")
     reasoning: tuple = ()
     tokens_per_chunk: int = 1
+    """Each chunk's text is sent this many times over."""
+    hidden_tokens: int = 0
     first_after_s: float = 0.01
     gap_s: float = 0.005
     loaded: bool = True
@@ -87,11 +91,19 @@ class Scripted:
     die_at: int | None = None
     failure: tuple | None = None
     """A status and a body."""
+    wire: object = None
+    """Called with the handler, to write the whole answer to a run itself."""
+    redirect: str | None = None
+    """Where every request is sent on to."""
+    router: dict | None = None
+    """What a llama-server that is a router adds to its /props."""
+    tls: object = None
+    """An SSL context."""
     port: int = 0
     slots: int = 64
 
     def __enter__(self):
-        self.exchanges, self.routes = [], []
+        self.exchanges, self.routes, self.headers = [], [], []
         self.release = threading.Event()
         self.holding = threading.Event()
         self.loaded_window = self.window
@@ -100,7 +112,9 @@ class Scripted:
         self._http = ThreadingHTTPServer(("127.0.0.1", self.port), type("Handler", (Handler,), {"script": self}))
         self._http.handle_error = lambda *_: None
         self.port = self._http.server_port
-        self.url = f"http://127.0.0.1:{self.port}"
+        if self.tls:
+            self._http.socket = self.tls.wrap_socket(self._http.socket, server_side=True)
+        self.url = f"{'https' if self.tls else 'http'}://127.0.0.1:{self.port}"
         threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
         return self
 
@@ -123,18 +137,22 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
-    def answer(self, status, body):
+    def answer(self, status, body, **headers):
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
         self.send_header("Content-Length", str(len(data)))
-        self.send_header("Content-Type", "application/json")
+        for name, value in {"Content-Type": "application/json", **headers}.items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(data)
 
     def admitted(self):
         script = self.script
         script.routes.append(self.path)
-        if script.loading_answers:
+        script.headers.append(dict(self.headers))
+        if script.redirect:
+            self.answer(307, b"", Location=script.redirect + self.path)
+        elif script.loading_answers:
             script.loading_answers -= 1
             self.answer(503, {"error": {"message": "Loading model", "type": "unavailable_error"}})
         elif script.key and self.headers["Authorization"] != f"Bearer {script.key}":
@@ -144,25 +162,14 @@ class Handler(BaseHTTPRequestHandler):
         return False
 
     def do_GET(self):
-        script = self.script
-        owner = {"llama.cpp": "llamacpp", "vllm": "vllm"}.get(script.engine, "library")
-        extra = {"max_model_len": script.window} if script.engine == "vllm" else {}
-        sizes = {} if script.on_gpu is None else {"size": 1000, "size_vram": 1000 * script.on_gpu}
-        running = [
-            {"name": name, "context_length": script.loaded_window, **sizes} for name in script.models if script.loaded
-        ]
-        pages = {
-            "ollama": {
-                "/api/version": {"version": script.version},
-                "/api/tags": {"models": [{"name": name, "digest": "d1"} for name in script.models]},
-                "/api/ps": {"models": running},
-            },
-            "llama.cpp": {"/props": {"build_info": "b9222", "default_generation_settings": {"n_ctx": script.window}}},
-            "vllm": {"/version": {"version": script.version}},
-        }.get(script.engine, {})
-        pages["/v1/models"] = {"data": [{"id": name, "owned_by": owner, **extra} for name in script.models]}
-        if self.admitted():
-            self.answer(*((200, pages[self.path]) if self.path in pages else (404, {"error": "not found"})))
+        if not self.admitted():
+            return
+        page = pages(self.script).get(self.path.partition("?")[0])
+        if self.script.router and "model=" in self.path and not self.script.loaded:
+            self.answer(400, {"error": {"message": "model is not loaded"}})
+        else:
+            # LM Studio answers 200 to any route.
+            self.answer(200 if page or self.script.engine == "lmstudio" else 404, page or {"error": "not found"})
 
     def do_POST(self):
         data = self.rfile.read(int(self.headers["Content-Length"]))
@@ -170,7 +177,7 @@ class Handler(BaseHTTPRequestHandler):
         exchange = Exchange(self.path, json.loads(data), dict(self.headers), received_t)
         if not self.admitted():
             return
-        match self.script.engine, self.path:
+        match self.script.engine, self.path.partition("?")[0]:
             case "ollama", "/api/show":
                 self.show(exchange.body)
             case "ollama", "/api/chat" if exchange.body.get("keep_alive") == 0:
@@ -186,9 +193,22 @@ class Handler(BaseHTTPRequestHandler):
                 self.answer(200, {"prompt": render(exchange.messages)})
             case "llama.cpp", "/tokenize":
                 self.answer(200, {"tokens": list(exchange.body["content"].encode())})
-            case "vllm", "/tokenize":
-                self.answer(200, {"count": tokens_in(render(exchange.messages))})
-            case ("ollama", "/api/chat" | "/api/generate") | (_, "/v1/chat/completions" | "/v1/completions"):
+            case "vllm" | "sonar" | "sglang", "/tokenize":
+                count = tokens_in(exchange.body.get("prompt") or render(exchange.messages))
+                self.answer(200, {"count": count, "max_model_len": self.script.window})
+            case "tabbyapi", "/v1/token/encode":
+                text = exchange.body["text"]
+                text = text if isinstance(text, str) else render(text).removesuffix("<assistant>")
+                self.answer(200, {"length": tokens_in(text)})
+            case "strata", "/v1/messages/count_tokens":
+                self.answer(200, {"input_tokens": tokens_in(render(exchange.messages))})
+            case ("llama.cpp", "/models/unload") | ("strata", "/unload"):
+                self.script.loaded, self.script.unloads = False, self.script.unloads + 1
+                self.answer(200, {"success": True})
+            case ("ollama", "/api/chat" | "/api/generate") | (
+                _,
+                "/v1/chat/completions" | "/v1/completions" | "/v1/messages",
+            ):
                 self.script.exchanges.append(exchange)
                 try:
                     with self.script.slot:
@@ -232,6 +252,9 @@ class Handler(BaseHTTPRequestHandler):
         overflow = overflow or ("refuse" if script.engine in ("llama.cpp", "vllm") else "cut")
         if unknown := [key for key in script.unknown_keys if key in exchange.body]:
             self.answer(422, {"detail": f"Unexpected keys in the request: {unknown}"})
+        elif script.wire:
+            self.close_connection = True
+            script.wire(self)
         elif script.failure:
             self.answer(*script.failure)
         elif count >= window and overflow == "refuse":
@@ -253,8 +276,8 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         pieces = [(text, True) for text in script.reasoning] + [(text, False) for text in chunks]
         sent = pieces[: exchange.max_tokens]
-        if not native:
-            self.frame({"choices": [{"delta": {"role": "assistant", "content": None}}]}, native)
+        for frame in frames.opening(exchange.route, read, script.cached):
+            self.frame(exchange, frame)
         for index, (text, thought) in enumerate(sent):
             if index == script.hold_at:
                 script.holding.set()
@@ -264,15 +287,14 @@ class Handler(BaseHTTPRequestHandler):
                 self.close_connection = True
                 return
             time.sleep(max(0, exchange.turn_t + script.first_after_s + index * script.gap_s - time.perf_counter()))
-            frame = {"choices": [{"delta": {"reasoning_content" if thought else "content": text}}]}
-            if exchange.route == "/api/chat":
-                frame = {"message": {"thinking" if thought else "content": text}, "done": False}
-            elif exchange.route == "/v1/completions":
-                frame = {"choices": [{"text": text}]}
-            elif native:
-                frame = {"thinking" if thought else "response": text, "done": False}
-            self.frame(frame, native, exchange.chunk_times)
-        self.finish_stream(native, read, len(sent) * script.tokens_per_chunk, "stop" if sent == pieces else "length")
+            frame = frames.piece(exchange.route, text * script.tokens_per_chunk, thought)
+            self.frame(exchange, frame, exchange.chunk_times)
+        written = len(sent) * script.tokens_per_chunk + script.hidden_tokens
+        for frame in frames.ending(
+            exchange.route, read, written, "stop" if sent == pieces else "length", script.cached
+        ):
+            self.frame(exchange, frame)
+        self.wfile.write(b"0\r\n\r\n")
 
     def hold(self, exchange):
         deadline = time.monotonic() + WAIT_S
@@ -281,21 +303,8 @@ class Handler(BaseHTTPRequestHandler):
                 if not self.connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT):
                     raise ConnectionResetError
 
-    def finish_stream(self, native, read, written, reason):
-        cached = self.script.cached
-        if native:
-            counts = {"prompt_eval_count": read, "eval_count": written, "prompt_eval_cached_count": cached}
-            self.frame({"done": True, "done_reason": reason, **counts}, native)
-        else:
-            usage = {"prompt_tokens": read, "completion_tokens": written}
-            self.frame({"choices": [{"delta": {}, "finish_reason": reason}]}, native)
-            self.frame({"choices": [], "usage": {**usage, "prompt_tokens_details": {"cached_tokens": cached}}}, native)
-            self.frame("[DONE]", native)
-        self.wfile.write(b"0\r\n\r\n")
-
-    def frame(self, content, native, times=None):
-        text = content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
-        data = (f"{text}\n" if native else f"data: {text}\n\n").encode()
+    def frame(self, exchange, content, times=None):
+        data = frames.encoded(exchange.route, content)
         data = b"%x\r\n%s\r\n" % (len(data), data)
         if times is not None:
             times.append(time.perf_counter())

@@ -137,7 +137,13 @@ def _sided(parse: Callable[[str], Any]) -> Callable[[str], tuple[str | None, Any
     return parse_sided
 
 
-_ROUTES = {"/api/chat": "chat", "/api/generate": "generate", "/v1/chat/completions": "openai", "/v1": "openai"}
+_ROUTES = {
+    "/api/chat": "chat",
+    "/api/generate": "generate",
+    "/v1/chat/completions": "openai",
+    "/v1": "openai",
+    "/v1/messages": "anthropic",
+}
 
 
 def _route(text: str) -> str:
@@ -227,7 +233,13 @@ _COMMON_OPTIONS = (
     Option(
         "set", "[a:|b:]KEY=VALUE", "a request setting, such as a:num_ctx=8192; repeats", _sided(_setting), "repeated"
     ),
-    Option("api", "[a:|b:]ROUTE", "chat or generate (Ollama's own), or openai (/v1)", _sided(_route), "repeated"),
+    Option(
+        "api",
+        "[a:|b:]ROUTE",
+        "chat or generate (Ollama's own), openai (/v1) or anthropic (/v1/messages)",
+        _sided(_route),
+        "repeated",
+    ),
     Option(
         "api_key", "[a:|b:]KEY", "sent as a bearer token, and never saved", _sided(parse_key), "repeated", "no_file"
     ),

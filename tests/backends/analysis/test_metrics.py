@@ -34,7 +34,34 @@ def test_the_wait_is_in_ttft_and_not_in_the_rate():
     ],
 )
 def test_a_chunk_is_not_a_token(keys, expected):
-    assert metrics.decode_tps(run(times=every(0.1, 25), **keys)) == pytest.approx(expected)
+    assert metrics.decode_tps(run(times=every(0.1, 25), text=" one of the four", **keys)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "keys"),
+    [
+        (" lighthouse", {"output_tokens": 525}),
+        (" lighthouse", {"output_tokens": 35}),
+        (" lighthouse", {"output_tokens": 525, "reasoning_tokens": 400}),
+        (" lighthouse", {"output_tokens": 525, "running": [*range(1, 25), 525]}),
+        (" one of the four", {"output_tokens": 200}),
+        (" one of the four", {"output_tokens": 125, "decode_ms": 3100}),
+    ],
+)
+def test_a_count_that_the_stream_cannot_account_for_gives_no_rate(text, keys):
+    hidden = run(times=every(0.1, 25), text=text, **keys)
+    assert (metrics.hides_tokens(hidden), metrics.decode_tps(hidden)) == (True, None)
+
+
+@pytest.mark.parametrize("text", ["1234", " 灯台の光", "😀", "{}[]", " маяк", "\n\n\t\t", " valotornin"])
+def test_text_that_takes_many_tokens_hides_none(text):
+    dense = run(times=every(0.1, 25), text=text * 2, output_tokens=100, decode_ms=2450)
+    assert metrics.decode_tps(dense) == pytest.approx(40)
+
+
+def test_tokens_that_were_counted_before_the_first_text_are_not_in_the_rate():
+    hidden = run(times=every(0.1, 25), running=list(range(501, 526)), output_tokens=525)
+    assert metrics.decode_tps(hidden) == pytest.approx(10)
 
 
 def test_counted_chunks_are_marked_as_an_estimate():

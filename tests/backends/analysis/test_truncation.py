@@ -16,6 +16,7 @@ from tests.support.made_up import MadeUp, estimate, exact
         (exact(4100), 2050, 4096, "truncated"),
         (exact(5421), 4096, None, "truncated"),
         (exact(900, dropped=(0, 1)), None, 512, "truncated"),
+        (exact(5421), 5421, 4096, "unknown"),
         (exact(1000), 998, 4096, "unknown"),
         (exact(1000), 998, None, "unknown"),
         (exact(1000), 1003, 4096, "unknown"),

@@ -1,10 +1,14 @@
+import json
 from dataclasses import replace
 
 import pytest
 
-from backends.clients.detect import detect, discover
+from backends.clients.address import parse_address
+from backends.clients.detect import USUAL_PORTS, detect, discover
+from backends.engines import ENGINES
 from backends.errors import BackendError, UsageError
 from tests.support.driving import as_messages, target
+from tests.support.engine_pages import TRAINED
 
 
 async def opened(scripted, **keys):
@@ -14,17 +18,83 @@ async def opened(scripted, **keys):
 
 
 @pytest.mark.parametrize(
-    ("engine", "version", "context", "api"),
+    ("engine", "version", "context"),
     [
-        ("ollama", "0.20.7", 512, "chat"),
-        ("llama.cpp", "b9222", 512, "openai"),
-        ("vllm", "0.20.7", 512, "openai"),
-        ("openai", None, None, "openai"),
+        ("ollama", "0.20.7", 512),
+        ("llama.cpp", "b9222", 512),
+        ("vllm", "0.20.7", 512),
+        ("sonar", "0.20.7", 512),
+        ("sglang", None, 512),
+        ("tabbyapi", None, 512),
+        ("exo", None, 512),
+        ("strata", "0.20.7", 512),
+        ("aventail", None, None),
+        ("lmstudio", None, 512),
+        ("transformers", None, None),
+        ("openai", None, None),
     ],
 )
-async def test_each_engine_is_recognised(serve, engine, version, context, api):
+async def test_each_engine_is_recognised(serve, engine, version, context):
     found = (await opened(serve(engine, window=512))).describe()
-    assert (found.engine, found.version, found.model, found.context, found.api) == (engine, version, "m", context, api)
+    assert (found.engine, found.version, found.model, found.context) == (engine, version, "m", context)
+    assert found.api == ("chat" if engine == "ollama" else "openai")
+
+
+def test_each_engines_name_is_an_address_whose_ports_are_searched():
+    for name in ENGINES.keys() - {"openai"} | {"polystrata", "xolotl", "avalon", "locai"}:
+        assert {address.port for address in parse_address(name).candidates()} <= set(USUAL_PORTS)
+    assert len(set(USUAL_PORTS)) == len(USUAL_PORTS)
+
+
+@pytest.mark.parametrize("version", ["0.3.30", "0.4.9"])
+@pytest.mark.parametrize(("loaded", "context"), [(True, 512), (False, None)])
+async def test_lm_studios_window_is_the_loaded_one_and_never_the_declared(serve, version, loaded, context):
+    server = await opened(serve("lmstudio", version, window=512, loaded=loaded))
+    assert (server.context, server.trained_context, server.loaded) == (context, TRAINED, loaded)
+
+
+async def test_a_gateway_is_not_asked_for_its_health(serve):
+    gateway = serve("openai")
+    await opened(gateway)
+    assert "/health" not in gateway.routes
+
+
+@pytest.mark.parametrize(
+    ("engine", "api", "off"),
+    [
+        ("sglang", None, {"chat_template_kwargs": {"enable_thinking": False}}),
+        ("exo", None, {"enable_thinking": False}),
+        ("lmstudio", None, {"reasoning_effort": "none"}),
+        ("ollama", "anthropic", {"thinking": {"type": "disabled"}}),
+        ("llama.cpp", "anthropic", {"chat_template_kwargs": {"enable_thinking": False}}),
+    ],
+)
+async def test_reasoning_is_switched_in_each_engines_own_way(serve, engine, api, off):
+    server = await opened(serve(engine), api=api)
+    assert off.items() <= server.body(as_messages("Hi")).items()
+    assert not off.items() <= server.body(as_messages("Hi"), {"reasoning": True}).items()
+
+
+async def test_what_anthropics_route_has_no_place_for_is_named_or_refused(serve):
+    server = await opened(serve("llama.cpp"), api="anthropic", chosen={"temperature": 1})
+    body = server.body(as_messages([("system", "Be brief."), ("user", "Hi")]))
+    assert (body["system"], len(body["messages"]), body["top_k"], "seed" in body) == ("Be brief.", 1, 40, False)
+    assert server.describe().ignored == ("min_p", "seed", "repeat_penalty", "presence_penalty", "frequency_penalty")
+    with pytest.raises(UsageError, match="one system text"):
+        server.body(as_messages([("user", "Hi"), ("system", "Be brief.")]))
+
+
+@pytest.mark.parametrize(("engine", "keys"), [("tabbyapi", {"api": "anthropic"}), ("strata", {"raw": True})])
+async def test_a_route_that_an_engine_lacks_is_wrong_usage(serve, engine, keys):
+    with pytest.raises(UsageError, match="which has no"):
+        await opened(serve(engine), **keys)
+
+
+async def test_keys_are_given_up_in_order_when_an_error_quotes_the_whole_request(serve):
+    server = await opened(serve("openai"))
+    body = server.body(as_messages("Hi"))
+    keys = server.keys_to_give_up(body, json.dumps(body).encode())
+    assert keys == {"top_k", "min_p", "repeat_penalty", "repetition_penalty", "chat_template_kwargs"}
 
 
 async def test_a_window_that_was_only_asked_for_is_not_shown(serve):
@@ -52,8 +122,9 @@ async def test_a_missing_model_is_named_with_those_that_are_there(serve):
         await opened(serve(), model="z")
 
 
-async def test_a_llama_server_shows_the_model_that_it_really_has(serve):
-    assert (await opened(serve("llama.cpp"), model="other")).model == "m"
+@pytest.mark.parametrize("engine", ["llama.cpp", "tabbyapi", "strata"])
+async def test_a_server_that_answers_to_any_name_shows_the_model_that_it_really_has(serve, engine):
+    assert (await opened(serve(engine), model="other")).describe().model == "m"
 
 
 async def test_an_engines_second_usual_port_is_tried(serve, dead_url):

@@ -7,27 +7,22 @@ from hypothesis import strategies as st
 
 from backends.clients import framing
 from backends.clients.address import Address
-from backends.clients.ollama_api import CHAT
+from backends.clients.anthropic_api import MESSAGES, MESSAGES_COUNTED_LAST
+from backends.clients.ollama_api import CHAT, GENERATE
 from backends.clients.openai_api import OPENAI_CHAT
 from backends.clients.reply import Patience, Reply
 from backends.clients.target import Target
-from backends.events import Refusal
+from backends.events import Refusal, Usage
+from tests.support import frames
+from tests.support.frames import lines, sse
 
 HEAD = b"HTTP/1.1 200 OK\r\n\r\n"
 FINISH = {"choices": [{"delta": {}, "finish_reason": "stop"}]}
+HI = frames.piece(MESSAGES.route, "Hi")
 
 
 def delta(**fields):
     return {"choices": [{"delta": fields}]}
-
-
-def sse(*frames, end="\n"):
-    texts = (frame if isinstance(frame, str) else json.dumps(frame, ensure_ascii=False) for frame in frames)
-    return "".join(f"data: {text}{end}{end}" for text in texts).encode()
-
-
-def lines(*frames, end="\n"):
-    return "".join(json.dumps(frame, ensure_ascii=False) + end for frame in frames).encode()
 
 
 def new_reply(api=OPENAI_CHAT):
@@ -36,11 +31,11 @@ def new_reply(api=OPENAI_CHAT):
     return reply
 
 
-def read(*reads, api=OPENAI_CHAT):
+def read(*reads, api=OPENAI_CHAT, step_s=1):
     """Each read is stamped with its position, from 1."""
     reply = new_reply(api)
-    texts = [text for t, data in enumerate(reads, 1) for text in reply.received(t, data)]
-    return texts + reply.closed(len(reads) + 1), reply.ended
+    texts = [text for t, data in enumerate(reads, 1) for text in reply.received(t * step_s, data)]
+    return texts + reply.closed((len(reads) + 1) * step_s), reply.ended
 
 
 def failed_with(status, body, api=OPENAI_CHAT):
@@ -50,21 +45,89 @@ def failed_with(status, body, api=OPENAI_CHAT):
 
 @given(
     pieces=st.lists(st.text(min_size=1) | st.sampled_from(["\u2028", "\u2029\x85", "€"]), min_size=1, max_size=5),
-    cuts=st.lists(st.integers(0, 600), max_size=30),
+    thoughts=st.integers(0, 5),
+    cuts=st.lists(st.integers(0, 900), max_size=30) | st.just(range(900)),
     end=st.sampled_from(["\n", "\r\n", "\r"]),
-    native=st.booleans(),
+    chunk_bytes=st.none() | st.integers(1, 99),
 )
-def test_any_split_and_line_ending_give_the_same_reply(pieces, cuts, end, native):
-    if native:
-        done = {"done": True, "prompt_eval_count": 7, "eval_count": 9}
-        data = lines(*({"message": {"content": piece}} for piece in pieces), done, end=end)
-    else:
-        usage = {"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 9}}
-        data = sse(*(delta(content=piece) for piece in pieces), FINISH, usage, "[DONE]", end=end)
-    data, edges = HEAD + data, [0, *sorted(cuts), None]
-    texts, ended = read(*(data[a:b] for a, b in pairwise(edges)), api=CHAT if native else OPENAI_CHAT)
-    assert [text.text for text in texts] == pieces
-    assert (ended.status, ended.usage.prompt_tokens, ended.usage.output_tokens) == ("ok", 7, 9)
+@pytest.mark.parametrize("api", [CHAT, GENERATE, OPENAI_CHAT, MESSAGES], ids=lambda api: api.name)
+def test_any_split_and_line_ending_give_the_same_reply(api, pieces, thoughts, cuts, end, chunk_bytes):
+    sent = [frames.piece(api.route, piece, index < thoughts) for index, piece in enumerate(pieces)]
+    sent = [*frames.opening(api.route, 7, 3), *sent, *frames.ending(api.route, 7, 9, cached=3)]
+    body = frames.encoded(api.route, *sent, end=end)
+    data, edges = chunked(body, chunk_bytes) if chunk_bytes else HEAD + body, [0, *sorted(cuts), None]
+    texts, ended = read(*(data[a:b] for a, b in pairwise(edges)), api=api, step_s=0.001)
+    assert [text.reasoning for text in texts[:thoughts]] + [text.text for text in texts[thoughts:]] == pieces
+    assert (ended.status, ended.stop_reason, ended.usage) == ("ok", "stop", Usage(7, 3, 9))
+
+
+def chunked(body, size):
+    parts = [body[start : start + size] for start in range(0, len(body), size)] + [b""]
+    head = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+    return head + b"".join(b"%x\r\n%s\r\n" % (len(part), part) for part in parts)
+
+
+_KEYS = "choices delta message content usage timings type error text done stop_reason input_tokens loc detail"
+_JUNK = st.recursive(
+    st.none() | st.integers() | st.sampled_from(["x", True, "message", "message_delta", "content_block_delta"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(_KEYS.split()), inner, max_size=4),
+    max_leaves=8,
+)
+
+
+@given(junk=st.lists(_JUNK, max_size=3), tail=st.binary(), api=st.sampled_from([CHAT, OPENAI_CHAT, MESSAGES]))
+def test_any_garbage_ends_the_run_with_a_message(junk, tail, api):
+    _, ended = read(HEAD + frames.encoded(api.route, *junk) + tail, api=api)
+    assert ended.status == "ok" or ended.failure.message
+
+
+def test_anthropics_later_counts_replace_the_earlier_and_cached_tokens_are_added():
+    first = {"input_tokens": 50, "cache_read_input_tokens": 200, "cache_creation_input_tokens": 30}
+    last = {"type": "message_delta", "delta": {"stop_reason": "max_tokens"}, "usage": {"input_tokens": 7}}
+    _, ended = read(HEAD + sse({"type": "message_start", "message": {"usage": first}}, HI, last), api=MESSAGES)
+    assert (ended.status, ended.stop_reason, ended.usage) == ("ok", "length", Usage(237, 200))
+
+
+@pytest.mark.parametrize(("api", "count"), [(MESSAGES, 50), (MESSAGES_COUNTED_LAST, None)])
+def test_an_opening_count_that_is_a_guess_is_never_taken(api, count):
+    last = {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 1}}
+    _, ended = read(HEAD + sse(*frames.opening(api.route, 50), HI, last), api=api)
+    assert ended.usage.prompt_tokens == count
+
+
+def test_an_anthropic_answer_that_was_not_streamed_is_one_chunk():
+    whole = {"type": "message", "content": [{"thinking": "hm"}, {"text": "Hi"}], "stop_reason": "end_turn"}
+    (text,), ended = read(b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\n\r\n" + lines(whole), api=MESSAGES)
+    assert (text.reasoning, text.text, ended.status) == ("hm", "Hi", "ok")
+
+
+def test_the_counts_and_times_that_tabby_and_sglang_add_are_read():
+    usage = {"completion_tokens": 9, "reasoning_tokens": 4, "prompt_time": 0.5, "completion_time": "Indeterminate"}
+    _, ended = read(HEAD + sse(delta(content="x"), FINISH, FINISH | {"usage": usage}, end="\r\n"))
+    assert ended.usage == Usage(output_tokens=9, reasoning_tokens=4, prefill_ms=500)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b'event: error\ndata: {"type": "error", "error": {"message": "no \\"x\\" here"}}\n\n',
+        b'event: error\ndata: {"message": "no \\"x\\" here"}\n\n',
+        b'event: error\ndata: no "x" here\n\n',
+        b'data: {"error": "no "x" here"}\n\n',
+        b'data: {"detail": "no \\"x\\" here"}\n\n',
+        b'{"error": {"message": "no \\"x\\" here"}}',
+    ],
+)
+def test_an_error_inside_a_stream_gives_the_servers_words_in_any_wrapping(data):
+    _, ended = read(HEAD + sse(delta(content="x")) + data)
+    assert (ended.status, ended.failure.message) == ("error", 'The server reported an error: no "x" here')
+
+
+def test_an_error_whose_body_never_ends_is_not_waited_out():
+    reply = new_reply()
+    reply.received(1, b"HTTP/1.1 503 X\r\n\r\nno room")
+    reply.received(7, b"")
+    assert reply.ended.failure.message == "HTTP 503: no room"
 
 
 @pytest.mark.parametrize("opening", [sse(delta(role="assistant", content="")), sse(delta(content=None)), b":\n\n"])
@@ -148,6 +211,9 @@ def test_half_a_character_from_the_model_is_no_failure():
         {"error": {"message": "no room"}},
         {"object": "error", "message": "no room"},
         {"detail": [{"msg": "no room"}]},
+        {"error": "Internal Server Error", "message": "no room"},
+        {"error": True, "detail": "no room"},
+        {"errors": [{"message": "no room"}]},
         {"error": json.dumps({"error": {"message": "no room"}})},
         b"<html><title>no room</title><body>nginx</body></html>",
         b"no room\n",
@@ -173,6 +239,11 @@ def test_a_key_that_the_server_quotes_is_removed():
             Refusal(650, 512),
         ),
         ({"message": "maximum context length is 512 tokens; it has at least 513 input tokens"}, Refusal(None, 512)),
+        ({"error": "prompt (500 tokens) + max tokens (256) exceeds the context (512)"}, Refusal(500, 512)),
+        ({"error": "prompt (906 tokens) leaves no room to answer in the context (512)"}, Refusal(906, 512)),
+        ({"error": "Prompt length 906 exceeds the available context size of 512 tokens"}, Refusal(906, 512)),
+        ({"message": "The input (906 tokens) is longer than the model's context length (512)"}, Refusal(906, 512)),
+        ({"error": "context overflows. The model is loaded with context length of only 512"}, Refusal(None, 512)),
         ({"error": "context deadline exceeded; retries exceeded while waiting, context canceled"}, None),
     ],
 )

@@ -1,0 +1,71 @@
+"""Reads what an engine's row points to: its fingerprints, and the pages that tell of its models."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from backends.clients.fields import all_at, at, count_at, text_at
+from backends.clients.probe import Answer, Probe
+from backends.engines import Engine
+from backends.routes import Field, Mark, ModelPage
+
+_NOT_LOADED = ("not-loaded", "unloaded", "loading", "sleeping")
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    held: str | None = None
+    """The name of the one model that the server holds, where it answers to any."""
+    window: int | None = None
+    trained: int | None = None
+    loaded: bool | None = None
+
+
+class Pages:
+    """One look at a server: no route is asked twice."""
+
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        self._answers: dict[str, Answer] = {}
+
+    async def get(self, route: str) -> Answer:
+        if route not in self._answers:
+            self._answers[route] = await self._probe.get(route)
+        return self._answers[route]
+
+    async def texts(self, field: Field | None) -> list[str]:
+        found = all_at((await self.get(field.route)).json, field.path) if field else []
+        return [text for text in found if text and isinstance(text, str)]
+
+    async def show(self, marks: tuple[Mark, ...]) -> bool:
+        for mark in marks:
+            answer = await self.get(mark.route)
+            if mark.pattern is None:
+                if at(answer.json, *mark.path) is None:
+                    return False
+                continue
+            text = answer.headers.get(mark.header, "") if mark.header else text_at(answer.json, *mark.path)
+            if not re.fullmatch(mark.pattern, text, re.IGNORECASE):
+                return False
+        return True
+
+    async def facts(self, engine: Engine, model: str) -> ModelFacts:
+        held = window = trained = loaded = None
+        for page in engine.pages:
+            if (page.posted and (window or not model)) or (entry := await self._entry(page, model)) is None:
+                continue
+            if page.entries is None:
+                held = held or text_at(entry, *page.name) or None
+            window = window or (count_at(entry, *page.window) if page.window else None) or None
+            trained = trained or (count_at(entry, *page.trained) if page.trained else None) or None
+            if loaded is None and page.loaded and (state := at(entry, *page.loaded)) is not None:
+                loaded = bool(state) and state not in _NOT_LOADED
+        return ModelFacts(held, window, trained, loaded)
+
+    async def _entry(self, page: ModelPage, model: str) -> Any:
+        if page.posted:
+            return (await self._probe.post(page.route, {"model": model, "prompt": "."})).json
+        found = (await self.get(page.route)).json
+        if page.entries is None:
+            return found
+        return next((entry for entry in all_at(found, page.entries) if text_at(entry, *page.name) == model), None)

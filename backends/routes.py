@@ -1,0 +1,58 @@
+"""The shapes in which an engine's row says where the engine tells of itself, its model and a prompt."""
+
+from dataclasses import dataclass
+
+LISTING = "/v1/models"
+EACH = "*"
+"""A step of a path that stands for every item of a list."""
+
+JsonPath = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Field:
+    route: str
+    path: JsonPath
+
+
+@dataclass(frozen=True)
+class Mark:
+    """Something in the answer to a GET that tells one engine from another."""
+
+    route: str
+    path: JsonPath = ()
+    pattern: str | None = None
+    """For the whole text, which is empty where there is none. Without a pattern, any value will do."""
+    header: str | None = None
+    """Read in place of the path."""
+
+
+def owned_by(pattern: str) -> Mark:
+    return Mark(LISTING, ("data", 0, "owned_by"), pattern)
+
+
+@dataclass(frozen=True)
+class ModelPage:
+    """A route that tells of models without loading one. The paths after `entries` start at one model's entry."""
+
+    route: str
+    entries: JsonPath | None = ("data", EACH)
+    """None where the whole page is about the one model that the server holds, which answers to any name."""
+    name: JsonPath = ("id",)
+    window: JsonPath | None = None
+    trained: JsonPath | None = None
+    loaded: JsonPath | None = None
+    posted: bool = False
+    """It is the answer to a request to tokenize."""
+
+
+@dataclass(frozen=True)
+class CountRoute:
+    route: str
+    result: str
+    api: str = "openai"
+    """Whose request it takes."""
+    prompt_key: str | None = None
+    """Where it wants the messages or the raw text, if not where that request has them."""
+    flaw: str = ""
+    """Why its count of messages is a few tokens from what the model reads."""
