@@ -11,7 +11,9 @@ from backends.engines import Engine
 from backends.errors import UsageError
 from backends.events import Messages, Settings, Usage
 
-_NO_PLACE = {"seed", "min_p", "repeat_penalty", "presence_penalty", "frequency_penalty"}
+# Servers drop any other key without a word, so it is left out here, where the user can be told.
+_TAKEN = {"max_tokens", "temperature", "top_p", "top_k", "stop_sequences", "thinking", "output_config"}
+_TAKEN |= {"tools", "tool_choice", "metadata", "chat_template_kwargs"}
 _SMALLEST_BUDGET = 1024
 _PROMPT_PARTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _STOP_REASONS = {
@@ -38,7 +40,7 @@ def _spelled(engine: Engine, name: str, value: Any) -> dict[str, Any]:
     if name == "stop":
         return {"stop_sequences": [value] if isinstance(value, str) else value}
     if name != "reasoning":
-        return {} if name in _NO_PLACE else {name: value}
+        return {name: value} if name in _TAKEN else {}
     # llama-server passes over "disabled", and needs its template's own switch.
     in_template = openai_api.spelled(engine, name, bool(value)) if engine.reasoning_switch == "template" else {}
     return {"thinking": {"type": "enabled" if value else "disabled"}, **in_template}

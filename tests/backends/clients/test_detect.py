@@ -76,10 +76,11 @@ async def test_reasoning_is_switched_in_each_engines_own_way(serve, engine, api,
 
 
 async def test_what_anthropics_route_has_no_place_for_is_named_or_refused(serve):
-    server = await opened(serve("llama.cpp"), api="anthropic", chosen={"temperature": 1})
+    server = await opened(serve("llama.cpp"), api="anthropic", chosen={"temperature": 1, "ignore_eos": True})
     body = server.body(as_messages([("system", "Be brief."), ("user", "Hi")]))
     assert (body["system"], len(body["messages"]), body["top_k"], "seed" in body) == ("Be brief.", 1, 40, False)
-    assert server.describe().ignored == ("min_p", "seed", "repeat_penalty", "presence_penalty", "frequency_penalty")
+    penalties = ("repeat_penalty", "presence_penalty", "frequency_penalty")
+    assert server.describe().ignored == ("min_p", "seed", *penalties, "ignore_eos")
     with pytest.raises(UsageError, match="one system text"):
         server.body(as_messages([("user", "Hi"), ("system", "Be brief.")]))
 

@@ -1,3 +1,6 @@
+import select
+import socket
+
 import pytest
 
 from backends.analysis import metrics
@@ -51,6 +54,7 @@ def test_the_anthropic_route_gives_the_same_figures(serve):
     for run in play(*sides, [("system", "Be brief."), ("user", "Hi")]).runs:
         assert (run.reasoning, run.text, run.ended.stop_reason) == ("Hm", "One two three four", "stop")
         assert (check_prompt(run).state, run.usage.cached_tokens, run.usage.output_tokens) == ("intact", 5, 5)
+        assert run.stream.chunks == 5, "reasoning is timed and counted like any other text"
 
 
 def test_a_special_tokens_name_is_sent_unchanged_and_hidden_reasoning_gives_no_rate(serve):
@@ -58,6 +62,13 @@ def test_a_special_tokens_name_is_sent_unchanged_and_hidden_reasoning_gives_no_r
     hidden, plain = play(a, serve(), prompt).runs
     assert (a.runs[0].messages[0]["content"], check_prompt(plain).state) == (prompt, "intact")
     assert (hidden.ok, metrics.hides_tokens(hidden), metrics.decode_tps(hidden)) == (True, True, None)
+
+
+def test_a_server_with_no_tokenizer_causes_no_download(serve, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        check = check_prompt(play(serve("openai"), serve("openai")).runs[0])
+        assert ("no tokenizer" in check.reason, select.select([proxy], [], [], 0)[0]) == (True, [])
 
 
 def test_earlier_reasoning_that_a_template_leaves_out_is_no_cut(serve):
@@ -77,6 +88,13 @@ async def test_no_probe_wakes_a_llama_server(serve, router):
         await server.count(as_messages("Hi"), None)
     asked = {"/v1/models", "/props", *(["/props?model=m&autoload=false"] if router else [])}
     assert set(scripted.routes) == asked
+
+
+async def test_a_llama_server_is_kept_awake_by_a_route_that_restarts_its_idle_timer(serve):
+    scripted = serve("llama.cpp")
+    server = await detect(target(scripted))
+    await server.keep_awake()
+    assert scripted.routes[-1] == "/slots"
 
 
 def test_a_wake_up_is_a_model_load_even_if_the_server_is_asleep_again_by_the_end(serve):

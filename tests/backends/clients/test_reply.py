@@ -181,6 +181,11 @@ def test_a_stream_that_just_stops_is_incomplete(ending):
     assert (len(texts), ended.status) == (1, "incomplete")
 
 
+def test_an_ollama_stream_that_closes_cleanly_with_no_final_frame_is_incomplete():
+    _, ended = read(chunked(lines(*[frames.piece(CHAT.route, "x")] * 3), 99), api=CHAT)
+    assert (ended.t, ended.status, ended.usage) == (1, "incomplete", Usage())
+
+
 def test_an_error_after_text_fails_the_run_and_keeps_the_text():
     texts, ended = read(HEAD + sse(delta(content="x"), {"error": {"message": "out of memory"}}, "[DONE]"))
     assert (len(texts), ended.status) == (1, "error")
