@@ -56,7 +56,7 @@ class Peaks:
     rss_bytes: int | None = None
     rss_file_bytes: int | None = None
     """At the moment of the peak."""
-    swap_bytes: int | None = None
+    large_swap_bytes: int | None = None
     vram_bytes: int | None = None
     gpu_temp_c: int | None = None
     cpu_temp_c: int | None = None
@@ -83,7 +83,8 @@ class Peaks:
         if (memory.rss_bytes or 0) > (self.rss_bytes or 0):
             self.rss_bytes, self.rss_file_bytes = memory.rss_bytes, memory.rss_file_bytes
         self.vram_bytes = _highest(self.vram_bytes, memory.vram_bytes)
-        self.swap_bytes = _highest(self.swap_bytes, memory.swap_bytes)
+        if memory.swapping:
+            self.large_swap_bytes = _highest(self.large_swap_bytes, memory.swap_bytes)
         self.whereabouts = memory
         self.gpus.update(memory.gpus)
         for gpu in cards_of(reading, side):

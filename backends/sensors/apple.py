@@ -49,13 +49,13 @@ class Apple:
         line = self._line()
         # Older releases give a pair of clock and load.
         clock = _number(line, "gpu_freq_mhz") or _number(line, "gpu_usage", 0)
-        load = _number(line, "gpu_active_ratio") or _number(line, "gpu_usage", 1)
+        load = _number(line, "gpu_active_ratio") if "gpu_active_ratio" in line else _number(line, "gpu_usage", 1)
         reading = GpuReading(
             index,
             "Apple GPU",
             temp_c=degrees(_number(line, "temp", "gpu_temp_avg")),
             clock_mhz=megahertz(clock),
-            busy_percent=percent(load or (0 if "gpu_active_ratio" in line else load), 0.01),
+            busy_percent=percent(load, 0.01),
             unified=True,
             missing="" if line else "macmon is silent" if self._macmon else "needs macmon",
         )

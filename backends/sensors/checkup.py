@@ -10,7 +10,7 @@ from backends.events import CpuReading, GpuReading, MemoryReading
 from backends.sensors.apple import UNIFIED
 from backends.sensors.card import NO_GPU
 from backends.sensors.exporters import Exporter, exporter_name
-from backends.sensors.listeners import HIDDEN, IN_A_CONTAINER, REMOTE
+from backends.sensors.listeners import HIDDEN, IN_A_CONTAINER, IN_WSL, NO_MATCH, REMOTE, SEVERAL_MATCH
 from backends.sensors.processes import ServingProcesses
 from backends.sensors.sampler import Sampler
 from backends.sensors.usage import name_of
@@ -22,9 +22,9 @@ _USE_EXPORTERS = "Run dcgm-exporter, nvidia_gpu_exporter or node_exporter on its
 _PROCESS_ADVICE = {
     HIDDEN: "Name it with --process PID, NAME or CONTAINER.",
     IN_A_CONTAINER: "On Linux, name the container with --process. Docker Desktop keeps it out of sight, in a VM.",
-    "in WSL": "Run llmduel inside WSL too.",
-    "no such process": "Check --process. Where `docker inspect` needs sudo, give a container by its id.",
-    "several processes match": "Give --process the server's PID.",
+    IN_WSL: "Run llmduel inside WSL too.",
+    NO_MATCH: "Check --process. Where `docker inspect` needs sudo, give a container by its id.",
+    SEVERAL_MATCH: "Give --process the server's PID.",
 }
 _VRAM_ADVICE = {
     "not reported": "The driver gives no figure for a process under Windows or WSL. The whole card's is shown.",

@@ -16,6 +16,9 @@ from backends.sensors.whereabouts import Whereabouts
 REMOTE = "remote"
 HIDDEN = "process hidden"
 IN_A_CONTAINER = "in a container"
+IN_WSL = "in WSL"
+NO_MATCH = "--process: no match"
+SEVERAL_MATCH = "--process: several match"
 _TUNNELS = re.compile(
     r"ssh|sshd(-session)?|autossh|plink|putty|kubectl|cloudflared|tailscaled|frp[cs]|tsh|session-manager-plugin"
     r"|(code|cursor)( helper.*|-insiders)?"
@@ -81,7 +84,7 @@ def _by_port(where: Whereabouts, ips: Collection[str]) -> Found:
     if _DOORS.fullmatch(name):
         ip = argument(command_of(owner), "-container-ip")
         return _inside(containers.with_address([ip]) if ip else None, where)
-    return Found(None, "in WSL") if name in _WSL else Found(owner)
+    return Found(None, IN_WSL) if name in _WSL else Found(owner)
 
 
 def _inside(pid: int | None, where: Whereabouts) -> Found:
@@ -135,7 +138,7 @@ def _by_name(where: Whereabouts, name: str) -> Found:
         or _only([each for each in matches if any(map(port.search, command_of(each)))])
         or _only([each for each in matches if "serve" in command_of(each)])
     )
-    return Found(chosen) if chosen else Found(None, "several processes match" if matches else "no such process")
+    return Found(chosen) if chosen else Found(None, SEVERAL_MATCH if matches else NO_MATCH)
 
 
 def _eldest(processes: Iterable[psutil.Process]) -> list[psutil.Process]:

@@ -104,14 +104,14 @@ def process_of(pid: int) -> psutil.Process | None:
 def command_of(process: psutil.Process) -> list[str]:
     try:
         return process.cmdline()
-    except psutil.Error:
+    except (psutil.Error, OSError):
         return []
 
 
 def name_of(process: psutil.Process) -> str:
     try:
         return process.name().lower().removesuffix(".exe")
-    except psutil.Error:
+    except (psutil.Error, OSError):
         return ""
 
 

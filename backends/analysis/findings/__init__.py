@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from backends.analysis.findings import heat, noise, prompt, replies, setup
+from backends.analysis.findings import heat, noise, prompt, replies, sensors, setup
 from backends.analysis.findings.finding import Finding, Rule
 from backends.analysis.state import Duel
 from backends.events import Side
@@ -15,6 +15,7 @@ RULES: dict[str, Rule] = {
     "thermal_throttle": heat.thermal_throttle,
     "contention": noise.contention,
     "cpu_offload": setup.cpu_offload,
+    "swapping": sensors.swapping,
     "settings_differ": setup.settings_differ,
     "slowing_down": heat.slowing_down,
     "busy_machine": noise.busy_machine,
@@ -23,6 +24,7 @@ RULES: dict[str, Rule] = {
     "cached_prefill": prompt.cached_prefill,
     "model_loaded": noise.model_loaded,
     "did_not_cool": heat.did_not_cool,
+    "no_gauges": sensors.no_gauges,
     "template_differs": setup.template_differs,
     "stopped_at_window": prompt.stopped_at_window,
     "outlier": noise.outlier,

@@ -1,3 +1,4 @@
+import os
 from types import SimpleNamespace
 
 import psutil
@@ -5,9 +6,10 @@ import pytest
 
 from backends.analysis.findings import findings
 from backends.analysis.verdicts import verdicts
+from backends.children import Child
 from backends.events import CpuReading, MemoryReading, SensorsRead
 from backends.knobs import LLAMA_CPP_KNOBS, OLLAMA_KNOBS
-from backends.sensors import bystanders, cpu
+from backends.sensors import bystanders, cpu, own_load
 from tests.support.made_up import MadeUp
 
 
@@ -60,3 +62,30 @@ def test_settings_come_from_the_request_then_the_command_line_then_the_variables
     assert read["KV cache"] == "default"
     hidden = {knob.trait: knob.value(["ollama", "serve"], None, {"num_thread": 2}) for knob in OLLAMA_KNOBS}
     assert (hidden["threads"], hidden["batch"], hidden["flash attention"]) == ("2", "default", None)
+
+
+def test_the_clock_and_heat_are_the_cpus_own_or_unknown(files, tmp_path):
+    bare = cpu.Cpu(tmp_path).read()
+    files("sys/class/hwmon", {"hwmon0/name": "nvme", "hwmon0/temp1_input": 90000})
+    files("sys/class/hwmon", {"hwmon1/name": "k10temp", "hwmon1/temp1_input": 64500})
+    files("sys/devices/system/cpu/cpufreq", {"policy0/scaling_cur_freq": 3_000_000, "policy1/scaling_cur_freq": ""})
+    reading = cpu.Cpu(tmp_path).read()
+    assert (bare.clock_mhz, bare.temp_c, reading.clock_mhz, reading.temp_c) == (None, None, 3000, 64)
+
+
+def test_llmduels_own_load_is_its_process_and_its_children_over_the_last_seconds(monkeypatch):
+    clock, child, asked = SimpleNamespace(t=0), os.getppid(), set()
+
+    def cpu_seconds(processes):
+        asked.update(pids := [process.pid for process in processes])
+        return dict.fromkeys(pids, 0.03 * clock.t)
+
+    monkeypatch.setattr(own_load, "now", lambda: clock.t)
+    monkeypatch.setattr(own_load, "time", SimpleNamespace(process_time=lambda: 0.5 * min(clock.t, 2) + 0.01 * clock.t))
+    monkeypatch.setattr(Child, "running", {child})
+    sensor, percents = own_load.OwnLoad(SimpleNamespace(cpu_seconds=cpu_seconds)), []
+    for clock.t in range(10):
+        if clock.t == 7:
+            Child.running.clear()
+        percents.append(sensor.percent())
+    assert (percents[0], percents[2], percents[6], percents[9], asked) == (None, 54, 4, 1, {child})
