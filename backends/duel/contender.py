@@ -66,7 +66,7 @@ class Contender:
         """Looks at the address afresh: another build may be there by now. Only a UsageError is raised."""
         self.server = None
         try:
-            await self._start_own_server()
+            await self._start_own_server(patience)
             server = await self._detect(patience)
             await server.open()
             if self.target.tokenizer:
@@ -80,10 +80,10 @@ class Contender:
             self.server, self.failure = server, None
             await self._announce(server)
 
-    async def _start_own_server(self) -> None:
+    async def _start_own_server(self, patience: Patience) -> None:
         if (owned := self.target.owned) and not owned.running:
             self._emit(BackendLoading(now(), self.side))
-            self._start_s = await asyncio.to_thread(owned.start)
+            self._start_s = await asyncio.to_thread(owned.start, patience.wait_s)
 
     async def release(self) -> None:
         """Frees this side's memory: stops a server that llmduel started, and has any other unload its model."""

@@ -13,11 +13,17 @@ from backends.workloads import Workload, at_length
 
 MOST_AT_ONCE = 64
 _SYNONYMS = {"length": PROMPT_TOKENS, "prompt_length": PROMPT_TOKENS, "tokens": PROMPT_TOKENS, "requests": CONCURRENCY}
+_SET_AT_START = {
+    "slots": "Give each side its own, as in --slots b:4, and sweep over concurrency.",
+    "context": "On Ollama, sweep over num_ctx. Elsewhere, give each side its own, as in --context b:8192.",
+}
 
 
 def sweep_plans(plan: Plan, key: str, values: Sequence[Any], document: Workload) -> list[Plan]:
     """`document` is what a sweep over the prompt's length makes its prompts from."""
     key = _SYNONYMS.get(key, key)
+    if key in _SET_AT_START:
+        raise UsageError(f"A sweep cannot vary {key}, which is set when a server starts.", _SET_AT_START[key])
     if key in (PROMPT_TOKENS, CONCURRENCY) and not all(type(value) is int for value in values):
         raise UsageError(f"{key} takes whole numbers.", f"Write, for example, --over {key}=128,256.")
     return [

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from backends.clients.keys import is_secret, spellings
 from backends.errors import BackendError
 from backends.launch.builds import Build
 from backends.launch.downloads import Download
 from backends.launch.models import Model
 from backends.launch.ollama import add_model, link_model, ollama_environment
+from backends.launch.secrets import MASK, split_secrets
 from backends.launch.server import Server, free_port
 
 PROGRAMS = {"ollama": "ollama", "llama.cpp": "llama-server"}
@@ -65,6 +67,7 @@ class Launcher:
         self.starts = 0
         self._server: Server | None = None
         self._starting = threading.Lock()
+        self._stops = 0
         self._last_log = ""
 
     @property
@@ -88,16 +91,23 @@ class Launcher:
         return self.recipe.build.origin() if self.recipe.build else {"program": self.recipe.title}
 
     def log(self) -> str:
-        return self._server.log() if self._server else self._last_log
+        """A server may print its own command line."""
+        log = (self._server.log() if self._server else self._last_log).encode()
+        for _, secret in split_secrets(self.recipe.command, self.recipe.environment):
+            # llama-server takes several keys, with commas between them.
+            for key in filter(is_secret, secret.split(",")):
+                log = spellings(key).sub(MASK.encode(), log)
+        return log.decode()
 
-    def start(self) -> float | None:
-        """Gives the seconds until the server was ready, or None if it already ran."""
+    def start(self, limit_s: float) -> float | None:
+        """Gives the seconds until the server was ready, or None if it already ran. A later `stop` calls it off."""
+        stops = self._stops
         with self._starting:
             if self._server and self._server.alive:
                 return None
             self._discard()
             self.starts += 1
-            self._server = server = Server(self.recipe.title, self.port)
+            self._server = server = Server(self.recipe.title, self.port, limit_s, lambda: self._stops != stops)
             try:
                 return self._start(server)
             except BackendError:
@@ -108,6 +118,7 @@ class Launcher:
                 raise BackendError(f"{self.recipe.title} could not be started: {error}.", "Check its files.") from None
 
     def stop(self) -> None:
+        self._stops += 1
         if server := self._server:
             server.stop()
         with self._starting:

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -14,10 +14,13 @@ import httpx
 import psutil
 
 from backends.children import python_command
+from backends.clients.reply import Patience
 from backends.errors import BackendError
+from backends.events import now
 from backends.folders import cache_folder
+from backends.launch.supervisor import START_FILE
 
-_START_LIMIT_S = 1800
+_POLL_S = 0.02
 _LOG_BYTES = 200_000
 
 
@@ -29,7 +32,15 @@ def free_port() -> int:
 class Server:
     """A context manager. Its port and its scratch folder exist before `start`, so a command can name them."""
 
-    def __init__(self, title: str, port: int | None = None) -> None:
+    def __init__(
+        self,
+        title: str,
+        port: int | None = None,
+        limit_s: float = Patience.wait_s,
+        called_off: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self._limit_s = limit_s
+        self._called_off = called_off
         self.title = title
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
@@ -70,7 +81,7 @@ class Server:
         folder: Path | None = None,
     ) -> float:
         """Gives the seconds until it was ready."""
-        start_t = time.monotonic()
+        deadline = now() + self._limit_s
         self._supervisor = subprocess.Popen(
             [*python_command("backends.launch.supervisor"), self.folder, *command],
             stdin=subprocess.PIPE,
@@ -81,14 +92,19 @@ class Server:
             start_new_session=True,
         )
         with httpx.Client(trust_env=False, verify=False, timeout=2) as http:
-            while self.alive and time.monotonic() < start_t + _START_LIMIT_S:
-                with contextlib.suppress(httpx.TransportError):
+            while self.alive and not self._called_off():
+                with contextlib.suppress(httpx.TransportError, FileNotFoundError, ValueError):
                     status = http.get(self.url + ready_route).status_code
-                    took_s = time.monotonic() - start_t
+                    took_s = now() - float((self.folder / START_FILE).read_text())
                     self._refuse_if_exposed(self._supervisor.pid)
                     if status != 503:
                         return took_s
-                time.sleep(0.05)
+                if now() > deadline:
+                    raise BackendError(
+                        f"{self.title} was not ready in {self._limit_s:g} s.",
+                        "See that it listens on {port}. If it is only slow, raise --wait-timeout.",
+                    )
+                time.sleep(_POLL_S)
         raise BackendError(f"{self.title} did not start.", "The end of its log should say why.")
 
     def log(self) -> str:

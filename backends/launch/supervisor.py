@@ -12,11 +12,15 @@ import signal
 import subprocess
 import sys
 import threading
+import time
+from pathlib import Path
 
 import psutil
 
+START_FILE = "started"
+"""In the scratch folder: when the server was run. The supervisor's own start is no part of a cold start."""
 _GRACE_S = 3
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
 def _end_with_supervisor() -> None:
@@ -39,6 +43,10 @@ def _stop(server: subprocess.Popen[bytes]) -> None:
 
 
 def main(scratch: str, command: list[str]) -> None:
+    if sys.platform == "linux":
+        # A worker that leaves its parent and its session is handed to this process, and not to init.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    Path(scratch, START_FILE).write_text(repr(time.perf_counter()))
     server = subprocess.Popen(
         command,
         stdin=subprocess.DEVNULL,

@@ -64,8 +64,11 @@ def load(path: Path) -> tuple[list[AnyEvent], Duel]:
     try:
         for event in events:
             duel.apply(event)
+        whole = all(part.started for part in duel.parts) or not duel.started
     except KeyError:
-        raise UsageError(f"{path} lacks some of its lines.", "Use a copy that was not edited.") from None
+        whole = False
+    if not whole:
+        raise UsageError(f"{path} lacks some of its lines.", "Use a copy that was not edited.")
     if not duel.started:
         raise UsageError(f"{path} holds no duel.", "It was cut off before its first run.")
     failure = Failure("The recording ends in the middle of this run.", "llmduel was killed, or the disk was full.")

@@ -52,6 +52,12 @@ def test_a_yes_is_remembered_until_the_command_changes(monkeypatch):
     assert sys.stderr.getvalue().count("Run it?") == 2
 
 
+def test_a_model_in_the_users_config_is_found_beside_that_file(serve):
+    write_config(config_folder())
+    (config_folder() / "m").touch()
+    assert run_json(serve(), "mine")["backends"]["b"]["model"] == str(config_folder() / "m")
+
+
 def test_a_crash_shows_the_log_and_keeps_the_other_sides_results(serve):
     write_config(config_folder(), die_at=2)
     good, crashed = run_json(serve(), "mine", status=3)["runs"]
@@ -76,6 +82,9 @@ def test_a_sweep_over_length_marks_the_truncated_point(serve):
     points = json.loads(done.stdout)["sweep"]["points"]
     assert [[point[side]["truncated"] for side in "ab"] for point in points] == [[False, False], [True, False]]
     assert "truncated" in llmduel("replay").stdout
+    header, _, *rest = library.recordings()[0].read_text().splitlines(keepends=True)
+    Path("edited.jsonl").write_text("".join([header, *rest]))
+    assert "lacks some of its lines" in llmduel("report", "edited.jsonl").stderr
 
 
 def test_a_sweep_over_a_setting_sends_each_value(serve):
@@ -115,6 +124,7 @@ def test_clearing_the_cache_leaves_other_files_in_its_folder():
     [
         ("sweep localhost:1 localhost:1 --over concurrency=65", "1 to 64"),
         ("sweep localhost:1 localhost:1 --over prompt_tokens=1,000", "KEY=V1,V2"),
+        ("sweep localhost:1 localhost:1 --over slots=1,4", "--slots b:4"),
         ("run ollama@0.20.7 ollama@0.17.7", "needs a model"),
         ("run ollama@0.20.7 ollama@0.17.7 --model no.gguf", "is no file"),
         ("run ./llama-server localhost:1", "not a program"),

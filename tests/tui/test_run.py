@@ -132,7 +132,7 @@ def test_flags_beat_variables_which_beat_this_folder_which_beats_the_user(serve,
         ("a = ", "llmduel.toml is not valid TOML"),
         ("a = 1", "must be text"),
         ("rounds = 1.5", "rounds in llmduel.toml cannot be"),
-        ('[backends.x]\nmodel = "m"', "has no url"),
+        ('[backends.x]\nmodel = "m"', "needs either a url or a command"),
         ('a = "h:1"', "Only one of the two sides"),
     ],
 )

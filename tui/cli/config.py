@@ -40,9 +40,9 @@ class Config:
     def layers(self, backend: Layer | None = None) -> list[Layer]:
         return [*self.files, backend or {}, *self.overrides]
 
-    def source(self, name: str) -> Path | None:
+    def source(self, name: str, backend: Layer | None = None) -> Path | None:
         """The file that an option's value comes from, if it comes from one."""
-        return next((layer.get("file") for layer in reversed(self.layers()) if name in layer), None)
+        return next((layer.get("file") for layer in reversed(self.layers(backend)) if name in layer), None)
 
     def get(self, name: str, default: Any = None) -> Any:
         return next((layer[name] for layer in reversed(self.layers()) if name in layer), default)

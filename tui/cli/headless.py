@@ -23,13 +23,13 @@ def run_headless(config: Config, session: Session, *plans: Plan) -> Status:
     with session, Following(session, duel, None if None in counts else sum(filter(None, counts))) as following:
         session.start(*plans)
         for events in following.beats():
+            for event in events:
+                if notice := _notice(duel, event):
+                    following.say(notice)
             runs = [(part, run) for part in duel.parts for run in part.runs]
             while told < len(runs) and _settled(*runs[told]):
                 following.say(_line(*runs[told]))
                 told += 1
-            for event in events:
-                if notice := _notice(duel, event):
-                    following.say(notice)
             streaming = " | ".join(_line(*entry) for entry in runs[told : told + 2])
             following.show(wording.cooling(duel) or streaming, completed=told)
     recording = session.recorder.path if session.recorder else None

@@ -59,7 +59,13 @@ def _side(config: Config, side: Side, given: str | Recipe) -> Target:
         confirm(recipe, backend["file"])
     context, slots = (_last_for_side(config.layers(backend), size, side) for size in ("context", "slots"))
     recipe = replace(recipe, context=context or target.chosen.get("num_ctx", Recipe.context), slots=slots or 1)
-    return _own(target, _with_model(recipe, target.model, name))
+    file = None if model else config.source("model", backend)
+    return _own(target, _with_model(recipe, _beside(file, target.model), name))
+
+
+def _beside(file: Path | None, model: str | None) -> str | None:
+    """A relative path in a config file starts at that file's folder."""
+    return str(file.parent / model) if file and model and os.path.isfile(file.parent / model) else model
 
 
 def _recipe(where: str, backend: Layer) -> Recipe | None:

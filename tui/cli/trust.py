@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import re
 import shlex
 import sys
 from pathlib import Path
@@ -10,9 +9,8 @@ from pathlib import Path
 from backends.errors import UsageError
 from backends.folders import config_folder, data_folder
 from backends.launch.launcher import Recipe
+from backends.launch.secrets import MASK, split_secrets
 from tui.wording import harmless
-
-_SECRET = re.compile(r"(?i)(api.?key|token|secret|password)$")
 
 
 def confirm(recipe: Recipe, file: Path | None) -> None:
@@ -27,7 +25,7 @@ def confirm(recipe: Recipe, file: Path | None) -> None:
             return
     question = f"{file.absolute()} would run: {_shown(recipe)}"
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-        raise UsageError(question, "- Confirm it once in a terminal, or give --trust.")
+        raise UsageError(f"{question}\nConfirm it once in a terminal, or give --trust.")
     print(f"{harmless(question)}\nRun it? [y/N] ", end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise UsageError("The command was not run.", "Answer y to run it.")
@@ -38,15 +36,5 @@ def confirm(recipe: Recipe, file: Path | None) -> None:
 
 
 def _shown(recipe: Recipe) -> str:
-    words = [*(f"{name}={value}" for name, value in recipe.environment.items()), *(recipe.command or [recipe.title])]
-    program = len(recipe.environment)
-    shown = []
-    for place, word in enumerate(words):
-        name, equals, _ = word.partition("=")
-        # Only a flag's value is hidden: a program's name never is, nor a script.
-        if place > program + 1 and words[place - 1].startswith("-") and _SECRET.search(words[place - 1]):
-            word = "[key]"
-        elif equals and place != program and re.fullmatch(r"[\w-]+", name) and _SECRET.search(name):
-            word = f"{name}=[key]"
-        shown.append(shlex.quote(word.replace("\n", "\\n")))
-    return " ".join(shown)
+    words = split_secrets(recipe.command or [recipe.title], recipe.environment)
+    return " ".join(shlex.quote(word.replace("\n", "\\n") + MASK * bool(secret)) for word, secret in words)

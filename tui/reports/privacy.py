@@ -10,7 +10,7 @@ from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.events import Failure
 
-_TEXT_KEYS = re.compile("system|prompt|template|prefix|suffix|stop", re.IGNORECASE)
+_KEYWORD_SETTINGS = ("reasoning", "reasoning_effort", "keep_alive", "format")
 _KEYWORD = re.compile(r"[\w.+-]{0,16}", re.ASCII)
 
 
@@ -67,7 +67,7 @@ def _own_words(message: str) -> str:
 
 def _setting(key: str, value: Any, texts: list[object]) -> Any:
     """Texts are numbered, so that a report still shows whether two of them differ."""
-    keyword = isinstance(value, str) and _KEYWORD.fullmatch(value) and not _TEXT_KEYS.search(key)
+    keyword = isinstance(value, str) and _KEYWORD.fullmatch(value) and key in _KEYWORD_SETTINGS
     if keyword or not isinstance(value, str | list | tuple | dict):
         return value
     if value not in texts:

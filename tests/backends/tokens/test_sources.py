@@ -7,9 +7,9 @@ import gguf
 import huggingface_hub
 import pytest
 import tokenizers
-from backends.launch.small_model import REPOSITORY
 from tiktoken_ext import openai_public
 
+from backends.launch.demo import SMALL_MODEL
 from backends.tokens.sources import from_ollama, from_source
 from backends.tokens.tokenizer import TokenizerError
 from tests.support import vocabularies as built
@@ -143,7 +143,7 @@ def test_failed_downloads_are_explained(no_network, monkeypatch):
 
 def test_a_hugging_face_name():
     try:
-        tokenizer = from_source(REPOSITORY)
+        tokenizer = from_source(SMALL_MODEL.repository)
     except TokenizerError as error:
         unavailable(error.message)
     assert tokenizer.description == "tokenizer.json, BPE, 49,152 tokens"
