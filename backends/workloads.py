@@ -57,7 +57,7 @@ def _asking(text: str) -> tuple[Messages, ...]:
     return ((Message("user", text),),)
 
 
-_BUILT_IN = {
+BUILT_IN = {
     workload.name: workload
     for workload in (
         Workload("chat", _asking(texts.CHAT_PROMPT), max_tokens=300),
@@ -79,17 +79,15 @@ def at_length(workload: Workload, tokens: int) -> Workload:
 def find_workload(given: str, system: str | None, raw: bool = False) -> Workload:
     """A name, a length in tokens, `NAME:LENGTH`, or a file."""
     if sized := re.fullmatch(r"(?:(document|needle):)?([0-9][0-9,_]{0,12})", given):
-        workload = at_length(_BUILT_IN[sized[1] or "document"], int(re.sub("[,_]", "", sized[2])))
-    elif given in _BUILT_IN:
-        workload = _BUILT_IN[given]
+        workload = at_length(BUILT_IN[sized[1] or "document"], int(re.sub("[,_]", "", sized[2])))
+    elif given in BUILT_IN:
+        workload = BUILT_IN[given]
     else:
         try:
             workload = Workload("file", read_prompt_list(given))
         except UsageError as error:
             if error.message.startswith("Cannot read"):
-                raise UsageError(
-                    error.message, f"Give {', '.join(_BUILT_IN)}, a length in tokens, or a file."
-                ) from None
+                raise UsageError(error.message, f"Give {', '.join(BUILT_IN)}, a length in tokens, or a file.") from None
             raise
     ending = texts.RAW_ENDING if raw and workload.name != "file" else ""
     prompts = tuple(compose(prompt, ending.strip(), system) for prompt in workload.prompts)

@@ -11,6 +11,7 @@ from backends.analysis.truncation import PromptCheck
 from backends.analysis.verdicts import Verdict, verdict
 from backends.engines import engine_of
 from backends.events import SIDES, Backend, SweepPoint
+from backends.sizes import size_text
 
 DASH = "–"
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -44,9 +45,7 @@ def rate(per_second: float | None, exact: bool = True) -> str:
 
 
 def size(count: int | None) -> str:
-    if count is None:
-        return DASH
-    return f"{count / 2**30:.1f} GiB" if count >= 1000 * 2**20 else f"{count / 2**20:.0f} MiB"
+    return DASH if count is None else size_text(count)
 
 
 def about(exact: bool) -> str:

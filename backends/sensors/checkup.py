@@ -15,6 +15,7 @@ from backends.sensors.processes import ServingProcesses
 from backends.sensors.sampler import Sampler
 from backends.sensors.usage import name_of
 from backends.sensors.whereabouts import Whereabouts
+from backends.sizes import size_text
 
 _MACMON_S = 3
 _USE_MACMON = "Install macmon (brew install macmon), and see that `macmon pipe` prints."
@@ -77,10 +78,6 @@ def _heat(device: CpuReading | GpuReading, throttling: bool) -> dict[str, str | 
     }
 
 
-def _size(count: int) -> str:
-    return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{count / 2**20:.0f} MiB"
-
-
 def _cpu(cpu: CpuReading, counts_throttling: bool, apple: bool) -> Check:
     advice = "This system shows no CPU temperature to programs."
     if apple:
@@ -92,7 +89,7 @@ def _cpu(cpu: CpuReading, counts_throttling: bool, apple: bool) -> Check:
 
 
 def _card_figures(gpu: GpuReading) -> str:
-    memory = UNIFIED if gpu.unified else _size(gpu.total_bytes) if gpu.total_bytes else None
+    memory = UNIFIED if gpu.unified else size_text(gpu.total_bytes) if gpu.total_bytes else None
     return _listed({"name": gpu.name, "memory": memory} | _heat(gpu, gpu.limits is not None))
 
 
@@ -119,14 +116,14 @@ def _local(processes: ServingProcesses, memory: MemoryReading, gpus: tuple[GpuRe
         if memory.rss_bytes is None:
             yield Check("memory", memory.rss_missing, False, "Run llmduel as the server's user.")
         else:
-            swapped = f", and {_size(memory.swap_bytes or 0)} swapped out" if memory.swapping else ""
+            swapped = f", and {size_text(memory.swap_bytes or 0)} swapped out" if memory.swapping else ""
             advice = "Free some memory: a swapped model is slow." if swapped else ""
-            yield Check("memory", f"{_size(memory.rss_bytes)} resident{swapped}", not swapped, advice)
+            yield Check("memory", f"{size_text(memory.rss_bytes)} resident{swapped}", not swapped, advice)
     else:
         yield Check("process", memory.rss_missing, False, _PROCESS_ADVICE.get(memory.rss_missing, ""))
     cards = ", ".join(f"GPU {gpu.index} ({gpu.name})" for gpu in gpus if gpu.index in memory.gpus)
     if memory.vram_bytes is not None:
-        yield Check("card", f"{_size(memory.vram_bytes)} on {cards}", True)
+        yield Check("card", f"{size_text(memory.vram_bytes)} on {cards}", True)
     else:
         advice = _VRAM_ADVICE.get(memory.vram_missing, "")
         found = f"VRAM: {memory.vram_missing}; heat is read from {cards}" if cards else memory.vram_missing
@@ -143,7 +140,7 @@ def _exporter(url: str) -> Check:
         return Check(subject, exporter.reading(page).missing, False, advice)
     found = [f"GPU {gpu.index}: {_card_figures(gpu)}" for gpu in page.gpus.values()]
     if page.cpu:
-        memory = _size(page.memory.total_bytes or 0) if page.memory else None
+        memory = size_text(page.memory.total_bytes or 0) if page.memory else None
         figures = {"load": "load" if page.cores else None, "memory": memory}
         found.append(f"CPU: {_listed(figures | _heat(page.cpu, page.throttles is not None))}")
     advice = "Start it with -c 1000: by default it reads the cards only every 30 s." if page.from_dcgm else ""

@@ -20,9 +20,12 @@ _PROMPT_OPTIONS = {"prompt", "prompt_file", "workload"}
 _SWEEP_ROUNDS = 3
 
 
+def patience(config: Config) -> Patience:
+    return Patience(config.get("wait_timeout", Patience.wait_s), config.get("stall_timeout", Patience.stall_s))
+
+
 def new_session(config: Config, names: Sequence[str | Recipe], save: bool = True) -> Session:
-    patience = Patience(config.get("wait_timeout", Patience.wait_s), config.get("stall_timeout", Patience.stall_s))
-    return Session(targets(config, names), patience, save=save and not config.get("no_save"))
+    return Session(targets(config, names), patience(config), save=save and not config.get("no_save"))
 
 
 def plan(config: Config, rounds: int | str, warmup: int) -> Plan:

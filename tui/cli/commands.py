@@ -44,6 +44,10 @@ def dispatch(arguments: argparse.Namespace) -> Status:
             kept.cache(config)
         return Status.DONE
     outcome.check_json_file(config)
+    if command == "doctor":
+        from tui.cli.doctor import run_doctor
+
+        return run_doctor(config, arguments.sides or named_sides(config))
     try:
         if command == "demo":
             return _demo(config)

@@ -1,6 +1,7 @@
 """The `llmduel` command."""
 
 import io
+import os
 import sys
 
 from backends.errors import Problem, UsageError
@@ -9,11 +10,20 @@ from tui.cli.statuses import Status
 
 
 def main() -> int:
+    if "_ARGCOMPLETE" in os.environ:
+        from tui.cli.completion import complete
+
+        complete()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
     try:
         arguments = parse_arguments(sys.argv[1:])
+        if arguments.command == "completion":
+            from tui.cli.completion import script
+
+            print(script(arguments.operands[0]))
+            return Status.DONE
         from tui.cli.commands import dispatch
 
         return dispatch(arguments)

@@ -137,7 +137,7 @@ def _sided(parse: Callable[[str], Any]) -> Callable[[str], tuple[str | None, Any
     return parse_sided
 
 
-_ROUTES = {
+ROUTES = {
     "/api/chat": "chat",
     "/api/generate": "generate",
     "/v1/chat/completions": "openai",
@@ -147,9 +147,9 @@ _ROUTES = {
 
 
 def _route(text: str) -> str:
-    name = _ROUTES.get("/" + text.strip().strip("/").lower(), text)
+    name = ROUTES.get("/" + text.strip().strip("/").lower(), text)
     try:
-        return _one_of(*dict.fromkeys(_ROUTES.values()))(name)
+        return _one_of(*dict.fromkeys(ROUTES.values()))(name)
     except ValueError as expected:
         raise ValueError(f"{expected}, or the route's path") from None
 
@@ -266,6 +266,7 @@ _COMMON_OPTIONS = (
     Option("wait_timeout", "SECONDS", "how long to wait for a reply to begin; default 1800", _positive),
     Option("stall_timeout", "SECONDS", "how long a reply may pause; default 60", _positive),
 )
+_NOT_FOR_DOCTOR = ("fail_on", "no_save", "stall_timeout")
 FORMATS = ("md", "html", "csv", "json")
 _BY_COMMAND: dict[str, tuple[Option, ...]] = {
     "context": (*_CONTEXT_OPTIONS, *_COMMON_OPTIONS),
@@ -274,6 +275,11 @@ _BY_COMMAND: dict[str, tuple[Option, ...]] = {
         *(option for option in _DUEL_OPTIONS if option.name not in ("noise", "ports")),
         *_COMMON_OPTIONS,
     ),
+    "doctor": (
+        *(option for option in _DUEL_OPTIONS if option.name in ("tokenizer", "ports")),
+        *(option for option in _COMMON_OPTIONS if option.name not in _NOT_FOR_DOCTOR),
+    ),
+    "completion": (),
     "history": (Option("delete", "", "delete the recordings that are named", _switch, "switch", "flag"),),
     "replay": (Option("speed", "FACTOR", "from 0.125 to 64; default 1", _positive, sources="flag"),),
     "report": (

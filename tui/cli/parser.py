@@ -20,6 +20,7 @@ class Command:
         return "A" in self.operands.strip("[]").split()
 
 
+SHELLS = ("bash", "zsh", "fish", "powershell")
 COMMANDS = {
     "": Command("the live screen"),
     "run": Command("compare without the screen: progress, a table, an exit status"),
@@ -30,6 +31,10 @@ COMMANDS = {
     "replay": Command("play a recording on the live screen; by default the latest", "[FILE]", (0, 1)),
     "report": Command("export a recording as Markdown, HTML, CSV or JSON", "[FILE]", (0, 1)),
     "cache": Command("list or clear the downloaded builds and models", "", (0,)),
+    "doctor": Command(
+        "say which servers, sensors and tokenizers can be used, and why not the others", "[A [B]]", (0, 1, 2)
+    ),
+    "completion": Command("print the script that lets a shell complete llmduel's words", "|".join(SHELLS), (1,)),
 }
 _ABOUT = "Send one prompt to two LLM servers, and compare speed, memory, heat and truncation."
 _SIDES = """\
@@ -58,11 +63,14 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
-    """`command` is empty for the live screen. Options stay text here, and are None when not given."""
-    name = arguments[0] if arguments and arguments[0] in COMMANDS else ""
+def command_in(arguments: Sequence[str]) -> str:
+    """Empty for the live screen."""
+    return arguments[0] if arguments and arguments[0] in COMMANDS else ""
+
+
+def parser_of(name: str) -> _Parser:
     command = COMMANDS[name]
-    listing = "\n".join(f"  llmduel {word or '[A B]':<11}{each.does}" for word, each in COMMANDS.items())
+    listing = "\n".join(f"  llmduel {word or '[A B]':<12}{each.does}" for word, each in COMMANDS.items())
     about = command.does if name else f"{_ABOUT}\n\ncommands:\n{listing}"
     parser = _Parser(
         prog=f"llmduel {name}".strip(),
@@ -81,10 +89,17 @@ def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
         else:
             action = "append" if option.kind == "repeated" else "store"
             parser.add_argument(option.flag, action=action, metavar=option.metavar, help=option.help)
+    return parser
+
+
+def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
+    """Options stay text here, and are None when not given."""
+    name = command_in(arguments)
+    parser, command = parser_of(name), COMMANDS[name]
     parsed = parser.parse_intermixed_args(arguments[bool(name) :])
     parsed.sides, count = parsed.operands if command.takes_sides else [], len(parsed.operands)
     if count in command.counts or (count == 1 and command.takes_sides and getattr(parsed, "noise", None)):
         return parsed
     if command.takes_sides:
         raise parser.misuse(f"expected a command or two servers, A and B, but got {count}")
-    raise parser.misuse(f"{name} takes {'one file at most' if command.operands else 'no addresses or files'}")
+    raise parser.misuse(f"{name} takes {command.operands or 'no addresses or files'}")

@@ -1,0 +1,78 @@
+"""What llmduel can do with one server: reach it, count its prompts, and read its gauges. No model is loaded."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import replace
+
+from backends.clients.detect import detect
+from backends.clients.server import Server
+from backends.clients.target import Target
+from backends.duel.logs import telling_lines
+from backends.errors import Problem
+from backends.events import Message
+from backends.sensors.checkup import Check, check_side
+from backends.sensors.whereabouts import whereabouts_of
+from backends.texts import TEST_TEXT
+from backends.tokens.tally import Tallier
+from backends.tokens.worker import TokenWorker
+
+SERVER = "server"
+_MOST_NAMED = 6
+
+
+async def check_server(target: Target, start_limit_s: float) -> list[Check]:
+    """A server of llmduel's own is started for the check, and stopped after it."""
+    checks: list[Check] = []
+    try:
+        if target.owned:
+            await asyncio.to_thread(target.owned.start, start_limit_s)
+        async for check in _checks(await detect(target)):
+            checks.append(check)
+    except Problem as problem:
+        advice = f"{problem.advice}\n{telling_lines(target.log())}".strip()
+        checks.append(Check(SERVER, problem.message, False, advice))
+    finally:
+        if target.owned:
+            await asyncio.to_thread(target.owned.stop)
+    return checks
+
+
+async def _checks(server: Server) -> AsyncIterator[Check]:
+    others = [] if server.target.model else server.models[1:]
+    if others:
+        server.target = replace(server.target, model=server.models[0])
+    await server.open()
+    backend = server.describe()
+    yield Check(SERVER, f"{server.engine.title} {backend.version or ''}".strip() + f", on {server.api.route}", True)
+    more = server.target.shown(", ".join(others[:_MOST_NAMED])) + ", …" * (len(others) > _MOST_NAMED)
+    state = {True: ", loaded", False: ", not loaded", None: ""}[server.loaded]
+    yield Check("model", backend.model + state, True, more and f"It also has {more}. Name one as ADDRESS#MODEL.")
+    yield _window(server)
+    if backend.ignored:
+        yield Check("settings", f"does not take {', '.join(backend.ignored)}", False, "Set them on the server.")
+    yield await _tokenizer(server)
+    for check in await asyncio.to_thread(check_side, whereabouts_of(server)):
+        yield check
+
+
+def _window(server: Server) -> Check:
+    trained = f"; trained on {server.trained_context:,}" if server.trained_context else ""
+    if server.context:
+        return Check("window", f"{server.context:,} tokens{trained}", True)
+    if server.loaded is False:
+        return Check("window", f"known once the model is loaded{trained}", True)
+    return Check("window", f"the server does not tell{trained}", False, "`llmduel context` finds it by trying.")
+
+
+async def _tokenizer(server: Server) -> Check:
+    if server.asleep and not server.target.tokenizer:
+        return Check("tokenizer", "known once the model is loaded", True)
+    worker = TokenWorker()
+    try:
+        tally = await Tallier(server, worker).tally((Message("user", TEST_TEXT),), server.renders_quietly)
+    finally:
+        await worker.stop()
+    if tally.obstacle:
+        advice = "With the model's GGUF file or tokenizer.json as --tokenizer, even a small cut is caught."
+        return Check("tokenizer", tally.obstacle, False, advice)
+    return Check("tokenizer", f"prompts are counted with {tally.method}", True)

@@ -1,0 +1,72 @@
+"""Shell completion, through argcomplete. It reads the config and the history, and asks no server."""
+
+import argparse
+import contextlib
+import os
+import re
+from collections.abc import Iterable
+
+from argcomplete import autocomplete, shellcode
+from argcomplete.completers import FilesCompleter
+
+from backends.errors import UsageError
+from tui.cli.options import OPTIONS, ROUTES
+from tui.cli.parser import COMMANDS, SHELLS, command_in, parser_of
+
+_TAKE_FILES = ("prompt_file", "workload", "model", "tokenizer", "json", "output")
+
+
+def script(shell: str) -> str:
+    if shell not in SHELLS:
+        raise UsageError(f"There is no completion for {shell}.", f"Give one of {', '.join(SHELLS)}.")
+    return str(shellcode(["llmduel"], use_defaults=False, shell=shell))
+
+
+def complete() -> None:
+    """Answers the shell, and exits."""
+    line = os.environ["COMP_LINE"][: int(os.environ["COMP_POINT"])]
+    finished_words = re.split(r"\s+", line.lstrip())[1:-1]
+    command = command_in(finished_words)
+
+    def offer(prefix: str, action: argparse.Action, **_: object) -> list[str]:
+        if action.dest == "operands":
+            words = [*(() if finished_words else filter(None, COMMANDS)), *_operands(command)]
+            # Beside the names, a whole folder's files would be noise until a path has been begun.
+            with_files = "/" in prefix or (prefix and not any(word.startswith(prefix) for word in words))
+        else:
+            words, with_files = list(_values(action.dest)), action.dest in _TAKE_FILES
+        return [*words, *(FilesCompleter()(prefix) if with_files else ())]
+
+    parser = parser_of(command)
+    autocomplete(parser, always_complete_options=False, print_suppressed=True, default_completer=offer)  # type: ignore[arg-type]
+
+
+def _operands(command: str) -> Iterable[str]:
+    if command == "completion":
+        return SHELLS
+    if COMMANDS[command].takes_sides:
+        from backends.engines import USUAL_ADDRESSES
+        from tui.cli.config import load_config
+
+        with contextlib.suppress(UsageError):
+            return [*load_config(argparse.Namespace(sides=[]), use_files=True).backends, *USUAL_ADDRESSES]
+    elif COMMANDS[command].operands:
+        from backends.recordings.library import recordings
+
+        return [path.stem for path in recordings()]
+    return ()
+
+
+def _values(option: str) -> Iterable[str]:
+    if option == "fail_on":
+        from backends.analysis.gate import CONDITIONS
+
+        return CONDITIONS
+    if option == "workload":
+        from backends.workloads import BUILT_IN
+
+        return BUILT_IN
+    if option == "api":
+        return dict.fromkeys(ROUTES.values())
+    # In a flag's usage, a word in small letters stands for itself.
+    return filter(str.islower, OPTIONS[option].metavar.rpartition("]")[2].split("|"))

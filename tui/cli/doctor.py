@@ -1,0 +1,57 @@
+"""`llmduel doctor`: what it found, what it cannot read, and how to mend that."""
+
+import asyncio
+from dataclasses import asdict
+
+import msgspec
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from backends.clients.detect import USUAL_PORTS, discover
+from backends.clients.target import Target
+from backends.duel.checkup import SERVER, check_server
+from backends.sensors.checkup import Check, check_machine
+from tui.cli import choices, outcome
+from tui.cli.config import Config
+from tui.cli.sides import targets
+from tui.cli.statuses import Status
+from tui.reports.json_report import FORMAT
+from tui.wording import harmless
+
+
+def run_doctor(config: Config, names: list[str] | None) -> Status:
+    ports = config.get("ports", USUAL_PORTS)
+    servers: dict[str, Target]
+    if names:
+        servers = {f"{side.upper()}  {target.address.url}": target for side, target in targets(config, names).items()}
+    else:
+        servers = {server.target.address.url: server.target for server in asyncio.run(discover(ports))}
+    console, found = Console(stderr=config.get("json") == "-", highlight=False), {}
+
+    def tell(title: str, checks: list[Check]) -> None:
+        found[title] = checks
+        console.print(Text(harmless(title), "bold"), _table(checks), "")
+
+    tell("This machine", check_machine())
+    for title, target in servers.items():
+        tell(title, asyncio.run(check_server(target, choices.patience(config).wait_s)))
+    if not servers:
+        advice = "Start one, give its address as in `llmduel doctor HOST:PORT`, or try `llmduel demo`."
+        tell("Servers", [Check("search", f"none answers on ports {', '.join(map(str, ports))}", False, advice)])
+    listed = [{"of": title, **asdict(check)} for title, checks in found.items() for check in checks]
+    outcome.write_json(config, msgspec.json.format(msgspec.json.encode({"format": FORMAT, "checks": listed})) + b"\n")
+    unusable = any(check.subject == SERVER and not check.ok for checks in found.values() for check in checks)
+    return Status.BACKEND_FAILED if names and unusable else Status.DONE
+
+
+def _table(checks: list[Check]) -> Table:
+    table = Table.grid(padding=(0, 1))
+    table.add_column(no_wrap=True)
+    table.add_column(min_width=10, max_width=24, overflow="fold")
+    table.add_column(overflow="fold")
+    for check in checks:
+        mark = Text("  ok", "green") if check.ok else Text("  no", "bold yellow")
+        advice = "\n" + harmless(check.advice) if check.advice else ""
+        table.add_row(mark, Text(harmless(check.subject)), Text.assemble(harmless(check.found), (advice, "dim")))
+    return table
