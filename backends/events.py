@@ -19,6 +19,8 @@ Purpose = Literal["measured", "warmup", "probe"]
 Status = Literal["ok", "empty", "incomplete", "error", "cancelled"]
 Settings = dict[str, Any]
 MOST_TEMPLATE_CHARS = 2000
+LATE_MS = 25
+"""A timing loop that is held up for longer says so."""
 BUSY_PERCENT = 20
 """A machine is busy when other processes take this much of all its cores."""
 
@@ -343,6 +345,12 @@ class TextArrived(RunEvent, frozen=True, tag="text"):
     """The server's running count, where it sends one."""
 
 
+class TimerLate(RunEvent, frozen=True, tag="timer_late"):
+    """The timing process was held up until `t`, for at least this long."""
+
+    ms: float
+
+
 class RunEnded(RunEvent, frozen=True, tag="run_ended"):
     status: Status
     stop_reason: str | None = None
@@ -429,6 +437,7 @@ AnyEvent = (
     | RunStarted
     | RequestSent
     | TextArrived
+    | TimerLate
     | RunEnded
     | ModelLoaded
     | PromptCounted

@@ -82,7 +82,7 @@ def _counted_on(run: Run) -> int:
 
 def _streamed_tokens(run: Run) -> int:
     tokens, chunks = output_tokens(run), run.stream.chunks
-    if not run.reasoning:
+    if not run.transcript.has_reasoning:
         tokens = max(chunks, tokens - (run.usage.reasoning_tokens or 0))
     # Some servers count the end token, which has no text. A total that fills its chunks evenly has none.
     if run.ended and run.ended.stop_reason == "stop" and tokens > chunks and tokens % chunks:

@@ -7,6 +7,7 @@ from functools import cached_property
 from backends import events
 from backends.analysis.heat import cards_of, cpus_of, resting
 from backends.analysis.text_tokens import most_tokens
+from backends.analysis.transcript import Transcript
 from backends.engines import Engine, engine_of
 from backends.events import Backend, Failure, Messages, Side
 
@@ -120,10 +121,10 @@ class Run:
     backend: Backend | None
     settings: events.Settings
     sent_t: float | None = None
-    pieces: list[tuple[str, bool]] = field(default_factory=list)
-    """Each piece of the reply, and whether it is reasoning."""
+    transcript: Transcript = field(default_factory=Transcript)
     stream: Stream = field(default_factory=Stream)
     peaks: Peaks = field(default_factory=Peaks)
+    lapses: list[events.TimerLate] = field(default_factory=list)
     ended: events.RunEnded | None = None
     loaded_model: bool = False
     counted: events.PromptCounted | None = None
@@ -158,26 +159,30 @@ class Run:
 
     @property
     def text(self) -> str:
-        return "".join(piece for piece, reasoning in self.pieces if not reasoning)
+        return self.transcript.text(reasoning=False)
 
     @property
     def reasoning(self) -> str:
-        return "".join(piece for piece, reasoning in self.pieces if reasoning)
+        return self.transcript.text(reasoning=True)
 
     @cached_property
     def most_text_tokens(self) -> float:
         """Only for a run that has ended."""
-        return most_tokens([piece for piece, _ in self.pieces])
+        return most_tokens(self.transcript.chunks())
 
     def apply(self, event: events.RunEvent) -> None:
         match event:
             case events.TextArrived():
                 self.stream.add(event)
-                self.pieces += [piece for piece in ((event.reasoning, True), (event.text, False)) if piece[0]]
+                self.transcript.add(event.reasoning, reasoning=True)
+                self.transcript.add(event.text, reasoning=False)
+            case events.TimerLate():
+                self.lapses.append(event)
             case events.RequestSent():
                 self.sent_t = event.t
             case events.RunEnded():
                 self.ended = event
+                self.transcript.join()
             case events.ModelLoaded():
                 self.loaded_model = True
             case events.PromptCounted():

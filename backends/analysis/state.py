@@ -2,13 +2,17 @@
 
 import copy
 from collections import deque
+from itertools import islice
 
 from backends import events
+from backends.analysis.heat import limits_of
 from backends.analysis.run import Run
 from backends.events import Backend, Failure, Messages, Side
 
 _HISTORY = 120
 _RECENT_RUNS = 12
+_TIMELINE_STEPS = 600
+_CROWDED_PERCENT, _CROWDED_READINGS = 75, 8
 
 
 class Duel:
@@ -37,7 +41,7 @@ class Duel:
         self._earlier_points: list[Duel] = []
         self.cold_starts: list[events.ColdStarted] = []
         self.timeline: list[events.SensorsRead] = []
-        """Every reading of this duel."""
+        """The readings of this duel. A long one keeps ever fewer, but each at which trouble began or ended."""
         self.setups: dict[Side, events.SetupSeen] = {}
         self.misfits: dict[Side, events.WorkloadTooLong] = {}
         self.cooling: events.CoolingStarted | None = None
@@ -55,9 +59,18 @@ class Duel:
         return self.ended is not None and not self.ended.more
 
     @property
+    def short_of_cores(self) -> bool:
+        """Whether a server on this machine has lately had to compete for the CPU."""
+        return any(
+            (reading.cpu.load_percent or 0) >= _CROWDED_PERCENT
+            and not all(memory.elsewhere and not memory.relayed for memory in reading.memory.values())
+            for reading in islice(reversed(self.readings), _CROWDED_READINGS)
+        )
+
+    @property
     def parts(self) -> list["Duel"]:
         """The duel at each point of a sweep; otherwise, only this one."""
-        return [*self._earlier_points, self._snapshot()] if self._earlier_points else [self]
+        return [*self._earlier_points, self.snapshot()] if self._earlier_points else [self]
 
     @property
     def at_once(self) -> int:
@@ -93,7 +106,7 @@ class Duel:
                     run.apply(event)
             case events.SensorsRead():
                 self.readings.append(event)
-                if self.running:
+                if self.running and self._adds_to_timeline(event):
                     self.timeline.append(event)
                 for run in self._watched:
                     run.peaks.add(event, run.side, streaming=run.sent_t is not None and run.ended is None)
@@ -127,7 +140,7 @@ class Duel:
             case events.Noticed():
                 self.notices.append(event.failure)
             case events.DuelStarted():
-                earlier = [*self._earlier_points, self._snapshot()] if event.point and event.point.index else []
+                earlier = [*self._earlier_points, self.snapshot()] if event.point and event.point.index else []
                 self.clear()
                 self.started, self.drafts, self._earlier_points = event, {}, earlier
             case events.MachineSeen():
@@ -138,7 +151,14 @@ class Duel:
                 self.ended, self.cooling, self._watched = event, None, []
                 self.loading.clear()
 
-    def _snapshot(self) -> "Duel":
+    def _adds_to_timeline(self, reading: events.SensorsRead) -> bool:
+        if not self.timeline:
+            return True
+        first, last = self.timeline[0], self.timeline[-1]
+        return reading.t - last.t >= (last.t - first.t) / _TIMELINE_STEPS or _trouble(reading) != _trouble(last)
+
+    def snapshot(self) -> "Duel":
+        """Of the latest point alone. Later duels, and other backends, leave it as it is."""
         past = copy.copy(self)
         past.backends, past._earlier_points = dict(self.backends), []
         return past
@@ -154,3 +174,7 @@ class Duel:
             self.runs.append(run)
             self._by_id[event.run] = run
             self._watched.append(run)
+
+
+def _trouble(reading: events.SensorsRead) -> tuple[list[str], list[str]]:
+    return limits_of(reading), [exporter.missing for exporter in reading.exporters]

@@ -44,7 +44,7 @@ class Pages:
                 if at(answer.json, *mark.path) is None:
                     return False
                 continue
-            text = answer.headers.get(mark.header, "") if mark.header else text_at(answer.json, *mark.path)
+            text = answer.headers.get(mark.header.lower(), "") if mark.header else text_at(answer.json, *mark.path)
             if not re.fullmatch(mark.pattern, text, re.IGNORECASE):
                 return False
         return True

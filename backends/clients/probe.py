@@ -2,15 +2,17 @@
 
 import asyncio
 import ssl
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import httpx
+import h11
 import msgspec
 
 from backends.clients.complaints import SEE_LOG, read_complaint
+from backends.clients.connecting import HAPPY_EYEBALLS_S, cause_of
 from backends.clients.fields import parse_json
+from backends.clients.request import encode_request
 from backends.clients.target import Target
 from backends.errors import BackendError
 
@@ -18,8 +20,6 @@ QUICK_S = 10.0
 SLOW_S = 120.0
 """For a request that may have to tokenize a long prompt, or send a vocabulary."""
 MAX_ANSWER_BYTES = 256 * 2**20
-_CONNECT_LEAD_S = 0.2
-"""Lets a connection that never opens be told from an answer that never ends."""
 
 
 class UnreachableError(BackendError):
@@ -37,7 +37,8 @@ class UnreachableError(BackendError):
 @dataclass(frozen=True)
 class Answer:
     status: int
-    headers: httpx.Headers
+    headers: dict[str, str]
+    """By their names in small letters."""
     body: bytes
 
     @cached_property
@@ -54,52 +55,58 @@ class Probe:
     def __init__(self, target: Target, quick_s: float = QUICK_S) -> None:
         self._target = target
         self._quick_s = quick_s
-        self._verify = ssl.create_default_context() if target.address.scheme == "https" else False
+        self._tls = ssl.create_default_context() if target.address.scheme == "https" else None
 
     async def get(self, route: str) -> Answer:
-        return await self._ask("GET", route, None, self._quick_s)
+        return await self._ask(route, None, self._quick_s)
 
     async def post(self, route: str, body: dict[str, Any]) -> Answer:
-        return await self._ask("POST", route, msgspec.json.encode(body), SLOW_S)
+        return await self._ask(route, msgspec.json.encode(body), SLOW_S)
 
-    async def _ask(self, method: str, route: str, content: bytes | None, limit_s: float) -> Answer:
-        url = self._target.address.url
-        headers = self._target.headers | ({"Content-Type": "application/json"} if content else {})
-        timeout = httpx.Timeout(None, connect=self._quick_s)
-        # No proxy and no redirect: a prompt or key goes to the address given and nowhere else.
-        # No kept connection: some servers hold a worker thread for each.
+    async def _ask(self, route: str, content: bytes | None, limit_s: float) -> Answer:
+        """On a connection of its own: some servers hold a worker thread for each that is kept."""
+        address, http = self._target.address, h11.Connection(h11.CLIENT)
         try:
-            async with (
-                httpx.AsyncClient(trust_env=False, verify=self._verify, timeout=timeout) as http,
-                asyncio.timeout(limit_s + _CONNECT_LEAD_S),
-                http.stream(method, url + route, content=content, headers=headers) as response,
-            ):
-                body = await _body_of(response)
-        except httpx.ConnectTimeout:
-            raise UnreachableError(url, f"no answer in {self._quick_s:g} s") from None
-        except httpx.ConnectError as error:
-            refused = "All connection attempts failed" in str(error)
-            raise UnreachableError(url, "nothing is listening" if refused else str(error)) from None
+            async with asyncio.timeout(self._quick_s):
+                reader, writer = await asyncio.open_connection(
+                    address.host, address.port, ssl=self._tls, happy_eyeballs_delay=HAPPY_EYEBALLS_S
+                )
+        except OSError as error:
+            raise UnreachableError(address.url, cause_of(error, self._quick_s)) from None
+        try:
+            async with asyncio.timeout(limit_s):
+                writer.write(encode_request(http, self._target, route, content))
+                answer = await _read_answer(http, reader, route)
         except TimeoutError:
             raise BackendError(
-                f"{url} took the connection, but did not answer {route} in {limit_s:g} s.",
+                f"{address.url} took the connection, but did not answer {route} in {limit_s:g} s.",
                 "The server may be stuck. See its log, or restart it.",
             ) from None
-        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
-            cause = self._target.without_key(str(error).encode()).decode().rstrip(".") or "the connection was reset"
-            advice = SEE_LOG if self._verify else f"If the server uses TLS, write https:// for http://. {SEE_LOG}"
-            raise BackendError(f"{url} gave no HTTP answer: {cause}.", advice) from None
-        body = body if response.status_code == 200 else self._target.without_key(body)
-        return Answer(response.status_code, response.headers, body)
+        except (h11.RemoteProtocolError, OSError) as error:
+            hung_up = isinstance(error, OSError) or http.trailing_data[1]
+            advice = SEE_LOG if self._tls else f"If the server uses TLS, write https:// for http://. {SEE_LOG}"
+            cause = "it hung up" if hung_up else "it sent something else"
+            raise BackendError(f"{address.url} gave no HTTP answer: {cause}.", advice) from None
+        finally:
+            writer.transport.abort()
+        return answer if answer.status == 200 else replace(answer, body=self._target.without_key(answer.body))
 
 
-async def _body_of(response: httpx.Response) -> bytes:
-    body = bytearray()
-    async for data in response.aiter_bytes():
-        body += data
+async def _read_answer(http: h11.Connection, reader: asyncio.StreamReader, route: str) -> Answer:
+    status, headers, body = 0, {}, bytearray()
+    while not isinstance(event := http.next_event(), h11.EndOfMessage):
+        if event is h11.NEED_DATA:
+            http.receive_data(await reader.read(2**16))
+        elif isinstance(event, h11.Response):
+            status = event.status_code
+            headers = {name.decode(): value.decode("latin-1") for name, value in event.headers}
+        elif isinstance(event, h11.Data):
+            body += event.data
+        elif not isinstance(event, h11.InformationalResponse):
+            raise ConnectionResetError
         if len(body) > MAX_ANSWER_BYTES:
             raise BackendError(
-                f"The server's answer to {response.url.path} is over {MAX_ANSWER_BYTES >> 20} MiB.",
+                f"The server's answer to {route} is over {MAX_ANSWER_BYTES >> 20} MiB.",
                 "Check that the address is an LLM server's.",
             )
-    return bytes(body)
+    return Answer(status, headers, bytes(body))

@@ -11,6 +11,7 @@ from backends.clients.complaints import SEE_LOG, read_complaint
 from backends.clients.fields import parse_json
 from backends.clients.framing import Framing, ServerSentEvents, WholeBody
 from backends.clients.keys import KeyScreen
+from backends.clients.request import encode_request
 from backends.clients.target import Target
 from backends.errors import BackendError
 from backends.events import Failure, Refusal, RunEnded, Status, TextArrived, Usage
@@ -50,21 +51,7 @@ class Reply:
         self._stop_reason: str | None = None
         self._last_news_t: float | None = None
         self._finished_t: float | None = None
-        self.request = self._encode(msgspec.json.encode(body))
-
-    def _encode(self, content: bytes) -> bytes:
-        address = self.target.address
-        headers = {
-            "Host": address.authority,
-            "User-Agent": "llmduel",
-            "Accept": "*/*",
-            "Accept-Encoding": "identity",
-            "Content-Type": "application/json",
-            "Content-Length": str(len(content)),
-            **self.target.headers,
-        }
-        head = h11.Request(method="POST", target=address.path + self._api.route, headers=list(headers.items()))
-        return self._http.send(head) + self._http.send(h11.Data(content)) + self._http.send(h11.EndOfMessage())
+        self.request = encode_request(self._http, target, api.route, msgspec.json.encode(body))
 
     def sent(self, t: float) -> None:
         self._last_news_t = t

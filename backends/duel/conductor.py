@@ -28,7 +28,7 @@ class Conductor:
         self._outlet = emit
         self._patience = patience
         self._duel = Duel()
-        self._timer = Timer(self._emit)
+        self._timer = Timer(self._emit, lambda: self._duel.short_of_cores)
         self._monitor = Monitor(self._emit)
         self._worker = TokenWorker()
         self._runner = Runner(self._emit, self._timer, patience)

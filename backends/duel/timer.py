@@ -9,14 +9,16 @@ import msgspec
 from backends.children import Child
 from backends.clients.probe import UnreachableError
 from backends.clients.reply import Reply
-from backends.duel.timer_protocol import Close, Job, Kind, Send, Stamp
-from backends.events import AnyEvent, Failure, RequestSent, RunEnded, now
+from backends.duel.timer_protocol import BATCH_S, SLOW_BATCH_S, Batch, Close, Job, Kind, Send, Stamp
+from backends.events import AnyEvent, Failure, RequestSent, RunEnded, TimerLate, now
 
 Emit = Callable[[AnyEvent], None]
 
 
 class Timer:
-    def __init__(self, emit: Emit) -> None:
+    def __init__(self, emit: Emit, sparing: Callable[[], bool]) -> None:
+        """While `sparing` holds, stamps come in fewer batches."""
+        self._sparing = sparing
         self._emit = emit
         self._child: Child | None = None
         self._listener: asyncio.Task[None] | None = None
@@ -58,10 +60,13 @@ class Timer:
         return ending
 
     async def _listen(self, child: Child) -> None:
-        decoder = msgspec.msgpack.Decoder(list[Stamp])
+        decoder, sparing = msgspec.msgpack.Decoder(list[Stamp]), False
         while (payload := await child.receive()) is not None:
             for stamp in decoder.decode(payload):
                 self._deliver(stamp)
+            if sparing != self._sparing():
+                sparing = not sparing
+                child.send(Batch(SLOW_BATCH_S if sparing else BATCH_S))
         self._child = None
         for reply, ending in self._open.values():
             failure = Failure("llmduel's timing process was ended.", "Send the prompt again.")
@@ -87,6 +92,8 @@ class Timer:
         if stamp.kind is Kind.SENT:
             reply.sent(stamp.t)
             self._emit(RequestSent(stamp.t, reply.run))
+        elif stamp.kind is Kind.LATE:
+            self._emit(TimerLate(stamp.t, reply.run, round(stamp.late_ms, 1)))
         elif stamp.kind is Kind.UNREACHABLE:
             error = UnreachableError(reply.target.address.url, stamp.data.decode())
             reply.end(stamp.t, "error", Failure(error.message, error.advice))

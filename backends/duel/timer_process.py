@@ -6,17 +6,17 @@ Its pipes are served by threads of their own, so a parent that is slow or stuck 
 import asyncio
 import gc
 import os
-import queue
 import ssl
 import sys
 import threading
-import time
 from functools import cache
 
 import msgspec
 
-from backends.children import pack, payloads
-from backends.duel.timer_protocol import Close, Job, Kind, Send, Stamp
+from backends.children import payloads
+from backends.clients.connecting import HAPPY_EYEBALLS_S, cause_of
+from backends.duel.timer_loop import Watch
+from backends.duel.timer_protocol import Batch, Command, Job, Kind, Send, Stamp
 from backends.events import now
 
 _CONNECT_LIMIT_S = 10
@@ -25,22 +25,30 @@ _SETTLE_S = 0.01
 """Lets the server accept the connection, so that its doing so is not part of TTFT."""
 _TAIL_BYTES = 16_384
 """All but this much of a long request goes out early, so that two long ones still end together."""
-_BATCH_S = 0.04
+_BODY_END = b"0\r\n\r\n"
+"""What ends this way is passed on at once, as the next run may be waiting for it."""
 
-_outbox: queue.SimpleQueue[Stamp] = queue.SimpleQueue()
+# One buffer for all, since each read is copied out at once. asyncio would allocate a large one for every read.
+_buffer = memoryview(bytearray(2**16))
 
 
-class Connection(asyncio.Protocol):
-    def __init__(self, job: Job) -> None:
+class Connection(asyncio.BufferedProtocol):
+    def __init__(self, job: Job, watch: Watch) -> None:
         self.job = job
         self.transport: asyncio.Transport | None = None
         self.abandoned = False
+        self._watch = watch
 
-    def data_received(self, data: bytes) -> None:
-        _outbox.put(Stamp(self.job.id, Kind.RECEIVED, now(), data))
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return _buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        t, data = self._watch.now(), bytes(_buffer[:nbytes])
+        self._watch.put(Stamp(self.job.id, Kind.RECEIVED, t, data), urgent=data.endswith(_BODY_END))
 
     def connection_lost(self, exc: Exception | None) -> None:
-        _outbox.put(Stamp(self.job.id, Kind.CLOSED, now()))
+        self._watch.put(Stamp(self.job.id, Kind.CLOSED, self._watch.now()), urgent=True)
+        self._watch.awaited.discard(self.job.id)
 
     async def open(self) -> None:
         """Connects, and writes all of the request but its tail."""
@@ -52,10 +60,10 @@ class Connection(asyncio.Protocol):
                     job.host,
                     job.port,
                     ssl=_tls() if job.tls else None,
-                    happy_eyeballs_delay=0.05,
+                    happy_eyeballs_delay=HAPPY_EYEBALLS_S,
                 )
         except OSError as error:
-            _outbox.put(Stamp(job.id, Kind.UNREACHABLE, now(), _cause(error).encode()))
+            self._watch.put(Stamp(job.id, Kind.UNREACHABLE, now(), cause_of(error, _CONNECT_LIMIT_S).encode()))
             return
         if self.abandoned:
             self.close()
@@ -65,14 +73,15 @@ class Connection(asyncio.Protocol):
         while self.transport.get_write_buffer_size() and not self.transport.is_closing() and now() < deadline:
             await asyncio.sleep(0.005)
 
-    def write_tail(self) -> Stamp | None:
+    def write_tail(self) -> None:
         if self.transport is None or self.transport.is_closing():
-            return None
+            return
         tail = self.job.request[-_TAIL_BYTES:]
         # Stamped first: the server may take this core the moment that the bytes reach it.
-        t = now()
+        t = self._watch.now()
         self.transport.write(tail)
-        return Stamp(self.job.id, Kind.SENT, t)
+        self._watch.awaited.add(self.job.id)
+        self._watch.put(Stamp(self.job.id, Kind.SENT, t))
 
     def close(self) -> None:
         self.abandoned = True
@@ -85,20 +94,17 @@ def _tls() -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
-def _cause(error: OSError) -> str:
-    if isinstance(error, TimeoutError):
-        return f"no answer in {_CONNECT_LIMIT_S} s"
-    return "nothing is listening" if "Connect call failed" in str(error) else str(error)
-
-
 class Switchboard:
-    def __init__(self) -> None:
+    def __init__(self, watch: Watch) -> None:
+        self._watch = watch
         self._connections: dict[int, Connection] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def obey(self, command: Send | Close) -> None:
-        if isinstance(command, Send):
-            connections = {job.id: Connection(job) for job in command.jobs}
+    def obey(self, command: Command) -> None:
+        if isinstance(command, Batch):
+            self._watch.batch_s = command.seconds
+        elif isinstance(command, Send):
+            connections = {job.id: Connection(job, self._watch) for job in command.jobs}
             self._connections |= connections
             task = asyncio.create_task(self._send(list(connections.values())))
             self._tasks.add(task)
@@ -110,38 +116,27 @@ class Switchboard:
         gc.collect()
         await asyncio.gather(*(connection.open() for connection in connections))
         await asyncio.sleep(_SETTLE_S)
-        for stamp in [connection.write_tail() for connection in connections]:
-            if stamp:
-                _outbox.put(stamp)
+        for connection in connections:
+            connection.write_tail()
         while connections := [connection for connection in connections if not connection.abandoned]:
             await asyncio.sleep(1)
             for connection in connections:
-                connection.data_received(b"")
+                connection.buffer_updated(0)
 
 
 def _read_commands(loop: asyncio.AbstractEventLoop, switchboard: Switchboard) -> None:
-    decoder = msgspec.msgpack.Decoder(Send | Close)
+    decoder = msgspec.msgpack.Decoder(Command)
     for payload in payloads(sys.stdin.buffer):
         loop.call_soon_threadsafe(switchboard.obey, decoder.decode(payload))
     os._exit(0)
-
-
-def _write_stamps() -> None:
-    while True:
-        batch = [_outbox.get()]
-        time.sleep(_BATCH_S)
-        batch += [_outbox.get() for _ in range(_outbox.qsize())]
-        sys.stdout.buffer.write(pack(batch))
-        sys.stdout.buffer.flush()
 
 
 def main() -> None:
     # Garbage is collected before each send, and never during a reply.
     gc.disable()
     gc.freeze()
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=_read_commands, args=(loop, Switchboard()), daemon=True).start()
-    threading.Thread(target=_write_stamps, daemon=True).start()
+    loop = asyncio.SelectorEventLoop(watch := Watch())
+    threading.Thread(target=_read_commands, args=(loop, Switchboard(watch)), daemon=True).start()
     loop.run_forever()
 
 

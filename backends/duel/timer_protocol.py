@@ -4,6 +4,8 @@ import enum
 
 import msgspec
 
+BATCH_S, SLOW_BATCH_S = 0.12, 0.5
+
 
 class Job(msgspec.Struct, frozen=True):
     id: int
@@ -23,6 +25,15 @@ class Close(msgspec.Struct, frozen=True, tag=True):
     id: int
 
 
+class Batch(msgspec.Struct, frozen=True, tag=True):
+    """How long stamps may wait to be passed on together. It has no bearing on their times."""
+
+    seconds: float
+
+
+Command = Send | Close | Batch
+
+
 class Kind(enum.IntEnum):
     SENT = 0
     RECEIVED = 1
@@ -30,6 +41,7 @@ class Kind(enum.IntEnum):
     CLOSED = 2
     UNREACHABLE = 3
     """The data is the cause."""
+    LATE = 4
 
 
 class Stamp(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -37,3 +49,4 @@ class Stamp(msgspec.Struct, frozen=True, array_like=True, gc=False):
     kind: Kind
     t: float
     data: bytes = b""
+    late_ms: float = 0

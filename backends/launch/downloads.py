@@ -5,8 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
 from backends.errors import BackendError, Problem
 from backends.folders import cache_folder
 
@@ -25,6 +23,8 @@ class Download:
 @contextmanager
 def sole_writer(target: Path) -> Iterator[None]:
     """Makes a second llmduel wait while this one writes `target`."""
+    from filelock import FileLock
+
     target.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{target}.lock"):
         yield

@@ -8,8 +8,6 @@ import site
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-import httpx
-
 from backends.clients.complaints import read_complaint
 from backends.errors import BackendError
 from backends.folders import cache_folder
@@ -53,6 +51,8 @@ def link_model(server: Server, name: str, manifest: bytes, blobs: Sequence[Path]
 
 def add_model(server: Server, name: str, files: Sequence[Path]) -> None:
     """Makes a model from one GGUF file, or from a safetensors model's files, which Ollama converts."""
+    import httpx
+
     digests, before = {file.name: _digest(file) for file in files}, {file: file.stat() for file in files}
     for file in files:
         _link(file, blob_folder(server) / f"sha256-{digests[file.name]}")

@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-import httpx
 import psutil
 
 from backends.children import python_command
@@ -81,6 +80,8 @@ class Server:
         folder: Path | None = None,
     ) -> float:
         """Gives the seconds until it was ready."""
+        import httpx
+
         deadline = now() + self._limit_s
         self._supervisor = subprocess.Popen(
             [*python_command("backends.launch.supervisor"), self.folder, *command],

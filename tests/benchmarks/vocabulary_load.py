@@ -21,9 +21,9 @@ import psutil
 RUNS = 5
 
 
-def built_show(size=128_000):
+def built_show(seed=0, size=128_000):
     """Like Llama 3's, its merges name every way to join two tokens into a third."""
-    rng = random.Random(0)
+    rng = random.Random(seed)
     tokens = [chr(code) for code in (*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x144))]
     known, growing, merges = set(tokens), list("Ġetaoinshrdl"), []
     while len(tokens) < size:

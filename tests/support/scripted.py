@@ -51,7 +51,8 @@ class Exchange:
 
     @property
     def max_tokens(self):
-        return self.body.get("max_tokens") or self.body["options"]["num_predict"]
+        given = self.body.get("max_tokens") or self.body.get("max_completion_tokens")
+        return given or self.body.get("options", {}).get("num_predict", sys.maxsize)
 
 
 @dataclass
@@ -86,6 +87,8 @@ class Scripted:
     """Maps the true prompt count to the one that is reported."""
     cached: int | None = None
     has_vocabulary: bool = True
+    shown: bytes | None = None
+    """Another vocabulary, as the whole answer of /api/show."""
     hold_at: int | None = None
     """Waits for `release` before this chunk."""
     die_at: int | None = None
@@ -222,6 +225,9 @@ class Handler(BaseHTTPRequestHandler):
     def show(self, body):
         if body["model"] not in self.script.models:
             self.answer(404, {"error": "model not found"})
+            return
+        if self.script.shown and body.get("verbose"):
+            self.answer(200, self.script.shown)
             return
         # The one merge is of two bytes that UTF-8 never holds.
         tokens = [*BYTE_TOKENS, BYTE_TOKENS[254] + BYTE_TOKENS[255]]

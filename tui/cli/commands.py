@@ -19,6 +19,7 @@ from tui.cli import choices, outcome
 from tui.cli.config import Config, load_config
 from tui.cli.context import run_context
 from tui.cli.headless import run_headless
+from tui.cli.imports import lasting_imports
 from tui.cli.parser import COMMANDS
 from tui.cli.sides import named_sides
 from tui.cli.statuses import Status
@@ -125,8 +126,9 @@ def _duel(
 ) -> Status:
     if first and not on_screen:
         return run_headless(config, choices.new_session(config, names), first)
-    from tui.app import DuelApp
-    from tui.screens.duel import DuelScreen
+    with lasting_imports():
+        from tui.app import DuelApp
+        from tui.screens.duel import DuelScreen
 
     duel, planner = Duel(), Planner(choices.plan(config, rounds=1, warmup=0), config.get("system"))
     with choices.new_session(config, names) as session:

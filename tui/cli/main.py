@@ -5,6 +5,7 @@ import os
 import sys
 
 from backends.errors import Problem, UsageError
+from tui.cli.imports import lasting_imports
 from tui.cli.parser import parse_arguments
 from tui.cli.statuses import Status
 
@@ -24,7 +25,8 @@ def main() -> int:
 
             print(script(arguments.operands[0]))
             return Status.DONE
-        from tui.cli.commands import dispatch
+        with lasting_imports():
+            from tui.cli.commands import dispatch
 
         return dispatch(arguments)
     except Problem as problem:

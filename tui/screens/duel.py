@@ -1,6 +1,5 @@
 """The live screen: the panes, a prompt box, and the keys that start duels."""
 
-import copy
 from collections.abc import Iterator
 from typing import ClassVar
 
@@ -20,7 +19,7 @@ from tui.screens.open_file import OpenFileScreen
 from tui.screens.watch import VIEW_KEYS, WatchScreen, key
 from tui.widgets.prompt_box import PromptBox
 from tui.widgets.spans import Row
-from tui.widgets.summary import status_row
+from tui.widgets.summary import own_load, status_row
 
 _TYPING_PAUSE_S = 0.3
 _HINT = "Type a prompt and press Enter, or open a file with ctrl+o."
@@ -86,18 +85,25 @@ class DuelScreen(WatchScreen):
                 self._draft_changed()
 
     def moment(self) -> tuple[float, Row, Conversation]:
-        return now(), status_row(self.duel, self._planner.mode, self.status.size.width), self._planner.conversation
+        status = status_row(self.duel, self._planner.mode, self.status.size.width, own_load(self.duel, self.sparing))
+        return now(), status, self._planner.conversation
+
+    @property
+    def sparing(self) -> bool:
+        return self.duel.running and self.duel.short_of_cores
 
     def _start(self, plan: Plan | None) -> None:
         if plan:
             self._planner.last = plan
             self._session.start(plan)
+            self.wake()
 
     def _draft(self) -> Plan:
         return self._planner.next(self.prompt.attached, self.prompt.text if self.prompt.text.strip() else "")
 
     def _draft_changed(self) -> None:
         self.prompt.continue_with(self._planner.next_turn)
+        self.wake()
         if self._typing_pause:
             self._typing_pause.stop()
         self._typing_pause = self.set_timer(_TYPING_PAUSE_S, lambda: self._session.count_draft(self._draft()))
@@ -138,6 +144,7 @@ class DuelScreen(WatchScreen):
 
     def action_cancel(self) -> None:
         self._session.cancel()
+        self.wake()
 
     def action_overflow(self) -> None:
         self._start(self._planner.fresh((), self._overflow_prompt))
@@ -184,7 +191,7 @@ class DuelScreen(WatchScreen):
 
     def action_clear(self) -> None:
         if self.duel.started:
-            self.cleared = copy.copy(self.duel)
+            self.cleared = self.duel.snapshot()
         self.duel.clear()
         self._planner.forget()
         self.prompt.reset()

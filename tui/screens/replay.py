@@ -36,6 +36,7 @@ class ReplayScreen(WatchScreen):
         self._can_leave = can_leave
 
     def take(self) -> list[AnyEvent]:
+        self.wake()
         events, player, width = self._player.take(), self._player, self._transport.size.width
         at_s, length_s = player.position_s
         state = "ended" if at_s >= length_s else "paused" if player.paused else "playing"

@@ -72,7 +72,7 @@ class ResultsScreen(Screen[None]):
         duel, name = self._duel, self.query_one(TabbedContent).active
         if name not in _REPORTS:
             chart = self.query_one(Rows)
-            if (progress := (name, duel.started, len(duel.timeline), chart.size)) != self._shown:
+            if (progress := (name, duel.started, duel.timeline and duel.timeline[-1].t, chart.size)) != self._shown:
                 self._shown = progress
                 chart.show(heat_rows(duel, *chart.size))
         elif (stage := (name, duel.started, duel.ended, len(duel.runs))) != self._shown:

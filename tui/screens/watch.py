@@ -7,12 +7,13 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 from textual.screen import Screen
+from textual.timer import Timer
 from textual.widget import Widget
 from textual.widgets import Footer
 
 from backends.analysis.conversation import Conversation
 from backends.analysis.state import Duel
-from backends.events import AnyEvent, SensorsRead, Side, TextArrived
+from backends.events import AnyEvent, SensorsRead, Side, TextArrived, now
 from tui.screens.prompt import PromptScreen
 from tui.screens.results import ResultsScreen
 from tui.widgets.device_strip import device_rows
@@ -21,7 +22,12 @@ from tui.widgets.rows import Rows
 from tui.widgets.spans import Row
 from tui.widgets.summary import summary_rows
 
-_BEAT_S = 0.125
+_BEAT_S, _IDLE_BEAT_S, _SPARING_BEAT_S = 0.25, 0.5, 1
+_FIGURES_S = 0.4
+"""Figures change less often than the text, so that they can be read."""
+_LIVELY_S = 1
+_VERDICT_SHARE = 0.005
+"""The most of a core that goes to the verdict while a duel runs. Its cost grows with the rounds."""
 
 
 def key(keys: str, action: str, name: str, tooltip: str, show: bool = True) -> Binding:
@@ -48,6 +54,9 @@ class WatchScreen(Screen[None]):
         self.status, self.devices, self.summary = Rows("status"), Rows("devices"), Rows("summary")
         self.controls = controls
         self._drawn_width = 0
+        self._beat_timer: Timer | None = None
+        self._beat_s = self._lively_until = self._figures_due = self._verdict_due = 0.0
+        self._figures_stale = self._verdict_stale = False
         self._working_keys: list[bool] = []
 
     def compose(self) -> ComposeResult:
@@ -59,7 +68,31 @@ class WatchScreen(Screen[None]):
         yield Footer(compact=True, show_command_palette=False)
 
     def on_mount(self) -> None:
-        self.set_interval(_BEAT_S, self._beat)
+        self.wake()
+
+    def on_resize(self) -> None:
+        self.wake()
+        self.call_after_refresh(self._beat)
+
+    def on_screen_resume(self) -> None:
+        self.call_after_refresh(self.draw)
+
+    def wake(self) -> None:
+        """For when the user has done something, and will be looking for what comes of it."""
+        self._lively_until = now() + _LIVELY_S
+        self._keep_pace()
+
+    @property
+    def sparing(self) -> bool:
+        """Whether the servers need the cores more than the screen does."""
+        return False
+
+    def _keep_pace(self) -> None:
+        usual_s = _SPARING_BEAT_S if self.sparing else _BEAT_S if self.duel.running else _IDLE_BEAT_S
+        if (beat_s := _BEAT_S if now() < self._lively_until else usual_s) != self._beat_s:
+            if self._beat_timer:
+                self._beat_timer.stop()
+            self._beat_s, self._beat_timer = beat_s, self.set_interval(beat_s, self._beat)
 
     def take(self) -> Iterable[AnyEvent]:
         """Each event is in the duel's state by the time that the next is asked for."""
@@ -70,17 +103,28 @@ class WatchScreen(Screen[None]):
         raise NotImplementedError
 
     def _beat(self) -> None:
-        changed = news = False
+        width = sum(pane.size.width for pane in self.panes)
+        text = news = width != self._drawn_width
+        self._drawn_width = width
         for event in self.take():
             self.duel.apply(event)
             # A run's text and the gauges change all the time. The verdict changes only between runs.
-            changed, news = True, news or not isinstance(event, TextArrived | SensorsRead)
-        width = sum(pane.size.width for pane in self.panes)
-        if changed or self.duel.running or width != self._drawn_width:
-            self.draw(summary=news or width != self._drawn_width)
-            self._drawn_width = width
+            text, news = (
+                text or isinstance(event, TextArrived),
+                news or not isinstance(event, TextArrived | SensorsRead),
+            )
+            self._figures_stale = True
+        self._verdict_stale |= news
+        if self.is_current:
+            if news or ((self._figures_stale or self.duel.running) and now() >= self._figures_due):
+                self._draw_figures()
+            for pane in self.panes if text or news else ():
+                pane.feed(self.duel)
+            if self._verdict_stale and (now() >= self._verdict_due or not self.duel.running):
+                self._draw_verdict()
         if news:
             self.refresh_footer()
+        self._keep_pace()
 
     def refresh_footer(self) -> None:
         """Rebuilding it costs a layout, so only when the keys that work have changed."""
@@ -89,15 +133,24 @@ class WatchScreen(Screen[None]):
             self._working_keys = working
             self.refresh_bindings()
 
-    def draw(self, summary: bool = True) -> None:
-        duel, width = self.duel, self.status.size.width
+    def draw(self) -> None:
+        self._draw_figures()
+        self._draw_verdict()
+        for pane in self.panes:
+            pane.feed(self.duel)
+
+    def _draw_figures(self) -> None:
+        self._figures_stale, self._figures_due = False, now() + _FIGURES_S
         t, status, conversation = self.moment()
         self.status.show([status])
         for pane in self.panes:
-            pane.update(duel, conversation, t)
-        self.devices.fit(device_rows(duel, width))
-        if summary:
-            self.summary.fit(summary_rows(duel, width, self.hint))
+            pane.update(self.duel, conversation, t)
+        self.devices.fit(device_rows(self.duel, self.status.size.width))
+
+    def _draw_verdict(self) -> None:
+        start_t = now()
+        self.summary.fit(summary_rows(self.duel, self.status.size.width, self.hint))
+        self._verdict_stale, self._verdict_due = False, now() + (now() - start_t) / _VERDICT_SHARE
 
     def offers(self, action: str) -> bool:
         """Whether an action can ever apply here."""

@@ -1,6 +1,6 @@
 """One side of the duel: its server, its gauges and its reply."""
 
-import itertools
+from collections.abc import Iterator
 from typing import ClassVar
 
 from rich.cells import cell_len
@@ -16,13 +16,16 @@ from backends.analysis.state import Duel
 from backends.events import Failure, Side
 from tui import wording
 from tui.widgets.gauges import gauge_rows
+from tui.widgets.paragraphs import MARKDOWN
 from tui.widgets.reply_view import ReplyView
 from tui.widgets.rows import Rows
-from tui.widgets.spans import Row, shortened
+from tui.widgets.spans import Row, Span, shortened
 from tui.widgets.window_rows import window_rows
 
 _TITLE_MARGIN = 2
 _QUIET_S = 3
+_MOST_MARKDOWN_CHARS = 30_000
+"""Markdown is laid out whole, so a longer reply would hold up the screen."""
 _STOPS = {None: "done", "max_tokens": "at max tokens", "window": "window full", "limit": "at a limit"}
 
 
@@ -30,6 +33,9 @@ class Pane(Vertical):
     ALLOW_MAXIMIZE = True
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("m", "maximise", "Maximise", tooltip="Fill the screen with this pane, or go back", id="maximise"),
+        Binding(
+            "t", "plain", "Plain text", tooltip="Show a finished reply as it was written, or as Markdown", id="plain"
+        ),
         Binding("c", "copy", "Copy", tooltip="Copy this pane's reply", id="copy"),
     ]
 
@@ -38,9 +44,11 @@ class Pane(Vertical):
         self.side = side
         self.head = Rows()
         self.reply = ReplyView()
-        self._url = url
+        self.url = url
         self._run: Run | None = None
-        self._pieces_shown = 0
+        self._chars_shown = 0
+        self._earlier_turns: list[Span] = []
+        self._finished = self._as_markdown = self._wants_plain = False
         self._failure_shown: Failure | None = None
         self._captions = ("", "")
 
@@ -55,10 +63,23 @@ class Pane(Vertical):
         first_loss = conversation.first_loss_before(self.side, duel.turn)
         gauges = gauge_rows(duel, self.side, width, t)
         self.head.fit([*overflow, *gauges, *window_rows(duel, self.side, first_loss, width)])
+
+    def feed(self, duel: Duel) -> None:
+        run = duel.latest(self.side)
         # While a side waits for its turn in a conversation, its transcript stays.
         if run or duel.turn == 1:
             self._feed(run, run.failure if run else duel.failures.get(self.side), duel.turn > 1)
-        self.reply.paint(cursor=run is not None and run.ended is None and bool(self._pieces_shown))
+        # Not before the duel is over: laying out Markdown would take a core from the other side's run.
+        self._finished = run is not None and run.ok and not duel.running
+        self._paint()
+
+    def _paint(self) -> None:
+        run = self._run
+        as_markdown = self._finished and not self._wants_plain and 0 < self._chars_shown <= _MOST_MARKDOWN_CHARS
+        if run and as_markdown != self._as_markdown:
+            self._as_markdown = as_markdown
+            self.reply.replace((*self._earlier_turns, *_blocks(run, 0, MARKDOWN if as_markdown else "plain")))
+        self.reply.paint(cursor=run is not None and run.ended is None and bool(self._chars_shown))
 
     def _title(self, duel: Duel, width: int) -> tuple[str, list[Row]]:
         """In a narrow pane, the model's name moves from the border to a row of its own."""
@@ -70,7 +91,7 @@ class Pane(Vertical):
         )
         one_line = max(lengths, default=0) + len("A   ·  · ctx 000,000") <= room
         if (backend := duel.backends.get(self.side)) is None:
-            return shortened(f"{name}  {self._url}", room), [] if one_line else [()]
+            return shortened(f"{name}  {self.url}", room), [] if one_line else [()]
         engine, model, window = wording.engine_name(backend), wording.one_line(backend.model), wording.window(backend)
         model = f"{model} · {route}" if (route := wording.route(backend)) else model
         if one_line:
@@ -105,18 +126,16 @@ class Pane(Vertical):
     def _feed(self, run: Run | None, failure: Failure | None, with_history: bool) -> None:
         if run is not self._run or self._failure_shown not in (None, failure):
             self.reply.clear()
-            self._run, self._pieces_shown, self._failure_shown = run, 0, None
+            self._run, self._chars_shown, self._failure_shown, self._as_markdown = run, 0, None, False
             if run and run.started.purpose == "warmup":
                 self.reply.append("Warming up, with a prompt of llmduel's own.", "muted")
-            for message in run.messages if run and with_history else ():
-                if message.role == "assistant":
-                    self.reply.append(message.content, "plain", new_block=True)
-                elif message.role == "user":
-                    self.reply.append(f"› {wording.one_line(message.content)}", "chart", new_block=True)
+            self._earlier_turns = list(_turns(run)) if run and with_history else []
+            for block in self._earlier_turns:
+                self.reply.append(*block, new_block=True)
         if run and run.started.purpose == "measured":
-            for reasoning, pieces in itertools.groupby(run.pieces[self._pieces_shown :], lambda piece: piece[1]):
-                self.reply.append("".join(text for text, _ in pieces), "reasoning" if reasoning else "plain")
-            self._pieces_shown = len(run.pieces)
+            for block in _blocks(run, self._chars_shown, "plain"):
+                self.reply.append(*block)
+            self._chars_shown = run.transcript.chars
         if failure and self._failure_shown is None:
             self._failure_shown = failure
             self.reply.append(f"✗ {failure.message}", "bad")
@@ -131,7 +150,23 @@ class Pane(Vertical):
             self.screen.maximize(self, container=False)
             self.reply.focus()
 
+    def action_plain(self) -> None:
+        self._wants_plain = not self._wants_plain
+        self._paint()
+
     def action_copy(self) -> None:
-        if self._run and self._run.pieces:
+        if self._run and self._run.transcript.chars:
             self.app.copy_to_clipboard(wording.harmless(self._run.text or self._run.reasoning, keep_tabs=True))
             self.notify(f"Copied {self.side.upper()}'s reply.")
+
+
+def _turns(run: Run) -> Iterator[Span]:
+    for message in run.messages:
+        if message.role == "assistant":
+            yield message.content, "plain"
+        elif message.role == "user":
+            yield f"› {wording.one_line(message.content)}", "chart"
+
+
+def _blocks(run: Run, after_chars: int, look: str) -> Iterator[Span]:
+    return ((text, "reasoning" if reasoning else look) for text, reasoning in run.transcript.since(after_chars))

@@ -1,15 +1,16 @@
-"""A reply as it streams. Adding to it costs the same however long it already is."""
+"""A reply as it streams. Adding to it, scrolling and resizing cost the same however long it is."""
 
+from collections.abc import Iterable
+from itertools import islice
 from typing import ClassVar
 
 from textual import events
 from textual.binding import Binding, BindingType
 
+from tui.widgets.paragraphs import Paragraphs, Place
 from tui.widgets.rows import Rows
-from tui.widgets.spans import Row, Span, wrap
-from tui.wording import harmless, plural
+from tui.widgets.spans import Span
 
-_GUTTERS = {"reasoning": "│ ", "lost": "✗ "}
 _WHEEL_LINES = 3
 
 
@@ -25,78 +26,60 @@ class ReplyView(Rows, can_focus=True):
 
     def __init__(self, from_top: bool = False) -> None:
         super().__init__()
-        self._pieces: list[Span] = []
-        self._lines: list[Span] = []
-        self._width = 0
-        self._top = 0 if from_top else None
-        """The first line in view; None follows the end."""
+        self._paragraphs = Paragraphs()
+        self._top: Place | None = (0, 0) if from_top else None
+        """The first row in view; None follows the end."""
         self._cursor = False
 
     def clear(self) -> None:
-        self._pieces, self._lines, self._top = [], [], None
+        self._paragraphs, self._top = Paragraphs(), None
+        self._paragraphs.width = self.size.width or self._paragraphs.width
 
     def append(self, text: str, look: str, new_block: bool = False) -> None:
-        """Text of another look than the last always starts a new block."""
-        for piece in (*[("", "break")] * new_block, (harmless(text), look)):
-            self._pieces.append(piece)
-            if self._width:
-                self._lay_out(*piece)
+        self._paragraphs.append(text, look, new_block)
+
+    def replace(self, blocks: Iterable[Span]) -> None:
+        """With another rendering of the same text. A reader who has scrolled up stays about where they were."""
+        above = None if self._top is None else sum(1 for _ in self._paragraphs.backwards(self._top))
+        self.clear()
+        for block in blocks:
+            self.append(*block, new_block=True)
+        self._top = None if above is None else self._paragraphs.moved((0, 0), above)
 
     def paint(self, cursor: bool) -> None:
         self._cursor = cursor
-        height = self.size.height
-        end_top = max(0, len(self._lines) - height)
-        if self._top is not None and self._top >= end_top and height:
+        if not (height := self.size.height):
+            return
+        if self._top is not None:
+            rows = [row for _, row in islice(self._paragraphs.forwards(self._top), height + 1)]
+            if len(rows) > height:
+                self.show([*rows[: height - 1], (("↓ more lines", "muted"),)])
+                return
             self._top = None
-        top = end_top if self._top is None else self._top
-        rows = [self._row(*line) for line in self._lines[top : top + height]]
-        if self._top is not None and rows:
-            rows[-1] = ((f"↓ {plural(end_top - top + 1, 'more line')}", "muted"),)
-        elif cursor and rows:
+        rows = [row for _, row in islice(self._paragraphs.backwards(), height)][::-1]
+        if cursor and rows:
             rows[-1] += (("▌", "chart"),)
         self.show(rows)
 
-    @staticmethod
-    def _row(text: str, look: str) -> Row:
-        return ((_GUTTERS[look], look), (text, look)) if look in _GUTTERS else ((text, look),)
-
-    def _lay_out(self, text: str, look: str) -> None:
-        if look == "break":
-            self._lines += [("", look)] * bool(self._lines)
-            return
-        if self._lines and self._lines[-1][1] == look:
-            text = self._lines.pop()[0] + text
-        elif text := text.lstrip("\n"):
-            while self._lines and not self._lines[-1][0]:
-                self._lines.pop()
-            if self._lines:
-                self._lines.append(("", "plain"))
-        else:
-            return
-        # One cell is kept for the cursor.
-        width = self._width - 1 - len(_GUTTERS.get(look, ""))
-        self._lines += ((line, look) for paragraph in text.split("\n") for line in wrap(paragraph, width))
-
     def on_resize(self) -> None:
-        if self.size.width != self._width:
-            self._width, self._lines = self.size.width, []
-            for piece in self._pieces:
-                self._lay_out(*piece)
+        self._paragraphs.width = self.size.width
         self.paint(self._cursor)
 
     def action_move(self, lines: int) -> None:
-        top = len(self._lines) - self.size.height if self._top is None else self._top
-        self._top = max(0, top + lines)
+        last_page = (place for place, _ in islice(self._paragraphs.backwards(), self.size.height))
+        self._top = self._paragraphs.moved(self._top or min(last_page, default=(0, 0)), lines)
         self.paint(self._cursor)
 
     def action_page(self, pages: int) -> None:
         self.action_move(pages * max(1, self.size.height - 2))
 
     def action_top(self) -> None:
-        self.action_move(-len(self._lines))
+        self._top = (0, 0)
+        self.paint(self._cursor)
 
     def action_follow(self) -> None:
-        self.action_move(len(self._lines))
+        self._top = None
+        self.paint(self._cursor)
 
     def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
         self.action_move(-_WHEEL_LINES)

@@ -3,11 +3,15 @@
 from typing import ClassVar
 
 from rich.segment import Segment
+from rich.style import Style
+from textual.cache import LRUCache
 from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
 from tui.widgets.spans import Row
+
+_KEPT_STRIPS = 128
 
 
 class Rows(Widget):
@@ -33,6 +37,8 @@ class Rows(Widget):
     def __init__(self, id: str | None = None) -> None:
         super().__init__(id=id)
         self._rows: list[Row] = []
+        self._styles: dict[str, Style] = {}
+        self._strips: LRUCache[tuple[Row, int], Strip] = LRUCache(_KEPT_STRIPS)
 
     @property
     def text(self) -> str:
@@ -40,9 +46,9 @@ class Rows(Widget):
 
     def show(self, rows: list[Row]) -> None:
         old, self._rows = self._rows, rows
-        for y in range(max(len(old), len(rows))):
-            if old[y : y + 1] != rows[y : y + 1]:
-                self.refresh(Region(0, y, self.size.width, 1))
+        changed = [y for y in range(max(len(old), len(rows))) if old[y : y + 1] != rows[y : y + 1]]
+        if changed:
+            self.refresh(Region(0, changed[0], self.size.width, changed[-1] - changed[0] + 1))
 
     def fit(self, rows: list[Row]) -> None:
         """Shows the rows, and takes their number as its height. Only a change of that costs a layout."""
@@ -50,7 +56,30 @@ class Rows(Widget):
             self.styles.height = len(rows)
         self.show(rows)
 
-    def render_line(self, y: int) -> Strip:
-        row = self._rows[y] if y < len(self._rows) else ()
-        segments = [Segment(text, self.get_component_rich_style(f"rows--{look}")) for text, look in row]
-        return Strip(segments).adjust_cell_length(self.size.width, self.rich_style)
+    def notify_style_update(self) -> None:
+        super().notify_style_update()
+        self._styles.clear()
+        self._strips.clear()
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """In place of Textual's own, which would style each row anew when it scrolls. So: no border or padding."""
+        width = self.size.width
+        rows = (self._rows[y] if y < len(self._rows) else () for y in crop.line_range)
+        return [self._strip(row, width).crop(*crop.column_span) for row in rows]
+
+    def _strip(self, row: Row, width: int) -> Strip:
+        if (strip := self._strips.get((row, width))) is None:
+            segments = [Segment(text, self._style(look)) for text, look in row if text]
+            strip = Strip(Segment.adjust_line_length(segments, width, self._style("plain")), width)
+            self._strips[row, width] = strip
+        return strip
+
+    def _style(self, look: str) -> Style:
+        if look not in self._styles:
+            own = self.get_component_rich_style(f"rows--{look}") if look in self.LOOKS else None
+            sample = [Segment("", own or self.rich_style + Style.parse(look))]
+            # The filters carry out NO_COLOR, and give ANSI colours the theme's shades.
+            for each in self.get_line_filters():
+                sample = each.apply(sample, self.background_colors[1])
+            self._styles[look] = sample[0].style or Style()
+        return self._styles[look]

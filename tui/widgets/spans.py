@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from rich.cells import cell_len, chop_cells, set_cell_size
 
 Span = tuple[str, str]
-"""Text, and its look: one of `Rows.LOOKS`."""
+"""Text, and its look: one of `Rows.LOOKS`, or a style as Rich writes it."""
 Row = tuple[Span, ...]
 
 _LEVELS = "▁▂▃▄▅▆▇"

@@ -8,7 +8,7 @@ from tui import wording
 from tui.widgets.spans import Row, labelled, shortened, spread, width_of
 
 
-def status_row(duel: Duel, mode: Mode, width: int) -> Row:
+def status_row(duel: Duel, mode: Mode, width: int, end: Row = ()) -> Row:
     parts: list[str] = [mode]
     if duel.running and duel.started and duel.started.mode != mode:
         parts = [f"{duel.started.mode}, then {mode}"]
@@ -26,7 +26,15 @@ def status_row(duel: Duel, mode: Mode, width: int) -> Row:
     if duel.ended and duel.ended.cancelled:
         parts.append("cancelled")
     start: Row = (("llmduel", "strong"), ("  " + " · ".join(parts), "plain"))
-    return (*start, (shortened(prompt, width - width_of(start)), "muted"))
+    end = end if width_of(start + end) <= width else ()
+    room = width - width_of(start + end)
+    return spread((*start, (shortened(prompt, room) if room else "", "muted")), end, width)
+
+
+def own_load(duel: Duel, sparing: bool) -> Row:
+    percent = duel.readings[-1].cpu.own_percent if duel.readings else None
+    figure = wording.DASH if percent is None else f"{percent:.0f}%"
+    return ((f"  {'slow redraw · ' * sparing}own CPU {figure:>3}", "muted"),)
 
 
 def summary_rows(duel: Duel, width: int, hint: str) -> list[Row]:

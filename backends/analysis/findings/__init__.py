@@ -19,6 +19,7 @@ RULES: dict[str, Rule] = {
     "settings_differ": setup.settings_differ,
     "slowing_down": heat.slowing_down,
     "busy_machine": noise.busy_machine,
+    "timer_late": noise.timer_late,
     "context_shift": prompt.context_shift,
     "needle_missed": replies.needle_missed,
     "cached_prefill": prompt.cached_prefill,

@@ -6,12 +6,15 @@ from collections.abc import Iterator
 from backends.analysis.findings.finding import Finding
 from backends.analysis.findings.heat import slide_of
 from backends.analysis.metrics import decode_tps, ttft_ms
+from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.analysis.trends import outliers
 from backends.analysis.verdicts import counts, share_a_device
-from backends.events import BUSY_PERCENT, SIDES
+from backends.events import BUSY_PERCENT, SIDES, TimerLate
 
 _FEWEST_SAMPLES = 4
+_BACKLOG_S = 0.005
+"""What is read this soon after a hold-up had been waiting."""
 # Each figure with its unit, and the least that counts as far from its median: a share, and an amount.
 _OUTLYING = ((decode_tps, "tok/s", 0.2, 0), (ttft_ms, "ms TTFT", 0.5, 50))
 
@@ -42,6 +45,25 @@ def busy_machine(duel: Duel) -> Iterator[Finding]:
             "That slows a server, and not evenly."
         )
         yield Finding("busy_machine", None, "warning", message, "Stop them, or wait until they have finished.")
+
+
+def timer_late(duel: Duel) -> Iterator[Finding]:
+    lapses = [(_spoils(run, late), late.ms, run) for run in duel.measured() for late in run.lapses]
+    if lapses:
+        spoils, ms, run = max(lapses, key=lambda lapse: lapse[:2])
+        effect = f"its {spoils} may be off by that much" if spoils else "a stall there may be llmduel's own"
+        message = (
+            f"llmduel's timing loop was {ms:,.0f} ms or more late in {run.side.upper()}'s round {run.started.round}, "
+            f"so {effect}."
+        )
+        advice = "Run again on a quieter machine, or leave llmduel a core."
+        yield Finding("timer_late", None, "warning" if spoils else "note", message, advice)
+
+
+def _spoils(run: Run, late: TimerLate) -> str:
+    """TTFT and tok/s rest on the first chunk's stamp and the last one's alone."""
+    ends = {"TTFT": run.stream.first_t, "decoding time": run.stream.last_t}
+    return next((figure for figure, t in ends.items() if 0 <= t - late.t < _BACKLOG_S), "")
 
 
 def outlier(duel: Duel) -> Iterator[Finding]:

@@ -14,6 +14,7 @@ from backends.clients.address import Address
 from backends.clients.detect import detect
 from backends.clients.keys import KeyScreen
 from backends.clients.target import Target
+from backends.duel.timer_loop import Watch
 from backends.duel.timer_process import Connection
 from backends.duel.timer_protocol import Job
 from backends.errors import BackendError
@@ -142,7 +143,7 @@ async def test_a_name_whose_first_address_hangs_is_reached_before_the_clock_star
 
     monkeypatch.setattr(loop, "getaddrinfo", resolve)
     monkeypatch.setattr(loop, "sock_connect", hang_on_the_first)
-    connection = Connection(Job(1, "localhost", scripted.port, False, b"GET /"))
+    connection = Connection(Job(1, "localhost", scripted.port, False, b"GET /"), Watch())
     assert connection.write_tail() is None
     await connection.open()
     assert (tried, connection.write_tail() is not None) == (["slow", "127.0.0.1"], True)

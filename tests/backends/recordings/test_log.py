@@ -36,7 +36,7 @@ def test_a_recording_folds_to_the_same_report_and_holds_no_key(serve):
 def test_text_is_on_disk_while_the_reply_still_streams(serve):
     with open_session(serve(hold_at=2), serve(), save=True) as session:
         session.start(Plan(as_messages("Hi")))
-        follow(session, Duel(), lambda duel: duel.runs and duel.runs[0].pieces)
+        follow(session, Duel(), lambda duel: duel.runs and duel.runs[0].text)
         assert wait_until(lambda: folded(session.recorder.path).runs[0].text == "One two")
 
 

@@ -1,0 +1,44 @@
+"""What the benchmarks share."""
+
+import os
+import platform
+import sys
+import tempfile
+from itertools import cycle, islice
+
+import psutil
+
+from backends.texts import filler
+from tests.support.scripted import Scripted
+
+_WORDS = [f" {word}" + "\n\n" * (place % 97 == 96) for place, word in enumerate(" ".join(filler(500)).split())]
+
+
+def words(count):
+    """Paragraphs of prose, as a model would stream them."""
+    return tuple(islice(cycle(_WORDS), count))
+
+
+def paced(engine, tps, seconds, **script):
+    return Scripted(engine, chunks=words(int(tps * seconds)), gap_s=1 / tps, window=10**6, **script)
+
+
+def table(*titles):
+    print(f"\n| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
+
+
+def row(*cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def main(*parts):
+    """Runs those that the command line names, or all, in folders of their own."""
+    print(f"Python {platform.python_version()}, {psutil.cpu_count()} cores, load average {psutil.getloadavg()[0]:.2f}")
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(LLMDUEL_DATA_DIR=folder, LLMDUEL_CONFIG_DIR=folder)
+        # An installed llmduel has its bytecode.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.chdir(folder)
+        for part in parts:
+            if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+                part()

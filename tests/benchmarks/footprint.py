@@ -1,0 +1,117 @@
+"""What the live screen costs: CPU, the wait for it to start, the wait for a key, and memory."""
+
+import os
+import statistics
+import subprocess
+import time
+from pathlib import Path
+
+from tests.benchmarks.bench import main, paced, row, table
+from tests.benchmarks.vocabulary_load import built_show
+from tests.support.driving import LLMDUEL, wait_until
+from tests.support.scripted import Scripted
+from tests.support.terminal import Terminal
+
+UNLIMITED = ("--max-tokens", 10**6)
+LAUNCHES = 10
+KEY_PRESSES = 300
+HOUR_S = 3600
+SOAK_SPEED_UP = float(os.environ.get("SOAK_SPEED_UP", "30"))
+
+
+def cpu():
+    table("CPU of all processes, over 20 s", "% of one core")
+    for title, mode in (("60 tok/s", "alternating"), ("60 tok/s on both sides at once", "parallel")):
+        with (
+            paced("ollama", 60, 25) as a,
+            paced("llama.cpp", 60, 25 if mode == "parallel" else 1) as b,
+            Terminal(a, b, "--prompt", "Go on", "--mode", mode, *UNLIMITED) as screen,
+        ):
+            wait_until(lambda: a.runs)
+            time.sleep(3)
+            row(title, f"{screen.cpu_percent(20):.1f}")
+            if mode == "parallel":
+                screen.next_duel()
+                time.sleep(3)
+                row("idle, after a duel", f"{screen.cpu_percent(20):.1f}")
+
+
+def launch():
+    def to_first_request(*command):
+        with Scripted() as a, Scripted("llama.cpp") as b, Terminal(*command, a, b, "--prompt", "Hi") as screen:
+            wait_until(lambda: a.exchanges)
+            return a.exchanges[0].received_t - screen.launched_t
+
+    def to_help():
+        start_t = time.perf_counter()
+        subprocess.run([LLMDUEL, "--help"], check=True, capture_output=True)
+        return time.perf_counter() - start_t
+
+    table(f"From launch, median / worst of {LAUNCHES}", "s")
+    ways = {
+        "to the live screen's first prompt": to_first_request,
+        "to `run`'s first prompt": lambda: to_first_request("run", "--rounds", 1),
+        "to the end of `--help`": to_help,
+    }
+    for title, way in ways.items():
+        seconds = [way() for _ in range(LAUNCHES)]
+        row(title, f"{statistics.median(seconds):.2f} / {max(seconds):.2f}")
+
+
+def keys():
+    def press(screen, title, first_code):
+        waits_ms, before_s, start_t = [], screen.cpu_s(), time.perf_counter()
+        for number in range(KEY_PRESSES):
+            # Each sign is new to the screen, so that only the repaint can hold it.
+            sign = chr(first_code + number)
+            waits_ms.append(screen.seconds_until(sign, sign) * 1000)
+            if number % 40 == 39:
+                screen.press("\x15")
+            time.sleep(0.037)
+        share = 100 * (screen.cpu_s() - before_s) / (time.perf_counter() - start_t)
+        p99 = statistics.quantiles(waits_ms, n=100)[-1]
+        row(title, f"{statistics.median(waits_ms):.0f}", f"{p99:.0f}", f"{max(waits_ms):.0f}", f"{share:.0f}")
+
+    table(f"{KEY_PRESSES} keys, both sides at 2,000 tok/s", "median, ms", "p99, ms", "worst, ms", "CPU, % of one core")
+    with (
+        paced("ollama", 2000, 90) as a,
+        paced("llama.cpp", 2000, 90) as b,
+        Terminal(a, b, "--prompt", "Go on", "--mode", "parallel", *UNLIMITED) as screen,
+    ):
+        for tokens, first_code in ((1000, 0x4E00), (100_000, 0x5E00)):
+            wait_until(lambda tokens=tokens: a.runs and len(a.runs[0].chunk_times) >= tokens)
+            press(screen, f"from {tokens:,} tokens in each pane", first_code)
+
+
+def memory():
+    table("RSS of all processes", "MB")
+    os.environ["LLMDUEL_CACHE_DIR"] = str(Path("cache").absolute())
+    with Scripted(shown=built_show(0).encode()) as a, Scripted(shown=built_show(1).encode()) as b:
+        for title in ("two 128k vocabularies, just built", "the same, from the cache"):
+            with Terminal(a, b, "--prompt", "Hi") as screen:
+                duel = screen.next_duel()
+                assert [run.counted.count.method for run in duel.runs] == ["the model's vocabulary"] * 2
+                time.sleep(1)
+                row(title, f"{screen.rss_mb():.0f}")
+
+
+def soak():
+    """An hour's tokens and runs at 60 tok/s. Sped up, it has fewer sensor readings than a real hour."""
+    tps, seconds = 60 * SOAK_SPEED_UP, HOUR_S / SOAK_SPEED_UP
+    table(f"Soak of {seconds:,.0f} s at {tps:,.0f} tok/s", "RSS after round 2, MB", "at the end", "growth")
+    with (
+        paced("ollama", tps, 1024 / tps) as a,
+        paced("llama.cpp", tps, 1024 / tps) as b,
+        Terminal(a, b, "--workload", "soak", "--time-limit", 2 * seconds) as screen,
+    ):
+        sizes = []
+        for tokens in (4 * 1024, 4 * 1024 + 60 * HOUR_S):
+            while sum(len(run.chunk_times) for run in a.runs + b.runs) < tokens:
+                assert screen.process.poll() is None
+                time.sleep(0.5)
+            sizes.append(screen.rss_mb())
+        row(f"{60 * HOUR_S:,} tokens", *(f"{size:.1f}" for size in (*sizes, sizes[1] - sizes[0])))
+
+
+if __name__ == "__main__":
+    main(cpu, launch, keys, memory, soak)
