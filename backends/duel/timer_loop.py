@@ -10,6 +10,8 @@ from backends.duel.timer_protocol import BATCH_S, Kind, Stamp
 from backends.events import LATE_MS, now
 
 _PULSE_S = 0.025
+_MOST_STAMPS = 64
+"""A larger batch would take the parent long enough to be felt at the keyboard."""
 
 
 class Watch(selectors.DefaultSelector):
@@ -34,7 +36,7 @@ class Watch(selectors.DefaultSelector):
 
     def put(self, stamp: Stamp, urgent: bool = False) -> None:
         self._stamps.append(stamp)
-        if urgent:
+        if urgent or len(self._stamps) >= _MOST_STAMPS:
             self._batch_t = -float("inf")
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:

@@ -4,7 +4,7 @@ import enum
 
 import msgspec
 
-BATCH_S, SLOW_BATCH_S = 0.12, 0.5
+BATCH_S, SLOW_BATCH_S = 0.24, 0.5
 
 
 class Job(msgspec.Struct, frozen=True):

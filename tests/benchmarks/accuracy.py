@@ -1,64 +1,88 @@
-"""How far `llmduel run` is from a scripted server's true send times, with a bare socket beside it."""
+"""How far each client's figures are from a scripted server's true send times."""
 
 import json
 import socket
 import statistics
 import time
 
-from tests.support.driving import run_json
+from backends.analysis.metrics import decode_tps, ttft_ms
+from tests.benchmarks import peers
+from tests.benchmarks.bench import main, row, table, words
 from tests.support.scripted import Scripted
+from tests.support.terminal import Terminal
 
-ROUNDS = 10
+REPLIES = 12
+REPLY_S = 2
 FIRST_AFTER_S = 0.2
-# Tokens a second, tokens a chunk, and the mode. Each reply takes a second.
-CASES = ((60, 1, "alternating"), (2000, 1, "alternating"), (240, 4, "alternating"), (60, 1, "parallel"))
+# Tokens a second, and tokens a chunk.
+PACES = ((60, 1), (2000, 1), (240, 4))
 
 
-def true_ttft_ms(exchange):
-    return (exchange.chunk_times[0] - exchange.received_t) * 1000
+def server(tps, per_chunk):
+    chunks = words(REPLY_S * tps // per_chunk)
+    pace = {"tokens_per_chunk": per_chunk, "gap_s": per_chunk / tps, "first_after_s": FIRST_AFTER_S}
+    return Scripted("llama.cpp", chunks=chunks, window=10**5, **pace)
 
 
-def true_tps(exchange, tokens_per_chunk):
-    times = exchange.chunk_times
-    return (len(times) - 1) * tokens_per_chunk / (times[-1] - times[0])
+def live_screen(a, b, tokens, mode):
+    with Terminal(
+        a, b, "--prompt", "Go on", "--mode", mode, "--max-tokens", tokens, "--rounds", REPLIES // 2
+    ) as screen:
+        duel = screen.next_duel()
+    return [(ttft_ms(run), decode_tps(run)) for side in "ab" for run in duel.measured(side)]
 
 
-def bare_socket_error_ms(server):
+def bare_socket(a):
+    """It shows the share of the error that is the server's own."""
     body = json.dumps({"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}).encode()
-    with socket.create_connection(("127.0.0.1", server.port)) as connection:
+    with socket.create_connection(("127.0.0.1", a.port)) as connection:
         time.sleep(0.01)
-        start = time.perf_counter()
-        connection.sendall(b"POST /api/chat HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
-        while b"content" not in connection.recv(65536):
+        start_t = time.perf_counter()
+        connection.sendall(b"POST /v1/chat/completions HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+        while b'"content": " ' not in connection.recv(65536):
             pass
-        return (time.perf_counter() - start) * 1000 - true_ttft_ms(server.exchanges[-1])
+        return (time.perf_counter() - start_t) * 1000, None
 
 
-def spread(errors, digits):
-    sizes = [abs(error) for error in errors]
-    return f"{statistics.median(sizes):.{digits}f} / {max(sizes):.{digits}f}"
+def report(client, pace, figures, exchanges):
+    ttft_errors, rate_errors = [], []
+    for (ttft, rate), exchange in zip(figures, exchanges, strict=True):
+        times = exchange.chunk_times
+        ttft_errors.append(abs(ttft - (times[0] - exchange.received_t) * 1000))
+        if rate:
+            rate_errors.append(100 * abs(rate * (times[-1] - times[0]) / ((len(times) - 1) * pace[1]) - 1))
+    spreads = (
+        f"{statistics.median(errors):.{digits}f} / {max(errors):.{digits}f}" if errors else ""
+        for errors, digits in ((ttft_errors, 2), (rate_errors, 3))
+    )
+    row(f"{pace[0]:,} tok/s, {pace[1]} a chunk", client, *spreads)
 
 
-def measure(tps, tokens_per_chunk, mode):
-    script = {
-        "chunks": (" word",) * (tps // tokens_per_chunk),
-        "tokens_per_chunk": tokens_per_chunk,
-        "gap_s": tokens_per_chunk / tps,
-        "first_after_s": FIRST_AFTER_S,
-    }
-    with Scripted("ollama", **script) as a, Scripted("llama.cpp", **script) as b:
-        runs = run_json(a, b, "--mode", mode, "--max-tokens", 5000, "--no-save", rounds=ROUNDS)["runs"]
-        pairs = list(zip(sorted(runs, key=lambda run: run["side"]), a.runs + b.runs, strict=True))
-        apart = [(x.received_t - y.received_t) * 1000 for x, y in zip(a.runs, b.runs, strict=True)]
-        bare = [bare_socket_error_ms(a) for _ in pairs]
-    ttft = [run["ttft_ms"] - true_ttft_ms(exchange) for run, exchange in pairs]
-    rate = [100 * (run["decode_tps"] / true_tps(exchange, tokens_per_chunk) - 1) for run, exchange in pairs]
-    case = f"{tps:,} tok/s, {tokens_per_chunk} a chunk, {mode}"
-    return case, spread(ttft, 2), spread(bare, 2), spread(rate, 3), spread(apart, 2) if mode == "parallel" else ""
+def accuracy():
+    table(f"Median / worst of {REPLIES} replies", "Client", "TTFT error, ms", "tok/s error, %")
+    for pace in PACES:
+        tokens = pace[0] * REPLY_S
+        for mode, remark in (("alternating", ""), ("parallel", ", both sides at once")):
+            with server(*pace) as a, server(*pace) as b:
+                report(f"**llmduel's screen**{remark}", pace, live_screen(a, b, tokens, mode), a.runs + b.runs)
+        with server(*pace) as a:
+            report("bare socket", pace, [bare_socket(a) for _ in range(REPLIES)], a.runs)
+        for name in peers.installed():
+            with server(*pace) as a:
+                report(name, pace, peers.measure(name, a.url, tokens, REPLIES), a.exchanges[-REPLIES:])
+    if not peers.installed():
+        print("No peers are installed: `make peers` does that.")
+
+
+def peers_launch():
+    table("From launch to the first prompt, once", "s")
+    for name in peers.installed():
+        with server(*PACES[0]) as a:
+            peers.tokenizer_folder()
+            start_t = time.perf_counter()
+            peers.measure(name, a.url, 16, 1)
+            row(name, f"{a.exchanges[0].received_t - start_t:.1f}")
 
 
 if __name__ == "__main__":
-    print(f"Median / worst of {2 * ROUNDS} runs")
-    print("| Case | TTFT error, ms | bare socket, ms | tok/s error, % | requests apart, ms |\n|---|---|---|---|---|")
-    for case in CASES:
-        print(f"| {' | '.join(measure(*case))} |", flush=True)
+    main(accuracy, peers_launch)

@@ -66,7 +66,7 @@ def keys():
             sign = chr(first_code + number)
             waits_ms.append(screen.seconds_until(sign, sign) * 1000)
             if number % 40 == 39:
-                screen.press("\x15")
+                screen.seconds_until("both…", "\x15")
             time.sleep(0.037)
         share = 100 * (screen.cpu_s() - before_s) / (time.perf_counter() - start_t)
         p99 = statistics.quantiles(waits_ms, n=100)[-1]

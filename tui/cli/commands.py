@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 import sys
 from collections.abc import Sequence
 
@@ -17,8 +18,6 @@ from backends.launch.launcher import Recipe
 from backends.texts import CHAT_PROMPT
 from tui.cli import choices, outcome
 from tui.cli.config import Config, load_config
-from tui.cli.context import run_context
-from tui.cli.headless import run_headless
 from tui.cli.imports import lasting_imports
 from tui.cli.parser import COMMANDS
 from tui.cli.sides import named_sides
@@ -53,6 +52,8 @@ def dispatch(arguments: argparse.Namespace) -> Status:
         if command == "demo":
             return _demo(config)
         if command == "context":
+            from tui.cli.context import run_context
+
             return run_context(config, arguments.sides or named_sides(config))
         if command == "sweep":
             return _sweep(config)
@@ -81,6 +82,12 @@ def _sweep(config: Config) -> Status:
     plans = choices.sweep(config)
     if (names := named_sides(config)) is None:
         raise UsageError("No servers are named.", _NAME_SERVERS)
+    return _headless(config, names, *plans)
+
+
+def _headless(config: Config, names: Sequence[str | Recipe], *plans: Plan) -> Status:
+    from tui.cli.headless import run_headless
+
     return run_headless(config, choices.new_session(config, names), *plans)
 
 
@@ -125,7 +132,9 @@ def _duel(
     config: Config, names: Sequence[str | Recipe], first: Plan | None, on_screen: bool, overflow_prompt: str = ""
 ) -> Status:
     if first and not on_screen:
-        return run_headless(config, choices.new_session(config, names), first)
+        return _headless(config, names, first)
+    # Textual repaints only what has changed, but a key waits for its next frame.
+    os.environ.setdefault("TEXTUAL_FPS", "240")
     with lasting_imports():
         from tui.app import DuelApp
         from tui.screens.duel import DuelScreen

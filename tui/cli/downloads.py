@@ -1,7 +1,6 @@
 """Fetches the builds and models that the sides need, and says beforehand what that takes."""
 
 from rich.console import Console
-from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TransferSpeedColumn
 from rich.text import Text
 
 from backends.folders import cache_folder
@@ -26,6 +25,8 @@ def fetch_missing(recipes: list[Recipe]) -> None:
 
 
 def _fetch(download: Download, console: Console) -> None:
+    from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TransferSpeedColumn
+
     columns = (TextColumn("{task.description}"), BarColumn(), DownloadColumn(), TransferSpeedColumn())
     with Progress(*columns, console=console) as progress:
         task = progress.add_task(download.title, total=download.size_bytes)

@@ -1,5 +1,6 @@
 """The live screen: the panes, a prompt box, and the keys that start duels."""
 
+import gc
 from collections.abc import Iterator
 from typing import ClassVar
 
@@ -72,6 +73,8 @@ class DuelScreen(WatchScreen):
         self.call_after_refresh(self._begin)
 
     def _begin(self) -> None:
+        # The widgets and their styles last, and searching them for garbage would hold up a key for 60 ms.
+        gc.freeze()
         if self._first:
             self._start(self._first)
         else:
@@ -197,7 +200,7 @@ class DuelScreen(WatchScreen):
         self.prompt.reset()
         self._draft_changed()
         self.draw()
-        self.refresh_footer()
+        self.refresh_bindings()
 
     def action_editor(self) -> None:
         self.prompt.toggle_editor()

@@ -7,13 +7,14 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
-from textual.widgets import DataTable, Footer
+from textual.widgets import DataTable
 
 from backends.errors import UsageError
 from backends.recordings import library
 from tui import wording
 from tui.screens.replay import ReplayScreen
 from tui.widgets.history_rows import HISTORY_COLUMNS, history_row
+from tui.widgets.key_row import KeyRow
 
 _MOST_LISTED = 200
 
@@ -34,7 +35,7 @@ class HistoryScreen(Screen[None]):
 
     def compose(self) -> ComposeResult:
         yield self._table
-        yield Footer(compact=True, show_command_palette=False)
+        yield KeyRow()
 
     def on_mount(self) -> None:
         kept = library.recordings()

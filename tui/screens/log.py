@@ -7,9 +7,9 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.screen import Screen
-from textual.widgets import Footer
 
 from backends.events import Side
+from tui.widgets.key_row import KeyRow
 from tui.widgets.reply_view import ReplyView
 
 _BEAT_S = 1
@@ -34,7 +34,7 @@ class LogScreen(Screen[None]):
             with Vertical() as box:
                 box.border_title = f"{side.upper()}'s log"
                 yield view
-        yield Footer(compact=True, show_command_palette=False)
+        yield KeyRow()
 
     def on_mount(self) -> None:
         self._update()

@@ -6,10 +6,11 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.screen import Screen
-from textual.widgets import Footer, Label, OptionList
+from textual.widgets import Label, OptionList
 
 from backends.clients.server import Server
 from tui import wording
+from tui.widgets.key_row import KeyRow
 
 _DEMO = "Run the demo: two Ollama builds and a small model, a 320 MB download"
 _NONE_FOUND = (
@@ -43,7 +44,7 @@ class PickerScreen(Screen[list[str]]):
         yield Label("llmduel", id="name")
         yield Label(self._question(), id="question", markup=False)
         yield OptionList(*(Content(label) for _, label in self._choices), None, Content(_DEMO))
-        yield Footer(compact=True, show_command_palette=False)
+        yield KeyRow()
 
     def _question(self) -> str:
         if self._first is not None:

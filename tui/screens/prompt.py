@@ -8,7 +8,6 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
 from textual.content import Content
 from textual.screen import Screen
-from textual.widgets import Footer
 
 from backends.analysis import losses
 from backends.analysis.run import Run
@@ -16,6 +15,7 @@ from backends.analysis.state import Duel
 from backends.analysis.truncation import check_prompt
 from backends.events import SIDES
 from tui import wording
+from tui.widgets.key_row import KeyRow
 from tui.widgets.reply_view import ReplyView
 from tui.widgets.spans import Span
 
@@ -47,7 +47,7 @@ class PromptScreen(Screen[None]):
                     flag = " ".join(wording.prompt_flag(check_prompt(run))) if run else ""
                     box.border_title = Content(f"{side.upper()}  {flag}")
                     yield view
-        yield Footer(compact=True, show_command_palette=False)
+        yield KeyRow()
 
 
 def _notes(run: Run) -> Iterator[Span]:

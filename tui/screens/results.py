@@ -9,13 +9,14 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.screen import Screen
-from textual.widgets import Footer, Static, TabbedContent, TabPane
+from textual.widgets import Static, TabbedContent, TabPane
 
 from backends.analysis.state import Duel
 from tui.reports.replies import replies_report
 from tui.reports.setups import setups_table
 from tui.reports.table import closing_table
 from tui.widgets.heat_chart import heat_rows
+from tui.widgets.key_row import KeyRow
 from tui.widgets.rows import Rows
 
 _BEAT_S = 1
@@ -47,7 +48,7 @@ class ResultsScreen(Screen[None]):
             for number, (name, title) in enumerate(_TABS.items(), 1):
                 body = VerticalScroll(Static(markup=False)) if name in _REPORTS else Rows()
                 yield TabPane(f"{number} {title}", body, id=name)
-        yield Footer(compact=True, show_command_palette=False)
+        yield KeyRow()
 
     def on_mount(self) -> None:
         self.set_interval(_BEAT_S, self._update)

@@ -9,7 +9,6 @@ from textual.containers import Horizontal
 from textual.screen import Screen
 from textual.timer import Timer
 from textual.widget import Widget
-from textual.widgets import Footer
 
 from backends.analysis.conversation import Conversation
 from backends.analysis.state import Duel
@@ -17,6 +16,7 @@ from backends.events import AnyEvent, SensorsRead, Side, TextArrived, now
 from tui.screens.prompt import PromptScreen
 from tui.screens.results import ResultsScreen
 from tui.widgets.device_strip import device_rows
+from tui.widgets.key_row import KeyRow
 from tui.widgets.pane import Pane
 from tui.widgets.rows import Rows
 from tui.widgets.spans import Row
@@ -43,7 +43,7 @@ VIEW_KEYS = (
 class WatchScreen(Screen[None]):
     CSS_PATH = "watch.tcss"
     SCOPED_CSS = False
-    ALLOW_IN_MAXIMIZED_VIEW = "#status, #devices, #summary, Footer"
+    ALLOW_IN_MAXIMIZED_VIEW = "#status, #devices, #summary, KeyRow"
     BINDINGS: ClassVar[list[BindingType]] = []
     hint = ""
 
@@ -57,7 +57,6 @@ class WatchScreen(Screen[None]):
         self._beat_timer: Timer | None = None
         self._beat_s = self._lively_until = self._figures_due = self._verdict_due = 0.0
         self._figures_stale = self._verdict_stale = False
-        self._working_keys: list[bool] = []
 
     def compose(self) -> ComposeResult:
         yield self.status
@@ -65,7 +64,7 @@ class WatchScreen(Screen[None]):
         yield self.devices
         yield self.summary
         yield self.controls
-        yield Footer(compact=True, show_command_palette=False)
+        yield KeyRow()
 
     def on_mount(self) -> None:
         self.wake()
@@ -123,15 +122,8 @@ class WatchScreen(Screen[None]):
             if self._verdict_stale and (now() >= self._verdict_due or not self.duel.running):
                 self._draw_verdict()
         if news:
-            self.refresh_footer()
-        self._keep_pace()
-
-    def refresh_footer(self) -> None:
-        """Rebuilding it costs a layout, so only when the keys that work have changed."""
-        working = [self.check_action(key.action, ()) for key in self.BINDINGS if isinstance(key, Binding)]
-        if working != self._working_keys:
-            self._working_keys = working
             self.refresh_bindings()
+        self._keep_pace()
 
     def draw(self) -> None:
         self._draw_figures()

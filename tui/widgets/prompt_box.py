@@ -49,8 +49,9 @@ class PromptBox(TextArea):
 
     def continue_with(self, turn: int | None) -> None:
         """The turn of the conversation that the next prompt will be; None where it starts afresh."""
-        self._next_turn = turn
-        self._caption()
+        if turn != self._next_turn:
+            self._next_turn = turn
+            self._caption()
 
     def toggle_editor(self) -> None:
         self.toggle_class("editor")

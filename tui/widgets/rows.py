@@ -15,7 +15,10 @@ _KEPT_STRIPS = 128
 
 
 class Rows(Widget):
-    LOOKS = ("plain", "strong", "muted", "faint", "chart", "good", "warning", "bad", "alarm", "reasoning", "lost")
+    LOOKS = (
+        *("plain", "strong", "muted", "faint", "chart", "key"),
+        *("good", "warning", "bad", "alarm", "reasoning", "lost"),
+    )
     COMPONENT_CLASSES: ClassVar[set[str]] = {f"rows--{look}" for look in LOOKS}
     ALLOW_SELECT = False
     DEFAULT_CSS = """
@@ -25,6 +28,7 @@ class Rows(Widget):
         & > .rows--muted { color: $foreground-muted; }
         & > .rows--faint { color: $foreground 25%; }
         & > .rows--chart { color: $text-primary; }
+        & > .rows--key { color: $text-accent; text-style: bold; }
         & > .rows--good { color: $text-success; }
         & > .rows--warning { color: $text-warning; text-style: bold; }
         & > .rows--bad { color: $text-error; text-style: bold; }

@@ -1,0 +1,41 @@
+"""The keys that work now. Textual's footer mounts a widget for each, which would cost a run's first moments."""
+
+from textual import events
+
+from tui.widgets.rows import Rows
+from tui.widgets.spans import Row, spread, width_of
+
+_ALWAYS = ("help", "quit")
+
+
+class KeyRow(Rows):
+    DEFAULT_CSS = "KeyRow { dock: bottom; background: $footer-background; }"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._keys_by_cell: list[str | None] = []
+
+    def on_mount(self) -> None:
+        self.screen.bindings_updated_signal.subscribe(self, lambda _: self._update())
+
+    def on_resize(self) -> None:
+        self._update()
+
+    def _update(self) -> None:
+        working = [each.binding for each in self.screen.active_bindings.values() if each.enabled and each.binding.show]
+        start: dict[str, Row] = {}
+        end: dict[str, Row] = {}
+        for action in dict.fromkeys(binding.action for binding in working):
+            binding = next(each for each in working if each.action == action)
+            label = ((f" {self.app.get_key_display(binding)} ", "key"), (f"{binding.description} ", "plain"))
+            (end if action in _ALWAYS else start)[binding.key] = label
+        # What does not fit is still in the help.
+        while start and sum(map(width_of, (*start.values(), *end.values()))) > self.size.width:
+            start.popitem()
+        left, right = ([key for key, label in part.items() for _ in range(width_of(label))] for part in (start, end))
+        self._keys_by_cell = [*left, *[None] * (self.size.width - len(left) - len(right)), *right]
+        self.show([spread(sum(start.values(), ()), sum(end.values(), ()), self.size.width)])
+
+    def on_click(self, event: events.Click) -> None:
+        if event.x < len(self._keys_by_cell) and (key := self._keys_by_cell[event.x]):
+            self.app.simulate_key(key)
