@@ -24,6 +24,7 @@ class Workload:
     max_tokens: int | None = None
     system: str | None = None
     ending: str = ""
+    purpose: str = ""
 
     @property
     def soaks(self) -> bool:
@@ -60,10 +61,22 @@ def _asking(text: str) -> tuple[Messages, ...]:
 BUILT_IN = {
     workload.name: workload
     for workload in (
-        Workload("chat", _asking(texts.CHAT_PROMPT), max_tokens=300),
-        Workload("document", tokens=9500, max_tokens=500),
-        Workload("needle", tokens=3000, max_tokens=48),
-        Workload("soak", _asking(texts.SOAK_PROMPT), max_tokens=1024),
+        Workload(
+            "chat",
+            _asking(texts.CHAT_PROMPT),
+            max_tokens=300,
+            purpose="Which is faster? A short prompt, until there is a verdict",
+        ),
+        Workload("document", tokens=9500, max_tokens=500, purpose="And on a long prompt? A document of 9,500 tokens"),
+        Workload(
+            "needle", tokens=3000, max_tokens=48, purpose="Is all of it read? A code in the middle of 3,000 tokens"
+        ),
+        Workload(
+            "soak",
+            _asking(texts.SOAK_PROMPT),
+            max_tokens=1024,
+            purpose="Does it throttle? Long replies, with no rest, for minutes",
+        ),
     )
 }
 

@@ -96,9 +96,14 @@ class DuelApp(_BaseApp[None]):
 
     def action_help(self) -> None:
         screen = self._watching
-        nodes = (screen.controls, screen, screen.panes[0], self)
-        keys = [key for node in nodes for key in _own_bindings(node) if screen.offers(key.action)]
-        self.push_screen(HelpScreen([*keys, *_own_bindings(_BaseApp)]))
+        duel_keys = [key for node in (screen.controls, screen) for key in _own_bindings(node)]
+        groups = {
+            "This view": [] if self.screen is screen else _own_bindings(self.screen),
+            "The duel": [key for key in duel_keys if screen.offers(key.action)],
+            "In a pane": _own_bindings(screen.panes[0]),
+            "Anywhere": [*_own_bindings(self), *_own_bindings(_BaseApp)],
+        }
+        self.push_screen(HelpScreen(groups))
 
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
         yield from super().get_system_commands(screen)

@@ -50,6 +50,11 @@ class Duel:
         self._by_id: dict[int, Run] = {}
         self._watched: list[Run] = []
 
+    def forget_backends(self) -> None:
+        """For when other servers take their place."""
+        self.backends, self.failures, self.drafts = {}, {}, {}
+        self.recent.clear()
+
     @property
     def running(self) -> bool:
         return self.started is not None and self.ended is None

@@ -24,7 +24,6 @@ from backends.tokens.worker import TokenWorker
 class Conductor:
     def __init__(self, targets: Mapping[Side, Target], patience: Patience, emit: Emit) -> None:
         self.skip_cooling = asyncio.Event()
-        self._targets = targets
         self._outlet = emit
         self._patience = patience
         self._duel = Duel()
@@ -32,9 +31,25 @@ class Conductor:
         self._monitor = Monitor(self._emit)
         self._worker = TokenWorker()
         self._runner = Runner(self._emit, self._timer, patience)
+        self._line_up(targets)
+
+    def _line_up(self, targets: Mapping[Side, Target]) -> None:
+        self._targets = targets
         self._contenders = [
             Contender(side, target, self._emit, self._monitor, self._worker) for side, target in targets.items()
         ]
+
+    def models(self) -> dict[Side, list[str]]:
+        """Those that each side's server lists."""
+        return {contender.side: contender.models for contender in self._contenders}
+
+    def change_to(self, targets: Mapping[Side, Target]) -> None:
+        """Between jobs. A server of llmduel's own that is no longer a side is stopped."""
+        kept = [target.owned for target in targets.values()]
+        for target in self._targets.values():
+            if target.owned and target.owned not in kept:
+                target.owned.stop()
+        self._line_up(targets)
 
     def _emit(self, event: AnyEvent) -> None:
         self._duel.apply(event)

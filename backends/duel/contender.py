@@ -41,6 +41,7 @@ class Contender:
         self.server: Server | None = None
         self.failure: Failure | None = None
         """Why there is no server."""
+        self.models: list[str] = []
         self._emit = emit
         self._monitor = monitor
         self._worker = worker
@@ -68,6 +69,7 @@ class Contender:
         try:
             await self._start_own_server(patience)
             server = await self._detect(patience)
+            self.models = [self.target.shown(name) for name in server.models]
             await server.open()
             if self.target.tokenizer:
                 await self._worker.open_source(self.target.tokenizer)

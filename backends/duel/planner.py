@@ -1,5 +1,6 @@
 """Turns what a person does on the screen into plans: a prompt, a follow-up, a repeat, a larger window."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from backends.analysis.conversation import Conversation
@@ -9,6 +10,7 @@ from backends.duel.plan import Plan
 from backends.events import SIDES, Messages, Mode, Settings, Side
 from backends.prompt_files import compose
 from backends.texts import CHAT_PROMPT
+from backends.workloads import find_workload
 
 
 class Planner:
@@ -18,7 +20,7 @@ class Planner:
         self.conversing = False
         self.last: Plan | None = None
         self._usual = usual
-        self._system = system
+        self.system = system
 
     @property
     def mode(self) -> Mode:
@@ -32,6 +34,27 @@ class Planner:
     def next_turn(self) -> int | None:
         return self.conversation.turn + 1 if self.conversing else None
 
+    @property
+    def rounds(self) -> int | None:
+        return self._usual.rounds
+
+    @property
+    def overrides(self) -> Mapping[Side, Settings]:
+        return self._usual.overrides
+
+    def set_up(self, rounds: int | None, system: str | None) -> None:
+        """For when the sides have been given new settings, which take the place of any that were widened."""
+        # Rounds that are to bring a verdict need a warm-up.
+        warmup = self._usual.warmup if rounds == self.rounds else int(rounds != 1)
+        if self.last and self.last.turn == 1 and not self.last.workload:
+            messages = compose(self.last.messages[self.system is not None :], "", system)
+            self.last = replace(self.last, rounds=rounds, warmup=warmup, messages=messages, noise=False)
+        self._usual, self.system = replace(self._usual, rounds=rounds, warmup=warmup, overrides={}), system
+
+    def workload(self, name: str, raw: bool) -> Plan:
+        rounds = None if self.rounds == 1 or name == "soak" else self.rounds
+        return replace(self._usual, rounds=rounds, warmup=1, workload=find_workload(name, self.system, raw))
+
     def switch_mode(self) -> None:
         self._usual = replace(self._usual, mode="parallel" if self.mode == "alternating" else "alternating")
 
@@ -39,7 +62,7 @@ class Planner:
         self.conversation = Conversation()
 
     def fresh(self, from_file: Messages, typed: str) -> Plan:
-        return replace(self._usual, messages=compose(from_file, typed, self._system))
+        return replace(self._usual, messages=compose(from_file, typed, self.system))
 
     def next(self, from_file: Messages, typed: str) -> Plan:
         if (turn := self.next_turn or 1) == 1:

@@ -26,7 +26,8 @@ class Session:
         self._conductor = Conductor(targets, patience, self._emit)
         self._loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
-        self._jobs: set[asyncio.Task[None]] = set()
+        self._jobs: dict[asyncio.Task[None], bool] = {}
+        """Each with whether it outlasts a cancel."""
         self._turn = asyncio.Lock()
         self._draft: Plan | None = None
         self._thread = threading.Thread(target=self._serve, name="session", daemon=True)
@@ -47,6 +48,19 @@ class Session:
         """One duel, or the points of a sweep. It takes the place of whatever is still running."""
         self.cancel()
         self._queue(lambda: self._conductor.duels(plans))
+
+    def change_to(self, targets: Mapping[Side, Target]) -> None:
+        """Ends whatever is still running. No later cancel takes the change back."""
+
+        async def change() -> None:
+            self._conductor.change_to(targets)
+
+        self.targets = targets
+        self.cancel()
+        self._queue(change, lasting=True)
+
+    def models(self) -> dict[Side, list[str]]:
+        return self._conductor.models()
 
     def survey(self, ceiling: int) -> None:
         self._queue(lambda: self._conductor.survey(ceiling))
@@ -77,12 +91,12 @@ class Session:
             self.recorder.record(event)
 
     def _cancel_jobs(self) -> None:
-        for job in self._jobs:
-            if not job.cancelling():
+        for job, lasting in self._jobs.items():
+            if not lasting and not job.cancelling():
                 # Through the loop, so that a job that was only just made gets to start, and so to end properly.
                 self._loop.call_soon(job.cancel)
 
-    def _queue(self, work: Callable[[], Awaitable[None]]) -> None:
+    def _queue(self, work: Callable[[], Awaitable[None]], lasting: bool = False) -> None:
         async def in_turn() -> None:
             # Each side has said what is wrong with it, in an event.
             with contextlib.suppress(UsageError):
@@ -90,8 +104,9 @@ class Session:
                     await work()
 
         def add() -> None:
-            self._jobs.add(job := self._loop.create_task(in_turn()))
-            job.add_done_callback(self._jobs.discard)
+            job = self._loop.create_task(in_turn())
+            self._jobs[job] = lasting
+            job.add_done_callback(self._jobs.pop)
 
         self._loop.call_soon_threadsafe(add)
 

@@ -34,7 +34,7 @@ def live_screen(a, b, tokens, mode):
 
 def bare_socket(a):
     """It shows the share of the error that is the server's own."""
-    body = json.dumps({"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}).encode()
+    body = json.dumps({"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2, "stream": True}).encode()
     with socket.create_connection(("127.0.0.1", a.port)) as connection:
         time.sleep(0.01)
         start_t = time.perf_counter()

@@ -80,9 +80,7 @@ def measure(name, url, tokens, count):
 
     def run(*words):
         command = [FOLDER / name / "bin" / name, *map(str, words)]
-        done = subprocess.run(
-            command, env=os.environ | {"HOME": os.getcwd(), "HF_HUB_OFFLINE": "1"}, capture_output=True, text=True
-        )
+        done = subprocess.run(command, env=os.environ | {"HOME": os.getcwd()}, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
 
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):

@@ -263,6 +263,9 @@ class Handler(BaseHTTPRequestHandler):
             script.wire(self)
         elif script.failure:
             self.answer(*script.failure)
+        elif not exchange.body.get("stream"):
+            choice = {"message": {"role": "assistant", "content": script.chunks[0]}, "finish_reason": "length"}
+            self.answer(200, {"choices": [choice], "usage": {"prompt_tokens": count, "completion_tokens": 1}})
         elif count >= window and overflow == "refuse":
             error = {"type": "exceed_context_size_error", "n_prompt_tokens": count, "n_ctx": window}
             error = {"error": {"message": "the request exceeds the available context size", **error}}
@@ -310,6 +313,8 @@ class Handler(BaseHTTPRequestHandler):
                     raise ConnectionResetError
 
     def frame(self, exchange, content, times=None):
+        if exchange.route == "/v1/chat/completions" and isinstance(content, dict):
+            content = {"object": "chat.completion.chunk", **content}
         data = frames.encoded(exchange.route, content)
         data = b"%x\r\n%s\r\n" % (len(data), data)
         if times is not None:

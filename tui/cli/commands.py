@@ -19,6 +19,7 @@ from backends.texts import CHAT_PROMPT
 from tui.cli import choices, outcome
 from tui.cli.config import Config, load_config
 from tui.cli.imports import lasting_imports
+from tui.cli.lineup import Lineup
 from tui.cli.parser import COMMANDS
 from tui.cli.sides import named_sides
 from tui.cli.statuses import Status
@@ -141,7 +142,9 @@ def _duel(
 
     duel, planner = Duel(), Planner(choices.plan(config, rounds=1, warmup=0), config.get("system"))
     with choices.new_session(config, names) as session:
-        app = DuelApp(live := DuelScreen(session, duel, planner, first, overflow_prompt))
+        app = DuelApp(
+            live := DuelScreen(session, duel, planner, Lineup(config, names, session.targets), first, overflow_prompt)
+        )
         app.run()
     for event in session.take():
         duel.apply(event)

@@ -95,7 +95,7 @@ def _finite(text: str) -> float:
     return number
 
 
-def _setting(text: str) -> tuple[str, Any]:
+def parse_setting(text: str) -> tuple[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals or not value or not re.fullmatch(r"[\w.-]+", key):
         raise ValueError("[a:|b:]KEY=VALUE, such as a:num_ctx=8192")
@@ -231,7 +231,11 @@ _COMMON_OPTIONS = (
         "for both sides, unless ADDRESS#MODEL is given; for a build: a GGUF file, Ollama model or Hugging Face name",
     ),
     Option(
-        "set", "[a:|b:]KEY=VALUE", "a request setting, such as a:num_ctx=8192; repeats", _sided(_setting), "repeated"
+        "set",
+        "[a:|b:]KEY=VALUE",
+        "a request setting, such as a:num_ctx=8192; repeats",
+        _sided(parse_setting),
+        "repeated",
     ),
     Option(
         "api",

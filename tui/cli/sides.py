@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -32,23 +32,34 @@ def named_sides(config: Config) -> list[str] | None:
 
 def targets(config: Config, names: Sequence[str | Recipe]) -> dict[Side, Target]:
     """Whatever must be downloaded for them is there when this returns."""
-    sides = {side: _side(config, side, name) for side, name in zip(SIDES, names, strict=False)}
+    sides = {side: target_of(config, side, name, confirm) for side, name in zip(SIDES, names, strict=False)}
     if config.get("noise"):
         sides["b"] = sides["a"]
     fetch_missing([each.owned.recipe for each in sides.values() if isinstance(each.owned, Launcher)])
     return sides
 
 
-def _side(config: Config, side: Side, given: str | Recipe) -> Target:
+def model_of(config: Config, given: str) -> str | None:
+    """As the user wrote it."""
+    models = [*(layer["model"] for layer in config.layers(_backend(config, given)) if "model" in layer)]
+    return next((name.strip() for name in reversed([*models, given.partition("#")[2]]) if name.strip()), None)
+
+
+def _backend(config: Config, given: str, file: Path | None = None) -> Layer:
+    name = given.partition("#")[0]
+    backend = config.backends.get(name.strip(), {"url": name, "file": file})
+    model_in_url = backend.get("url", "").partition("#")[2]
+    return {**({"model": model_in_url} if model_in_url else {}), **backend}
+
+
+def target_of(config: Config, side: Side, given: str | Recipe, vet: Callable[[Recipe, Path | None], None]) -> Target:
+    """`vet` is shown what would be run, and the file that asks for it."""
     if isinstance(given, Recipe):
         return _own(_settings(config, side, {}), given)
     name, _, model = given.partition("#")
-    backend = config.backends.get(name.strip(), {"url": name, "file": config.source(side)})
-    where, _, model_in_url = backend.get("url", "").partition("#")
-    backend = {**({"model": model_in_url} if model_in_url else {}), **backend}
-    models = [*(layer["model"] for layer in config.layers(backend) if "model" in layer), model]
-    target = _settings(config, side, backend)
-    target = replace(target, model=next((name.strip() for name in reversed(models) if name.strip()), None))
+    backend = _backend(config, given, config.source(side))
+    where = backend.get("url", "").partition("#")[0]
+    target = replace(_settings(config, side, backend), model=model_of(config, given))
     if (recipe := _recipe(where.strip(), backend)) is None:
         if backend.get("env"):
             raise UsageError(
@@ -56,7 +67,7 @@ def _side(config: Config, side: Side, given: str | Recipe) -> Target:
             )
         return replace(target, address=parse_address(where))
     if not config.get("trust"):
-        confirm(recipe, backend["file"])
+        vet(recipe, backend["file"])
     context, slots = (_last_for_side(config.layers(backend), size, side) for size in ("context", "slots"))
     recipe = replace(recipe, context=context or target.chosen.get("num_ctx", Recipe.context), slots=slots or 1)
     file = None if model else config.source("model", backend)

@@ -14,16 +14,19 @@ from backends.duel.plan import Plan
 from backends.duel.planner import Planner, wider_windows
 from backends.duel.session import Session
 from backends.events import SIDES, AnyEvent, DuelEnded, Messages, Side, now
+from tui.cli.lineup import Lineup
 from tui.screens.history import HistoryScreen
 from tui.screens.log import LogScreen
 from tui.screens.open_file import OpenFileScreen
+from tui.screens.setup import Setup, SetupScreen
 from tui.screens.watch import VIEW_KEYS, WatchScreen, key
+from tui.screens.workloads import WorkloadScreen
 from tui.widgets.prompt_box import PromptBox
 from tui.widgets.spans import Row
 from tui.widgets.summary import own_load, status_row
 
 _TYPING_PAUSE_S = 0.3
-_HINT = "Type a prompt and press Enter, or open a file with ctrl+o."
+_HINT = "Type a prompt, open a file with ctrl+o, or get a verdict with ctrl+g."
 _DEMO_HINT = "Press F3 to send a prompt that overflows A's window and fits B's."
 
 
@@ -32,19 +35,21 @@ class DuelScreen(WatchScreen):
     BINDINGS: ClassVar[list[BindingType]] = [
         key("escape", "cancel", "Cancel", "Stop the duel, and keep what has arrived"),
         key("ctrl+s", "skip", "Skip wait", "Stop waiting for the card to cool"),
-        key("f9", "fix", "Fix", "Run again with a window that holds the prompt, or a workload that fits"),
+        key("f9", "fix", "Fix", "Run again with a larger window, or a workload that fits"),
         key("f3", "overflow", "Overflow", "Send a prompt that overflows A's window and fits B's"),
         key("ctrl+r", "repeat", "Repeat", "Send the last prompt again"),
         key("ctrl+n", "converse", "Chat", "Switch between single prompts and a conversation", show=False),
         key("ctrl+o", "open", "Open", "Open a text file, or JSON chat messages, as the prompt", show=False),
-        key("ctrl+t", "mode", "Mode", "Switch between alternating and parallel"),
         *VIEW_KEYS,
+        key("f7", "setup", "Set-up", "Change a server, a model, the settings or the rounds"),
+        key("ctrl+g", "workload", "Workload", "Run to a verdict, or test for throttling or truncation"),
+        key("ctrl+t", "mode", "Mode", "Switch between alternating and parallel"),
         key("f5", "restart('a')", "Restart A", "Start A's server anew, and repeat the last duel", show=False),
         key(
             "f6",
             "restart('b')",
             "Restart B",
-            "Start B's server anew, as after a rebuild, and repeat the last duel",
+            "Start B's server anew, and repeat the last duel",
             show=False,
         ),
         key("f12", "logs", "Logs", "Show the log of each server that llmduel started", show=False),
@@ -55,7 +60,7 @@ class DuelScreen(WatchScreen):
     ]
 
     def __init__(
-        self, session: Session, duel: Duel, planner: Planner, first: Plan | None, overflow_prompt: str
+        self, session: Session, duel: Duel, planner: Planner, lineup: Lineup, first: Plan | None, overflow_prompt: str
     ) -> None:
         self.prompt = PromptBox()
         super().__init__(duel, {side: target.address.url for side, target in session.targets.items()}, self.prompt)
@@ -64,6 +69,7 @@ class DuelScreen(WatchScreen):
         """The last duel, once it has been cleared from the screen."""
         self._session = session
         self._planner = planner
+        self._lineup = lineup
         self._first = first
         self._overflow_prompt = overflow_prompt
         self._typing_pause: Timer | None = None
@@ -78,7 +84,10 @@ class DuelScreen(WatchScreen):
         if self._first:
             self._start(self._first)
         else:
-            self._session.connect(start_own=not self._planner.one_at_a_time)
+            self._connect()
+
+    def _connect(self) -> None:
+        self._session.connect(start_own=not self._planner.one_at_a_time)
 
     def take(self) -> Iterator[AnyEvent]:
         for event in self._session.take():
@@ -133,6 +142,7 @@ class DuelScreen(WatchScreen):
             "repeat": idle and self._planner.last is not None,
             "restart": bool(parameters) and parameters[0] in self._owned,
             "clear": idle,
+            "setup": idle,
         }.get(action, super().check_action(action, parameters))
 
     def on_text_area_changed(self) -> None:
@@ -192,12 +202,40 @@ class DuelScreen(WatchScreen):
     def action_history(self) -> None:
         self.app.push_screen(HistoryScreen())
 
+    def action_workload(self) -> None:
+        def run(name: str | None) -> None:
+            self._start(self._planner.workload(name, self._session.targets["a"].raw) if name else None)
+
+        self.app.push_screen(WorkloadScreen(), run)
+
+    def action_setup(self) -> None:
+        planner = self._planner
+        entries = self._lineup.entries(planner.overrides)
+        self.app.push_screen(
+            SetupScreen(self._lineup, entries, self._session.models(), planner.rounds, planner.system), self._set_up
+        )
+
+    def _set_up(self, setup: Setup | None) -> None:
+        if setup:
+            self._lineup.adopt(setup.change)
+            self._planner.set_up(setup.rounds, setup.system)
+            self._session.change_to(setup.change.targets)
+            self._connect()
+            self._clear()
+            self.duel.forget_backends()
+            for pane in self.panes:
+                pane.url = setup.change.targets[pane.side].address.url
+            self.draw()
+
     def action_clear(self) -> None:
+        self.prompt.reset()
+        self._planner.forget()
+        self._clear()
+
+    def _clear(self) -> None:
         if self.duel.started:
             self.cleared = self.duel.snapshot()
         self.duel.clear()
-        self._planner.forget()
-        self.prompt.reset()
         self._draft_changed()
         self.draw()
         self.refresh_bindings()

@@ -1,9 +1,10 @@
 """Every key, from the bindings themselves, and what the figures mean."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import ClassVar
 
 from rich.table import Table
+from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
@@ -11,8 +12,9 @@ from textual.screen import ModalScreen
 from textual.widgets import Static
 
 _OTHER_KEYS = {
-    "ctrl+p": "List every action, and change the theme",
-    "tab": "Go to a pane; the arrow keys scroll it, and End follows it again",
+    "The duel": {"tab": "Go to a pane"},
+    "In a pane": {"↑ ↓ home": "Scroll", "end": "Follow the reply again"},
+    "Anywhere": {"ctrl+p": "List every action, and change the theme"},
 }
 _TERMS = {
     "TTFT": "From the request leaving to the first text, reasoning included",
@@ -20,6 +22,8 @@ _TERMS = {
     "~": "A live or estimated figure",
     "VRAM, RSS": "Of the processes that serve this side's model",
     "sent, read": "The templated prompt's tokens, and how many the server took",
+    "own CPU": "What llmduel itself uses, of one core",
+    "slow redraw": "The servers need the cores; it does not affect the timing",
 }
 
 
@@ -27,15 +31,24 @@ class HelpScreen(ModalScreen[None]):
     CSS_PATH = "help.tcss"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,f1", "dismiss", "Back", id="back", priority=True)]
 
-    def __init__(self, bindings: Iterable[Binding]) -> None:
+    def __init__(self, groups: Mapping[str, list[Binding]]) -> None:
         super().__init__()
-        self._keys = {binding.key_display or binding.key: binding.tooltip for binding in bindings}
+        self._groups = {
+            title: {key.key_display or key.key.replace(",", ", "): key.tooltip for key in keys}
+            | _OTHER_KEYS.get(title, {})
+            for title, keys in groups.items()
+            if keys
+        }
 
     def compose(self) -> ComposeResult:
         table = Table.grid(padding=(0, 2))
         table.add_column(style="bold", no_wrap=True)
-        for row in (*self._keys.items(), *_OTHER_KEYS.items(), (), *_TERMS.items()):
-            table.add_row(*row)
+        for title, rows in (self._groups | {"Figures": _TERMS}).items():
+            if table.rows:
+                table.add_row()
+            table.add_row(Text(title, "underline"))
+            for row in rows.items():
+                table.add_row(*row)
         with VerticalScroll() as box:
             box.border_title, box.border_subtitle = "Help", "esc to go back"
             yield Static(table)

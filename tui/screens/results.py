@@ -33,7 +33,10 @@ class ResultsScreen(Screen[None]):
     AUTO_FOCUS = "#results VerticalScroll"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape,f2", "dismiss", "Back", tooltip="Go back to the duel", id="back"),
-        Binding("right,tab", "step(1)", "Next view", tooltip="Show the next view", id="next-view", priority=True),
+        Binding(
+            "tab,right", "step(1)", "Next view", tooltip="Show the next view; 1 to 4 pick one", id="next", priority=True
+        ),
+        Binding("c", "copy", "Copy report", tooltip="Copy the report as Markdown, to paste into an issue", id="report"),
         Binding("left,shift+tab", "step(-1)", show=False, priority=True),
         *(Binding(str(number), f"show('{name}')", show=False) for number, name in enumerate(_TABS, 1)),
     ]
@@ -64,6 +67,15 @@ class ResultsScreen(Screen[None]):
         self.set_focus(None)
         self.query_one(TabbedContent).active = name
 
+    def action_copy(self) -> None:
+        from tui.reports.export import export
+
+        self.app.copy_to_clipboard(export(self._duel, "md").decode())
+        self.notify("Copied the report, with its prompt and replies. `llmduel report` has more formats.")
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "copy" or bool(self._duel.runs)
+
     def action_step(self, step: int) -> None:
         names = list(_TABS)
         self.action_show(names[(names.index(self.query_one(TabbedContent).active) + step) % len(names)])
@@ -72,7 +84,7 @@ class ResultsScreen(Screen[None]):
         """Only the view in sight is worked out, and a report only when a run has come or gone."""
         duel, name = self._duel, self.query_one(TabbedContent).active
         if name not in _REPORTS:
-            chart = self.query_one(Rows)
+            chart = self.query_one("#heat Rows", Rows)
             if (progress := (name, duel.started, duel.timeline and duel.timeline[-1].t, chart.size)) != self._shown:
                 self._shown = progress
                 chart.show(heat_rows(duel, *chart.size))

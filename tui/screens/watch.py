@@ -35,8 +35,8 @@ def key(keys: str, action: str, name: str, tooltip: str, show: bool = True) -> B
 
 
 VIEW_KEYS = (
+    key("f2", "results", "Results", "Show the results, findings, heat, set-ups and the replies' diff"),
     key("f8", "prompt", "Prompt", "Show the prompt, with what each side lost marked"),
-    key("f2", "results", "Results", "Show the results and findings, heat, both set-ups and the replies' diff"),
 )
 
 

@@ -1,6 +1,7 @@
 """The keys that work now. Textual's footer mounts a widget for each, which would cost a run's first moments."""
 
 from textual import events
+from textual.binding import Binding
 
 from tui.widgets.rows import Rows
 from tui.widgets.spans import Row, spread, width_of
@@ -23,12 +24,14 @@ class KeyRow(Rows):
 
     def _update(self) -> None:
         working = [each.binding for each in self.screen.active_bindings.values() if each.enabled and each.binding.show]
+        # In the order in which they are declared, the screen's first.
+        declared = [key.action for key in (*self.screen.BINDINGS, *self.app.BINDINGS) if isinstance(key, Binding)]
         start: dict[str, Row] = {}
         end: dict[str, Row] = {}
-        for action in dict.fromkeys(binding.action for binding in working):
-            binding = next(each for each in working if each.action == action)
-            label = ((f" {self.app.get_key_display(binding)} ", "key"), (f"{binding.description} ", "plain"))
-            (end if action in _ALWAYS else start)[binding.key] = label
+        for action in dict.fromkeys((*declared, *(binding.action for binding in working))):
+            if binding := next((each for each in working if each.action == action), None):
+                label = ((f" {self.app.get_key_display(binding)} ", "key"), (f"{binding.description} ", "plain"))
+                (end if action in _ALWAYS else start)[binding.key] = label
         # What does not fit is still in the help.
         while start and sum(map(width_of, (*start.values(), *end.values()))) > self.size.width:
             start.popitem()

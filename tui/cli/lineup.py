@@ -1,0 +1,115 @@
+"""The two sides as text that can be edited on the screen, and the targets that an edit comes to."""
+
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from backends.clients.target import Target, checked_setting
+from backends.errors import UsageError
+from backends.events import SIDES, Settings, Side
+from backends.launch.downloads import Download
+from backends.launch.launcher import Launcher, Recipe, missing_downloads
+from tui.cli.config import Config, Layer
+from tui.cli.options import parse_key, parse_setting
+from tui.cli.sides import model_of, target_of
+from tui.cli.trust import question_on
+
+# These were given for one server, and say nothing of the next. Above all, its key must not travel.
+_OF_ONE_SERVER = ("api_key", "api", "tokenizer", "process", "exporter")
+
+
+@dataclass(frozen=True)
+class Entry:
+    server: str
+    model: str = ""
+    settings: str = ""
+    key: str = field(default="", repr=False)
+    """Empty keeps the one that this server has."""
+
+
+@dataclass
+class Change:
+    entries: Mapping[Side, Entry]
+    targets: dict[Side, Target] = field(default_factory=dict)
+    questions: list[str] = field(default_factory=list)
+    downloads: list[Download] = field(default_factory=list)
+
+
+class Lineup:
+    def __init__(self, config: Config, names: Sequence[str | Recipe], targets: Mapping[Side, Target]) -> None:
+        self._config = config
+        self._entries = {side: self._entry(name) for side, name in zip(SIDES, names, strict=True)}
+        self._targets = dict(targets)
+        self._first_servers = {side: entry.server for side, entry in self._entries.items()}
+
+    @property
+    def named_backends(self) -> list[str]:
+        return list(self._config.backends)
+
+    def _entry(self, name: str | Recipe) -> Entry:
+        if isinstance(name, str):
+            return Entry(name.partition("#")[0].strip(), model_of(self._config, name) or "")
+        assert name.build and name.model and name.model.hub
+        return Entry(f"{name.build.package}@{name.build.version}", name.model.hub.repository)
+
+    def entries(self, overrides: Mapping[Side, Settings]) -> dict[Side, Entry]:
+        return {
+            side: replace(entry, settings=_as_text(self._targets[side].chosen | overrides.get(side, {})), key="")
+            for side, entry in self._entries.items()
+        }
+
+    def change_to(self, entries: Mapping[Side, Entry]) -> Change:
+        """Nothing is started or fetched yet. It blocks while it asks what a build or a model needs."""
+        change = Change(entries)
+        for side, entry in entries.items():
+            try:
+                change.targets[side] = self._target(side, entry, change.questions)
+            except UsageError as error:
+                raise UsageError(f"{side.upper()}: {error.message}", error.advice) from None
+        new = [target.owned for side, target in change.targets.items() if target.owned is not self._targets[side].owned]
+        change.downloads = missing_downloads(owned.recipe for owned in new if isinstance(owned, Launcher))
+        return change
+
+    def adopt(self, change: Change) -> None:
+        self._entries, self._targets = dict(change.entries), change.targets
+
+    def _target(self, side: Side, entry: Entry, questions: list[str]) -> Target:
+        if not entry.server:
+            raise UsageError("No server is named.", "Give its address, a name from llmduel.toml or ollama@VERSION.")
+        old, target = self._entries[side], self._targets[side]
+        typed, same_server = _from_text(entry.settings), entry.server == old.server
+        if not same_server or entry.model != old.model:
+            dropped = ("model", "set", "max_tokens", *SIDES)
+            config = self._without(*dropped, *(() if entry.server == self._first_servers[side] else _OF_ONE_SERVER))
+
+            def vet(recipe: Recipe, file: Path | None) -> None:
+                questions.extend(filter(None, [question_on(recipe, file)]))
+
+            fresh = target_of(config, side, f"{entry.server}#{entry.model}".rstrip("#"), vet)
+            target = replace(fresh, api_key=target.api_key) if same_server else fresh
+        try:
+            key = parse_key(entry.key) if entry.key else target.api_key
+        except ValueError as expected:
+            raise UsageError("That is no API key.", f"Give {expected}.") from None
+        return replace(target, chosen=typed if same_server else typed | target.chosen, api_key=key)
+
+    def _without(self, *names: str) -> Config:
+        def kept(layers: list[Layer]) -> list[Layer]:
+            return [{name: value for name, value in layer.items() if name not in names} for layer in layers]
+
+        return replace(self._config, files=kept(self._config.files), overrides=kept(self._config.overrides))
+
+
+def _as_text(settings: Settings) -> str:
+    return shlex.join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in settings.items())
+
+
+def _from_text(text: str) -> Settings:
+    try:
+        return dict(checked_setting(*parse_setting(word)) for word in shlex.split(text))
+    except ValueError:
+        raise UsageError(
+            "The settings cannot be read.", "Write KEY=VALUE, with spaces between, as in num_ctx=8192 temperature=0.7."
+        ) from None

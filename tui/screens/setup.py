@@ -1,0 +1,155 @@
+"""Changes either side's server, model, settings and key, and what a typed prompt is sent with."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, VerticalScroll
+from textual.message import Message
+from textual.screen import ModalScreen
+from textual.widgets import Label
+
+from backends.engines import USUAL_ADDRESSES
+from backends.errors import Problem
+from backends.events import SIDES, Side
+from backends.launch.downloads import Download
+from tui.cli.lineup import Change, Entry, Lineup
+from tui.cli.options import OPTIONS
+from tui.widgets.choice_input import ChoiceInput
+from tui.wording import harmless
+
+_PLACEHOLDERS = {
+    "server": "host:port, a name, or ollama@VERSION",
+    "model": "its only one",
+    "settings": "such as num_ctx=8192 max_tokens=64",
+    "key": "as it is; a new server gets none",
+}
+
+
+@dataclass(frozen=True)
+class Setup:
+    change: Change
+    rounds: int | None
+    system: str | None
+
+
+class SetupScreen(ModalScreen[Setup]):
+    CSS_PATH = "setup.tcss"
+    AUTO_FOCUS = "ChoiceInput"
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,f7", "dismiss", "Back", id="back")]
+
+    @dataclass
+    class Later(Message):
+        """From the thread that does what blocks."""
+
+        step: Callable[[], object]
+
+    def __init__(
+        self,
+        lineup: Lineup,
+        entries: Mapping[Side, Entry],
+        models: Mapping[Side, Sequence[str]],
+        rounds: int | None,
+        system: str | None,
+    ) -> None:
+        super().__init__()
+        self._lineup = lineup
+        self._inputs = {
+            side: {
+                name: ChoiceInput(
+                    value,
+                    _PLACEHOLDERS[name],
+                    {"server": [*lineup.named_backends, *USUAL_ADDRESSES], "model": models[side]}.get(name, ()),
+                    password=name == "key",
+                )
+                for name, value in asdict(entry).items()
+            }
+            for side, entry in entries.items()
+        }
+        self._rounds = ChoiceInput(str(rounds or "auto"), "a number, or auto", ("1", "5", "auto"))
+        self._system = ChoiceInput(system or "", "none")
+        self._note = Label(markup=False)
+        self._working = False
+        self._offered: Change | None = None
+
+    def compose(self) -> ComposeResult:
+        groups = {side.upper(): self._inputs[side] for side in SIDES}
+        with VerticalScroll(can_focus=False) as box:
+            box.border_title, box.border_subtitle = "Set-up", "enter applies · tab moves · ↑↓ choose · esc goes back"
+            for title, inputs in (groups | {"Both": {"rounds": self._rounds, "system": self._system}}).items():
+                for place, (name, field) in enumerate(inputs.items()):
+                    heading = Label("" if place else title, classes="title")
+                    yield Horizontal(heading, Label(name, classes="name"), field, classes="" if place else "first")
+            yield self._note
+
+    def on_input_submitted(self) -> None:
+        if self._working:
+            return
+        entries = {
+            side: Entry(**{name: field.value.strip() for name, field in inputs.items()})
+            for side, inputs in self._inputs.items()
+        }
+        try:
+            rounds = OPTIONS["rounds"].parse(self._rounds.value)
+        except ValueError as expected:
+            self._say(f"For the rounds, give {expected}.", "failed")
+            return
+        self._working = True
+        self._say("Looking…")
+        threading.Thread(target=self._prepare, args=(entries, rounds, self._system.value), daemon=True).start()
+
+    def _prepare(self, entries: Mapping[Side, Entry], rounds: int | str, system: str) -> None:
+        """In a thread that does not keep llmduel from quitting in the middle of a download."""
+        try:
+            if not (change := self._offered) or change.entries != entries:
+                change = self._lineup.change_to(entries)
+                if change.questions or change.downloads:
+                    self._later(lambda: self._offer(change))
+                    return
+            for download in change.downloads:
+                self._fetch(download)
+            self._later(
+                lambda: self.dismiss(Setup(change, rounds if isinstance(rounds, int) else None, system or None))
+            )
+        except (Problem, OSError) as error:
+            self._later(partial(self._stop, str(error), "failed"))
+
+    def _fetch(self, download: Download) -> None:
+        shown_mb = -1
+
+        def show(arrived: int) -> None:
+            nonlocal shown_mb
+            if shown_mb != (shown_mb := arrived // 10**6):
+                self._later(
+                    partial(self._say, f"{download.title}: {shown_mb:,} of {download.size_bytes / 1e6:,.0f} MB")
+                )
+
+        download.fetch(show)
+
+    def _offer(self, change: Change) -> None:
+        sizes = (f"{each.title} from {each.source} ({each.size_bytes / 1e6:,.0f} MB)" for each in change.downloads)
+        downloads = [f"This downloads {' and '.join(sizes)}."] if change.downloads else []
+        self._offered = change
+        self._stop("\n".join([*change.questions, *downloads, "Press Enter again to go ahead."]), "asking")
+
+    def _stop(self, text: str, look: str) -> None:
+        self._working = False
+        self._say(text, look)
+
+    def _say(self, text: str, look: str = "") -> None:
+        self._note.update(harmless(text))
+        self._note.set_classes(look)
+        self._note.scroll_visible(animate=False)
+
+    def _later(self, step: Callable[[], object]) -> None:
+        # The screen, or the app, may have been closed meanwhile.
+        with contextlib.suppress(RuntimeError):
+            self.post_message(self.Later(step))
+
+    def on_setup_screen_later(self, message: Later) -> None:
+        message.step()
