@@ -27,6 +27,7 @@ _SECOND_PRESS_S = 2
 
 class _BaseApp(App[Result]):
     TITLE = "llmduel"
+    CSS = "ModalScreen * { border-title-color: $foreground; border-subtitle-color: $foreground-muted; }"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+q", "quit", "Quit", tooltip="Quit; so does ctrl+c, twice", id="quit", priority=True),
         Binding("ctrl+c", "quit_if_again", show=False, priority=True),

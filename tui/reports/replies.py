@@ -12,7 +12,7 @@ from tui.wording import harmless, point_name
 
 # The brackets carry the meaning, and the colours only help.
 BRACKETS = {"both": ("", ""), "a": ("[-", "-]"), "b": ("{+", "+}")}
-_STYLES = {"both": "", "a": "red", "b": "green"}
+_STYLES = {"both": "", "a": "cyan", "b": "green"}
 _REPEATS = {
     True: "gives the same reply to the same prompt.",
     False: "gives different replies to the same prompt.",

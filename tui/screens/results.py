@@ -15,11 +15,12 @@ from backends.analysis.state import Duel
 from tui.reports.replies import replies_report
 from tui.reports.setups import setups_table
 from tui.reports.table import closing_table
+from tui.screens.allowance import Allowance
 from tui.widgets.heat_chart import heat_rows
 from tui.widgets.key_row import KeyRow
 from tui.widgets.rows import Rows
 
-_BEAT_S = 1
+_BEAT_S = 2
 _TABS = {"results": "Results", "heat": "Heat", "setups": "Set-ups", "replies": "Replies"}
 _REPORTS: dict[str, Callable[[Duel], RenderableType]] = {
     "results": partial(closing_table, answer_first=True),
@@ -45,6 +46,7 @@ class ResultsScreen(Screen[None]):
         super().__init__()
         self._duel = duel
         self._shown: object = None
+        self._allowance = Allowance()
 
     def compose(self) -> ComposeResult:
         with TabbedContent():
@@ -54,7 +56,12 @@ class ResultsScreen(Screen[None]):
         yield KeyRow()
 
     def on_mount(self) -> None:
-        self.set_interval(_BEAT_S, self._update)
+        self.set_interval(_BEAT_S, self._beat)
+
+    def _beat(self) -> None:
+        if self._allowance.open or not self._duel.running:
+            with self._allowance.spending():
+                self._update()
 
     def on_resize(self) -> None:
         self.call_after_refresh(self._update)

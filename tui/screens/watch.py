@@ -13,6 +13,7 @@ from textual.widget import Widget
 from backends.analysis.conversation import Conversation
 from backends.analysis.state import Duel
 from backends.events import AnyEvent, SensorsRead, Side, TextArrived, now
+from tui.screens.allowance import Allowance
 from tui.screens.prompt import PromptScreen
 from tui.screens.results import ResultsScreen
 from tui.widgets.device_strip import device_rows
@@ -26,8 +27,6 @@ _BEAT_S, _IDLE_BEAT_S, _SPARING_BEAT_S = 0.25, 0.5, 1
 _FIGURES_S = 0.4
 """Figures change less often than the text, so that they can be read."""
 _LIVELY_S = 1
-_VERDICT_SHARE = 0.005
-"""The most of a core that goes to the verdict while a duel runs. Its cost grows with the rounds."""
 
 
 def key(keys: str, action: str, name: str, tooltip: str, show: bool = True) -> Binding:
@@ -55,7 +54,8 @@ class WatchScreen(Screen[None]):
         self.controls = controls
         self._drawn_width = 0
         self._beat_timer: Timer | None = None
-        self._beat_s = self._lively_until = self._figures_due = self._verdict_due = 0.0
+        self._beat_s = self._lively_until = self._figures_due = 0.0
+        self._verdict_allowance = Allowance()
         self._figures_stale = self._verdict_stale = False
 
     def compose(self) -> ComposeResult:
@@ -119,7 +119,7 @@ class WatchScreen(Screen[None]):
                 self._draw_figures()
             for pane in self.panes if text or news else ():
                 pane.feed(self.duel)
-            if self._verdict_stale and (now() >= self._verdict_due or not self.duel.running):
+            if self._verdict_stale and (self._verdict_allowance.open or not self.duel.running):
                 self._draw_verdict()
         if news:
             self.refresh_bindings()
@@ -135,14 +135,16 @@ class WatchScreen(Screen[None]):
         self._figures_stale, self._figures_due = False, now() + _FIGURES_S
         t, status, conversation = self.moment()
         self.status.show([status])
-        for pane in self.panes:
-            pane.update(self.duel, conversation, t)
+        heads = [pane.head_rows(self.duel, conversation, t) for pane in self.panes]
+        for pane, (*rows, rule) in zip(self.panes, heads, strict=True):
+            # Both replies start level, to be read side by side.
+            pane.head.fit([*rows, *[()] * (max(map(len, heads)) - len(rows) - 1), rule])
         self.devices.fit(device_rows(self.duel, self.status.size.width))
 
     def _draw_verdict(self) -> None:
-        start_t = now()
-        self.summary.fit(summary_rows(self.duel, self.status.size.width, self.hint))
-        self._verdict_stale, self._verdict_due = False, now() + (now() - start_t) / _VERDICT_SHARE
+        self._verdict_stale = False
+        with self._verdict_allowance.spending():
+            self.summary.fit(summary_rows(self.duel, self.status.size.width, self.hint))
 
     def offers(self, action: str) -> bool:
         """Whether an action can ever apply here."""

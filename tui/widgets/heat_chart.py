@@ -8,11 +8,12 @@ from backends.analysis.heat import cards_of, devices_of, exporters_behind, limit
 from backends.analysis.state import Duel
 from backends.events import SIDES, SensorsRead
 from tui import wording
-from tui.widgets.spans import Row, Span, shortened
+from tui.widgets.spans import Row, Span, merged, shortened
 
 _AXIS = 9
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _OTHER_ROWS = 4
+_MIDDLE_TICK_FROM = 7
 _SIDE_LOOKS = {"a": "chart", "b": "good"}
 _LIMIT_MARKS: dict[str, Span] = {
     "thermal": ("T", "alarm"),
@@ -72,13 +73,14 @@ def heat_rows(duel: Duel, width: int, height: int) -> list[Row]:
     ]
     drawn = sum(any(values) for _, _, values, _ in panels)
     tall = max(2, (height - _OTHER_ROWS - len(panels)) // max(1, drawn))
-    return [
+    rows: list[Row] = [
         *(row for panel in panels for row in _panel(*panel, tall)),
         (_label("runs"), *runs),
         (_label("limit"), *_limit_marks(steps, clock)),
         (_label(""), (_time_axis(clock), "muted")),
         (_label(""), (_KEY, "muted")),
     ]
+    return list(map(merged, rows))
 
 
 def _label(text: str, rule: str = " ") -> Span:
@@ -102,8 +104,11 @@ def _panel(title: str, origin: str, values: list[float | None], looks: list[str]
     low = max(0, min(min(known) - (high - min(known)) / 4, high * 0.8))
     eighths = [0 if value is None else max(1, round((value - low) / (high - low) * height * 8)) for value in values]
     rows: list[Row] = [(*heading, (origin, "muted"))]
+    ticks = {0: low, height - 1: high}
+    if height >= _MIDDLE_TICK_FROM:
+        ticks[height // 2] = low + (high - low) * (height // 2 + 0.5) / height
     for level in reversed(range(height)):
-        figure = f"{high:,.0f}" if level == height - 1 else f"{low:,.0f}" if level == 0 else ""
+        figure = f"{ticks[level]:,.0f}" if level in ticks else ""
         cells = ((_BLOCKS[min(8, max(0, size - level * 8))], look) for size, look in zip(eighths, looks, strict=True))
         rows.append((_label(figure, "┤" if figure else "│"), *cells))
     return rows

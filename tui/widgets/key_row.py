@@ -24,14 +24,14 @@ class KeyRow(Rows):
 
     def _update(self) -> None:
         working = [each.binding for each in self.screen.active_bindings.values() if each.enabled and each.binding.show]
-        # In the order in which they are declared, the screen's first.
-        declared = [key.action for key in (*self.screen.BINDINGS, *self.app.BINDINGS) if isinstance(key, Binding)]
-        start: dict[str, Row] = {}
-        end: dict[str, Row] = {}
-        for action in dict.fromkeys((*declared, *(binding.action for binding in working))):
-            if binding := next((each for each in working if each.action == action), None):
+        # As they are declared, the screen's first: a focused widget would change their order.
+        declared = [key for key in (*self.screen.BINDINGS, *self.app.BINDINGS) if isinstance(key, Binding)]
+        actions, start, end = {binding.action for binding in working}, dict[str, Row](), dict[str, Row]()
+        for binding in Binding.make_bindings((*declared, *working)):
+            if binding.action in actions:
+                actions.remove(binding.action)
                 label = ((f" {self.app.get_key_display(binding)} ", "key"), (f"{binding.description} ", "plain"))
-                (end if action in _ALWAYS else start)[binding.key] = label
+                (end if binding.action in _ALWAYS else start)[binding.key] = label
         # What does not fit is still in the help.
         while start and sum(map(width_of, (*start.values(), *end.values()))) > self.size.width:
             start.popitem()

@@ -1,5 +1,6 @@
 """A finished reply as Markdown. Tags, link targets and line breaks stay as the model wrote them."""
 
+from itertools import dropwhile
 from typing import ClassVar
 
 from markdown_it import MarkdownIt
@@ -41,5 +42,8 @@ def markdown_rows(text: str, width: int) -> list[Row]:
         tuple((harmless(segment.text), str(segment.style or "none")) for segment in Segment.simplify(line))
         for line in console.render_lines(_Reply(text), pad=False)
     ]
-    filled = [y for y, row in enumerate(rows) if any(text.strip() for text, _ in row)]
-    return rows[filled[0] : filled[-1] + 1] if filled else []
+    # Rich pads a table or a block of code with rows of spaces, beside the empty row between two blocks.
+    empty = {-1, len(rows), *(y for y, row in enumerate(rows) if not any(text for text, _ in row))}
+    padding = {y for y, row in enumerate(rows) if "".join(text for text, _ in row).isspace() and {y - 1, y + 1} & empty}
+    kept = [row for y, row in enumerate(rows) if y not in padding]
+    return list(dropwhile(lambda row: not any(text for text, _ in row), kept))

@@ -56,13 +56,14 @@ class Pane(Vertical):
         yield self.head
         yield self.reply
 
-    def update(self, duel: Duel, conversation: Conversation, t: float) -> None:
+    def head_rows(self, duel: Duel, conversation: Conversation, t: float) -> list[Row]:
+        """Writes its border, and gives the rows for its head."""
         run, width = duel.latest(self.side), self.head.size.width
         title, overflow = self._title(duel, width)
         self._caption(title, self._activity(duel, run, t))
         first_loss = conversation.first_loss_before(self.side, duel.turn)
         gauges = gauge_rows(duel, self.side, width, t)
-        self.head.fit([*overflow, *gauges, *window_rows(duel, self.side, first_loss, width)])
+        return [*overflow, *gauges, *window_rows(duel, self.side, first_loss, width)]
 
     def feed(self, duel: Duel) -> None:
         run = duel.latest(self.side)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import groupby
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
@@ -15,6 +16,11 @@ _WORD = re.compile(r" *[^ ]+| +")
 
 def width_of(row: Row) -> int:
     return sum(cell_len(text) for text, _ in row)
+
+
+def merged(row: Row) -> Row:
+    """Neighbours of one look as one span, which is much quicker to paint."""
+    return tuple(("".join(text for text, _ in spans), look) for look, spans in groupby(row, lambda span: span[1]))
 
 
 def padded(row: Row, width: int) -> Row:
