@@ -4,6 +4,7 @@ import pytest
 
 from backends.clients.detect import discover
 from backends.duel.plan import Plan
+from backends.events import CpuReading, MemoryReading, SensorsRead, now
 from backends.workloads import find_workload
 from tests.support.screens import finish, live, shown, until
 from tui.app import PickerApp
@@ -223,7 +224,7 @@ async def test_one_key_runs_a_against_itself(serve):
     a, b = serve(gap_s=0.02), serve()
     async with live(a, b) as (app, pilot):
         await pilot.press("ctrl+b")
-        await until(app, "A against itself: ", condition=lambda: len(app.live.duel.measured()) > 8)
+        await until(app, "A against itself: ", condition=lambda: len(app.live.duel.measured()) >= 8)
         await pilot.press("escape")
     assert b.exchanges == []
 
@@ -235,3 +236,28 @@ async def test_a_workload_that_is_too_long_offers_a_length_that_fits(serve):
         await until(app, "do not fit A's window of 2,000", "F9 runs it at 1,400", "Repeat")
         await finish(app, pilot, "f9")
         assert shown(app).count("prompt intact") == 2
+
+
+async def test_the_screen_shows_its_own_cpu_and_draws_less_when_the_cores_are_short(serve):
+    async with live(serve(hold_at=1), serve(), (160, 45)) as (app, pilot):
+        await pilot.press("x", "enter")
+        await until(app, "One▌", "own CPU", condition=lambda: app.live.duel.readings[-1].cpu.own_percent is not None)
+        app.live.duel.apply(SensorsRead(now(), CpuReading(100), {"a": MemoryReading()}))
+        await until(app, "slow redraw", condition=lambda: app.live._beat_s == 1)
+        await finish(app, pilot, "escape")
+        assert "slow redraw" not in shown(app)
+
+
+async def test_a_key_in_the_bottom_row_can_be_clicked(serve):
+    async with live(serve(), serve()) as (app, pilot):
+        await until(app, "Mode")
+        await pilot.click(offset=(shown(app).splitlines()[-1].index("Mode"), 23))
+        await until(app, "llmduel  parallel")
+
+
+async def test_the_report_is_copied_from_the_results(serve):
+    async with live(serve(), serve()) as (app, pilot):
+        await finish(app, pilot, "x", "enter")
+        await pilot.press("f2", "c", "f1")
+        await until(app, "This view", "Copy the report")
+        assert app.clipboard.startswith("## No verdict")

@@ -74,6 +74,21 @@ def test_stamps_are_taken_while_the_rest_of_llmduel_is_stuck(serve):
     assert a.runs[0].chunk_times[-1] < duel.runs[0].stream.last_t < freed_t
 
 
+def test_a_timing_process_that_was_held_up_says_so(serve):
+    a = serve(hold_at=0, gap_s=0.1)
+    with open_session(a, serve()) as session:
+        session.start(Plan(as_messages("Hi")))
+        duel = follow(session, Duel(), lambda duel: duel.runs and duel.runs[0].sent_t)
+        timer = next(child for child in psutil.Process().children() if "timer_process" in child.cmdline()[-1])
+        timer.suspend()
+        a.release.set()
+        wait_until(lambda: len(a.runs[0].chunk_times) == 4 and now() > a.runs[0].chunk_times[0] + 0.2)
+        timer.resume()
+        follow(session, duel, lambda duel: duel.ended)
+    assert max(late.ms for late in duel.runs[0].lapses) >= 175
+    assert "timer_late" in [finding.code for finding in findings(duel)]
+
+
 def test_a_server_that_is_down_fails_alone(serve, dead_url):
     duel = play(dead_url, serve(), rounds=2)
     assert statuses(duel) == ["error", "ok", "ok", "error"]
