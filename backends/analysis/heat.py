@@ -1,6 +1,7 @@
 """Which sensors speak for a side."""
 
-from backends.events import SIDES, CpuReading, GpuReading, SensorsRead, Side
+from backends.events import SIDES, SensorsRead, Side
+from backends.readings import CpuReading, GpuReading
 
 _HOLDS_A_MODEL = 256 * 2**20
 _RESTING_PERCENT = 10

@@ -10,6 +10,7 @@ from backends.analysis.text_tokens import most_tokens
 from backends.analysis.transcript import Transcript
 from backends.engines import Engine, engine_of
 from backends.events import Backend, Failure, Messages, Side
+from backends.readings import MemoryReading
 
 _PACE_STEP_S = 0.25
 _HOT_C = 85
@@ -70,7 +71,7 @@ class Peaks:
     """The first that did: GPU or CPU."""
     throttled_at: str = ""
     """Its exporter, unless it is in this machine."""
-    whereabouts: events.MemoryReading | None = None
+    whereabouts: MemoryReading | None = None
     """The latest reading, for what it says of where the side runs."""
     bystander_percents: list[float] = field(default_factory=list)
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from backends.events import GpuReading
+from backends.readings import GpuReading
 from backends.sensors.card import Card, degrees, megahertz, percent
 from backends.sensors.files import names_in, read, read_number, read_whole
 

@@ -10,7 +10,8 @@ from typing import IO, Any
 
 import msgspec
 
-from backends.events import GpuReading, now
+from backends.events import now
+from backends.readings import GpuReading
 from backends.sensors.card import Card, degrees, megahertz, percent
 
 UNIFIED = "unified memory"

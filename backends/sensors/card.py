@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from backends.events import GpuReading
+from backends.readings import GpuReading
 
 NO_GPU = "no GPU"
 # By number, because the constants' names differ between releases of NVIDIA's binding.

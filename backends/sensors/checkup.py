@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from backends.events import CpuReading, GpuReading, MemoryReading
+from backends.readings import CpuReading, GpuReading, MemoryReading
 from backends.sensors.apple import UNIFIED
 from backends.sensors.card import NO_GPU
 from backends.sensors.exporters import Exporter, exporter_name

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import psutil
 
-from backends.events import CpuReading, now
+from backends.events import now
+from backends.readings import CpuReading
 from backends.sensors.card import degrees, megahertz
 from backends.sensors.files import read, read_number
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import islice
 
-from backends.events import CpuReading, Fill, GpuReading
+from backends.readings import CpuReading, Fill, GpuReading
 from backends.sensors.card import degrees, megahertz, nvidia_limits, percent
 from backends.sensors.cpu import CHIPS
 

@@ -4,7 +4,8 @@ import threading
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
-from backends.events import ExporterReading, Fill, now
+from backends.events import now
+from backends.readings import ExporterReading, Fill
 from backends.sensors.exported import Page, read_page
 from backends.sensors.scrape import ScrapeError, Scraper
 

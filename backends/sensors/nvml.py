@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from backends.events import GpuReading
+from backends.readings import GpuReading
 from backends.sensors.card import NO_GPU, Card, degrees, megahertz, nvidia_limits
 
 _UNAVAILABLE = 2**63

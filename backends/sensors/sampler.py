@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable
 import psutil
 from msgspec.structs import replace
 
-from backends.events import MemoryReading, SensorsRead, Side, now
+from backends.events import SensorsRead, Side, now
+from backends.readings import MemoryReading
 from backends.sensors.bystanders import Bystanders
 from backends.sensors.card import Card
 from backends.sensors.cpu import Cpu

@@ -2,6 +2,7 @@
 
 from backends import events
 from backends.analysis.state import Duel
+from backends.readings import CpuReading, MemoryReading
 
 
 class MadeUp(Duel):
@@ -42,8 +43,8 @@ class MadeUp(Duel):
         for index, t in enumerate(times):
             self.apply(events.TextArrived(start + t, number, text, "", running[index] if running else None))
         if gpu:
-            memory = {side: events.MemoryReading(gpus=(gpu.index,))}
-            self.apply(events.SensorsRead(start, events.CpuReading(), memory, (gpu,)))
+            memory = {side: MemoryReading(gpus=(gpu.index,))}
+            self.apply(events.SensorsRead(start, CpuReading(), memory, (gpu,)))
         end = start + max(times, default=1)
         self.apply(events.RunEnded(end, number, status, stop, events.Usage(**usage), refusal=refusal))
         if loaded:

@@ -18,6 +18,7 @@ from backends.duel.plan import Plan
 from backends.duel.sweeps import sweep_plans
 from backends.errors import UsageError
 from backends.events import Failure
+from backends.readings import CpuReading, GpuReading, MemoryReading
 from tests.support.driving import as_messages, follow, open_session
 from tests.support.made_up import MadeUp, exact
 from tui import wording
@@ -161,10 +162,10 @@ def soak(rounds):
         side, hot = events.SIDES[number % 2], number >= rounds
         duel.apply(events.RunStarted(t, number, side, number // 2 + 1, "measured", 0))
         duel.apply(events.RequestSent(t, number))
-        gpu = events.GpuReading(0, "Card", 60 + 24 * hot, 1700 - 300 * hot, limits=("thermal",) * hot)
+        gpu = GpuReading(0, "Card", 60 + 24 * hot, 1700 - 300 * hot, limits=("thermal",) * hot)
         for _ in range(10):
             duel.apply(events.TextArrived(t := t + 0.5, number, "word "))
-            duel.apply(events.SensorsRead(t, events.CpuReading(), {side: events.MemoryReading(gpus=(0,))}, (gpu,)))
+            duel.apply(events.SensorsRead(t, CpuReading(), {side: MemoryReading(gpus=(0,))}, (gpu,)))
         duel.apply(events.RunEnded(t, number, "ok", "length", events.Usage(output_tokens=10)))
     return duel
 

@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from backends.analysis.state import Duel
-from backends.events import CpuReading, GpuReading, MemoryReading, SensorsRead
+from backends.events import SensorsRead
+from backends.readings import CpuReading, GpuReading, MemoryReading
 from tui.widgets.device_strip import device_rows
 from tui.widgets.gauges import gauge_rows
 from tui.widgets.spans import wrap

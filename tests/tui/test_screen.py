@@ -4,7 +4,8 @@ import pytest
 
 from backends.clients.detect import discover
 from backends.duel.plan import Plan
-from backends.events import CpuReading, MemoryReading, SensorsRead, now
+from backends.events import SensorsRead, now
+from backends.readings import CpuReading, MemoryReading
 from backends.workloads import find_workload
 from tests.support.screens import finish, live, shown, until
 from tui.app import PickerApp

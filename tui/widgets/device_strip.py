@@ -6,7 +6,8 @@ from functools import partial
 
 from backends.analysis.heat import cards_of, cpus_of
 from backends.analysis.state import Duel
-from backends.events import SIDES, CpuReading, GpuReading, SensorsRead
+from backends.events import SIDES, SensorsRead
+from backends.readings import CpuReading, GpuReading
 from tui import wording
 from tui.widgets.spans import Row, Span, shortened, sparkline, width_of
 from tui.wording import DASH

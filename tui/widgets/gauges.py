@@ -3,7 +3,8 @@
 from backends.analysis import metrics
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
-from backends.events import Fill, GpuReading, MemoryReading, Side
+from backends.events import Side
+from backends.readings import Fill, GpuReading, MemoryReading
 from tui import wording
 from tui.widgets.spans import Row, bar, padded, shortened, sparkline, spread, width_of
 from tui.wording import DASH

@@ -7,6 +7,7 @@ from backends.analysis import outputs
 from backends.analysis.findings import findings
 from backends.analysis.summary import summarise
 from backends.analysis.trends import slide
+from backends.readings import GpuReading
 from tests.support.made_up import MadeUp, exact
 
 TRACE = [41.9, 38.1, 33.1, 31.6, 30.9]
@@ -135,5 +136,5 @@ def test_a_marker_does_not_excuse_a_cache_hit(run, hit):
 @pytest.mark.parametrize(("temp_c", "thermal"), [(91, True), (60, False)])
 def test_a_hardware_slowdown_is_heat_only_on_a_hot_card(temp_c, thermal):
     duel = MadeUp()
-    duel.run(gpu=events.GpuReading(0, "card", temp_c, limits=("hardware",)))
+    duel.run(gpu=GpuReading(0, "card", temp_c, limits=("hardware",)))
     assert (("thermal_throttle", "a") in found(duel)) == thermal

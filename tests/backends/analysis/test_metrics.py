@@ -1,7 +1,7 @@
 import pytest
 
 from backends.analysis import metrics
-from backends.events import GpuReading
+from backends.readings import GpuReading
 from tests.support.made_up import MadeUp, exact
 
 

@@ -3,7 +3,8 @@ from hypothesis import strategies as st
 
 from backends.analysis.findings import findings
 from backends.analysis.transcript import Transcript
-from backends.events import CpuReading, MemoryReading, SensorsRead, TimerLate
+from backends.events import SensorsRead, TimerLate
+from backends.readings import CpuReading, MemoryReading
 from tests.support.made_up import MadeUp
 
 HERE = {"a": MemoryReading()}

@@ -7,7 +7,7 @@ from backends.analysis.gate import conditions_held
 from backends.analysis.verdicts import verdicts
 from backends.duel.plan import Plan
 from backends.duel.stopping import enough
-from backends.events import GpuReading
+from backends.readings import GpuReading
 from backends.workloads import find_workload
 from tests.support.made_up import MadeUp, exact
 from tests.support.simulation import MACHINES, called, false_winners

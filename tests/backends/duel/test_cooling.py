@@ -7,7 +7,8 @@ import pytest
 from backends.duel import cooling
 from backends.duel.cooling import Cooling
 from backends.duel.plan import Plan
-from backends.events import CpuReading, GpuReading, MemoryReading, SensorsRead
+from backends.events import SensorsRead
+from backends.readings import CpuReading, GpuReading, MemoryReading
 from backends.workloads import find_workload
 from tests.support.made_up import MadeUp
 

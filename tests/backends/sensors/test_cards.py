@@ -9,7 +9,7 @@ import psutil
 import pynvml
 import pytest
 
-from backends.events import GpuReading
+from backends.readings import GpuReading
 from backends.sensors import apple
 from backends.sensors.amd import Amd
 from backends.sensors.card import Card

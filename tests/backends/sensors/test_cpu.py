@@ -7,8 +7,9 @@ import pytest
 from backends.analysis.findings import findings
 from backends.analysis.verdicts import verdicts
 from backends.children import Child
-from backends.events import CpuReading, MemoryReading, SensorsRead
+from backends.events import SensorsRead
 from backends.knobs import LLAMA_CPP_KNOBS, OLLAMA_KNOBS
+from backends.readings import CpuReading, MemoryReading
 from backends.sensors import bystanders, cpu, own_load
 from tests.support.made_up import MadeUp
 

@@ -8,7 +8,7 @@ import pytest
 from backends.analysis.findings import findings
 from backends.analysis.verdicts import verdicts
 from backends.clients.address import Address
-from backends.events import CpuReading, Fill, GpuReading
+from backends.readings import CpuReading, Fill, GpuReading
 from backends.sensors import exporters, scrape
 from backends.sensors.checkup import check_side
 from backends.sensors.exported import read_page

@@ -7,7 +7,8 @@ from rich.cells import cell_len
 from backends.analysis.findings import findings
 from backends.analysis.heat import temperature_c
 from backends.analysis.verdicts import share_a_device
-from backends.events import BackendSeen, CpuReading, ExporterReading, Fill, GpuReading, MemoryReading, SensorsRead
+from backends.events import BackendSeen, SensorsRead
+from backends.readings import CpuReading, ExporterReading, Fill, GpuReading, MemoryReading
 from tests.support.made_up import MadeUp
 from tui.reports.html_timeline import timeline_chart
 from tui.widgets.device_strip import device_rows
