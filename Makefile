@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench clean
+PEERS ?= .venv/peers
+BENCHMARKS := accuracy footprint disturbance sizes verdict_rates
+
+.PHONY: demo test bench peers clean
 
 demo: .venv/installed
 	@$(BIN)/llmduel demo
@@ -14,9 +17,15 @@ test: .venv/installed-dev
 	$(BIN)/pytest
 
 bench: .venv/installed-dev
-	$(BIN)/python -m tests.benchmarks.accuracy
-	$(BIN)/python -m tests.benchmarks.verdict_rates
+	for name in $(BENCHMARKS); do PEERS=$(PEERS) $(BIN)/python -m tests.benchmarks.$$name || exit; done
 	$(BIN)/python tests/benchmarks/vocabulary_load.py
+
+# The other clients that `make bench` measures beside llmduel. guidellm brings PyTorch.
+peers:
+	for peer in llama-benchy==0.4.0 aiperf==0.13.0 guidellm==0.8.1; do \
+		folder=$(PEERS)/$${peer%%=*}; \
+		$(PYTHON) -m venv $$folder && $$folder/bin/pip install --quiet $$peer || exit; \
+	done
 
 clean:
 	rm -rf .venv .mypy_cache .ruff_cache .pytest_cache .import_linter_cache .hypothesis

@@ -40,7 +40,6 @@ class Reply:
         self.pieces: list[str] = []
         self.run = run
         self.target = target
-        self._api = api
         self._reader = api.reader()
         self._screen = KeyScreen(target.api_key)
         self._patience = patience

@@ -110,3 +110,10 @@ def test_chunk_counts_give_no_verdict_unless_the_chunks_are_the_same():
         duel.run("b", number, [0.1 * step for step in range(1, 9)], text="word ")
     verdict = verdicts(duel)["decode_tps"]
     assert (verdict.outcome, verdict.ratio, verdict.reason) == ("undecided", None, "a server gives no token count")
+
+
+def test_a_side_that_never_finished_is_the_reason_for_no_verdict():
+    duel = MadeUp()
+    duel.run("a")
+    duel.run("b", status="error")
+    assert {judged.reason for judged in verdicts(duel).values()} == {"B failed"}
