@@ -13,6 +13,8 @@ from backends.events import Backend, Failure, Messages, Side
 from backends.readings import MemoryReading
 
 _PACE_STEP_S = 0.25
+_BACKLOG_S = 0.005
+"""What is read this soon after a hold-up had been waiting."""
 _HOT_C = 85
 """A hardware slowdown can have other causes, but from here up it is taken for heat."""
 
@@ -149,6 +151,12 @@ class Run:
     @property
     def failed(self) -> bool:
         return self.ended is not None and self.ended.status not in ("ok", "cancelled")
+
+    @property
+    def mistimed(self) -> bool:
+        """TTFT and tok/s rest on the stamps of the first chunk and the last, and on no other."""
+        ends = (self.stream.first_t, self.stream.last_t)
+        return any(0 <= t - late.t < _BACKLOG_S for late in self.lapses for t in ends)
 
     @property
     def failure(self) -> Failure | None:

@@ -43,7 +43,7 @@ class Summary:
 
 def summarise(duel: Duel, side: Side) -> Summary:
     every = duel.measured(side)
-    # Runs that loaded the model stand in only when there are no others; a finding then says so.
+    # Runs that loaded the model, or were mistimed, stand in only when there are no others; a finding then says so.
     runs = [run for run in every if counts(run)] or [run for run in every if run.ok]
 
     def known(figure: Callable[[Run], float | None]) -> list[float]:

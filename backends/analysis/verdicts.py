@@ -29,7 +29,7 @@ class Verdict:
 
 
 def counts(run: Run) -> bool:
-    return run.started.purpose == "measured" and run.ok and not run.loaded_model
+    return run.started.purpose == "measured" and run.ok and not run.loaded_model and not run.mistimed
 
 
 def pairs(duel: Duel) -> list[tuple[Run, Run]]:
@@ -50,6 +50,8 @@ def verdict(duel: Duel, metric: Metric) -> Verdict:
     failed = [side.upper() for side in SIDES if not paired and any(run.failed for run in duel.measured(side))]
     if failed:
         return Verdict("undecided", reason=f"{' and '.join(failed)} failed")
+    if not paired and any(run.mistimed for run in duel.measured()):
+        return Verdict("undecided", reason="llmduel's timing was late")
     if metric is DECODE and not all(_counted_alike(a, b) for a, b in paired):
         return Verdict("undecided", reason="a server gives no token count", unfair=True)
     values = [(metric.of(a), metric.of(b)) for a, b in paired]

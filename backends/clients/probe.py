@@ -83,7 +83,7 @@ class Probe:
                 "The server may be stuck. See its log, or restart it.",
             ) from None
         except (h11.RemoteProtocolError, OSError) as error:
-            hung_up = isinstance(error, OSError) or http.trailing_data[1]
+            hung_up = isinstance(error, OSError) or http.trailing_data == (b"", True)
             advice = SEE_LOG if self._tls else f"If the server uses TLS, write https:// for http://. {SEE_LOG}"
             cause = "it hung up" if hung_up else "it sent something else"
             raise BackendError(f"{address.url} gave no HTTP answer: {cause}.", advice) from None

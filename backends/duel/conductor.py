@@ -43,12 +43,13 @@ class Conductor:
         """Those that each side's server lists."""
         return {contender.side: contender.models for contender in self._contenders}
 
-    def change_to(self, targets: Mapping[Side, Target]) -> None:
+    async def change_to(self, targets: Mapping[Side, Target]) -> None:
         """Between jobs. A server of llmduel's own that is no longer a side is stopped."""
         kept = [target.owned for target in targets.values()]
         for target in self._targets.values():
             if target.owned and target.owned not in kept:
-                target.owned.stop()
+                await asyncio.to_thread(target.owned.stop)
+        await self._monitor.forget()
         self._line_up(targets)
 
     def _emit(self, event: AnyEvent) -> None:

@@ -10,7 +10,7 @@ from backends.duel.plan import Plan
 from backends.events import SIDES, Messages, Mode, Settings, Side
 from backends.prompt_files import compose
 from backends.texts import CHAT_PROMPT
-from backends.workloads import find_workload
+from backends.workloads import Workload, find_workload
 
 
 class Planner:
@@ -43,17 +43,25 @@ class Planner:
         return self._usual.overrides
 
     def set_up(self, rounds: int | None, system: str | None) -> None:
-        """For when the sides have been given new settings, which take the place of any that were widened."""
+        """For new sides, whose settings take the place of any that were widened. They have heard no conversation."""
         # Rounds that are to bring a verdict need a warm-up.
         warmup = self._usual.warmup if rounds == self.rounds else int(rounds != 1)
-        if self.last and self.last.turn == 1 and not self.last.workload:
-            messages = compose(self.last.messages[self.system is not None :], "", system)
-            self.last = replace(self.last, rounds=rounds, warmup=warmup, messages=messages, noise=False)
-        self._usual, self.system = replace(self._usual, rounds=rounds, warmup=warmup, overrides={}), system
+        last, had_system = self.last, self.system is not None
+        self._usual = replace(self._usual, rounds=rounds, warmup=warmup, overrides={}, noise=False)
+        self.system, self.last = system, None
+        self.forget()
+        if last and (workload := last.workload):
+            prompts = tuple(compose(prompt[had_system:], "", system) for prompt in workload.prompts)
+            self.last = self._running(replace(workload, prompts=prompts, system=system))
+        elif last and last.turn == 1:
+            self.last = self.fresh(last.messages[had_system:], "")
 
     def workload(self, name: str, raw: bool) -> Plan:
-        rounds = None if self.rounds == 1 or name == "soak" else self.rounds
-        return replace(self._usual, rounds=rounds, warmup=1, workload=find_workload(name, self.system, raw))
+        return self._running(find_workload(name, self.system, raw))
+
+    def _running(self, workload: Workload) -> Plan:
+        rounds = None if self.rounds == 1 or workload.soaks else self.rounds
+        return replace(self._usual, rounds=rounds, warmup=1, workload=workload)
 
     def switch_mode(self) -> None:
         self._usual = replace(self._usual, mode="parallel" if self.mode == "alternating" else "alternating")

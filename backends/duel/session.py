@@ -51,13 +51,9 @@ class Session:
 
     def change_to(self, targets: Mapping[Side, Target]) -> None:
         """Ends whatever is still running. No later cancel takes the change back."""
-
-        async def change() -> None:
-            self._conductor.change_to(targets)
-
         self.targets = targets
         self.cancel()
-        self._queue(change, lasting=True)
+        self._queue(lambda: self._conductor.change_to(targets), lasting=True)
 
     def models(self) -> dict[Side, list[str]]:
         return self._conductor.models()

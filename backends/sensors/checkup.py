@@ -85,7 +85,7 @@ def _cpu(cpu: CpuReading, counts_throttling: bool, apple: bool) -> Check:
     elif platform.system() == "Linux" and "microsoft" not in platform.release().lower():
         advice = "Load the coretemp or k10temp module. A virtual machine has no such sensor."
     ok = cpu.temp_c is not None
-    return Check("CPU", _listed({"load": "load"} | _heat(cpu, counts_throttling)), ok, "" if ok else advice)
+    return Check("CPU", _listed({"load": "reads its load"} | _heat(cpu, counts_throttling)), ok, "" if ok else advice)
 
 
 def _card_figures(gpu: GpuReading) -> str:

@@ -39,6 +39,11 @@ class Monitor:
         await self.sample()
         return processes.model_workers
 
+    async def forget(self) -> None:
+        """Stops watching the sides, for when other servers take their place."""
+        await self._ask(Sampler.forget)
+        await self.sample()
+
     async def launch(self, side: Side) -> Launch | None:
         """None for a server that is not on this machine."""
         return await self._ask(lambda sampler: None if sampler.sides[side].elsewhere else sampler.sides[side].launch())

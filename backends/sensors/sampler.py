@@ -73,10 +73,14 @@ class Sampler:
             tuple(exporter.reading(pages[url]) for url, exporter in self._exporters.items()),
         )
 
-    def close(self) -> None:
-        self.gpus.close()
+    def forget(self) -> None:
         for exporter in self._exporters.values():
             exporter.stop()
+        self.sides, self._exporters = {}, {}
+
+    def close(self) -> None:
+        self.gpus.close()
+        self.forget()
 
     def _on_a_card(self, pids: Collection[int]) -> bool:
         return any(pid in card.users for card in self.gpus.read(pids) for pid in pids)

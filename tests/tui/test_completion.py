@@ -22,6 +22,7 @@ printf '%s\\n' "${COMPREPLY[@]}"
         ("llmduel do", ["doctor"]),
         ("llmduel run do", []),
         ("llmduel run ollama mi", ["mine"]),
+        ("llmduel run --raw mi", ["mine"]),
         ("llmduel run --max", ["--max-tokens"]),
         ("llmduel report --max", []),
         ("llmduel report --format ", ["md", "html", "csv", "json"]),

@@ -1,5 +1,6 @@
 from itertools import islice
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
@@ -50,6 +51,23 @@ def test_markdown_is_laid_out_and_what_only_looks_like_it_stays():
     ]
     looks = {text.strip(): look for row in rows for text, look in row}
     assert ("bold" in looks["Bold"], "blue" in looks["return"]) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("reply", "kept"),
+    [
+        ("2*3*4 = 24 in __init__", "2*3*4 = 24 in __init__"),
+        ("1. a\n5. b\n1969. c", "1969 c"),
+        (r"\(x\) in \\server", r"\(x\) in \\server"),
+        ("| a | b |\n|---|---|\n| `x || y` | second |", "second"),
+        ("".join(f"{'  ' * depth}- item\n" for depth in range(12)) + "\nThe end.", "The end."),
+        ("```python print(1)", "print(1)"),
+    ],
+)
+def test_markdown_changes_no_number_and_loses_no_text(reply, kept):
+    whole = Paragraphs()
+    whole.append(reply, paragraphs.MARKDOWN)
+    assert kept in "\n".join(texts(row for _, row in whole.forwards((0, 0))))
 
 
 async def test_a_reply_becomes_markdown_only_when_the_duel_is_over_and_t_shows_it_as_written(serve):

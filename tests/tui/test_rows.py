@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
@@ -53,8 +53,9 @@ def test_memory_has_a_figure_or_a_reason():
     assert words(rows, 36)[2:] == ["VRAM 6.0 GiB", "RSS – process hidden"]
 
 
-@given(st.text("ab 你好", max_size=80), st.integers(2, 20))
+@example("x" * 10 + " \u200b", 10)
+@given(st.text("ab 你好\u200b", max_size=80), st.integers(2, 20))
 def test_wrapping_loses_no_character_and_overfills_no_line(text, width):
     lines = wrap(text, width)
     assert "".join(lines).replace(" ", "") == text.replace(" ", "")
-    assert all(cell_len(line.rstrip()) <= width for line in lines)
+    assert all(cell_len(line.rstrip(" \u200b")) <= width for line in lines)

@@ -1,13 +1,20 @@
 """Changing the sides, and running a workload, without leaving the screen."""
 
+import subprocess
+import threading
 from argparse import Namespace
+from pathlib import Path
 
 import psutil
 
+from backends.duel.plan import Plan
+from backends.duel.planner import Planner
 from tests.support.commands import write_config
 from tests.support.driving import target
 from tests.support.screens import finish, live, shown, until
 from tui.cli.config import Config, load_config
+from tui.cli.lineup import Entry, Lineup
+from tui.cli.sides import targets
 from tui.widgets.choice_input import ChoiceInput
 
 FIELDS = [*(f"{side}_{name}" for side in "ab" for name in ("server", "model", "settings", "key")), "rounds", "system"]
@@ -82,3 +89,51 @@ async def test_a_workload_is_picked_and_runs_to_a_verdict(serve):
     async with live(serve(gap_s=0.05), serve(gap_s=0.01)) as (app, pilot):
         await finish(app, pilot, "ctrl+g", "enter")
         assert (app.live.duel.started.workload, "B is faster" in shown(app)) == ("chat", True)
+
+
+async def test_a_new_server_inherits_no_conversation_and_no_gauges(serve, dead_url):
+    other = serve()
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as stand_in:
+        async with live(serve(), target(serve(), process=str(stand_in.pid)), (160, 45)) as (app, pilot):
+            await finish(app, pilot, "ctrl+n", "1", "enter")
+            await until(app, "MiB")
+            await fill(app, pilot, a_server=other.url, b_server=dead_url, system="New")
+            await until(app, "Cannot connect", condition=lambda: "MiB" not in shown(app))
+            await finish(app, pilot, "2", "enter")
+    assert [message["content"] for message in other.runs[0].messages] == ["New", "2"]
+
+
+async def test_the_form_waits_for_the_palette_to_close(serve, monkeypatch):
+    go_on, change_to = threading.Event(), Lineup.change_to
+    monkeypatch.setattr(Lineup, "change_to", lambda *arguments: go_on.wait() and change_to(*arguments))
+    async with live(serve(), serve()) as (app, pilot):
+        await fill(app, pilot, a_server=serve("llama.cpp").url)
+        form = app.screen
+        await pilot.press("ctrl+p")
+        go_on.set()
+        await until(app, "Search for commands", condition=lambda: form._ready)
+        await pilot.press("escape")
+        await until(app, "llama.cpp b9222", condition=lambda: app.screen is app.live)
+
+
+def test_what_is_typed_beats_the_config_and_sizes_a_server_that_llmduel_starts():
+    write_config()
+    Path("llmduel.toml").write_text(Path("llmduel.toml").read_text() + "set = { num_ctx = 8192, seed = 1 }\n")
+    config, names = load_config(Namespace(sides=[], trust="true", tokenizer=["x.gguf"]), True), ["mine", "localhost:1"]
+    lineup = Lineup(config, names, targets(config, names))
+    change = lineup.change_to({"a": Entry("mine", "m", "num_ctx=1024"), "b": Entry("mine", "n", "num_ctx=2048")})
+    assert [side.owned.recipe.context for side in change.targets.values()] == [1024, 2048]
+    assert [side.tokenizer for side in change.targets.values()] == ["x.gguf", None]
+    assert change.targets["b"].chosen == {"num_ctx": 2048, "seed": 1}
+
+
+def test_a_repeated_workload_takes_the_new_rounds_and_system_text():
+    planner = Planner(Plan((), rounds=2, noise=True), "Old")
+    planner.last = planner.workload("chat", raw=False)
+    planner.set_up(3, "New")
+    plan = planner.repeat()
+    assert (plan.rounds, plan.noise, [message.content for message in plan.workload.prompts[0][:-1]]) == (
+        3,
+        False,
+        ["New"],
+    )

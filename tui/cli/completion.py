@@ -27,6 +27,11 @@ def complete() -> None:
     line = os.environ["COMP_LINE"][: int(os.environ["COMP_POINT"])]
     finished_words = re.split(r"\s+", line.lstrip())[1:-1]
     command = command_in(finished_words)
+    takes_value = {option.flag for option in OPTIONS.values() if option.kind != "switch"}
+    # argcomplete offers no operand after a flag, so it is shown only the word that is being typed.
+    if takes_value.isdisjoint(finished_words[-1:]) and not re.search(r"""['"\\]""", line):
+        line = f"llmduel {line.rpartition(' ')[2]}"
+        os.environ.update(COMP_LINE=line, COMP_POINT=str(len(line)))
 
     def offer(prefix: str, action: argparse.Action, **_: object) -> list[str]:
         if action.dest == "operands":
@@ -34,7 +39,8 @@ def complete() -> None:
             # Beside the names, a whole folder's files would be noise until a path has been begun.
             with_files = "/" in prefix or (prefix and not any(word.startswith(prefix) for word in words))
         else:
-            words, with_files = list(_values(action.dest)), action.dest in _TAKE_FILES
+            side = prefix[:2] if prefix[:2] in ("a:", "b:") else ""
+            words, with_files = [side + word for word in _values(action.dest)], action.dest in _TAKE_FILES
         return [*words, *(FilesCompleter()(prefix) if with_files else ())]
 
     parser = parser_of(command)
@@ -66,6 +72,8 @@ def _values(option: str) -> Iterable[str]:
         from backends.workloads import BUILT_IN
 
         return BUILT_IN
+    if option == "over":
+        return ("concurrency=", "prompt_tokens=")
     if option == "api":
         return dict.fromkeys(ROUTES.values())
     # In a flag's usage, a word in small letters stands for itself.

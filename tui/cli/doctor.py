@@ -51,7 +51,7 @@ def _table(checks: list[Check]) -> Table:
     table.add_column(min_width=10, max_width=24, overflow="fold")
     table.add_column(overflow="fold")
     for check in checks:
-        mark = Text("  ok", "green") if check.ok else Text("  no", "bold yellow")
+        mark = Text("  ✓", "green") if check.ok else Text("  ✗", "bold yellow")
         advice = "\n" + harmless(check.advice) if check.advice else ""
         table.add_row(mark, Text(harmless(check.subject)), Text.assemble(harmless(check.found), (advice, "dim")))
     return table

@@ -42,7 +42,7 @@ class Lineup:
         self._config = config
         self._entries = {side: self._entry(name) for side, name in zip(SIDES, names, strict=True)}
         self._targets = dict(targets)
-        self._first_servers = {side: entry.server for side, entry in self._entries.items()}
+        self._first_entries = self._entries
 
     @property
     def named_backends(self) -> list[str]:
@@ -80,26 +80,39 @@ class Lineup:
             raise UsageError("No server is named.", "Give its address, a name from llmduel.toml or ollama@VERSION.")
         old, target = self._entries[side], self._targets[side]
         typed, same_server = _from_text(entry.settings), entry.server == old.server
-        if not same_server or entry.model != old.model:
-            dropped = ("model", "set", "max_tokens", *SIDES)
-            config = self._without(*dropped, *(() if entry.server == self._first_servers[side] else _OF_ONE_SERVER))
+        recipe = target.owned.recipe if isinstance(target.owned, Launcher) else None
+        # Only Ollama takes its window with each request.
+        resized = recipe and recipe.program_name != "ollama" and typed.get("num_ctx", recipe.context) != recipe.context
+        if same_server and entry.model == old.model and not resized:
+            target = replace(target, chosen=typed)
+        else:
 
             def vet(recipe: Recipe, file: Path | None) -> None:
                 questions.extend(filter(None, [question_on(recipe, file)]))
 
-            fresh = target_of(config, side, f"{entry.server}#{entry.model}".rstrip("#"), vet)
+            name = f"{entry.server}#{entry.model}".rstrip("#")
+            fresh = target_of(self._config_for(side, entry, typed, recipe), side, name, vet)
             target = replace(fresh, api_key=target.api_key) if same_server else fresh
         try:
             key = parse_key(entry.key) if entry.key else target.api_key
         except ValueError as expected:
             raise UsageError("That is no API key.", f"Give {expected}.") from None
-        return replace(target, chosen=typed if same_server else typed | target.chosen, api_key=key)
+        return replace(target, api_key=key)
 
-    def _without(self, *names: str) -> Config:
-        def kept(layers: list[Layer]) -> list[Layer]:
-            return [{name: value for name, value in layer.items() if name not in names} for layer in layers]
-
-        return replace(self._config, files=kept(self._config.files), overrides=kept(self._config.overrides))
+    def _config_for(self, side: Side, entry: Entry, typed: Settings, replaced: Recipe | None) -> Config:
+        """The form stands in for the flags that it shows. A server that llmduel starts keeps the last one's window."""
+        first = self._first_entries[side]
+        dropped = {"model", "set", "max_tokens"}
+        dropped |= {*SIDES, *_OF_ONE_SERVER} if entry.server != first.server else set()
+        dropped |= {"tokenizer"} if entry.model != first.model else set()
+        files, flags = (
+            [{name: value for name, value in layer.items() if name not in dropped} for layer in layers]
+            for layers in (self._config.files, self._config.overrides)
+        )
+        window: Layer = {"context": [(None, typed["num_ctx"])]} if typed.get("num_ctx", 0) > 0 else {}
+        last_window: Layer = {"context": [(None, replaced.context)]} if replaced else {}
+        form = {"set": [(None, setting) for setting in typed.items()], **window}
+        return replace(self._config, files=[last_window, *files], overrides=[*flags, form])
 
 
 def _as_text(settings: Settings) -> str:

@@ -34,7 +34,9 @@ COMMANDS = {
     "doctor": Command(
         "say which servers, sensors and tokenizers can be used, and why not the others", "[A [B]]", (0, 1, 2)
     ),
-    "completion": Command("print the script that lets a shell complete llmduel's words", "|".join(SHELLS), (1,)),
+    "completion": Command(
+        'print a shell\'s completion script, for eval "$(llmduel completion bash)"', "|".join(SHELLS), (1,)
+    ),
 }
 _ABOUT = "Send one prompt to two LLM servers, and compare speed, memory, heat and truncation."
 _SIDES = """\

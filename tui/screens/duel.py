@@ -13,7 +13,7 @@ from backends.clients.target import Owned
 from backends.duel.plan import Plan
 from backends.duel.planner import Planner, wider_windows
 from backends.duel.session import Session
-from backends.events import SIDES, AnyEvent, DuelEnded, Messages, Side, now
+from backends.events import SIDES, AnyEvent, DuelEnded, DuelStarted, Messages, Side, now
 from tui.cli.lineup import Lineup
 from tui.screens.history import HistoryScreen
 from tui.screens.log import LogScreen
@@ -71,6 +71,7 @@ class DuelScreen(WatchScreen):
         self._planner = planner
         self._lineup = lineup
         self._first = first
+        self._starting = False
         self._overflow_prompt = overflow_prompt
         self._typing_pause: Timer | None = None
 
@@ -92,6 +93,7 @@ class DuelScreen(WatchScreen):
     def take(self) -> Iterator[AnyEvent]:
         for event in self._session.take():
             yield event
+            self._starting &= not isinstance(event, DuelStarted)
             if isinstance(event, DuelEnded):
                 self._planner.conversation.add(self.duel)
                 self._draft_changed()
@@ -108,6 +110,7 @@ class DuelScreen(WatchScreen):
         if plan:
             self._planner.last = plan
             self._session.start(plan)
+            self._starting = True
             self.wake()
 
     def _draft(self) -> Plan:
@@ -133,7 +136,7 @@ class DuelScreen(WatchScreen):
         return {side: target.owned for side, target in self._session.targets.items() if target.owned}
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        idle = not self.duel.running
+        idle = not self.duel.running and not self._starting
         if action == "fix":
             return bool(self.duel.fitting_length or (idle and wider_windows(self.duel)))
         return {
@@ -157,6 +160,7 @@ class DuelScreen(WatchScreen):
 
     def action_cancel(self) -> None:
         self._session.cancel()
+        self._starting = False
         self.wake()
 
     def action_overflow(self) -> None:
@@ -223,6 +227,7 @@ class DuelScreen(WatchScreen):
             self._connect()
             self._clear()
             self.duel.forget_backends()
+            self.hint = _HINT
             for pane in self.panes:
                 pane.url = setup.change.targets[pane.side].address.url
             self.draw()

@@ -72,10 +72,11 @@ class SetupScreen(ModalScreen[Setup]):
             for side, entry in entries.items()
         }
         self._rounds = ChoiceInput(str(rounds or "auto"), "a number, or auto", ("1", "5", "auto"))
-        self._system = ChoiceInput(system or "", "none")
+        self._system = ChoiceInput((system or "").replace("\n", "↵"), "none")
         self._note = Label(markup=False)
         self._working = False
         self._offered: Change | None = None
+        self._ready: Setup | None = None
 
     def compose(self) -> ComposeResult:
         groups = {side.upper(): self._inputs[side] for side in SIDES}
@@ -90,6 +91,9 @@ class SetupScreen(ModalScreen[Setup]):
     def on_input_submitted(self) -> None:
         if self._working:
             return
+        if not any(field.edited for field in self.query(ChoiceInput)):
+            self.dismiss()
+            return
         entries = {
             side: Entry(**{name: field.value.strip() for name, field in inputs.items()})
             for side, inputs in self._inputs.items()
@@ -101,7 +105,9 @@ class SetupScreen(ModalScreen[Setup]):
             return
         self._working = True
         self._say("Looking…")
-        threading.Thread(target=self._prepare, args=(entries, rounds, self._system.value), daemon=True).start()
+        threading.Thread(
+            target=self._prepare, args=(entries, rounds, self._system.value.replace("↵", "\n")), daemon=True
+        ).start()
 
     def _prepare(self, entries: Mapping[Side, Entry], rounds: int | str, system: str) -> None:
         """In a thread that does not keep llmduel from quitting in the middle of a download."""
@@ -113,11 +119,21 @@ class SetupScreen(ModalScreen[Setup]):
                     return
             for download in change.downloads:
                 self._fetch(download)
-            self._later(
-                lambda: self.dismiss(Setup(change, rounds if isinstance(rounds, int) else None, system or None))
-            )
-        except (Problem, OSError) as error:
-            self._later(partial(self._stop, str(error), "failed"))
+            setup = Setup(change, rounds if isinstance(rounds, int) else None, system or None)
+            self._later(partial(self._finish, setup))
+        except Exception as error:
+            known = isinstance(error, Problem | OSError)
+            self._later(partial(self._stop, str(error) if known else f"llmduel failed: {error!r}.", "failed"))
+
+    def _finish(self, setup: Setup | None) -> None:
+        """Dismissing closes whichever screen is on top, so it waits while the palette is open."""
+        self._ready = setup
+        if setup and self.is_active:
+            self._ready = None
+            self.dismiss(setup)
+
+    def on_screen_resume(self) -> None:
+        self._finish(self._ready)
 
     def _fetch(self, download: Download) -> None:
         shown_mb = -1

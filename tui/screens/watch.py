@@ -136,9 +136,10 @@ class WatchScreen(Screen[None]):
         t, status, conversation = self.moment()
         self.status.show([status])
         heads = [pane.head_rows(self.duel, conversation, t) for pane in self.panes]
+        # Both replies start level, to be read side by side.
+        height = 0 if self.maximized else max(map(len, heads))
         for pane, (*rows, rule) in zip(self.panes, heads, strict=True):
-            # Both replies start level, to be read side by side.
-            pane.head.fit([*rows, *[()] * (max(map(len, heads)) - len(rows) - 1), rule])
+            pane.head.fit([*rows, *[()] * (height - len(rows) - 1), rule])
         self.devices.fit(device_rows(self.duel, self.status.size.width))
 
     def _draw_verdict(self) -> None:

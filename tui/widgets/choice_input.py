@@ -24,6 +24,12 @@ class ChoiceInput(Input):
             harmless(value, keep_tabs=True), placeholder, password=password, suggester=suggester, compact=True
         )
 
+        self._given = harmless(value, keep_tabs=True)
+
+    @property
+    def edited(self) -> bool:
+        return self.value != self._given
+
     def action_step(self, step: int) -> None:
         if self._choices:
             place = self._choices.index(self.value) + step if self.value in self._choices else min(0, step)

@@ -24,7 +24,7 @@ from tui.widgets.window_rows import window_rows
 
 _TITLE_MARGIN = 2
 _QUIET_S = 3
-_MOST_MARKDOWN_CHARS = 30_000
+_MOST_MARKDOWN_CHARS = 12_000
 """Markdown is laid out whole, so a longer reply would hold up the screen."""
 _STOPS = {None: "done", "max_tokens": "at max tokens", "window": "window full", "limit": "at a limit"}
 

@@ -77,6 +77,7 @@ def _rows(text: str, look: str, width: int) -> list[Row]:
     if look == MARKDOWN:
         from tui.widgets.markdown_rows import markdown_rows
 
-        return markdown_rows(text, max(8, width)) or _rows(" ".join(text.split()), "plain", width)
+        plain = (row for line in text.split("\n") for row in _rows(line, "plain", width))
+        return markdown_rows(text, max(8, width)) or list(plain)
     gutter: Row = ((_GUTTERS[look], look),) if look in _GUTTERS else ()
     return [(*gutter, (line, look)) for line in wrap(text, _room(look, width))]

@@ -44,7 +44,7 @@ def wrap(text: str, width: int) -> list[str]:
             if line:
                 lines.append(line)
                 word = word.lstrip(" ")
-            *full, word = chop_cells(word, width)
+            *full, word = chop_cells(word, width) or [word]
             lines += full
             line, used = "", 0
         line += word

@@ -6,15 +6,12 @@ from collections.abc import Iterator
 from backends.analysis.findings.finding import Finding
 from backends.analysis.findings.heat import slide_of
 from backends.analysis.metrics import decode_tps, ttft_ms
-from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.analysis.trends import outliers
 from backends.analysis.verdicts import counts, share_a_device
-from backends.events import BUSY_PERCENT, SIDES, TimerLate
+from backends.events import BUSY_PERCENT, SIDES
 
 _FEWEST_SAMPLES = 4
-_BACKLOG_S = 0.005
-"""What is read this soon after a hold-up had been waiting."""
 # Each figure with its unit, and the least that counts as far from its median: a share, and an amount.
 _OUTLYING = ((decode_tps, "tok/s", 0.2, 0), (ttft_ms, "ms TTFT", 0.5, 50))
 
@@ -48,22 +45,21 @@ def busy_machine(duel: Duel) -> Iterator[Finding]:
 
 
 def timer_late(duel: Duel) -> Iterator[Finding]:
-    lapses = [(_spoils(run, late), late.ms, run) for run in duel.measured() for late in run.lapses]
-    if lapses:
-        spoils, ms, run = max(lapses, key=lambda lapse: lapse[:2])
-        effect = f"its {spoils} may be off by that much" if spoils else "a stall there may be llmduel's own"
-        message = (
-            f"llmduel's timing loop was {ms:,.0f} ms or more late in {run.side.upper()}'s round {run.started.round}, "
-            f"so {effect}."
-        )
-        advice = "Run again on a quieter machine, or leave llmduel a core."
-        yield Finding("timer_late", None, "warning" if spoils else "note", message, advice)
-
-
-def _spoils(run: Run, late: TimerLate) -> str:
-    """TTFT and tok/s rest on the first chunk's stamp and the last one's alone."""
-    ends = {"TTFT": run.stream.first_t, "decoding time": run.stream.last_t}
-    return next((figure for figure, t in ends.items() if 0 <= t - late.t < _BACKLOG_S), "")
+    runs = [run for run in duel.measured() if run.lapses]
+    if not runs:
+        return
+    spoiled = [run for run in runs if run.mistimed]
+    run = max(spoiled or runs, key=lambda run: max(late.ms for late in run.lapses))
+    effect = "A stall there may be llmduel's own."
+    if spoiled:
+        whose = "Its" if len(spoiled) == 1 else f"In {len(spoiled)} runs, the"
+        effect = f"{whose} first or last chunk was stamped late, so that round is left out of the verdict."
+    message = (
+        f"llmduel's timing loop was {max(late.ms for late in run.lapses):,.0f} ms or more late in "
+        f"{run.side.upper()}'s round {run.started.round}. {effect}"
+    )
+    advice = "Run again on a quieter machine, or leave llmduel a core."
+    yield Finding("timer_late", None, "warning" if spoiled else "note", message, advice)
 
 
 def outlier(duel: Duel) -> Iterator[Finding]:

@@ -1,12 +1,15 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from backends.analysis.findings import findings
 from backends.analysis.transcript import Transcript
+from backends.analysis.verdicts import verdicts
 from backends.events import SensorsRead, TimerLate
 from backends.readings import CpuReading, MemoryReading
 from tests.support.made_up import MadeUp
 
+LATE = "llmduel's timing was late"
 HERE = {"a": MemoryReading()}
 
 
@@ -37,14 +40,13 @@ def test_only_a_server_on_this_machine_makes_the_cores_short():
     assert duel.short_of_cores
 
 
-def test_a_late_timer_is_a_warning_only_where_a_figure_rests_on_it():
-    def told(after_s):
-        duel = MadeUp()
-        run = duel.run(times=(0.5, 0.6, 0.7))
-        duel.apply(TimerLate(run.sent_t + after_s, run.started.run, 40))
-        (found,) = findings(duel)
-        return found.severity, found.message.partition(", so ")[2]
-
-    assert told(0.499) == ("warning", "its TTFT may be off by that much.")
-    assert told(0.599) == ("note", "a stall there may be llmduel's own.")
-    assert told(0.699) == ("warning", "its decoding time may be off by that much.")
+@pytest.mark.parametrize(
+    ("after_s", "severity", "reason"),
+    [(0.499, "warning", LATE), (0.599, "note", "too few rounds"), (0.699, "warning", LATE)],
+)
+def test_a_late_timer_takes_a_round_out_only_where_a_figure_rests_on_it(after_s, severity, reason):
+    duel = MadeUp()
+    run, _ = (duel.run(side, times=(0.5, 0.6, 0.7), output_tokens=3) for side in "ab")
+    duel.apply(TimerLate(run.sent_t + after_s, run.started.run, 40))
+    assert [(found.code, found.severity) for found in findings(duel)] == [("timer_late", severity)]
+    assert verdicts(duel)["decode_tps"].reason == reason

@@ -35,7 +35,7 @@ def test_less_time_is_better():
     assert outcomes(rounds(50, 100))["total_ms"] == "b"
 
 
-@pytest.mark.parametrize("keys", [{"count": 3}, {"loaded": True}, {"status": "error"}, {"purpose": "warmup"}])
+@pytest.mark.parametrize("keys", [{"count": 3}, {"loaded": True}, {"purpose": "warmup"}])
 def test_too_few_clean_rounds_decide_nothing(keys):
     verdict = verdicts(rounds(50, 100, **keys))["decode_tps"]
     assert (verdict.outcome, verdict.low, verdict.reason) == ("undecided", None, "too few rounds")

@@ -143,8 +143,9 @@ async def test_a_name_whose_first_address_hangs_is_reached_before_the_clock_star
 
     monkeypatch.setattr(loop, "getaddrinfo", resolve)
     monkeypatch.setattr(loop, "sock_connect", hang_on_the_first)
-    connection = Connection(Job(1, "localhost", scripted.port, False, b"GET /"), Watch())
+    connection = Connection(Job(1, "localhost", scripted.port, False, b"GET /"), watch := Watch())
     assert connection.write_tail() is None
     await connection.open()
-    assert (tried, connection.write_tail() is not None) == (["slow", "127.0.0.1"], True)
+    connection.write_tail()
+    assert (tried, watch.awaited) == (["slow", "127.0.0.1"], {1})
     connection.close()
