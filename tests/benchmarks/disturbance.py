@@ -20,7 +20,7 @@ from tests.benchmarks.bench import main, row, table
 from tests.support.driving import run_json
 from tests.support.terminal import Terminal
 
-BLOCKS = int(os.environ.get("BLOCKS", "30"))
+BLOCKS = int(os.environ.get("BLOCKS", "60"))
 TOKENS = 128
 MODEL = "smollm2:135m"
 FLAGS = ("--model", MODEL, "--prompt", CHAT_PROMPT, "--max-tokens", TOKENS)
