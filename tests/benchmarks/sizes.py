@@ -33,7 +33,7 @@ def measure(title, prompt_words, reply_tokens):
 def sizes():
     os.environ["LLMDUEL_CACHE_DIR"] = str(Path("cache").absolute())
     table("One round on both sides", "s", "peak RSS, MB")
-    for count in (10, 100_000, 1_000_000):
+    for count in (10, 250_000, 1_000_000, 4_000_000):
         measure(f"a prompt of {count:,} words", count, 10)
     for count in (10_000, 100_000):
         measure(f"a reply of {count:,} tokens", 10, count)
