@@ -79,7 +79,14 @@ class Runner:
         try:
             flights += (flight for contender, order in orders if (flight := self._start(contender, order)))
             endings = await self._timer.send([flight.reply for flight in flights])
-            return await asyncio.gather(*map(self._land, flights, endings))
+            landings = asyncio.gather(*map(self._land, flights, endings))
+            try:
+                return await asyncio.shield(landings)
+            except asyncio.CancelledError:
+                await self._timer.catch_up()
+                landings.cancel()
+                await asyncio.gather(landings, return_exceptions=True)
+                raise
         except BaseException:
             for flight in flights:
                 if flight.reply.ended is None:

@@ -1,6 +1,7 @@
 """llmduel's end of the timing process: hands it requests, and turns the stamps that come back into events."""
 
 import asyncio
+import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 
@@ -9,10 +10,11 @@ import msgspec
 from backends.children import Child
 from backends.clients.probe import UnreachableError
 from backends.clients.reply import Reply
-from backends.duel.timer_protocol import BATCH_S, SLOW_BATCH_S, Batch, Close, Job, Kind, Send, Stamp
+from backends.duel.timer_protocol import BATCH_S, SLOW_BATCH_S, Batch, Close, Flush, Job, Kind, Send, Stamp
 from backends.events import AnyEvent, Failure, RequestSent, RunEnded, TimerLate, now
 
 Emit = Callable[[AnyEvent], None]
+_CATCH_UP_S = 1
 
 
 class Timer:
@@ -23,6 +25,7 @@ class Timer:
         self._child: Child | None = None
         self._listener: asyncio.Task[None] | None = None
         self._ids = itertools.count()
+        self._flushed = asyncio.Event()
         self._open: dict[int, tuple[Reply, asyncio.Future[RunEnded]]] = {}
 
     async def start(self) -> Child:
@@ -49,6 +52,14 @@ class Timer:
         child.send(Send(jobs))
         return endings
 
+    async def catch_up(self) -> None:
+        """Delivers what has arrived and is still waiting for its batch."""
+        if self._child:
+            self._flushed.clear()
+            self._child.send(Flush())
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._flushed.wait(), _CATCH_UP_S)
+
     def _expect(self, child: Child, job: int, reply: Reply) -> asyncio.Future[RunEnded]:
         def hang_up(_: object) -> None:
             del self._open[job]
@@ -74,6 +85,8 @@ class Timer:
                 ending.set_result(reply.end(now(), "error", failure))
 
     def _deliver(self, stamp: Stamp) -> None:
+        if stamp.kind is Kind.FLUSHED:
+            self._flushed.set()
         if stamp.id not in self._open:
             return
         reply, ending = self._open[stamp.id]

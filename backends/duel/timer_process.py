@@ -16,7 +16,7 @@ import msgspec
 from backends.children import payloads
 from backends.clients.connecting import HAPPY_EYEBALLS_S, cause_of
 from backends.duel.timer_loop import Watch
-from backends.duel.timer_protocol import Batch, Command, Job, Kind, Send, Stamp
+from backends.duel.timer_protocol import Batch, Command, Flush, Job, Kind, Send, Stamp
 from backends.events import now
 
 _CONNECT_LIMIT_S = 10
@@ -103,6 +103,8 @@ class Switchboard:
     def obey(self, command: Command) -> None:
         if isinstance(command, Batch):
             self._watch.batch_s = command.seconds
+        elif isinstance(command, Flush):
+            self._watch.put(Stamp(-1, Kind.FLUSHED, now()), urgent=True)
         elif isinstance(command, Send):
             connections = {job.id: Connection(job, self._watch) for job in command.jobs}
             self._connections |= connections

@@ -31,7 +31,11 @@ class Batch(msgspec.Struct, frozen=True, tag=True):
     seconds: float
 
 
-Command = Send | Close | Batch
+class Flush(msgspec.Struct, frozen=True, tag=True):
+    """Asks for the stamps that are waiting. A FLUSHED one follows them."""
+
+
+Command = Send | Close | Batch | Flush
 
 
 class Kind(enum.IntEnum):
@@ -42,6 +46,7 @@ class Kind(enum.IntEnum):
     UNREACHABLE = 3
     """The data is the cause."""
     LATE = 4
+    FLUSHED = 5
 
 
 class Stamp(msgspec.Struct, frozen=True, array_like=True, gc=False):

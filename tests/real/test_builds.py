@@ -41,7 +41,7 @@ def test_a_build_that_cannot_load_its_model_is_reported_with_its_log(downloaded,
         Path("cut.gguf").write_bytes(whole.read(5_000_000))
     good, broken = run_json(serve(), "llama.cpp@9222#cut.gguf", status=3)["runs"]
     assert (good["status"], broken["error"]) == ("ok", "llama.cpp 9222 did not start.")
-    assert "model loading error" in broken["log"]
+    assert "error loading model" in broken["log"]
 
 
 def test_an_unknown_version_lists_near_ones(downloaded, smol_gguf):
