@@ -41,13 +41,19 @@ class PromptScreen(Screen[None]):
                 runs = self._duel.measured(side)
                 run = next((run for run in reversed(runs) if run.counted), runs[-1] if runs else None)
                 view = ReplyView(from_top=True)
-                for block in (*_notes(run), *_blocks(run)) if run else [("Nothing was sent to this side.", "muted")]:
-                    view.append(*block, new_block=True)
+                # Once its width is known, which decides where a long paragraph is divided.
+                self.call_after_refresh(_fill, view, run)
                 with Vertical() as box:
                     flag = " ".join(wording.prompt_flag(check_prompt(run))) if run else ""
                     box.border_title = Content(f"{side.upper()}  {flag}")
                     yield view
         yield KeyRow()
+
+
+def _fill(view: ReplyView, run: Run | None) -> None:
+    for block in (*_notes(run), *_blocks(run)) if run else [("Nothing was sent to this side.", "muted")]:
+        view.append(*block, new_block=True)
+    view.paint(cursor=False)
 
 
 def _notes(run: Run) -> Iterator[Span]:
