@@ -47,11 +47,11 @@ def verdict(duel: Duel, metric: Metric) -> Verdict:
             "undecided", reason="several requests at once" if len(duel.parts) == 1 else "a sweep", unfair=True
         )
     paired = pairs(duel)
-    failed = [side.upper() for side in SIDES if not paired and any(run.failed for run in duel.measured(side))]
-    if failed:
-        return Verdict("undecided", reason=f"{' and '.join(failed)} failed")
-    if not paired and any(run.mistimed for run in duel.measured()):
-        return Verdict("undecided", reason="llmduel's timing was late")
+    if not paired:
+        if failed := [side.upper() for side in SIDES if any(run.failed for run in duel.measured(side))]:
+            return Verdict("undecided", reason=f"{' and '.join(failed)} failed")
+        if any(run.mistimed for run in duel.measured()):
+            return Verdict("undecided", reason="llmduel's timing was late")
     if metric is DECODE and not all(_counted_alike(a, b) for a, b in paired):
         return Verdict("undecided", reason="a server gives no token count", unfair=True)
     values = [(metric.of(a), metric.of(b)) for a, b in paired]

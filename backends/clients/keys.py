@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from backends.events import TextArrived
 
+MASK = "[key]"
 _SHORTEST_SECRET = 6
 _PLACEHOLDERS = {"ollama", "lm-studio", "not-needed"}
 
@@ -25,6 +26,10 @@ def spellings(key: str) -> re.Pattern[bytes]:
         return sign if sign.isalnum() else rf"(?:&#?\w{{2,5}};|%{code}|\\{{1,4}}u00{code}|\\{{0,7}}{re.escape(sign)})"
 
     return re.compile("".join(map(spelling, key)).encode())
+
+
+def masked(key: str, data: bytes) -> bytes:
+    return spellings(key).sub(MASK.encode(), data)
 
 
 class KeyScreen:

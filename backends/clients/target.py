@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from backends.clients.address import Address
-from backends.clients.keys import is_secret, spellings
+from backends.clients.keys import is_secret, masked
 from backends.errors import UsageError
 from backends.events import Settings
 
@@ -99,7 +99,7 @@ class Target:
         return self.without_key(self.owned.log().encode()).decode() if self.owned else ""
 
     def without_key(self, error_body: bytes) -> bytes:
-        return spellings(self.api_key).sub(b"[key]", error_body) if self.api_key else error_body
+        return masked(self.api_key, error_body) if self.api_key else error_body
 
     def shown(self, text: str) -> str:
         """A name or other text of the server's, fit for the screen and the recording."""

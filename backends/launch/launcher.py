@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from backends.clients.keys import is_secret, spellings
+from backends.clients.keys import is_secret, masked
 from backends.errors import BackendError
 from backends.launch.builds import Build
 from backends.launch.downloads import Download
 from backends.launch.models import Model
 from backends.launch.ollama import add_model, link_model, ollama_environment
-from backends.launch.secrets import MASK, split_secrets
+from backends.launch.secrets import split_secrets
 from backends.launch.server import Server, free_port
 
 PROGRAMS = {"ollama": "ollama", "llama.cpp": "llama-server"}
@@ -96,7 +96,7 @@ class Launcher:
         for _, secret in split_secrets(self.recipe.command, self.recipe.environment):
             # llama-server takes several keys, with commas between them.
             for key in filter(is_secret, secret.split(",")):
-                log = spellings(key).sub(MASK.encode(), log)
+                log = masked(key, log)
         return log.decode()
 
     def start(self, limit_s: float) -> float | None:

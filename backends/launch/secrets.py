@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 _SECRET_NAME = re.compile(r"(?i)[\w-]*(api.?key|token|secret|password)")
-MASK = "[key]"
 
 
 def split_secrets(command: Sequence[str], environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:

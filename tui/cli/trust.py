@@ -6,10 +6,11 @@ import shlex
 import sys
 from pathlib import Path
 
+from backends.clients.keys import MASK
 from backends.errors import UsageError
 from backends.folders import config_folder, data_folder
 from backends.launch.launcher import Recipe
-from backends.launch.secrets import MASK, split_secrets
+from backends.launch.secrets import split_secrets
 from tui.wording import harmless
 
 _TRUSTED = "trusted"

@@ -108,10 +108,8 @@ class WatchScreen(Screen[None]):
         for event in self.take():
             self.duel.apply(event)
             # A run's text and the gauges change all the time. The verdict changes only between runs.
-            text, news = (
-                text or isinstance(event, TextArrived),
-                news or not isinstance(event, TextArrived | SensorsRead),
-            )
+            text |= isinstance(event, TextArrived)
+            news |= not isinstance(event, TextArrived | SensorsRead)
             self._figures_stale = True
         self._verdict_stale |= news
         if self.is_current:

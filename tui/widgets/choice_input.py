@@ -20,11 +20,8 @@ class ChoiceInput(Input):
         # An input shows its value as it is.
         self._choices = [choice for choice in dict.fromkeys(choices) if choice.isprintable()]
         suggester = SuggestFromList(self._choices)
-        super().__init__(
-            harmless(value, keep_tabs=True), placeholder, password=password, suggester=suggester, compact=True
-        )
-
         self._given = harmless(value, keep_tabs=True)
+        super().__init__(self._given, placeholder, password=password, suggester=suggester, compact=True)
 
     @property
     def edited(self) -> bool:

@@ -76,7 +76,8 @@ def _keep_as_written(tokens: list[Token]) -> None:
         elif token.nesting == -1:
             start = opened.pop()
             before, after = (
-                "".join(each.content for each in part) for part in (tokens[:start][-2:], tokens[place:][:3])
+                "".join(each.content for each in part)
+                for part in (tokens[max(0, start - 2) : start], tokens[place : place + 3])
             )
             if "_" in token.markup or _IN_A_WORD.search(before[-1:] + after[:1]):
                 tokens[start], tokens[place] = (Token("text", "", 0, content=token.markup) for _ in range(2))

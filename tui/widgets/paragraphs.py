@@ -52,7 +52,7 @@ class Paragraphs:
         """From this place on."""
         for index in range(place[0], len(self._all)):
             rows = _rows(*self._all[index], self.width)
-            for y in range(min(place[1], len(rows) - 1) if index == place[0] and rows else 0, len(rows)):
+            for y in range(min(place[1], len(rows) - 1) if index == place[0] else 0, len(rows)):
                 yield (index, y), rows[y]
 
     def backwards(self, place: Place | None = None) -> Iterator[tuple[Place, Row]]:

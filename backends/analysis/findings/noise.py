@@ -49,13 +49,13 @@ def timer_late(duel: Duel) -> Iterator[Finding]:
     if not runs:
         return
     spoiled = [run for run in runs if run.mistimed]
-    run = max(spoiled or runs, key=lambda run: max(late.ms for late in run.lapses))
+    ms, run = max(((late.ms, run) for run in spoiled or runs for late in run.lapses), key=lambda lapse: lapse[0])
     effect = "A stall there may be llmduel's own."
     if spoiled:
         whose = "Its" if len(spoiled) == 1 else f"In {len(spoiled)} runs, the"
         effect = f"{whose} first or last chunk was stamped late, so that round is left out of the verdict."
     message = (
-        f"llmduel's timing loop was {max(late.ms for late in run.lapses):,.0f} ms or more late in "
+        f"llmduel's timing loop was {ms:,.0f} ms or more late in "
         f"{run.side.upper()}'s round {run.started.round}. {effect}"
     )
     advice = "Run again on a quieter machine, or leave llmduel a core."
