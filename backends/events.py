@@ -86,6 +86,8 @@ class Backend(Fact, frozen=True):
     local: bool = False
     origin: dict[str, str] | None = None
     """For a server that llmduel started: its package, build and variant, or its program."""
+    unconfirmed: tuple[str, ...] = ()
+    """Settings that the user gave, and that this server may have dropped without a word."""
 
 
 class Usage(Fact, frozen=True):
@@ -178,6 +180,8 @@ class DuelStarted(Event, frozen=True, tag="duel_started"):
     at_once: int = 1
     """How many requests a side gets in each round."""
     point: SweepPoint | None = None
+    chosen: dict[Side, tuple[str, ...]] = {}
+    """The names of the settings that the user gave. The others are llmduel's defaults."""
 
 
 class MachineSeen(Event, frozen=True, tag="machine_seen"):
@@ -284,6 +288,8 @@ class RunEnded(RunEvent, frozen=True, tag="run_ended"):
     failure: Failure | None = None
     refusal: Refusal | None = None
     http_status: int | None = None
+    runaway: bool = False
+    """The reply went on far past max_tokens, and llmduel hung up."""
 
 
 class ModelLoaded(RunEvent, frozen=True, tag="model_loaded"):
