@@ -13,6 +13,8 @@ _OLLAMA_ONLY = frozenset(
     {"num_ctx", "num_keep", "num_batch", "num_gpu", "num_thread", "keep_alive", "truncate", "shift"}
 )
 _RUNNING_COUNTS = {"stream_options": {"include_usage": True, "continuous_usage_stats": True}}
+_TELLS_VERSION = Mark("/api/version", ("version",), ".+")
+_PYTHON_HTTP = Mark(LISTING, header="server", pattern="BaseHTTP.*")
 _LISTED = ModelPage(LISTING, window=("max_model_len",), loaded=("status", "value"))
 
 
@@ -78,7 +80,12 @@ OLLAMA = Engine(
     "Ollama",
     "Start the server with OLLAMA_CONTEXT_LENGTH={n}. Its /v1 route ignores num_ctx.",
     ports=(11434,),
-    fingerprints=((Mark("/api/version", ("version",), ".+"),),),
+    # Many servers imitate the routes that a chat client reads, /api/version above all. None has a registry to push to.
+    fingerprints=(
+        (_TELLS_VERSION, Mark("/api/push", pattern="405 method not allowed")),
+        # Before 0.6.6, or behind a proxy that keeps that answer back.
+        (_TELLS_VERSION, owned_by("library"), Mark("/api/tags", ("models", 0, "digest"), "[0-9a-f]{64}")),
+    ),
     version=Field("/api/version", ("version",)),
     apis=("chat", "generate", "openai", "anthropic"),
     program="ollama",
@@ -136,15 +143,22 @@ SONAR = replace(
     ports=(2242,),
     aliases={"aphrodite": ()},
     fingerprints=((owned_by("aphrodite|sonar"),),),
-    pages=(_LISTED, ModelPage("/tokenize", None, window=("max_model_len",), posted=True)),
+    pages=(_LISTED, ModelPage("/tokenize", None, window=("max_model_len",), posted=True, only_window=True)),
 )
 SGLANG = Engine(
     "sglang",
     "SGLang",
-    "Start SGLang with --context-length {n}.",
+    "Start SGLang with --context-length {n}. If its KV cache holds fewer tokens, raise --mem-fraction-static.",
     ports=(30000,),
     fingerprints=((owned_by("sglang"),),),
-    pages=(_LISTED,),
+    # Its longest input is six tokens under the smaller of its context length and its KV cache.
+    pages=(
+        *(
+            ModelPage(route, None, window=("max_req_input_len",), only_window=True, reserved=6)
+            for route in ("/server_info", "/get_server_info")
+        ),
+        _LISTED,
+    ),
     count=CountRoute("/tokenize", "count"),
     knobs=SGLANG_KNOBS,
     penalty_keys=("repetition_penalty",),
@@ -204,12 +218,47 @@ LINK = Engine(
     ports=(8100,),
     aliases={"locai": ()},
     # It is a proxy in Python before llama-swap, and passes on none of the routes that tell more.
-    fingerprints=((owned_by("llama-swap"), Mark(LISTING, header="server", pattern="BaseHTTP.*")),),
+    fingerprints=((owned_by("llama-swap"), _PYTHON_HTTP),),
     pages=(_LISTED,),
     apis=("openai",),
     raw_api=None,
     openai_extras=LLAMA_CPP.openai_extras,
     cuts_only_at_window=True,
+)
+LLAMA_SWAP = Engine(
+    "llama-swap",
+    "llama-swap",
+    "Give the model a context length of {n} or more in its cmd, in llama-swap's config.",
+    ports=(8080,),
+    fingerprints=((owned_by("llama-swap"),),),
+    version=Field("/api/version", ("version",)),
+    pages=(_LISTED,),
+    penalty_keys=("repeat_penalty", "repetition_penalty"),
+)
+KOBOLDCPP = Engine(
+    "koboldcpp",
+    "KoboldCpp",
+    "Start KoboldCpp with --contextsize {n}.",
+    ports=(5001,),
+    fingerprints=((owned_by("koboldcpp"),),),
+    version=Field("/api/extra/version", ("version",)),
+    pages=(
+        ModelPage("/api/v1/model", None, name=("result",)),
+        ModelPage("/api/extra/true_max_context_length", None, window=("value",), only_window=True),
+    ),
+)
+MLX_LM = Engine(
+    "mlx-lm",
+    "mlx-lm",
+    "Use a model whose context length is {n} or more.",
+    ports=(8080,),
+    aliases={"mlx": ()},
+    # It names itself nowhere, so it is told by its manner.
+    fingerprints=(
+        (owned_by(""), _PYTHON_HTTP, Mark("/api/version", pattern="Not Found"), Mark("/health", ("status",))),
+    ),
+    apis=("openai",),
+    penalty_keys=("repetition_penalty",),
 )
 LM_STUDIO = Engine(
     "lmstudio",
@@ -251,6 +300,16 @@ TRANSFORMERS = Engine(
     openai_ignores=_OLLAMA_ONLY | {"presence_penalty"},
     openai_refuses=frozenset({"top_k", "min_p", "repeat_penalty"}),
 )
+OLLAMA_API = Engine(
+    "ollama-api",
+    "Ollama API",
+    "Load the model with a context length of {n} or more.",
+    # An imitator that has OpenAI's routes as well is used on those.
+    fingerprints=((Mark(LISTING, ("data", 0, "id"), ""), Mark("/api/tags", ("models", 0, "name"))),),
+    running=Field("/api/tags", ("models", EACH, "name")),
+    apis=("chat", "generate"),
+    raw_api="generate",
+)
 OPENAI = Engine(
     "openai",
     "OpenAI API",
@@ -262,7 +321,10 @@ OPENAI = Engine(
 # In the order of recognition: those that the listing alone gives away cost no further request.
 ENGINES = {
     engine.name: engine
-    for engine in (LLAMA_CPP, VLLM, SONAR, SGLANG, EXO, LINK, TABBY, OLLAMA, STRATA, LM_STUDIO, TRANSFORMERS, OPENAI)
+    for engine in (
+        *(LLAMA_CPP, VLLM, SONAR, SGLANG, EXO, LINK, LLAMA_SWAP, KOBOLDCPP, TABBY),
+        *(OLLAMA, STRATA, LM_STUDIO, TRANSFORMERS, MLX_LM, OLLAMA_API, OPENAI),
+    )
 }
 USUAL_ADDRESSES = {
     name: ports or engine.ports

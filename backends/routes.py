@@ -21,6 +21,7 @@ class Mark:
 
     route: str
     path: JsonPath = ()
+    """Without one, the pattern is for the body, whatever the status."""
     pattern: str | None = None
     """For the whole text, which is empty where there is none. Without a pattern, any value will do."""
     header: str | None = None
@@ -44,6 +45,10 @@ class ModelPage:
     loaded: JsonPath | None = None
     posted: bool = False
     """It is the answer to a request to tokenize."""
+    only_window: bool = False
+    """It is not asked for once the context length is known."""
+    reserved: int = 0
+    """By how many tokens the figure at `window` is under the context length."""
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,12 @@ from backends.engines import OLLAMA, USUAL_ADDRESSES
 from backends.errors import UsageError
 
 _ROUTE = re.compile(
-    r"((/v1)?/(chat/completions|completions?|models|health|props)|/v1(/messages|/responses)?"
+    r"(?P<v1>/v1)?(?P<route>/(chat/completions|completions?|messages|responses|models|health|props)"
     r"|/api/(chat|generate|tags|ps|version))?/*$"
 )
+_APIS = {"/chat/completions": "openai", "/messages": "anthropic", "/api/chat": "chat", "/api/generate": "generate"}
+_VERSIONED = re.compile(r"/v\d+([a-z]+\d*)?(/|$)")
+_BASES = ("/v1", "", "/api")
 _BIND_ADDRESSES = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1", "::0": "::1"}
 _SCHEME_PORTS = {"http": 80, "https": 443}
 _ADVICE = "Give a URL, host:port, a name from llmduel.toml or an engine's name, such as ollama, llama.cpp or vllm."
@@ -26,6 +29,10 @@ class Address:
     path: str = ""
     other_ports: tuple[int, ...] = ()
     """Tried when no LLM server is on `port`: an engine's usual port may have changed between releases."""
+    bases: tuple[str, ...] = _BASES
+    """What may stand between `path` and /chat/completions, likeliest first. Requests use the first."""
+    api: str | None = None
+    """The API whose route was pasted."""
 
     @property
     def authority(self) -> str:
@@ -47,6 +54,10 @@ class Address:
     def place(self) -> tuple[str, int, str]:
         """Equal for two spellings of one server's address."""
         return ("127.0.0.1" if self.host in ("localhost", "::1") else self.host, self.port, self.path)
+
+    def locate(self, route: str) -> str:
+        """The whole path on this server of a route that is spelled as usual."""
+        return self.path + (self.bases[0] + route.removeprefix("/v1") if route.startswith("/v1/") else route)
 
     def candidates(self) -> list["Address"]:
         return [replace(self, port=port, other_ports=()) for port in (self.port, *self.other_ports)]
@@ -88,5 +99,18 @@ def _parse_url(text: str) -> Address:
         raise UsageError(f"{text!r} is not an http or https address.", _ADVICE) from None
     # A bare host means Ollama's port, as it does in OLLAMA_HOST.
     default_port = _SCHEME_PORTS[scheme.lower()] if has_scheme else OLLAMA.ports[0]
-    path = quote(_ROUTE.sub("", parts.path, count=1), safe="/%")
-    return Address(_BIND_ADDRESSES.get(host, host.replace("%25", "%")), port or default_port, scheme.lower(), path)
+    host = _BIND_ADDRESSES.get(host, host.replace("%25", "%"))
+    return _with_path(Address(host, port or default_port, scheme.lower()), parts.path)
+
+
+def _with_path(address: Address, typed: str) -> Address:
+    ending = next(_ROUTE.finditer(typed))
+    path = quote(typed[: ending.start()], safe="/%")
+    bases: tuple[str, ...] = _BASES
+    if ending["v1"]:
+        bases = ("/v1",)
+    elif ending["route"] in ("/chat/completions", "/completions", "/messages"):
+        bases = ("",)
+    elif _VERSIONED.search(path):
+        bases = ("", "/v1")
+    return replace(address, path=path, bases=bases, api=_APIS.get(ending["route"]))

@@ -10,7 +10,7 @@ from backends.clients.fields import at
 from backends.clients.llama_server import LlamaServer
 from backends.clients.ollama_server import OllamaServer
 from backends.clients.pages import Pages
-from backends.clients.probe import QUICK_S, Probe, UnreachableError
+from backends.clients.probe import QUICK_S, Probe, StillLoadingError, UnreachableError, says_loading
 from backends.clients.server import Server
 from backends.clients.target import Target
 from backends.engines import ENGINES, LLAMA_CPP, OLLAMA, OPENAI, USUAL_ADDRESSES, Engine
@@ -20,10 +20,7 @@ from backends.routes import LISTING
 USUAL_PORTS = tuple(dict.fromkeys(port for ports in USUAL_ADDRESSES.values() for port in ports))
 _KINDS: dict[str, type[Server]] = {OLLAMA.name: OllamaServer, LLAMA_CPP.name: LlamaServer}
 _DISCOVERY_S = 1.5
-
-
-class StillLoadingError(BackendError):
-    pass
+_NO_OBJECTION = (200, 404, 405, 501)
 
 
 class StrangerError(BackendError):
@@ -42,13 +39,12 @@ async def detect(target: Target, quick_s: float = QUICK_S) -> Server:
 
 
 async def _recognise(target: Target, quick_s: float, last_hope: bool) -> Server:
-    probe = Probe(target, quick_s)
-    pages = Pages(probe)
+    target, pages = await _find_base(target, quick_s)
     listing = await pages.get(LISTING)
-    if listing.status == 503 and b"loading" in listing.body.lower():
-        raise StillLoadingError(f"{target.address.url} is still loading its model.", "Try again when it is ready.")
+    if says_loading(listing.status, listing.body):
+        raise StillLoadingError(target.address.url)
     # A server that llmduel can use need not be able to list its models.
-    if listing.status not in (200, 404, 405, 501) and not (listing.status == 500 and target.model):
+    if listing.status not in _NO_OBJECTION and not (listing.status == 500 and target.model):
         raise listing.error()
     engine = await _engine(pages)
     if engine is OPENAI and at(listing.json, "data") is None and not (target.model and last_hope):
@@ -56,9 +52,27 @@ async def _recognise(target: Target, quick_s: float, last_hope: bool) -> Server:
             f"{target.address.url} answers, but not as an LLM server: it lists no models.",
             "Check the address and port. If they are right, name the model: ADDRESS#MODEL.",
         )
-    server = _KINDS.get(engine.name, Server)(engine, target, probe, listing)
+    server = _KINDS.get(engine.name, Server)(engine, target, pages.probe, listing)
     await server.introduce(pages)
     return server
+
+
+async def _find_base(target: Target, quick_s: float) -> tuple[Target, Pages]:
+    """Settles on the first base that lists models, or else on the likeliest."""
+    first = Pages(Probe(target, quick_s))
+    listing = await first.get(LISTING)
+    if listing.status in _NO_OBJECTION and not _is_listing(listing.json):
+        with contextlib.suppress(BackendError):
+            for base in target.address.bases[1:]:
+                moved = replace(target, address=replace(target.address, bases=(base,)))
+                pages = Pages(Probe(moved, quick_s))
+                if _is_listing((await pages.get(LISTING)).json):
+                    return moved, pages
+    return target, first
+
+
+def _is_listing(page: object) -> bool:
+    return isinstance(page, dict) and "data" in page
 
 
 async def _engine(pages: Pages) -> Engine:

@@ -6,6 +6,8 @@ from urllib.parse import urlencode
 
 from backends.clients.fields import at, count_at, list_at, text_at
 from backends.clients.openai_api import OPENAI_CHAT
+from backends.clients.pages import Pages
+from backends.clients.probe import StillLoadingError, says_loading
 from backends.clients.server import Render, Server
 from backends.errors import BackendError
 from backends.events import Messages
@@ -23,6 +25,12 @@ class LlamaServer(Server):
     def can_unload(self) -> bool:
         """A router started with --no-models-autoload would not load the model again."""
         return self._reloads
+
+    async def introduce(self, pages: Pages) -> None:
+        # Some builds list their model while they load it.
+        props = await pages.get("/props")
+        if says_loading(props.status, props.body):
+            raise StillLoadingError(self.target.address.url)
 
     async def _read_model(self) -> None:
         entries = list_at(self._listing.json, "data")

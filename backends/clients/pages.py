@@ -25,12 +25,12 @@ class Pages:
     """One look at a server: no route is asked twice."""
 
     def __init__(self, probe: Probe) -> None:
-        self._probe = probe
+        self.probe = probe
         self._answers: dict[str, Answer] = {}
 
     async def get(self, route: str) -> Answer:
         if route not in self._answers:
-            self._answers[route] = await self._probe.get(route)
+            self._answers[route] = await self.probe.get(route)
         return self._answers[route]
 
     async def texts(self, field: Field | None) -> list[str]:
@@ -44,7 +44,10 @@ class Pages:
                 if at(answer.json, *mark.path) is None:
                     return False
                 continue
-            text = answer.headers.get(mark.header.lower(), "") if mark.header else text_at(answer.json, *mark.path)
+            if mark.header:
+                text = answer.headers.get(mark.header.lower(), "")
+            else:
+                text = text_at(answer.json, *mark.path) if mark.path else answer.body.decode(errors="replace")
             if not re.fullmatch(mark.pattern, text, re.IGNORECASE):
                 return False
         return True
@@ -52,11 +55,12 @@ class Pages:
     async def facts(self, engine: Engine, model: str) -> ModelFacts:
         held = window = trained = loaded = None
         for page in engine.pages:
-            if (page.posted and (window or not model)) or (entry := await self._entry(page, model)) is None:
+            if (page.only_window and (window or not model)) or (entry := await self._entry(page, model)) is None:
                 continue
             if page.entries is None:
                 held = held or text_at(entry, *page.name) or None
-            window = window or (count_at(entry, *page.window) if page.window else None) or None
+            if not window and page.window and (told := count_at(entry, *page.window)):
+                window = told + page.reserved
             trained = trained or (count_at(entry, *page.trained) if page.trained else None) or None
             if loaded is None and page.loaded and (state := at(entry, *page.loaded)) is not None:
                 loaded = bool(state) and state not in _NOT_LOADED
@@ -64,7 +68,7 @@ class Pages:
 
     async def _entry(self, page: ModelPage, model: str) -> Any:
         if page.posted:
-            return (await self._probe.post(page.route, {"model": model, "prompt": "."})).json
+            return (await self.probe.post(page.route, {"model": model, "prompt": "."})).json
         found = (await self.get(page.route)).json
         if page.entries is None:
             return found

@@ -34,6 +34,15 @@ class UnreachableError(BackendError):
         super().__init__(f"Cannot connect to {url}: {cause}.", advice)
 
 
+class StillLoadingError(BackendError):
+    def __init__(self, url: str) -> None:
+        super().__init__(f"{url} is still loading its model.", "Try again when it is ready.")
+
+
+def says_loading(status: int, body: bytes) -> bool:
+    return status == 503 and b"loading" in body.lower()
+
+
 @dataclass(frozen=True)
 class Answer:
     status: int

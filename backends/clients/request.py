@@ -16,6 +16,6 @@ def encode_request(http: h11.Connection, target: Target, route: str, content: by
         **target.headers,
     }
     head = h11.Request(
-        method="POST" if content else "GET", target=target.address.path + route, headers=[*headers.items()]
+        method="POST" if content else "GET", target=target.address.locate(route), headers=[*headers.items()]
     )
     return http.send(head) + http.send(h11.Data(content or b"")) + http.send(h11.EndOfMessage())

@@ -71,7 +71,7 @@ class Server:
 
     @property
     def api(self) -> Api:
-        api = APIS[(self.engine.raw_api if self.target.raw else self.target.api) or self.engine.apis[0]]
+        api = APIS[(self.engine.raw_api if self.target.raw else self.target.asked_api) or self.engine.apis[0]]
         return MESSAGES_COUNTED_LAST if api is MESSAGES and self.engine.guesses_opening_count else api
 
     @property
@@ -135,7 +135,7 @@ class Server:
             )
         if self.target.raw and self.target.api not in (None, self.engine.raw_api, *self.engine.apis[:1]):
             raise UsageError(f"--raw uses {self.api.route} on {url}.", "Leave out --api for this side.")
-        if not self.target.raw and self.api.name not in self.engine.apis:
+        if not self.target.raw and self.api.name not in (*self.engine.apis, self.target.address.api):
             raise UsageError(
                 f"{url} is {self.engine.title}, which has no {self.api.route}.",
                 f"Use --api {' or '.join(self.engine.apis)} for this side.",

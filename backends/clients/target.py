@@ -87,9 +87,13 @@ class Target:
         return DEFAULT_SETTINGS | self.chosen
 
     @property
+    def asked_api(self) -> str | None:
+        return self.api or self.address.api
+
+    @property
     def headers(self) -> dict[str, str]:
         headers = {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
-        if self.api == "anthropic":
+        if self.asked_api == "anthropic":
             # Anthropic asks for the key under its own name, and some of its imitators know only the usual one.
             headers |= {"anthropic-version": "2023-06-01"} | ({"x-api-key": self.api_key} if self.api_key else {})
         return headers

@@ -43,7 +43,8 @@ async def _checks(server: Server) -> AsyncIterator[Check]:
         server.target = replace(server.target, model=server.models[0])
     await server.open()
     backend = server.describe()
-    yield Check(SERVER, f"{server.engine.title} {backend.version or ''}".strip() + f", on {server.api.route}", True)
+    route = server.target.address.locate(server.api.route)
+    yield Check(SERVER, f"{server.engine.title} {backend.version or ''}".strip() + f", on {route}", True)
     more = server.target.shown(", ".join(others[:_MOST_NAMED])) + ", …" * (len(others) > _MOST_NAMED)
     state = {True: ", loaded", False: ", not loaded", None: ""}[server.loaded]
     yield Check("model", backend.model + state, True, more and f"It also has {more}. Name one as ADDRESS#MODEL.")

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 
-from backends.clients.detect import StillLoadingError, detect
+from backends.clients.detect import detect
+from backends.clients.probe import StillLoadingError
 from backends.clients.reply import Patience
 from backends.clients.server import Server
 from backends.clients.target import Target

@@ -9,6 +9,9 @@ OWNERS = {
     "exo": "exo",
     "strata": None,
     "aventail": "llama-swap",
+    "llama-swap": "llama-swap",
+    "koboldcpp": "koboldcpp",
+    "mlx-lm": None,
     "lmstudio": "organization_owner",
 }
 TRAINED = 131072
@@ -16,7 +19,7 @@ TRAINED = 131072
 
 def pages(script):
     own = {"ollama": _ollama, "llama.cpp": _llama_cpp, "lmstudio": _lm_studio}.get(script.engine, _others)
-    return {"/v1/models": {"data": _listing(script)}, **own(script)}
+    return {"/v1/models": {"data": _listing(script)}, **own(script), **script.more_pages}
 
 
 def _listing(script):
@@ -26,6 +29,7 @@ def _listing(script):
         "sglang": {"max_model_len": script.window},
         "exo": {"context_length": script.window},
         "aventail": status,
+        "llama-swap": status,
         "transformers": status,
     }.get(script.engine, status if script.router else {})
     names = (*script.models, "not running") if script.engine in ("exo", "tabbyapi") else script.models
@@ -39,6 +43,7 @@ def _ollama(script):
         "/api/version": {"version": script.version},
         "/api/tags": {"models": [{"name": name, "digest": "d1"} for name in script.models]},
         "/api/ps": {"models": running if script.loaded else []},
+        "/api/push": (405, b"405 method not allowed"),
     }
 
 
@@ -70,5 +75,14 @@ def _others(script):
             "/health": {"service": "strata", "model": name, "max_context": script.window, "loaded": script.loaded},
             "/props": {"build_info": f"Strata {script.version}", **imitated},
         },
+        "llama-swap": {"/api/version": {"version": script.version}},
+        "koboldcpp": {
+            "/api/version": {"version": "0.7.0"},
+            "/api/tags": {"models": [{"name": "koboldcpp", "digest": "b" * 64}]},
+            "/api/v1/model": {"result": name},
+            "/api/extra/version": {"result": "KoboldCpp", "version": script.version},
+            "/api/extra/true_max_context_length": {"value": script.window},
+        },
+        "mlx-lm": {"/health": {"status": "ok"}, "/api/version": (404, b"Not Found")},
         "transformers": {"/openapi.json": {"paths": {"/load_model": {}, "/v1/responses": {}}}},
     }.get(script.engine, {})

@@ -100,6 +100,10 @@ class Scripted:
     """Where every request is sent on to."""
     router: dict | None = None
     """What a llama-server that is a router adds to its /props."""
+    more_pages: dict = field(default_factory=dict)
+    """By route: a page, a status and a body, or None for one that the server lacks."""
+    base: str = "/v1"
+    """Where it has the routes that are usually under /v1."""
     tls: object = None
     """An SSL context."""
     port: int = 0
@@ -140,6 +144,15 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def version_string(self):
+        return "" if self.script.engine == "llama-swap" else super().version_string()
+
+    def parse_request(self):
+        parsed, base = super().parse_request(), self.script.base
+        if parsed and base != "/v1":
+            self.path = "/v1" + self.path.removeprefix(base) if self.path.startswith(base) else "/nowhere"
+        return parsed
+
     def answer(self, status, body, **headers):
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
@@ -170,6 +183,8 @@ class Handler(BaseHTTPRequestHandler):
         page = pages(self.script).get(self.path.partition("?")[0])
         if self.script.router and "model=" in self.path and not self.script.loaded:
             self.answer(400, {"error": {"message": "model is not loaded"}})
+        elif isinstance(page, tuple):
+            self.answer(*page)
         else:
             # LM Studio answers 200 to any route.
             self.answer(200 if page or self.script.engine == "lmstudio" else 404, page or {"error": "not found"})

@@ -5,6 +5,7 @@ import pytest
 
 from backends.clients.address import parse_address
 from backends.clients.detect import USUAL_PORTS, detect, discover
+from backends.clients.probe import StillLoadingError
 from backends.engines import ENGINES
 from backends.errors import BackendError, UsageError
 from tests.support.driving import as_messages, target
@@ -29,6 +30,9 @@ async def opened(scripted, **keys):
         ("exo", None, 512),
         ("strata", "0.20.7", 512),
         ("aventail", None, None),
+        ("llama-swap", "0.20.7", None),
+        ("koboldcpp", "0.20.7", 512),
+        ("mlx-lm", None, None),
         ("lmstudio", None, 512),
         ("transformers", None, None),
         ("openai", None, None),
@@ -40,8 +44,75 @@ async def test_each_engine_is_recognised(serve, engine, version, context):
     assert found.api == ("chat" if engine == "ollama" else "openai")
 
 
+IMITATED = {
+    "/api/version": {"version": "0.9.0"},
+    "/api/tags": {"models": [{"name": "m", "digest": "sha256:" + "0" * 64}]},
+    "/api/ps": {"models": []},
+    "/api/push": (405, {"detail": "Method Not Allowed"}),
+}
+
+
+@pytest.mark.parametrize(
+    ("engine", "pages", "found"),
+    [
+        ("openai", IMITATED, ("openai", "openai")),
+        ("openai", IMITATED | {"/v1/models": None}, ("ollama-api", "chat")),
+        ("ollama", {"/v1/models": {"data": None}, "/api/tags": {"models": []}}, ("ollama", "chat")),
+        ("ollama", {"/api/push": None, "/api/tags": {"models": [{"digest": "a" * 64}]}}, ("ollama", "chat")),
+    ],
+    ids=["imitator", "imitator without /v1", "no models", "behind a filter"],
+)
+async def test_only_ollama_is_called_ollama(serve, engine, pages, found):
+    server = await detect(target(serve(engine, more_pages=pages)))
+    assert (server.engine.name, server.api.name) == found
+
+
+@pytest.mark.parametrize(
+    ("base", "typed"),
+    [
+        ("/v3", "/v3"),
+        ("/v3", "/v3/chat/completions"),
+        ("/v1beta/openai", "/v1beta/openai/"),
+        ("/api", "/api/chat/completions"),
+        ("/api", ""),
+        ("/llm", "/llm"),
+        ("/llm/v1", "/llm"),
+        ("/v2/llm/v1", "/v2/llm"),
+    ],
+)
+async def test_routes_are_found_under_the_base_that_was_typed(serve, base, typed):
+    server = await opened(serve("openai", base=base).url + typed)
+    assert (server.model, server.target.address.locate(server.api.route)) == ("m", base + "/chat/completions")
+
+
+@pytest.mark.parametrize(
+    ("typed", "flag", "api"),
+    [
+        ("/v1", None, "chat"),
+        ("/v1/chat/completions", None, "openai"),
+        ("/v1/messages", None, "anthropic"),
+        ("/api/generate", None, "generate"),
+        ("/v1/messages", "chat", "chat"),
+    ],
+)
+async def test_a_pasted_route_selects_its_api_unless_a_flag_does(serve, typed, flag, api):
+    server = await opened(serve().url + typed, api=flag)
+    assert (server.engine.name, server.api.name) == ("ollama", api)
+    assert ("anthropic-version" in server.target.headers) == (api == "anthropic")
+
+
+async def test_a_llama_server_that_lists_its_model_while_it_loads_is_not_ready(serve):
+    with pytest.raises(StillLoadingError):
+        await opened(serve("llama.cpp", more_pages={"/props": (503, {"error": {"message": "Loading model"}})}))
+
+
+@pytest.mark.parametrize("route", ["/server_info", "/get_server_info"])
+async def test_sglangs_context_length_is_no_more_than_its_kv_cache_holds(serve, route):
+    assert (await opened(serve("sglang", window=32768, more_pages={route: {"max_req_input_len": 994}}))).context == 1000
+
+
 def test_each_engines_name_is_an_address_whose_ports_are_searched():
-    for name in ENGINES.keys() - {"openai"} | {"polystrata", "xolotl", "avalon", "locai"}:
+    for name in ENGINES.keys() - {"openai", "ollama-api"} | {"polystrata", "xolotl", "avalon", "locai"}:
         assert {address.port for address in parse_address(name).candidates()} <= set(USUAL_PORTS)
     assert len(set(USUAL_PORTS)) == len(USUAL_PORTS)
 
@@ -123,7 +194,7 @@ async def test_a_missing_model_is_named_with_those_that_are_there(serve):
         await opened(serve(), model="z")
 
 
-@pytest.mark.parametrize("engine", ["llama.cpp", "tabbyapi", "strata"])
+@pytest.mark.parametrize("engine", ["llama.cpp", "tabbyapi", "strata", "koboldcpp"])
 async def test_a_server_that_answers_to_any_name_shows_the_model_that_it_really_has(serve, engine):
     assert (await opened(serve(engine), model="other")).describe().model == "m"
 
