@@ -70,6 +70,8 @@ class Refusal(Fact, frozen=True):
 
     prompt_tokens: int | None = None
     context: int | None = None
+    cache_full: bool = False
+    """The prompt fits by itself, but the KV cache that the server's slots share ran out."""
 
 
 class Backend(Fact, frozen=True):

@@ -1,8 +1,26 @@
 """The turns so far, as each side has heard and answered them."""
 
+from itertools import groupby
+
 from backends.analysis.state import Duel
 from backends.analysis.truncation import check_prompt
 from backends.events import SIDES, Message, Messages, Side
+
+_MOST_RANGES = 3
+
+
+def name_messages(messages: Messages, positions: tuple[int, ...]) -> str:
+    """By number from 1, and role: "messages 2–5 (user, assistant) and 7 (user)"."""
+    steps = groupby(enumerate(positions), lambda pair: pair[1] - pair[0])
+    ranges = [[position for _, position in pairs] for _, pairs in steps]
+    names = []
+    for each in ranges[:_MOST_RANGES]:
+        numbers = "–".join(str(position + 1) for position in sorted({each[0], each[-1]}))
+        names.append(f"{numbers} ({', '.join(dict.fromkeys(messages[position].role for position in each))})")
+    if more := sum(map(len, ranges[_MOST_RANGES:])):
+        names.append(f"{more:,} more up to {positions[-1] + 1}")
+    listed = " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
+    return f"message{'s' * (len(positions) > 1)} {listed}"
 
 
 class Conversation:

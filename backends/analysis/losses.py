@@ -29,6 +29,10 @@ def omitted_messages(run: Run) -> tuple[int, ...]:
     return run.counted.count.omitted if run.counted and check_prompt(run).state == "truncated" else ()
 
 
+def missing_messages(run: Run) -> tuple[int, ...]:
+    return tuple(sorted({*dropped_messages(run), *omitted_messages(run)}))
+
+
 def cut_tokens(run: Run) -> int:
     """How many tokens went from what was left after any messages were dropped."""
     check = check_prompt(run)
@@ -36,8 +40,11 @@ def cut_tokens(run: Run) -> int:
         return 0
     count = run.counted.count
     # Dropping makes the rest fit, unless the last message is too long by itself.
-    if count.kept_tokens is not None and not (check.context and count.kept_tokens >= check.context):
-        return 0
+    if count.kept_tokens is not None:
+        # An estimate of the rest may be too high, so the server's own count must look like a cut as well.
+        believed = count.exact or run.engine.cut_rule(check.context, check.read)
+        if not (believed and check.context and count.kept_tokens >= check.context):
+            return 0
     return max(0, (count.kept_tokens or count.tokens) - check.read)
 
 

@@ -21,6 +21,8 @@ class PromptCheck:
     exact: bool = False
     context: int | None = None
     reason: str = ""
+    cache_full: bool = False
+    """It was rejected for what it came to together with other requests."""
 
 
 def check_prompt(run: Run) -> PromptCheck:
@@ -30,7 +32,8 @@ def check_prompt(run: Run) -> PromptCheck:
     if run.ended and (refusal := run.ended.refusal):
         if refusal.prompt_tokens:
             check = replace(check, sent=refusal.prompt_tokens, exact=True)
-        return replace(check, state="rejected", read=None, context=refusal.context or context)
+        context = refusal.context or context
+        return replace(check, state="rejected", read=None, context=context, cache_full=refusal.cache_full)
     if count is None:
         stopped = "the run failed" if run.failed else "the run was cancelled" if run.ended else "not read yet"
         return replace(check, reason=stopped)

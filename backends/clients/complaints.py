@@ -11,18 +11,53 @@ from backends.events import Failure, Refusal
 SEE_LOG = "See the server's log."
 _MAX_CHARS = 400
 _WORD_KEYS = ("message", "error", "errors", "detail", "msg")
-_TOO_LONG = re.compile(
-    r"exceed_context_size|context_length_exceeded|maximum (context|model) length|prompt is too long"
-    r"|(exceed\w*|longer than|greater than|overflows?)( [\w'’]+){0,3} context (length|size|window|limit)"
-    r"|context (length|size|window|limit)( \w+){0,2} exceeded|context (the )?overflow"
-    r"|exceeds the context \(|no room to answer in the context",
-    re.IGNORECASE,
+
+
+def _any_of(*wordings: str) -> re.Pattern[str]:
+    """In a wording, # stands for the number that is wanted."""
+    return re.compile("|".join(wordings).replace("#", r"\b(\d{1,10})\b"), re.IGNORECASE)
+
+
+_TOO_LONG = _any_of(
+    r"exceed_context_size|context_?(length|window)_?exceeded|maximum (context|model|prompt) length",
+    r"(exceed\w*|longer than|greater than|overflows?)( [\w'’]+){0,3} context (length|size|window|limit)",
+    r"context (length|size|window|limit)( \w+){0,2} exceed(ed|s)|context (the )?overflow|context length is only",
+    r"exceeds the context \(|no room to answer in the context|(prompt|input) (is )?too long",
+    r"input length \(\d+ tokens\) exceeds",  # SGLang, past its KV pool
+    r"(prompt|request) length [\d +]+ (is greater than|exceeds) max_",  # TabbyAPI, TensorRT-LLM
+    r"`inputs` (tokens \+ `max_new_tokens` must be|must have less than)",  # TGI
+    r"input token count.{0,20} (exceeds the maximum|but model only supports)",  # Gemini
+    r"input tokens exceed the configured limit|reduce the length of the messages",  # OpenAI, Groq, Cerebras
 )
-_PROMPT_TOKENS = re.compile(
-    r"n_prompt_tokens\W+(\d+)|(?<!at least )\b(\d+) (?:in the messages|input tokens)"
-    r"|(?:input|prompt) \((\d+) tokens\)|Prompt length (\d+)"
+_CACHE_FULL = _any_of(r"context size has been exceeded|too big compared to KV size")
+_OTHER_LIMIT = _any_of(
+    r"\brate.?limit|tokens per (min|hour|day)",
+    # Where it is not added to the prompt, max_tokens is out of range by itself.
+    r"(?<!\+ )(?<!and )(?<!plus )(?<![`'\w])[`']?max_\w*tokens[`' =:(\d)]* (exceeds|(is|cannot be) (greater|larger))",
 )
-_CONTEXT = re.compile(r"n_ctx\W+(\d+)|context (?:length|size) (?:is |of (?:only )?|\()(\d+)|the context \((\d+)\)")
+# Left out are figures that only look like the prompt's length. vLLM stops counting at its limit ("at least", "you
+# passed") or names the room that is left ("upper bound for"), OpenRouter and LiteLLM estimate, and LM Studio names
+# the tokens that it would keep.
+_PROMPT_TOKENS = _any_of(
+    r"n_prompt_tokens\W+#|(?:input|input length|prompt|request) \(# tokens\)|(?:prompt|request) \(?length #",
+    r"# in (?:the messages(?!, \d+ in the functions)|your prompt)|messages resulted in #",  # OpenAI
+    r"(?:has|contains) # (?:input )?tokens",  # vLLM, Mistral, xAI
+    r"# tokens from the input messages",  # SGLang
+    r"too long: # tokens|context limit: # \+",  # Anthropic
+    r"input token count (?:\(|is )#",  # Gemini
+    r"Given: # `inputs`|tokens\. Given: #",  # TGI
+)
+_CONTEXT = _any_of(
+    r"n_ctx\W+#|(?:context|model|prompt) (?:length|size) (?:is |of |\()(?:only )?#|the context \(#\)",
+    r"maximum allowed length \(#",  # SGLang
+    r"max_(?:seq_len|num_tokens) #",  # TabbyAPI, TensorRT-LLM
+    r"# maximum\b|context limit: \d+ \+ \d+ \S+ #",  # Anthropic, Mistral
+    r"tokens allowed \(?#|only supports up to #",  # Gemini
+    r"`max_new_tokens` must be \S+ #|must have less than #",  # TGI
+    r"configured limit of #|Max Input Tokens=#|while limit is #|window limit \(#",  # OpenAI, and gateways
+)
+_ECHO = re.compile(r"""["']input\\*["']:""")
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
 _UNESCAPED = re.compile(r'\{\s*"error":\s*"(.*?)(?:"\s*\})?', re.DOTALL)
 _ADVICE = {
     401: "Give this side its key with --api-key.",
@@ -47,13 +82,23 @@ def read_complaint(body: bytes, status: int | None = None) -> Complaint:
     if len(words) > _MAX_CHARS:
         words = words[:_MAX_CHARS] + "…"
     message = f"HTTP {status}: {words}" if status else f"The server reported an error: {words}"
-    refusal, advice = None, _ADVICE.get(status or 0, SEE_LOG)
-    if _TOO_LONG.search(text):
-        refusal = Refusal(_number(_PROMPT_TOKENS, text), _number(_CONTEXT, text))
-        advice = "Shorten the prompt, or give the server a larger window."
+    advice = _ADVICE.get(status or 0, SEE_LOG)
+    if refusal := None if status == 429 else _refusal(text):
+        less = "Send fewer requests at once" if refusal.cache_full else "Shorten the prompt"
+        advice = f"{less}, or give the server a larger context length."
     elif status and 300 <= status < 400:
         advice = "Redirects are not followed: give the final address."
     return Complaint(words, Failure(message, advice), refusal)
+
+
+def _refusal(text: str) -> Refusal | None:
+    # A validation error ends by quoting the request, and a prompt can say anything.
+    text = _THOUSANDS.sub("", _ECHO.split(text, maxsplit=1)[0])
+    if _CACHE_FULL.search(text):
+        return Refusal(cache_full=True)
+    if not _TOO_LONG.search(text) or _OTHER_LIMIT.search(text):
+        return None
+    return Refusal(_number(_PROMPT_TOKENS, text), _number(_CONTEXT, text))
 
 
 def _words(value: object, depth: int = 0) -> str:

@@ -5,9 +5,8 @@ from backends.launch.server import Server
 
 
 @contextmanager
-def llama_server(folder, model, *flags):
-    """With one slot and a window of 512."""
+def llama_server(folder, model, *flags, sizes=("-c", "512", "-np", "1")):
     with Server("llama-server") as server:
-        command = [folder / "llama-server", "-m", model, "-c", "512", "-np", "1", *flags]
+        command = [folder / "llama-server", "-m", model, *sizes, *flags]
         server.start([*command, "--host", "127.0.0.1", "--port", str(server.port)], os.environ, "/health")
         yield server

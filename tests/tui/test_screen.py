@@ -194,7 +194,7 @@ async def test_each_side_continues_from_its_own_replies_until_history_falls_out(
         assert "dropped" not in shown(app)
         await finish(app, pilot, "3", "enter")
         await finish(app, pilot, "4", "enter")
-        await until(app, "TRUNCATED", "messages dropped, from this turn")
+        await until(app, "TRUNCATED", "dropped from this turn: messages 1–2 (user, assistant)")
         await finish(app, pilot, "5", "enter")
         await until(app, "dropped since turn 4")
         await pilot.press("f8")

@@ -10,6 +10,7 @@ from textual.content import Content
 from textual.screen import Screen
 
 from backends.analysis import losses
+from backends.analysis.conversation import name_messages
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.analysis.truncation import check_prompt
@@ -57,10 +58,12 @@ def _fill(view: ReplyView, run: Run | None) -> None:
 
 
 def _notes(run: Run) -> Iterator[Span]:
-    if check_prompt(run).state == "rejected":
+    if (check := check_prompt(run)).cache_full:
+        yield "The prompt fits by itself, but the KV cache that the server's slots share ran out.", "warning"
+    elif check.state == "rejected":
         yield "The server refused the prompt, and read none of it.", "warning"
-    if losses.dropped_messages(run) or losses.omitted_messages(run):
-        yield "✗ marks the messages that the server's own render left out.", "warning"
+    if missing := losses.missing_messages(run):
+        yield f"✗ marks what the server's own render left out: {name_messages(run.messages, missing)}.", "warning"
     if losses.cut_stretches(run):
         yield "✗ marks the cut. Its position is inferred from the server's rule for cutting.", "warning"
     elif losses.cut_tokens(run):
@@ -70,7 +73,7 @@ def _notes(run: Run) -> Iterator[Span]:
 
 
 def _blocks(run: Run) -> Iterator[Span]:
-    dropped = (*losses.dropped_messages(run), *losses.omitted_messages(run))
+    dropped = set(losses.missing_messages(run))
     cuts = {cut.message: cut for cut in losses.cut_stretches(run)}
     for index, message in enumerate(messages := run.sent_messages):
         text = message.content

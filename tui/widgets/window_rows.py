@@ -1,6 +1,7 @@
 """The rows of a pane that say what became of the prompt, and how full the window is or would be."""
 
 from backends.analysis import losses
+from backends.analysis.conversation import name_messages
 from backends.analysis.metrics import expected_wait_s
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
@@ -43,10 +44,12 @@ def _flag(duel: Duel, run: Run | None, width: int) -> list[Row]:
 def _loss_notes(duel: Duel, run: Run, first_loss: int | None, width: int) -> list[Row]:
     notes = []
     if dropped := losses.dropped_messages(run):
-        when = "" if duel.turn == 1 else f" since turn {first_loss}" if first_loss else ", from this turn"
-        notes.append(f"{wording.plural(len(dropped), 'message')} dropped{when}")
-    if losses.omitted_messages(run):
-        notes.append("the template left out a message")
+        when = "" if duel.turn == 1 else f" since turn {first_loss}" if first_loss else " from this turn"
+        notes.append(f"dropped{when}: {name_messages(run.messages, dropped)}")
+    if omitted := losses.omitted_messages(run):
+        notes.append(f"the template left out {name_messages(run.messages, omitted)}")
+    if check_prompt(run).cache_full:
+        notes.append("the slots' shared KV cache ran out")
     if losses.shifted_tokens(run):
         notes.append("window shifted during the reply")
     return [((shortened(f"▲ {note}", width), "warning"),) for note in notes]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from backends.analysis import losses
+from backends.analysis.conversation import name_messages
 from backends.analysis.findings.finding import Finding
 from backends.analysis.fixes import fix_for, window_fix
 from backends.analysis.metrics import cache_hit
@@ -32,11 +33,9 @@ def truncated(duel: Duel) -> Iterator[Finding]:
 def rejected_too_long(duel: Duel) -> Iterator[Finding]:
     for run in duel.measured():
         if (check := check_prompt(run)).state == "rejected":
-            window = f" for its window of {check.context:,}" if check.context else ""
-            with_reply = check.sent and check.context and check.sent < check.context
-            reply = f", with up to {run.settings['max_tokens']:,} for the reply," if with_reply else ""
-            message = f"{run.side.upper()} refused the prompt's {_sent(check)}{reply} as too many{window}."
-            yield Finding("rejected_too_long", run.side, "warning", message, _advice(run))
+            at_once = _sent_together(duel, run)
+            message = _cache_full(run, check, at_once) if check.cache_full else _refused(run, check)
+            yield Finding("rejected_too_long", run.side, "warning", message, _advice(run, at_once))
     for side, survey in duel.surveys.items():
         if survey.limit and survey.long_message == "refuses":
             message = f"{side.upper()} refuses a prompt that does not fit its window of {survey.limit:,}."
@@ -82,16 +81,45 @@ def _sent(check: PromptCheck) -> str:
     return f"{'' if check.exact else '~'}{check.sent:,} tokens" if check.sent else "tokens"
 
 
+def _refused(run: Run, check: PromptCheck) -> str:
+    opening, reply = f"{run.side.upper()} refused the prompt's {_sent(check)}", run.settings["max_tokens"]
+    if not check.context:
+        return f"{opening} as too many."
+    length = f"its context length of {check.context:,}"
+    if not check.sent or check.sent >= check.context:
+        return f"{opening} as too many for {length}."
+    if check.sent + reply >= check.context:
+        return f"{opening}, with up to {reply:,} for the reply, as too many for {length}."
+    cause = "another limit is lower" if check.exact else "the estimate is low, or another limit is lower"
+    return f"{opening} as too many, though they and the reply would fit {length}: {cause}."
+
+
+def _sent_together(duel: Duel, run: Run) -> int:
+    """Both sides can be one server."""
+    parallel = duel.started is not None and duel.started.mode == "parallel"
+    sides = sum(run.backend is not None and backend.url == run.backend.url for backend in duel.backends.values())
+    return duel.at_once * (max(sides, 1) if parallel else 1)
+
+
+def _cache_full(run: Run, check: PromptCheck, at_once: int) -> str:
+    size = f" of {check.context:,} tokens" if check.context else ""
+    seen = f"{run.side.upper()}'s slots share one KV cache{size}, and it ran out"
+    reply = run.settings["max_tokens"]
+    each = f"{_sent(check)} and up to {reply:,} for the reply"
+    if at_once == 1:
+        return f"{seen}. This request had {each}, so another client probably held the rest."
+    return f"{seen} with {at_once} requests at once, each of {each}."
+
+
 def _omitted(run: Run) -> str:
-    roles = dict.fromkeys(run.messages[index].role for index in losses.omitted_messages(run))
-    return f"Its chat template leaves out {' and '.join(roles)} text." if roles else ""
+    omitted = losses.omitted_messages(run)
+    return f"Its chat template leaves out {name_messages(run.messages, omitted)}." if omitted else ""
 
 
 def _dropped(run: Run) -> str:
     if not (dropped := losses.dropped_messages(run)):
         return ""
-    which = "the oldest message" if len(dropped) == 1 else f"the {len(dropped)} oldest messages"
-    return f"It dropped {which} of {len(run.messages)}."
+    return f"Of {len(run.messages):,} messages, it dropped {name_messages(run.messages, dropped)}."
 
 
 def _cut(run: Run, check: PromptCheck, private: bool) -> str:
@@ -120,6 +148,6 @@ def _bounds(run: Run, check: PromptCheck) -> str:
     return f"The count is an estimate, from {run.counted.count.low:,} to {run.counted.count.high:,}."
 
 
-def _advice(run: Run) -> str:
-    fix = fix_for(run)
+def _advice(run: Run, at_once: int = 1) -> str:
+    fix = fix_for(run, at_once)
     return fix.advice if fix else ""

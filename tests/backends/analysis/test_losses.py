@@ -1,6 +1,7 @@
 import pytest
+from msgspec.structs import replace
 
-from backends.analysis.conversation import Conversation
+from backends.analysis.conversation import Conversation, name_messages
 from backends.analysis.findings import findings
 from backends.analysis.fixes import fix_for, window_fix
 from backends.analysis.losses import losses, stopped_at
@@ -21,6 +22,8 @@ from tests.support.made_up import MadeUp, estimate, exact
         (exact(906), 258, 254, ["tokens_cut"], "window"),
         (exact(906, dropped=(0,), kept_tokens=200), 200, 256, ["messages_dropped"], "max_tokens"),
         (estimate(906, 500, dropped=(0,), kept_tokens=220), 200, 256, ["messages_dropped"], "max_tokens"),
+        (estimate(906, 500, dropped=(0,), kept_tokens=530), 480, 9, ["messages_dropped"], "limit"),
+        (estimate(906, 500, dropped=(0,), kept_tokens=600), 258, 9, ["messages_dropped", "tokens_cut"], "limit"),
         (exact(906, dropped=(0,), kept_tokens=600), 258, 9, ["messages_dropped", "tokens_cut"], "limit"),
     ],
 )
@@ -78,3 +81,59 @@ def test_a_question_that_got_no_answer_is_left_out_of_the_history():
     duel.run("b", status="error", times=[])
     conversation.add(duel)
     assert conversation.history == {"a": (Message("user", "Hello there"), Message("assistant", "xxx")), "b": ()}
+
+
+@pytest.mark.parametrize(
+    ("positions", "named"),
+    [
+        ((0,), "message 1 (system)"),
+        ((1, 2, 4), "messages 2–3 (user, assistant) and 5 (user)"),
+        (
+            tuple(position for position in range(500) if position % 3),
+            "messages 2–3 (user, assistant), 5–6 (user, assistant), 8–9 (user, assistant) and 327 more up to 500",
+        ),
+    ],
+)
+def test_messages_are_named_by_number_and_role(positions, named):
+    messages = tuple(Message(role, "") for role in ("system", "user", "assistant") * 167)
+    assert name_messages(messages, positions) == named
+
+
+def test_a_system_message_that_stayed_is_not_among_the_dropped():
+    duel = MadeUp()
+    run = duel.run(count=exact(906, dropped=(1, 2), kept_tokens=200), context=512, prompt_tokens=200)
+    run.messages = tuple(Message(role, "Hi") for role in ("system", "user", "assistant", "user"))
+    assert "Of 4 messages, it dropped messages 2–3 (user, assistant)." in findings(duel)[0].message
+
+
+@pytest.mark.parametrize(
+    ("mode", "b", "at_once", "words", "size"),
+    [
+        ("alternating", "http://a", 4, "with 4 requests at once, each of 307 tokens and up to 256 for the reply", 3072),
+        ("parallel", "http://a", 1, "with 2 requests at once", 2048),
+        ("parallel", "http://b", 1, "another client", 1024),
+    ],
+)
+def test_a_full_shared_cache_is_not_blamed_on_one_prompt(mode, b, at_once, words, size):
+    duel = MadeUp(mode, "llama.cpp", urls=("http://a", b))
+    duel.started = replace(duel.started, at_once=at_once)
+    duel.run(status="error", times=[], count=exact(307), context=512, refusal=Refusal(cache_full=True))
+    finding = findings(duel)[0]
+    assert finding.message.startswith("A's slots share one KV cache of 512 tokens") and words in finding.message
+    assert finding.advice.startswith(f"Start llama-server with -c {size}.")
+
+
+@pytest.mark.parametrize(
+    ("tokens", "words"),
+    [(600, "600 tokens as too many for"), (300, "with up to 256 for the reply"), (100, "another limit is lower")],
+)
+def test_a_refusal_is_explained_only_by_numbers_that_add_up(tokens, words):
+    duel = MadeUp(engine="vllm")
+    duel.run(status="error", times=[], count=exact(tokens), context=512, refusal=Refusal())
+    assert words in findings(duel)[0].message
+
+
+def test_no_larger_context_is_offered_than_the_model_has():
+    run = MadeUp().run(count=exact(466), context=512, prompt_tokens=466, output_tokens=46)
+    run.backend = replace(run.backend, trained_context=512)
+    assert (fix_for(run).settings, "lower --max-tokens" in fix_for(run).advice) == ({}, True)
