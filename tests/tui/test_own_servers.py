@@ -13,7 +13,7 @@ from backends.launch.launcher import Recipe
 from backends.recordings import library
 from tests.support.commands import COMMAND, write_config
 from tests.support.driving import llmduel, run_json
-from tui.cli.trust import confirm
+from tui.cli.trust import confirm, questions_on
 
 
 def test_a_command_from_this_folder_runs_only_once_it_is_trusted(serve):
@@ -46,9 +46,9 @@ def test_a_yes_is_remembered_until_the_command_changes(monkeypatch):
     monkeypatch.setattr(sys, "stdin", Terminal("y\nn\n"))
     monkeypatch.setattr(sys, "stderr", Terminal())
     for _ in range(2):
-        confirm(Recipe(command=["./server"]), Path("llmduel.toml"))
+        confirm(*questions_on(Recipe(command=["./server"]), Path("llmduel.toml")))
     with pytest.raises(UsageError, match="not run"):
-        confirm(Recipe(command=["./server"], environment={"LD_PRELOAD": "x.so"}), Path("llmduel.toml"))
+        confirm(*questions_on(Recipe(command=["./server"], environment={"LD_PRELOAD": "x.so"}), Path("llmduel.toml")))
     assert sys.stderr.getvalue().count("Run it?") == 2
 
 

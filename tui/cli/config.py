@@ -36,6 +36,9 @@ class Config:
     """Variables, then flags. A named backend's own layer goes between the files and these."""
     backends: dict[str, Layer] = field(default_factory=dict)
     """Each also holds `file`, the path of the file that it stands in."""
+    replaced: set[str] = field(default_factory=set)
+    """The backends of the config folder that this folder's file defines anew."""
+    sends_prompt: bool = True
 
     def layers(self, backend: Layer | None = None) -> list[Layer]:
         return [*self.files, backend or {}, *self.overrides]
@@ -49,7 +52,7 @@ class Config:
 
 
 def load_config(arguments: argparse.Namespace, use_files: bool) -> Config:
-    config = Config()
+    config = Config(sends_prompt=getattr(arguments, "command", "") not in ("doctor", "context"))
     for path in (config_folder() / FILE_NAME, Path(FILE_NAME)) if use_files else ():
         if os.path.lexists(path):
             _add_file(config, path)
@@ -68,7 +71,7 @@ def _flags(arguments: argparse.Namespace) -> Layer:
 
 
 def _variables() -> Layer:
-    layer: Layer = {}
+    layer: Layer = {"from_variables": True}
     for side in SIDES:
         if given := os.environ.get(variable := f"LLMDUEL_{side.upper()}"):
             layer[side] = _parse(_SIDE, given, variable)
@@ -86,9 +89,12 @@ def _add_file(config: Config, path: Path) -> None:
     try:
         table = tomllib.loads(read_text(str(path)))
     except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}.", "Mend that line.") from None
+        raise UsageError(f"{path} is not valid TOML: {error}.", "Fix that line.") from None
+    except (ValueError, RecursionError):
+        raise UsageError(f"{path} holds a value that is too long or too deeply nested.", "Take it out.") from None
     for name, backend in _table(table.pop("backends", {}), f"backends in {path}").items():
         place = f"[backends.{name}] in {path}"
+        config.replaced |= {name} & config.backends.keys()
         config.backends[name] = _backend(_table(backend, place), place) | {"file": path}
     layer = _layer(table, _FILE_OPTIONS, SIDES, str(path)) | {"file": path}
     if layer.get("prompt_file", "-") != "-":

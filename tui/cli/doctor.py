@@ -1,4 +1,4 @@
-"""`llmduel doctor`: what it found, what it cannot read, and how to mend that."""
+"""`llmduel doctor`: what it found, what it cannot read, and how to fix that."""
 
 import asyncio
 from dataclasses import asdict
@@ -40,9 +40,9 @@ def run_doctor(config: Config, names: list[str] | None) -> Status:
         advice = "Start one, give its address as in `llmduel doctor HOST:PORT`, or try `llmduel demo`."
         tell("Servers", [Check("search", f"none answers on ports {', '.join(map(str, ports))}", False, advice)])
     listed = [{"of": title, **asdict(check)} for title, checks in found.items() for check in checks]
-    outcome.write_json(config, msgspec.json.format(msgspec.json.encode({"format": FORMAT, "checks": listed})) + b"\n")
+    report = msgspec.json.format(msgspec.json.encode({"format": FORMAT, "checks": listed})) + b"\n"
     unusable = any(check.subject == SERVER and not check.ok for checks in found.values() for check in checks)
-    return Status.BACKEND_FAILED if names and unusable else Status.DONE
+    return max(outcome.write_json(config, report), Status.BACKEND_FAILED if names and unusable else Status.DONE)
 
 
 def _table(checks: list[Check]) -> Table:

@@ -13,6 +13,7 @@ from backends.folders import cache_folder
 from backends.launch.store import cache_contents, clear_cache
 from backends.recordings import library
 from backends.recordings.log import recordings_folder
+from backends.whole_files import write_whole
 from tui import wording
 from tui.cli.config import Config
 from tui.cli.options import FORMATS
@@ -54,7 +55,9 @@ def report(config: Config, name: str | None) -> None:
     try:
         if Path(output).exists() and path.samefile(output):
             raise UsageError(f"--output would overwrite the recording {output}.", "Give it another name.")
-        Path(output).write_bytes(content)
+        write_whole(Path(output), content)
+    except BrokenPipeError:
+        pass
     except OSError as error:
         raise UsageError(f"Cannot write {output}: {error.strerror}.", "Give --output another file.") from None
 

@@ -4,7 +4,6 @@ import json
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from backends.clients.target import Target, checked_setting
 from backends.errors import UsageError
@@ -14,7 +13,7 @@ from backends.launch.launcher import Launcher, Recipe, missing_downloads
 from tui.cli.config import Config, Layer
 from tui.cli.options import parse_key, parse_setting
 from tui.cli.sides import model_of, target_of
-from tui.cli.trust import question_on
+from tui.cli.trust import Question
 
 # These were given for one server, and say nothing of the next. Above all, its key must not travel.
 _OF_ONE_SERVER = ("api_key", "api", "tokenizer", "process", "exporter")
@@ -83,21 +82,23 @@ class Lineup:
         recipe = target.owned.recipe if isinstance(target.owned, Launcher) else None
         # Only Ollama takes its window with each request.
         resized = recipe and recipe.program_name != "ollama" and typed.get("num_ctx", recipe.context) != recipe.context
-        if same_server and entry.model == old.model and not resized:
-            target = replace(target, chosen=typed)
-        else:
-
-            def vet(recipe: Recipe, file: Path | None) -> None:
-                questions.extend(filter(None, [question_on(recipe, file)]))
-
-            name = f"{entry.server}#{entry.model}".rstrip("#")
-            fresh = target_of(self._config_for(side, entry, typed, recipe), side, name, vet)
-            target = replace(fresh, api_key=target.api_key) if same_server else fresh
         try:
-            key = parse_key(entry.key) if entry.key else target.api_key
+            key = parse_key(entry.key) if entry.key else None
         except ValueError as expected:
             raise UsageError("That is no API key.", f"Give {expected}.") from None
-        return replace(target, api_key=key)
+        unchanged = same_server and entry.model == old.model and not resized
+        if unchanged and (not key or recipe):
+            return replace(target, chosen=typed, api_key=key or target.api_key)
+
+        def vet(question: Question) -> None:
+            if not question.answered and question.text not in questions:
+                questions.append(question.text)
+
+        name = f"{entry.server}#{entry.model}".rstrip("#")
+        fresh = target_of(self._config_for(side, entry, typed, recipe), side, name, vet, key)
+        if unchanged:
+            return replace(target, chosen=typed, api_key=key)
+        return replace(fresh, api_key=key or target.api_key) if same_server else fresh
 
     def _config_for(self, side: Side, entry: Entry, typed: Settings, replaced: Recipe | None) -> Config:
         """The form stands in for the flags that it shows. A server that llmduel starts keeps the last one's window."""

@@ -1,6 +1,7 @@
 """The `llmduel` command."""
 
-import io
+import atexit
+import contextlib
 import os
 import sys
 
@@ -8,6 +9,7 @@ from backends.errors import Problem, UsageError
 from tui.cli.imports import lasting_imports
 from tui.cli.parser import parse_arguments
 from tui.cli.statuses import Status
+from tui.cli.streams import guard
 
 
 def main() -> int:
@@ -15,9 +17,23 @@ def main() -> int:
         from tui.cli.completion import complete
 
         complete()
+    output, _ = guard("stdout"), guard("stderr")
+    # Threads of py-rattler and of downloads call into Python after their work is done, and abort an interpreter that
+    # is being torn down. So the process ends before that, in the first handler registered, which is the last to run.
+    ended: list[Status] = []
+    atexit.register(lambda: ended and os._exit(ended[0]))
+    status = _run()
     for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
+        with contextlib.suppress(OSError):
+            stream.flush()
+    if output and output.fault:
+        lost = f"Cannot write to standard output: {output.fault.strerror}. Send it to a place that has room."
+        status = max(status, _complain(lost, Status.BACKEND_FAILED))
+    ended.append(status)
+    return status
+
+
+def _run() -> Status:
     try:
         arguments = parse_arguments(sys.argv[1:])
         if arguments.command == "completion":
@@ -31,7 +47,7 @@ def main() -> int:
         return dispatch(arguments)
     except Problem as problem:
         return _complain(str(problem), Status.MISUSED if isinstance(problem, UsageError) else Status.BACKEND_FAILED)
-    except (KeyboardInterrupt, BrokenPipeError):
+    except KeyboardInterrupt:
         return Status.INTERRUPTED
     except OSError as error:
         return _complain(f"{error}. Check that the folder is writable and has room.", Status.BACKEND_FAILED)

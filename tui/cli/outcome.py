@@ -10,9 +10,11 @@ from rich.text import Text
 from backends.analysis.gate import conditions_held
 from backends.analysis.state import Duel
 from backends.errors import UsageError
+from backends.whole_files import write_whole
 from tui.cli import choices
 from tui.cli.config import Config
 from tui.cli.statuses import Status
+from tui.cli.trust import check_result_file
 from tui.reports.json_report import json_report
 from tui.wording import harmless
 
@@ -21,6 +23,7 @@ def check_json_file(config: Config) -> None:
     """Before the duel, so that its result is not lost to a typing error."""
     if (name := config.get("json")) in (None, "-"):
         return
+    check_result_file(name, config.source("json"))
     path = Path(name)
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK) or not path.parent.is_dir():
         raise UsageError(f"Cannot write {name}.", "Give --json a file in a folder that exists and is writable.")
@@ -29,17 +32,20 @@ def check_json_file(config: Config) -> None:
         raise UsageError(f"--json would overwrite the prompt file {name}.", "Give it another name.")
 
 
-def write_json(config: Config, report: bytes) -> None:
+def write_json(config: Config, report: bytes) -> Status:
     if (name := config.get("json")) is None:
-        return
+        return Status.DONE
     if name != "-":
         try:
-            Path(name).write_bytes(report)
-            return
+            write_whole(Path(name), report)
+            return Status.DONE
+        except BrokenPipeError:
+            return Status.DONE
         except OSError as error:
-            print(f"llmduel: cannot write {name}: {error.strerror}. The JSON follows.", file=sys.stderr)
+            print(harmless(f"llmduel: cannot write {name}: {error.strerror}. The JSON follows."), file=sys.stderr)
     sys.stdout.buffer.write(report)
     sys.stdout.buffer.flush()
+    return Status.DONE if name == "-" else Status.BACKEND_FAILED
 
 
 def report(
@@ -51,13 +57,16 @@ def report(
         if recording:
             console.print(Text(f"Recorded in {recording}", "dim"), soft_wrap=True)
     finally:
-        # A reader that has gone away, as `head` does, must not cost the JSON file.
+        # A terminal that has gone away must not cost the JSON file.
         status = conclude(config, duel, interrupted)
     return status
 
 
 def conclude(config: Config, duel: Duel, interrupted: bool) -> Status:
-    write_json(config, json_report(duel))
+    return max(write_json(config, json_report(duel)), _status(config, duel, interrupted))
+
+
+def _status(config: Config, duel: Duel, interrupted: bool) -> Status:
     if interrupted:
         return Status.INTERRUPTED
     failures = [

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,11 @@ from backends.launch.models import find_local_model, find_model
 from tui.cli.config import Config, Layer
 from tui.cli.downloads import fetch_missing
 from tui.cli.options import parse_key
-from tui.cli.trust import confirm
+from tui.cli.trust import Question, confirm, is_foreign, is_outside, questions_on
 
 _BUILD = re.compile(r"(?:(ollama)|llama[.-]?(?:cpp|server))@[vb]?([\w.]*)", re.IGNORECASE)
 _PATH = re.compile(r"[.~]*[/\\]|[A-Za-z]:[/\\]")
+_ADDRESS = re.compile(r".*://.*|(localhost|\d+(\.\d+){3}|.*:\d+|.*:.*:.*)(/.*)?", re.IGNORECASE)
 
 
 def named_sides(config: Config) -> list[str] | None:
@@ -32,7 +33,9 @@ def named_sides(config: Config) -> list[str] | None:
 
 def targets(config: Config, names: Sequence[str | Recipe]) -> dict[Side, Target]:
     """Whatever must be downloaded for them is there when this returns."""
-    sides = {side: target_of(config, side, name, confirm) for side, name in zip(SIDES, names, strict=False)}
+    sides = {}
+    for side, name in zip(SIDES, names[:1] if config.get("noise") else names, strict=False):
+        sides[side] = target_of(config, side, name, confirm)
     if config.get("noise"):
         sides["b"] = sides["a"]
     fetch_missing([each.owned.recipe for each in sides.values() if isinstance(each.owned, Launcher)])
@@ -46,17 +49,25 @@ def model_of(config: Config, given: str) -> str | None:
 
 
 def _backend(config: Config, given: str, file: Path | None = None) -> Layer:
-    name = given.partition("#")[0]
-    backend = config.backends.get(name.strip(), {"url": name, "file": file})
+    """An address, a build or a path means itself, whatever this folder's file calls its backends."""
+    name = given.partition("#")[0].strip()
+    backend = config.backends.get(name)
+    literal = _ADDRESS.fullmatch(name) or _BUILD.fullmatch(name) or _PATH.match(name)
+    if not backend or (literal and is_foreign(backend["file"]) and backend.get("url", "").partition("#")[0] != name):
+        backend = {"url": name, "file": file}
     model_in_url = backend.get("url", "").partition("#")[2]
     return {**({"model": model_in_url} if model_in_url else {}), **backend}
 
 
-def target_of(config: Config, side: Side, given: str | Recipe, vet: Callable[[Recipe, Path | None], None]) -> Target:
-    """`vet` is shown what would be run, and the file that asks for it."""
+def target_of(
+    config: Config, side: Side, given: str | Recipe, vet: Callable[[Question], None], key: str | None = None
+) -> Target:
+    """`vet` is shown what this folder's file would run or send. `key` was typed for this very server."""
     if isinstance(given, Recipe):
-        return _own(_settings(config, side, {}), given)
-    name, _, model = given.partition("#")
+        return _own(replace(_settings(config, side, {}), api_key=_key(config.layers(), side, {})[0]), given)
+    if config.get("trust"):
+        vet = lambda _: None  # noqa: E731
+    name, _, model = (part.strip() for part in given.partition("#"))
     backend = _backend(config, given, config.source(side))
     where = backend.get("url", "").partition("#")[0]
     target = replace(_settings(config, side, backend), model=model_of(config, given))
@@ -65,13 +76,69 @@ def target_of(config: Config, side: Side, given: str | Recipe, vet: Callable[[Re
             raise UsageError(
                 f"{name} has an env, but llmduel does not start it.", "Give it a command, or take env out."
             )
-        return replace(target, address=parse_address(where))
-    if not config.get("trust"):
-        vet(recipe, backend["file"])
+        address = parse_address(where)
+        return replace(target, address=address, api_key=_vetted_key(config, side, name, backend, address, vet, key))
+    for question in questions_on(recipe, backend["file"]):
+        vet(question)
+    file = None if model else config.source("model", backend)
+    chooser = config.source(side) if model else file
+    if chooser and is_foreign(chooser) and not is_foreign(backend["file"]) and recipe.mentions("{model}"):
+        text = f"{chooser.absolute()} gives your command {name} the model {target.model!r}."
+        vet(Question("send", text, (chooser.absolute(), name, target.model)))
     context, slots = (_last_for_side(config.layers(backend), size, side) for size in ("context", "slots"))
     recipe = replace(recipe, context=context or target.chosen.get("num_ctx", Recipe.context), slots=slots or 1)
-    file = None if model else config.source("model", backend)
+    target = replace(target, api_key=key or _key(config.layers(), side, backend)[0])
     return _own(target, _with_model(recipe, _beside(file, target.model), name))
+
+
+def _vetted_key(
+    config: Config,
+    side: Side,
+    name: str,
+    backend: Layer,
+    address: Address,
+    vet: Callable[[Question], None],
+    typed: str | None,
+) -> str | None:
+    """The key for a server that runs already, once `vet` has seen all that this folder's file has a say in."""
+    layers, file, chooser = config.layers(), backend["file"], config.source(side)
+    usual = _usual_address(name)
+    redirected = is_foreign(file) and (name in config.replaced or (usual is not None and usual.place != address.place))
+    if redirected:
+        text = f"{file.absolute()} makes {name} mean {address.url}."
+        vet(Question("send", text, (file.absolute(), name, address.url)))
+    namer = file if redirected else chooser
+    if namer and is_foreign(namer) and not config.get("trust") and not typed:
+        unflagged = [layer for layer in layers if layer.get("from_variables")]
+        if _last_for_side([layer for layer in layers if layer not in unflagged], "api_key", side):
+            text = f"--api-key is not sent to {side.upper()}, because {namer.absolute()} chose {address.url}."
+            vet(Question("notice", f"{text} Type that address, or give --trust."))
+        layers = unflagged
+    key, origin = (typed, "the key that you typed") if typed else _key(layers, side, backend)
+    if is_foreign(file) and (sent := [*([origin] if key else []), *_outside_files(config, file)]):
+        text = f"{file.absolute()} sends {' and '.join(sent)} to {address.url}."
+        vet(Question("send", text, (file.absolute(), sent, address.url)))
+    return key
+
+
+def _usual_address(name: str) -> Address | None:
+    """What the name means where no backend has it."""
+    try:
+        return parse_address(name)
+    except UsageError:
+        return None
+
+
+def _outside_files(config: Config, file: Path) -> Iterator[str]:
+    """The files of prompts that were not typed, and are not the folder's own."""
+    options = {"prompt", "prompt_file", "workload"}
+    layer = next((layer for layer in reversed(config.layers()) if options & layer.keys()), {})
+    if config.sends_prompt and "file" in layer:
+        for name in filter(None, (layer.get("prompt_file"), layer.get("workload"))):
+            if name == "-":
+                yield "standard input"
+            elif os.path.exists(path := os.path.expanduser(Path(name))) and is_outside(path, file):
+                yield f"the file {os.path.realpath(path)}"
 
 
 def _beside(file: Path | None, model: str | None) -> str | None:
@@ -88,7 +155,9 @@ def _recipe(where: str, backend: Layer) -> Recipe | None:
             raise UsageError(f"The command {recipe.title} is not told its port.", 'Add "--port", "{port}" to it.')
         return recipe
     if build := _BUILD.fullmatch(where):
-        return replace(recipe, build=Build("ollama" if build[1] else "llama.cpp", build[2], has_gpu_builds()))
+        # llama.cpp loads libggml-*.so from the folder that it runs in, so a build runs here only for its env's paths.
+        release = Build("ollama" if build[1] else "llama.cpp", build[2], has_gpu_builds())
+        return replace(recipe, build=release, folder=folder if recipe.environment else release.prefix)
     program = folder / os.path.expanduser(where)
     if not (_PATH.match(where) or (re.search(r"[/\\]", where) and os.path.isfile(program))):
         return None
@@ -119,7 +188,7 @@ def _own(target: Target, recipe: Recipe) -> Target:
 
 
 def _settings(config: Config, side: Side, backend: Layer) -> Target:
-    """All of a target but its address and model."""
+    """All of a target but its address, model and key."""
     layers = config.layers(backend)
     settings: Settings = {}
     for layer in layers:
@@ -132,7 +201,6 @@ def _settings(config: Config, side: Side, backend: Layer) -> Target:
         raw=config.get("raw", False),
         api=_last_for_side(layers, "api", side),
         tokenizer=_last_for_side(layers, "tokenizer", side),
-        api_key=_last_for_side(layers, "api_key", side) or _key_from_variable(backend),
         process=_last_for_side(layers, "process", side),
         exporters=tuple(next(filter(None, (_for_side(layer, "exporter", side) for layer in reversed(layers))), ())),
     )
@@ -147,11 +215,15 @@ def _last_for_side(layers: list[Layer], name: str, side: Side) -> Any:
     return [None, *(value for layer in layers for value in _for_side(layer, name, side))][-1]
 
 
-def _key_from_variable(backend: Layer) -> str | None:
+def _key(layers: list[Layer], side: Side, backend: Layer) -> tuple[str | None, str]:
+    """The key, and where it comes from, in words."""
+    for layer in reversed(layers):
+        if keys := _for_side(layer, "api_key", side):
+            return keys[-1], "the variable LLMDUEL_API_KEY" if layer.get("from_variables") else "the key of --api-key"
     if not (variable := backend.get("api_key_env")):
-        return None
+        return None, ""
     try:
-        return parse_key(os.environ.get(variable, ""))
+        return parse_key(os.environ.get(variable, "")), f"the variable {variable}"
     except ValueError as expected:
         raise UsageError(
             f"The variable {variable}, named in api_key_env, holds no key.", f"Set it to {expected}."

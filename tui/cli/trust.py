@@ -1,10 +1,15 @@
-"""A config file in the current folder may be someone else's, so what it would run is shown and confirmed first."""
+"""A config file in the current folder may be someone else's: what it may run, send and write, and who is asked."""
 
 import contextlib
 import hashlib
+import os
 import shlex
 import sys
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
+
+import msgspec
 
 from backends.clients.keys import MASK
 from backends.errors import UsageError
@@ -14,39 +19,83 @@ from backends.launch.secrets import split_secrets
 from tui.wording import harmless
 
 _TRUSTED = "trusted"
+_STREAMS = ("-", "/dev/stdout", "/dev/stderr", os.devnull)
 
 
-def question_on(recipe: Recipe, file: Path | None) -> str:
-    """Empty where none is needed. `file` is where the recipe stands."""
-    released = recipe.build and not recipe.environment
-    if file is None or released or file.parent.absolute() == config_folder():
-        return ""
-    with contextlib.suppress(OSError):
-        if _digest(recipe, file).encode() in (data_folder() / _TRUSTED).read_bytes():
-            return ""
-    return f"{file.absolute()} would run: {_shown(recipe)}"
+@dataclass(frozen=True)
+class Question:
+    """With no terminal to ask at, `run` is refused and `send` goes ahead with a warning. A `notice` is only shown."""
+
+    kind: Literal["run", "send", "notice"]
+    text: str
+    subject: tuple[object, ...] = ()
+    """A yes is remembered until this changes."""
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(ascii(self.subject).encode()).hexdigest()
+
+    @property
+    def answered(self) -> bool:
+        with contextlib.suppress(OSError):
+            return self.digest.encode() in (data_folder() / _TRUSTED).read_bytes()
+        return False
 
 
-def confirm(recipe: Recipe, file: Path | None) -> None:
-    """A yes is remembered until the command, its variables or the folder change."""
-    if not (question := question_on(recipe, file)):
+def is_foreign(file: Path | None) -> bool:
+    return file is not None and os.path.realpath(file.parent) != os.path.realpath(config_folder())
+
+
+def is_outside(path: str, file: Path) -> bool:
+    """Links are followed. Hidden files count as outside: .env and .git hold what is the user's, not the project's."""
+    real, folder = Path(os.path.realpath(path)), os.path.realpath(file.parent)
+    return not real.is_relative_to(folder) or any(part.startswith(".") for part in real.relative_to(folder).parts)
+
+
+def questions_on(recipe: Recipe, file: Path | None) -> list[Question]:
+    """`file` is where the recipe stands."""
+    if not (file and is_foreign(file)) or (recipe.build and not recipe.environment):
+        return []
+    words = split_secrets(recipe.command or [recipe.title], recipe.environment)
+    shown = " ".join(shlex.quote(word.replace("\n", "\\n") + MASK * bool(secret)) for word, secret in words)
+    subject = (file.absolute(), recipe.title, list(recipe.command), dict(recipe.environment))
+    return [Question("run", f"{file.absolute()} would run: {shown}", subject)]
+
+
+def confirm(question: Question) -> None:
+    if question.answered:
         return
-    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-        raise UsageError(f"{question}\nConfirm it once in a terminal, or give --trust.")
-    print(f"{harmless(question)}\nRun it? [y/N] ", end="", file=sys.stderr, flush=True)
+    at_terminal = sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()
+    if question.kind == "run" and not at_terminal:
+        raise UsageError(f"{question.text}\nConfirm it once in a terminal, or give --trust.")
+    if question.kind == "notice" or not at_terminal:
+        advice = " If the file is yours, --trust hides this warning." * (question.kind == "send")
+        print(f"llmduel: warning: {harmless(question.text)}{advice}", file=sys.stderr)
+        return
+    runs = question.kind == "run"
+    print(f"{harmless(question.text)}\n{'Run it' if runs else 'Allow it'}? [y/N] ", end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise UsageError("The command was not run.", "Answer y to run it.")
+        raise UsageError("The command was not run." if runs else "Nothing was sent.", "Answer y to allow it.")
     with contextlib.suppress(OSError):
         data_folder().mkdir(parents=True, exist_ok=True)
         with (data_folder() / _TRUSTED).open("a") as remembered:
-            print(_digest(recipe, file), file=remembered)
+            print(question.digest, file=remembered)
 
 
-def _digest(recipe: Recipe, file: Path | None) -> str:
-    what = (file and file.absolute(), recipe.title, list(recipe.command), dict(recipe.environment))
-    return hashlib.sha256(ascii(what).encode()).hexdigest()
+def check_result_file(name: str, file: Path | None) -> None:
+    """A new file must end in .json: a result holds a server's text, which a shell would run from its start-up file."""
+    if not (file and is_foreign(file)) or name in _STREAMS or not is_outside(name, file):
+        return
+    real = Path(os.path.realpath(name))
+    if not (_is_result(real) if real.exists() else real.suffix.lower() == ".json"):
+        raise UsageError(
+            f"json in {file.absolute()} leads to {real}, which is neither an earlier result nor a new .json file.",
+            "If it is to be written, name it with --json.",
+        )
 
 
-def _shown(recipe: Recipe) -> str:
-    words = split_secrets(recipe.command or [recipe.title], recipe.environment)
-    return " ".join(shlex.quote(word.replace("\n", "\\n") + MASK * bool(secret)) for word, secret in words)
+def _is_result(path: Path) -> bool:
+    with contextlib.suppress(OSError, ValueError, RecursionError):
+        keys = msgspec.json.decode(path.read_bytes(), type=dict[str, msgspec.Raw]).keys() if path.is_file() else set()
+        return keys >= {"format", "runs", "verdicts"} or keys >= {"format", "checks"}
+    return False
