@@ -14,10 +14,13 @@ RAW_ENDING = "\n\nHere is my answer, in full. The"
 """With no template to start its turn, a model may end at once. It goes on from an open sentence."""
 
 # Short enough for any window, and awkward enough that a wrong splitting rule gets it wrong.
-TEST_TEXT = (
-    "Tell me about this note. It's dated 2031-04-17, and I'LL pay $1234567.89 (+=5%):\n"
+UNMARKED_TEST_TEXT = (
+    "It's dated 2031-04-17, and I'LL pay $1234567.89 (+=5%):\n"
     '    if (x_1 != y[20]) {\n\t\treturn  "naïve café";\n    }\n\nПривет, мир! 你好，世界。'
 )
+# Engines differ on combining marks, on normalising them, and on letter case outside ASCII. Those come first, as a
+# small context is sent only the start.
+TEST_TEXT = f"Explain: नमस्ते दुनिया สวัสดีครับ e\u0301te\u0301 élèveÉlève. {UNMARKED_TEST_TEXT}"
 
 _PEOPLE = ("baker", "ferryman", "teacher", "miller", "nurse", "weaver", "gardener", "clerk", "smith", "pilot")
 _DEEDS = ("painted", "repaired", "borrowed", "cleaned", "sold", "measured", "carried", "found", "polished")

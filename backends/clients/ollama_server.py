@@ -14,11 +14,14 @@ from backends.events import Messages, Settings
 _FIRST_WITH_RENDER = (0, 11, 5)
 _FIRST_WITH_TRUNCATE_FLAG = (0, 12, 6)
 _USUAL_HEAD_TOKENS = 4
+_BLOB = re.compile(r"^FROM (?P<path>.*(?P<name>sha256[-:][0-9a-f]+))", re.MULTILINE)
 _LOAD_SETTINGS = {"num_ctx", "num_batch", "num_gpu", "main_gpu", "use_mmap", "num_thread", "draft_num_predict", "shift"}
 
 
 class OllamaServer(Server):
     _tags: list[Any]
+    _on_mlx = False
+    """MLX's runner reads up to the model's trained length and refuses the rest, whatever num_ctx and /api/ps say."""
 
     async def introduce(self, pages: Pages) -> None:
         await super().introduce(pages)
@@ -39,6 +42,10 @@ class OllamaServer(Server):
         """A render loads the model, or reloads one that someone else has loaded with other options."""
         return False
 
+    @property
+    def asked_context(self) -> int | None:
+        return self.trained_context if self._on_mlx else super().asked_context
+
     async def _read_model(self) -> None:
         entry = self._entry(self._tags)
         shown = await self.probe.post("/api/show", {"model": self.model})
@@ -47,9 +54,8 @@ class OllamaServer(Server):
                 f"{self.target.address.url} has no model {self.model!r}. It has: {self._some_models() or 'none'}.",
                 f"Name one of those, or run `ollama pull {self.model}`.",
             )
-        blob = re.search(
-            r"^FROM (?P<path>.*(?P<name>sha256[-:][0-9a-f]+))", text_at(shown.json, "modelfile"), re.MULTILINE
-        )
+        self._on_mlx = text_at(shown.json, "details", "format") == "safetensors"
+        blob = None if self._on_mlx else _BLOB.search(text_at(shown.json, "modelfile"))
         info = at(shown.json, "model_info")
         self.trained_context = count_at(info, f"{text_at(info, 'general.architecture')}.context_length")
         stored = re.search(r"^num_keep\s+(\d+)", text_at(shown.json, "parameters"), re.MULTILINE)
@@ -64,14 +70,15 @@ class OllamaServer(Server):
         }
         self.traits = {name: self.target.shown(value) for name, value in traits.items() if value}
         self.weights_file = blob["path"] if blob else None
-        self.weights = blob["name"] if blob else self.model
+        # MLX's runner is given the model's name as it is listed, with its tag.
+        self.weights = blob["name"] if blob else text_at(entry, "name") or self.model
         self.vocabulary_key = blob["name"] if blob else text_at(entry, "digest") or self.target.address.url + self.model
 
     async def refresh(self) -> None:
         running = (await self.probe.get("/api/ps")).json
         entry = self._entry(list_at(running, "models"))
         self.loaded = None if running is None else entry is not None
-        self.context = count_at(entry, "context_length") or None
+        self.context = (self.trained_context if entry and self._on_mlx else count_at(entry, "context_length")) or None
         size, on_gpu = count_at(entry, "size"), count_at(entry, "size_vram")
         self.cpu_share = round(max(0, 1 - on_gpu / size), 2) if size and on_gpu is not None else None
 

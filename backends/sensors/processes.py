@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import psutil
 
@@ -111,7 +111,14 @@ class ServingProcesses:
     def _find_workers(self, may_scan: bool) -> None:
         weights, workers = self.where.weights, []
         for child in children(self.found.process, may_scan) if self.found.process else ():
-            if weights is None or argument(command_of(child), "--model").endswith(weights):
+            if weights is None or _serves(child, weights):
                 workers += [child, *descendants(child, may_scan)]
         # Where children cannot be listed without a scan, those that are known must do until the run ends.
         self._looked_t, self._workers = now(), workers if workers or may_scan else self._workers
+
+
+def _serves(worker: psutil.Process, weights: str) -> bool:
+    """One model's name can end with another's, so only a blob is known by the end of the argument."""
+    model = argument(command_of(worker), "--model")
+    # This kind of path splits at both kinds of slash.
+    return model == weights or PureWindowsPath(model).parts[-2:] == ("blobs", weights)

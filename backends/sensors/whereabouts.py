@@ -11,7 +11,7 @@ class Whereabouts:
     address: Address
     program: str | None = None
     weights: str | None = None
-    """Set for a server with one worker per model: the end of that worker's --model argument."""
+    """Set for a server with one worker per model: that worker's --model argument, or the name of its blob."""
     on_cpu: bool = False
     """The server says that none of the model is on a GPU."""
     may_be_proxy: bool = False

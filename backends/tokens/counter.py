@@ -2,22 +2,24 @@
 
 import asyncio
 import secrets
+import unicodedata
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from backends.clients.server import Server
 from backends.clients.target import Target
 from backends.events import MOST_TEMPLATE_CHARS, Message, Messages, PromptCount
-from backends.texts import TEST_TEXT
+from backends.texts import TEST_TEXT, UNMARKED_TEST_TEXT
 from backends.tokens.bounds import bounds
 from backends.tokens.holes import locate_cut, omitted_messages
 from backends.tokens.tally import Tallier, Tally
 from backends.tokens.worker import TokenWorker
 
 _NEAR = 0.05
-# A tokenizer that came near on the test may still split some other text its own way, but not by more than this.
+# A tokenizer that came near on the test may still split other ASCII text its own way, but not by more than this.
 _MARGIN = 0.15
 _SLACK_TOKENS = 16
 _USUAL_TOKENS_PER_MESSAGE = 5
@@ -35,13 +37,23 @@ class _Agreement:
     """What the template adds to a tally that was made without it."""
 
 
+class _Shape(NamedTuple):
+    """The prompts for which one test speaks."""
+
+    roles: tuple[str, ...]
+    """What a template adds depends on them. Empty where the tally includes the template."""
+    has_marks: bool
+    """A tokenizer that splits combining marks its own way can still be exact on text that has none."""
+
+
 _UNTESTED = _Agreement(doubt="The count has not been checked against the server")
+_GUESSED = "The count is a guess: llmduel does not know how this model splits text"
 
 
 class Counter:
     def __init__(self, server: Server, worker: TokenWorker) -> None:
         self.tallier = Tallier(server, worker)
-        self._agreements: dict[tuple[str, ...], _Agreement] = {}
+        self._agreements: dict[_Shape, _Agreement] = {}
         self._opening_tokens = _USUAL_TOKENS_PER_MESSAGE - 2
         """What the template adds, beyond its share for each message."""
 
@@ -68,7 +80,7 @@ class Counter:
     ) -> PromptCount:
         """`read` is the server's count of this prompt. A probe is sent only where it could settle a doubt."""
         tally = await self.tallier.tally(messages)
-        count = await _bounded(tally, await self._agreement(messages, tally, read, context, send_probe))
+        count = await _bounded(tally, await self._agreement(messages, tally, read, context, send_probe), read)
         kept = count.tokens
         if tally.render and tally.render.dropped:
             kept = tally.kept_tokens or bounds(tally.kept_text).guess
@@ -94,9 +106,10 @@ class Counter:
             return _Agreement(near=True)
         if tally.templated and counted == read:
             if TEST_TEXT in messages[-1].content:
-                self._agreements.setdefault(shape, _Agreement(near=True))
+                for has_marks in (True, False):
+                    self._agreements.setdefault(_Shape(shape.roles, has_marks), _Agreement(near=True))
             return _Agreement(near=True)
-        if not (counted and read):
+        if not (counted and read) or (tally.guessed and tally.templated):
             return self._agreements.get(shape, _UNTESTED)
         if send_probe and shape not in self._agreements and (tested := await self._test(shape, context, send_probe)):
             self._agreements[shape] = tested
@@ -106,17 +119,18 @@ class Counter:
         if not known.doubt and fits and 0 < abs(expected - read) <= expected * _MARGIN:
             # From here on, one token too many could be the count's fault, and not the window's.
             doubt = f"Counting fault: the server made {read:,} tokens of a prompt counted as {expected:,}"
-            self._agreements[shape] = known = _Agreement(True, doubt, known.added)
+            known = _Agreement(True, doubt, known.added)
+            self._agreements |= dict.fromkeys((shape, _Shape(shape.roles, has_marks=True)), known)
         return known
 
-    async def _test(self, shape: tuple[str, ...], context: int | None, send_probe: SendProbe) -> _Agreement | None:
-        added = 0
-        if shape:
+    async def _test(self, shape: _Shape, context: int | None, send_probe: SendProbe) -> _Agreement | None:
+        added, text = 0, TEST_TEXT if shape.has_marks else UNMARKED_TEST_TEXT
+        if shape.roles:
             # Without the template, its share is learned from one prompt and must hold on another.
-            if not (first := await self._try(shape, "Say yes.", context, send_probe)):
+            if not (first := await self._try(shape.roles, "Say yes.", context, send_probe)):
                 return None
             added = max(0, first[1] - first[0])
-        if not (counts := await self._try(shape or ("user",), TEST_TEXT, context and context - added, send_probe)):
+        if not (counts := await self._try(shape.roles or ("user",), text, context and context - added, send_probe)):
             return None
         counted, read = counts[0] + added, counts[1]
         if read == counted:
@@ -151,17 +165,23 @@ def _template(messages: Messages, tally: Tally, target: Target) -> str | None:
     return target.shown(text)[:MOST_TEMPLATE_CHARS]
 
 
-def _shape(messages: Messages, tally: Tally) -> tuple[str, ...]:
-    """What a template adds depends on the roles, unless the tally includes the template."""
-    return () if tally.templated else tuple(message.role for message in messages)
+def _shape(messages: Messages, tally: Tally) -> _Shape:
+    has_marks = not tally.text.isascii() and any(unicodedata.category(char)[0] == "M" for char in set(tally.text))
+    return _Shape(() if tally.templated else tuple(message.role for message in messages), has_marks)
 
 
-async def _bounded(tally: Tally, agreement: _Agreement) -> PromptCount:
+async def _bounded(tally: Tally, agreement: _Agreement, read: int | None = None) -> PromptCount:
+    if tally.guessed and (tally.kept_tokens or tally.tokens or 0) + agreement.added != read:
+        # A wrong rule can pass any one test, and be far out on the next text.
+        agreement = _Agreement(doubt=_GUESSED, added=agreement.added)
     blind = await asyncio.to_thread(bounds, tally.text)
     tokens = (tally.tokens or blind.guess) + agreement.added
     low, high = min(blind.low, tokens), max(blind.high + agreement.added, tokens)
     if tally.tokens and agreement.near:
         spread = int(tokens * _MARGIN) + _SLACK_TOKENS
+        if agreement.doubt:
+            # Outside ASCII, rules that differ at all can differ by half, and only a token a byte is certain.
+            spread += len(tally.text.encode()) - len(tally.text.encode("ascii", "ignore"))
         low, high = max(0, tokens - spread), tokens + spread
     doubt = tally.obstacle or agreement.doubt
     return PromptCount(tokens, low, high, tally.method, exact=not doubt, doubt=doubt)

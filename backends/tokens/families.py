@@ -19,6 +19,7 @@ _SUFFIX = "'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL])"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 _GPT2 = r"'(?:[stmd]|[rv]e|ll)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)"
+_BLOOM = r" ?[^\s()|.,!?…。，、।۔،]+"
 _DIGIT = r"\p{N}"
 _THREE_DIGITS = r"\p{N}{1,3}"
 
@@ -60,17 +61,22 @@ _DEEPSEEK_LLM = (
 _NAMES = {
     "default": Family((r"[\p{P}$+<=>^~|]+", _GPT2, r"\p{N}+", "[0-9]{3}")),
     "falcon": Family((r"[\p{P}$+<=>^~|`]+", _GPT2, "[0-9]{3}")),
-    "gpt-2 phi-2 mpt olmo jais exaone4 trillion granite-docling": Family((_GPT2,)),
+    "gpt-2 phi-2 mpt olmo jais exaone4 trillion granite-docling gigachat a.x-4.0 mellum modern-bert roberta-bpe "
+    "jina-es jina-de jina-v1-en jina-v2-es jina-v2-de jina-v2-code": Family((_GPT2,)),
     "smollm starcoder refact command-r codeshell exaone minerva-7b": Family((_DIGIT, _GPT2)),
-    "llama-bpe llama3 llama-v3 falcon3 falcon-h1 lfm2": Family(
+    "llama-bpe llama3 llama-v3 falcon3 falcon-h1 lfm2 pixtral midm-2.0 jina-v5-nano": Family(
         _plain_words(_THREE_DIGITS), whole_pieces=True, adds_bos=True
     ),
     "dbrx smaug-bpe chatglm-bpe glm4": Family(_plain_words(_THREE_DIGITS)),
-    "qwen2 deepseek-r1-qwen stablelm2 hunyuan megrez grok-2 solar-open": Family(_plain_words(_DIGIT)),
+    "qwen2 deepseek-r1-qwen stablelm2 hunyuan megrez grok-2 solar-open kormo f2llmv2 "
+    "bailingmoe bailingmoe2 llada-moe": Family(_plain_words(_DIGIT)),
+    "seed-coder": Family((rf"{_SUFFIX}|{_LEAD}\p{{L}}+|{_DIGIT}| ?[^\s\p{{L}}\p{{N}}]+|{_SPACES}",)),
+    "bloom poro-chat gpt3-finnish": Family((_BLOOM,)),
+    "viking": Family((_BLOOM, _DIGIT)),
     "qwen35": Family(_plain_words(_DIGIT, r"\p{L}\p{M}")),
     "tekken": Family(_cased_words(*_ASCII_CASE, _DIGIT), whole_pieces=True, adds_bos=True),
-    "gpt-4o llama4 minimax-m2": Family(_cased_words(*_ASCII_CASE, _THREE_DIGITS, f"(?:{_SUFFIX})?")),
-    "deepseek-v3 hunyuan-dense": Family(_DEEPSEEK_V3),
+    "gpt-4o llama4 minimax-m2 kanana2": Family(_cased_words(*_ASCII_CASE, _THREE_DIGITS, f"(?:{_SUFFIX})?")),
+    "deepseek-v3 hunyuan-dense joyai-llm": Family(_DEEPSEEK_V3),
     "deepseek-coder": Family((r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _DEEPSEEK_CJK, _DIGIT)),
     "deepseek-llm": Family(_DEEPSEEK_LLM),
 }

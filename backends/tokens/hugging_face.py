@@ -10,6 +10,8 @@ FILE_NAME = "tokenizer.json"
 
 
 class JsonTokenizer:
+    guessed = False
+
     def __init__(self, path: Path) -> None:
         import tokenizers
 

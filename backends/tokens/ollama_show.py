@@ -11,9 +11,9 @@ from backends.tokens.vocabulary import Vocabulary
 _FORCED_PRE = {"gptoss": "gpt-4o", "lfm2": "lfm2", "glm4moelite": "glm4", "glmocr": "chatglm-bpe"}
 _PRE_FOR_DEFAULT = {"mistral3": "tekken", "llama4": "gpt-4o", "gpt-oss": "gpt-4o"}
 _FORCED_MODEL = {"gemma4": "gemma4", "gemma3n": "llama"}
-# Ollama's own engine runs the next two groups until 0.30, and llama.cpp after. The answer does not say
-# which. These follow the engine that cuts less, as a count that is too low raises no false alarm.
+# Engines differ on the space, and a count that is too low raises no false alarm.
 _NO_SPACE_PREFIX = ("gemma3", "gemma3n")
+# Ollama's own engine splits these as their makers do, which llama.cpp only approximates.
 _MAKERS_RULE = ("gptoss", "gpt-oss", "mistral3", "llama4")
 _LLAMA3_MARK = (128009, "<|eot_id|>")
 
@@ -22,7 +22,8 @@ class _Show(msgspec.Struct):
     model_info: Vocabulary | None = None
 
 
-def recipe_from_show(body: bytes) -> Recipe:
+def recipe_from_show(body: bytes, own_engine: bool) -> Recipe:
+    """`own_engine` is for a release that does not run every model on llama.cpp."""
     try:
         vocabulary = msgspec.json.decode(body, type=_Show).model_info
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -30,7 +31,8 @@ def recipe_from_show(body: bytes) -> Recipe:
     if vocabulary is None or not vocabulary.tokens:
         raise TokenizerError("Ollama gave no vocabulary, as happens with cloud and MLX models.", OTHER_SOURCE)
     _correct(vocabulary)
-    return prepare(vocabulary, FAMILIES | MAKERS_FAMILIES if vocabulary.architecture in _MAKERS_RULE else FAMILIES)
+    by_makers = own_engine and vocabulary.architecture in _MAKERS_RULE
+    return prepare(vocabulary, FAMILIES | MAKERS_FAMILIES if by_makers else FAMILIES)
 
 
 def _correct(vocabulary: Vocabulary) -> None:

@@ -26,6 +26,7 @@ class Merger(Protocol):
 class Pipeline:
     def __init__(self, recipe: Recipe) -> None:
         self.description = recipe.description
+        self.guessed = recipe.guessed
         table = recipe.table
         self._merger: Merger = BytePairMerger(table) if isinstance(table, BytePairTable) else SentencePieceMerger(table)
         self._passes = [regex.compile(f"({pattern})", regex.VERSION1) for pattern in recipe.passes]

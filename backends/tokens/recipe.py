@@ -28,6 +28,8 @@ class Recipe(msgspec.Struct):
     """How the vocabulary spells a space."""
     space_prefix: bool = False
     """Whether a space is put before the text, and after each special token."""
+    guessed: bool = False
+    """The family is unknown, so `passes` may be wrong."""
 
 
 def prepare(vocabulary: Vocabulary, rules: Mapping[str, Family] = families.FAMILIES) -> Recipe:
@@ -66,6 +68,7 @@ def _byte_level(vocabulary: Vocabulary, tokens: list[str], rules: Mapping[str, F
         family.passes,
         _specials(vocabulary, tokens),
         bos=_bos(vocabulary, 11) if _stated(vocabulary.add_bos_token, family.adds_bos) else None,
+        guessed=pre not in rules,
     )
 
 

@@ -15,9 +15,9 @@ _FILE_ENDINGS = (".gguf", ".json", ".model")
 _LARGEST_JSON_BYTES = 256 << 20
 
 
-def from_ollama(show_json: bytes, cache_key: str | None) -> Tokenizer:
+def from_ollama(show_json: bytes, cache_key: str | None, own_engine: bool = True) -> Tokenizer:
     """`show_json` is the body of /api/show, asked with `verbose: true`."""
-    return _built(recipe_from_show(show_json), cache_key)
+    return _built(recipe_from_show(show_json, own_engine), cache_key)
 
 
 def from_cache(cache_key: str) -> Tokenizer | None:

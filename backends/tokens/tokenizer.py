@@ -15,6 +15,8 @@ class TokenizerError(UsageError):
 
 class Tokenizer(Protocol):
     description: str
+    guessed: bool
+    """Its rule for splitting text is not known to be the model's."""
 
     def count(self, text: str) -> int:
         """What a server counts for this templated text, with BOS and EOS where the vocabulary adds them.

@@ -20,9 +20,14 @@ class _OpenCached(_Request):
 
 class _OpenOllama(_Request):
     shown: bytes
+    own_engine: bool
 
 
 class _OpenSource(_Request):
+    pass
+
+
+class _Guessed(_Request):
     pass
 
 
@@ -50,11 +55,14 @@ class TokenWorker:
     async def open_cached(self, key: str) -> bool:
         return bool(await self._ask(_OpenCached(key)))
 
-    async def open_ollama(self, key: str, shown: bytes) -> None:
-        await self._ask(_OpenOllama(key, shown))
+    async def open_ollama(self, key: str, shown: bytes, own_engine: bool) -> None:
+        await self._ask(_OpenOllama(key, shown, own_engine))
 
     async def open_source(self, source: str) -> None:
         await self._ask(_OpenSource(source))
+
+    async def guessed(self, key: str) -> bool:
+        return bool(await self._ask(_Guessed(key)))
 
     async def count(self, key: str, text: str) -> int:
         return await self._ask(_Count(key, text))
@@ -91,13 +99,15 @@ class TokenWorker:
 def _serve(request: _Request, tokenizers: dict[str, Tokenizer]) -> int:
     from backends.tokens import sources
 
+    if isinstance(request, _Guessed):
+        return tokenizers[request.key].guessed
     if isinstance(request, _Count):
         return tokenizers[request.key].count(request.text)
     if isinstance(request, _Offset):
         return tokenizers[request.key].offset(request.text, request.tokens)
     if request.key not in tokenizers:
         if isinstance(request, _OpenOllama):
-            tokenizers[request.key] = sources.from_ollama(request.shown, request.key)
+            tokenizers[request.key] = sources.from_ollama(request.shown, request.key, request.own_engine)
         elif isinstance(request, _OpenSource):
             tokenizers[request.key] = sources.from_source(request.key)
         elif cached := sources.from_cache(request.key):
@@ -109,7 +119,7 @@ def main() -> None:
     # Whatever a library prints must not land among the answers.
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    decoder = msgspec.msgpack.Decoder(_OpenCached | _OpenOllama | _OpenSource | _Count | _Offset)
+    decoder = msgspec.msgpack.Decoder(_OpenCached | _OpenOllama | _OpenSource | _Guessed | _Count | _Offset)
     tokenizers: dict[str, Tokenizer] = {}
     for payload in payloads(sys.stdin.buffer):
         try:

@@ -53,6 +53,16 @@ def test_another_models_worker_is_not_this_sides(family):
     assert 100 * MIB < sum(size.rss for size in sizes.values()) < 200 * MIB
 
 
+@pytest.mark.parametrize(
+    ("model", "is_mine"), [("qwen:latest", True), ("my-qwen:latest", False), ("someone/qwen:latest", False)]
+)
+def test_a_worker_that_is_named_by_its_model_must_have_the_whole_name(family, monkeypatch, model, is_mine):
+    address, _, mine, _ = family
+    command = ["ollama", "runner", "--mlx-engine", "--model", model]
+    monkeypatch.setattr("backends.sensors.processes.command_of", lambda process: command * (process.pid == mine))
+    assert looked_at(address, weights="qwen:latest").model_workers == ({mine} if is_mine else set())
+
+
 def test_all_children_count_where_workers_are_not_by_model(family):
     address, *pids = family
     assert looked_at(address).memory(Usage(), running=False).keys() == set(pids)

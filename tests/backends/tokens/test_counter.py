@@ -4,11 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backends.analysis.truncation import check_prompt
-from backends.texts import filler
+from backends.texts import TEST_TEXT, filler
 from backends.tokens.bounds import bounds, certain_text
+from backends.tokens.sources import from_ollama
 from tests.support.driving import as_messages, open_session, play, play_in, target
 from tests.support.scripted import BYTE_TOKENS, render, tokens_in
-from tests.support.vocabularies import TEXTS
+from tests.support.vocabularies import TEXTS, byte_level, show_body
 
 LONG = " ".join(filler(20))
 SENT = tokens_in(render([{"role": "user", "content": LONG}]))
@@ -142,3 +143,46 @@ def test_a_tokenizer_that_cannot_be_read_is_wrong_usage(serve):
     ended = play(target(serve(), tokenizer="absent.gguf"), serve()).ended
     assert ended.misused
     assert "absent.gguf" in ended.failure.message
+
+
+def vocabulary_of_bytes(pre):
+    """It counts as the scripted server does, under any rule."""
+    keys = {"model": "gpt2", "pre": pre, "tokens": [*BYTE_TOKENS, "þÿ"], "merges": ["þ ÿ"]}
+    return show_body({f"tokenizer.ggml.{key}": value for key, value in keys.items()})
+
+
+@pytest.mark.parametrize(
+    ("window", "state"), [(SENT, "intact"), (SENT - 1, "unknown"), (SENT // 2, "unknown"), (64, "truncated")]
+)
+def test_a_guessed_rule_raises_no_alarm_that_the_words_alone_would_not(serve, window, state):
+    a = serve(window=window, shown=vocabulary_of_bytes("next-year"))
+    check, _ = checks(play(a, serve(), LONG, warmup=1))
+    assert (check.state, check.exact, probes(a)) == (state, state == "intact", 0)
+    assert ("a guess" in check.reason) == (state == "unknown")
+
+
+def test_a_count_that_came_only_near_is_not_trusted_outside_ascii(serve):
+    hindi = "नमस्ते दुनिया " * 20
+    a = serve(window=700, report=lambda count: count - 3 if count < 500 else 500)
+    assert checks(play(a, serve(), hindi))[0].state == "unknown"
+
+
+@pytest.mark.parametrize("share", [1, 2, 4])
+@pytest.mark.parametrize(("architecture", "pre"), [("gptoss", "gpt-4o"), ("mistral3", "tekken")])
+def test_the_test_prompt_tells_the_makers_rule_from_llama_cpps(architecture, pre, share):
+    shown, text = show_body(byte_level(pre, architecture=architecture)), TEST_TEXT[: len(TEST_TEXT) // share]
+    assert from_ollama(shown, None, own_engine=True).count(text) < from_ollama(shown, None, False).count(text)
+
+
+def test_the_test_prompt_takes_half_of_a_small_context_at_most():
+    assert len(TEST_TEXT.encode()) <= 256
+
+
+@pytest.mark.parametrize(("prompt", "state"), [(LONG, "truncated"), ("नमस्ते दुनिया " * 30, "unknown")], ids=["en", "hi"])
+def test_a_tokenizer_that_differs_on_marks_is_exact_only_without_them(serve, prompt, state):
+    def report(count):
+        return count - 10 * ("्" in a.exchanges[-1].messages[-1]["content"])
+
+    a = serve(window=SENT - 1, report=report)
+    check, _ = checks(play(a, serve(), prompt, warmup=1))
+    assert (check.state, check.exact) == (state, state == "truncated")

@@ -63,6 +63,8 @@ def test_gpt_oss_keeps_a_combining_mark_in_its_word():
     metadata["tokenizer.ggml.tokens"][-2:] = [word[:2], word]
     assert counts(metadata | {"general.architecture": "gptoss"}, ["e\u0301"]) == [1]
     assert counts(metadata, ["e\u0301"]) == [3]
+    on_llama_cpp = from_ollama(show_body(metadata | {"general.architecture": "gptoss"}), None, own_engine=False)
+    assert on_llama_cpp.count("e\u0301") == 3
 
 
 @pytest.mark.parametrize(
