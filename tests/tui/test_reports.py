@@ -19,6 +19,8 @@ from backends.duel.sweeps import sweep_plans
 from backends.errors import UsageError
 from backends.events import Failure
 from backends.readings import CpuReading, GpuReading, MemoryReading
+from backends.recordings import library
+from tests.backends.recordings.test_log import FORMAT_1
 from tests.support.driving import as_messages, follow, open_session
 from tests.support.made_up import MadeUp, exact
 from tui import wording
@@ -98,7 +100,7 @@ def quoting_sweep(text):
     begin(duel, events.SweepPoint("system", text, 0, 2), system=text)
     cut = exact(900, template=text, cut=(events.Stretch(0, 0, 40),))
     duel.run("a", prompt=text, text=text, count=cut, context=512, prompt_tokens=512, output_tokens=3)
-    duel.run("b", prompt=text, text=f"x {text}", output_tokens=3)
+    duel.run("b", prompt=text, text=f"x {text}", output_tokens=3, stop=text)
     fail(duel, "b", Failure(f"HTTP 500: {text}", "See the log.", text), round=2)
     duel.apply(events.DuelEnded(0, more=True))
     begin(duel, events.SweepPoint("system", f"{text}!", 1, 2), system=f"{text}!")
@@ -174,7 +176,7 @@ def test_every_format_gives_the_same_answer_and_figures():
     duel = plain_duel()
     page, issue, printed = html(duel), markdown(duel), terminal(duel)
     assert page.within("h1") == issue.within("h2") == [wording.headline(duel)]
-    assert [text.strip() for text in issue.within("td")] == [text for text in page.within("td") if text != "max_tokens"]
+    assert [text.strip() for text in issue.within("td")] == page.within("td")
     assert re.search(r"decode speed +50.0 tok/s +60.0 tok/s", printed)
     assert re.search(r"cold start +1,234 ms +–", printed)
     assert {"50.0 tok/s", "1,234 ms", "Some CPU"} <= set(page.within("td"))
@@ -203,15 +205,27 @@ def test_hostile_text_stays_text_in_markdown():
     own = {"h2", "h3", "p", "ul", "li", "strong", "code", "pre", "details", "summary"}
     assert {name for name, _ in issue.tags} == own | {"table", "thead", "tbody", "tr", "th", "td"}
     assert set(issue.within("strong")) <= {"A", "B", "failed", "B failed", "warning", "note"}
-    assert not re.search(r"[@#$]|:tada:|GH-3|www", "".join(text for name, text in issue.texts if name != "code"))
+    assert not re.search(r"[@$]|#\d|:tada:|GH-3|www", "".join(text for name, text in issue.texts if name != "code"))
     assert wording.harmless(HOSTILE) + "\n" in issue.within("code")
 
 
 @given(st.lists(st.sampled_from([*"`\\|*_~<>[]()!&#@:;.-= \na1é", "&amp;", "http://x.invalid"])).map("".join))
 def test_any_text_comes_back_from_a_markdown_cell(text):
     page = Page(MARKDOWN.render(f"| h | h |\n|---|---|\n| {cell(text)} | end |"))
+    assert {name for name, _ in page.tags} <= {"table", "thead", "tbody", "tr", "th", "td", "code"}
     *shown, last = page.within("td", "code")
     assert ("".join(shown).split(), last) == (text.split(), "end")
+
+
+def test_only_what_github_would_act_on_is_a_code_span():
+    own = "llama.cpp at 10:36:02+00:00, top_p: (--set a:num_ctx=1024), OLLAMA_CONTEXT_LENGTH=1024. 1.02× ±3%"
+    assert cell(own) == own
+    assert cell("“@octocat”, and :100: or *x* at x.io.") == r"“`@octocat`”, and `:100:` or \*x\* at `x.io`."
+    assert set(markdown(library.load(FORMAT_1)[1]).within("code")[:3]) == {
+        "http://127.0.0.1:21420",
+        "b1-3c585b3",
+        "http://127.0.0.1:21492",
+    }
 
 
 def test_markdown_fits_in_an_issue_however_long_the_texts():

@@ -1,7 +1,8 @@
 """Writes any text so that GitHub shows it as it is.
 
-GitHub finds mentions, issue numbers, emoji and links after it has undone backslashes, and spares only code. So a word
-that is not plainly harmless goes into a code span.
+A backslash is enough against markup. But GitHub finds mentions, issue numbers, emoji, formulas and links after it has
+undone backslashes, and spares only code. So a word that could be one of those goes into a code span. llmduel's own
+words and figures have none of these shapes, which is why nothing here needs to know who wrote a word.
 """
 
 import re
@@ -9,16 +10,28 @@ from itertools import groupby
 
 from tui.wording import harmless
 
-_PLAIN = re.compile(r"(?:[^\W_]|[-–.,;'’\"“”()/%°·≠→…=+?!~])*:?")
-_LINKED = re.compile(r"\.[^\W\d]|www\.|//|gh-\d|cve-\d|\b(?=\d*[a-f])[0-9a-f]{7,}", re.IGNORECASE)
+_MARKUP = re.compile(r"[\\`*~<>\[\]&#]|(?<![^\W_])_|_(?![^\W_])")
+_LIVE = re.compile(
+    r"""[@$] | \#\d | (gh|cve)-\d | // | www\.
+    | :(?!\d\d([+-]\d\d)?:)[\w+-]+:               # an emoji, but not a time of day
+    | \.(?!(cpp|toml|jsonl?|gguf|txt)\b)[^\W\d]   # a domain, but not an ending that no domain has
+    | (?<![^\W_])(?=\d*[a-f])[0-9a-f]{7,}         # a commit""",
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 def inline(text: str) -> str:
     """For the rest of a line that has already begun."""
     spans = []
-    for plain, group in groupby(harmless(text).split(), _is_plain):
+    for live, group in groupby(harmless(text).split(), lambda word: bool(_LIVE.search(word))):
         words = " ".join(group)
-        spans.append(words.replace("~", r"\~") if plain else _code(words))
+        if not live:
+            spans.append(_MARKUP.sub(r"\\\g<0>", words))
+            continue
+        # The quotes and the punctuation around it are the sentence's.
+        core = words.lstrip("(“").rstrip(".,;)”")
+        before, _, after = words.partition(core)
+        spans.append(before + _code(core) + after)
     return " ".join(spans)
 
 
@@ -30,10 +43,6 @@ def cell(text: str) -> str:
 def block(text: str) -> str:
     fence = "`" * max(3, _longest_backticks(text) + 1)
     return f"{fence}text\n{harmless(text, keep_tabs=True)}\n{fence}"
-
-
-def _is_plain(word: str) -> bool:
-    return bool(_PLAIN.fullmatch(word)) and not _LINKED.search(word)
 
 
 def _code(text: str) -> str:

@@ -11,6 +11,8 @@ from backends.analysis.state import Duel
 from backends.events import Failure
 
 _KEYWORD_SETTINGS = ("reasoning", "reasoning_effort", "keep_alive", "format")
+_STOP_REASONS = (None, "stop", "length", "tool_calls", "content_filter", "abort", "error", "load", "unload")
+"""Any other may be the stop text that matched, or another piece of the prompt or the reply."""
 _KEYWORD = re.compile(r"[\w.+-]{0,16}", re.ASCII)
 
 
@@ -49,6 +51,8 @@ def fit_to_show(duel: Duel) -> Duel:
 def _run(run: Run) -> Run:
     if run.ended and run.failure:
         run = replace(run, ended=changed(run.ended, failure=_failure(run.failure)))
+    if run.ended and run.ended.stop_reason not in _STOP_REASONS:
+        run = replace(run, ended=changed(run.ended, stop_reason="(left out)"))
     if run.counted and run.counted.count.doubt:
         count = changed(run.counted.count, doubt=_own_words(run.counted.count.doubt))
         run = replace(run, counted=changed(run.counted, count=count))
