@@ -1,13 +1,15 @@
 """The recordings that have been kept."""
 
+import contextlib
+import os
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from backends.analysis.state import Duel
 from backends.errors import UsageError
-from backends.events import AnyEvent, DuelEnded, Failure, RunEnded
-from backends.recordings.log import read_recording, recordings_folder
+from backends.events import AnyEvent, DuelEnded, Failure, Noticed, RunEnded
+from backends.recordings.log import is_being_written, read_recording, recordings_folder
 
 _OPENING_EVENTS = 2000
 """Enough to know a recording by, without reading a long one whole."""
@@ -22,7 +24,13 @@ class Entry:
 
 def recordings() -> list[Path]:
     """The latest first."""
-    return sorted(recordings_folder().glob("*.jsonl"), key=lambda path: (path.stat().st_mtime, path), reverse=True)
+    found = []
+    for path in recordings_folder().glob("*.jsonl"):
+        # Another llmduel may be deleting it.
+        with contextlib.suppress(OSError):
+            if path.is_file():
+                found.append((path.stat().st_mtime, path))
+    return [path for _, path in sorted(found, reverse=True)]
 
 
 def entry(path: Path) -> Entry:
@@ -32,21 +40,29 @@ def entry(path: Path) -> Entry:
             duel.apply(event)
             if duel.runs and duel.runs[-1].started.round and len(duel.backends) == 2:
                 break
-    except (UsageError, KeyError) as error:
+    except (UsageError, OSError) as error:
         return Entry(path, duel, str(error))
     return Entry(path, duel)
 
 
 def find_recording(name: str | None) -> Path:
-    """A path, or a name from the history; without one, the latest."""
-    if name is None:
-        if kept := recordings():
-            return kept[0]
+    """Without a name, the latest whose duel is over."""
+    if name is not None:
+        return find_recordings([name])[0]
+    if not (kept := recordings()):
         raise UsageError("There is no recording yet.", "Every duel makes one, unless --no-save is given.")
-    named = [path for path in recordings() if name in (path.name, path.stem)]
-    if not named and not Path(name).is_file():
-        raise UsageError(f"There is no recording {name}.", "`llmduel history` lists them.")
-    return named[0] if named else Path(name)
+    if latest := next((path for path in kept if not is_being_written(path)), None):
+        return latest
+    raise UsageError("No duel has ended yet, and one is still running.", f"Wait for it, or name it: {kept[0].stem}.")
+
+
+def find_recordings(names: list[str]) -> list[Path]:
+    """Each is a path, or a name from the history."""
+    kept = {name: path for path in (recordings() if names else ()) for name in (path.stem, path.name)}
+    for name in names:
+        if name not in kept and not os.path.isfile(name):
+            raise UsageError(f"There is no recording {name}.", "`llmduel history` lists them.")
+    return list(dict.fromkeys(kept.get(name, Path(name)) for name in names))
 
 
 def delete(paths: list[Path]) -> None:
@@ -60,21 +76,21 @@ def delete(paths: list[Path]) -> None:
 
 def load(path: Path) -> tuple[list[AnyEvent], Duel]:
     """Its events, and the state that they fold to. A recording that breaks off is given an ending."""
-    events, duel = list(read_recording(path)), Duel()
-    try:
-        for event in events:
-            duel.apply(event)
-        whole = all(part.started for part in duel.parts) or not duel.started
-    except KeyError:
-        whole = False
-    if not whole:
-        raise UsageError(f"{path} lacks some of its lines.", "Use a copy that was not edited.")
+    running, events, duel = is_being_written(path), list(read_recording(path)), Duel()
+    for event in events:
+        duel.apply(event)
     if not duel.started:
         raise UsageError(f"{path} holds no duel.", "It was cut off before its first run.")
-    failure = Failure("The recording ends in the middle of this run.", "llmduel was killed, or the disk was full.")
-    ending: list[AnyEvent] = [
-        RunEnded(events[-1].t, run.started.run, "incomplete", failure=failure) for run in duel.runs if not run.ended
-    ]
-    for event in (ending := [*ending, DuelEnded(events[-1].t, cancelled=True)] if not duel.over else []):
+    if duel.over:
+        return events, duel
+    t, unfinished = events[-1].t, [run.started.run for run in duel.runs if not run.ended]
+    ending: list[AnyEvent]
+    if running:
+        notice = Failure("This duel is still running, so these are its figures so far.", "Ask again when it has ended.")
+        ending = [*(RunEnded(t, run, "cancelled") for run in unfinished), Noticed(t, notice)]
+    else:
+        failure = Failure("The recording ends in the middle of this run.", "llmduel was killed, or the disk was full.")
+        ending = [RunEnded(t, run, "incomplete", failure=failure) for run in unfinished]
+    for event in (ending := [*ending, DuelEnded(t, cancelled=True)]):
         duel.apply(event)
     return events + ending, duel

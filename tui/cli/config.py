@@ -55,7 +55,12 @@ def load_config(arguments: argparse.Namespace, use_files: bool) -> Config:
     config = Config(sends_prompt=getattr(arguments, "command", "") not in ("doctor", "context"))
     for path in (config_folder() / FILE_NAME, Path(FILE_NAME)) if use_files else ():
         if os.path.lexists(path):
-            _add_file(config, path)
+            try:
+                _add_file(config, path)
+            except tomllib.TOMLDecodeError as error:
+                raise UsageError(f"{path} is not valid TOML: {error}.", "Fix that line.") from None
+            except (ValueError, RecursionError):
+                raise UsageError(f"{path} holds a value that is too long or too deeply nested.", "Delete it.") from None
     config.overrides = [_variables(), _flags(arguments)]
     return config
 
@@ -86,12 +91,7 @@ def _variables() -> Layer:
 
 
 def _add_file(config: Config, path: Path) -> None:
-    try:
-        table = tomllib.loads(read_text(str(path)))
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}.", "Fix that line.") from None
-    except (ValueError, RecursionError):
-        raise UsageError(f"{path} holds a value that is too long or too deeply nested.", "Take it out.") from None
+    table = tomllib.loads(read_text(str(path)))
     for name, backend in _table(table.pop("backends", {}), f"backends in {path}").items():
         place = f"[backends.{name}] in {path}"
         config.replaced |= {name} & config.backends.keys()
@@ -148,6 +148,8 @@ def _layer(table: dict[str, Any], options: Collection[str], texts: Collection[st
     layer: Layer = {}
     for key, value in table.items():
         name = key.replace("-", "_")
+        if name not in ("prompt", "system", "set") and "\0" in "".join(_as_typed(_SIDE, value)):
+            raise UsageError(f"{key} in {place} holds a NUL character.", "Take it out.")
         if name in options:
             layer[name] = _parse(OPTIONS[name], _as_typed(OPTIONS[name], value), f"{key} in {place}")
         elif name not in texts:

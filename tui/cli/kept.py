@@ -22,7 +22,7 @@ from tui.widgets.history_rows import HISTORY_COLUMNS, history_row
 
 
 def history(config: Config, names: list[str]) -> None:
-    console, paths = Console(highlight=False), list(dict.fromkeys(map(library.find_recording, names)))
+    console, paths = Console(highlight=False), library.find_recordings(names)
     if config.get("delete"):
         if not paths:
             raise UsageError("No recording is named.", "Give their names from `llmduel history`.")

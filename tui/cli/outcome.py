@@ -25,10 +25,11 @@ def check_json_file(config: Config) -> None:
         return
     check_result_file(name, config.source("json"))
     path = Path(name)
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK) or not path.parent.is_dir():
+    place = path if os.path.exists(path) else path.parent
+    if os.path.isdir(path) or not os.access(place, os.W_OK) or not os.path.isdir(path.parent):
         raise UsageError(f"Cannot write {name}.", "Give --json a file in a folder that exists and is writable.")
     prompt_file = Path(config.get("prompt_file", "-"))
-    if path.is_file() and prompt_file.is_file() and path.samefile(prompt_file):
+    if os.path.isfile(path) and os.path.isfile(prompt_file) and path.samefile(prompt_file):
         raise UsageError(f"--json would overwrite the prompt file {name}.", "Give it another name.")
 
 

@@ -87,7 +87,7 @@ def check_result_file(name: str, file: Path | None) -> None:
     if not (file and is_foreign(file)) or name in _STREAMS or not is_outside(name, file):
         return
     real = Path(os.path.realpath(name))
-    if not (_is_result(real) if real.exists() else real.suffix.lower() == ".json"):
+    if not (_is_result(real) if os.path.exists(real) else real.suffix.lower() == ".json"):
         raise UsageError(
             f"json in {file.absolute()} leads to {real}, which is neither an earlier result nor a new .json file.",
             "If it is to be written, name it with --json.",

@@ -7,6 +7,7 @@ from backends.analysis.state import Duel
 from backends.duel.plan import Plan
 from backends.errors import UsageError
 from backends.folders import data_folder
+from backends.recordings import library
 from backends.recordings.log import read_recording
 from tests.support.driving import as_messages, follow, open_session, play_in, target, wait_until
 from tui.reports.json_report import json_report
@@ -38,6 +39,28 @@ def test_text_is_on_disk_while_the_reply_still_streams(serve):
         session.start(Plan(as_messages("Hi")))
         follow(session, Duel(), lambda duel: duel.runs and duel.runs[0].text)
         assert wait_until(lambda: folded(session.recorder.path).runs[0].text == "One two")
+
+
+def test_a_running_duel_is_passed_over_and_not_called_killed(serve):
+    with open_session(serve(hold_at=2), serve(), save=True) as session:
+        session.start(Plan(as_messages("Hi")))
+        follow(session, Duel(), lambda duel: duel.runs and duel.runs[0].text)
+        path = wait_until(lambda: session.recorder.path)
+        wait_until(lambda: folded(path).runs)
+        with pytest.raises(UsageError, match="still running"):
+            library.find_recording(None)
+        (older := path.with_name("older.jsonl")).write_bytes(path.read_bytes())
+        os.utime(older, (0, 0))
+        assert library.find_recording(None) == older
+        running, killed = (json_report(library.load(each)[1]) for each in (path, older))
+    assert (b"still running" in running, b"killed" in running, b"killed" in killed) == (True, False, True)
+    assert library.find_recording(None) == path
+
+
+def test_many_names_cost_one_listing(monkeypatch):
+    paths, listings = [Path(f"{number}.jsonl") for number in range(5)], []
+    monkeypatch.setattr(library, "recordings", lambda: listings.append(1) or paths)
+    assert (library.find_recordings([path.stem for path in paths]), len(listings)) == (paths, 1)
 
 
 def test_a_folder_that_cannot_be_written_costs_only_the_recording(serve):
