@@ -328,6 +328,8 @@ class SensorsRead(Event, frozen=True, tag="sensors"):
     gpus: tuple[GpuReading, ...] = ()
     gpus_missing: str = ""
     exporters: tuple[ExporterReading, ...] = ()
+    at_rest: bool = False
+    """llmduel has sent no request lately, so any load is someone else's."""
 
     def exporters_of(self, *sides: Side) -> list[ExporterReading]:
         names = {name for side in sides if side in self.memory for name in self.memory[side].exporters}

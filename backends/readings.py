@@ -24,6 +24,9 @@ class GpuReading(Reading, frozen=True):
     """Why it has no temperature and no clock, where that is known."""
     exporter: str = ""
     """The exporter that it was read from. Empty for a card of this machine."""
+    bystanders_percent: int | None = None
+    """The share of its time that went to processes other than the servers, where the driver says whose it was."""
+    busiest: str | None = None
 
 
 class CpuReading(Reading, frozen=True):

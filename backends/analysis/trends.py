@@ -5,13 +5,14 @@ import statistics
 from collections.abc import Sequence
 from itertools import combinations
 
+from backends.analysis.interval import MAD_TO_SD
+
 FEWEST_RUNS = 5
 _LEAST_FALL = 0.10
 _SURE_Z = 2.2
 """Mann-Kendall, one-sided, with the continuity correction: five runs reach it only by falling every time."""
 _LONGEST_SERIES = 40
 _OUTLIER_Z = 7
-_MAD_TO_SD = 1.4826
 
 
 def slide(rates: Sequence[float]) -> tuple[float, float] | None:
@@ -41,6 +42,6 @@ def outliers(values: Sequence[float], least_share: float, least_gap: float = 0) 
     if len(values) < FEWEST_RUNS:
         return []
     middle = statistics.median(values)
-    usual = _MAD_TO_SD * statistics.median(abs(value - middle) for value in values)
+    usual = MAD_TO_SD * statistics.median(abs(value - middle) for value in values)
     far = max(_OUTLIER_Z * usual, least_share * middle, least_gap)
     return [place for place, value in enumerate(values) if abs(value - middle) > far]

@@ -2,12 +2,14 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 from urllib.parse import urlsplit
 
-from backends.analysis.interval import mean_interval
+from backends.analysis.interval import beyond_fence, mean_interval
+from backends.analysis.losses import shifted_tokens
 from backends.analysis.metrics import DECODE, METRICS, TOTAL, Metric, cache_hit, output_tokens, output_tokens_exact
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
@@ -15,6 +17,8 @@ from backends.analysis.truncation import check_prompt
 from backends.events import SIDES
 
 _LENGTH_TOLERANCE = 0.05
+_PAST_TOLERANCE = 0.26
+"""How far past the tolerance a winner's estimate must lie, as a share of the interval's half-width."""
 _TUNNELLED = "behind a tunnel"
 
 
@@ -26,6 +30,8 @@ class Verdict:
     high: float | None = None
     reason: str | None = None
     unfair: bool = False
+    outlier_rounds: tuple[int, ...] = ()
+    """Those that are left out of the ratio."""
 
 
 def counts(run: Run) -> bool:
@@ -54,26 +60,37 @@ def verdict(duel: Duel, metric: Metric) -> Verdict:
             return Verdict("undecided", reason="llmduel's timing was late")
     if metric is DECODE and not all(_counted_alike(a, b) for a, b in paired):
         return Verdict("undecided", reason="a server gives no token count", unfair=True)
-    values = [(metric.of(a), metric.of(b)) for a, b in paired]
-    ratios = [b / a for a, b in values if a and b]
-    judged = judge(ratios, duel.started.tolerance if duel.started else 0, metric.higher_is_better)
+    by_prompt: defaultdict[int, dict[int, float]] = defaultdict(dict)
+    for a, b in paired:
+        if (of_a := metric.of(a)) and (of_b := metric.of(b)):
+            by_prompt[a.started.prompt][a.started.round] = of_b / of_a
+    judged = judge(list(by_prompt.values()), duel.started.tolerance if duel.started else 0, metric.higher_is_better)
     if unfairness := _unfairness(duel, paired, metric):
         return replace(judged, outcome="undecided", reason=unfairness, unfair=True)
-    return replace(judged, reason="not measurable") if paired and not ratios else judged
+    return replace(judged, reason="not measurable") if paired and not by_prompt else judged
 
 
-def judge(ratios: Sequence[float], tolerance: float, higher_is_better: bool) -> Verdict:
-    """From each round's B / A."""
-    logs = [math.log(ratio) for ratio in ratios]
-    ratio = math.exp(statistics.fmean(logs)) if logs else None
+def judge(by_prompt: Sequence[Mapping[int, float]], tolerance: float, higher_is_better: bool) -> Verdict:
+    """From each round's B / A. A round is an outlier only among those of its prompt: another may favour one side."""
+    outliers = sorted(
+        list(ratios)[place] for ratios in by_prompt for place in beyond_fence([*map(math.log, ratios.values())])
+    )
+    logs = [math.log(ratio) for ratios in by_prompt for number, ratio in ratios.items() if number not in outliers]
+    if not logs:
+        return Verdict("undecided", reason="too few rounds")
+    mean = statistics.fmean(logs)
+    judged = Verdict("undecided", math.exp(mean), outlier_rounds=tuple(outliers))
     if (interval := mean_interval(logs)) is None:
-        return Verdict("undecided", ratio, reason="too few rounds")
+        return replace(judged, reason="too few rounds")
     low, high = map(math.exp, interval)
+    judged, margin = replace(judged, low=low, high=high), _PAST_TOLERANCE * (mean - interval[0])
     if low >= 1 - tolerance and high <= 1 + tolerance:
-        return Verdict("same", ratio, low, high)
-    if low > 1 or high < 1:
-        return Verdict("b" if (low > 1) == higher_is_better else "a", ratio, low, high)
-    return Verdict("undecided", ratio, low, high, "too early to tell")
+        return replace(judged, outcome="same")
+    if low <= 1 <= high:
+        return replace(judged, reason="too early to tell")
+    if math.exp(mean - margin) > 1 + tolerance or math.exp(mean + margin) < 1 - tolerance:
+        return replace(judged, outcome="b" if (low > 1) == higher_is_better else "a")
+    return replace(judged, reason="too close to the tolerance")
 
 
 def _counted_alike(a: Run, b: Run) -> bool:
@@ -89,13 +106,14 @@ def _unfairness(duel: Duel, paired: list[tuple[Run, Run]], metric: Metric) -> st
         return f"the {hot.peaks.throttled_device} was throttling"
     if share_a_device(duel):
         return "both sides ran at once on one device"
-    if metric is DECODE:
-        return None
-    for run in runs:
-        if check_prompt(run).state == "truncated":
-            return f"{run.side.upper()}'s prompt was cut"
-        if cache_hit(run):
-            return f"{run.side.upper()}'s prompt came from its cache"
+    if cut := next((run for run in runs if check_prompt(run).state == "truncated"), None):
+        return f"{cut.side.upper()}'s prompt was truncated"
+    # A shorter context decodes faster. Two sides that shift at one length have the same job.
+    unequal = (run for pair in paired if _context(pair[0]) != _context(pair[1]) for run in pair)
+    if metric in (DECODE, TOTAL) and (shifted := next(filter(shifted_tokens, unequal), None)):
+        return f"{shifted.side.upper()}'s context shifted"
+    if metric is not DECODE and (cached := next(filter(cache_hit, runs), None)):
+        return f"{cached.side.upper()}'s prompt came from its cache"
     if metric is TOTAL and paired:
         by_tokens = all(output_tokens_exact(run) for pair in paired for run in pair)
         a, b = (
@@ -105,6 +123,10 @@ def _unfairness(duel: Duel, paired: list[tuple[Run, Run]], metric: Metric) -> st
         if abs(b - a) > _LENGTH_TOLERANCE * a:
             return "the replies differ in length"
     return None
+
+
+def _context(run: Run) -> int | None:
+    return run.counted.context if run.counted else None
 
 
 def share_a_device(duel: Duel) -> bool:

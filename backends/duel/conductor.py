@@ -1,6 +1,7 @@
 """Owns the timing process, the sensors and the two sides, and sees each job through to its end."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -16,7 +17,7 @@ from backends.duel.runner import Runner
 from backends.duel.surveyor import Surveyor
 from backends.duel.timer import Emit, Timer
 from backends.errors import UsageError
-from backends.events import AnyEvent, DuelEnded, DuelStarted, Failure, MachineSeen, Noticed, Side, now
+from backends.events import AnyEvent, DuelEnded, DuelStarted, Failure, MachineSeen, Noticed, RunStarted, Side, now
 from backends.sensors.monitor import Monitor
 from backends.tokens.worker import TokenWorker
 
@@ -53,6 +54,8 @@ class Conductor:
         self._line_up(targets)
 
     def _emit(self, event: AnyEvent) -> None:
+        if isinstance(event, RunStarted | DuelEnded):
+            self._monitor.resting_since = math.inf if isinstance(event, RunStarted) else event.t
         self._duel.apply(event)
         self._outlet(event)
 
@@ -104,6 +107,7 @@ class Conductor:
                 cache="bust" if plan.busts_cache else "allow",
                 tolerance=plan.tolerance,
                 settings={contender.side: contender.target.settings for contender in self._contenders},
+                chosen={contender.side: tuple(contender.target.chosen) for contender in self._contenders},
                 turn=plan.turn,
                 noise=plan.noise,
                 at_once=plan.at_once,

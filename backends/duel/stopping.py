@@ -1,6 +1,7 @@
 """When `--rounds auto` has done enough."""
 
 from backends.analysis.metrics import DECODE
+from backends.analysis.stalls import stalling
 from backends.analysis.state import Duel
 from backends.analysis.verdicts import verdict
 from backends.duel.plan import Plan
@@ -20,4 +21,5 @@ def enough(plan: Plan, duel: Duel, rounds: int, elapsed_s: float) -> bool:
         return False
     decode = verdict(duel, DECODE)
     hopeless = decode.unfair or decode.ratio is None
-    return rounds >= MOST_ROUNDS or decode.outcome != "undecided" or (hopeless and rounds >= _HOPELESS_ROUNDS)
+    decided = decode.outcome != "undecided" and not ((stalls := stalling(duel)) and stalls.suspected)
+    return rounds >= MOST_ROUNDS or decided or (hopeless and rounds >= _HOPELESS_ROUNDS)

@@ -1,5 +1,6 @@
 """What the sources of GPU readings have in common."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from backends.readings import GpuReading
@@ -18,6 +19,8 @@ class Card:
     """Processes that are known not to use it."""
     unlisted: str = "not listed"
     """Why a process that may use it has no figure."""
+    load: Callable[[], dict[int, int] | None] | None = None
+    """Asks for each process's utilisation of it, in per cent. That costs more than all other readings together."""
 
 
 def nvidia_limits(reasons: int | None) -> tuple[str, ...] | None:

@@ -1,11 +1,14 @@
 """Reads every sensor on one beat, in a thread of its own."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from backends.events import SensorsRead, Side
+from msgspec.structs import replace
+
+from backends.events import SensorsRead, Side, now
 from backends.sensors.machine import describe_machine
 from backends.sensors.processes import Launch
 from backends.sensors.sampler import Sampler
@@ -13,12 +16,16 @@ from backends.sensors.whereabouts import Whereabouts
 
 _BUSY_BEAT_S = 0.5
 _IDLE_BEAT_S = 1.0
+_UTILISATION_LAG_S = 1.5
+"""A driver gives a GPU's utilisation over as much as the last second."""
 _T = TypeVar("_T")
 
 
 class Monitor:
     def __init__(self, emit: Callable[[SensorsRead], None]) -> None:
         self.busy = False
+        self.resting_since = -math.inf
+        """When the servers last had work from llmduel. Infinite while they have."""
         self._emit = emit
         self._thread = ThreadPoolExecutor(1, "sensors")
         self._sampler: Sampler | None = None
@@ -56,7 +63,8 @@ class Monitor:
         return await self._ask(lambda sampler: describe_machine(sampler.gpus))
 
     async def sample(self) -> None:
-        self._latest = await self._ask(lambda sampler: sampler.read(self.busy))
+        reading = await self._ask(lambda sampler: sampler.read(self.busy))
+        self._latest = replace(reading, at_rest=now() - self.resting_since > _UTILISATION_LAG_S)
         self._emit(self._latest)
 
     def _close(self) -> None:

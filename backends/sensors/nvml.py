@@ -1,12 +1,15 @@
 """NVIDIA cards, through NVML. Drivers differ in what they support, so each reading fails alone."""
 
+import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from backends.readings import GpuReading
-from backends.sensors.card import NO_GPU, Card, degrees, megahertz, nvidia_limits
+from backends.sensors.card import NO_GPU, Card, degrees, megahertz, nvidia_limits, percent
 
 _UNAVAILABLE = 2**63
+_LOAD_SPAN_S = 1
 
 
 class Nvml:
@@ -30,7 +33,10 @@ class Nvml:
                 self._handles[index], self._constants[index] = handle, self._read_constants(handle)
 
     def read(self) -> list[Card]:
-        return [Card(self._reading(index, handle), self._users(handle)) for index, handle in self._handles.items()]
+        return [
+            Card(self._reading(index, handle), self._users(handle), load=partial(self._load, handle))
+            for index, handle in self._handles.items()
+        ]
 
     def driver(self) -> str:
         return (self._handles and self._first(self._nvml.nvmlSystemGetDriverVersion)) or ""
@@ -70,6 +76,7 @@ class Nvml:
             used_bytes=memory.used if has_memory else None,
             total_bytes=memory.total if has_memory else None,
             limits=nvidia_limits(reasons),
+            busy_percent=percent(self._first(lambda: nvml.nvmlDeviceGetUtilizationRates(card).gpu)),
             unified=unified and not has_memory,
         )
 
@@ -82,6 +89,14 @@ class Nvml:
             used = user.usedGpuMemory
             users[user.pid] = used if used is not None and used < _UNAVAILABLE else users.get(user.pid)
         return users
+
+    def _load(self, card: Any) -> dict[int, int] | None:
+        try:
+            samples = self._nvml.nvmlDeviceGetProcessUtilization(card, int((time.time() - _LOAD_SPAN_S) * 1e6))
+        except self._nvml.NVMLError as error:
+            # This is how the driver says that no process has used the GPU in that time.
+            return {} if error.value == self._nvml.NVML_ERROR_NOT_FOUND else None
+        return {sample.pid: percent(sample.smUtil) or 0 for sample in samples}
 
     def _first(self, *calls: Callable[[], Any]) -> Any:
         """The first answer that the driver and this release of the binding can give."""

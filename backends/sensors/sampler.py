@@ -6,7 +6,7 @@ import psutil
 from msgspec.structs import replace
 
 from backends.events import SensorsRead, Side, now
-from backends.readings import MemoryReading
+from backends.readings import GpuReading, MemoryReading
 from backends.sensors.bystanders import Bystanders
 from backends.sensors.card import Card
 from backends.sensors.cpu import Cpu
@@ -15,7 +15,7 @@ from backends.sensors.exporters import Exporter, exporter_name, whole_memory
 from backends.sensors.gpus import Gpus
 from backends.sensors.own_load import OwnLoad
 from backends.sensors.processes import ServingProcesses
-from backends.sensors.usage import Memory, Usage
+from backends.sensors.usage import Memory, Usage, name_of, process_of
 from backends.sensors.whereabouts import Whereabouts
 
 
@@ -68,7 +68,7 @@ class Sampler:
             now(),
             cpu,
             {side: self._memory(processes, sizes[side], cards, pages) for side, processes in self.sides.items()},
-            tuple(card.reading for card in cards),
+            tuple(self._with_bystanders(card) if busy else card.reading for card in cards),
             "" if cards or away else self.gpus.nvml.missing,
             tuple(exporter.reading(pages[url]) for url, exporter in self._exporters.items()),
         )
@@ -88,6 +88,19 @@ class Sampler:
     def _servers(self) -> list[psutil.Process] | None:
         local = [processes.members for processes in self.sides.values() if not processes.elsewhere]
         return [process for members in local for process in members] if local and all(local) else None
+
+    def _with_bystanders(self, card: Card) -> GpuReading:
+        """A server that cannot be told among the GPU's users, as in a container, would pass for a bystander."""
+        servers = {process.pid for process in self._servers() or ()}
+        relayed = any(processes.found.place == "relayed" for processes in self.sides.values())
+        if card.load is None or relayed or servers.isdisjoint(card.users):
+            return card.reading
+        if (load := {} if servers.issuperset(card.users) else card.load()) is None:
+            return card.reading
+        others = {pid: share for pid, share in load.items() if share and pid not in servers}
+        busiest = process_of(max(others, key=others.__getitem__)) if others else None
+        share = min(100, sum(others.values()))
+        return replace(card.reading, bystanders_percent=share, busiest=name_of(busiest) if busiest else None)
 
     def _memory(
         self, processes: ServingProcesses, sizes: dict[int, Memory], cards: list[Card], pages: dict[str, Page | None]

@@ -7,11 +7,10 @@ from backends.analysis.metrics import METRICS
 from backends.analysis.verdicts import judge
 from backends.duel.stopping import MOST_ROUNDS
 
-NOISE = 0.02
-
 
 @dataclass(frozen=True)
 class Machine:
+    noise: float = 0.02
     drift: float = 0
     """The change of speed from one run to the next."""
     wander: float = 0
@@ -27,11 +26,12 @@ MACHINES = {
     "outliers in 5% of runs": Machine(outliers=0.05),
     "drift and outliers": Machine(drift=-0.01, outliers=0.05),
 }
+NOISY_MACHINES = {"5% noise": Machine(noise=0.05), "10% noise": Machine(noise=0.1)}
 
 
 def duel(rng, machine, gap, most_rounds):
     """Each metric's outcome when the duel stops. B is faster by `gap`."""
-    level, ratios = 1, {metric.key: [] for metric in METRICS}
+    level, ratios = 1, {metric.key: {} for metric in METRICS}
     for number in range(1, most_rounds + 1):
         figures = {}
         for side in "ab" if number % 2 else "ba":
@@ -39,13 +39,13 @@ def duel(rng, machine, gap, most_rounds):
             speed = (
                 level * (1 + gap * (side == "b")) * (rng.uniform(0.5, 0.8) if rng.random() < machine.outliers else 1)
             )
-            decode, prefill = (speed * rng.gauss(1, NOISE) for _ in range(2))
+            decode, prefill = (speed * rng.gauss(1, machine.noise) for _ in range(2))
             figures[side] = (decode, 1 / prefill, prefill, 1 / prefill + 4 / decode)
         for metric, a, b in zip(METRICS, figures["a"], figures["b"], strict=True):
-            ratios[metric.key].append(b / a)
-        if judge(ratios["decode_tps"], 0.03, higher_is_better=True).outcome != "undecided":
+            ratios[metric.key][number] = b / a
+        if judge([ratios["decode_tps"]], 0.03, higher_is_better=True).outcome != "undecided":
             break
-    return {metric.key: judge(ratios[metric.key], 0.03, metric.higher_is_better).outcome for metric in METRICS}
+    return {metric.key: judge([ratios[metric.key]], 0.03, metric.higher_is_better).outcome for metric in METRICS}
 
 
 def false_winners(machine, trials):

@@ -55,7 +55,7 @@ def _backend(backend: Backend | None) -> dict[str, Any]:
 
 def _verdicts(duel: Duel) -> dict[str, Any]:
     return {
-        key: {name: getattr(judged, name) for name in ("outcome", "ratio", "low", "high", "reason")}
+        key: {name: getattr(judged, name) for name in ("outcome", "ratio", "low", "high", "reason", "outlier_rounds")}
         for key, judged in verdicts(duel).items()
     }
 

@@ -18,6 +18,7 @@ RULES: dict[str, Rule] = {
     "swapping": sensors.swapping,
     "settings_differ": setup.settings_differ,
     "slowing_down": heat.slowing_down,
+    "stalls_often": noise.stalls_often,
     "busy_machine": noise.busy_machine,
     "timer_late": noise.timer_late,
     "context_shift": prompt.context_shift,
@@ -34,7 +35,7 @@ RULES: dict[str, Rule] = {
     "not_repeatable": replies.not_repeatable,
     "reply_loops": replies.reply_loops,
 }
-_FOR_ONE_AT_A_TIME = ("slowing_down", "outlier", "outputs_differ", "not_repeatable")
+_FOR_ONE_AT_A_TIME = ("slowing_down", "stalls_often", "outlier", "outputs_differ", "not_repeatable")
 """Requests that are sent together are expected to differ."""
 
 

@@ -5,15 +5,18 @@ from collections.abc import Iterator
 
 from backends.analysis.findings.finding import Finding
 from backends.analysis.findings.heat import slide_of
-from backends.analysis.metrics import decode_tps, ttft_ms
+from backends.analysis.metrics import DECODE, TTFT
+from backends.analysis.stalls import stalling
 from backends.analysis.state import Duel
 from backends.analysis.trends import outliers
-from backends.analysis.verdicts import counts, share_a_device
+from backends.analysis.verdicts import counts, share_a_device, verdict
 from backends.events import BUSY_PERCENT, SIDES
 
 _FEWEST_SAMPLES = 4
+_BUSY_GPU_PERCENT = 10
+"""Programs take turns on a GPU, so all of that time is lost to the server."""
 # Each figure with its unit, and the least that counts as far from its median: a share, and an amount.
-_OUTLYING = ((decode_tps, "tok/s", 0.2, 0), (ttft_ms, "ms TTFT", 0.5, 50))
+_OUTLYING = ((DECODE, "tok/s", 0.2, 0), (TTFT, "ms TTFT", 0.5, 50))
 
 
 def contention(duel: Duel) -> Iterator[Finding]:
@@ -34,14 +37,33 @@ def model_loaded(duel: Duel) -> Iterator[Finding]:
 
 
 def busy_machine(duel: Duel) -> Iterator[Finding]:
+    if seen := _busy_gpu(duel) or _busy_cpu(duel):
+        message = f"{seen} That slows a server, and not evenly."
+        yield Finding("busy_machine", None, "warning", message, "Stop that work, or wait until it has finished.")
+
+
+def _busy_cpu(duel: Duel) -> str | None:
     samples = [percent for run in duel.measured() for percent in run.peaks.bystander_percents]
-    if len(samples) >= _FEWEST_SAMPLES and (usual := statistics.median(samples)) >= BUSY_PERCENT:
-        name = duel.readings[-1].cpu.busiest
-        message = (
-            f"Other processes used {usual:.0f}% of the CPU during the runs{f', above all {name}' if name else ''}. "
-            "That slows a server, and not evenly."
-        )
-        yield Finding("busy_machine", None, "warning", message, "Stop them, or wait until they have finished.")
+    if len(samples) < _FEWEST_SAMPLES or (usual := statistics.median(samples)) < BUSY_PERCENT:
+        return None
+    return _others_used(usual, "the CPU", duel.readings[-1].cpu.busiest)
+
+
+def _busy_gpu(duel: Duel) -> str | None:
+    """By process where the driver tells them apart, and otherwise from before the first request."""
+    for index in sorted({index for run in duel.measured() for index in run.peaks.gpus}):
+        readings = [(each.at_rest, gpu) for each in duel.timeline for gpu in each.gpus if gpu.index == index]
+        samples = [gpu.bystanders_percent for _, gpu in readings if gpu.bystanders_percent is not None]
+        if len(samples) >= _FEWEST_SAMPLES and (mean := statistics.fmean(samples)) >= _BUSY_GPU_PERCENT:
+            return _others_used(mean, f"GPU {index}", statistics.mode(gpu.busiest for _, gpu in readings))
+        resting = [gpu.busy_percent for at_rest, gpu in readings if at_rest and gpu.busy_percent is not None]
+        if len(resting) > 1 and (least := min(resting)) >= BUSY_PERCENT:
+            return f"GPU {index} was {least}% busy before llmduel had sent a request, so something else is using it."
+    return None
+
+
+def _others_used(percent: float, device: str, busiest: str | None) -> str:
+    return f"Other processes used {percent:.0f}% of {device} during the runs{f', above all {busiest}' * bool(busiest)}."
 
 
 def timer_late(duel: Duel) -> Iterator[Finding]:
@@ -62,6 +84,21 @@ def timer_late(duel: Duel) -> Iterator[Finding]:
     yield Finding("timer_late", None, "warning" if spoiled else "note", message, advice)
 
 
+def stalls_often(duel: Duel) -> Iterator[Finding]:
+    if not (found := stalling(duel)) or not found.clear:
+        return
+    # A slide, or a throttled run, has a finding of its own.
+    if slide_of(duel, found.side) or any("thermal" in run.peaks.limits for run in duel.measured(found.side)):
+        return
+    message = (
+        f"{found.side.upper()} stalled in {len(found.stalled)} of {found.rounds} rounds, and "
+        f"{'A' if found.side == 'b' else 'B'} in {len(found.others) or 'none'}: it paused, or fell far below its own "
+        "usual speed. A verdict describes the usual round, and may not show this."
+    )
+    advice = "See each round with `llmduel report --format csv`, and the server's log for what it did meanwhile."
+    yield Finding("stalls_often", found.side, "warning", message, advice)
+
+
 def outlier(duel: Duel) -> Iterator[Finding]:
     for side in SIDES:
         # A slide, or a throttled run, has a finding of its own.
@@ -70,12 +107,14 @@ def outlier(duel: Duel) -> Iterator[Finding]:
         runs = [run for run in duel.measured(side) if counts(run) and "thermal" not in run.peaks.limits]
         # Prompts of different lengths are expected to wait differently.
         alike = len({run.started.prompt for run in runs}) == 1
-        for figure, unit, share, gap in _OUTLYING if alike else _OUTLYING[:1]:
-            measured = [(run.started.round, value) for run in runs if (value := figure(run))]
+        for metric, unit, share, gap in _OUTLYING if alike else _OUTLYING[:1]:
+            measured = [(run.started.round, value) for run in runs if (value := metric.of(run))]
             values = [value for _, value in measured]
             for place in outliers(values, share, gap):
+                left_out = (number := measured[place][0]) in verdict(duel, metric).outlier_rounds
                 message = (
-                    f"In round {measured[place][0]}, {side.upper()} had {values[place]:,.1f} {unit} against its usual "
-                    f"{statistics.median(values):,.1f}. The round still counts, and widens the interval."
+                    f"In round {number}, {side.upper()} had {values[place]:,.1f} {unit} against its usual "
+                    f"{statistics.median(values):,.1f}. The round {'is left out of' if left_out else 'counts in'} "
+                    f"the verdict on {metric.title}."
                 )
                 yield Finding("outlier", side, "note", message, "Run again on a quiet machine, or for more rounds.")
