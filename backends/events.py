@@ -90,6 +90,12 @@ class Backend(Fact, frozen=True):
     """For a server that llmduel started: its package, build and variant, or its program."""
     unconfirmed: tuple[str, ...] = ()
     """Settings that the user gave, and that this server may have dropped without a word."""
+    asked_context: int | None = None
+    asked_slots: int | None = None
+    asked_model: str | None = None
+    """Set where the server answers with another."""
+    one_model: bool = False
+    """It answers to any model's name."""
 
 
 class Usage(Fact, frozen=True):
@@ -252,6 +258,7 @@ class RunStarted(Event, frozen=True, tag="run_started"):
     run: int
     side: Side
     round: int
+    """0 outside the rounds. A warm-up in a round is an untimed run, made for its reply."""
     purpose: Purpose
     prompt: int
     marker: str = ""

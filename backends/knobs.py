@@ -3,6 +3,7 @@
 Only these are ever read from a process: its other flags and variables may hold secrets.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -17,6 +18,12 @@ class Knob:
     flags: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
     request_key: str | None = None
+
+    @property
+    def spellings(self) -> set[str]:
+        """What a person might call it in a request."""
+        words = (self.trait, *self.flags, *(name.partition("_")[2].removeprefix("ARG_") for name in self.variables))
+        return {re.sub("[ -]", "_", word.lstrip("-").lower()) for word in words}
 
     def value(self, command: Sequence[str], environment: Mapping[str, str] | None, chosen: Settings) -> str | None:
         """None where the process's variables cannot be read, and could have set it."""

@@ -25,8 +25,8 @@ _BODY_KEYS = ("model", "messages", "prompt", "system", "stream", "stream_options
 _LOOKS_LIKE_MESSAGES = re.compile(r'\s*(\[\s*\{\s*"(role|content)"|\{.{0,2000}?"messages"\s*:\s*\[)', re.DOTALL)
 
 
-def read_text(name: str) -> str:
-    """`-` is standard input. Line ends become LF, and blank space at the very end is dropped."""
+def read_text(name: str, raw: bool = False) -> str:
+    """`-` is standard input. Unless `raw`, line ends become LF, and blank space at the very end is dropped."""
     try:
         if name == "-":
             name, data = "Standard input", sys.stdin.buffer.read(MAX_FILE_BYTES + 1) if sys.stdin else b""
@@ -48,7 +48,8 @@ def read_text(name: str) -> str:
         raise UsageError(f"{name} is not UTF-8: see line {line}.", "Save it as UTF-8.") from None
     if "\0" in text or text.startswith("%PDF-"):
         raise not_text
-    return re.sub(r"\r\r?\n|\r", "\n", text.lstrip("\ufeff")).rstrip("\x1a").rstrip()
+    text = text.lstrip("\ufeff")
+    return text if raw else re.sub(r"\r\r?\n|\r", "\n", text).rstrip("\x1a").rstrip()
 
 
 def _encoding(data: bytes) -> str:
@@ -62,10 +63,10 @@ def _encoding(data: bytes) -> str:
     return "utf-8"
 
 
-def read_prompt_file(name: str, warn: Callable[[Failure], None] = lambda _: None) -> Messages:
+def read_prompt_file(name: str, warn: Callable[[Failure], None] = lambda _: None, raw: bool = False) -> Messages:
     """Plain text, a JSON array of chat messages, or a saved request body that holds one."""
-    text = read_text(name)
-    if not text:
+    text = read_text(name, raw)
+    if not text.strip():
         raise UsageError(f"{'Standard input' if name == '-' else name} is empty.", "Put a prompt in it.")
     try:
         document = msgspec.json.decode(text)
@@ -89,12 +90,14 @@ def read_prompt_file(name: str, warn: Callable[[Failure], None] = lambda _: None
     return messages or (Message("user", text),)
 
 
-def read_prompt_list(name: str) -> tuple[Messages, ...]:
+def read_prompt_list(name: str, raw: bool = False) -> tuple[Messages, ...]:
     """A prompt on each line; or JSON, as an array or line by line, of texts, conversations or request bodies."""
-    text = read_text(name)
+    text = read_text(name, raw)
     # Only LF ends a line: Unicode's other separators are text.
     lines = [
-        (f"Line {number} of {name}", line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()
+        (f"Line {number} of {name}", line.removesuffix("\r") if raw else line.strip())
+        for number, line in enumerate(text.split("\n"), 1)
+        if line.strip()
     ]
     try:
         document = msgspec.json.decode(text)

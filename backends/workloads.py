@@ -97,7 +97,7 @@ def find_workload(given: str, system: str | None, raw: bool = False) -> Workload
         workload = BUILT_IN[given]
     else:
         try:
-            workload = Workload("file", read_prompt_list(given))
+            workload = Workload("file", read_prompt_list(given, raw))
         except UsageError as error:
             if error.message.startswith("Cannot read"):
                 raise UsageError(error.message, f"Give {', '.join(BUILT_IN)}, a length in tokens, or a file.") from None

@@ -59,7 +59,9 @@ def plural(count: int, noun: str) -> str:
 def round_name(run: Run, turn: int = 1) -> str:
     if turn > 1:
         return f"turn {turn}"
-    return "warm-up" if run.started.purpose == "warmup" else f"round {run.started.round}"
+    if run.started.purpose == "warmup":
+        return "untimed" if run.started.round else "warm-up"
+    return f"round {run.started.round}"
 
 
 def cooling(duel: Duel) -> str:
@@ -94,6 +96,8 @@ def prompt_flag(check: PromptCheck) -> tuple[str, str]:
         return "prompt intact", f"{sent} of {sent}"
     if check.state == "truncated":
         return "TRUNCATED", f"sent {sent} · read {f'{check.read:,}' if check.read else DASH}"
+    if check.cache_full:
+        return "CACHE FULL", f"sent {sent} · slots share {f'{check.context:,}' if check.context else DASH}"
     if check.state == "rejected":
         return "TOO LONG", f"sent {sent} · window {f'{check.context:,}' if check.context else DASH}"
     return "cannot tell", one_line(check.reason)

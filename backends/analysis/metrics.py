@@ -114,17 +114,19 @@ def cache_hit(run: Run) -> bool:
     """Whether the server reused more than its template's own prefix, by its word or by the evidence."""
     read, cached = run.usage.prompt_tokens, run.usage.cached_tokens
     chars = sum(len(message.content) for message in run.messages)
-    repeated = run.started.repeated_chars >= max(min(chars, _REPEATED_CHARS), chars * _REPEATED_SHARE)
+    # Markers begin alike, and that much is reused in every round.
+    marker_chars = len(run.started.marker)
+    repeated = run.started.repeated_chars - marker_chars >= max(min(chars, _REPEATED_CHARS), chars * _REPEATED_SHARE)
     whole = check_prompt(run).state != "truncated"
     if cached is None:
         return (
             run.ok and not run.loaded_model and ((repeated and not _as_slow_as_before(run)) or _too_quick(run, whole))
         )
-    if not cached or not read:
+    if not read or cached <= read * _REPEATED_SHARE:
         return False
     # A template has no more tokens than characters.
     template = run.counted and run.counted.count.template
-    if template and len(template) < MOST_TEMPLATE_CHARS and cached > len(template):
+    if template and len(template) < MOST_TEMPLATE_CHARS and cached > len(template) + marker_chars:
         return True
     return repeated or read - cached <= (max(1, chars / _MOST_CHARS_PER_TOKEN) if whole else 1)
 

@@ -34,19 +34,38 @@ def whole(run: Run) -> str:
     return f"{run.reasoning}\n\n{run.text}" if run.reasoning else run.text
 
 
+def repeats_marker(run: Run) -> bool:
+    return bool(run.started.marker) and _own_words(run) != whole(run)
+
+
+def _own_words(run: Run) -> str:
+    """The reply less any echo of the cache marker, whole or of its number."""
+    if not (number := re.search(r"\d+", marker := run.started.marker)):
+        return whole(run)
+    return re.sub(rf"(?:{re.escape(marker.strip())}|{number[0]})\s*", "", whole(run))
+
+
 def comparable(duel: Duel) -> list[tuple[Run, Run]]:
     """The rounds in which both sides finished the very same prompt."""
-    a, b = ({run.started.round: run for run in duel.measured(side) if run.ok} for side in SIDES)
+    a, b = ({run.started.round: run for run in duel.answers(side) if run.ok} for side in SIDES)
     return [(a[n], b[n]) for n in a if n in b and a[n].started.marker == b[n].started.marker]
 
 
 def first_parting(duel: Duel) -> Parting | None:
     for run_a, run_b in comparable(duel):
-        if (a := whole(run_a)) != (b := whole(run_b)):
+        if not _alike(run_a, run_b):
+            a, b = _own_words(run_a), _own_words(run_b)
             shared = a[: shared_start(a, b)]
             inside_word = bool(shared[-1:].strip()) and any(text[len(shared) :][:1].strip() for text in (a, b))
             return Parting(run_a.started.round, len(shared), len(shared.split()) + (not inside_word), a, b)
     return None
+
+
+def _alike(a: Run, b: Run) -> bool:
+    """An echo uses up some of max_tokens, so that reply may stop sooner."""
+    ours, theirs = sorted((_own_words(a), _own_words(b)), key=len)
+    echoed = any(repeats_marker(run) and run.ended and run.ended.stop_reason == "length" for run in (a, b))
+    return theirs.startswith(ours) if echoed and ours else ours == theirs
 
 
 def word_diff(a: str, b: str) -> Iterator[tuple[Literal["both", "a", "b"], str]]:

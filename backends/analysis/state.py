@@ -101,6 +101,10 @@ class Duel:
     def measured(self, side: Side | None = None) -> list[Run]:
         return [run for run in self.runs if run.started.purpose == "measured" and side in (None, run.side)]
 
+    def answers(self, side: Side | None = None) -> list[Run]:
+        """The runs of the user's prompts, timed or not."""
+        return [run for run in self.runs if run.started.round and side in (None, run.side)]
+
     def latest(self, side: Side) -> Run | None:
         return next((run for run in reversed(self.runs) if run.side == side), None)
 

@@ -32,6 +32,10 @@ class LlamaServer(Server):
         if says_loading(props.status, props.body):
             raise StillLoadingError(self.target.address.url)
 
+    @property
+    def has_one_model(self) -> bool:
+        return not self._is_router
+
     async def _read_model(self) -> None:
         entries = list_at(self._listing.json, "data")
         self._is_router = len(entries) > 1 or at(entries, 0, "status") is not None
@@ -49,6 +53,7 @@ class LlamaServer(Server):
             arguments = list_at(entry, "status", "args")
             if "--model" in arguments:
                 self.weights = text_at(arguments, arguments.index("--model") + 1) or None
+        self.aliases = _names(entry)
         # A server with one model answers to any name, and the pane must show the one that is loaded.
         self.model = text_at(entry, "id") or self.model
         self.trained_context = count_at(entry, "meta", "n_ctx_train")

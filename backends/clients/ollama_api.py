@@ -10,12 +10,17 @@ from backends.errors import UsageError
 from backends.events import Messages, Settings, Usage
 
 _NAMES = {"max_tokens": "num_predict", "reasoning": "think"}
-_TOP_LEVEL = {"think", "truncate", "shift", "keep_alive", "raw", "format", "tools", "template"}
+_ON_BOTH_ROUTES = {"think", "truncate", "shift", "keep_alive", "format", "logprobs", "top_logprobs", "runner"}
+TOP_LEVEL = {
+    "chat": _ON_BOTH_ROUTES | {"tools"},
+    "generate": _ON_BOTH_ROUTES | {"raw", "template", "system", "suffix", "context", "images"},
+}
+"""The keys that stand beside `options`, by route."""
 
 
 def _common(model: str, settings: Settings) -> dict[str, Any]:
     named = {_NAMES.get(name, name): value for name, value in settings.items()}
-    top = {name: named.pop(name) for name in list(named) if name in _TOP_LEVEL}
+    top = {name: named.pop(name) for name in list(named) if any(name in keys for keys in TOP_LEVEL.values())}
     return {"model": model, "stream": True, "options": named, **top}
 
 

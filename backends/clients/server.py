@@ -12,6 +12,7 @@ from backends.clients.ollama_api import CHAT, GENERATE
 from backends.clients.openai_api import COMPLETIONS, OPENAI_CHAT
 from backends.clients.pages import Pages
 from backends.clients.probe import Answer, Probe
+from backends.clients.settings import reads, start_advice
 from backends.clients.target import DEFAULT_SETTINGS, Target
 from backends.engines import Engine
 from backends.errors import BackendError, UsageError
@@ -44,6 +45,7 @@ class Server:
         self.probe = probe
         self.models = [name for entry in list_at(listing.json, "data") if (name := text_at(entry, "id"))]
         self.model = ""
+        self.aliases: list[str] = []
         self.version: str | None = None
         self.context: int | None = None
         self.trained_context: int | None = None
@@ -125,6 +127,11 @@ class Server:
             ignored=self._ignored(),
             local=address.loopback,
             origin=self.target.owned.origin() if self.target.owned else None,
+            unconfirmed=tuple(name for name in self.target.chosen if self._applies(name) is None),
+            asked_context=self.target.chosen.get("num_ctx", self.target.context),
+            asked_slots=self.target.slots,
+            asked_model=self.target.shown(self._other_model) if self._other_model else None,
+            one_model=self.has_one_model,
         )
 
     async def open(self) -> None:
@@ -246,9 +253,50 @@ class Server:
         passed_over = name in self.engine.openai_ignores and not (name == "top_k" and self.api.name == MESSAGES.name)
         return not passed_over and not self.refused_keys >= self._keys_of({name: value})
 
+    def _applies(self, name: str) -> bool | None:
+        """None where nothing shows whether the server reads this setting."""
+        if name == "num_ctx" and self.target.chosen.get(name) == self.target.context and self.target.owned:
+            return True
+        if not self.takes(name, self.target.settings[name]):
+            return False
+        return name not in self.target.chosen or reads(self.engine, self.api.name, name)
+
     def _ignored(self) -> tuple[str, ...]:
-        settings = self.target.settings.items()
-        return tuple(name for name, value in settings if not self.takes(name, value) and not self._moot(name))
+        return tuple(name for name in self.target.settings if self._applies(name) is False and not self._moot(name))
+
+    @property
+    def has_one_model(self) -> bool:
+        """It answers to any name."""
+        return self._held_model is not None
+
+    @property
+    def _other_model(self) -> str | None:
+        """The model that was asked for, where the server answers with another."""
+        asked, held = self.target.model, self._held_model or self.model
+        if not asked or asked in self.aliases or self.target.owned or not self.has_one_model:
+            return None
+        asked_letters, held_letters = (re.sub(r"\W|_", "", name.lower()) for name in (asked, held))
+        return None if asked_letters in held_letters or held_letters in asked_letters else asked
+
+    def refuse_start_settings(self, side: str) -> None:
+        """For what was given to this server, and can only be set when it starts."""
+        target, place = self.target, f"{side.upper()} ({self.engine.title})"
+        for name in target.chosen:
+            if self._applies(name) is False and (advice := start_advice(self.engine, side, name)):
+                raise UsageError(f"{place} does not read {name} from a request.", advice)
+        if "context" in target.strict and target.context != self.context:
+            key = self.engine.window_key if self.api.native else None
+            raise UsageError(
+                f"--context is for a server that llmduel starts, and {place} is already running.",
+                f"Use --set {side}:{key}={target.context}."
+                if key
+                else self.engine.window_setting.format(n=target.context),
+            )
+        if "slots" in target.strict and str(target.slots) != self.traits.get("slots"):
+            raise UsageError(
+                f"--slots is for a server that llmduel starts, and {place} is already running.",
+                start_advice(self.engine, side, "slots"),
+            )
 
     def _moot(self, setting: str) -> bool:
         greedy = self.target.settings["temperature"] == DEFAULT_SETTINGS["temperature"]

@@ -81,6 +81,11 @@ class Target:
     """Names the server's process or container, where its port does not lead to it."""
     exporters: tuple[str, ...] = ()
     """The Prometheus exporters of the machines that it runs on."""
+    context: int | None = None
+    slots: int | None = None
+    """These two as the user asked for them. They take effect only when llmduel starts the server."""
+    strict: frozenset[str] = frozenset()
+    """Those of the two that were typed for this server although it is already running."""
 
     @property
     def settings(self) -> Settings:

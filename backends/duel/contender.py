@@ -72,6 +72,7 @@ class Contender:
             server = await self._detect(patience)
             self.models = [self.target.shown(name) for name in server.models]
             await server.open()
+            server.refuse_start_settings(self.side)
             if self.target.tokenizer:
                 await self._worker.open_source(self.target.tokenizer)
         except Problem as problem:

@@ -3,7 +3,10 @@
 import asyncio
 import contextlib
 import itertools
+from collections.abc import Sequence
 
+from backends.analysis.findings.setup import advice_on_ignored
+from backends.analysis.outputs import comparable
 from backends.analysis.state import Duel
 from backends.clients.reply import Patience
 from backends.duel.contender import Contender
@@ -12,7 +15,7 @@ from backends.duel.plan import WARMUP_TOKENS, Plan, new_marker, warmup_prompt
 from backends.duel.runner import Order, Runner
 from backends.duel.stopping import enough
 from backends.duel.timer import Emit
-from backends.errors import BackendError
+from backends.errors import BackendError, UsageError
 from backends.events import Messages, WorkloadTooLong, marked, now
 from backends.tokens.bounds import bounds, certain_text
 from backends.workloads import SHORTEST_TOKENS, Workload
@@ -58,11 +61,31 @@ class Match:
                     ]
                 )
             if number == plan.rounds or (plan.rounds is None and enough(plan, self._duel, number, now() - start_t)):
-                return
+                break
+        if plan.must_compare and plan.at_once == 1 and not comparable(self._duel):
+            await self._compare(prompts[:number], number + 1)
+
+    async def _compare(self, prompts: Sequence[Messages], first_round: int) -> None:
+        """Sends each prompt as it is. Both sides find it in the cache, as reuse changes the arithmetic."""
+        if any(run.failed for run in self._duel.measured()):
+            return
+        for number, prompt in enumerate(prompts, first_round):
+            for contender in self._contenders:
+                await self._rewarm(contender)
+                messages = (*self._plan.history.get(contender.side, ()), *prompt)
+                if contender.server:
+                    await self._runner.probe(contender, messages)
+                await self._run([(contender, Order(messages, "warmup", number))])
 
     def _check_routes(self) -> None:
         """What a server or its route cannot do is refused before anything is sent."""
         plan = self._plan
+        backends = [contender.server.describe() for contender in self._contenders if contender.server]
+        if plan.point and sum(plan.point.key in backend.ignored for backend in backends) == len(self._contenders):
+            raise UsageError(
+                f"Neither side reads {plan.point.key} on this route, so every point would measure the same.",
+                advice_on_ignored(backends[0], "a", plan.point.key),
+            )
         for contender in self._contenders:
             if plan.one_at_a_time and contender.server and not contender.target.owned:
                 contender.server.require_unloading()

@@ -31,6 +31,8 @@ class Plan:
     """Runs A against itself."""
     one_at_a_time: bool = False
     """Frees each side's memory before the other runs."""
+    must_compare: bool = False
+    """Adds untimed runs where the timed ones give no replies to the very same prompt."""
     at_once: int = 1
     point: SweepPoint | None = None
     restart: Side | None = None
@@ -62,6 +64,9 @@ def warmup_prompt(raw: bool) -> Messages:
 
 
 def new_marker(unlike: str = "") -> str:
-    """Six digits come to the same number of tokens each time, which letters would not."""
-    first = secrets.choice([digit for digit in "123456789" if digit != unlike[1:2]])
-    return f"[{first}{secrets.randbelow(100_000):05}] "
+    """Six digits come to the same number of tokens each time, which letters would not.
+
+    Models take this form, on a line of its own, for no part of the task. A number in square brackets they repeat.
+    """
+    first = secrets.choice([digit for digit in "123456789" if not unlike.startswith(f"(ref {digit}")])
+    return f"(ref {first}{secrets.randbelow(100_000):05})\n\n"

@@ -26,6 +26,7 @@ def sweep_plans(plan: Plan, key: str, values: Sequence[Any], document: Workload)
         raise UsageError(f"A sweep cannot vary {key}, which is set when a server starts.", _SET_AT_START[key])
     if key in (PROMPT_TOKENS, CONCURRENCY) and not all(type(value) is int for value in values):
         raise UsageError(f"{key} takes whole numbers.", f"Write, for example, --over {key}=128,256.")
+    key = checked_setting(key, values[0])[0]
     return [
         replace(_at(plan, key, value, document), point=SweepPoint(key, value, index, len(values)))
         for index, value in enumerate(values)

@@ -8,6 +8,7 @@ from backends.readings import CpuReading, MemoryReading
 class MadeUp(Duel):
     def __init__(self, mode="alternating", engine="ollama", version="0.20.7", urls=("http://a", "http://b")):
         super().__init__()
+        self.prompt_ids = {}
         settings = {side: {"max_tokens": 256} for side in events.SIDES}
         self.apply(events.DuelStarted(0, "2026-01-01", mode, None, 0, "allow", 0.03, settings))
         for side, url in zip(events.SIDES, urls, strict=True):
@@ -37,8 +38,9 @@ class MadeUp(Duel):
         """`times` are those of the chunks, from the sending of the request."""
         number = len(self.runs) + 1
         start = number * 1000
-        self.apply(events.PromptAdded(start, number, (events.Message("user", prompt),)))
-        self.apply(events.RunStarted(start, number, side, round, purpose, number, marker, repeated, first_wait_ms))
+        known = self.prompt_ids.setdefault(prompt, number)
+        self.apply(events.PromptAdded(start, known, (events.Message("user", prompt),)))
+        self.apply(events.RunStarted(start, number, side, round, purpose, known, marker, repeated, first_wait_ms))
         self.apply(events.RequestSent(start, number))
         for index, t in enumerate(times):
             self.apply(events.TextArrived(start + t, number, text, "", running[index] if running else None))

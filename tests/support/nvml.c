@@ -11,6 +11,7 @@ typedef struct { unsigned version, sensor; int value; } Temperature;
 typedef struct { u64 total, free, used; } Memory;
 typedef struct { unsigned version; u64 total, reserved, free, used; } Memory2;
 typedef struct { unsigned pid; u64 used; unsigned instance, compute_instance; } Process;
+typedef struct { unsigned pid; u64 time; unsigned sm, memory, encoder, decoder; } Sample;
 
 static int look(void *card, const char *key, u64 *value) {
     FILE *file = fopen(getenv("NVML_SCRIPT"), "r");
@@ -55,6 +56,15 @@ int nvmlDeviceGetClockInfo(void *card, int clock, unsigned *out) { return small(
 int nvmlDeviceGetMaxClockInfo(void *card, int clock, unsigned *out) { return small(card, "max_clock", out); }
 int nvmlDeviceGetCurrentClocksEventReasons(void *card, u64 *out) { return look(card, "reasons", out); }
 int nvmlDeviceGetCurrentClocksThrottleReasons(void *card, u64 *out) { return look(card, "old_reasons", out); }
+int nvmlDeviceGetUtilizationRates(void *card, unsigned *out) { return small(card, "busy", out); }
+int nvmlDeviceGetProcessUtilization(void *card, Sample *out, unsigned *count, u64 since) {
+    Process found[16];
+    unsigned listed = 16;
+    if (users(card, "load", &listed, found) || !listed) return NOT_SUPPORTED;
+    for (unsigned i = 0; out && i < listed; i++) out[i] = (Sample){found[i].pid, since, found[i].used};
+    *count = listed;
+    return out ? SUCCESS : INSUFFICIENT_SIZE;
+}
 int nvmlDeviceGetMemoryInfo_v2(void *card, Memory2 *out) { return look(card, "total", &out->total) | look(card, "used", &out->used); }
 int nvmlDeviceGetMemoryInfo(void *card, Memory *out) { return look(card, "total", &out->total) | look(card, "old_used", &out->used); }
 int nvmlDeviceGetComputeRunningProcesses_v3(void *card, unsigned *count, Process *out) { return users(card, "compute", count, out); }

@@ -140,3 +140,18 @@ def test_the_length_that_is_offered_fits_with_its_reply(serve):
     offer = run_json(server, server, "--workload", "document")["findings"]
     words = next(each["advice"] for each in offer if each["code"] == "workload_too_long").removesuffix(" fits.")
     assert "workload_too_long" not in {code for code, _ in codes(run_json(server, server, *words.split()))}
+
+
+@pytest.mark.parametrize(("flags", "status"), [((), 0), (("--set", "b:max_tokens=2"), 1)])
+def test_replies_on_one_server_are_compared_when_a_gate_asks(serve, flags, status):
+    server = serve()
+    report = run_json(server, server, "--fail-on", "outputs_differ", *flags, rounds=2, status=status)
+    assert report["outputs"]["identical"] is (not status)
+    assert [(run["warmup"], run["marker"]) for run in report["runs"][4:]] == [(True, None)] * 2
+
+
+def test_a_gate_that_could_not_be_checked_says_so(serve):
+    flags = ("--over", "concurrency=2", "--rounds", 1, "--fail-on", "outputs_differ", "--json", "-")
+    done = llmduel("sweep", serve(), serve(), *flags)
+    assert "--fail-on outputs_differ was not checked" in done.stderr
+    assert "outputs_differ was not checked" in json.loads(done.stdout)["notices"][0]

@@ -44,6 +44,7 @@ def plan(config: Config, rounds: int | str, warmup: int) -> Plan:
         cool_to=config.get("cool_to", Plan.cool_to),
         noise=config.get("noise", False),
         one_at_a_time=config.get("one_at_a_time", False),
+        must_compare="outputs_differ" in fail_on(config),
     )
 
 
@@ -62,7 +63,7 @@ def opening_plan(config: Config, rounds: int | str, warmup: int, default_prompt:
     if default_prompt and raw:
         default_prompt += RAW_ENDING
     notices: list[Failure] = []
-    from_file = read_prompt_file(layer["prompt_file"], notices.append) if "prompt_file" in layer else ()
+    from_file = read_prompt_file(layer["prompt_file"], notices.append, raw) if "prompt_file" in layer else ()
     if layer and not from_file and not layer["prompt"].strip():
         raise UsageError("The prompt is empty.", "Give some text, or leave out --prompt.")
     messages = compose(from_file, layer.get("prompt", "") if layer else default_prompt, system)

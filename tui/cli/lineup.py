@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from backends.clients.target import Target, checked_setting
 from backends.errors import UsageError
-from backends.events import SIDES, Settings, Side
+from backends.events import SIDES, Backend, Settings, Side
 from backends.launch.downloads import Download
 from backends.launch.launcher import Launcher, Recipe, missing_downloads
 from tui.cli.config import Config, Layer
@@ -42,6 +42,8 @@ class Lineup:
         self._entries = {side: self._entry(name) for side, name in zip(SIDES, names, strict=True)}
         self._targets = dict(targets)
         self._first_entries = self._entries
+        self.seen: Mapping[Side, Backend] = {}
+        """What the present servers have said of themselves."""
 
     @property
     def named_backends(self) -> list[str]:
@@ -80,6 +82,12 @@ class Lineup:
         old, target = self._entries[side], self._targets[side]
         typed, same_server = _from_text(entry.settings), entry.server == old.server
         recipe = target.owned.recipe if isinstance(target.owned, Launcher) else None
+        seen = self.seen.get(side)
+        if same_server and not recipe and seen and seen.one_model and entry.model not in ("", old.model, seen.model):
+            raise UsageError(
+                f"This server has one model, {seen.model}, and would answer with it under any name.",
+                f"Start it with {entry.model}, or give the path of its program as the server.",
+            )
         # Only Ollama takes its window with each request.
         resized = recipe and recipe.program_name != "ollama" and typed.get("num_ctx", recipe.context) != recipe.context
         try:

@@ -115,9 +115,12 @@ def _value(text: str) -> Any:
 def _over(text: str) -> tuple[str, list[Any]]:
     key, _, listed = (part.strip() for part in text.partition("="))
     values = [value.strip() for value in listed.split(",")]
-    # A thousands separator would make two points of one.
-    if not re.fullmatch(r"[\w.-]+", key) or not all(values) or any(re.match(r"0\d", value) for value in values):
+    if not re.fullmatch(r"[\w.-]+", key) or not all(values):
         raise ValueError("KEY=V1,V2, such as concurrency=1,2,4 or prompt_tokens=500,2000")
+    # A thousands separator would make two points of one.
+    for high, low in re.findall(r"(?<![\d.])(?=(\d{1,3}),(\d{3})(?![\d.]))", listed):
+        if low.startswith("0") or int(high + low) % 4096 == 0 or (key == "num_ctx" and int(high) < 64):
+            raise ValueError(f"{high}{low} if {high},{low} is one number, or '{high}, {int(low)}' if it is two")
     return key, [_value(value) for value in values]
 
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from backends.analysis.gate import conditions_held
+from backends.analysis.gate import conditions_held, conditions_unchecked
 from backends.analysis.state import Duel
 from backends.errors import UsageError
+from backends.events import Failure
 from backends.whole_files import write_whole
 from tui.cli import choices
 from tui.cli.config import Config
@@ -64,6 +65,9 @@ def report(
 
 
 def conclude(config: Config, duel: Duel, interrupted: bool) -> Status:
+    for condition, reason in conditions_unchecked(duel, choices.fail_on(config)).items():
+        duel.notices.append(notice := Failure(f"--fail-on {condition} was not checked: {reason}."))
+        print(harmless(f"llmduel: warning: {notice.message}"), file=sys.stderr)
     return max(write_json(config, json_report(duel)), _status(config, duel, interrupted))
 
 

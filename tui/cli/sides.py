@@ -21,6 +21,7 @@ from tui.cli.trust import Question, confirm, is_foreign, is_outside, questions_o
 
 _BUILD = re.compile(r"(?:(ollama)|llama[.-]?(?:cpp|server))@[vb]?([\w.]*)", re.IGNORECASE)
 _PATH = re.compile(r"[.~]*[/\\]|[A-Za-z]:[/\\]")
+_SIZES = ("context", "slots")
 _ADDRESS = re.compile(r".*://.*|(localhost|\d+(\.\d+){3}|.*:\d+|.*:.*:.*)(/.*)?", re.IGNORECASE)
 
 
@@ -36,6 +37,12 @@ def targets(config: Config, names: Sequence[str | Recipe]) -> dict[Side, Target]
     sides = {}
     for side, name in zip(SIDES, names[:1] if config.get("noise") else names, strict=False):
         sides[side] = target_of(config, side, name, confirm)
+    # A flag with no side's letter is for the sides that llmduel starts, if there are any.
+    starts_one = any(target.owned for target in sides.values())
+    for side, target in sides.items():
+        typed = {size: [whose for whose, _ in config.overrides[-1].get(size, [])] for size in _SIZES}
+        strict = (size for size, whose in typed.items() if side in whose or (None in whose and not starts_one))
+        sides[side] = replace(target, strict=frozenset(() if target.owned else strict))
     if config.get("noise"):
         sides["b"] = sides["a"]
     fetch_missing([each.owned.recipe for each in sides.values() if isinstance(each.owned, Launcher)])
@@ -77,6 +84,9 @@ def target_of(
                 f"{name} has an env, but llmduel does not start it.", "Give it a command, or take env out."
             )
         address = parse_address(where)
+        # A file's own defaults are for whichever servers llmduel may start.
+        context, slots = (_last_for_side([backend, *config.overrides], size, side) for size in _SIZES)
+        target = replace(target, context=context, slots=slots)
         return replace(target, address=address, api_key=_vetted_key(config, side, name, backend, address, vet, key))
     for question in questions_on(recipe, backend["file"]):
         vet(question)
@@ -85,9 +95,10 @@ def target_of(
     if chooser and is_foreign(chooser) and not is_foreign(backend["file"]) and recipe.mentions("{model}"):
         text = f"{chooser.absolute()} gives your command {name} the model {target.model!r}."
         vet(Question("send", text, (chooser.absolute(), name, target.model)))
-    context, slots = (_last_for_side(config.layers(backend), size, side) for size in ("context", "slots"))
+    context, slots = (_last_for_side(config.layers(backend), size, side) for size in _SIZES)
     recipe = replace(recipe, context=context or target.chosen.get("num_ctx", Recipe.context), slots=slots or 1)
-    target = replace(target, api_key=key or _key(config.layers(), side, backend)[0])
+    target = replace(target, api_key=key or _key(config.layers(), side, backend)[0], slots=slots)
+    target = replace(target, context=context or target.chosen.get("num_ctx"))
     return _own(target, _with_model(recipe, _beside(file, target.model), name))
 
 

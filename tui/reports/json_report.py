@@ -109,7 +109,7 @@ def run_object(run: Run, part: Duel) -> dict[str, Any]:
             "sent_high": check.sent if check.exact else count and count.high,
             "counted_by": count and count.method,
             "context": check.context,
-            "dropped_messages": sorted({*losses.dropped_messages(run), *losses.omitted_messages(run)}),
+            "dropped_messages": losses.missing_messages(run),
             "cut": losses.cut_stretches(run),
         },
         "server": {name: _rounded(getattr(usage, name)) for name in ("load_ms", "prefill_ms", "decode_ms")},

@@ -25,7 +25,7 @@ def sample(duel: Duel, most_chars: int) -> Sample | None:
     if duel.private or not (chosen := _chosen_round(duel)):
         return None
     part, number, parting = chosen
-    by_side = {run.side: run for run in part.measured() if run.started.round == number}
+    by_side = {run.side: run for run in part.answers() if run.started.round == number}
     runs = [by_side[side] for side in SIDES if side in by_side]
     prompts = [(f"Prompt to {run.side.upper()}", _prompt(run)) for run in runs]
     if len({text for _, text in prompts}) == 1:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from backends.analysis.findings.setup import unapplied_settings
 from backends.analysis.metrics import DECODE
 from backends.analysis.state import Duel
 from backends.analysis.summary import summarise
@@ -66,9 +67,12 @@ class _Entry:
     def marks(self) -> tuple[str, ...]:
         figures, runs = self.figures, self.part.measured(self.side)
         failed = sum(run.failed and not (run.ended and run.ended.refusal) for run in runs)
+        key, backend = self.part.point and self.part.point.key, self.part.backends.get(self.side)
         held = {
             "TRUNCATED": figures.truncated,
             "REFUSED": figures.rejected,
+            "IGNORED": key in unapplied_settings(self.part, self.side),
+            "unconfirmed": backend is not None and key in backend.unconfirmed,
             f"FAILED {failed}/{len(runs)}": failed,
             "unfinished": not any(run.ok or run.failed for run in runs),
         }

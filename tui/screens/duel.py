@@ -191,7 +191,7 @@ class DuelScreen(WatchScreen):
                 self.prompt.focus()
                 self._draft_changed()
 
-        self.app.push_screen(OpenFileScreen(), attach)
+        self.app.push_screen(OpenFileScreen(self._session.targets["a"].raw), attach)
 
     def action_mode(self) -> None:
         self._planner.switch_mode()
@@ -214,6 +214,7 @@ class DuelScreen(WatchScreen):
 
     def action_setup(self) -> None:
         planner = self._planner
+        self._lineup.seen = dict(self.duel.backends)
         entries = self._lineup.entries(planner.overrides)
         self.app.push_screen(
             SetupScreen(self._lineup, entries, self._session.models(), planner.rounds, planner.system), self._set_up

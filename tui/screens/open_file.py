@@ -28,6 +28,10 @@ class OpenFileScreen(ModalScreen[tuple[str, Messages]]):
     CSS_PATH = "open_file.tcss"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss", "Back", id="back")]
 
+    def __init__(self, raw: bool) -> None:
+        super().__init__()
+        self._raw = raw
+
     def compose(self) -> ComposeResult:
         with Vertical() as box:
             box.border_title, box.border_subtitle = "Open a prompt file", "tab to browse · esc to go back"
@@ -50,6 +54,6 @@ class OpenFileScreen(ModalScreen[tuple[str, Messages]]):
             path = Path(os.path.expanduser(name)).absolute()
             if os.path.exists(path) and not os.path.isfile(path):
                 raise UsageError(f"{path} is not a plain file.", "Pick one, or type its path.")
-            self.dismiss((path.name, read_prompt_file(str(path), self._warn)))
+            self.dismiss((path.name, read_prompt_file(str(path), self._warn, self._raw)))
         except UsageError as error:
             self.query_one(Label).update(harmless(str(error)))

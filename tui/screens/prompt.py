@@ -58,6 +58,8 @@ def _fill(view: ReplyView, run: Run | None) -> None:
 
 
 def _notes(run: Run) -> Iterator[Span]:
+    if marker := run.started.marker.strip():
+        yield f"llmduel added the marker {marker} so that no cache holds the prompt. --cache allow adds none.", "muted"
     if (check := check_prompt(run)).cache_full:
         yield "The prompt fits by itself, but the KV cache that the server's slots share ran out.", "warning"
     elif check.state == "rejected":

@@ -11,6 +11,7 @@ from textual.content import Content
 
 from backends.analysis.conversation import Conversation
 from backends.analysis.losses import stopped_at
+from backends.analysis.outputs import repeats_marker
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.events import Failure, Side
@@ -24,6 +25,7 @@ from tui.widgets.window_rows import window_rows
 
 _TITLE_MARGIN = 2
 _QUIET_S = 3
+_ECHO = "the reply repeats llmduel's cache marker"
 _MOST_MARKDOWN_CHARS = 12_000
 """Markdown is laid out whole, so a longer reply would hold up the screen."""
 _STOPS = {None: "done", "max_tokens": "at max tokens", "window": "window full", "limit": "at a limit"}
@@ -63,7 +65,8 @@ class Pane(Vertical):
         self._caption(title, self._activity(duel, run, t))
         first_loss = conversation.first_loss_before(self.side, duel.turn)
         gauges = gauge_rows(duel, self.side, width, t)
-        return [*overflow, *gauges, *window_rows(duel, self.side, first_loss, width)]
+        echo: list[Row] = [((shortened(_ECHO, width), "muted"),)] if run and run.ok and repeats_marker(run) else []
+        return [*overflow, *gauges, *echo, *window_rows(duel, self.side, first_loss, width)]
 
     def feed(self, duel: Duel) -> None:
         run = duel.latest(self.side)
@@ -128,12 +131,12 @@ class Pane(Vertical):
         if run is not self._run or self._failure_shown not in (None, failure):
             self.reply.clear()
             self._run, self._chars_shown, self._failure_shown, self._as_markdown = run, 0, None, False
-            if run and run.started.purpose == "warmup":
+            if run and not run.started.round:
                 self.reply.append("Warming up, with a prompt of llmduel's own.", "muted")
             self._earlier_turns = list(_turns(run)) if run and with_history else []
             for block in self._earlier_turns:
                 self.reply.append(*block, new_block=True)
-        if run and run.started.purpose == "measured":
+        if run and run.started.round:
             for block in _blocks(run, self._chars_shown, "plain"):
                 self.reply.append(*block)
             self._chars_shown = run.transcript.chars

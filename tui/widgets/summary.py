@@ -18,10 +18,11 @@ def status_row(duel: Duel, mode: Mode, width: int, end: Row = ()) -> Row:
         run, rounds = duel.runs[-1], duel.started.rounds
         parts.append(
             wording.round_name(run, duel.turn)
-            + (f" of {rounds}" if run.started.round and rounds not in (None, 1) else "")
+            + (f" of {rounds}" if run.started.purpose == "measured" and rounds not in (None, 1) else "")
         )
-        if run.started.purpose == "measured":
-            prompt = f"   › {run.started.marker}{wording.one_line(run.messages[-1].content)}"
+        parts += ["cache marker added"] * bool(run.started.round and run.started.marker)
+        if run.started.round:
+            prompt = f"   › {wording.one_line(run.messages[-1].content)}"
     parts += filter(None, [wording.cooling(duel), "A against itself" if duel.started and duel.started.noise else ""])
     if duel.ended and duel.ended.cancelled:
         parts.append("cancelled")

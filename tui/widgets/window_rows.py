@@ -48,8 +48,6 @@ def _loss_notes(duel: Duel, run: Run, first_loss: int | None, width: int) -> lis
         notes.append(f"dropped{when}: {name_messages(run.messages, dropped)}")
     if omitted := losses.omitted_messages(run):
         notes.append(f"the template left out {name_messages(run.messages, omitted)}")
-    if check_prompt(run).cache_full:
-        notes.append("the slots' shared KV cache ran out")
     if losses.shifted_tokens(run):
         notes.append("window shifted during the reply")
     return [((shortened(f"▲ {note}", width), "warning"),) for note in notes]

@@ -11,6 +11,7 @@ from backends.events import Side
 RULES: dict[str, Rule] = {
     "truncated": prompt.truncated,
     "rejected_too_long": prompt.rejected_too_long,
+    "setting_ignored": setup.setting_ignored,
     "workload_too_long": setup.workload_too_long,
     "thermal_throttle": heat.thermal_throttle,
     "contention": noise.contention,

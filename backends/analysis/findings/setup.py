@@ -5,10 +5,74 @@ from collections.abc import Iterator
 from backends.analysis.findings.finding import Finding
 from backends.analysis.setups import Trait, traits
 from backends.analysis.state import Duel
-from backends.events import SIDES
+from backends.engines import OLLAMA, engine_of
+from backends.events import SIDES, Backend, Side
 
 _WEIGHTS = ("quantisation", "weights", "weights' digest", "parameters")
 _NAMED_ELSEWHERE = ("template", "share on the CPU")
+_CONTEXT_PADDING = 256
+"""llama.cpp rounds a context length up to a multiple of this."""
+_OVERSHOOT_TOKENS = 8
+
+
+def setting_ignored(duel: Duel) -> Iterator[Finding]:
+    for side, backend in duel.backends.items() if duel.measured() else ():
+        known = list(_unapplied(duel, side, backend))
+        doubts = [name for name in backend.unconfirmed if name not in unapplied_settings(duel, side)]
+        # A chart over a setting says that it was applied.
+        warns = known or (duel.point and duel.point.key in doubts)
+        if doubts:
+            seen = (
+                f"Unconfirmed: {side.upper()} may drop {', '.join(doubts)} without a word, as servers do unknown keys."
+            )
+            known.append(("", seen, "Check the spelling against the server's API."))
+        if known:
+            message, advice = (" ".join(dict.fromkeys(each[part] for each in known)) for part in (1, 2))
+            yield Finding("setting_ignored", side, "warning" if warns else "note", message, advice)
+
+
+def unapplied_settings(duel: Duel, side: Side) -> set[str]:
+    return {name for name, _, _ in _unapplied(duel, side, duel.backends[side])} if side in duel.backends else set()
+
+
+def _unapplied(duel: Duel, side: Side, backend: Backend) -> Iterator[tuple[str, str, str]]:
+    """Each setting that was asked for and is known not to be in force: its name, what was seen, and what to do."""
+    name, runs = side.upper(), duel.measured(side)
+    chosen = duel.started.chosen.get(side, ()) if duel.started else ()
+    context = next((run.counted.context for run in runs if run.counted), None)
+    asked = max(0, backend.asked_context or 0)
+    in_force = bool(asked and context and asked <= context < asked + _CONTEXT_PADDING)
+    for key in backend.ignored:
+        if key in chosen and not (key == "num_ctx" and context):
+            yield key, f"{name} does not read {key} on this route.", advice_on_ignored(backend, side, key)
+    if asked and context and not in_force:
+        if backend.trained_context == context < asked:
+            advice = f"This model was trained on at most {context:,} tokens."
+        elif "num_ctx" in backend.ignored or "num_ctx" not in chosen:
+            advice = advice_on_ignored(backend, side, "num_ctx", asked)
+        else:
+            advice = "The server chose another length; its log may say why."
+        yield "num_ctx", f"{name} ran with a context length of {context:,}, not the {asked:,} asked for.", advice
+    slots = duel.setups[side].traits.get("slots", "") if side in duel.setups else ""
+    if backend.asked_slots and slots.isdigit() and int(slots) != backend.asked_slots:
+        yield "slots", f"{name} has {slots} slots, not the {backend.asked_slots} asked for.", "Set them on the server."
+    # One --model for two sides names the model for the side that has several.
+    if backend.asked_model and all(other.model != backend.asked_model for other in duel.backends.values()):
+        seen = f"{name} answers to any name, and ran {backend.model} in place of {backend.asked_model}."
+        yield "model", seen, "Start the server with that model."
+    for run in runs:
+        limit, tokens = run.settings["max_tokens"], run.usage.output_tokens or 0
+        if 0 < limit < tokens - _OVERSHOOT_TOKENS and not (run.reasoning or run.usage.reasoning_tokens):
+            yield "max_tokens", f"{name} wrote past max_tokens={limit:,}.", "Set the limit on the server."
+
+
+def advice_on_ignored(backend: Backend, side: Side, key: str, size: object = "N") -> str:
+    engine = engine_of(backend)
+    if engine is OLLAMA and backend.api not in engine.apis[:2]:
+        return f"Ollama's own route takes more settings: --api {side}:{engine.apis[0]}."
+    if key != "num_ctx":
+        return f"Set it on the server, if that has such an option, or leave it out for {side.upper()}."
+    return f"Use --set {side}:num_ctx={size}." if engine is OLLAMA else engine.window_setting.format(n=size)
 
 
 def settings_differ(duel: Duel) -> Iterator[Finding]:

@@ -58,3 +58,26 @@ def test_a_driver_fault_is_named_and_the_duel_goes_on(gpus, measure):
     report, reading = measure()
     assert "version mismatch" in reading.gpus_missing
     assert report["runs"][0]["peak_rss_bytes"] > 0
+
+
+@pytest.mark.parametrize(
+    ("card", "words"),
+    [
+        ({"compute": {ME: GIB, 1: GIB}, "load": {ME: 58, 1: 39}}, "Other processes used 39% of GPU 0"),
+        ({"compute": {ME: GIB, 1: GIB}, "load": {ME: 97, 1: 0}}, None),
+        # In a container the server goes by another process id, and is not its own bystander.
+        ({"compute": {4_000_000: GIB}, "load": {4_000_000: 97}}, None),
+        ({"compute": {4_000_000: GIB}, "busy": 64}, "GPU 0 was 64% busy before"),
+    ],
+)
+def test_another_program_on_the_gpu_is_flagged(gpus, measure, card, words):
+    gpus(COOL | card)
+    said = [each["message"] for each in measure(gap_s=0.3)[0]["findings"] if "GPU 0" in each["message"]]
+    assert [words in message for message in said] == [True] * bool(words)
+
+
+def test_the_servers_own_load_on_the_gpu_is_not_flagged(gpus, serve):
+    card = COOL | {"compute": {ME: GIB}}
+    gpus(card | {"busy": 0})
+    report = run_json(serve(gap_s=0.3, before_reply=lambda _: gpus(card | {"busy": 98})), serve(gap_s=0.3))
+    assert not [each for each in report["findings"] if "GPU 0" in each["message"]]
