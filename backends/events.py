@@ -74,6 +74,14 @@ class Refusal(Fact, frozen=True):
     """The prompt fits by itself, but the KV cache that the server's slots share ran out."""
 
 
+class Unread(Fact, frozen=True):
+    """Output that came in a field which llmduel does not read, such as a tool call."""
+
+    field: str
+    first: bool
+    """It came before any text."""
+
+
 class Backend(Fact, frozen=True):
     engine: str
     url: str
@@ -299,6 +307,7 @@ class RunEnded(RunEvent, frozen=True, tag="run_ended"):
     http_status: int | None = None
     runaway: bool = False
     """The reply went on far past max_tokens, and llmduel hung up."""
+    unread: Unread | None = None
 
 
 class ModelLoaded(RunEvent, frozen=True, tag="model_loaded"):

@@ -27,13 +27,23 @@ _FEWEST_TELLING_TOKENS = 64
 
 
 def ttft_ms(run: Run) -> float | None:
-    if run.sent_t is None or not run.stream.chunks:
+    if run.sent_t is None or not run.stream.chunks or began_unseen(run):
         return None
     return (run.stream.first_t - run.sent_t) * 1000
 
 
+def began_unseen(run: Run) -> bool:
+    """Whether output came before the first text: in a field that is not read, or as hidden reasoning."""
+    reasoning_tokens = 0 if run.transcript.has_reasoning else run.usage.reasoning_tokens or 0
+    # More chunks than the answer has tokens mean that the reasoning came as part of the text.
+    hidden = _TEXTLESS_TOKENS < reasoning_tokens <= output_tokens(run) - run.stream.chunks + _TEXTLESS_TOKENS
+    return hidden or bool(run.unread and run.unread.first)
+
+
 def total_ms(run: Run) -> float | None:
-    return (run.ended.t - run.sent_t) * 1000 if run.ok and run.ended and run.sent_t is not None else None
+    if not (run.ok and run.ended) or run.runaway or run.sent_t is None:
+        return None
+    return (run.ended.t - run.sent_t) * 1000
 
 
 def output_tokens(run: Run) -> int:
@@ -47,7 +57,7 @@ def output_tokens_exact(run: Run) -> bool:
 
 def decode_tps(run: Run) -> float | None:
     span_s = run.stream.last_t - run.stream.first_t
-    if run.failed or span_s < _BURST_S or hides_tokens(run):
+    if run.failed or run.unread or span_s < _BURST_S or hides_tokens(run):
         return None
     rate = _timed_tokens(run) / span_s
     return None if span_s < _FAST_BURST_S and rate > _BURST_TPS else rate

@@ -153,6 +153,14 @@ class Run:
         return self.ended is not None and self.ended.status not in ("ok", "cancelled")
 
     @property
+    def runaway(self) -> bool:
+        return self.ended is not None and self.ended.runaway
+
+    @property
+    def unread(self) -> events.Unread | None:
+        return self.ended.unread if self.ended else None
+
+    @property
     def mistimed(self) -> bool:
         """TTFT and tok/s rest on the stamps of the first chunk and the last, and on no other."""
         ends = (self.stream.first_t, self.stream.last_t)

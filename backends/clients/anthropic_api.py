@@ -16,6 +16,7 @@ _TAKEN = {"max_tokens", "temperature", "top_p", "top_k", "stop_sequences", "thin
 _TAKEN |= {"tools", "tool_choice", "metadata", "chat_template_kwargs"}
 _SMALLEST_BUDGET = 1024
 _PROMPT_PARTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_READ = {"text", "text_delta", "thinking", "thinking_delta", "signature_delta", "citations_delta"}
 _STOP_REASONS = {
     "end_turn": "stop",
     "stop_sequence": "stop",
@@ -59,7 +60,8 @@ class _Reader:
                     self._counts.pop("input_tokens", None)
             case "content_block_start" | "content_block_delta":
                 block = frame.get("delta") or frame.get("content_block")
-                return Update(text_at(block, "text"), text_at(block, "thinking"))
+                kind = text_at(block, "type")
+                return Update(text_at(block, "text"), text_at(block, "thinking"), unread="" if kind in _READ else kind)
             case "message_delta":
                 return self._ending(frame.get("usage"), text_at(frame, "delta", "stop_reason"))
             case "message_stop":

@@ -20,6 +20,10 @@ class Update:
     stop_reason: str | None = None
     last: bool = False
     """Nothing follows, not even a count."""
+    unread: str = ""
+    """The field in which it has output that is neither text nor reasoning, as far as llmduel knows."""
+    loading: bool = False
+    """The server says that it is loading the model."""
 
 
 Reader = Callable[[dict[str, Any]], Update]

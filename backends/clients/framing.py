@@ -5,6 +5,7 @@ from typing import Protocol
 
 import msgspec
 
+from backends.clients.fields import parse_json
 from backends.errors import BackendError
 
 MAX_FRAME_BYTES = 64 * 2**20
@@ -25,6 +26,10 @@ class WholeBody:
 
     def __init__(self) -> None:
         self._held = bytearray()
+
+    @property
+    def empty(self) -> bool:
+        return not self._held
 
     def feed(self, data: bytes) -> list[bytes]:
         self._held += data
@@ -86,12 +91,14 @@ class ServerSentEvents:
         for line in self._lines.feed(data):
             name, _, value = line.partition(b":")
             if not line.strip():
-                frames += (_as_error(data) if self._is_error else data.strip() for data in self._event.finish())
-                self._is_error = False
+                frames += self._end_event()
             elif name == b"event":
                 self._is_error = value.strip() == b"error"
             elif name == b"data":
+                # Some servers leave out the blank line, so data that is whole does not wait for it.
+                whole = self._event.empty and (value.strip() == b"[DONE]" or isinstance(parse_json(value), dict))
                 self._event.feed(value + b"\n")
+                frames += self._end_event() if whole else ()
             elif name == b"error":
                 # Older llama-server builds put errors in this field, which is not in the standard.
                 frames.append(_as_error(value))
@@ -99,6 +106,10 @@ class ServerSentEvents:
                 # A gateway that fails may write its error into the stream as it is.
                 frames.append(line)
         return frames
+
+    def _end_event(self) -> list[bytes]:
+        is_error, self._is_error = self._is_error, False
+        return [_as_error(data) if is_error else data.strip() for data in self._event.finish()]
 
     def finish(self) -> list[bytes]:
         return self.feed(b"\n\n\n")

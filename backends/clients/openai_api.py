@@ -1,12 +1,12 @@
-"""OpenAI's routes, which stream server-sent events, with the additions of llama-server, SGLang and TabbyAPI."""
+"""OpenAI's routes, which stream server-sent events."""
 
 from typing import Any
 
-from backends.clients.api import Api, Update, as_dicts, raw_text, with_settings
-from backends.clients.fields import at, count_at, number_at, text_at
+from backends.clients.api import Api, as_dicts, raw_text, with_settings
 from backends.clients.framing import ServerSentEvents
+from backends.clients.openai_reader import Reader
 from backends.engines import Engine
-from backends.events import Messages, Settings, Usage
+from backends.events import Messages, Settings
 
 
 def _common(engine: Engine, model: str, settings: Settings) -> dict[str, Any]:
@@ -36,41 +36,5 @@ def spelled(engine: Engine, name: str, value: Any) -> dict[str, Any]:
     return (switch if engine.reasoning_switch == "flag" else {"chat_template_kwargs": switch}) | effort
 
 
-def _read(frame: dict[str, Any]) -> Update:
-    choice = at(frame, "choices", 0)
-    delta = at(choice, "delta") or at(choice, "message")
-    stop_reason = text_at(choice, "finish_reason") or None
-    usage = _usage(frame) if frame.get("usage") or frame.get("timings") else None
-    return Update(
-        text=text_at(delta, "content") or text_at(choice, "text"),
-        reasoning=text_at(delta, "reasoning_content") or text_at(delta, "reasoning"),
-        tokens=usage.output_tokens if usage else None,
-        usage=usage,
-        finished=stop_reason is not None,
-        stop_reason=stop_reason,
-    )
-
-
-def _usage(frame: dict[str, Any]) -> Usage:
-    usage, timings = frame.get("usage"), frame.get("timings")
-    fresh, cached = count_at(timings, "prompt_n"), count_at(timings, "cache_n")
-    # prompt_n leaves out the cached part, so without cache_n it is no total.
-    timed_total = None if fresh is None or cached is None else fresh + cached
-    return Usage(
-        prompt_tokens=timed_total or count_at(usage, "prompt_tokens") or None,
-        cached_tokens=count_at(usage, "prompt_tokens_details", "cached_tokens") if cached is None else cached,
-        output_tokens=count_at(usage, "completion_tokens") or count_at(timings, "predicted_n") or None,
-        reasoning_tokens=count_at(usage, "completion_tokens_details", "reasoning_tokens")
-        or count_at(usage, "reasoning_tokens"),
-        prefill_ms=number_at(timings, "prompt_ms") or _milliseconds(usage, "prompt_time"),
-        decode_ms=number_at(timings, "predicted_ms") or _milliseconds(usage, "completion_time"),
-    )
-
-
-def _milliseconds(usage: Any, key: str) -> float | None:
-    seconds = number_at(usage, key)
-    return seconds * 1000 if seconds else None
-
-
-OPENAI_CHAT = Api("openai", "/v1/chat/completions", ServerSentEvents, _chat_body, lambda: _read, spelled)
-COMPLETIONS = Api("completions", "/v1/completions", ServerSentEvents, _completion_body, lambda: _read, spelled)
+OPENAI_CHAT = Api("openai", "/v1/chat/completions", ServerSentEvents, _chat_body, Reader, spelled)
+COMPLETIONS = Api("completions", "/v1/completions", ServerSentEvents, _completion_body, Reader, spelled)

@@ -10,6 +10,7 @@ import h11
 import msgspec
 
 from backends.clients.complaints import SEE_LOG, read_complaint
+from backends.clients.compression import Inflater
 from backends.clients.connecting import HAPPY_EYEBALLS_S, cause_of
 from backends.clients.fields import parse_json
 from backends.clients.request import encode_request
@@ -107,10 +108,10 @@ async def _read_answer(http: h11.Connection, reader: asyncio.StreamReader, route
         if event is h11.NEED_DATA:
             http.receive_data(await reader.read(2**16))
         elif isinstance(event, h11.Response):
-            status = event.status_code
+            status, inflater = event.status_code, Inflater(event)
             headers = {name.decode(): value.decode("latin-1") for name, value in event.headers}
         elif isinstance(event, h11.Data):
-            body += event.data
+            body += b"".join(inflater.feed(event.data))
         elif not isinstance(event, h11.InformationalResponse):
             raise ConnectionResetError
         if len(body) > MAX_ANSWER_BYTES:

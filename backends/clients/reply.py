@@ -1,24 +1,30 @@
 """Turns the stamped bytes of one HTTP exchange into events. No I/O, and no clock but the stamps."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import h11
 import msgspec
 
-from backends.clients.api import Api
+from backends.clients.api import Api, Update
 from backends.clients.complaints import SEE_LOG, read_complaint
+from backends.clients.compression import Inflater
 from backends.clients.fields import parse_json
 from backends.clients.framing import Framing, ServerSentEvents, WholeBody
 from backends.clients.keys import KeyScreen
 from backends.clients.request import encode_request
 from backends.clients.target import Target
 from backends.errors import BackendError
-from backends.events import Failure, Refusal, RunEnded, Status, TextArrived, Usage
+from backends.events import Failure, Refusal, RunEnded, Status, TextArrived, Unread, Usage
 
 _ERROR_BODY_BYTES = 100_000
 _EPILOGUE_S = 5
 """How long a finished reply may take over its counts and its closing frame, or an error over its words."""
+_RUNAWAY_FACTOR, _RUNAWAY_MARGIN, _UNCOUNTED_REASONING = 8, 1024, 32_768
+"""Wide, since a server may send a token in several chunks, overshoot, or leave reasoning out of max_tokens."""
+_CHUNK_CHARS = 16
+"""A longer chunk counts as several."""
 _BROKEN_OFF = ("abort", "error")
 _BARE_ERRORS = ({"detail"}, {"code", "message"}, {"code", "message", "type"})
 
@@ -32,12 +38,17 @@ class Patience:
 
 
 class Reply:
-    def __init__(self, run: int, target: Target, api: Api, body: dict[str, Any], patience: Patience) -> None:
+    _inflater: Inflater
+
+    def __init__(
+        self, run: int, target: Target, api: Api, body: dict[str, Any], patience: Patience, max_tokens: int
+    ) -> None:
         self.ended: RunEnded | None = None
         self.status = 0
         self.error_body = b""
         self.ttft_ms: float | None = None
         self.pieces: list[str] = []
+        self.loaded_model = False
         self.run = run
         self.target = target
         self._reader = api.reader()
@@ -47,6 +58,10 @@ class Reply:
         self._framing: Framing = api.framing()
         self._texts: list[TextArrived] = []
         self._usage = Usage()
+        self._unread: Unread | None = None
+        self._runaway = False
+        self._text_left = _RUNAWAY_FACTOR * max_tokens + _RUNAWAY_MARGIN if max_tokens > 0 else math.inf
+        self._reasoning_left = self._text_left + _UNCOUNTED_REASONING
         self._stop_reason: str | None = None
         self._last_news_t: float | None = None
         self._finished_t: float | None = None
@@ -69,9 +84,8 @@ class Reply:
     def end(self, t: float, status: Status, failure: Failure | None = None, refusal: Refusal | None = None) -> RunEnded:
         """The first ending stands."""
         if self.ended is None:
-            self.ended = RunEnded(
-                t, self.run, status, self._stop_reason, self._usage, failure, refusal, self.status or None
-            )
+            ended = RunEnded(t, self.run, status, self._stop_reason, self._usage, failure, refusal, self.status or None)
+            self.ended = msgspec.structs.replace(ended, runaway=self._runaway, unread=self._unread)
         return self.ended
 
     def take_texts(self) -> list[TextArrived]:
@@ -86,7 +100,10 @@ class Reply:
                 if isinstance(event, h11.Response):
                     self._begin(t, event)
                 elif isinstance(event, h11.Data):
-                    self._take_body(t, bytes(event.data))
+                    for piece in self._inflater.feed(bytes(event.data)):
+                        self._take_body(t, piece)
+                        if self.ended:
+                            break
                 elif not isinstance(event, h11.InformationalResponse):
                     self._end_body(t)
         except h11.RemoteProtocolError:
@@ -99,7 +116,7 @@ class Reply:
             self.end(t, "error", Failure(error.message, error.advice))
 
     def _begin(self, t: float, response: h11.Response) -> None:
-        self.status = response.status_code
+        self.status, self._inflater = response.status_code, Inflater(response)
         if self.status != 200:
             self._finished_t = t
         kind = dict(response.headers).get(b"content-type", b"").lower()
@@ -140,13 +157,20 @@ class Reply:
         if frame.get("error") or frame.get("object") == "error" or frame.keys() in _BARE_ERRORS:
             self._complain(t, data, None)
             return
-        update = self._reader(frame)
+        self._apply(t, self._reader(frame))
+
+    def _apply(self, t: float, update: Update) -> None:
+        self.loaded_model |= update.loading
         if update.text or update.reasoning:
             self._texts += self._screen.pass_on(TextArrived(t, self.run, update.text, update.reasoning, update.tokens))
-            if not self.pieces and self._last_news_t is not None:
+            if not self.pieces and self._last_news_t is not None and not self._unread:
                 self.ttft_ms = (t - self._last_news_t) * 1000
             self.pieces.append(update.reasoning + update.text)
             self._last_news_t = t
+            self._text_left -= math.ceil(len(update.text) / _CHUNK_CHARS)
+            self._reasoning_left -= math.ceil(len(update.reasoning) / _CHUNK_CHARS)
+        if update.unread and not self._unread:
+            self._unread = Unread(self.target.shown(update.unread)[:40], first=not self.pieces)
         if update.usage:
             told = {name: value for name, value in msgspec.structs.asdict(update.usage).items() if value is not None}
             self._usage = msgspec.structs.replace(self._usage, **told)
@@ -154,6 +178,9 @@ class Reply:
             self._finished_t, self._stop_reason = t, update.stop_reason and self.target.shown(update.stop_reason)
         if update.last:
             self._conclude(t)
+        elif min(self._text_left, self._reasoning_left) < 0 and not update.finished:
+            self._runaway = self._finished_t is None
+            self.end(self._finished_t or t, "ok")
 
     def _complain(self, t: float, body: bytes, status: int | None, garbled: bool = False) -> None:
         complaint = read_complaint(self.target.without_key(body), status)
@@ -170,6 +197,9 @@ class Reply:
             self.end(t, "incomplete", Failure(message, advice))
         elif self.pieces:
             self.end(self._finished_t, "ok")
+        elif self._unread:
+            message = f"The server finished with output only in {self._unread.field!r}, which llmduel does not read."
+            self.end(self._finished_t, "empty", Failure(message, "Try another prompt, or another route with --api."))
         else:
             advice = "Try another prompt, or a higher --max-tokens."
             self.end(self._finished_t, "empty", Failure("The server finished without any text.", advice))

@@ -30,7 +30,7 @@ from backends.sensors.whereabouts import whereabouts_of
 from backends.tokens.counter import Counter
 from backends.tokens.worker import TokenWorker
 
-_LOADING_POLL_S = 0.5
+LOADING_POLL_S = 0.5
 _SLOWEST_HANDOVER_MS = 1000
 """Ollama reports some load time on every request. More than this is a real load."""
 
@@ -170,4 +170,4 @@ class Contender:
                 if now() > deadline:
                     raise
                 self._emit(BackendLoading(now(), self.side))
-                await asyncio.sleep(_LOADING_POLL_S)
+                await asyncio.sleep(LOADING_POLL_S)

@@ -10,9 +10,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from backends import events
+from backends.clients.probe import says_loading
 from backends.clients.reply import Patience, Reply
 from backends.clients.server import Server
-from backends.duel.contender import Contender
+from backends.duel.contender import LOADING_POLL_S, Contender
 from backends.duel.sent_before import Sending, SentBefore
 from backends.duel.timer import Emit, Timer
 from backends.errors import BackendError
@@ -106,21 +107,34 @@ class Runner:
         if server is None:
             self._emit(RunEnded(now(), run, "error", failure=contender.failure))
             return None
-        return _Flight(run, contender, server, order, sending, body, self._reply(run, server, body))
+        return _Flight(run, contender, server, order, sending, body, self._reply(run, server, order, body))
 
-    def _reply(self, run: int, server: Server, body: dict[str, Any]) -> Reply:
-        return Reply(run, server.target, server.api, body, self._patience)
+    def _reply(self, run: int, server: Server, order: Order, body: dict[str, Any]) -> Reply:
+        max_tokens = (server.settings | order.overrides)["max_tokens"]
+        return Reply(run, server.target, server.api, body, self._patience, max_tokens)
+
+    def _renew(self, flight: _Flight) -> None:
+        flight.reply = self._reply(flight.run, flight.server, flight.order, flight.body)
+
+    async def _send_again(self, flight: _Flight) -> RunEnded:
+        return await (await self._timer.send([flight.reply]))[0]
 
     async def _land(self, flight: _Flight, ending: asyncio.Future[RunEnded]) -> tuple[_Flight, RunEnded]:
         server, ended = flight.server, await ending
+        deadline, waited = now() + self._patience.wait_s, False
+        while says_loading(flight.reply.status, flight.reply.error_body) and now() < deadline:
+            # Replaced before the pause, so that a run which is cancelled meanwhile still gets its end.
+            self._renew(flight)
+            await asyncio.sleep(LOADING_POLL_S)
+            ended, waited = await self._send_again(flight), True
         given_up: frozenset[str] = frozenset()
         while flight.reply.status in (400, 422) and not ended.refusal:
             if not (keys := server.keys_to_give_up(flight.body, flight.reply.error_body)):
                 break
             given_up |= keys
             flight.body = {key: value for key, value in flight.body.items() if key not in keys}
-            flight.reply = self._reply(flight.run, server, flight.body)
-            ended = await (await self._timer.send([flight.reply]))[0]
+            self._renew(flight)
+            ended = await self._send_again(flight)
         if flight.reply.status == 200:
             server.refused_keys |= given_up
         if flight.sending.first_wait_ms is None and flight.reply.ttft_ms and ended.status == "ok":
@@ -128,7 +142,8 @@ class Runner:
         if ended.failure and not ended.refusal:
             ended = replace(ended, failure=flight.contender.with_log(ended.failure))
         self._end(flight, ended)
-        flight.contender.note_first_token(server, flight.reply.ttft_ms)
+        # The last request's TTFT leaves out the wait, and so is no cold start.
+        flight.contender.note_first_token(server, None if waited else flight.reply.ttft_ms)
         return flight, ended
 
     def _end(self, flight: _Flight, ended: RunEnded) -> None:
@@ -142,7 +157,7 @@ class Runner:
             # It may be dead or stuck, and a probe would only hold up the other side.
             contender.server = None
             return
-        if await contender.after_run(server, ended):
+        if await contender.after_run(server, ended) or flight.reply.loaded_model:
             self._emit(events.ModelLoaded(now(), flight.run))
         context = server.context
 

@@ -10,7 +10,7 @@ from backends.duel.timer_protocol import BATCH_S, Kind, Stamp
 from backends.events import LATE_MS, now
 
 _PULSE_S = 0.025
-_MOST_STAMPS = 64
+_MOST_STAMPS, _MOST_BYTES = 64, 2**17
 """A larger batch would take the parent long enough to be felt at the keyboard."""
 
 
@@ -21,7 +21,10 @@ class Watch(selectors.DefaultSelector):
         super().__init__()
         self.batch_s = BATCH_S
         self.awaited: set[int] = set()
+        self.drains = 0
+        """How many times the parent has taken all the batches that there were."""
         self._stamps: list[Stamp] = []
+        self._bytes = 0
         self._awake_t = self._batch_t = now()
         self._batches: queue.SimpleQueue[list[Stamp]] = queue.SimpleQueue()
         threading.Thread(target=self._write, daemon=True).start()
@@ -36,7 +39,8 @@ class Watch(selectors.DefaultSelector):
 
     def put(self, stamp: Stamp, urgent: bool = False) -> None:
         self._stamps.append(stamp)
-        if urgent or len(self._stamps) >= _MOST_STAMPS:
+        self._bytes += len(stamp.data)
+        if urgent or len(self._stamps) >= _MOST_STAMPS or self._bytes >= _MOST_BYTES:
             self._batch_t = -float("inf")
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
@@ -45,7 +49,7 @@ class Watch(selectors.DefaultSelector):
         while True:
             if self._stamps and (t >= self._batch_t + self.batch_s or not self.awaited):
                 self._batches.put(self._stamps)
-                self._stamps, self._batch_t = [], t
+                self._stamps, self._bytes, self._batch_t = [], 0, t
             if not self.awaited:
                 return super().select(timeout)
             ready = super().select(min(_PULSE_S, deadline - t))
@@ -56,3 +60,4 @@ class Watch(selectors.DefaultSelector):
         while True:
             sys.stdout.buffer.write(pack(self._batches.get()))
             sys.stdout.buffer.flush()
+            self.drains += self._batches.empty()

@@ -1,6 +1,7 @@
 """The timing process. It writes requests, reads sockets and stamps what it reads. It parses nothing.
 
-Its pipes are served by threads of their own, so a parent that is slow or stuck cannot hold up a stamp.
+Its pipes are served by threads of their own, so a parent that is slow or stuck cannot hold up a stamp,
+short of a backlog of megabytes.
 """
 
 import asyncio
@@ -27,6 +28,9 @@ _TAIL_BYTES = 16_384
 """All but this much of a long request goes out early, so that two long ones still end together."""
 _BODY_END = b"0\r\n\r\n"
 """What ends this way is passed on at once, as the next run may be waiting for it."""
+_MOST_BACKLOG_BYTES, _STAMP_BYTES = 4 * 2**20, 100
+"""A connection is not read while this much of it waits for the parent. That is some ten thousand tokens."""
+_PAUSE_S = 0.01
 
 # One buffer for all, since each read is copied out at once. asyncio would allocate a large one for every read.
 _buffer = memoryview(bytearray(2**16))
@@ -38,6 +42,7 @@ class Connection(asyncio.BufferedProtocol):
         self.transport: asyncio.Transport | None = None
         self.abandoned = False
         self._watch = watch
+        self._backlog = self._drains = 0
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return _buffer
@@ -45,6 +50,28 @@ class Connection(asyncio.BufferedProtocol):
     def buffer_updated(self, nbytes: int) -> None:
         t, data = self._watch.now(), bytes(_buffer[:nbytes])
         self._watch.put(Stamp(self.job.id, Kind.RECEIVED, t, data), urgent=data.endswith(_BODY_END))
+        if self._drains != self._watch.drains:
+            self._backlog, self._drains = 0, self._watch.drains
+        self._backlog += nbytes + _STAMP_BYTES
+        if self._backlog > _MOST_BACKLOG_BYTES and self.transport:
+            self.transport.pause_reading()
+            self._resume_when_drained(self.transport, t)
+
+    def _resume_when_drained(self, transport: asyncio.Transport, paused_t: float) -> None:
+        if transport.is_closing():
+            return
+        if self._drains == self._watch.drains:
+            asyncio.get_running_loop().call_later(_PAUSE_S, self._resume_when_drained, transport, paused_t)
+            return
+        t = self._watch.now()
+        self._watch.put(Stamp(self.job.id, Kind.LATE, t, late_ms=(t - paused_t) * 1000))
+        self._backlog = 0
+        transport.resume_reading()
+
+    def tick(self) -> None:
+        """Time in which the connection is not read is no silence of the server's."""
+        if self._backlog <= _MOST_BACKLOG_BYTES:
+            self.buffer_updated(0)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._watch.put(Stamp(self.job.id, Kind.CLOSED, self._watch.now()), urgent=True)
@@ -123,7 +150,7 @@ class Switchboard:
         while connections := [connection for connection in connections if not connection.abandoned]:
             await asyncio.sleep(1)
             for connection in connections:
-                connection.buffer_updated(0)
+                connection.tick()
 
 
 def _read_commands(loop: asyncio.AbstractEventLoop, switchboard: Switchboard) -> None:

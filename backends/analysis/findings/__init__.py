@@ -13,6 +13,8 @@ RULES: dict[str, Rule] = {
     "rejected_too_long": prompt.rejected_too_long,
     "setting_ignored": setup.setting_ignored,
     "workload_too_long": setup.workload_too_long,
+    "runaway_reply": replies.runaway_reply,
+    "unseen_output": replies.unseen_output,
     "thermal_throttle": heat.thermal_throttle,
     "contention": noise.contention,
     "cpu_offload": setup.cpu_offload,

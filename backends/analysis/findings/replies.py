@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from backends.analysis import outputs
+from backends.analysis import metrics, outputs
 from backends.analysis.findings.finding import Finding
 from backends.analysis.state import Duel
 from backends.analysis.truncation import check_prompt
@@ -41,6 +41,33 @@ def reply_loops(duel: Duel) -> Iterator[Finding]:
         whose = f"{side.upper()}'s reply ends" if side else "Both replies end"
         message = f"{whose} in a loop, which speculative decoding runs through unusually fast."
         yield Finding("reply_loops", side, "note", message, "Try another prompt, or --set repeat_penalty=1.1.")
+
+
+def runaway_reply(duel: Duel) -> Iterator[Finding]:
+    for run in duel.runs:
+        if run.runaway:
+            message = (
+                f"{run.side.upper()} ignored max_tokens: llmduel hung up after {len(run.reasoning + run.text):,} "
+                "characters of one reply. That run has no total time."
+            )
+            advice = "Set a limit on the server, and check that it has stopped generating."
+            yield Finding("runaway_reply", run.side, "warning", message, advice)
+
+
+def unseen_output(duel: Duel) -> Iterator[Finding]:
+    for run in duel.measured():
+        side, advice = run.side.upper(), "Turn reasoning and tools off on the server, or try another route with --api."
+        if run.ok and run.unread:
+            lost = "TTFT and no decode speed" if metrics.began_unseen(run) else "decode speed"
+            message = (
+                f"{side} sent output in “{run.unread.field}”, which llmduel does not read. That run has no {lost}."
+            )
+            yield Finding("unseen_output", run.side, "warning", message, advice)
+        elif run.ok and metrics.began_unseen(run):
+            message = (
+                f"{side} counted {run.usage.reasoning_tokens:,} reasoning tokens and sent none. That run has no TTFT."
+            )
+            yield Finding("unseen_output", run.side, "warning", message, advice)
 
 
 def needle_missed(duel: Duel) -> Iterator[Finding]:

@@ -1,18 +1,20 @@
+import gzip
 import json
+import zlib
 from itertools import pairwise
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backends.clients import framing
+from backends.clients import compression, framing
 from backends.clients.address import Address
 from backends.clients.anthropic_api import MESSAGES, MESSAGES_COUNTED_LAST
 from backends.clients.ollama_api import CHAT, GENERATE
 from backends.clients.openai_api import OPENAI_CHAT
 from backends.clients.reply import Patience, Reply
 from backends.clients.target import Target
-from backends.events import Refusal, Usage
+from backends.events import Refusal, Unread, Usage
 from tests.support import frames
 from tests.support.frames import lines, sse
 
@@ -25,8 +27,8 @@ def delta(**fields):
     return {"choices": [{"delta": fields}]}
 
 
-def new_reply(api=OPENAI_CHAT):
-    reply = Reply(1, Target(Address("box", 1), api_key="sesame"), api, {}, Patience(wait_s=100, stall_s=10))
+def new_reply(api=OPENAI_CHAT, max_tokens=16):
+    reply = Reply(1, Target(Address("box", 1), api_key="sesame"), api, {}, Patience(wait_s=100, stall_s=10), max_tokens)
     reply.sent(0)
     return reply
 
@@ -141,6 +143,11 @@ def test_a_frame_without_text_is_not_the_first_token(opening):
     [
         (OPENAI_CHAT, sse(delta(reasoning="hm"))),
         (OPENAI_CHAT, sse(delta(reasoning_content="hm"))),
+        (OPENAI_CHAT, sse(delta(reasoning_text="hm"))),
+        (OPENAI_CHAT, sse(delta(reasoning_details=[{"type": "reasoning.text", "text": "hm"}]))),
+        (OPENAI_CHAT, sse(delta(reasoning="hm", reasoning_details=[{"text": "hm"}]))),
+        (OPENAI_CHAT, sse(delta(thinking_blocks=[{"type": "thinking", "thinking": "hm"}]))),
+        (OPENAI_CHAT, sse(delta(content=[{"type": "thinking", "thinking": [{"type": "text", "text": "hm"}]}]))),
         (CHAT, lines({"message": {"thinking": "hm", "content": ""}})),
     ],
 )
@@ -291,3 +298,106 @@ def test_a_reply_that_never_begins_is_given_up():
     reply = new_reply()
     reply.received(101, b"")
     assert "--wait-timeout" in reply.ended.failure.advice
+
+
+COUNTS = {"prompt_tokens": 7, "completion_tokens": 9}
+TOOL_CALL = delta(tool_calls=[{"function": {"name": "look", "arguments": ""}}])
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        {"choices": [{"finish_reason": "stop", "usage": COUNTS | {"cached_tokens": 3}}]},
+        FINISH | {"x_groq": {"usage": COUNTS | {"prompt_tokens_details": {"cached_tokens": 3}}}},
+        FINISH | {"usage": COUNTS | {"prompt_cache_hit_tokens": 3}},
+    ],
+)
+def test_counts_are_read_wherever_a_gateway_puts_them(last):
+    assert read(HEAD + sse(delta(content="x"), last))[1].usage == Usage(7, 3, 9)
+
+
+def test_a_closing_message_does_not_double_the_reply():
+    last = {"choices": [{"message": {"content": "ab"}, "finish_reason": "stop"}]}
+    texts, ended = read(HEAD + sse(delta(content="a"), delta(content=[{"type": "text", "text": "b"}]), last))
+    assert ([text.text for text in texts], ended.status) == (["a", "b"], "ok")
+
+
+def test_events_need_no_blank_line_and_may_still_span_lines():
+    tight = [sse(frame)[:-1] for frame in (delta(content="a"), delta(content="b"))]
+    texts, ended = read(HEAD, *tight, b'data: {"choices": [{"text": "c"}\ndata: ]}\n\n', b"data: [DONE]\n")
+    assert ([(text.t, text.text) for text in texts], ended.t) == ([(2, "a"), (3, "b"), (4, "c")], 5)
+
+
+@pytest.mark.parametrize(("closing", "keys"), [(["\nDone! (1.90s)\n", "━━━━━\n", " \n"], {}), ([], {"id": "1"})])
+def test_llama_swaps_banner_is_a_model_load_and_no_text(closing, keys):
+    banner, reply = ["━━━━━\n", "llama-swap loading model: m\n", ".", *closing], new_reply()
+    assert reply.received(1, HEAD + sse(*(delta(reasoning_content=text) for text in banner))) == []
+    (text,) = reply.received(2, sse(delta(reasoning_content="hm") | keys))
+    assert (text.reasoning, reply.ttft_ms, reply.loaded_model) == ("hm", 2000, True)
+
+
+@pytest.mark.parametrize(
+    ("sent", "unread"),
+    [
+        ([delta(musing="hm"), delta(content="x")], Unread("musing", first=True)),
+        ([delta(content=[{"type": "idea", "idea": "hm"}]), delta(content="x")], Unread("content", first=True)),
+        ([TOOL_CALL, delta(content="x")], Unread("tool_calls", first=True)),
+        ([delta(content="x"), TOOL_CALL], Unread("tool_calls", first=False)),
+        ([delta(role="assistant", phase="answer"), delta(content="x", echo="x"), delta(tool_calls=[], n=1)], None),
+    ],
+)
+def test_output_in_a_field_that_is_not_read_is_noted(sent, unread):
+    reply = new_reply()
+    reply.received(1, HEAD + sse(*sent, FINISH, "[DONE]"))
+    assert (reply.ended.status, reply.ended.unread) == ("ok", unread)
+    assert (reply.ttft_ms is None) == bool(unread and unread.first)
+
+
+def test_a_reply_that_is_only_a_tool_call_says_so():
+    assert "'tool_calls'" in read(HEAD + sse(TOOL_CALL, FINISH))[1].failure.message
+    call = {"type": "content_block_start", "content_block": {"type": "tool_use"}}
+    assert read(HEAD + sse(call, HI, {"type": "message_stop"}), api=MESSAGES)[1].unread == Unread("tool_use", True)
+
+
+def packed_head(encoding):
+    return b"HTTP/1.1 200 OK\r\nContent-Encoding: %s\r\n\r\n" % encoding
+
+
+@pytest.mark.parametrize(("encoding", "bits"), [(b"gzip", 31), (b"deflate", 15)])
+def test_a_compressed_stream_keeps_its_stamps(encoding, bits):
+    packer = zlib.compressobj(wbits=bits)
+    sent = (sse(delta(content="a")), b":\n" * 99_999 + sse(delta(content="b")), sse(FINISH))
+    texts, ended = read(packed_head(encoding), *(packer.compress(x) + packer.flush(zlib.Z_SYNC_FLUSH) for x in sent))
+    assert ([(text.t, text.text) for text in texts], ended.status) == ([(2, "a"), (3, "b")], "ok")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "body", "words"),
+    [
+        (b"br", b"x", "'br'"),
+        (b"gzip", b"plain", "not valid gzip"),
+        (b"gzip", gzip.compress(b":" * 2**21), "over 1 MiB"),
+    ],
+    ids=["other", "damaged", "bomb"],
+)
+def test_compression_that_cannot_be_read_is_named(encoding, body, words, monkeypatch):
+    monkeypatch.setattr(compression, "MAX_INFLATED_BYTES", 2**20)
+    assert words in read(packed_head(encoding) + body)[1].failure.message
+
+
+@pytest.mark.parametrize(
+    ("frame", "chunks", "max_tokens", "runaway"),
+    [
+        (delta(content=" the"), 1200, 16, True),
+        (delta(content="x" * 10_000), 2, 1, True),
+        (delta(reasoning="x" * 10_000), 60, 16, True),
+        (delta(content=" the"), 1000, 16, False),
+        (delta(reasoning=" hm"), 5000, 16, False),
+        (delta(content="x" * 10_000), 60, -1, False),
+    ],
+    ids=["endless", "huge chunks", "endless reasoning", "overshoot", "uncounted reasoning", "no limit"],
+)
+def test_only_a_reply_far_past_max_tokens_is_a_runaway(frame, chunks, max_tokens, runaway):
+    reply = new_reply(max_tokens=max_tokens)
+    assert reply.received(1, HEAD + sse(*[frame] * chunks, FINISH, "[DONE]"))
+    assert (reply.ended.status, reply.ended.runaway) == ("ok", runaway)
