@@ -1,6 +1,7 @@
 """Untimed requests: those that ask a server about itself between runs."""
 
 import asyncio
+import re
 import ssl
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -41,7 +42,8 @@ class StillLoadingError(BackendError):
 
 
 def says_loading(status: int, body: bytes) -> bool:
-    return status == 503 and b"loading" in body.lower()
+    words = body.lower()
+    return status == 503 and b"loading" in words and not re.search(rb"fail|error (while )?loading", words)
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ def test_each_fault_on_the_wire_ends_in_plain_words_and_leaves_the_other_side_be
         "without ending a frame": endless,
         "HTTP 502: 502 Bad Gateway": lambda handler: handler.answer(502, page),
         "HTTP 429: slow down": lambda handler: handler.answer(429, {"error": {"message": "slow down"}}),
-        "HTTP 503: Loading model": lambda handler: handler.answer(503, {"error": {"message": "Loading model"}}),
+        "HTTP 503: Error loading": lambda handler: handler.answer(503, {"error": {"message": "Error loading"}}),
     }
     a = serve("vllm")
     with open_session(a, serve("vllm")) as session:

@@ -68,6 +68,8 @@ def test_a_request_is_sent_again_while_the_server_says_that_it_is_loading(serve)
     a = serve("openai")
     a.before_reply = lambda _: setattr(a, "failure", LOADING if len(a.exchanges) == 1 else None)
     assert (play(a, serve()).runs[0].text, len(a.runs)) == ("One two three four", 2)
+    never_ready = play(serve("openai", failure=LOADING), serve(), patience=Patience(wait_s=0.2)).runs[0]
+    assert never_ready.failure.message == "HTTP 503: Loading model"
 
 
 async def test_a_compressed_listing_is_read(serve, monkeypatch):
