@@ -259,6 +259,8 @@ MLX_LM = Engine(
     ),
     apis=("openai",),
     penalty_keys=("repetition_penalty",),
+    # A request with a seed is not batched with others.
+    openai_refuses=frozenset({"seed"}),
 )
 LM_STUDIO = Engine(
     "lmstudio",
