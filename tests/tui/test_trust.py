@@ -48,6 +48,14 @@ def test_a_typed_address_means_itself(typed):
     assert (a.address.port, a.api_key) == (2, None)
 
 
+def test_a_typed_path_means_itself():
+    Path("bin").mkdir()
+    Path("bin/llama-server").touch(0o755)
+    Path("m.gguf").write_bytes(b"GGUF")
+    a = side_a(KEYED.replace(".x", '."bin/llama-server"'), "bin/llama-server#m.gguf", MINE)
+    assert a.owned.recipe.program == Path("bin/llama-server").absolute()
+
+
 def test_a_typed_build_means_itself_and_runs_outside_this_folder():
     Path("m.gguf").write_bytes(b"GGUF")
     config = configured(KEYED.replace(".x", '."llama.cpp@9222"'), "--model", "m.gguf")

@@ -59,7 +59,7 @@ def _backend(config: Config, given: str, file: Path | None = None) -> Layer:
     """An address, a build or a path means itself, whatever this folder's file calls its backends."""
     name = given.partition("#")[0].strip()
     backend = config.backends.get(name)
-    literal = _ADDRESS.fullmatch(name) or _BUILD.fullmatch(name) or _PATH.match(name)
+    literal = _ADDRESS.fullmatch(name) or _BUILD.fullmatch(name) or _PATH.match(name) or _is_file_path(name)
     if not backend or (literal and is_foreign(backend["file"]) and backend.get("url", "").partition("#")[0] != name):
         backend = {"url": name, "file": file}
     model_in_url = backend.get("url", "").partition("#")[2]
@@ -170,13 +170,17 @@ def _recipe(where: str, backend: Layer) -> Recipe | None:
         release = Build("ollama" if build[1] else "llama.cpp", build[2], has_gpu_builds())
         return replace(recipe, build=release, folder=folder if recipe.environment else release.prefix)
     program = folder / os.path.expanduser(where)
-    if not (_PATH.match(where) or (re.search(r"[/\\]", where) and os.path.isfile(program))):
+    if not (_PATH.match(where) or _is_file_path(where, folder)):
         return None
     if not os.path.isfile(program) or not os.access(program, os.X_OK):
         raise UsageError(f"{where} is not a program that can be run.", "Give the path of llama-server or ollama.")
     if not re.search("llama|server", program.name, re.IGNORECASE):
         raise UsageError(f"{where} is neither llama-server nor ollama.", "Give its whole command in llmduel.toml.")
     return replace(recipe, program=program)
+
+
+def _is_file_path(name: str, folder: Path = Path()) -> bool:
+    return bool(re.search(r"[/\\]", name)) and os.path.isfile(folder / os.path.expanduser(name))
 
 
 def _with_model(recipe: Recipe, model: str | None, name: str) -> Recipe:
