@@ -60,7 +60,8 @@ def _figures(duel: Duel, side: Side) -> Figures:
     batches = [batch for batch in batches if not any(run.loaded_model for run in batch)] or batches
     states = {check_prompt(run).state for run in runs}
     totals = [rate for batch in batches if (rate := _total_tps(batch))]
-    slowest = [max(metrics.ttft_ms(run) or 0 for run in batch) for batch in batches]
+    waits = ([metrics.ttft_ms(run) for run in batch] for batch in batches)
+    slowest = [max(filter(None, batch)) for batch in waits if all(batch)]
     return Figures(
         decode_tps=spreads["decode_tps"].median,
         total_tps=statistics.median(totals) if totals else None,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from backends.clients.api import Api, Update, as_dicts, raw_text
-from backends.clients.fields import count_at, number_at, text_at
+from backends.clients.fields import at, count_at, number_at, text_at
 from backends.clients.framing import JsonLines
 from backends.engines import Engine
 from backends.errors import UsageError
@@ -44,8 +44,9 @@ def _generate_body(engine: Engine, model: str, messages: Messages, settings: Set
 def _read(frame: dict[str, Any]) -> Update:
     text = text_at(frame, "message", "content") or text_at(frame, "response")
     reasoning = text_at(frame, "message", "thinking") or text_at(frame, "thinking")
+    unread = "tool_calls" if at(frame, "message", "tool_calls") else ""
     if frame.get("done") is not True:
-        return Update(text, reasoning)
+        return Update(text, reasoning, unread=unread)
     usage = Usage(
         # Old releases send 0 or nothing after a cache hit. Neither is a count.
         prompt_tokens=count_at(frame, "prompt_eval_count") or None,
@@ -55,7 +56,7 @@ def _read(frame: dict[str, Any]) -> Update:
         prefill_ms=_milliseconds(frame, "prompt_eval_duration"),
         decode_ms=_milliseconds(frame, "eval_duration"),
     )
-    return Update(text, reasoning, None, usage, True, text_at(frame, "done_reason") or None)
+    return Update(text, reasoning, None, usage, True, text_at(frame, "done_reason") or None, unread=unread)
 
 
 def _milliseconds(frame: dict[str, Any], key: str) -> float | None:

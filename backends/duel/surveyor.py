@@ -176,7 +176,9 @@ class Surveyor:
     async def _ask(self, messages: Messages, what: str, max_tokens: int = 1, may_refuse: bool = True) -> _Answer:
         self._note(doing=what)
         ended, text = await self._runner.probe(self._contender, messages, max_tokens)
-        refused = may_refuse and (ended.refusal is not None or ended.http_status in _REFUSING_STATUSES)
+        # A KV cache that other clients have filled says nothing of the limit.
+        too_long = not ended.refusal.cache_full if ended.refusal else ended.http_status in _REFUSING_STATUSES
+        refused = may_refuse and too_long
         if ended.failure and ended.status != "empty" and not refused:
             raise BackendError(f"On {what}: {ended.failure.message}", ended.failure.advice)
         read = None if refused else ended.usage.prompt_tokens

@@ -21,7 +21,7 @@ def build(folder):
 
 
 def write_script(path, cards, init_error=0):
-    """A card's `compute` and `graphics` map process ids to bytes, and `load` to per cent; its other keys are numbers."""
+    """A card's `compute` and `graphics` map process ids to bytes, and `load` to per cent. The rest are numbers."""
     lines = [f"-1 count {len(cards)}", f"-1 init_error {init_error}"]
     for index, card in enumerate(cards):
         for key, value in card.items():

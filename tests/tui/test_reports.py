@@ -311,7 +311,7 @@ def test_a_sweep_marks_spoilt_points_in_words_and_shows_an_earlier_failure_once(
     assert "…" not in printed
     assert printed.count("At prompt_tokens=4096: The server hung up.") == printed.count("SIGSEGV") == 1
     assert {"TRUNCATED", "REFUSED", "FAILED"} <= set(html(duel).within("text"))
-    assert wording.headline(duel).endswith("the same at 512, 16384; no verdict at 4096, 131072.")
+    assert wording.headline(duel).endswith("the same at 512; no verdict at 4096, 16384, 131072.")
 
 
 def test_a_sweep_that_was_stopped_says_so():

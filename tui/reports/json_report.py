@@ -96,6 +96,7 @@ def run_object(run: Run, part: Duel) -> dict[str, Any]:
         "output_tokens_exact": metrics.output_tokens_exact(run),
         "stop_reason": ended.stop_reason if ended else None,
         "stopped_at": losses.stopped_at(run),
+        "runaway": run.runaway,
         "losses": losses.losses(run),
         "model_loaded": run.loaded_model,
         "prompt": {

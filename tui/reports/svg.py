@@ -39,7 +39,7 @@ def round_step(least: float) -> float:
 
 def scale_for(values: Sequence[float], from_zero: bool = True) -> Scale:
     """Even one that does not start at zero spans a fifth of its top, so that a wobble stays small."""
-    high = max(values, default=0) * 1.04 or 1
+    high = max((0, *values)) * 1.04 or 1
     low = 0 if from_zero else min(*values, high * 0.8)
     step = round_step((high - low) / 4)
     return Scale(math.floor(low / step) * step, math.ceil(high / step) * step, step)

@@ -39,7 +39,7 @@ def _ttft(run: Run | None, width: int, t: float) -> Row:
         return _missing("TTFT", "", width)
     if (ttft := metrics.ttft_ms(run)) is None:
         if run.ended:
-            return _missing("TTFT", "no text", width)
+            return _missing("TTFT", "unseen output" if metrics.began_unseen(run) else "no text", width)
         return (*_gauge("TTFT", f"{t - run.sent_t:.1f} s…", "warning"), ("waiting", "muted"))
     tokens = f"{wording.about(metrics.output_tokens_exact(run))}{metrics.output_tokens(run):,}"
     cause = "load" if run.loaded_model else "cached" if run.counted and metrics.cache_hit(run) else ""
@@ -49,10 +49,15 @@ def _ttft(run: Run | None, width: int, t: float) -> Row:
 
 def _speed(run: Run | None, width: int) -> Row:
     if run is None or (rate := metrics.decode_tps(run)) is None:
-        reason = "" if run is None else "run failed" if run.failed else "came at once" if run.ok else ""
-        return _missing("tok/s", reason, width)
+        return _missing("tok/s", _why_no_rate(run) if run else "", width)
     history = sparkline([pace for _, pace in run.stream.pace[-width:]], width - _LABEL - _VALUE)
     return (*_gauge("tok/s", wording.rate(rate, metrics.output_tokens_exact(run))), (history, "chart"))
+
+
+def _why_no_rate(run: Run) -> str:
+    if not run.ok:
+        return "run failed" if run.failed else ""
+    return "unseen output" if run.unread or metrics.hides_tokens(run) else "came at once"
 
 
 def _memory(duel: Duel, side: Side, width: int) -> list[Row]:
