@@ -120,7 +120,7 @@ def _over(text: str) -> tuple[str, list[Any]]:
     # A thousands separator would make two points of one.
     for high, low in re.findall(r"(?<![\d.])(?=(\d{1,3}),(\d{3})(?![\d.]))", listed):
         if low.startswith("0") or int(high + low) % 4096 == 0 or (key == "num_ctx" and int(high) < 64):
-            raise ValueError(f"{high}{low} if {high},{low} is one number, or '{high}, {int(low)}' if it is two")
+            raise ValueError(f"KEY=V1,V2 with {high}{low} if {high},{low} is one number, or a space after that comma")
     return key, [_value(value) for value in values]
 
 

@@ -35,6 +35,7 @@ def json_report(duel: Duel) -> bytes:
         "backends": {side: _backend(duel.backends.get(side)) for side in SIDES},
         "runs": [run_object(run, part) for part in parts for run in part.runs],
         "verdicts": _verdicts(duel),
+        "outlier_rounds": {key: judged.outlier_rounds for key, judged in verdicts(duel).items()},
         # The last point's figures would pass for those of the whole sweep.
         "summary": _nulls(summaries) if duel.point else summaries,
         "setups": _setups(duel),
@@ -55,7 +56,7 @@ def _backend(backend: Backend | None) -> dict[str, Any]:
 
 def _verdicts(duel: Duel) -> dict[str, Any]:
     return {
-        key: {name: getattr(judged, name) for name in ("outcome", "ratio", "low", "high", "reason", "outlier_rounds")}
+        key: {name: getattr(judged, name) for name in ("outcome", "ratio", "low", "high", "reason")}
         for key, judged in verdicts(duel).items()
     }
 
