@@ -5,10 +5,10 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
-from backends.errors import BackendError
 from backends.launch import demo
 from backends.launch.builds import Build
 from backends.launch.launcher import missing_downloads
+from backends.model.errors import BackendError
 from tests.support import nvml
 from tests.support.needs import DOWNLOADS, unavailable
 from tests.support.scripted import Scripted
@@ -49,7 +49,7 @@ def llama_cpp_bin():
 @pytest.fixture(scope="session")
 def smol_gguf():
     """The demo's model. Its two Ollama builds are installed too."""
-    fetch(lambda: missing_downloads(demo.demo_recipes()))
+    fetch(lambda: missing_downloads(demo.demo_specs()))
     return DOWNLOADS / "models" / demo.SMALL_MODEL.path.name
 
 

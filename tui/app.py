@@ -13,13 +13,14 @@ from textual.screen import Screen
 from textual.theme import Theme
 from textual.widgets import TextArea
 
-from backends.clients.server import Server
-from backends.events import now
-from backends.folders import data_folder
-from tui.cli.statuses import ENDING_SIGNALS, Status
+from backends.engines.server import Server
+from backends.model.errors import ExitStatus
+from backends.model.events import now
+from backends.system.files import data_folder
+from backends.system.ipc import ENDING_SIGNALS
 from tui.screens.help import HelpScreen
+from tui.screens.panes import PanesScreen
 from tui.screens.picker import PickerScreen
-from tui.screens.watch import WatchScreen
 
 Result = TypeVar("Result")
 _SECOND_PRESS_S = 2
@@ -49,7 +50,7 @@ class _BaseApp(App[Result]):
         self.theme_changed_signal.subscribe(self, self._remember_theme)
         # Without this, a signal would cost the JSON, and leave the terminal in the screen's mode.
         with contextlib.suppress(NotImplementedError):
-            leave = partial(self.exit, return_code=Status.INTERRUPTED)
+            leave = partial(self.exit, return_code=ExitStatus.INTERRUPTED)
             for number in ENDING_SIGNALS:
                 asyncio.get_running_loop().add_signal_handler(number, leave)
 
@@ -62,7 +63,7 @@ class _BaseApp(App[Result]):
         if isinstance(self.focused, TextArea) and self.focused.selected_text:
             self.focused.action_copy()
         elif now() - self._interrupted_t < _SECOND_PRESS_S:
-            self.exit(return_code=Status.INTERRUPTED if self.busy else 0)
+            self.exit(return_code=ExitStatus.INTERRUPTED if self.busy else 0)
         else:
             self._interrupted_t = now()
             self.notify("Press ctrl+c again to quit.", timeout=_SECOND_PRESS_S)
@@ -80,7 +81,7 @@ class PickerApp(_BaseApp[list[str]]):
 class DuelApp(_BaseApp[None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("f1", "help", "Help", tooltip="Show this help", id="help")]
 
-    def __init__(self, live: WatchScreen) -> None:
+    def __init__(self, live: PanesScreen) -> None:
         super().__init__()
         self.live = live
 
@@ -92,8 +93,8 @@ class DuelApp(_BaseApp[None]):
         self.push_screen(self.live)
 
     @property
-    def _watching(self) -> WatchScreen:
-        return next(screen for screen in reversed(self.screen_stack) if isinstance(screen, WatchScreen))
+    def _watching(self) -> PanesScreen:
+        return next(screen for screen in reversed(self.screen_stack) if isinstance(screen, PanesScreen))
 
     def action_help(self) -> None:
         screen = self._watching
@@ -110,7 +111,7 @@ class DuelApp(_BaseApp[None]):
         yield from super().get_system_commands(screen)
         yield SystemCommand("Help", "Show every key, and what the figures mean", self.action_help)
         prefixes: dict[DOMNode, str] = {screen: ""}
-        if isinstance(screen, WatchScreen):
+        if isinstance(screen, PanesScreen):
             prefixes[screen.controls] = ""
             prefixes |= {pane: f"Pane {pane.side.upper()}: " for pane in screen.panes}
         for node, prefix in prefixes.items():

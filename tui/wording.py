@@ -2,22 +2,23 @@
 
 import re
 
-from backends.analysis.heat import temperature_c
+from backends.analysis.devices import temperature_c
 from backends.analysis.metrics import DECODE
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.analysis.sweep import CONCURRENCY, Point, longest_queue, points
 from backends.analysis.truncation import PromptCheck
 from backends.analysis.verdicts import Verdict, verdict
-from backends.engines import engine_of
-from backends.events import SIDES, Backend, SweepPoint
-from backends.sizes import size_text
+from backends.engines.table import engine_of
+from backends.model.observations import Backend, SweepPoint
+from backends.model.readings import size_text
+from backends.model.requests import SIDES
 
 DASH = "–"
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def harmless(text: str, keep_tabs: bool = False) -> str:
+def escape_controls(text: str, keep_tabs: bool = False) -> str:
     """Shows the characters that a terminal would obey. All text from a server or a user passes through here."""
     text = _CONTROLS.sub(_picture, text)
     return text if keep_tabs else text.replace("\t", "    ")
@@ -29,7 +30,7 @@ def _picture(found: re.Match[str]) -> str:
 
 
 def one_line(text: str, most: int = 300) -> str:
-    return " ".join(harmless(text[:most]).split()) + ("…" if len(text) > most else "")
+    return " ".join(escape_controls(text[:most]).split()) + ("…" if len(text) > most else "")
 
 
 def duration(ms: float | None) -> str:
@@ -85,7 +86,7 @@ def route(backend: Backend) -> str:
     return "" if usual else routes.get(backend.api, f"/api/{backend.api}")
 
 
-def window(backend: Backend) -> str:
+def context_length(backend: Backend) -> str:
     return f"ctx {backend.context:,}" if backend.context else f"ctx {DASH}"
 
 

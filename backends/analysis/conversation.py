@@ -4,7 +4,7 @@ from itertools import groupby
 
 from backends.analysis.state import Duel
 from backends.analysis.truncation import check_prompt
-from backends.events import SIDES, Message, Messages, Side
+from backends.model.requests import SIDES, Message, Messages, Side
 
 _MOST_RANGES = 3
 

@@ -1,13 +1,18 @@
-"""Names each way in which a run lost text, and tells those from a reply that merely ran out of room."""
+"""Each way in which a run lost text, and the context length that would fix it."""
 
+from dataclasses import dataclass, field
 from typing import Literal
 
 from backends.analysis.metrics import output_tokens, output_tokens_exact
 from backends.analysis.run import Run
 from backends.analysis.truncation import check_prompt
-from backends.events import Stretch
+from backends.engines.table import LLAMA_CPP, engine_of
+from backends.model.observations import Backend
+from backends.model.requests import Settings, TextSpan
 
 Loss = Literal["left_out_by_template", "messages_dropped", "tokens_cut", "rejected", "context_shift"]
+_STEP_TOKENS = 1024
+_ESTIMATE_HEADROOM = 1.5
 
 
 def losses(run: Run) -> list[Loss]:
@@ -42,17 +47,17 @@ def cut_tokens(run: Run) -> int:
     # Dropping makes the rest fit, unless the last message is too long by itself.
     if count.kept_tokens is not None:
         # An estimate of the rest may be too high, so the server's own count must look like a cut as well.
-        believed = count.exact or run.engine.cut_rule(check.context, check.read)
+        believed = count.exact or run.engine.truncation_rule(check.context, check.read)
         if not (believed and check.context and count.kept_tokens >= check.context):
             return 0
     return max(0, (count.kept_tokens or count.tokens) - check.read)
 
 
-def cut_stretches(run: Run) -> tuple[Stretch, ...]:
+def cut_spans(run: Run) -> tuple[TextSpan, ...]:
     return run.counted.count.cut if run.counted and cut_tokens(run) else ()
 
 
-def window_use(run: Run) -> tuple[int, int] | None:
+def context_use(run: Run) -> tuple[int, int] | None:
     """The tokens that the prompt and reply came to, and the window."""
     read, context = run.usage.prompt_tokens, run.counted.context if run.counted else None
     return (read + output_tokens(run), context) if read and context else None
@@ -60,7 +65,7 @@ def window_use(run: Run) -> tuple[int, int] | None:
 
 def shifted_tokens(run: Run) -> int:
     """How far the reply went on past the window. Its last token is never read back, and needs no room."""
-    if (use := window_use(run)) is None or (run.usage.prompt_tokens or 0) > use[1]:
+    if (use := context_use(run)) is None or (run.usage.prompt_tokens or 0) > use[1]:
         return 0
     return use[0] - use[1] if use[0] - 1 > use[1] else 0
 
@@ -71,6 +76,61 @@ def stopped_at(run: Run) -> Literal["max_tokens", "window", "limit"] | None:
         return None
     if run.started.purpose != "measured" or 0 < run.settings["max_tokens"] <= output_tokens(run):
         return "max_tokens"
-    use = window_use(run)
-    at_window = use and output_tokens_exact(run) and abs(use[0] - use[1]) <= 1
-    return "window" if at_window else "limit"
+    use = context_use(run)
+    at_limit = use and output_tokens_exact(run) and abs(use[0] - use[1]) <= 1
+    return "window" if at_limit else "limit"
+
+
+@dataclass(frozen=True)
+class Fix:
+    advice: str
+    settings: Settings = field(default_factory=dict)
+    """Empty where no request can set the window."""
+
+
+def context_fix(backend: Backend | None, side: str, prompt_tokens: int, reply_tokens: int) -> Fix:
+    engine, trained = engine_of(backend), backend.trained_context if backend else None
+    if trained and prompt_tokens >= trained:
+        return Fix(f"This model was trained on at most {trained:,} tokens: shorten the prompt, or use another model.")
+    size = _rounded_up(prompt_tokens + reply_tokens + 1)
+    size = min(size, trained or size)
+    on_server = engine.context_advice.format(n=size)
+    if not (backend and engine.context_key):
+        return Fix(on_server)
+    in_request = f"--set {side}:{engine.context_key}={size}"
+    if backend.api in ("openai", "anthropic"):
+        return Fix(f"{on_server} The server's own route takes it: --api {side}:{engine.apis[0]} {in_request}.")
+    advice = (
+        f"Set {engine.context_key} to {size} in the request ({in_request}), or {on_server[0].lower()}{on_server[1:]}"
+    )
+    return Fix(advice, {engine.context_key: size})
+
+
+def fix_for(run: Run, at_once: int = 1) -> Fix | None:
+    """None for a run that had room enough. `at_once` is how many requests its server was sent together."""
+    if not losses(run) and stopped_at(run) != "window":
+        return None
+    if losses(run) == ["left_out_by_template"]:
+        return Fix("Move that text into a user message, or give the model a template that has a place for it.")
+    check, count = check_prompt(run), run.counted.count if run.counted else None
+    if check.state not in ("truncated", "rejected"):
+        tokens = check.read or 0
+    elif check.exact or count is None:
+        tokens = check.sent or 0
+    else:
+        tokens = min(count.high, int(count.tokens * _ESTIMATE_HEADROOM))
+    reply_tokens = max(run.settings["max_tokens"], run.usage.output_tokens or 0)
+    # Whatever the count says, the window that failed is too small.
+    failed = check.context or 0
+    if check.cache_full:
+        size = _rounded_up(max(at_once * (tokens + reply_tokens + 1), failed + 1))
+        # Slots that share their cache do not divide -c among them.
+        setting = "Start llama-server with -c {n}." if run.engine is LLAMA_CPP else run.engine.context_advice
+        return Fix(f"{setting.format(n=size)} Or send it fewer requests at once.")
+    if run.backend and tokens < (trained := run.backend.trained_context or 0) <= failed:
+        return Fix(f"This model was trained on at most {trained:,} tokens: shorten the prompt, or lower --max-tokens.")
+    return context_fix(run.backend, run.side, tokens, max(reply_tokens, failed - tokens))
+
+
+def _rounded_up(tokens: int) -> int:
+    return -(-tokens // _STEP_TOKENS) * _STEP_TOKENS

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from backends.analysis.run import Run
 from backends.analysis.truncation import check_prompt
-from backends.events import MOST_TEMPLATE_CHARS
+from backends.model.observations import MOST_TEMPLATE_CHARS
 
 MIN_PREFILL_TOKENS = 256
 """Below this, TTFT is mostly overhead, and a rate made from it says nothing."""

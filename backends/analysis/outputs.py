@@ -9,8 +9,7 @@ from typing import Literal
 
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
-from backends.events import SIDES, Side
-from backends.prefixes import shared_start
+from backends.model.requests import SIDES, Side, shared_start
 
 MOST_DIFFED_WORDS = 2000
 _WORD = re.compile(r"\s*\S+|\s+")
@@ -19,7 +18,7 @@ _LOOP_REPEATS, _LOOP_CHARS = 3, 120
 
 
 @dataclass(frozen=True)
-class Parting:
+class Divergence:
     round: int
     char: int
     """How many characters the replies share."""
@@ -51,13 +50,13 @@ def comparable(duel: Duel) -> list[tuple[Run, Run]]:
     return [(a[n], b[n]) for n in a if n in b and a[n].started.marker == b[n].started.marker]
 
 
-def first_parting(duel: Duel) -> Parting | None:
+def first_divergence(duel: Duel) -> Divergence | None:
     for run_a, run_b in comparable(duel):
         if not _alike(run_a, run_b):
             a, b = _own_words(run_a), _own_words(run_b)
             shared = a[: shared_start(a, b)]
             inside_word = bool(shared[-1:].strip()) and any(text[len(shared) :][:1].strip() for text in (a, b))
-            return Parting(run_a.started.round, len(shared), len(shared.split()) + (not inside_word), a, b)
+            return Divergence(run_a.started.round, len(shared), len(shared.split()) + (not inside_word), a, b)
     return None
 
 

@@ -4,13 +4,13 @@ from array import array
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from backends import events
-from backends.analysis.heat import cards_of, cpus_of, resting
-from backends.analysis.text_tokens import most_tokens
-from backends.analysis.transcript import Transcript
-from backends.engines import Engine, engine_of
-from backends.events import Backend, Failure, Messages, Side
-from backends.readings import MemoryReading
+from backends.analysis.devices import cpus_of, gpus_of, resting
+from backends.analysis.transcript import Transcript, most_tokens
+from backends.engines.table import Engine, engine_of
+from backends.model import events
+from backends.model.observations import Backend, Failure, Unread, Usage
+from backends.model.readings import MemoryReading
+from backends.model.requests import Messages, Settings, Side, marked
 
 _PACE_STEP_S = 0.25
 _BACKLOG_S = 0.005
@@ -73,9 +73,9 @@ class Peaks:
     """The first that did: GPU or CPU."""
     throttled_at: str = ""
     """Its exporter, unless it is in this machine."""
-    whereabouts: MemoryReading | None = None
+    location: MemoryReading | None = None
     """The latest reading, for what it says of where the side runs."""
-    bystander_percents: list[float] = field(default_factory=list)
+    background_percents: list[float] = field(default_factory=list)
 
     @property
     def rss_anonymous_bytes(self) -> int | None:
@@ -89,9 +89,9 @@ class Peaks:
         self.vram_bytes = _highest(self.vram_bytes, memory.vram_bytes)
         if memory.swapping:
             self.large_swap_bytes = _highest(self.large_swap_bytes, memory.swap_bytes)
-        self.whereabouts = memory
+        self.location = memory
         self.gpus.update(memory.gpus)
-        for gpu in cards_of(reading, side):
+        for gpu in gpus_of(reading, side):
             self.gpu_temp_c = _highest(self.gpu_temp_c, gpu.temp_c)
             self.limits.update(limits := gpu.limits or ())
             if "thermal" in limits or ("hardware" in limits and (gpu.temp_c or 0) >= _HOT_C):
@@ -103,8 +103,8 @@ class Peaks:
             self.cpu_temp_c = _highest(self.cpu_temp_c, cpu.temp_c)
             if cpu.throttled:
                 self._throttled(reading.t, "CPU", exporter)
-        if streaming and not memory.elsewhere and reading.cpu.bystanders_percent is not None:
-            self.bystander_percents.append(reading.cpu.bystanders_percent)
+        if streaming and not memory.elsewhere and reading.cpu.background_percent is not None:
+            self.background_percents.append(reading.cpu.background_percent)
 
     def _throttled(self, t: float, device: str, exporter: str) -> None:
         self.limits.add("thermal")
@@ -122,12 +122,12 @@ class Run:
     messages: Messages
     """As given, without the marker."""
     backend: Backend | None
-    settings: events.Settings
+    settings: Settings
     sent_t: float | None = None
     transcript: Transcript = field(default_factory=Transcript)
     stream: Stream = field(default_factory=Stream)
     peaks: Peaks = field(default_factory=Peaks)
-    lapses: list[events.TimerLate] = field(default_factory=list)
+    timer_delays: list[events.TimerLate] = field(default_factory=list)
     ended: events.RunEnded | None = None
     loaded_model: bool = False
     counted: events.PromptCounted | None = None
@@ -138,7 +138,7 @@ class Run:
 
     @property
     def sent_messages(self) -> Messages:
-        return events.marked(self.messages, self.started.marker)
+        return marked(self.messages, self.started.marker)
 
     @property
     def engine(self) -> Engine:
@@ -157,22 +157,22 @@ class Run:
         return self.ended is not None and self.ended.runaway
 
     @property
-    def unread(self) -> events.Unread | None:
+    def unread(self) -> Unread | None:
         return self.ended.unread if self.ended else None
 
     @property
     def mistimed(self) -> bool:
         """TTFT and tok/s rest on the stamps of the first chunk and the last, and on no other."""
         ends = (self.stream.first_t, self.stream.last_t)
-        return any(0 <= t - late.t < _BACKLOG_S for late in self.lapses for t in ends)
+        return any(0 <= t - late.t < _BACKLOG_S for late in self.timer_delays for t in ends)
 
     @property
     def failure(self) -> Failure | None:
         return self.ended.failure if self.ended else None
 
     @property
-    def usage(self) -> events.Usage:
-        return self.ended.usage if self.ended else events.Usage()
+    def usage(self) -> Usage:
+        return self.ended.usage if self.ended else Usage()
 
     @property
     def text(self) -> str:
@@ -194,7 +194,7 @@ class Run:
                 self.transcript.add(event.reasoning, reasoning=True)
                 self.transcript.add(event.text, reasoning=False)
             case events.TimerLate():
-                self.lapses.append(event)
+                self.timer_delays.append(event)
             case events.RequestSent():
                 self.sent_t = event.t
             case events.RunEnded():

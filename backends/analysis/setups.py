@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from backends.analysis.state import Duel
-from backends.events import SIDES, Side
-from backends.knobs import DEFAULT
+from backends.engines.server_flags import DEFAULT
+from backends.model.requests import SIDES, Side
 
 _NAMES_ONLY = ("model", "package", "build", "program")
 """Shown, and never called a difference: weights can go by two names, and two builds are the point."""

@@ -4,15 +4,16 @@ import copy
 from collections import deque
 from itertools import islice
 
-from backends import events
-from backends.analysis.heat import limits_of
+from backends.analysis.devices import limits_of
 from backends.analysis.run import Run
-from backends.events import Backend, Failure, Messages, Side
+from backends.model import events
+from backends.model.observations import Backend, ContextReport, Failure, SweepPoint
+from backends.model.requests import Messages, Side
 
 _HISTORY = 120
 _RECENT_RUNS = 12
 _TIMELINE_STEPS = 600
-_CROWDED_PERCENT, _CROWDED_READINGS = 75, 8
+_SATURATED_PERCENT, _SATURATED_READINGS = 75, 8
 
 
 class Duel:
@@ -29,7 +30,7 @@ class Duel:
         self.machine: dict[str, str] = {}
         self.private = False
         """Set for a report that must quote neither prompts nor replies."""
-        self.surveys: dict[Side, events.Survey] = {}
+        self.context_reports: dict[Side, ContextReport] = {}
         self.clear()
 
     def clear(self) -> None:
@@ -43,7 +44,7 @@ class Duel:
         self.timeline: list[events.SensorsRead] = []
         """The readings of this duel. A long one keeps ever fewer, but each at which trouble began or ended."""
         self.setups: dict[Side, events.SetupSeen] = {}
-        self.misfits: dict[Side, events.WorkloadTooLong] = {}
+        self.oversized_workloads: dict[Side, events.WorkloadTooLong] = {}
         self.cooling: events.CoolingStarted | None = None
         self.waits: list[tuple[events.CoolingStarted, events.CoolingEnded]] = []
         self._prompts: dict[int, Messages] = {}
@@ -64,12 +65,12 @@ class Duel:
         return self.ended is not None and not self.ended.more
 
     @property
-    def short_of_cores(self) -> bool:
+    def cpu_saturated(self) -> bool:
         """Whether a server on this machine has lately had to compete for the CPU."""
         return any(
-            (reading.cpu.load_percent or 0) >= _CROWDED_PERCENT
+            (reading.cpu.load_percent or 0) >= _SATURATED_PERCENT
             and not all(memory.elsewhere and not memory.relayed for memory in reading.memory.values())
-            for reading in islice(reversed(self.readings), _CROWDED_READINGS)
+            for reading in islice(reversed(self.readings), _SATURATED_READINGS)
         )
 
     @property
@@ -82,7 +83,7 @@ class Duel:
         return self.started.at_once if self.started else 1
 
     @property
-    def point(self) -> events.SweepPoint | None:
+    def point(self) -> SweepPoint | None:
         return self.started.point if self.started else None
 
     @property
@@ -92,11 +93,13 @@ class Duel:
     @property
     def fitting_length(self) -> int | None:
         """For a workload that is too long: a length that every window holds."""
-        return min(filter(None, (misfit.fitting for misfit in self.misfits.values())), default=None)
+        return min(filter(None, (oversized.fitting for oversized in self.oversized_workloads.values())), default=None)
 
     @property
     def fitting_reply(self) -> int | None:
-        return min(filter(None, (misfit.fitting_reply for misfit in self.misfits.values())), default=None)
+        return min(
+            filter(None, (oversized.fitting_reply for oversized in self.oversized_workloads.values())), default=None
+        )
 
     def measured(self, side: Side | None = None) -> list[Run]:
         return [run for run in self.runs if run.started.purpose == "measured" and side in (None, run.side)]
@@ -136,7 +139,7 @@ class Duel:
             case events.SetupSeen():
                 self.setups[event.side] = event
             case events.WorkloadTooLong():
-                self.misfits[event.side] = event
+                self.oversized_workloads[event.side] = event
             case events.CoolingStarted():
                 self.cooling, self._watched = event, []
             case events.CoolingEnded() if self.cooling:
@@ -144,8 +147,8 @@ class Duel:
                 self.cooling = None
             case events.DraftCounted():
                 self.drafts[event.side] = event
-            case events.SurveyAdvanced():
-                self.surveys[event.side] = event.survey
+            case events.ContextProbed():
+                self.context_reports[event.side] = event.survey
             case events.Noticed():
                 self.notices.append(event.failure)
             case events.DuelStarted():

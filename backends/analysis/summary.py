@@ -9,7 +9,7 @@ from backends.analysis import metrics
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.analysis.verdicts import counts
-from backends.events import Side
+from backends.model.requests import Side
 
 FEWEST_FOR_P95 = 20
 

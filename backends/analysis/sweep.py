@@ -10,7 +10,7 @@ from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.analysis.summary import summarise
 from backends.analysis.truncation import check_prompt
-from backends.events import SIDES, Side
+from backends.model.requests import SIDES, Side
 
 PROMPT_TOKENS, CONCURRENCY = "prompt_tokens", "concurrency"
 

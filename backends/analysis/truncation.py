@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from backends.analysis.run import Run
-from backends.engines import release
-from backends.events import PromptCount
+from backends.engines.table import release
+from backends.model.observations import PromptCount
 
 PromptState = Literal["intact", "truncated", "rejected", "unknown"]
 
-_SMALLEST_WINDOW = 32
+_SMALLEST_CONTEXT = 32
 _REPEATED_SHARE, _FRESH_MARGIN, _CACHE_BLOCK = 0.1, 1.25, 64
 
 
@@ -61,11 +61,11 @@ def _doubt(run: Run, count: PromptCount, read: int, context: int | None) -> str:
     if read >= count.low:
         if count.exact:
             return f"counted {count.tokens:,}, but the server says {read:,}: a counting fault"
-        hint = f"{read:,} is just what a cut would leave, but " if engine.cut_rule(context, read) else ""
+        hint = f"{read:,} is just what a cut would leave, but " if engine.truncation_rule(context, read) else ""
         return hint + (count.doubt if count.doubt[:2].isupper() else count.doubt[:1].lower() + count.doubt[1:])
-    if run.backend and release(run.backend.version) in engine.fresh_count_versions:
+    if run.backend and release(run.backend.version) in engine.uncached_count_versions:
         return "this release leaves cached tokens out of its count"
-    fits = bool(engine.cuts_only_at_window and context and most < context)
+    fits = bool(engine.truncates_only_at_limit and context and most < context)
     if fits or _only_fresh(run, count, read):
         return "the server's count seems to leave out cached tokens"
     return ""
@@ -77,6 +77,6 @@ def _only_fresh(run: Run, count: PromptCount, read: int) -> bool:
         return cached > read
     repeated_share = run.started.repeated_chars / max(1, sum(len(message.content) for message in run.messages))
     fresh = count.tokens * max(0, 1 - repeated_share)
-    return read < _SMALLEST_WINDOW or (
+    return read < _SMALLEST_CONTEXT or (
         repeated_share > _REPEATED_SHARE and read <= fresh * _FRESH_MARGIN + _CACHE_BLOCK
     )

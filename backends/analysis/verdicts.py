@@ -8,18 +8,24 @@ from dataclasses import dataclass, replace
 from typing import Literal
 from urllib.parse import urlsplit
 
-from backends.analysis.interval import beyond_fence, mean_interval
+from backends.analysis import metrics
 from backends.analysis.losses import shifted_tokens
 from backends.analysis.metrics import DECODE, METRICS, TOTAL, Metric, cache_hit, output_tokens, output_tokens_exact
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
+from backends.analysis.stats import beyond_fence, mean_interval
 from backends.analysis.truncation import check_prompt
-from backends.events import SIDES
+from backends.model.requests import SIDES, Side
 
 _LENGTH_TOLERANCE = 0.05
 _PAST_TOLERANCE = 0.26
 """How far past the tolerance a winner's estimate must lie, as a share of the interval's half-width."""
 _TUNNELLED = "behind a tunnel"
+_SLOW_DECODE = 0.85
+_SLOW_TTFT, _NOTICEABLE_MS = 1.5, 50
+_CLEAR = 1 / 16
+"""The sign test's one-sided p. Four stalls against none reach it."""
+_SUSPICIOUS_SHARE = 1 / 6
 
 
 @dataclass(frozen=True)
@@ -136,22 +142,68 @@ def share_a_device(duel: Duel) -> bool:
     a, b = ([run for run in duel.measured(side) if run.stream.chunks and run.backend] for side in SIDES)
     if not a or not b:
         return False
-    exporters_a, exporters_b = (set(seen.exporters if (seen := runs[0].peaks.whereabouts) else ()) for runs in (a, b))
+    exporters_a, exporters_b = (set(seen.exporters if (seen := runs[0].peaks.location) else ()) for runs in (a, b))
     machine = _machine(a[0])
     if machine != _machine(b[0]):
         # One machine can go by two names.
         return bool(exporters_a & exporters_b)
     if machine == _TUNNELLED and exporters_a and exporters_b:
         return not exporters_a.isdisjoint(exporters_b)
-    cards_a, cards_b = (set[int]().union(*(run.peaks.gpus for run in runs)) for runs in (a, b))
-    return not (cards_a and cards_b and cards_a.isdisjoint(cards_b))
+    gpus_a, gpus_b = (set[int]().union(*(run.peaks.gpus for run in runs)) for runs in (a, b))
+    return not (gpus_a and gpus_b and gpus_a.isdisjoint(gpus_b))
 
 
 def _machine(run: Run) -> str | None:
     """None is this one, and so is what lies behind a local proxy, unless exporters say otherwise."""
-    seen = run.peaks.whereabouts
+    seen = run.peaks.location
     if run.backend is None or (seen and (not seen.elsewhere or (seen.relayed and not seen.exporters))):
         return None
     if run.backend.local:
         return _TUNNELLED if seen else None
     return urlsplit(run.backend.url).hostname
+
+
+@dataclass(frozen=True)
+class Stalling:
+    """Of the side that stalled in more rounds."""
+
+    side: Side
+    rounds: int
+    stalled: frozenset[int]
+    others: frozenset[int]
+    """The rounds in which the other side did."""
+
+    @property
+    def clear(self) -> bool:
+        """A round in which both stalled is the machine's doing, and says nothing."""
+        mine, either = len(self.stalled - self.others), len(self.stalled ^ self.others)
+        return bool(sum(math.comb(either, count) for count in range(mine, either + 1)) / 2**either <= _CLEAR)
+
+    @property
+    def suspected(self) -> bool:
+        """More rounds could make it clear."""
+        return not self.clear and len(self.stalled) - len(self.others) >= self.rounds * _SUSPICIOUS_SHARE
+
+
+def stalling(duel: Duel) -> Stalling | None:
+    if not (paired := pairs(duel)):
+        return None
+    a, b = (_stalled_rounds(runs) for runs in zip(*paired, strict=True))
+    return Stalling("a", len(paired), a, b) if len(a) > len(b) else Stalling("b", len(paired), b, a)
+
+
+def _stalled_rounds(runs: tuple[Run, ...]) -> frozenset[int]:
+    """With a pause in the reply, or far behind the side's own best quarter on that prompt."""
+    by_prompt: defaultdict[int, list[Run]] = defaultdict(list)
+    for run in runs:
+        by_prompt[run.started.prompt].append(run)
+    stalled = {run.started.round for run in runs if metrics.stalls(run) and not run.timer_delays}
+    for alike in by_prompt.values():
+        rates = sorted((rate, run.started.round) for run in alike if (rate := metrics.decode_tps(run)))
+        stalled |= {number for rate, number in rates if rate < _SLOW_DECODE * rates[len(rates) * 3 // 4][0]}
+        # Beside runs that came from a cache, an ordinary prefill would pass for a stall.
+        fresh = (run for run in alike if not metrics.cache_hit(run))
+        waits = sorted((ms, run.started.round) for run in fresh if (ms := metrics.ttft_ms(run)))
+        usual_ms = waits[len(waits) // 4][0] if waits else 0
+        stalled |= {number for ms, number in waits if ms > max(_SLOW_TTFT * usual_ms, usual_ms + _NOTICEABLE_MS)}
+    return frozenset(stalled)

@@ -5,11 +5,11 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Literal
 
-from backends.analysis.heat import temperature_c
+from backends.analysis.devices import temperature_c
 from backends.analysis.state import Duel
 from backends.duel.plan import Plan
-from backends.duel.timer import Emit
-from backends.events import SIDES, CoolingEnded, CoolingStarted, Side, now
+from backends.model.events import CoolingEnded, CoolingStarted, Emit, now
+from backends.model.requests import SIDES, Side
 
 _MARGIN_C = 3
 _USUAL_LIMIT_S = 60

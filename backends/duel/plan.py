@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from backends.events import Cache, Failure, Message, Messages, Mode, Settings, Side, SweepPoint
-from backends.texts import RAW_ENDING, TEST_TEXT
-from backends.workloads import Workload
+from backends.model.events import Cache, Mode
+from backends.model.observations import Failure, SweepPoint
+from backends.model.requests import Message, Messages, Settings, Side
+from backends.prompts.builtin import RAW_ENDING, TEST_TEXT
+from backends.prompts.workloads import Workload
 
 WARMUP_TOKENS = 16
 

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from backends.analysis.conversation import Conversation
-from backends.analysis.fixes import fix_for
+from backends.analysis.losses import fix_for
 from backends.analysis.state import Duel
 from backends.duel.plan import Plan
-from backends.events import SIDES, Messages, Mode, Settings, Side
-from backends.prompt_files import compose
-from backends.texts import CHAT_PROMPT
-from backends.workloads import Workload, find_workload
+from backends.model.events import Mode
+from backends.model.requests import SIDES, Messages, Settings, Side
+from backends.prompts.builtin import CHAT_PROMPT
+from backends.prompts.files import compose
+from backends.prompts.workloads import Workload, find_workload
 
 
 class Planner:
@@ -107,13 +108,13 @@ class Planner:
         overrides = {side: self.last.overrides.get(side, {}) | reply for side in SIDES}
         return replace(self.last, workload=replace(self.last.workload, tokens=tokens), overrides=overrides)
 
-    def widen(self, duel: Duel) -> None:
+    def enlarge_context(self, duel: Duel) -> None:
         """The larger windows stay for later prompts too."""
         overrides = dict(self._usual.overrides)
-        overrides |= {side: overrides.get(side, {}) | settings for side, settings in wider_windows(duel).items()}
+        overrides |= {side: overrides.get(side, {}) | settings for side, settings in larger_contexts(duel).items()}
         self._usual = replace(self._usual, overrides=overrides)
 
 
-def wider_windows(duel: Duel) -> dict[Side, Settings]:
+def larger_contexts(duel: Duel) -> dict[Side, Settings]:
     """For each side that ran out of room, and whose window a request can set."""
     return {run.side: fix.settings for run in duel.measured() if (fix := fix_for(run)) and fix.settings}

@@ -1,27 +1,55 @@
-"""Carries out runs: one, or two at once. Nothing else is sent to a server while they stream."""
+"""Carries out runs: one, or several at once. Nothing else is sent to a server while they stream."""
 
 import asyncio
 import contextlib
 import itertools
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec.structs import replace
 
-from backends import events
-from backends.clients.probe import says_loading
-from backends.clients.reply import Patience, Reply
-from backends.clients.server import Server
-from backends.duel.contender import LOADING_POLL_S, Contender
-from backends.duel.sent_before import Sending, SentBefore
-from backends.duel.timer import Emit, Timer
-from backends.errors import BackendError
-from backends.events import Messages, Purpose, RunEnded, Settings, marked, now
+from backends.duel.server_session import LOADING_POLL_S, ServerSession
+from backends.engines.probe import says_loading
+from backends.engines.server import Server
+from backends.model import events
+from backends.model.errors import BackendError
+from backends.model.events import Emit, Purpose, RunEnded, now
+from backends.model.requests import Messages, Settings, Timeouts, marked, shared_start
+from backends.timing.client import TimingClient
+from backends.timing.reply import Reply
+
+_REMEMBERED = 16
+
+
+@dataclass
+class SentPrompt:
+    text: str
+    repeated_chars: int
+    """The length of the longest start that it shares with an earlier prompt."""
+    first_wait_ms: float | None
+    """How long this very prompt took to be read, the first time that it was sent."""
+
+
+class PromptHistory:
+    def __init__(self) -> None:
+        self._sent: defaultdict[tuple[object, ...], deque[SentPrompt]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
+
+    def note(self, server: Server, messages: Messages) -> SentPrompt:
+        text = "".join(message.content for message in messages)
+        earlier = self._sent[server.cache_identity]
+        sending = SentPrompt(
+            text,
+            max((shared_start(text, other.text) for other in earlier), default=0),
+            next((other.first_wait_ms for other in earlier if other.text == text and other.first_wait_ms), None),
+        )
+        earlier.append(sending)
+        return sending
 
 
 @dataclass(frozen=True)
-class Order:
+class Request:
     messages: Messages
     purpose: Purpose
     round: int = 0
@@ -34,59 +62,59 @@ class Order:
 
 
 @dataclass
-class _Flight:
+class _InFlight:
     run: int
-    contender: Contender
+    session: ServerSession
     server: Server
-    order: Order
-    sending: Sending
+    request: Request
+    sending: SentPrompt
     body: dict[str, Any]
     reply: Reply
 
 
 class Runner:
-    def __init__(self, emit: Emit, timer: Timer, patience: Patience) -> None:
+    def __init__(self, emit: Emit, timer: TimingClient, timeouts: Timeouts) -> None:
         self._emit = emit
         self._timer = timer
-        self._patience = patience
+        self._timeouts = timeouts
         self._ids = itertools.count(1)
         self._prompts: dict[Messages, int] = {}
-        self._sent_before = SentBefore()
+        self._history = PromptHistory()
 
     def begin_duel(self) -> None:
         self._prompts.clear()
 
-    async def run(self, orders: Sequence[tuple[Contender, Order]]) -> None:
-        for contender in dict.fromkeys(contender for contender, _ in orders):
-            if contender.server:
-                await contender.before_run(contender.server)
-        landed = await self._stream(orders)
-        servers = [flight.server for flight, _ in landed]
-        for flight, ended in landed:
+    async def run(self, requests: Sequence[tuple[ServerSession, Request]]) -> None:
+        for session in dict.fromkeys(session for session, _ in requests):
+            if session.server:
+                await session.before_run(session.server)
+        finished = await self._stream(requests)
+        servers = [flight.server for flight, _ in finished]
+        for flight, ended in finished:
             if ended.status == "ok" and any(flight.server.displaced_by(other) for other in servers):
                 # Otherwise the window that is read next would be the other side's.
                 with contextlib.suppress(BackendError):
                     await flight.server.keep_awake()
             await self._follow_up(flight, ended)
 
-    async def probe(self, contender: Contender, messages: Messages, max_tokens: int = 1) -> tuple[RunEnded, str]:
+    async def probe(self, session: ServerSession, messages: Messages, max_tokens: int = 1) -> tuple[RunEnded, str]:
         """A run that counts for nothing, on a side that has a server. Gives its end and its text."""
-        order = Order(messages, "probe", overrides={"max_tokens": max_tokens})
-        ((flight, ended),) = await self._stream([(contender, order)])
+        request = Request(messages, "probe", overrides={"max_tokens": max_tokens})
+        ((flight, ended),) = await self._stream([(session, request)])
         return ended, "".join(flight.reply.pieces)
 
-    async def _stream(self, orders: Sequence[tuple[Contender, Order]]) -> list[tuple[_Flight, RunEnded]]:
-        flights: list[_Flight] = []
+    async def _stream(self, requests: Sequence[tuple[ServerSession, Request]]) -> list[tuple[_InFlight, RunEnded]]:
+        flights: list[_InFlight] = []
         try:
-            flights += (flight for contender, order in orders if (flight := self._start(contender, order)))
+            flights += (flight for session, request in requests if (flight := self._start(session, request)))
             endings = await self._timer.send([flight.reply for flight in flights])
-            landings = asyncio.gather(*map(self._land, flights, endings))
+            replies = asyncio.gather(*map(self._await_reply, flights, endings))
             try:
-                return await asyncio.shield(landings)
+                return await asyncio.shield(replies)
             except asyncio.CancelledError:
                 await self._timer.catch_up()
-                landings.cancel()
-                await asyncio.gather(landings, return_exceptions=True)
+                replies.cancel()
+                await asyncio.gather(replies, return_exceptions=True)
                 raise
         except BaseException:
             for flight in flights:
@@ -94,78 +122,78 @@ class Runner:
                     self._end(flight, flight.reply.end(now(), "cancelled"))
             raise
 
-    def _start(self, contender: Contender, order: Order) -> _Flight | None:
-        server = contender.server
-        body = server.body(order.sent, order.overrides) if server else {}
-        if order.messages not in self._prompts:
-            self._prompts[order.messages] = len(self._prompts) + 1
-            self._emit(events.PromptAdded(now(), len(self._prompts), order.messages))
-        run, prompt = next(self._ids), self._prompts[order.messages]
-        sending = self._sent_before.note(server, order.sent) if server else Sending("", 0, None)
-        started = events.RunStarted(now(), run, contender.side, order.round, order.purpose, prompt, order.marker)
+    def _start(self, session: ServerSession, request: Request) -> _InFlight | None:
+        server = session.server
+        body = server.body(request.sent, request.overrides) if server else {}
+        if request.messages not in self._prompts:
+            self._prompts[request.messages] = len(self._prompts) + 1
+            self._emit(events.PromptAdded(now(), len(self._prompts), request.messages))
+        run, prompt = next(self._ids), self._prompts[request.messages]
+        sending = self._history.note(server, request.sent) if server else SentPrompt("", 0, None)
+        started = events.RunStarted(now(), run, session.side, request.round, request.purpose, prompt, request.marker)
         self._emit(replace(started, repeated_chars=sending.repeated_chars, first_wait_ms=sending.first_wait_ms))
         if server is None:
-            self._emit(RunEnded(now(), run, "error", failure=contender.failure))
+            self._emit(RunEnded(now(), run, "error", failure=session.failure))
             return None
-        return _Flight(run, contender, server, order, sending, body, self._reply(run, server, order, body))
+        return _InFlight(run, session, server, request, sending, body, self._reply(run, server, request, body))
 
-    def _reply(self, run: int, server: Server, order: Order, body: dict[str, Any]) -> Reply:
-        max_tokens = (server.settings | order.overrides)["max_tokens"]
-        return Reply(run, server.target, server.api, body, self._patience, max_tokens)
+    def _reply(self, run: int, server: Server, request: Request, body: dict[str, Any]) -> Reply:
+        max_tokens = (server.settings | request.overrides)["max_tokens"]
+        return Reply(run, server.target, server.api, body, self._timeouts, max_tokens)
 
-    def _renew(self, flight: _Flight) -> None:
-        flight.reply = self._reply(flight.run, flight.server, flight.order, flight.body)
+    def _renew(self, flight: _InFlight) -> None:
+        flight.reply = self._reply(flight.run, flight.server, flight.request, flight.body)
 
-    async def _send_again(self, flight: _Flight) -> RunEnded:
+    async def _send_again(self, flight: _InFlight) -> RunEnded:
         return await (await self._timer.send([flight.reply]))[0]
 
-    async def _land(self, flight: _Flight, ending: asyncio.Future[RunEnded]) -> tuple[_Flight, RunEnded]:
+    async def _await_reply(self, flight: _InFlight, ending: asyncio.Future[RunEnded]) -> tuple[_InFlight, RunEnded]:
         server, ended = flight.server, await ending
-        deadline, waited = now() + self._patience.wait_s, False
+        deadline, waited = now() + self._timeouts.wait_s, False
         while says_loading(flight.reply.status, flight.reply.error_body) and now() < deadline:
             # Replaced before the pause, so that a run which is cancelled meanwhile still gets its end.
             self._renew(flight)
             await asyncio.sleep(LOADING_POLL_S)
             ended, waited = await self._send_again(flight), True
-        given_up: frozenset[str] = frozenset()
+        dropped: frozenset[str] = frozenset()
         while flight.reply.status in (400, 422) and not ended.refusal:
-            if not (keys := server.keys_to_give_up(flight.body, flight.reply.error_body)):
+            if not (keys := server.keys_to_drop(flight.body, flight.reply.error_body)):
                 break
-            given_up |= keys
+            dropped |= keys
             flight.body = {key: value for key, value in flight.body.items() if key not in keys}
             self._renew(flight)
             ended = await self._send_again(flight)
         if flight.reply.status == 200:
-            server.refused_keys |= given_up
+            server.refused_keys |= dropped
         if flight.sending.first_wait_ms is None and flight.reply.ttft_ms and ended.status == "ok":
             flight.sending.first_wait_ms = flight.reply.ttft_ms - (ended.usage.load_ms or 0)
         if ended.failure and not ended.refusal:
-            ended = replace(ended, failure=flight.contender.with_log(ended.failure))
+            ended = replace(ended, failure=flight.session.with_log(ended.failure))
         self._end(flight, ended)
         # The last request's TTFT leaves out the wait, and so is no cold start.
-        flight.contender.note_first_token(server, None if waited else flight.reply.ttft_ms)
+        flight.session.note_first_token(server, None if waited else flight.reply.ttft_ms)
         return flight, ended
 
-    def _end(self, flight: _Flight, ended: RunEnded) -> None:
+    def _end(self, flight: _InFlight, ended: RunEnded) -> None:
         for text in flight.reply.take_texts():
             self._emit(text)
         self._emit(ended)
 
-    async def _follow_up(self, flight: _Flight, ended: RunEnded) -> None:
-        contender, server = flight.contender, flight.server
+    async def _follow_up(self, flight: _InFlight, ended: RunEnded) -> None:
+        session, server = flight.session, flight.server
         if ended.status not in ("ok", "empty") and not ended.refusal:
             # It may be dead or stuck, and a probe would only hold up the other side.
-            contender.server = None
+            session.server = None
             return
-        if await contender.after_run(server, ended) or flight.reply.loaded_model:
+        if await session.after_run(server, ended) or flight.reply.loaded_model:
             self._emit(events.ModelLoaded(now(), flight.run))
         context = server.context
 
         async def send_probe(messages: Messages) -> int | None:
-            return (await self.probe(contender, messages))[0].usage.prompt_tokens
+            return (await self.probe(session, messages))[0].usage.prompt_tokens
 
-        may_probe = flight.order.purpose == "measured" and not server.asleep
+        may_probe = flight.request.purpose == "measured" and not server.asleep
         read = ended.usage.prompt_tokens
-        counter = contender.counter(server)
-        count = await counter.count(flight.order.sent, read, context, send_probe if may_probe else None)
+        counter = session.counter(server)
+        count = await counter.count(flight.request.sent, read, context, send_probe if may_probe else None)
         self._emit(events.PromptCounted(now(), flight.run, count, context))

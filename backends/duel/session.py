@@ -7,23 +7,23 @@ import threading
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Self
 
-from backends.clients.reply import Patience
-from backends.clients.target import Target
-from backends.duel.conductor import Conductor
+from backends.duel.controller import Controller
 from backends.duel.plan import Plan
-from backends.errors import UsageError
-from backends.events import AnyEvent, Side
+from backends.engines.target import Target
+from backends.model.errors import UsageError
+from backends.model.events import AnyEvent
+from backends.model.requests import Side, Timeouts
 from backends.recordings.recorder import Recorder
 
 
 class Session:
     """A context manager. Its methods return at once, and what comes of them arrives through `take`."""
 
-    def __init__(self, targets: Mapping[Side, Target], patience: Patience, save: bool) -> None:
+    def __init__(self, targets: Mapping[Side, Target], timeouts: Timeouts, save: bool) -> None:
         self.targets = targets
         self._events: queue.SimpleQueue[AnyEvent] = queue.SimpleQueue()
         self.recorder = Recorder(self._events.put) if save else None
-        self._conductor = Conductor(targets, patience, self._emit)
+        self._controller = Controller(targets, timeouts, self._emit)
         self._loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
         self._jobs: dict[asyncio.Task[None], bool] = {}
@@ -42,24 +42,24 @@ class Session:
         self._thread.join()
 
     def connect(self, start_own: bool = True) -> None:
-        self._queue(lambda: self._conductor.connect(start_own))
+        self._queue(lambda: self._controller.connect(start_own))
 
     def start(self, *plans: Plan) -> None:
         """One duel, or the points of a sweep. It takes the place of whatever is still running."""
         self.cancel()
-        self._queue(lambda: self._conductor.duels(plans))
+        self._queue(lambda: self._controller.duels(plans))
 
     def change_to(self, targets: Mapping[Side, Target]) -> None:
         """Ends whatever is still running. No later cancel takes the change back."""
         self.targets = targets
         self.cancel()
-        self._queue(lambda: self._conductor.change_to(targets), lasting=True)
+        self._queue(lambda: self._controller.change_to(targets), lasting=True)
 
     def models(self) -> dict[Side, list[str]]:
-        return self._conductor.models()
+        return self._controller.models()
 
     def survey(self, ceiling: int) -> None:
-        self._queue(lambda: self._conductor.survey(ceiling))
+        self._queue(lambda: self._controller.survey(ceiling))
 
     def count_draft(self, plan: Plan) -> None:
         """Waits for a running duel, as a count is a probe. Only the latest draft is counted."""
@@ -67,12 +67,12 @@ class Session:
 
         async def count_if_latest() -> None:
             if self._draft is plan:
-                await self._conductor.count_draft(plan)
+                await self._controller.count_draft(plan)
 
         self._queue(count_if_latest)
 
     def skip_cooling(self) -> None:
-        self._loop.call_soon_threadsafe(self._conductor.skip_cooling.set)
+        self._loop.call_soon_threadsafe(self._controller.skip_cooling.set)
 
     def cancel(self) -> None:
         self._loop.call_soon_threadsafe(self._cancel_jobs)
@@ -108,7 +108,7 @@ class Session:
 
     def _serve(self) -> None:
         async def until_closed() -> None:
-            async with self._conductor.open():
+            async with self._controller.open():
                 await self._closing.wait()
                 self._cancel_jobs()
                 if self._jobs:

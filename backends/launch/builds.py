@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from backends.errors import UsageError
-from backends.folders import cache_folder
-from backends.launch.downloads import Download, OnBytes, explained, sole_writer
+from backends.launch.downloads import Download, OnBytes, download_errors, file_lock
+from backends.model.errors import UsageError
+from backends.system.files import cache_folder
 
 if TYPE_CHECKING:
     from rattler import RepoDataRecord
@@ -72,7 +72,7 @@ class Build:
         """Asks the channel what this build needs, unless it is installed. Nothing is fetched yet."""
         if self.installed:
             return []
-        with explained(f"find {self} on {CHANNEL}"):
+        with download_errors(f"find {self} on {CHANNEL}"):
             records = asyncio.run(self._solve())
         size = sum(record.size or 0 for record in records)
         return [
@@ -117,7 +117,7 @@ class Build:
                 arrived[download_idx] = progress
                 on_bytes(sum(arrived.values()))
 
-        with explained(f"install {self}"), sole_writer(self.prefix):
+        with download_errors(f"install {self}"), file_lock(self.prefix):
             if self.installed:
                 return
             shutil.rmtree(self.prefix, ignore_errors=True)

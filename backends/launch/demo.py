@@ -2,18 +2,18 @@
 
 from backends.launch.builds import Build
 from backends.launch.hub import HubModel
-from backends.launch.launcher import Recipe
+from backends.launch.launcher import LaunchSpec
 from backends.launch.models import Model
-from backends.texts import vault_prompt
+from backends.prompts.builtin import vault_prompt
 
 SMALL_MODEL = HubModel("HuggingFaceTB/SmolLM2-135M-Instruct")
 OVERFLOW_PROMPT = vault_prompt(sentences=55)
 
 
-def demo_recipes() -> list[Recipe]:
+def demo_specs() -> list[LaunchSpec]:
     """A's window is small so that a prompt can overflow it, and still be read in seconds on a laptop's CPU."""
     model = Model("smollm2:135m", SMALL_MODEL.path, hub=SMALL_MODEL)
     return [
-        Recipe(Build("ollama", "0.17.7"), model=model, context=512),
-        Recipe(Build("ollama", "0.20.7"), model=model, context=2048),
+        LaunchSpec(Build("ollama", "0.17.7"), model=model, context=512),
+        LaunchSpec(Build("ollama", "0.20.7"), model=model, context=2048),
     ]

@@ -1,15 +1,21 @@
-"""What the builds and the model have in common: a size known beforehand, progress, and one writer."""
+"""What builds and models have in common: a size known beforehand, progress, one writer, and their cache."""
 
+import contextlib
+import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from backends.errors import BackendError, Problem
-from backends.folders import cache_folder
+from backends.model.errors import BackendError, LlmduelError
+from backends.system.files import cache_folder
 
 OnBytes = Callable[[int], None]
 """Told how many bytes have arrived so far."""
+# Named one by one: the folder may have been pointed at one that holds other things too.
+_ITEMISED = ("builds", "models")
+_PARTS = (*_ITEMISED, "packages", "repodata", "vocabularies", "digests")
 
 
 @dataclass(frozen=True)
@@ -21,7 +27,7 @@ class Download:
 
 
 @contextmanager
-def sole_writer(target: Path) -> Iterator[None]:
+def file_lock(target: Path) -> Iterator[None]:
     """Makes a second llmduel wait while this one writes `target`."""
     from filelock import FileLock
 
@@ -31,11 +37,11 @@ def sole_writer(target: Path) -> Iterator[None]:
 
 
 @contextmanager
-def explained(action: str) -> Iterator[None]:
+def download_errors(action: str) -> Iterator[None]:
     # The download libraries share no error base, and do not export the classes that their native parts raise.
     try:
         yield
-    except Problem:
+    except LlmduelError:
         raise
     except Exception as error:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
@@ -43,3 +49,32 @@ def explained(action: str) -> Iterator[None]:
             f"Could not {action}: {cause}.",
             f"Check the network, and that {cache_folder()} is writable and has room; then try again.",
         ) from error
+
+
+def cache_contents() -> dict[str, int]:
+    """Bytes by entry, less the tiny ones. A file that is linked into several counts for the first."""
+    seen: set[tuple[int, int]] = set()
+    entries = [
+        entry
+        for part in _PARTS
+        for entry in (sorted((cache_folder() / part).glob("*")) if part in _ITEMISED else [cache_folder() / part])
+    ]
+    sizes = {entry.relative_to(cache_folder()).as_posix(): _size(entry, seen) for entry in entries}
+    return {name: size for name, size in sizes.items() if size >= 2**19}
+
+
+def clear_cache() -> None:
+    for part in _PARTS:
+        with contextlib.suppress(FileNotFoundError):
+            shutil.rmtree(cache_folder() / part)
+
+
+def _size(entry: Path, seen: set[tuple[int, int]]) -> int:
+    total = 0
+    for path in (entry, *(Path(folder, name) for folder, _, names in os.walk(entry) for name in names)):
+        with contextlib.suppress(OSError):
+            status = path.lstat()
+            if not path.is_dir() and (identity := (status.st_dev, status.st_ino)) not in seen:
+                seen.add(identity)
+                total += status.st_size
+    return total

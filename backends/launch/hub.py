@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from backends.errors import UsageError
-from backends.folders import cache_folder
 from backends.launch.builds import Build
-from backends.launch.downloads import Download, OnBytes, explained, sole_writer
+from backends.launch.downloads import Download, OnBytes, download_errors, file_lock
 from backends.launch.ollama import add_model, blob_folder, private_ollama
+from backends.model.errors import UsageError
+from backends.system.files import cache_folder
 
 CONVERTER = Build("ollama", "0.20.7")
 _NAME = re.compile(r"(?:(?:hf|huggingface)\.co/)?(\w[\w.-]*/\w[\w.-]*)(?::([\w.-]+))?", re.ASCII)
@@ -42,7 +42,7 @@ class HubModel:
         from huggingface_hub import get_hf_file_metadata, hf_hub_url, list_repo_files
         from huggingface_hub.errors import HfHubHTTPError
 
-        with explained(f"find {self.repository} on Hugging Face"):
+        with download_errors(f"find {self.repository} on Hugging Face"):
             try:
                 names = self._choose(list_repo_files(self.repository))
                 size = sum(get_hf_file_metadata(hf_hub_url(self.repository, name)).size or 0 for name in names)
@@ -73,7 +73,7 @@ class HubModel:
 
     def _fetch(self, names: list[str], converts: bool, on_bytes: OnBytes) -> None:
         folder = self.path.with_suffix(".download")
-        with explained(f"download {self.repository}"), sole_writer(self.path):
+        with download_errors(f"download {self.repository}"), file_lock(self.path):
             if self.path.exists():
                 return
             files = self._fetch_files(names, folder, on_bytes)

@@ -1,26 +1,27 @@
 """One side's own server, which can be stopped and started again at the same address."""
 
 import os
+import re
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from backends.clients.keys import is_secret, masked
-from backends.errors import BackendError
+from backends.engines.api_keys import is_secret, masked
 from backends.launch.builds import Build
 from backends.launch.downloads import Download
 from backends.launch.models import Model
 from backends.launch.ollama import add_model, link_model, ollama_environment
-from backends.launch.secrets import split_secrets
-from backends.launch.server import Server, free_port
+from backends.launch.server_process import ServerProcess, free_port
+from backends.model.errors import BackendError
 
 PROGRAMS = {"ollama": "ollama", "llama.cpp": "llama-server"}
 """By package."""
+_SECRET_NAME = re.compile(r"(?i)[\w-]*(api.?key|token|secret|password)")
 
 
 @dataclass(frozen=True)
-class Recipe:
+class LaunchSpec:
     """What to run: a released build, the path of a program, or a whole command."""
 
     build: Build | None = None
@@ -51,9 +52,9 @@ class Recipe:
         return str(self.build or self.program or self.command[0])
 
 
-def missing_downloads(recipes: Iterable[Recipe]) -> list[Download]:
+def missing_downloads(specs: Iterable[LaunchSpec]) -> list[Download]:
     """Each once, in the order that they must be fetched."""
-    parts = dict.fromkeys(part for recipe in recipes for part in (recipe.build, recipe.model) if part)
+    parts = dict.fromkeys(part for spec in specs for part in (spec.build, spec.model) if part)
     found = [download for part in parts for download in part.missing_downloads()]
     return list({download.title: download for download in found}.values())
 
@@ -61,11 +62,11 @@ def missing_downloads(recipes: Iterable[Recipe]) -> list[Download]:
 class Launcher:
     """`start` and `stop` block, and may be called from different threads."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self.recipe = recipe
+    def __init__(self, spec: LaunchSpec) -> None:
+        self.spec = spec
         self.port = free_port()
         self.starts = 0
-        self._server: Server | None = None
+        self._server: ServerProcess | None = None
         self._starting = threading.Lock()
         self._stops = 0
         self._last_log = ""
@@ -73,13 +74,13 @@ class Launcher:
     @property
     def model_name(self) -> str | None:
         """What requests must ask for, where the server will not simply have one model."""
-        model = self.recipe.model if self.recipe.program_name == "ollama" else None
+        model = self.spec.model if self.spec.program_name == "ollama" else None
         return model.name.removesuffix(":latest") if model else None
 
     @property
     def version(self) -> str | None:
         """conda-forge's llama.cpp calls itself build 1."""
-        build = self.recipe.build
+        build = self.spec.build
         return f"b{build.version}" if build and build.package == "llama.cpp" else None
 
     @property
@@ -88,12 +89,12 @@ class Launcher:
 
     def origin(self) -> dict[str, str]:
         """A command's arguments are left out: they may hold a key."""
-        return self.recipe.build.origin() if self.recipe.build else {"program": self.recipe.title}
+        return self.spec.build.origin() if self.spec.build else {"program": self.spec.title}
 
     def log(self) -> str:
         """A server may print its own command line."""
         log = (self._server.log() if self._server else self._last_log).encode()
-        for _, secret in split_secrets(self.recipe.command, self.recipe.environment):
+        for _, secret in split_secrets(self.spec.command, self.spec.environment):
             # llama-server takes several keys, with commas between them.
             for key in filter(is_secret, secret.split(",")):
                 log = masked(key, log)
@@ -107,7 +108,7 @@ class Launcher:
                 return None
             self._discard()
             self.starts += 1
-            self._server = server = Server(self.recipe.title, self.port, limit_s, lambda: self._stops != stops)
+            self._server = server = ServerProcess(self.spec.title, self.port, limit_s, lambda: self._stops != stops)
             try:
                 return self._start(server)
             except BackendError:
@@ -115,7 +116,7 @@ class Launcher:
                 raise
             except OSError as error:
                 self._discard()
-                raise BackendError(f"{self.recipe.title} could not be started: {error}.", "Check its files.") from None
+                raise BackendError(f"{self.spec.title} could not be started: {error}.", "Check its files.") from None
 
     def stop(self) -> None:
         self._stops += 1
@@ -130,28 +131,42 @@ class Launcher:
             self._last_log, self._server = server.log(), None
             server.close()
 
-    def _start(self, server: Server) -> float:
-        recipe, model = self.recipe, self.recipe.model
-        program = recipe.build.program(recipe.program_name) if recipe.build else recipe.program
-        weights = str(model.gguf) if model else recipe.model_text
+    def _start(self, server: ServerProcess) -> float:
+        spec, model = self.spec, self.spec.model
+        program = spec.build.program(spec.program_name) if spec.build else spec.program
+        weights = str(model.gguf) if model else spec.model_text
 
         def filled(text: str) -> str:
             return text.replace("{port}", str(self.port)).replace("{model}", weights)
 
-        command = [filled(word) for word in recipe.command]
-        own = {name: filled(value) for name, value in recipe.environment.items()}
-        if recipe.program_name == "ollama":
-            sizes = {"OLLAMA_CONTEXT_LENGTH": str(recipe.context), "OLLAMA_NUM_PARALLEL": str(recipe.slots)}
+        command = [filled(word) for word in spec.command]
+        own = {name: filled(value) for name, value in spec.environment.items()}
+        if spec.program_name == "ollama":
+            sizes = {"OLLAMA_CONTEXT_LENGTH": str(spec.context), "OLLAMA_NUM_PARALLEL": str(spec.slots)}
             environment = ollama_environment(server, {**sizes, "OLLAMA_KEEP_ALIVE": "-1", **own})
-            took_s = server.start(command or [str(program), "serve"], environment, "/api/version", recipe.folder)
+            took_s = server.start(command or [str(program), "serve"], environment, "/api/version", spec.folder)
             if model and model.manifest:
                 link_model(server, model.name, model.manifest, model.blobs)
             elif model:
                 add_model(server, model.name, [model.gguf])
             return took_s
         # As variables, so that a command's own flags beat them. llama-server shares its context among its slots.
-        sizes = {"LLAMA_ARG_CTX_SIZE": str(recipe.context * recipe.slots), "LLAMA_ARG_N_PARALLEL": str(recipe.slots)}
+        sizes = {"LLAMA_ARG_CTX_SIZE": str(spec.context * spec.slots), "LLAMA_ARG_N_PARALLEL": str(spec.slots)}
         named = {"LLAMA_ARG_ALIAS": model.name.removesuffix(":latest")} if model else {}
         environment = {**os.environ, **sizes, **named, "LLAMA_ARG_HOST": "127.0.0.1", **own}
         usual = [str(program), "-m", weights, "--port", str(self.port)]
-        return server.start(command or usual, environment, "/v1/models", recipe.folder)
+        return server.start(command or usual, environment, "/v1/models", spec.folder)
+
+
+def split_secrets(command: Sequence[str], environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Each variable and word as its open part, and the secret that ends it. A program or a script is never one."""
+    for name, value in environment.items():
+        yield (f"{name}=", value) if _SECRET_NAME.fullmatch(name) else (f"{name}={value}", "")
+    for place, word in enumerate(command):
+        name, equals, value = word.partition("=")
+        if place > 1 and command[place - 1].startswith("-") and _SECRET_NAME.fullmatch(command[place - 1]):
+            yield "", word
+        elif place and equals and _SECRET_NAME.fullmatch(name):
+            yield name + equals, value
+        else:
+            yield word, ""

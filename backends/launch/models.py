@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from backends.clients.fields import list_at, parse_json, text_at
-from backends.errors import UsageError
 from backends.launch.downloads import Download
 from backends.launch.hub import HubModel, is_gguf
+from backends.model.errors import UsageError
+from backends.protocols.json_fields import list_at, parse_json, text_at
 
 _ADVICE = "Give --model a GGUF file, a model of your Ollama, or a Hugging Face name such as owner/model:Q4_K_M."
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")

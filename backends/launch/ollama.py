@@ -8,20 +8,20 @@ import site
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from backends.clients.complaints import read_complaint
-from backends.errors import BackendError
-from backends.folders import cache_folder
-from backends.launch.server import Server
+from backends.launch.server_process import ServerProcess
+from backends.model.errors import BackendError
+from backends.protocols.error_parsing import parse_error
+from backends.system.files import cache_folder
 
 
 @contextlib.contextmanager
-def private_ollama(program: Path, settings: Mapping[str, str] | None = None) -> Iterator[Server]:
-    with Server("Ollama") as server:
+def private_ollama(program: Path, settings: Mapping[str, str] | None = None) -> Iterator[ServerProcess]:
+    with ServerProcess("Ollama") as server:
         server.start([program, "serve"], ollama_environment(server, settings or {}), "/api/version")
         yield server
 
 
-def ollama_environment(server: Server, settings: Mapping[str, str]) -> dict[str, str]:
+def ollama_environment(server: ServerProcess, settings: Mapping[str, str]) -> dict[str, str]:
     return {
         # A library installed with `pip --user` is found through the home that is replaced below.
         "PYTHONUSERBASE": site.getuserbase(),
@@ -35,12 +35,12 @@ def ollama_environment(server: Server, settings: Mapping[str, str]) -> dict[str,
     }
 
 
-def blob_folder(server: Server) -> Path:
+def blob_folder(server: ServerProcess) -> Path:
     (folder := server.folder / "models" / "blobs").mkdir(parents=True, exist_ok=True)
     return folder
 
 
-def link_model(server: Server, name: str, manifest: bytes, blobs: Sequence[Path]) -> None:
+def link_model(server: ServerProcess, name: str, manifest: bytes, blobs: Sequence[Path]) -> None:
     """Lends the server a model from another store. Nothing is imported, so nothing there is touched."""
     for blob in blobs:
         _link(blob, blob_folder(server) / blob.name)
@@ -49,7 +49,7 @@ def link_model(server: Server, name: str, manifest: bytes, blobs: Sequence[Path]
     place.write_bytes(manifest)
 
 
-def add_model(server: Server, name: str, files: Sequence[Path]) -> None:
+def add_model(server: ServerProcess, name: str, files: Sequence[Path]) -> None:
     """Makes a model from one GGUF file, or from a safetensors model's files, which Ollama converts."""
     import httpx
 
@@ -61,7 +61,7 @@ def add_model(server: Server, name: str, files: Sequence[Path]) -> None:
     try:
         body = {"model": name, "files": named, "stream": False}
         response = httpx.post(f"{server.url}/api/create", json=body, timeout=3600, trust_env=False, verify=False)
-        failure = None if response.is_success else read_complaint(response.content).words
+        failure = None if response.is_success else parse_error(response.content).words
     except httpx.TransportError as error:
         failure = str(error)
     finally:

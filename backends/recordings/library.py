@@ -7,9 +7,10 @@ from itertools import islice
 from pathlib import Path
 
 from backends.analysis.state import Duel
-from backends.errors import UsageError
-from backends.events import AnyEvent, DuelEnded, Failure, Noticed, RunEnded
-from backends.recordings.log import is_being_written, read_recording, recordings_folder
+from backends.model.errors import UsageError
+from backends.model.events import AnyEvent, DuelEnded, Noticed, RunEnded
+from backends.model.observations import Failure
+from backends.recordings.reader import is_being_written, read_recording, recordings_folder
 
 _OPENING_EVENTS = 2000
 """Enough to know a recording by, without reading a long one whole."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from backends.events import AnyEvent, now
+from backends.model.events import AnyEvent, now
 
 SLOWEST, FASTEST = 1 / 8, 64
 

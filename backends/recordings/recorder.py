@@ -1,11 +1,50 @@
 """Gives each duel, or each sweep, a recording of its own. A disk that fails costs the recording, never the duel."""
 
 import contextlib
+import os
+import secrets
+import sys
 from collections.abc import Callable
+from datetime import datetime
+from importlib.metadata import version
 from pathlib import Path
 
-from backends.events import AnyEvent, DuelEnded, DuelStarted, Failure, Noticed, RunStarted, now
-from backends.recordings.log import Recording
+import msgspec
+
+from backends.model.events import AnyEvent, DuelEnded, DuelStarted, Noticed, RunStarted, TextArrived, now
+from backends.model.observations import Failure
+from backends.recordings.reader import FORMAT, Header, recordings_folder
+
+if sys.platform != "win32":
+    import fcntl
+
+
+class Recording:
+    """Only ever appends. Raises OSError when the disk does."""
+
+    def __init__(self) -> None:
+        folder = recordings_folder()
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self.path = folder / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}.jsonl"
+        # Prompts and replies are nobody else's business.
+        self._file = open(self.path, "xb", opener=lambda path, flags: os.open(path, flags, 0o600))  # noqa: SIM115
+        if sys.platform != "win32":
+            # The lock goes with the process, however that ends.
+            with contextlib.suppress(OSError):
+                fcntl.flock(self._file, fcntl.LOCK_EX)
+        self._write(Header(FORMAT, version("llmduel")))
+
+    def append(self, event: AnyEvent) -> None:
+        self._write(event)
+        # Text waits for the next other event, and sensors are read twice a second.
+        if not isinstance(event, TextArrived):
+            self._file.flush()
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _write(self, line: object) -> None:
+        self._file.write(msgspec.json.encode(line) + b"\n")
 
 
 class Recorder:

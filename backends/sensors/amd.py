@@ -6,9 +6,9 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from backends.readings import GpuReading
-from backends.sensors.card import Card, degrees, megahertz, percent
-from backends.sensors.files import names_in, read, read_number, read_whole
+from backends.model.readings import GpuReading
+from backends.sensors.gpu_sample import GpuSample, degrees, megahertz, percent
+from backends.system.procfs import names_in, read, read_number, read_whole
 
 _VENDOR = b"0x1002"
 _LEAST_HELD = 32 * 2**20
@@ -62,11 +62,9 @@ class _Device:
 class Amd:
     def __init__(self, first_index: int, root: Path = Path("/")) -> None:
         self._root = root
-        cards = sorted(root.glob("sys/class/drm/card*"), key=lambda card: (len(card.name), card.name))
+        gpus = sorted(root.glob("sys/class/drm/card*"), key=lambda gpu: (len(gpu.name), gpu.name))
         folders = [
-            card / "device"
-            for card in cards
-            if card.name[4:].isdigit() and read(card / "device/vendor").startswith(_VENDOR)
+            gpu / "device" for gpu in gpus if gpu.name[4:].isdigit() and read(gpu / "device/vendor").startswith(_VENDOR)
         ]
         self._devices = [_Device(index, folder) for index, folder in enumerate(folders, first_index)]
         self._rocm_ids = {
@@ -81,13 +79,13 @@ class Amd:
         """Between runs: a server may have opened a card since its files were last listed."""
         self._handles = {}
 
-    def read(self, pids: Collection[int]) -> list[Card]:
+    def read(self, pids: Collection[int]) -> list[GpuSample]:
         if not self._devices:
             return []
         clients = {pid: self._clients(pid) for pid in pids}
         return [self._card(device, clients) for device in self._devices]
 
-    def _card(self, device: _Device, clients: dict[int, list[dict[str, str]] | None]) -> Card:
+    def _card(self, device: _Device, clients: dict[int, list[dict[str, str]] | None]) -> GpuSample:
         users: dict[int, int | None] = {}
         ruled_out, counted = set(), set()
         for pid, opened in clients.items():
@@ -105,7 +103,7 @@ class Amd:
                 users[pid] = held
             elif told:
                 ruled_out.add(pid)
-        return Card(device.read(), users, frozenset(ruled_out))
+        return GpuSample(device.read(), users, frozenset(ruled_out))
 
     def _rocm_bytes(self, device: _Device, pid: int) -> int:
         """ROCm keeps an account of its own, which any user may read."""

@@ -10,9 +10,9 @@ from typing import IO, Any
 
 import msgspec
 
-from backends.events import now
-from backends.readings import GpuReading
-from backends.sensors.card import Card, degrees, megahertz, percent
+from backends.model.events import now
+from backends.model.readings import GpuReading
+from backends.sensors.gpu_sample import GpuSample, degrees, megahertz, percent
 
 UNIFIED = "unified memory"
 _HOMEBREW = "/opt/homebrew/bin"
@@ -46,7 +46,7 @@ class Apple:
         else:
             self.answered.set()
 
-    def read(self, index: int) -> Card:
+    def read(self, index: int) -> GpuSample:
         line = self._line()
         # Older releases give a pair of clock and load.
         clock = _number(line, "gpu_freq_mhz") or _number(line, "gpu_usage", 0)
@@ -60,7 +60,7 @@ class Apple:
             unified=True,
             missing="" if line else "macmon is silent" if self._macmon else "needs macmon",
         )
-        return Card(reading, unlisted=UNIFIED)
+        return GpuSample(reading, unlisted=UNIFIED)
 
     def cpu(self) -> tuple[int | None, int | None]:
         """The clock of the performance cores, and the temperature."""

@@ -6,12 +6,12 @@ import subprocess
 from collections.abc import Collection
 from pathlib import Path
 
-from backends.sensors.files import names_in, read, read_whole
+from backends.system.procfs import names_in, read, read_whole
 
 PROC = Path("/proc")
 _ID = re.compile(rb"(?:docker|libpod|containerd|crio)[-/]([0-9a-f]{64})")
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
-_PATIENCE_S = 2
+_TIMEOUT_S = 2
 _unresponsive: set[str] = set()
 """An engine that hangs must not hold up every run."""
 
@@ -44,7 +44,7 @@ def _ask(engine: str, name: str) -> str:
         return ""
     try:
         command = [program, "container", "inspect", "--format", "{{.Id}}", name]
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PATIENCE_S)
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT_S)
     except (OSError, subprocess.TimeoutExpired):
         _unresponsive.add(engine)
         return ""

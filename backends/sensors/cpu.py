@@ -8,10 +8,10 @@ from pathlib import Path
 
 import psutil
 
-from backends.events import now
-from backends.readings import CpuReading
-from backends.sensors.card import degrees, megahertz
-from backends.sensors.files import read, read_number
+from backends.model.events import now
+from backends.model.readings import CpuReading
+from backends.sensors.gpu_sample import degrees, megahertz
+from backends.system.procfs import read, read_number
 
 CHIPS = ("coretemp", "k10temp", "zenpower", "cpu_thermal", "cpu-thermal")
 _SLOW_READING_S = 2

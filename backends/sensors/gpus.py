@@ -6,7 +6,7 @@ import psutil
 
 from backends.sensors.amd import Amd
 from backends.sensors.apple import Apple, is_apple_silicon
-from backends.sensors.card import NO_GPU, Card
+from backends.sensors.gpu_sample import NO_GPU, GpuSample
 from backends.sensors.nvml import Nvml
 
 
@@ -17,17 +17,19 @@ class Gpus:
         self.amd = Amd(self.nvml.count)
         self.apple = Apple() if is_apple_silicon() else None
 
-    def read(self, pids: Collection[int] = ()) -> list[Card]:
-        cards = [*self.nvml.read(), *self.amd.read(pids)]
-        return [*cards, self.apple.read(len(cards))] if self.apple else cards
+    def read(self, pids: Collection[int] = ()) -> list[GpuSample]:
+        gpus = [*self.nvml.read(), *self.amd.read(pids)]
+        return [*gpus, self.apple.read(len(gpus))] if self.apple else gpus
 
     def close(self) -> None:
         if self.apple:
             self.apple.close()
 
-    def held(self, cards: list[Card], pids: Collection[int], on_cpu: bool) -> tuple[int | None, str, tuple[int, ...]]:
+    def held(
+        self, cards: list[GpuSample], pids: Collection[int], on_cpu: bool
+    ) -> tuple[int | None, str, tuple[int, ...]]:
         """The VRAM of these processes, or why it is not known; and their cards."""
-        held = [(card.reading.index, used) for card in cards for pid, used in card.users.items() if pid in pids]
+        held = [(gpu.reading.index, used) for gpu in cards for pid, used in gpu.users.items() if pid in pids]
         if held:
             known = [used for _, used in held if used is not None]
             gpus = tuple(sorted({index for index, _ in held}))
@@ -36,11 +38,11 @@ class Gpus:
             return None, "driver error", ()
         suspects = [] if on_cpu else _suspects(cards, pids)
         reason = suspects[0].unlisted if suspects else "no card in use" if cards else NO_GPU
-        return None, reason, tuple(card.reading.index for card in suspects)
+        return None, reason, tuple(gpu.reading.index for gpu in suspects)
 
 
-def _suspects(cards: list[Card], pids: Collection[int]) -> list[Card]:
+def _suspects(gpus: list[GpuSample], pids: Collection[int]) -> list[GpuSample]:
     """In a container the driver lists the host's process ids, so an unlisted server may still be on a card."""
-    cards = [card for card in cards if not (pids and card.ruled_out.issuperset(pids))]
-    with_strangers = [card for card in cards if not all(map(psutil.pid_exists, card.users))]
-    return with_strangers or [card for card in cards if not card.reading.unified] or cards
+    gpus = [gpu for gpu in gpus if not (pids and gpu.ruled_out.issuperset(pids))]
+    with_strangers = [gpu for gpu in gpus if not all(map(psutil.pid_exists, gpu.users))]
+    return with_strangers or [gpu for gpu in gpus if not gpu.reading.unified] or gpus

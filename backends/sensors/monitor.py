@@ -8,14 +8,14 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from backends.events import SensorsRead, Side, now
-from backends.sensors.machine import describe_machine
-from backends.sensors.processes import Launch
-from backends.sensors.sampler import Sampler
-from backends.sensors.whereabouts import Whereabouts
+from backends.model.events import SensorsRead, now
+from backends.model.requests import Side
+from backends.sensors.processes import LaunchInfo
+from backends.sensors.sampler import Sampler, describe_machine
+from backends.sensors.server_location import ServerLocation
 
-_BUSY_BEAT_S = 0.5
-_IDLE_BEAT_S = 1.0
+_BUSY_TICK_S = 0.5
+_IDLE_TICK_S = 1.0
 _UTILISATION_LAG_S = 1.5
 """A driver gives a GPU's utilisation over as much as the last second."""
 _T = TypeVar("_T")
@@ -31,16 +31,16 @@ class Monitor:
         self._sampler: Sampler | None = None
         self._latest: SensorsRead | None = None
 
-    async def beat(self) -> None:
+    async def tick(self) -> None:
         try:
             while True:
                 await self.sample()
-                await asyncio.sleep(_BUSY_BEAT_S if self.busy else _IDLE_BEAT_S)
+                await asyncio.sleep(_BUSY_TICK_S if self.busy else _IDLE_TICK_S)
         finally:
             self._thread.submit(self._close)
             self._thread.shutdown(wait=False)
 
-    async def watch(self, side: Side, where: Whereabouts) -> frozenset[int] | None:
+    async def watch(self, side: Side, where: ServerLocation) -> frozenset[int] | None:
         """Looks for this side's processes anew, takes a reading, and gives the ids of its model's workers."""
         processes = await self._ask(lambda sampler: sampler.look(side, where))
         await self.sample()
@@ -51,13 +51,13 @@ class Monitor:
         await self._ask(Sampler.forget)
         await self.sample()
 
-    async def launch(self, side: Side) -> Launch | None:
+    async def launch(self, side: Side) -> LaunchInfo | None:
         """None for a server that is not on this machine."""
         return await self._ask(lambda sampler: None if sampler.sides[side].elsewhere else sampler.sides[side].launch())
 
-    def has_cards(self, side: Side) -> bool:
+    def has_gpus(self, side: Side) -> bool:
         """Whether the machine that this side runs on is known to have a GPU."""
-        return self._latest is not None and self._latest.has_cards(side)
+        return self._latest is not None and self._latest.has_gpus(side)
 
     async def machine(self) -> dict[str, str]:
         return await self._ask(lambda sampler: describe_machine(sampler.gpus))

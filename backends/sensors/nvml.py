@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from backends.readings import GpuReading
-from backends.sensors.card import NO_GPU, Card, degrees, megahertz, nvidia_limits, percent
+from backends.model.readings import GpuReading
+from backends.sensors.gpu_sample import NO_GPU, GpuSample, degrees, megahertz, nvidia_limits, percent
 
 _UNAVAILABLE = 2**63
 _LOAD_SPAN_S = 1
@@ -32,57 +32,57 @@ class Nvml:
             if (handle := self._first(lambda: pynvml.nvmlDeviceGetHandleByIndex(index))) is not None:  # noqa: B023
                 self._handles[index], self._constants[index] = handle, self._read_constants(handle)
 
-    def read(self) -> list[Card]:
+    def read(self) -> list[GpuSample]:
         return [
-            Card(self._reading(index, handle), self._users(handle), load=partial(self._load, handle))
+            GpuSample(self._reading(index, handle), self._users(handle), load=partial(self._load, handle))
             for index, handle in self._handles.items()
         ]
 
     def driver(self) -> str:
         return (self._handles and self._first(self._nvml.nvmlSystemGetDriverVersion)) or ""
 
-    def _read_constants(self, card: Any) -> tuple[str, int | None, bool]:
+    def _read_constants(self, gpu: Any) -> tuple[str, int | None, bool]:
         """Its name, its highest clock, and whether it has no memory of its own."""
         nvml = self._nvml
         try:
-            unified = nvml.nvmlDeviceGetMemoryInfo(card).total == 0
+            unified = nvml.nvmlDeviceGetMemoryInfo(gpu).total == 0
         except nvml.NVMLError as error:
             unified = error.value == nvml.NVML_ERROR_NOT_SUPPORTED
-        name = self._first(lambda: nvml.nvmlDeviceGetName(card)) or "NVIDIA GPU"
-        return name, megahertz(self._first(lambda: nvml.nvmlDeviceGetMaxClockInfo(card, nvml.NVML_CLOCK_SM))), unified
+        name = self._first(lambda: nvml.nvmlDeviceGetName(gpu)) or "NVIDIA GPU"
+        return name, megahertz(self._first(lambda: nvml.nvmlDeviceGetMaxClockInfo(gpu, nvml.NVML_CLOCK_SM))), unified
 
-    def _reading(self, index: int, card: Any) -> GpuReading:
+    def _reading(self, index: int, gpu: Any) -> GpuReading:
         nvml, (name, max_clock, unified) = self._nvml, self._constants[index]
         # The newer call leaves out what the driver reserves, as nvidia-smi does.
         memory = self._first(
-            lambda: nvml.nvmlDeviceGetMemoryInfo(card, version=nvml.nvmlMemory_v2),
-            lambda: nvml.nvmlDeviceGetMemoryInfo(card),
+            lambda: nvml.nvmlDeviceGetMemoryInfo(gpu, version=nvml.nvmlMemory_v2),
+            lambda: nvml.nvmlDeviceGetMemoryInfo(gpu),
         )
         has_memory = memory is not None and memory.total > 0
         reasons = self._first(
-            lambda: nvml.nvmlDeviceGetCurrentClocksEventReasons(card),
-            lambda: nvml.nvmlDeviceGetCurrentClocksThrottleReasons(card),
+            lambda: nvml.nvmlDeviceGetCurrentClocksEventReasons(gpu),
+            lambda: nvml.nvmlDeviceGetCurrentClocksThrottleReasons(gpu),
         )
         temp = self._first(
-            lambda: nvml.nvmlDeviceGetTemperatureV(card, nvml.NVML_TEMPERATURE_GPU),
-            lambda: nvml.nvmlDeviceGetTemperature(card, nvml.NVML_TEMPERATURE_GPU),
+            lambda: nvml.nvmlDeviceGetTemperatureV(gpu, nvml.NVML_TEMPERATURE_GPU),
+            lambda: nvml.nvmlDeviceGetTemperature(gpu, nvml.NVML_TEMPERATURE_GPU),
         )
         return GpuReading(
             index=index,
             name=name,
             temp_c=degrees(temp),
-            clock_mhz=megahertz(self._first(lambda: nvml.nvmlDeviceGetClockInfo(card, nvml.NVML_CLOCK_SM))),
+            clock_mhz=megahertz(self._first(lambda: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_SM))),
             max_clock_mhz=max_clock,
             used_bytes=memory.used if has_memory else None,
             total_bytes=memory.total if has_memory else None,
             limits=nvidia_limits(reasons),
-            busy_percent=percent(self._first(lambda: nvml.nvmlDeviceGetUtilizationRates(card).gpu)),
+            busy_percent=percent(self._first(lambda: nvml.nvmlDeviceGetUtilizationRates(gpu).gpu)),
             unified=unified and not has_memory,
         )
 
-    def _users(self, card: Any) -> dict[int, int | None]:
-        compute = self._first(lambda: self._nvml.nvmlDeviceGetComputeRunningProcesses(card)) or []
-        graphics = self._first(lambda: self._nvml.nvmlDeviceGetGraphicsRunningProcesses(card)) or []
+    def _users(self, gpu: Any) -> dict[int, int | None]:
+        compute = self._first(lambda: self._nvml.nvmlDeviceGetComputeRunningProcesses(gpu)) or []
+        graphics = self._first(lambda: self._nvml.nvmlDeviceGetGraphicsRunningProcesses(gpu)) or []
         # A process in both lists holds its memory once.
         users: dict[int, int | None] = {}
         for user in (*graphics, *compute):
@@ -90,9 +90,9 @@ class Nvml:
             users[user.pid] = used if used is not None and used < _UNAVAILABLE else users.get(user.pid)
         return users
 
-    def _load(self, card: Any) -> dict[int, int] | None:
+    def _load(self, gpu: Any) -> dict[int, int] | None:
         try:
-            samples = self._nvml.nvmlDeviceGetProcessUtilization(card, int((time.time() - _LOAD_SPAN_S) * 1e6))
+            samples = self._nvml.nvmlDeviceGetProcessUtilization(gpu, int((time.time() - _LOAD_SPAN_S) * 1e6))
         except self._nvml.NVMLError as error:
             # This is how the driver says that no process has used the GPU in that time.
             return {} if error.value == self._nvml.NVML_ERROR_NOT_FOUND else None

@@ -7,8 +7,8 @@ from collections.abc import Collection
 
 import psutil
 
-from backends.clients.address import Address
-from backends.sensors.files import read_whole
+from backends.engines.address import Address
+from backends.system.procfs import read_whole
 
 _WILDCARDS = ("0.0.0.0", "::")
 _BRIDGES = ("docker", "br-", "podman", "cni-podman")

@@ -8,12 +8,11 @@ from pathlib import Path, PureWindowsPath
 
 import psutil
 
-from backends.events import now
+from backends.model.events import now
 from backends.sensors import ports
 from backends.sensors.containers import container_of
-from backends.sensors.listeners import Found, find_server, runs
-from backends.sensors.usage import Memory, Usage, argument, children, command_of, descendants, name_of
-from backends.sensors.whereabouts import Whereabouts
+from backends.sensors.process_usage import Memory, ProcessUsage, argument, children, command_of, descendants, name_of
+from backends.sensors.server_location import FoundServer, ServerLocation, find_server, runs
 
 _LOOK_AGAIN_S = 1
 _SMALLEST_SERVER = 48 * 2**20
@@ -21,7 +20,7 @@ _SMALLEST_SERVER = 48 * 2**20
 
 
 @dataclass(frozen=True)
-class Launch:
+class LaunchInfo:
     """How a server was started. Another user's variables and folder cannot be read."""
 
     command: list[str]
@@ -39,19 +38,19 @@ class Launch:
 
 
 class ServingProcesses:
-    def __init__(self, where: Whereabouts) -> None:
+    def __init__(self, where: ServerLocation) -> None:
         self.where = where
-        self.found = Found()
+        self.found = FoundServer()
         self._ips = ports.resolve(where.address)
         self._workers: list[psutil.Process] = []
         self._looked_t = -float("inf")
 
-    def look(self, on_a_card: Callable[[Collection[int]], bool] = lambda pids: False) -> None:
+    def look(self, on_a_gpu: Callable[[Collection[int]], bool] = lambda pids: False) -> None:
         """May read the whole process table, so it belongs between runs."""
         if self.found.process is None or not self.found.process.is_running():
             self.found = find_server(self.where, self._ips)
-        if (listener := self.found.process) and self._holds_no_model(listener, on_a_card):
-            self.found = Found(None, f"via {name_of(listener)}", "relayed")
+        if (listener := self.found.process) and self._holds_no_model(listener, on_a_gpu):
+            self.found = FoundServer(None, f"via {name_of(listener)}", "relayed")
         self._find_workers(may_scan=True)
 
     @property
@@ -80,16 +79,16 @@ class ServingProcesses:
     def members(self) -> list[psutil.Process]:
         return [self.found.process, *self._workers] if self.found.process else []
 
-    def launch(self) -> Launch:
+    def launch(self) -> LaunchInfo:
         command = [word for process in self.members for word in command_of(process)]
         if (listener := self.found.process) is None:
-            return Launch(command)
+            return LaunchInfo(command)
         root = f"/proc/{listener.pid}/root" if container_of(listener.pid) != container_of(os.getpid()) else ""
         with contextlib.suppress(psutil.Error, OSError):
-            return Launch(command, listener.environ(), listener.cwd(), root)
-        return Launch(command, root=root)
+            return LaunchInfo(command, listener.environ(), listener.cwd(), root)
+        return LaunchInfo(command, root=root)
 
-    def memory(self, usage: Usage, running: bool) -> dict[int, Memory]:
+    def memory(self, usage: ProcessUsage, running: bool) -> dict[int, Memory]:
         """By process id. While a run is `running`, a worker that a model load has started is looked for."""
         sizes = usage.memory(self.members)
         if self.found.process is None or self.found.process.pid not in sizes:
@@ -100,13 +99,13 @@ class ServingProcesses:
             return usage.memory(self.members)
         return sizes
 
-    def _holds_no_model(self, listener: psutil.Process, on_a_card: Callable[[Collection[int]], bool]) -> bool:
+    def _holds_no_model(self, listener: psutil.Process, on_a_gpu: Callable[[Collection[int]], bool]) -> bool:
         if not self.where.may_be_proxy or self.where.process or runs(listener, self.where.program):
             return False
         family = [listener, *descendants(listener)]
-        sizes = Usage().memory(family)
+        sizes = ProcessUsage().memory(family)
         held = sum(memory.rss + (memory.swap or 0) for memory in sizes.values())
-        return len(sizes) == len(family) and held < _SMALLEST_SERVER and not on_a_card(sizes.keys())
+        return len(sizes) == len(family) and held < _SMALLEST_SERVER and not on_a_gpu(sizes.keys())
 
     def _find_workers(self, may_scan: bool) -> None:
         weights, workers = self.where.weights, []

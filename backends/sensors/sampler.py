@@ -1,22 +1,27 @@
 """Takes one reading of every sensor, and ties memory and devices to the sides. All of it blocks, in one thread."""
 
+import contextlib
+import platform
+import re
 from collections.abc import Collection, Iterable
+from importlib.metadata import version
+from pathlib import Path
 
 import psutil
 from msgspec.structs import replace
 
-from backends.events import SensorsRead, Side, now
-from backends.readings import GpuReading, MemoryReading
-from backends.sensors.bystanders import Bystanders
-from backends.sensors.card import Card
+from backends.model.events import SensorsRead, now
+from backends.model.readings import GpuReading, MemoryReading
+from backends.model.requests import Side
 from backends.sensors.cpu import Cpu
-from backends.sensors.exported import Page
+from backends.sensors.cpu_load import BackgroundLoad, OwnLoad
+from backends.sensors.exporter_metrics import Page
 from backends.sensors.exporters import Exporter, exporter_name, whole_memory
+from backends.sensors.gpu_sample import GpuSample
 from backends.sensors.gpus import Gpus
-from backends.sensors.own_load import OwnLoad
+from backends.sensors.process_usage import Memory, ProcessUsage, name_of, process_of
 from backends.sensors.processes import ServingProcesses
-from backends.sensors.usage import Memory, Usage, name_of, process_of
-from backends.sensors.whereabouts import Whereabouts
+from backends.sensors.server_location import ServerLocation
 
 
 class Sampler:
@@ -24,18 +29,18 @@ class Sampler:
         self.sides: dict[Side, ServingProcesses] = {}
         self.gpus = Gpus()
         self.cpu = Cpu()
-        self._usage = Usage()
-        self._bystanders = Bystanders(self._usage)
+        self._usage = ProcessUsage()
+        self._background_load = BackgroundLoad(self._usage)
         self._own = OwnLoad(self._usage)
         self._exporters: dict[str, Exporter] = {}
 
-    def look(self, side: Side, where: Whereabouts) -> ServingProcesses:
+    def look(self, side: Side, where: ServerLocation) -> ServingProcesses:
         """Between runs."""
         if side not in self.sides or self.sides[side].where != where:
             self.sides[side] = ServingProcesses(where)
         self.gpus.amd.look()
-        self.sides[side].look(self._on_a_card)
-        self._bystanders.look(self._servers() or ())
+        self.sides[side].look(self._on_a_gpu)
+        self._background_load.look(self._servers() or ())
         self._own.look()
         for url in where.exporters:
             if url not in self._exporters:
@@ -50,7 +55,7 @@ class Sampler:
         sizes = {side: processes.memory(self._usage, busy) for side, processes in self.sides.items()}
         away = bool(self.sides) and all(processes.elsewhere for processes in self.sides.values())
         pids = [process.pid for processes in self.sides.values() for process in processes.members]
-        cards = [] if away else self.gpus.read(pids)
+        gpus = [] if away else self.gpus.read(pids)
         pages = {url: exporter.page for url, exporter in self._exporters.items()}
         for exporter in self._exporters.values():
             exporter.busy = busy
@@ -60,16 +65,16 @@ class Sampler:
             cpu = replace(cpu, clock_mhz=clock, temp_c=temp)
         cpu = replace(
             cpu,
-            bystanders_percent=self._bystanders.percent(self._servers() if busy else None, self.cpu.worked_s),
-            busiest=self._bystanders.busiest,
+            background_percent=self._background_load.percent(self._servers() if busy else None, self.cpu.worked_s),
+            busiest=self._background_load.busiest,
             own_percent=self._own.percent(),
         )
         return SensorsRead(
             now(),
             cpu,
-            {side: self._memory(processes, sizes[side], cards, pages) for side, processes in self.sides.items()},
-            tuple(self._with_bystanders(card) if busy else card.reading for card in cards),
-            "" if cards or away else self.gpus.nvml.missing,
+            {side: self._memory(processes, sizes[side], gpus, pages) for side, processes in self.sides.items()},
+            tuple(self._with_background_load(gpu) if busy else gpu.reading for gpu in gpus),
+            "" if gpus or away else self.gpus.nvml.missing,
             tuple(exporter.reading(pages[url]) for url, exporter in self._exporters.items()),
         )
 
@@ -82,47 +87,51 @@ class Sampler:
         self.gpus.close()
         self.forget()
 
-    def _on_a_card(self, pids: Collection[int]) -> bool:
-        return any(pid in card.users for card in self.gpus.read(pids) for pid in pids)
+    def _on_a_gpu(self, pids: Collection[int]) -> bool:
+        return any(pid in gpu.users for gpu in self.gpus.read(pids) for pid in pids)
 
     def _servers(self) -> list[psutil.Process] | None:
         local = [processes.members for processes in self.sides.values() if not processes.elsewhere]
         return [process for members in local for process in members] if local and all(local) else None
 
-    def _with_bystanders(self, card: Card) -> GpuReading:
+    def _with_background_load(self, gpu: GpuSample) -> GpuReading:
         """A server that cannot be told among the GPU's users, as in a container, would pass for a bystander."""
         servers = {process.pid for process in self._servers() or ()}
         relayed = any(processes.found.place == "relayed" for processes in self.sides.values())
-        if card.load is None or relayed or servers.isdisjoint(card.users):
-            return card.reading
-        if (load := {} if servers.issuperset(card.users) else card.load()) is None:
-            return card.reading
+        if gpu.load is None or relayed or servers.isdisjoint(gpu.users):
+            return gpu.reading
+        if (load := {} if servers.issuperset(gpu.users) else gpu.load()) is None:
+            return gpu.reading
         others = {pid: share for pid, share in load.items() if share and pid not in servers}
         busiest = process_of(max(others, key=others.__getitem__)) if others else None
         share = min(100, sum(others.values()))
-        return replace(card.reading, bystanders_percent=share, busiest=name_of(busiest) if busiest else None)
+        return replace(gpu.reading, background_percent=share, busiest=name_of(busiest) if busiest else None)
 
     def _memory(
-        self, processes: ServingProcesses, sizes: dict[int, Memory], cards: list[Card], pages: dict[str, Page | None]
+        self,
+        processes: ServingProcesses,
+        sizes: dict[int, Memory],
+        gpus: list[GpuSample],
+        pages: dict[str, Page | None],
     ) -> MemoryReading:
         where, missing = processes.where, "" if sizes else processes.missing
         exporters = tuple(self._exporters[url].name for url in where.exporters)
         if processes.elsewhere:
-            on_cards, on_machines = whole_memory(pages[url] for url in where.exporters)
+            on_gpus, on_machines = whole_memory(pages[url] for url in where.exporters)
             return MemoryReading(
                 rss_missing=missing,
                 vram_missing=missing,
                 elsewhere=True,
                 relayed=processes.found.place == "relayed",
                 exporters=exporters,
-                whole_cards=on_cards,
+                whole_gpus=on_gpus,
                 whole_machines=on_machines,
             )
         pids = [process.pid for process in processes.members]
         return MemoryReading(
             _total(memory.rss for memory in sizes.values()),
             missing,
-            *self.gpus.held(cards, pids, where.on_cpu),
+            *self.gpus.held(gpus, pids, where.on_cpu),
             rss_file_bytes=_total(memory.file_backed for memory in sizes.values()),
             swap_bytes=_total(memory.swap for memory in sizes.values()),
             exporters=exporters,
@@ -132,3 +141,20 @@ class Sampler:
 def _total(sizes: Iterable[int | None]) -> int | None:
     sizes = list(sizes)
     return sum(filter(None, sizes)) if sizes and None not in sizes else None
+
+
+def describe_machine(gpus: Gpus) -> dict[str, str]:
+    processor = platform.machine()
+    with contextlib.suppress(OSError):
+        if named := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            processor = named[1]
+    facts = {
+        "system": f"{platform.system()} {platform.release()} {platform.machine()}",
+        "cpu": f"{processor}, {psutil.cpu_count()} threads",
+        "memory": f"{psutil.virtual_memory().total / 2**30:.0f} GiB",
+        "gpu": ", ".join(gpu.reading.name for gpu in gpus.read()),
+        "driver": gpus.nvml.driver(),
+        "python": platform.python_version(),
+        "llmduel": version("llmduel"),
+    }
+    return {name: fact for name, fact in facts.items() if fact}

@@ -8,23 +8,23 @@ from pathlib import Path
 
 import msgspec
 
-from backends.folders import cache_folder
-from backends.tokens.recipe import Recipe
+from backends.system.files import cache_folder
+from backends.tokens.spec import TokenizerSpec
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
-def load(key: str) -> Recipe | None:
+def load(key: str) -> TokenizerSpec | None:
     try:
         entry = memoryview(_path(key).read_bytes())
         digest, body = entry[:_DIGEST_SIZE], entry[_DIGEST_SIZE:]
-        return msgspec.msgpack.decode(body, type=Recipe) if digest == _digest(body) else None
+        return msgspec.msgpack.decode(body, type=TokenizerSpec) if digest == _digest(body) else None
     except OSError:
         return None
 
 
-def store(key: str, recipe: Recipe) -> None:
-    body, path = msgspec.msgpack.encode(recipe), _path(key)
+def store(key: str, spec: TokenizerSpec) -> None:
+    body, path = msgspec.msgpack.encode(spec), _path(key)
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from backends.clients.server import Server
-from backends.clients.target import Target
-from backends.events import MOST_TEMPLATE_CHARS, Message, Messages, PromptCount
-from backends.texts import TEST_TEXT, UNMARKED_TEST_TEXT
-from backends.tokens.bounds import bounds
-from backends.tokens.holes import locate_cut, omitted_messages
-from backends.tokens.tally import Tallier, Tally
+from backends.engines.server import Server
+from backends.engines.target import Target
+from backends.model.observations import MOST_TEMPLATE_CHARS, PromptCount
+from backends.model.requests import Message, Messages
+from backends.prompts.builtin import TEST_TEXT, UNMARKED_TEST_TEXT
+from backends.tokens.cut_location import locate_cut, omitted_messages
+from backends.tokens.prompt_tokenizer import PromptTokenizer, Tokenized, bounds
 from backends.tokens.worker import TokenWorker
 
 _NEAR = 0.05
@@ -50,9 +50,9 @@ _UNTESTED = _Agreement(doubt="The count has not been checked against the server"
 _GUESSED = "The count is a guess: llmduel does not know how this model splits text"
 
 
-class Counter:
+class PromptCounter:
     def __init__(self, server: Server, worker: TokenWorker) -> None:
-        self.tallier = Tallier(server, worker)
+        self.prompt_tokenizer = PromptTokenizer(server, worker)
         self._agreements: dict[_Shape, _Agreement] = {}
         self._opening_tokens = _USUAL_TOKENS_PER_MESSAGE - 2
         """What the template adds, beyond its share for each message."""
@@ -61,55 +61,64 @@ class Counter:
         """Agreement holds only while all of this stays the same."""
         old, new = (
             (each.engine.name, each.version, each.model, each.vocabulary_key, each.api.name)
-            for each in (self.tallier.server, server)
+            for each in (self.prompt_tokenizer.server, server)
         )
         return old == new
 
     async def estimate(self, messages: Messages) -> PromptCount:
         """For a draft. Where the server cannot be asked for its template, the template's share is a guess."""
-        tally = await self.tallier.tally(messages, ask_server=self.tallier.server.renders_quietly)
-        guess = 0 if tally.templated else self._opening_tokens + _USUAL_TOKENS_PER_MESSAGE * len(messages)
-        own_tokenizer = not self.tallier.server.target.tokenizer
-        agreement = self._agreements.get(_shape(messages, tally), _Agreement(own_tokenizer, _UNTESTED.doubt, guess))
-        count = await _bounded(tally, agreement)
+        tokenized = await self.prompt_tokenizer.tokenize(
+            messages, ask_server=self.prompt_tokenizer.server.renders_quietly
+        )
+        guess = 0 if tokenized.templated else self._opening_tokens + _USUAL_TOKENS_PER_MESSAGE * len(messages)
+        own_tokenizer = not self.prompt_tokenizer.server.target.tokenizer
+        agreement = self._agreements.get(_shape(messages, tokenized), _Agreement(own_tokenizer, _UNTESTED.doubt, guess))
+        count = await _bounded(tokenized, agreement)
         # The server's own count of its own render leaves no room for doubt about a draft's fitting.
-        return replace(count, low=count.tokens) if tally.templated and own_tokenizer else count
+        return replace(count, low=count.tokens) if tokenized.templated and own_tokenizer else count
 
     async def count(
         self, messages: Messages, read: int | None, context: int | None, send_probe: SendProbe | None
     ) -> PromptCount:
         """`read` is the server's count of this prompt. A probe is sent only where it could settle a doubt."""
-        tally = await self.tallier.tally(messages)
-        count = await _bounded(tally, await self._agreement(messages, tally, read, context, send_probe), read)
+        tokenized = await self.prompt_tokenizer.tokenize(messages)
+        count = await _bounded(tokenized, await self._agreement(messages, tokenized, read, context, send_probe), read)
         kept = count.tokens
-        if tally.render and tally.render.dropped:
-            kept = tally.kept_tokens or bounds(tally.kept_text).guess
-            count = replace(count, dropped=tally.render.dropped, kept_tokens=kept)
+        if tokenized.render and tokenized.render.dropped:
+            kept = tokenized.kept_tokens or bounds(tokenized.kept_text).guess
+            count = replace(count, dropped=tokenized.render.dropped, kept_tokens=kept)
         if read and read < kept:
-            count = replace(count, cut=await locate_cut(self.tallier, messages, tally, kept, read, context))
-        if tally.templated and not self.tallier.server.renders_quietly:
-            bare = (await self.tallier.tally(messages, ask_server=False)).tokens or count.tokens
+            count = replace(
+                count, cut=await locate_cut(self.prompt_tokenizer, messages, tokenized, kept, read, context)
+            )
+        if tokenized.templated and not self.prompt_tokenizer.server.renders_quietly:
+            bare = (await self.prompt_tokenizer.tokenize(messages, ask_server=False)).tokens or count.tokens
             self._opening_tokens = count.tokens - bare - _USUAL_TOKENS_PER_MESSAGE * len(messages)
-        if tally.render and (omitted := omitted_messages(messages, tally.render.text)):
-            lost = await self.tallier.tally(tuple(messages[index] for index in omitted), ask_server=False)
+        if tokenized.render and (omitted := omitted_messages(messages, tokenized.render.text)):
+            lost = await self.prompt_tokenizer.tokenize(tuple(messages[index] for index in omitted), ask_server=False)
             more = lost.tokens or bounds(lost.text).guess
             count = replace(count, omitted=omitted, kept_tokens=kept, tokens=count.tokens + more, exact=False)
             count = replace(count, high=count.high + bounds(lost.text).high)
-        template = _template(messages, tally, self.tallier.server.target)
+        template = _template(messages, tokenized, self.prompt_tokenizer.server.target)
         return replace(count, template=template)
 
     async def _agreement(
-        self, messages: Messages, tally: Tally, read: int | None, context: int | None, send_probe: SendProbe | None
+        self,
+        messages: Messages,
+        tokenized: Tokenized,
+        read: int | None,
+        context: int | None,
+        send_probe: SendProbe | None,
     ) -> _Agreement:
-        shape, counted = _shape(messages, tally), tally.kept_tokens or tally.tokens
-        if counted and tally.obstacle:
+        shape, counted = _shape(messages, tokenized), tokenized.kept_tokens or tokenized.tokens
+        if counted and tokenized.obstacle:
             return _Agreement(near=True)
-        if tally.templated and counted == read:
+        if tokenized.templated and counted == read:
             if TEST_TEXT in messages[-1].content:
                 for has_marks in (True, False):
                     self._agreements.setdefault(_Shape(shape.roles, has_marks), _Agreement(near=True))
             return _Agreement(near=True)
-        if not (counted and read) or (tally.guessed and tally.templated):
+        if not (counted and read) or (tokenized.guessed and tokenized.templated):
             return self._agreements.get(shape, _UNTESTED)
         if send_probe and shape not in self._agreements and (tested := await self._test(shape, context, send_probe)):
             self._agreements[shape] = tested
@@ -136,7 +145,7 @@ class Counter:
         if read == counted:
             return _Agreement(near=True, added=added)
         # Another model's tokenizer can come near on one text by chance, and be far out on the next.
-        near = abs(read - counted) <= read * _NEAR and not self.tallier.server.target.tokenizer
+        near = abs(read - counted) <= read * _NEAR and not self.prompt_tokenizer.server.target.tokenizer
         return _Agreement(near, f"The count was {counted} on a test prompt, and the server's {read}", added)
 
     async def _try(
@@ -146,7 +155,7 @@ class Counter:
         while text:
             last = Message(roles[-1], f"{secrets.token_hex(2)} {text}")
             probe = (*(Message(role, "Yes.") for role in roles[:-1]), last)
-            if (counted := (await self.tallier.tally(probe)).tokens) is None:
+            if (counted := (await self.prompt_tokenizer.tokenize(probe)).tokens) is None:
                 break
             if room is None or counted * (1 + _MARGIN) < room:
                 read = await send_probe(probe)
@@ -155,33 +164,35 @@ class Counter:
         return None
 
 
-def _template(messages: Messages, tally: Tally, target: Target) -> str | None:
-    if tally.render is None:
+def _template(messages: Messages, tokenized: Tokenized, target: Target) -> str | None:
+    if tokenized.render is None:
         return None
-    text = tally.render.text
+    text = tokenized.render.text
     for message in reversed(messages):
         before, found, after = text.rpartition(message.content.strip() or "\0")
         text = f"{before}{{{message.role}}}{after}" if found else text
     return target.shown(text)[:MOST_TEMPLATE_CHARS]
 
 
-def _shape(messages: Messages, tally: Tally) -> _Shape:
-    has_marks = not tally.text.isascii() and any(unicodedata.category(char)[0] == "M" for char in set(tally.text))
-    return _Shape(() if tally.templated else tuple(message.role for message in messages), has_marks)
+def _shape(messages: Messages, tokenized: Tokenized) -> _Shape:
+    has_marks = not tokenized.text.isascii() and any(
+        unicodedata.category(char)[0] == "M" for char in set(tokenized.text)
+    )
+    return _Shape(() if tokenized.templated else tuple(message.role for message in messages), has_marks)
 
 
-async def _bounded(tally: Tally, agreement: _Agreement, read: int | None = None) -> PromptCount:
-    if tally.guessed and (tally.kept_tokens or tally.tokens or 0) + agreement.added != read:
+async def _bounded(tokenized: Tokenized, agreement: _Agreement, read: int | None = None) -> PromptCount:
+    if tokenized.guessed and (tokenized.kept_tokens or tokenized.tokens or 0) + agreement.added != read:
         # A wrong rule can pass any one test, and be far out on the next text.
         agreement = _Agreement(doubt=_GUESSED, added=agreement.added)
-    blind = await asyncio.to_thread(bounds, tally.text)
-    tokens = (tally.tokens or blind.guess) + agreement.added
+    blind = await asyncio.to_thread(bounds, tokenized.text)
+    tokens = (tokenized.tokens or blind.guess) + agreement.added
     low, high = min(blind.low, tokens), max(blind.high + agreement.added, tokens)
-    if tally.tokens and agreement.near:
+    if tokenized.tokens and agreement.near:
         spread = int(tokens * _MARGIN) + _SLACK_TOKENS
         if agreement.doubt:
             # Outside ASCII, rules that differ at all can differ by half, and only a token a byte is certain.
-            spread += len(tally.text.encode()) - len(tally.text.encode("ascii", "ignore"))
+            spread += len(tokenized.text.encode()) - len(tokenized.text.encode("ascii", "ignore"))
         low, high = max(0, tokens - spread), tokens + spread
-    doubt = tally.obstacle or agreement.doubt
-    return PromptCount(tokens, low, high, tally.method, exact=not doubt, doubt=doubt)
+    doubt = tokenized.obstacle or agreement.doubt
+    return PromptCount(tokens, low, high, tokenized.method, exact=not doubt, doubt=doubt)

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from backends.folders import cache_folder
+from backends.system.files import cache_folder
 from backends.tokens.tokenizer import OTHER_SOURCE, TokenizerError, well_formed
 
 FILE_NAME = "tokenizer.json"

@@ -3,9 +3,8 @@
 import msgspec
 
 from backends.tokens.families import FAMILIES, MAKERS_FAMILIES
-from backends.tokens.recipe import Recipe, prepare
-from backends.tokens.tokenizer import OTHER_SOURCE, TokenizerError
-from backends.tokens.vocabulary import Vocabulary
+from backends.tokens.spec import TokenizerSpec, prepare
+from backends.tokens.tokenizer import OTHER_SOURCE, TokenizerError, Vocabulary
 
 # Each table is by `general.architecture`.
 _FORCED_PRE = {"gptoss": "gpt-4o", "lfm2": "lfm2", "glm4moelite": "glm4", "glmocr": "chatglm-bpe"}
@@ -22,7 +21,7 @@ class _Show(msgspec.Struct):
     model_info: Vocabulary | None = None
 
 
-def recipe_from_show(body: bytes, own_engine: bool) -> Recipe:
+def spec_from_show(body: bytes, own_engine: bool) -> TokenizerSpec:
     """`own_engine` is for a release that does not run every model on llama.cpp."""
     try:
         vocabulary = msgspec.json.decode(body, type=_Show).model_info

@@ -4,10 +4,11 @@ import os
 import re
 from pathlib import Path
 
-from backends.tokens import cache, gguf_file, hugging_face, stock_encodings
-from backends.tokens.ollama_show import recipe_from_show
+from backends.tokens import cache, gguf_file, hugging_face
+from backends.tokens.byte_pairs import BytePairTable
+from backends.tokens.ollama_show import spec_from_show
 from backends.tokens.pipeline import Pipeline
-from backends.tokens.recipe import Recipe, prepare
+from backends.tokens.spec import TokenizerSpec, prepare
 from backends.tokens.tokenizer import OTHER_SOURCE, Tokenizer, TokenizerError
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
@@ -17,12 +18,12 @@ _LARGEST_JSON_BYTES = 256 << 20
 
 def from_ollama(show_json: bytes, cache_key: str | None, own_engine: bool = True) -> Tokenizer:
     """`show_json` is the body of /api/show, asked with `verbose: true`."""
-    return _built(recipe_from_show(show_json, own_engine), cache_key)
+    return _built(spec_from_show(show_json, own_engine), cache_key)
 
 
 def from_cache(cache_key: str) -> Tokenizer | None:
-    recipe = cache.load(cache_key)
-    return None if recipe is None else Pipeline(recipe)
+    spec = cache.load(cache_key)
+    return None if spec is None else Pipeline(spec)
 
 
 def from_source(source: str) -> Tokenizer:
@@ -31,9 +32,9 @@ def from_source(source: str) -> Tokenizer:
     try:
         if source and path.exists():
             return _from_file(path / hugging_face.FILE_NAME if path.is_dir() else path)
-        if source in stock_encodings.names():
+        if source in stock_names():
             key = f"tiktoken {source}"
-            return from_cache(key) or _built(stock_encodings.download(source), key)
+            return from_cache(key) or _built(_download_stock(source), key)
         # A mistyped path is not sent to the hub as a name.
         if _HUB_NAME.fullmatch(source) and not source.lower().endswith(_FILE_ENDINGS):
             return _from_file(hugging_face.download(source))
@@ -42,7 +43,7 @@ def from_source(source: str) -> Tokenizer:
     raise TokenizerError(
         f"There is no file, folder or tiktoken encoding named {source!r}.",
         "Give --tokenizer a GGUF file, a tokenizer.json, a Hugging Face name such as owner/model, "
-        f"or one of {', '.join(stock_encodings.names())}.",
+        f"or one of {', '.join(stock_names())}.",
     )
 
 
@@ -60,10 +61,10 @@ def _from_file(path: Path) -> Tokenizer:
     return _proven(hugging_face.JsonTokenizer(path))
 
 
-def _built(recipe: Recipe, cache_key: str | None) -> Tokenizer:
-    tokenizer = _proven(Pipeline(recipe))
+def _built(spec: TokenizerSpec, cache_key: str | None) -> Tokenizer:
+    tokenizer = _proven(Pipeline(spec))
     if cache_key is not None:
-        cache.store(cache_key, recipe)
+        cache.store(cache_key, spec)
     return tokenizer
 
 
@@ -74,3 +75,29 @@ def _proven(tokenizer: Tokenizer) -> Tokenizer:
             f"The tokenizer ({tokenizer.description}) yields no tokens for ordinary text.", OTHER_SOURCE
         )
     return tokenizer
+
+
+def stock_names() -> list[str]:
+    from tiktoken_ext.openai_public import ENCODING_CONSTRUCTORS
+
+    return list(ENCODING_CONSTRUCTORS)
+
+
+def _download_stock(name: str) -> TokenizerSpec:
+    """A recipe and not tiktoken's ready encoding, whose pattern overflows on a long run of spaces."""
+    from tiktoken_ext.openai_public import ENCODING_CONSTRUCTORS
+
+    try:
+        parts = ENCODING_CONSTRUCTORS[name]()
+    except (OSError, ValueError) as error:
+        raise TokenizerError(
+            f"Could not download the tiktoken encoding {name} ({type(error).__name__}).",
+            "Check the network, or give --tokenizer a GGUF file or a tokenizer.json.",
+        ) from None
+    ranks, specials = parts["mergeable_ranks"], parts["special_tokens"]
+    return TokenizerSpec(
+        f"tiktoken, {name}, {len(ranks) + len(specials):,} tokens",
+        BytePairTable(sorted(ranks, key=ranks.__getitem__)),
+        (parts["pat_str"],),
+        list(specials),
+    )

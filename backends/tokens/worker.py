@@ -6,7 +6,7 @@ import sys
 
 import msgspec
 
-from backends.children import Child, pack, payloads
+from backends.system.ipc import Child, pack, payloads
 from backends.tokens.tokenizer import Tokenizer, TokenizerError
 
 
@@ -40,7 +40,7 @@ class _Offset(_Request):
     tokens: int
 
 
-class _Answer(msgspec.Struct):
+class _Response(msgspec.Struct):
     number: int = 0
     error: tuple[str, str] | None = None
 
@@ -86,14 +86,14 @@ class TokenWorker:
             raise TokenizerError(*answer.error)
         return answer.number
 
-    async def _exchange(self, request: _Request) -> _Answer:
+    async def _exchange(self, request: _Request) -> _Response:
         async with self._turn:
             self._child = self._child or await Child.start("backends.tokens.worker")
             self._child.send(request)
             if (payload := await self._child.receive()) is None:
                 self._child = None
-                return _Answer(error=("The tokenizing process ended.", "Try again, or try another --tokenizer."))
-            return msgspec.msgpack.decode(payload, type=_Answer)
+                return _Response(error=("The tokenizing process ended.", "Try again, or try another --tokenizer."))
+            return msgspec.msgpack.decode(payload, type=_Response)
 
 
 def _serve(request: _Request, tokenizers: dict[str, Tokenizer]) -> int:
@@ -123,9 +123,9 @@ def main() -> None:
     tokenizers: dict[str, Tokenizer] = {}
     for payload in payloads(sys.stdin.buffer):
         try:
-            answer = _Answer(int(_serve(decoder.decode(payload), tokenizers)))
+            answer = _Response(int(_serve(decoder.decode(payload), tokenizers)))
         except TokenizerError as error:
-            answer = _Answer(error=(error.message, error.advice))
+            answer = _Response(error=(error.message, error.advice))
         answers.write(pack(answer))
         answers.flush()
 

@@ -21,7 +21,7 @@ PACES = ((60, 1), (2000, 1), (240, 4))
 def server(tps, per_chunk):
     chunks = words(REPLY_S * tps // per_chunk)
     pace = {"tokens_per_chunk": per_chunk, "gap_s": per_chunk / tps, "first_after_s": FIRST_AFTER_S}
-    return Scripted("llama.cpp", chunks=chunks, window=10**5, **pace)
+    return Scripted("llama.cpp", chunks=chunks, context_length=10**5, **pace)
 
 
 def live_screen(a, b, tokens, mode):

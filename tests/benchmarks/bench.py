@@ -8,7 +8,7 @@ from itertools import cycle, islice
 
 import psutil
 
-from backends.texts import filler
+from backends.prompts.builtin import filler
 from tests.support.scripted import Scripted
 
 _WORDS = [f" {word}" + "\n\n" * (place % 97 == 96) for place, word in enumerate(" ".join(filler(500)).split())]
@@ -20,7 +20,7 @@ def words(count):
 
 
 def paced(engine, tps, seconds, **script):
-    return Scripted(engine, chunks=words(int(tps * seconds)), gap_s=1 / tps, window=10**6, **script)
+    return Scripted(engine, chunks=words(int(tps * seconds)), gap_s=1 / tps, context_length=10**6, **script)
 
 
 def table(*titles):

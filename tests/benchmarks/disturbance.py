@@ -11,11 +11,11 @@ import os
 import random
 import statistics
 
-from backends.clients.target import DEFAULT_SETTINGS
+from backends.engines.target import DEFAULT_SETTINGS
 from backends.launch.demo import SMALL_MODEL
 from backends.launch.hub import CONVERTER
 from backends.launch.ollama import add_model, private_ollama
-from backends.texts import CHAT_PROMPT
+from backends.prompts.builtin import CHAT_PROMPT
 from tests.benchmarks.bench import main, row, table
 from tests.support.driving import run_json
 from tests.support.terminal import Terminal

@@ -11,7 +11,7 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 
 from backends.launch.demo import SMALL_MODEL
-from backends.texts import filler
+from backends.prompts.builtin import filler
 from tests.support.driving import PROJECT
 from tests.support.exporters import StandIn
 

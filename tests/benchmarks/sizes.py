@@ -15,7 +15,7 @@ from tests.support.scripted import Scripted
 
 def measure(title, prompt_words, reply_tokens):
     Path("prompt.txt").write_text("".join(words(prompt_words)))
-    script = {"chunks": words(reply_tokens), "gap_s": 0, "window": 10**8}
+    script = {"chunks": words(reply_tokens), "gap_s": 0, "context_length": 10**8}
     with Scripted(**script) as a, Scripted(**script) as b:
         flags = ["--prompt-file", "prompt.txt", "--rounds", "1", "--warmup", "0", "--max-tokens", "1000000"]
         process = psutil.Popen(

@@ -2,7 +2,7 @@ import os
 
 import psutil
 
-from backends.launch.server import Server, free_port
+from backends.launch.server_process import ServerProcess, free_port
 from tests.support.driving import target
 from tests.support.screens import finish, live, shown, until
 
@@ -10,7 +10,7 @@ from tests.support.screens import finish, live, shown, until
 async def test_a_server_that_is_killed_in_its_reply_and_restarted_is_measured_again(llama_cpp_bin, smol_gguf, serve):
     port = free_port()
     command = [llama_cpp_bin / "llama-server", "-m", smol_gguf, "-np", "1", "--host", "127.0.0.1", "--port", str(port)]
-    with Server("first", port) as first, Server("second", port) as second:
+    with ServerProcess("first", port) as first, ServerProcess("second", port) as second:
         first.start([*command, "-c", "512"], os.environ, "/health")
         endless = target(first.url, chosen={"max_tokens": 48, "ignore_eos": True})
         async with live(endless, serve(), (160, 45)) as (app, pilot):

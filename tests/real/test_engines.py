@@ -5,7 +5,7 @@ import pytest
 
 from backends.analysis.truncation import check_prompt
 from backends.launch.demo import SMALL_MODEL
-from backends.launch.server import Server
+from backends.launch.server_process import ServerProcess
 from tests.support.driving import play, target
 from tests.support.needs import DOWNLOADS
 
@@ -26,7 +26,7 @@ def test_the_real_mlx_lm(tmp_path):
     folder = snapshot_download(
         SMALL_MODEL.repository, cache_dir=DOWNLOADS / "safetensors", allow_patterns=["*.json", "model.safetensors"]
     )
-    with Server("mlx-lm") as server:
+    with ServerProcess("mlx-lm") as server:
         command = ["mlx_lm.server", "--model", folder, "--host", "127.0.0.1", "--port", str(server.port)]
         # It lists whatever is in the hub's cache as well.
         server.start(command, os.environ | {"HF_HUB_CACHE": str(tmp_path)}, "/health")

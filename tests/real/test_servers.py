@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from backends.launch.demo import OVERFLOW_PROMPT
-from backends.texts import filler
+from backends.prompts.builtin import filler
 from tests.support.driving import codes, llmduel, run_json
 from tests.support.real import llama_server
 from tests.support.vocabularies import TEXTS
@@ -51,9 +51,9 @@ def test_sent_equals_read_on_every_route(ollama, llama, api):
 
 def test_the_marked_cut_is_what_the_model_did_not_see(ollama):
     cut = run_json(ollama, ollama, "--prompt", OVERFLOW_PROMPT, "--max-tokens", 1)["runs"][0]
-    (stretch,) = cut["prompt"]["cut"]
-    assert "MARIGOLD" in OVERFLOW_PROMPT[stretch["start"] : stretch["end"]]
-    rest = OVERFLOW_PROMPT[: stretch["start"]] + OVERFLOW_PROMPT[stretch["end"] :]
+    (span,) = cut["prompt"]["cut"]
+    assert "MARIGOLD" in OVERFLOW_PROMPT[span["start"] : span["end"]]
+    rest = OVERFLOW_PROMPT[: span["start"]] + OVERFLOW_PROMPT[span["end"] :]
     whole = run_json(ollama, ollama, "--prompt", rest, "--max-tokens", 1)["runs"][0]
     assert (cut["losses"], whole["prompt"]["state"], whole["prompt"]["sent"]) == (["tokens_cut"], "intact", 512)
     assert whole["text"] == cut["text"]

@@ -1,7 +1,7 @@
 import json
 import re
 
-from backends.texts import filler
+from backends.prompts.builtin import filler
 from tests.support.driving import llmduel
 from tests.support.real import llama_server
 

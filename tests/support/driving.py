@@ -9,12 +9,11 @@ from pathlib import Path
 import psutil
 
 from backends.analysis.state import Duel
-from backends.clients.address import parse_address
-from backends.clients.reply import Patience
-from backends.clients.target import Target
 from backends.duel.plan import Plan
 from backends.duel.session import Session
-from backends.events import Message
+from backends.engines.address import parse_address
+from backends.engines.target import Target
+from backends.model.requests import Message, Timeouts
 
 LLMDUEL = str(Path(sys.executable).with_name("llmduel"))
 PROJECT = Path(__file__).parents[2]
@@ -42,8 +41,8 @@ def target(server, **keys):
     return Target(parse_address(getattr(server, "url", server)), **keys)
 
 
-def open_session(a, b, patience=None, save=False):
-    return Session({"a": target(a), "b": target(b)}, patience or Patience(), save)
+def open_session(a, b, timeouts=None, save=False):
+    return Session({"a": target(a), "b": target(b)}, timeouts or Timeouts(), save)
 
 
 def as_messages(prompt):
@@ -63,12 +62,12 @@ def follow(session, duel, condition):
 def play_in(session, prompt="Hello there", **plan):
     session.start(Plan(as_messages(prompt), **plan))
     duel = follow(session, Duel(), lambda duel: duel.ended)
-    assert duel.ended.failure is None or duel.ended.misused, duel.ended.failure
+    assert duel.ended.failure is None or duel.ended.usage_error, duel.ended.failure
     return duel
 
 
-def play(a, b, prompt="Hello there", patience=None, **plan):
-    with open_session(a, b, patience) as session:
+def play(a, b, prompt="Hello there", timeouts=None, **plan):
+    with open_session(a, b, timeouts) as session:
         return play_in(session, prompt, **plan)
 
 

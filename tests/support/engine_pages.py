@@ -25,9 +25,9 @@ def pages(script):
 def _listing(script):
     status = {"status": {"value": "loaded" if script.loaded else "unloaded"}}
     extra = {
-        "vllm": {"max_model_len": script.window},
-        "sglang": {"max_model_len": script.window},
-        "exo": {"context_length": script.window},
+        "vllm": {"max_model_len": script.context_length},
+        "sglang": {"max_model_len": script.context_length},
+        "exo": {"context_length": script.context_length},
         "aventail": status,
         "llama-swap": status,
         "transformers": status,
@@ -48,31 +48,43 @@ def _ollama(script):
 
 
 def _llama_cpp(script):
-    props = {"default_generation_settings": {"n_ctx": script.window}, "is_sleeping": not script.loaded}
+    props = {"default_generation_settings": {"n_ctx": script.context_length}, "is_sleeping": not script.loaded}
     return {"/props": {"build_info": "b9222", **props, **(script.router or {})}}
 
 
 def _lm_studio(script):
-    instances = {name: [{"id": name, "config": {"context_length": script.window}}] for name in script.models}
+    instances = {name: [{"id": name, "config": {"context_length": script.context_length}}] for name in script.models}
     new = [
         {"key": name, "max_context_length": TRAINED, "loaded_instances": instances[name] if script.loaded else []}
         for name in script.models
     ]
-    state = {"state": "loaded", "loaded_context_length": script.window} if script.loaded else {"state": "not-loaded"}
+    state = (
+        {"state": "loaded", "loaded_context_length": script.context_length}
+        if script.loaded
+        else {"state": "not-loaded"}
+    )
     old = {"/api/v0/models": {"data": [{"id": name, "max_context_length": TRAINED, **state} for name in script.models]}}
     return old if script.version.startswith("0.3.") else old | {"/api/v1/models": {"models": new}}
 
 
 def _others(script):
     name = script.models[0] if script.models else None
-    imitated = {"default_generation_settings": {"n_ctx": script.window}}
+    imitated = {"default_generation_settings": {"n_ctx": script.context_length}}
     return {
         "vllm": {"/version": {"version": script.version}},
         "sonar": {"/version": {"version": script.version}},
-        "tabbyapi": {"/v1/model": {"id": name, "parameters": {"max_seq_len": script.window}}, "/props": imitated},
+        "tabbyapi": {
+            "/v1/model": {"id": name, "parameters": {"max_seq_len": script.context_length}},
+            "/props": imitated,
+        },
         "exo": {"/ollama/api/ps": {"models": [{"name": name} for name in script.models]}},
         "strata": {
-            "/health": {"service": "strata", "model": name, "max_context": script.window, "loaded": script.loaded},
+            "/health": {
+                "service": "strata",
+                "model": name,
+                "max_context": script.context_length,
+                "loaded": script.loaded,
+            },
             "/props": {"build_info": f"Strata {script.version}", **imitated},
         },
         "llama-swap": {"/api/version": {"version": script.version}},
@@ -81,7 +93,7 @@ def _others(script):
             "/api/tags": {"models": [{"name": "koboldcpp", "digest": "b" * 64}]},
             "/api/v1/model": {"result": name},
             "/api/extra/version": {"result": "KoboldCpp", "version": script.version},
-            "/api/extra/true_max_context_length": {"value": script.window},
+            "/api/extra/true_max_context_length": {"value": script.context_length},
         },
         "mlx-lm": {"/health": {"status": "ok"}, "/api/version": (404, b"Not Found")},
         "transformers": {"/openapi.json": {"paths": {"/load_model": {}, "/v1/responses": {}}}},

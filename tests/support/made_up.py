@@ -1,18 +1,20 @@
 """Duels built from events alone, on a clock that the test sets."""
 
-from backends import events
 from backends.analysis.state import Duel
-from backends.readings import CpuReading, MemoryReading
+from backends.model import events
+from backends.model.observations import Backend, PromptCount, Usage
+from backends.model.readings import CpuReading, MemoryReading
+from backends.model.requests import SIDES, Message
 
 
 class MadeUp(Duel):
     def __init__(self, mode="alternating", engine="ollama", version="0.20.7", urls=("http://a", "http://b")):
         super().__init__()
         self.prompt_ids = {}
-        settings = {side: {"max_tokens": 256} for side in events.SIDES}
+        settings = {side: {"max_tokens": 256} for side in SIDES}
         self.apply(events.DuelStarted(0, "2026-01-01", mode, None, 0, "allow", 0.03, settings))
-        for side, url in zip(events.SIDES, urls, strict=True):
-            self.apply(events.BackendSeen(0, side, events.Backend(engine, url, "m", "chat", version)))
+        for side, url in zip(SIDES, urls, strict=True):
+            self.apply(events.BackendSeen(0, side, Backend(engine, url, "m", "chat", version)))
 
     def run(
         self,
@@ -39,7 +41,7 @@ class MadeUp(Duel):
         number = len(self.runs) + 1
         start = number * 1000
         known = self.prompt_ids.setdefault(prompt, number)
-        self.apply(events.PromptAdded(start, known, (events.Message("user", prompt),)))
+        self.apply(events.PromptAdded(start, known, (Message("user", prompt),)))
         self.apply(events.RunStarted(start, number, side, round, purpose, known, marker, repeated, first_wait_ms))
         self.apply(events.RequestSent(start, number))
         for index, t in enumerate(times):
@@ -48,7 +50,7 @@ class MadeUp(Duel):
             memory = {side: MemoryReading(gpus=(gpu.index,))}
             self.apply(events.SensorsRead(start, CpuReading(), memory, (gpu,)))
         end = start + max(times, default=1)
-        self.apply(events.RunEnded(end, number, status, stop, events.Usage(**usage), refusal=refusal))
+        self.apply(events.RunEnded(end, number, status, stop, Usage(**usage), refusal=refusal))
         if loaded:
             self.apply(events.ModelLoaded(end, number))
         if count:
@@ -62,8 +64,8 @@ class MadeUp(Duel):
 
 
 def exact(tokens, **keys):
-    return events.PromptCount(tokens, int(tokens * 0.85), tokens * 4, "test", exact=True, **keys)
+    return PromptCount(tokens, int(tokens * 0.85), tokens * 4, "test", exact=True, **keys)
 
 
 def estimate(tokens, low, **keys):
-    return events.PromptCount(tokens, low, tokens * 4, "test", doubt="Not checked", **keys)
+    return PromptCount(tokens, low, tokens * 4, "test", doubt="Not checked", **keys)

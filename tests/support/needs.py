@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from backends.folders import cache_folder
+from backends.system.files import cache_folder
 
 DOWNLOADS = cache_folder()
 """The real cache, so that builds and the model are fetched once and not on every test run."""

@@ -10,7 +10,7 @@ from backends.duel.planner import Planner
 from tests.support.driving import LIMIT_S, open_session
 from tui.app import DuelApp
 from tui.cli.config import Config
-from tui.cli.lineup import Lineup
+from tui.cli.lineup import SideEditor
 from tui.screens.duel import DuelScreen
 
 
@@ -28,10 +28,10 @@ async def until(app, *texts, condition=lambda: True):
 @asynccontextmanager
 async def live(a, b, size=(80, 24), overflow="", first=None, save=False, config=None):
     with open_session(a, b, save=save) as session:
-        lineup = Lineup(
+        side_editor = SideEditor(
             config or Config(), [target.address.url for target in session.targets.values()], session.targets
         )
-        app = DuelApp(DuelScreen(session, Duel(), Planner(Plan(()), None), lineup, first, overflow))
+        app = DuelApp(DuelScreen(session, Duel(), Planner(Plan(()), None), side_editor, first, overflow))
         async with app.run_test(size=size, notifications=True) as pilot:
             await until(app, "Ask both")
             yield app, pilot

@@ -60,7 +60,7 @@ class Scripted:
     engine: str = "ollama"
     version: str = "0.20.7"
     models: tuple = ("m",)
-    window: int = 4096
+    context_length: int = 4096
     chunks: tuple = ("One", " two", " three", " four")
     reasoning: tuple = ()
     tokens_per_chunk: int = 1
@@ -113,7 +113,7 @@ class Scripted:
         self.exchanges, self.routes, self.headers = [], [], []
         self.release = threading.Event()
         self.holding = threading.Event()
-        self.loaded_window = self.window
+        self.loaded_window = self.context_length
         self.wakings = self.unloads = 0
         self.slot = threading.Semaphore(self.slots)
         self._http = ThreadingHTTPServer(("127.0.0.1", self.port), type("Handler", (Handler,), {"script": self}))
@@ -213,7 +213,7 @@ class Handler(BaseHTTPRequestHandler):
                 self.answer(200, {"tokens": list(exchange.body["content"].encode())})
             case "vllm" | "sonar" | "sglang", "/tokenize":
                 count = tokens_in(exchange.body.get("prompt") or render(exchange.messages))
-                self.answer(200, {"count": count, "max_model_len": self.script.window})
+                self.answer(200, {"count": count, "max_model_len": self.script.context_length})
             case "tabbyapi", "/v1/token/encode":
                 text = exchange.body["text"]
                 text = text if isinstance(text, str) else render(text).removesuffix("<assistant>")
@@ -254,7 +254,10 @@ class Handler(BaseHTTPRequestHandler):
     def kept(self, exchange):
         """Loads the model, and drops old messages, as Ollama does."""
         script, messages = self.script, list(exchange.messages)
-        script.loaded, script.loaded_window = True, exchange.body.get("options", {}).get("num_ctx", script.window)
+        script.loaded, script.loaded_window = (
+            True,
+            exchange.body.get("options", {}).get("num_ctx", script.context_length),
+        )
         while script.engine == "ollama" and exchange.body.get("truncate", True):
             old = [message for message in messages[:-1] if message["role"] != "system"]
             if not old or tokens_in(render(messages)) <= script.loaded_window:
@@ -264,7 +267,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def generate(self, exchange):
         script = self.script
-        text, window = render(self.kept(exchange)).encode(), script.loaded_window
+        text, context_length = render(self.kept(exchange)).encode(), script.loaded_window
         text = exchange.body["prompt"].encode() if exchange.raw else text
         count = len(text)
         if script.before_reply:
@@ -281,13 +284,15 @@ class Handler(BaseHTTPRequestHandler):
         elif not exchange.body.get("stream"):
             choice = {"message": {"role": "assistant", "content": script.chunks[0]}, "finish_reason": "length"}
             self.answer(200, {"choices": [choice], "usage": {"prompt_tokens": count, "completion_tokens": 1}})
-        elif count >= window and overflow == "refuse":
-            error = {"type": "exceed_context_size_error", "n_prompt_tokens": count, "n_ctx": window}
+        elif count >= context_length and overflow == "refuse":
+            error = {"type": "exceed_context_size_error", "n_prompt_tokens": count, "n_ctx": context_length}
             error = {"error": {"message": "the request exceeds the available context size", **error}}
             self.answer(400, {"error": json.dumps(error)} if script.engine == "ollama" else error)
         else:
-            kept = {"cut_under": window - 1, "halve": window - (window - 4) // 2}.get(overflow, window)
-            if count >= window:
+            kept = {"cut_under": context_length - 1, "halve": context_length - (context_length - 4) // 2}.get(
+                overflow, context_length
+            )
+            if count >= context_length:
                 text = text[:4] + text[count - kept + 4 :]
             chunks = (script.answer(text.decode(errors="ignore")),) if script.answer else script.chunks
             self.stream(exchange, script.report(len(text)) if script.report else len(text), chunks)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from backends.analysis.metrics import METRICS
 from backends.analysis.verdicts import judge
-from backends.duel.stopping import MOST_ROUNDS
+from backends.duel.rounds import MOST_ROUNDS
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from backends.clients.reply import Patience
 from backends.duel.plan import Plan
 from backends.duel.session import Session
-from backends.duel.sweeps import sweep_plans
-from backends.errors import UsageError
-from backends.events import Failure
-from backends.launch.launcher import Recipe
-from backends.prompt_files import compose, read_prompt_file
-from backends.texts import CHAT_PROMPT, RAW_ENDING
-from backends.workloads import find_workload
+from backends.duel.sweep import sweep_plans
+from backends.launch.launcher import LaunchSpec
+from backends.model.errors import UsageError
+from backends.model.observations import Failure
+from backends.model.requests import Timeouts
+from backends.prompts.builtin import CHAT_PROMPT, RAW_ENDING
+from backends.prompts.files import compose, read_prompt_file
+from backends.prompts.workloads import find_workload
 from tui.cli.config import Config
 from tui.cli.sides import targets
 
@@ -20,12 +20,12 @@ _PROMPT_OPTIONS = {"prompt", "prompt_file", "workload"}
 _SWEEP_ROUNDS = 3
 
 
-def patience(config: Config) -> Patience:
-    return Patience(config.get("wait_timeout", Patience.wait_s), config.get("stall_timeout", Patience.stall_s))
+def timeouts(config: Config) -> Timeouts:
+    return Timeouts(config.get("wait_timeout", Timeouts.wait_s), config.get("stall_timeout", Timeouts.stall_s))
 
 
-def new_session(config: Config, names: Sequence[str | Recipe], save: bool = True) -> Session:
-    return Session(targets(config, names), patience(config), save=save and not config.get("no_save"))
+def new_session(config: Config, names: Sequence[str | LaunchSpec], save: bool = True) -> Session:
+    return Session(targets(config, names), timeouts(config), save=save and not config.get("no_save"))
 
 
 def plan(config: Config, rounds: int | str, warmup: int) -> Plan:

@@ -9,27 +9,26 @@ from collections.abc import Sequence
 from rich.console import Console
 
 from backends.analysis.state import Duel
-from backends.clients.detect import USUAL_PORTS, discover
 from backends.duel.plan import Plan
 from backends.duel.planner import Planner
-from backends.errors import BackendError, UsageError
-from backends.launch.demo import OVERFLOW_PROMPT, demo_recipes
-from backends.launch.launcher import Recipe
-from backends.texts import CHAT_PROMPT
+from backends.engines.detect import USUAL_PORTS, discover
+from backends.launch.demo import OVERFLOW_PROMPT, demo_specs
+from backends.launch.launcher import LaunchSpec
+from backends.model.errors import BackendError, ExitStatus, UsageError
+from backends.prompts.builtin import CHAT_PROMPT
 from tui.cli import choices, outcome
 from tui.cli.config import Config, load_config
-from tui.cli.imports import lasting_imports
-from tui.cli.lineup import Lineup
+from tui.cli.imports import imports_without_gc
+from tui.cli.lineup import SideEditor
 from tui.cli.parser import COMMANDS
 from tui.cli.sides import named_sides
-from tui.cli.statuses import Status
 from tui.reports.json_report import json_report
 from tui.reports.table import closing_table
 
 _NAME_SERVERS = "Give two, as in `llmduel run ollama llama.cpp`; set a and b in llmduel.toml; or try `llmduel demo`."
 
 
-def dispatch(arguments: argparse.Namespace) -> Status:
+def dispatch(arguments: argparse.Namespace) -> ExitStatus:
     command, name = arguments.command, next(iter(arguments.operands), None)
     config = load_config(arguments, use_files=COMMANDS[command].takes_sides)
     if command == "replay":
@@ -43,7 +42,7 @@ def dispatch(arguments: argparse.Namespace) -> Status:
             kept.report(config, name)
         else:
             kept.cache(config)
-        return Status.DONE
+        return ExitStatus.DONE
     outcome.check_json_file(config)
     if command == "doctor":
         from tui.cli.doctor import run_doctor
@@ -64,29 +63,29 @@ def dispatch(arguments: argparse.Namespace) -> Status:
         raise
 
 
-def _replay(config: Config, name: str | None) -> Status:
+def _replay(config: Config, name: str | None) -> ExitStatus:
     from backends.recordings import library
 
     path = library.find_recording(name)
     events, duel = library.load(path)
     if not _has_terminal(config):
         Console(highlight=False).print(closing_table(duel))
-        return Status.DONE
+        return ExitStatus.DONE
     from tui.app import DuelApp
     from tui.screens.replay import ReplayScreen
 
     (app := DuelApp(ReplayScreen(path.stem, events, config.get("speed", 1)))).run()
-    return Status.BACKEND_FAILED if app.return_code == 1 else Status.DONE
+    return ExitStatus.BACKEND_FAILED if app.return_code == 1 else ExitStatus.DONE
 
 
-def _sweep(config: Config) -> Status:
+def _sweep(config: Config) -> ExitStatus:
     plans = choices.sweep(config)
     if (names := named_sides(config)) is None:
         raise UsageError("No servers are named.", _NAME_SERVERS)
     return _headless(config, names, *plans)
 
 
-def _headless(config: Config, names: Sequence[str | Recipe], *plans: Plan) -> Status:
+def _headless(config: Config, names: Sequence[str | LaunchSpec], *plans: Plan) -> ExitStatus:
     from tui.cli.headless import run_headless
 
     return run_headless(config, choices.new_session(config, names), *plans)
@@ -110,7 +109,7 @@ def _opening_plan(config: Config, on_screen: bool, demo: bool) -> Plan | None:
     return choices.opening_plan(config, 1, int(demo), CHAT_PROMPT if demo else "")
 
 
-def _compare(config: Config, on_screen: bool) -> Status:
+def _compare(config: Config, on_screen: bool) -> ExitStatus:
     names, first = named_sides(config), _opening_plan(config, on_screen, demo=False)
     if names is None and not on_screen:
         raise UsageError("No servers are named.", _NAME_SERVERS)
@@ -118,37 +117,39 @@ def _compare(config: Config, on_screen: bool) -> Status:
         from tui.app import PickerApp
 
         if (names := PickerApp(asyncio.run(discover(config.get("ports", USUAL_PORTS)))).run()) is None:
-            return Status.DONE
+            return ExitStatus.DONE
         if not names:
             return _demo(Config(overrides=config.overrides))
     return _duel(config, names, first, on_screen)
 
 
-def _demo(config: Config) -> Status:
+def _demo(config: Config) -> ExitStatus:
     on_screen = _has_terminal(config)
-    return _duel(config, demo_recipes(), _opening_plan(config, on_screen, demo=True), on_screen, OVERFLOW_PROMPT)
+    return _duel(config, demo_specs(), _opening_plan(config, on_screen, demo=True), on_screen, OVERFLOW_PROMPT)
 
 
 def _duel(
-    config: Config, names: Sequence[str | Recipe], first: Plan | None, on_screen: bool, overflow_prompt: str = ""
-) -> Status:
+    config: Config, names: Sequence[str | LaunchSpec], first: Plan | None, on_screen: bool, overflow_prompt: str = ""
+) -> ExitStatus:
     if first and not on_screen:
         return _headless(config, names, first)
     # Textual repaints only what has changed, but a key waits for its next frame.
     os.environ.setdefault("TEXTUAL_FPS", "240")
-    with lasting_imports():
+    with imports_without_gc():
         from tui.app import DuelApp
         from tui.screens.duel import DuelScreen
 
     duel, planner = Duel(), Planner(choices.plan(config, rounds=1, warmup=0), config.get("system"))
     with choices.new_session(config, names) as session:
         app = DuelApp(
-            live := DuelScreen(session, duel, planner, Lineup(config, names, session.targets), first, overflow_prompt)
+            live := DuelScreen(
+                session, duel, planner, SideEditor(config, names, session.targets), first, overflow_prompt
+            )
         )
         app.run()
     for event in session.take():
         duel.apply(event)
     status = outcome.conclude(
-        config, duel if duel.started else live.cleared, interrupted=app.return_code == Status.INTERRUPTED
+        config, duel if duel.started else live.cleared, interrupted=app.return_code == ExitStatus.INTERRUPTED
     )
-    return Status.BACKEND_FAILED if app.return_code == 1 else status
+    return ExitStatus.BACKEND_FAILED if app.return_code == 1 else status

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from argcomplete import autocomplete, shellcode
 from argcomplete.completers import FilesCompleter
 
-from backends.errors import UsageError
+from backends.model.errors import UsageError
 from tui.cli.options import OPTIONS, ROUTES
 from tui.cli.parser import COMMANDS, SHELLS, command_in, parser_of
 
@@ -51,7 +51,7 @@ def _operands(command: str) -> Iterable[str]:
     if command == "completion":
         return SHELLS
     if COMMANDS[command].takes_sides:
-        from backends.engines import USUAL_ADDRESSES
+        from backends.engines.table import USUAL_ADDRESSES
         from tui.cli.config import load_config
 
         with contextlib.suppress(UsageError):
@@ -65,11 +65,11 @@ def _operands(command: str) -> Iterable[str]:
 
 def _values(option: str) -> Iterable[str]:
     if option == "fail_on":
-        from backends.analysis.gate import CONDITIONS
+        from backends.analysis.fail_on import CONDITIONS
 
         return CONDITIONS
     if option == "workload":
-        from backends.workloads import BUILT_IN
+        from backends.prompts.workloads import BUILT_IN
 
         return BUILT_IN
     if option == "over":

@@ -13,10 +13,10 @@ from typing import Any
 
 import msgspec
 
-from backends.errors import UsageError
-from backends.events import SIDES
-from backends.folders import config_folder
-from backends.prompt_files import read_text
+from backends.model.errors import UsageError
+from backends.model.requests import SIDES
+from backends.prompts.files import read_text
+from backends.system.files import config_folder
 from tui.cli.options import OPTIONS, Option
 
 FILE_NAME = "llmduel.toml"

@@ -1,28 +1,27 @@
 """`llmduel context`: a line for each request, then what was found."""
 
 from backends.analysis.state import Duel
-from backends.errors import UsageError
-from backends.events import SurveyAdvanced
+from backends.model.errors import ExitStatus, UsageError
+from backends.model.events import ContextProbed
 from tui.cli import choices, outcome
 from tui.cli.config import Config
-from tui.cli.following import Following
-from tui.cli.statuses import Status
-from tui.reports.survey import survey_report
+from tui.cli.following import ProgressDisplay
+from tui.reports.survey import context_table
 
 _USUAL_CEILING = 300_000
 
 
-def run_context(config: Config, names: list[str] | None) -> Status:
+def run_context(config: Config, names: list[str] | None) -> ExitStatus:
     if not names:
         raise UsageError("No server is named.", "Give one or two, as in `llmduel context ollama#MODEL`.")
     duel, doing = Duel(), ""
-    with choices.new_session(config, names, save=False) as session, Following(session, duel, None) as following:
+    with choices.new_session(config, names, save=False) as session, ProgressDisplay(session, duel, None) as progress:
         session.survey(config.get("up_to", _USUAL_CEILING))
-        for events in following.beats():
+        for events in progress.batches():
             for event in events:
-                if isinstance(event, SurveyAdvanced):
+                if isinstance(event, ContextProbed):
                     doing = event.doing and f"{event.side.upper()}  {event.doing}"
                     if event.done:
-                        following.say(f"{event.side.upper()}  {event.done}")
-            following.show(doing)
-    return outcome.report(config, duel, survey_report(duel), following.interrupted)
+                        progress.say(f"{event.side.upper()}  {event.done}")
+            progress.show(doing)
+    return outcome.report(config, duel, context_table(duel), progress.interrupted)

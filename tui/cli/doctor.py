@@ -8,19 +8,19 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from backends.clients.detect import USUAL_PORTS, discover
-from backends.clients.target import Target
-from backends.duel.checkup import SERVER, check_server
-from backends.sensors.checkup import Check, check_machine
+from backends.duel.doctor import SERVER, check_server
+from backends.engines.detect import USUAL_PORTS, discover
+from backends.engines.target import Target
+from backends.model.errors import ExitStatus
+from backends.sensors.doctor import Check, check_machine
 from tui.cli import choices, outcome
 from tui.cli.config import Config
 from tui.cli.sides import targets
-from tui.cli.statuses import Status
 from tui.reports.json_report import FORMAT
-from tui.wording import harmless
+from tui.wording import escape_controls
 
 
-def run_doctor(config: Config, names: list[str] | None) -> Status:
+def run_doctor(config: Config, names: list[str] | None) -> ExitStatus:
     ports = config.get("ports", USUAL_PORTS)
     servers: dict[str, Target]
     if names:
@@ -31,18 +31,18 @@ def run_doctor(config: Config, names: list[str] | None) -> Status:
 
     def tell(title: str, checks: list[Check]) -> None:
         found[title] = checks
-        console.print(Text(harmless(title), "bold"), _table(checks), "")
+        console.print(Text(escape_controls(title), "bold"), _table(checks), "")
 
     tell("This machine", check_machine())
     for title, target in servers.items():
-        tell(title, asyncio.run(check_server(target, choices.patience(config).wait_s)))
+        tell(title, asyncio.run(check_server(target, choices.timeouts(config).wait_s)))
     if not servers:
         advice = "Start one, give its address as in `llmduel doctor HOST:PORT`, or try `llmduel demo`."
         tell("Servers", [Check("search", f"none answers on ports {', '.join(map(str, ports))}", False, advice)])
     listed = [{"of": title, **asdict(check)} for title, checks in found.items() for check in checks]
     report = msgspec.json.format(msgspec.json.encode({"format": FORMAT, "checks": listed})) + b"\n"
     unusable = any(check.subject == SERVER and not check.ok for checks in found.values() for check in checks)
-    return max(outcome.write_json(config, report), Status.BACKEND_FAILED if names and unusable else Status.DONE)
+    return max(outcome.write_json(config, report), ExitStatus.BACKEND_FAILED if names and unusable else ExitStatus.DONE)
 
 
 def _table(checks: list[Check]) -> Table:
@@ -52,6 +52,8 @@ def _table(checks: list[Check]) -> Table:
     table.add_column(overflow="fold")
     for check in checks:
         mark = Text("  ✓", "green") if check.ok else Text("  ✗", "bold yellow")
-        advice = "\n" + harmless(check.advice) if check.advice else ""
-        table.add_row(mark, Text(harmless(check.subject)), Text.assemble(harmless(check.found), (advice, "dim")))
+        advice = "\n" + escape_controls(check.advice) if check.advice else ""
+        table.add_row(
+            mark, Text(escape_controls(check.subject)), Text.assemble(escape_controls(check.found), (advice, "dim"))
+        )
     return table

@@ -3,17 +3,17 @@
 from rich.console import Console
 from rich.text import Text
 
-from backends.folders import cache_folder
 from backends.launch.downloads import Download
-from backends.launch.launcher import Recipe, missing_downloads
+from backends.launch.launcher import LaunchSpec, missing_downloads
+from backends.system.files import cache_folder
 
 
-def fetch_missing(recipes: list[Recipe]) -> None:
-    if not recipes:
+def fetch_missing(specs: list[LaunchSpec]) -> None:
+    if not specs:
         return
     console = Console(stderr=True, highlight=False)
     with console.status("Looking at what must be downloaded"):
-        downloads = missing_downloads(recipes)
+        downloads = missing_downloads(specs)
     if downloads:
         total = sum(download.size_bytes for download in downloads)
         console.print(Text(f"This downloads up to {total / 1e6:,.0f} MB, once, into {cache_folder()}:"))

@@ -11,14 +11,14 @@ from rich.text import Text
 
 from backends.analysis.state import Duel
 from backends.duel.session import Session
-from backends.errors import UsageError
-from backends.events import AnyEvent
-from tui.cli.statuses import ENDING_SIGNALS
+from backends.model.errors import UsageError
+from backends.model.events import AnyEvent
+from backends.system.ipc import ENDING_SIGNALS
 
-_BEAT_S = 0.25
+_TICK_S = 0.25
 
 
-class Following:
+class ProgressDisplay:
     def __init__(self, session: Session, duel: Duel, steps: int | None) -> None:
         self.interrupted = False
         self._session = session
@@ -53,14 +53,14 @@ class Following:
         self.interrupted = True
         self._session.cancel()
 
-    def beats(self) -> Iterator[list[AnyEvent]]:
+    def batches(self) -> Iterator[list[AnyEvent]]:
         """Each batch of events, once the duel has taken it in."""
         while not self._duel.over:
-            time.sleep(_BEAT_S)
+            time.sleep(_TICK_S)
             for event in (events := self._session.take()):
                 self._duel.apply(event)
             yield events
-        if (ended := self._duel.ended) and ended.misused and ended.failure:
+        if (ended := self._duel.ended) and ended.usage_error and ended.failure:
             raise UsageError(ended.failure.message, ended.failure.advice)
 
     def say(self, line: str) -> None:

@@ -8,32 +8,32 @@ from backends.analysis.state import Duel
 from backends.analysis.truncation import check_prompt
 from backends.duel.plan import Plan
 from backends.duel.session import Session
-from backends.events import AnyEvent, CoolingStarted, WorkloadTooLong
+from backends.model.errors import ExitStatus
+from backends.model.events import AnyEvent, CoolingStarted, WorkloadTooLong
 from tui import wording
 from tui.cli import outcome
 from tui.cli.config import Config
-from tui.cli.following import Following
-from tui.cli.statuses import Status
+from tui.cli.following import ProgressDisplay
 from tui.reports.table import closing_table
 
 
-def run_headless(config: Config, session: Session, *plans: Plan) -> Status:
+def run_headless(config: Config, session: Session, *plans: Plan) -> ExitStatus:
     duel, told = Duel(), 0
     counts = [None if plan.rounds is None else 2 * (plan.rounds * plan.at_once + plan.warmup) for plan in plans]
-    with session, Following(session, duel, None if None in counts else sum(filter(None, counts))) as following:
+    with session, ProgressDisplay(session, duel, None if None in counts else sum(filter(None, counts))) as progress:
         session.start(*plans)
-        for events in following.beats():
+        for events in progress.batches():
             for event in events:
                 if notice := _notice(duel, event):
-                    following.say(notice)
+                    progress.say(notice)
             runs = [(part, run) for part in duel.parts for run in part.runs]
             while told < len(runs) and _settled(*runs[told]):
-                following.say(_line(*runs[told]))
+                progress.say(_line(*runs[told]))
                 told += 1
             streaming = " | ".join(_line(*entry) for entry in runs[told : told + 2])
-            following.show(wording.cooling(duel) or streaming, completed=told)
+            progress.show(wording.cooling(duel) or streaming, completed=told)
     recording = session.recorder.path if session.recorder else None
-    return outcome.report(config, duel, closing_table(duel), following.interrupted, recording)
+    return outcome.report(config, duel, closing_table(duel), progress.interrupted, recording)
 
 
 def _notice(duel: Duel, event: AnyEvent) -> str:

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def lasting_imports() -> Iterator[None]:
+def imports_without_gc() -> Iterator[None]:
     """What is imported stays for good, so the collector need search it neither now nor in the middle of a run."""
     gc.disable()
     try:

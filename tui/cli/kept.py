@@ -8,17 +8,16 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from backends.errors import UsageError
-from backends.folders import cache_folder
-from backends.launch.store import cache_contents, clear_cache
+from backends.launch.downloads import cache_contents, clear_cache
+from backends.model.errors import UsageError
 from backends.recordings import library
-from backends.recordings.log import recordings_folder
-from backends.whole_files import write_whole
+from backends.recordings.reader import recordings_folder
+from backends.system.files import cache_folder, write_whole
 from tui import wording
 from tui.cli.config import Config
 from tui.cli.options import FORMATS
 from tui.reports.export import export
-from tui.widgets.history_rows import HISTORY_COLUMNS, history_row
+from tui.reports.history import HISTORY_COLUMNS, history_row
 
 
 def history(config: Config, names: list[str]) -> None:

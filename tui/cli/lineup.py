@@ -5,11 +5,12 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from backends.clients.target import Target, checked_setting
-from backends.errors import UsageError
-from backends.events import SIDES, Backend, Settings, Side
+from backends.engines.target import Target, checked_setting
 from backends.launch.downloads import Download
-from backends.launch.launcher import Launcher, Recipe, missing_downloads
+from backends.launch.launcher import Launcher, LaunchSpec, missing_downloads
+from backends.model.errors import UsageError
+from backends.model.observations import Backend
+from backends.model.requests import SIDES, Settings, Side
 from tui.cli.config import Config, Layer
 from tui.cli.options import parse_key, parse_setting
 from tui.cli.sides import model_of, target_of
@@ -36,8 +37,8 @@ class Change:
     downloads: list[Download] = field(default_factory=list)
 
 
-class Lineup:
-    def __init__(self, config: Config, names: Sequence[str | Recipe], targets: Mapping[Side, Target]) -> None:
+class SideEditor:
+    def __init__(self, config: Config, names: Sequence[str | LaunchSpec], targets: Mapping[Side, Target]) -> None:
         self._config = config
         self._entries = {side: self._entry(name) for side, name in zip(SIDES, names, strict=True)}
         self._targets = dict(targets)
@@ -49,7 +50,7 @@ class Lineup:
     def named_backends(self) -> list[str]:
         return list(self._config.backends)
 
-    def _entry(self, name: str | Recipe) -> Entry:
+    def _entry(self, name: str | LaunchSpec) -> Entry:
         if isinstance(name, str):
             return Entry(name.partition("#")[0].strip(), model_of(self._config, name) or "")
         assert name.build and name.model and name.model.hub
@@ -69,8 +70,12 @@ class Lineup:
                 change.targets[side] = self._target(side, entry, change.questions)
             except UsageError as error:
                 raise UsageError(f"{side.upper()}: {error.message}", error.advice) from None
-        new = [target.owned for side, target in change.targets.items() if target.owned is not self._targets[side].owned]
-        change.downloads = missing_downloads(owned.recipe for owned in new if isinstance(owned, Launcher))
+        new = [
+            target.managed
+            for side, target in change.targets.items()
+            if target.managed is not self._targets[side].managed
+        ]
+        change.downloads = missing_downloads(managed.spec for managed in new if isinstance(managed, Launcher))
         return change
 
     def adopt(self, change: Change) -> None:
@@ -81,21 +86,21 @@ class Lineup:
             raise UsageError("No server is named.", "Give its address, a name from llmduel.toml or ollama@VERSION.")
         old, target = self._entries[side], self._targets[side]
         typed, same_server = _from_text(entry.settings), entry.server == old.server
-        recipe = target.owned.recipe if isinstance(target.owned, Launcher) else None
+        spec = target.managed.spec if isinstance(target.managed, Launcher) else None
         seen = self.seen.get(side)
-        if same_server and not recipe and seen and seen.one_model and entry.model not in ("", old.model, seen.model):
+        if same_server and not spec and seen and seen.one_model and entry.model not in ("", old.model, seen.model):
             raise UsageError(
                 f"This server has one model, {seen.model}, and would answer with it under any name.",
                 f"Start it with {entry.model}, or give the path of its program as the server.",
             )
         # Only Ollama takes its window with each request.
-        resized = recipe and recipe.program_name != "ollama" and typed.get("num_ctx", recipe.context) != recipe.context
+        resized = spec and spec.program_name != "ollama" and typed.get("num_ctx", spec.context) != spec.context
         try:
             key = parse_key(entry.key) if entry.key else None
         except ValueError as expected:
             raise UsageError("That is no API key.", f"Give {expected}.") from None
         unchanged = same_server and entry.model == old.model and not resized
-        if unchanged and (not key or recipe):
+        if unchanged and (not key or spec):
             return replace(target, chosen=typed, api_key=key or target.api_key)
 
         def vet(question: Question) -> None:
@@ -103,12 +108,12 @@ class Lineup:
                 questions.append(question.text)
 
         name = f"{entry.server}#{entry.model}".rstrip("#")
-        fresh = target_of(self._config_for(side, entry, typed, recipe), side, name, vet, key)
+        fresh = target_of(self._config_for(side, entry, typed, spec), side, name, vet, key)
         if unchanged:
             return replace(target, chosen=typed, api_key=key)
         return replace(fresh, api_key=key or target.api_key) if same_server else fresh
 
-    def _config_for(self, side: Side, entry: Entry, typed: Settings, replaced: Recipe | None) -> Config:
+    def _config_for(self, side: Side, entry: Entry, typed: Settings, replaced: LaunchSpec | None) -> Config:
         """The form stands in for the flags that it shows. A server that llmduel starts keeps the last one's window."""
         first = self._first_entries[side]
         dropped = {"model", "set", "max_tokens"}
@@ -118,10 +123,10 @@ class Lineup:
             [{name: value for name, value in layer.items() if name not in dropped} for layer in layers]
             for layers in (self._config.files, self._config.overrides)
         )
-        window: Layer = {"context": [(None, typed["num_ctx"])]} if typed.get("num_ctx", 0) > 0 else {}
-        last_window: Layer = {"context": [(None, replaced.context)]} if replaced else {}
-        form = {"set": [(None, setting) for setting in typed.items()], **window}
-        return replace(self._config, files=[last_window, *files], overrides=[*flags, form])
+        context_length: Layer = {"context": [(None, typed["num_ctx"])]} if typed.get("num_ctx", 0) > 0 else {}
+        last_context: Layer = {"context": [(None, replaced.context)]} if replaced else {}
+        form = {"set": [(None, setting) for setting in typed.items()], **context_length}
+        return replace(self._config, files=[last_context, *files], overrides=[*flags, form])
 
 
 def _as_text(settings: Settings) -> str:

@@ -5,10 +5,9 @@ import contextlib
 import os
 import sys
 
-from backends.errors import Problem, UsageError
-from tui.cli.imports import lasting_imports
+from backends.model.errors import ExitStatus, LlmduelError, UsageError
+from tui.cli.imports import imports_without_gc
 from tui.cli.parser import parse_arguments
-from tui.cli.statuses import Status
 from tui.cli.streams import guard
 
 
@@ -20,7 +19,7 @@ def main() -> int:
     output, _ = guard("stdout"), guard("stderr")
     # Threads of py-rattler and of downloads call into Python after their work is done, and abort an interpreter that
     # is being torn down. So the process ends before that, in the first handler registered, which is the last to run.
-    ended: list[Status] = []
+    ended: list[ExitStatus] = []
     atexit.register(lambda: ended and os._exit(ended[0]))
     status = _run()
     for stream in (sys.stdout, sys.stderr):
@@ -28,33 +27,35 @@ def main() -> int:
             stream.flush()
     if output and output.fault:
         lost = f"Cannot write to standard output: {output.fault.strerror}. Send it to a place that has room."
-        status = max(status, _complain(lost, Status.BACKEND_FAILED))
+        status = max(status, _report_error(lost, ExitStatus.BACKEND_FAILED))
     ended.append(status)
     return status
 
 
-def _run() -> Status:
+def _run() -> ExitStatus:
     try:
         arguments = parse_arguments(sys.argv[1:])
         if arguments.command == "completion":
             from tui.cli.completion import script
 
             print(script(arguments.operands[0]))
-            return Status.DONE
-        with lasting_imports():
+            return ExitStatus.DONE
+        with imports_without_gc():
             from tui.cli.commands import dispatch
 
         return dispatch(arguments)
-    except Problem as problem:
-        return _complain(str(problem), Status.MISUSED if isinstance(problem, UsageError) else Status.BACKEND_FAILED)
+    except LlmduelError as problem:
+        return _report_error(
+            str(problem), ExitStatus.USAGE_ERROR if isinstance(problem, UsageError) else ExitStatus.BACKEND_FAILED
+        )
     except KeyboardInterrupt:
-        return Status.INTERRUPTED
+        return ExitStatus.INTERRUPTED
     except OSError as error:
-        return _complain(f"{error}. Check that the folder is writable and has room.", Status.BACKEND_FAILED)
+        return _report_error(f"{error}. Check that the folder is writable and has room.", ExitStatus.BACKEND_FAILED)
 
 
-def _complain(text: str, status: Status) -> Status:
-    from tui.wording import harmless
+def _report_error(text: str, status: ExitStatus) -> ExitStatus:
+    from tui.wording import escape_controls
 
-    print(f"llmduel: {harmless(text)}", file=sys.stderr)
+    print(f"llmduel: {escape_controls(text)}", file=sys.stderr)
     return status

@@ -164,13 +164,13 @@ def _some_text(text: str) -> str:
 
 
 def _exporter(text: str) -> str:
-    from backends.sensors.exporter_url import exporter_url
+    from backends.sensors.exporters import exporter_url
 
     return exporter_url(text)
 
 
 def _conditions(text: str) -> list[str]:
-    from backends.analysis.gate import CONDITIONS
+    from backends.analysis.fail_on import CONDITIONS
 
     return [_one_of(*CONDITIONS)(word) for word in text.split(",")]
 

@@ -7,17 +7,16 @@ from pathlib import Path
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from backends.analysis.gate import conditions_held, conditions_unchecked
+from backends.analysis.fail_on import conditions_held, conditions_unchecked
 from backends.analysis.state import Duel
-from backends.errors import UsageError
-from backends.events import Failure
-from backends.whole_files import write_whole
+from backends.model.errors import ExitStatus, UsageError
+from backends.model.observations import Failure
+from backends.system.files import write_whole
 from tui.cli import choices
 from tui.cli.config import Config
-from tui.cli.statuses import Status
 from tui.cli.trust import check_result_file
 from tui.reports.json_report import json_report
-from tui.wording import harmless
+from tui.wording import escape_controls
 
 
 def check_json_file(config: Config) -> None:
@@ -34,25 +33,27 @@ def check_json_file(config: Config) -> None:
         raise UsageError(f"--json would overwrite the prompt file {name}.", "Give it another name.")
 
 
-def write_json(config: Config, report: bytes) -> Status:
+def write_json(config: Config, report: bytes) -> ExitStatus:
     if (name := config.get("json")) is None:
-        return Status.DONE
+        return ExitStatus.DONE
     if name != "-":
         try:
             write_whole(Path(name), report)
-            return Status.DONE
+            return ExitStatus.DONE
         except BrokenPipeError:
-            return Status.DONE
+            return ExitStatus.DONE
         except OSError as error:
-            print(harmless(f"llmduel: cannot write {name}: {error.strerror}. The JSON follows."), file=sys.stderr)
+            print(
+                escape_controls(f"llmduel: cannot write {name}: {error.strerror}. The JSON follows."), file=sys.stderr
+            )
     sys.stdout.buffer.write(report)
     sys.stdout.buffer.flush()
-    return Status.DONE if name == "-" else Status.BACKEND_FAILED
+    return ExitStatus.DONE if name == "-" else ExitStatus.BACKEND_FAILED
 
 
 def report(
     config: Config, duel: Duel, result: RenderableType, interrupted: bool, recording: Path | None = None
-) -> Status:
+) -> ExitStatus:
     console = Console(stderr=config.get("json") == "-", highlight=False)
     try:
         console.print(result)
@@ -64,24 +65,24 @@ def report(
     return status
 
 
-def conclude(config: Config, duel: Duel, interrupted: bool) -> Status:
+def conclude(config: Config, duel: Duel, interrupted: bool) -> ExitStatus:
     for condition, reason in conditions_unchecked(duel, choices.fail_on(config)).items():
         duel.notices.append(notice := Failure(f"--fail-on {condition} was not checked: {reason}."))
-        print(harmless(f"llmduel: warning: {notice.message}"), file=sys.stderr)
+        print(escape_controls(f"llmduel: warning: {notice.message}"), file=sys.stderr)
     return max(write_json(config, json_report(duel)), _status(config, duel, interrupted))
 
 
-def _status(config: Config, duel: Duel, interrupted: bool) -> Status:
+def _status(config: Config, duel: Duel, interrupted: bool) -> ExitStatus:
     if interrupted:
-        return Status.INTERRUPTED
+        return ExitStatus.INTERRUPTED
     failures = [
         *(run.failed for part in duel.parts for run in part.runs),
-        *(survey.failure for survey in duel.surveys.values()),
+        *(survey.failure for survey in duel.context_reports.values()),
     ]
     if any(failures) or (duel.ended and duel.ended.failure):
-        return Status.BACKEND_FAILED
+        return ExitStatus.BACKEND_FAILED
     if held := conditions_held(duel, choices.fail_on(config)):
         for condition, seen in held.items():
-            print(harmless(f"Failed on {condition}: {seen}"), file=sys.stderr)
-        return Status.CONDITION_HELD
-    return Status.DONE
+            print(escape_controls(f"Failed on {condition}: {seen}"), file=sys.stderr)
+        return ExitStatus.CONDITION_HELD
+    return ExitStatus.DONE

@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
-from backends.errors import UsageError
+from backends.model.errors import UsageError
 from tui.cli.options import options_of
 
 

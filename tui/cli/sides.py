@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from backends.clients.address import Address, parse_address
-from backends.clients.target import Target, checked_setting
-from backends.errors import UsageError
-from backends.events import SIDES, Settings, Side
+from backends.engines.address import Address, parse_address
+from backends.engines.target import Target, checked_setting
 from backends.launch.builds import Build, has_gpu_builds
-from backends.launch.launcher import Launcher, Recipe
+from backends.launch.launcher import Launcher, LaunchSpec
 from backends.launch.models import find_local_model, find_model
+from backends.model.errors import UsageError
+from backends.model.requests import SIDES, Settings, Side
 from tui.cli.config import Config, Layer
 from tui.cli.downloads import fetch_missing
 from tui.cli.options import parse_key
@@ -32,20 +32,20 @@ def named_sides(config: Config) -> list[str] | None:
     return names if all(names) else None
 
 
-def targets(config: Config, names: Sequence[str | Recipe]) -> dict[Side, Target]:
+def targets(config: Config, names: Sequence[str | LaunchSpec]) -> dict[Side, Target]:
     """Whatever must be downloaded for them is there when this returns."""
     sides = {}
     for side, name in zip(SIDES, names[:1] if config.get("noise") else names, strict=False):
         sides[side] = target_of(config, side, name, confirm)
     # A flag with no side's letter is for the sides that llmduel starts, if there are any.
-    starts_one = any(target.owned for target in sides.values())
+    starts_one = any(target.managed for target in sides.values())
     for side, target in sides.items():
         typed = {size: [whose for whose, _ in config.overrides[-1].get(size, [])] for size in _SIZES}
         strict = (size for size, whose in typed.items() if side in whose or (None in whose and not starts_one))
-        sides[side] = replace(target, strict=frozenset(() if target.owned else strict))
+        sides[side] = replace(target, strict=frozenset(() if target.managed else strict))
     if config.get("noise"):
         sides["b"] = sides["a"]
-    fetch_missing([each.owned.recipe for each in sides.values() if isinstance(each.owned, Launcher)])
+    fetch_missing([each.managed.spec for each in sides.values() if isinstance(each.managed, Launcher)])
     return sides
 
 
@@ -67,10 +67,10 @@ def _backend(config: Config, given: str, file: Path | None = None) -> Layer:
 
 
 def target_of(
-    config: Config, side: Side, given: str | Recipe, vet: Callable[[Question], None], key: str | None = None
+    config: Config, side: Side, given: str | LaunchSpec, vet: Callable[[Question], None], key: str | None = None
 ) -> Target:
     """`vet` is shown what this folder's file would run or send. `key` was typed for this very server."""
-    if isinstance(given, Recipe):
+    if isinstance(given, LaunchSpec):
         return _own(replace(_settings(config, side, {}), api_key=_key(config.layers(), side, {})[0]), given)
     if config.get("trust"):
         vet = lambda _: None  # noqa: E731
@@ -78,7 +78,7 @@ def target_of(
     backend = _backend(config, given, config.source(side))
     where = backend.get("url", "").partition("#")[0]
     target = replace(_settings(config, side, backend), model=model_of(config, given))
-    if (recipe := _recipe(where.strip(), backend)) is None:
+    if (spec := _spec(where.strip(), backend)) is None:
         if backend.get("env"):
             raise UsageError(
                 f"{name} has an env, but llmduel does not start it.", "Give it a command, or take env out."
@@ -88,18 +88,18 @@ def target_of(
         context, slots = (_last_for_side([backend, *config.overrides], size, side) for size in _SIZES)
         target = replace(target, context=context, slots=slots)
         return replace(target, address=address, api_key=_vetted_key(config, side, name, backend, address, vet, key))
-    for question in questions_on(recipe, backend["file"]):
+    for question in questions_on(spec, backend["file"]):
         vet(question)
     file = None if model else config.source("model", backend)
     chooser = config.source(side) if model else file
-    if chooser and is_foreign(chooser) and not is_foreign(backend["file"]) and recipe.mentions("{model}"):
+    if chooser and is_foreign(chooser) and not is_foreign(backend["file"]) and spec.mentions("{model}"):
         text = f"{chooser.absolute()} gives your command {name} the model {target.model!r}."
         vet(Question("send", text, (chooser.absolute(), name, target.model)))
     context, slots = (_last_for_side(config.layers(backend), size, side) for size in _SIZES)
-    recipe = replace(recipe, context=context or target.chosen.get("num_ctx", Recipe.context), slots=slots or 1)
+    spec = replace(spec, context=context or target.chosen.get("num_ctx", LaunchSpec.context), slots=slots or 1)
     target = replace(target, api_key=key or _key(config.layers(), side, backend)[0], slots=slots)
     target = replace(target, context=context or target.chosen.get("num_ctx"))
-    return _own(target, _with_model(recipe, _beside(file, target.model), name))
+    return _own(target, _with_model(spec, _beside(file, target.model), name))
 
 
 def _vetted_key(
@@ -157,18 +157,18 @@ def _beside(file: Path | None, model: str | None) -> str | None:
     return str(file.parent / model) if file and model and os.path.isfile(file.parent / model) else model
 
 
-def _recipe(where: str, backend: Layer) -> Recipe | None:
+def _spec(where: str, backend: Layer) -> LaunchSpec | None:
     folder = backend["file"].parent.absolute() if backend["file"] else Path.cwd()
-    recipe = Recipe(environment=backend.get("env", {}), folder=folder)
+    spec = LaunchSpec(environment=backend.get("env", {}), folder=folder)
     if command := backend.get("command"):
-        recipe = replace(recipe, command=command)
-        if recipe.program_name != "ollama" and not recipe.mentions("{port}"):
-            raise UsageError(f"The command {recipe.title} is not told its port.", 'Add "--port", "{port}" to it.')
-        return recipe
+        spec = replace(spec, command=command)
+        if spec.program_name != "ollama" and not spec.mentions("{port}"):
+            raise UsageError(f"The command {spec.title} is not told its port.", 'Add "--port", "{port}" to it.')
+        return spec
     if build := _BUILD.fullmatch(where):
         # llama.cpp loads libggml-*.so from the folder that it runs in, so a build runs here only for its env's paths.
         release = Build("ollama" if build[1] else "llama.cpp", build[2], has_gpu_builds())
-        return replace(recipe, build=release, folder=folder if recipe.environment else release.prefix)
+        return replace(spec, build=release, folder=folder if spec.environment else release.prefix)
     program = folder / os.path.expanduser(where)
     if not (_PATH.match(where) or _is_file_path(where, folder)):
         return None
@@ -176,30 +176,30 @@ def _recipe(where: str, backend: Layer) -> Recipe | None:
         raise UsageError(f"{where} is not a program that can be run.", "Give the path of llama-server or ollama.")
     if not re.search("llama|server", program.name, re.IGNORECASE):
         raise UsageError(f"{where} is neither llama-server nor ollama.", "Give its whole command in llmduel.toml.")
-    return replace(recipe, program=program)
+    return replace(spec, program=program)
 
 
 def _is_file_path(name: str, folder: Path = Path()) -> bool:
     return bool(re.search(r"[/\\]", name)) and os.path.isfile(folder / os.path.expanduser(name))
 
 
-def _with_model(recipe: Recipe, model: str | None, name: str) -> Recipe:
-    if recipe.command and recipe.program_name != "ollama" and not recipe.mentions("{model}"):
-        return recipe
+def _with_model(spec: LaunchSpec, model: str | None, name: str) -> LaunchSpec:
+    if spec.command and spec.program_name != "ollama" and not spec.mentions("{model}"):
+        return spec
     if model is None:
         raise UsageError(
             f"{name} needs a model.", "Give --model a GGUF file, a model of your Ollama or a Hugging Face name."
         )
-    if recipe.takes_gguf:
-        return replace(recipe, model=find_model(model))
+    if spec.takes_gguf:
+        return replace(spec, model=find_model(model))
     # Another engine fetches its models itself, in a format of its own.
-    return replace(recipe, model=None if os.path.exists(model) else find_local_model(model), model_text=model)
+    return replace(spec, model=None if os.path.exists(model) else find_local_model(model), model_text=model)
 
 
-def _own(target: Target, recipe: Recipe) -> Target:
-    launcher = Launcher(recipe)
-    model = launcher.model_name if recipe.model or recipe.model_text else target.model
-    return replace(target, address=Address("127.0.0.1", launcher.port), model=model, owned=launcher)
+def _own(target: Target, spec: LaunchSpec) -> Target:
+    launcher = Launcher(spec)
+    model = launcher.model_name if spec.model or spec.model_text else target.model
+    return replace(target, address=Address("127.0.0.1", launcher.port), model=model, managed=launcher)
 
 
 def _settings(config: Config, side: Side, backend: Layer) -> Target:

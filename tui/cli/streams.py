@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 
-class Outlet(io.FileIO):
+class SafeOutput(io.FileIO):
     """Drops what cannot be written."""
 
     fault: OSError | None = None
@@ -20,7 +20,7 @@ class Outlet(io.FileIO):
             return len(data)
 
 
-def guard(name: str) -> Outlet | None:
+def guard(name: str) -> SafeOutput | None:
     """`name` is stdout or stderr. A terminal stays as it is."""
     stream = getattr(sys, name)
     if stream is None:
@@ -29,6 +29,6 @@ def guard(name: str) -> Outlet | None:
     if stream.isatty():
         stream.reconfigure(errors="replace")
         return None
-    outlet = Outlet(stream.fileno(), "w", closefd=False)
+    outlet = SafeOutput(stream.fileno(), "w", closefd=False)
     setattr(sys, name, io.TextIOWrapper(io.BufferedWriter(outlet), stream.encoding, "replace", line_buffering=True))
     return outlet

@@ -11,12 +11,11 @@ from typing import Literal
 
 import msgspec
 
-from backends.clients.keys import MASK
-from backends.errors import UsageError
-from backends.folders import config_folder, data_folder
-from backends.launch.launcher import Recipe
-from backends.launch.secrets import split_secrets
-from tui.wording import harmless
+from backends.engines.api_keys import MASK
+from backends.launch.launcher import LaunchSpec, split_secrets
+from backends.model.errors import UsageError
+from backends.system.files import config_folder, data_folder
+from tui.wording import escape_controls
 
 _TRUSTED = "trusted"
 _STREAMS = ("-", "/dev/stdout", "/dev/stderr", os.devnull)
@@ -52,13 +51,13 @@ def is_outside(path: str, file: Path) -> bool:
     return not real.is_relative_to(folder) or any(part.startswith(".") for part in real.relative_to(folder).parts)
 
 
-def questions_on(recipe: Recipe, file: Path | None) -> list[Question]:
+def questions_on(spec: LaunchSpec, file: Path | None) -> list[Question]:
     """`file` is where the recipe stands."""
-    if not (file and is_foreign(file)) or (recipe.build and not recipe.environment):
+    if not (file and is_foreign(file)) or (spec.build and not spec.environment):
         return []
-    words = split_secrets(recipe.command or [recipe.title], recipe.environment)
+    words = split_secrets(spec.command or [spec.title], spec.environment)
     shown = " ".join(shlex.quote(word.replace("\n", "\\n") + MASK * bool(secret)) for word, secret in words)
-    subject = (file.absolute(), recipe.title, list(recipe.command), dict(recipe.environment))
+    subject = (file.absolute(), spec.title, list(spec.command), dict(spec.environment))
     return [Question("run", f"{file.absolute()} would run: {shown}", subject)]
 
 
@@ -70,10 +69,15 @@ def confirm(question: Question) -> None:
         raise UsageError(f"{question.text}\nConfirm it once in a terminal, or give --trust.")
     if question.kind == "notice" or not at_terminal:
         advice = " If the file is yours, --trust hides this warning." * (question.kind == "send")
-        print(f"llmduel: warning: {harmless(question.text)}{advice}", file=sys.stderr)
+        print(f"llmduel: warning: {escape_controls(question.text)}{advice}", file=sys.stderr)
         return
     runs = question.kind == "run"
-    print(f"{harmless(question.text)}\n{'Run it' if runs else 'Allow it'}? [y/N] ", end="", file=sys.stderr, flush=True)
+    print(
+        f"{escape_controls(question.text)}\n{'Run it' if runs else 'Allow it'}? [y/N] ",
+        end="",
+        file=sys.stderr,
+        flush=True,
+    )
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise UsageError("The command was not run." if runs else "Nothing was sent.", "Answer y to allow it.")
     with contextlib.suppress(OSError):

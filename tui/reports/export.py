@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from backends.analysis.state import Duel
-from backends.errors import UsageError
+from backends.model.errors import UsageError
 from tui.reports.csv_report import csv_report
 from tui.reports.html_report import html_report
 from tui.reports.json_report import json_report
 from tui.reports.markdown_report import markdown_report
-from tui.reports.privacy import fit_to_show
+from tui.reports.privacy import redacted
 
 FORMATS: dict[str, Callable[[Duel], bytes]] = {
     "md": markdown_report,
@@ -21,4 +21,4 @@ FORMATS: dict[str, Callable[[Duel], bytes]] = {
 def export(duel: Duel, format: str) -> bytes:
     if format not in FORMATS:
         raise UsageError(f"There is no report format {format!r}.", f"Give one of {', '.join(FORMATS)}.")
-    return FORMATS[format](fit_to_show(duel))
+    return FORMATS[format](redacted(duel))

@@ -8,9 +8,9 @@ from backends.analysis.state import Duel
 from backends.analysis.summary import Summary, summarise
 from backends.analysis.truncation import check_prompt
 from backends.analysis.verdicts import verdict
-from backends.events import SIDES, Side
+from backends.model.requests import SIDES, Side
 from tui import wording
-from tui.reports.grid import Grid, Row
+from tui.reports.grid import Row, TableData
 from tui.wording import DASH
 
 _HEADER = ("median", "A", "B", "B / A (95%)", "verdict")
@@ -24,17 +24,17 @@ _WORST_FIRST = ("truncated", "rejected", "unknown", "intact")
 def heading(duel: Duel, side: Side) -> str:
     if not (backend := duel.backends.get(side)):
         return f"{side.upper()}  not reached"
-    windows = {seen.context for part in duel.parts if (seen := part.backends.get(side))} - {None}
+    context_lengths = {seen.context for part in duel.parts if (seen := part.backends.get(side))} - {None}
     parts = (
         wording.engine_name(backend),
         wording.one_line(backend.model),
-        "ctx varies" if len(windows) > 1 else wording.window(backend),
+        "ctx varies" if len(context_lengths) > 1 else wording.context_length(backend),
         wording.one_line(backend.url + wording.route(backend)),
     )
     return f"{side.upper()}  {' · '.join(parts)}"
 
 
-def circumstances(duel: Duel) -> str:
+def run_description(duel: Duel) -> str:
     if not (started := duel.parts[0].started):
         return ""
     rounds = len({run.started.round for run in duel.measured()})
@@ -50,14 +50,16 @@ def circumstances(duel: Duel) -> str:
     return wording.one_line(" · ".join(filter(None, parts)))
 
 
-def machine_grid(duel: Duel) -> Grid:
-    return Grid(("part", "where llmduel ran"), [tuple(map(wording.one_line, fact)) for fact in duel.machine.items()])
+def machine_grid(duel: Duel) -> TableData:
+    return TableData(
+        ("part", "where llmduel ran"), [tuple(map(wording.one_line, fact)) for fact in duel.machine.items()]
+    )
 
 
-def figures_grid(duel: Duel) -> Grid:
+def figures_grid(duel: Duel) -> TableData:
     rows = _rows(duel, *(summarise(duel, side) for side in SIDES))
     kept = (row for row in rows if row[0] in _ALWAYS or row[1:3] != (DASH, DASH))
-    return Grid(_HEADER, [row + ("",) * (len(_HEADER) - len(row)) for row in kept], range(1, 3))
+    return TableData(_HEADER, [row + ("",) * (len(_HEADER) - len(row)) for row in kept], range(1, 3))
 
 
 def _rows(duel: Duel, a: Summary, b: Summary) -> Iterator[Row]:

@@ -6,7 +6,7 @@ Row = tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Grid:
+class TableData:
     header: Row
     rows: list[Row]
     figures: range = range(0)

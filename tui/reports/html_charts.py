@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from backends.analysis.metrics import decode_tps, output_tokens_exact
 from backends.analysis.state import Duel
-from backends.events import SIDES, Side
+from backends.model.requests import SIDES, Side
 from tui import wording
 from tui.reports import svg
 from tui.reports.html_tags import Html, tag

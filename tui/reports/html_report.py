@@ -5,17 +5,17 @@ import hashlib
 from collections.abc import Iterator
 from importlib.resources import files
 
-from backends.analysis.outputs import Parting
+from backends.analysis.outputs import Divergence
 from backends.analysis.state import Duel
-from backends.events import SIDES
+from backends.model.requests import SIDES
 from tui import wording
-from tui.reports.figures import circumstances, figures_grid, heading, machine_grid
-from tui.reports.grid import Grid, Row
+from tui.reports.figures import figures_grid, heading, machine_grid, run_description
+from tui.reports.grid import Row, TableData
 from tui.reports.html_charts import bars_chart, rounds_chart
 from tui.reports.html_tags import Html, tag
 from tui.reports.html_timeline import timeline_chart
 from tui.reports.remarks import Remark, remarks
-from tui.reports.replies import diff_extent, diff_pieces, sameness
+from tui.reports.replies import diff_extent, diff_pieces, reply_comparison
 from tui.reports.sample import LEFT_OUT, clipped, sample
 from tui.reports.setups import DIFFERS, setups_grid
 from tui.reports.sweep import sweep_bars, sweep_grid, sweep_sentences
@@ -40,9 +40,9 @@ def html_report(duel: Duel) -> bytes:
 
 
 def _body(duel: Duel) -> Iterator[Html]:
-    yield tag("p", tag("b", "llmduel"), " · ", circumstances(duel), class_="quiet")
+    yield tag("p", tag("b", "llmduel"), " · ", run_description(duel), class_="quiet")
     yield tag("h1", wording.headline(duel))
-    yield tag("p", " ".join((*(sweep_sentences(duel) if duel.point else ()), sameness(duel))))
+    yield tag("p", " ".join((*(sweep_sentences(duel) if duel.point else ()), reply_comparison(duel))))
     sides = (tag("p", tag("b", side.upper(), class_=side), heading(duel, side)[1:], class_="card") for side in SIDES)
     yield tag("div", *sides, class_="pair")
     if found := remarks(duel):
@@ -68,7 +68,7 @@ def _remark(remark: Remark) -> Html:
     return tag("li", tag("b", remark.label), tag("div", text, *log), class_=remark.kind)
 
 
-def _table(grid: Grid, look: str) -> Html:
+def _table(grid: TableData, look: str) -> Html:
     def cells(name: str, row: Row) -> Iterator[Html]:
         for place, text in enumerate(row):
             yield tag(name, text.strip(), class_="number" if place in grid.figures else "")
@@ -92,13 +92,13 @@ def _texts(duel: Duel) -> Iterator[Html]:
         yield tag("details", tag("summary", title), tag("div", text, class_="text"))
     replies = (tag("div", tag("h3", title), tag("div", text, class_="text")) for title, text in quoted.replies)
     yield tag("div", *replies, class_="pair")
-    if quoted.parting:
+    if quoted.divergence:
         key = (tag(_CHANGES[side], f"only {side.upper()}") for side in SIDES)
-        yield tag("h3", "Word diff ", *key, f" {diff_extent(quoted.parting)}")
-        yield tag("div", *_diff(quoted.parting), class_="text")
+        yield tag("h3", "Word diff ", *key, f" {diff_extent(quoted.divergence)}")
+        yield tag("div", *_diff(quoted.divergence), class_="text")
 
 
-def _diff(parting: Parting) -> Iterator[Html | str]:
-    for whose, words in diff_pieces(parting):
+def _diff(divergence: Divergence) -> Iterator[Html | str]:
+    for whose, words in diff_pieces(divergence):
         text = clipped(words, _QUOTED_CHARS)
         yield tag(_CHANGES[whose], text) if whose in _CHANGES else text

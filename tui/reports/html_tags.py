@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from html import escape
 
-from tui.wording import harmless
+from tui.wording import escape_controls
 
 
 @dataclass(frozen=True)
@@ -23,4 +23,4 @@ def tag(name: str, /, *children: Html | str, **attributes: str | float) -> Html:
 
 
 def _text(text: str) -> str:
-    return escape(harmless(text, keep_tabs=True))
+    return escape(escape_controls(text, keep_tabs=True))

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from backends.analysis.heat import cards_of, devices_of, exporters_behind, limits_of
+from backends.analysis.devices import devices_of, exporters_behind, gpus_of, limits_of
 from backends.analysis.state import Duel
-from backends.events import SIDES, SensorsRead, Side
+from backends.model.events import SensorsRead
+from backends.model.requests import SIDES, Side
 from tui import wording
 from tui.reports import svg
 from tui.reports.html_tags import Html, tag
@@ -48,7 +49,7 @@ def timeline_chart(duel: Duel) -> Html | None:
         return None
     clock = _Clock(started.t, max(1, max(ends) - started.t))
     steps = list(zip((started.t, *(reading.t for reading in readings)), readings, strict=False))
-    on_gpu = any(cards_of(reading, *SIDES) for reading in readings)
+    on_gpu = any(gpus_of(reading, *SIDES) for reading in readings)
     device = "GPU" if on_gpu else "CPU"
     wanted: dict[str, dict[str, _Series]] = {
         "~ tok/s of a request": {side: clock.series(spans, statistics.fmean) for side, spans in paces.items()},

@@ -14,15 +14,16 @@ from backends.analysis.summary import Summary, summarise
 from backends.analysis.sweep import Point, points
 from backends.analysis.truncation import check_prompt
 from backends.analysis.verdicts import verdicts
-from backends.events import SIDES, Backend, Side, Survey
-from tui.reports.privacy import fit_to_show
-from tui.reports.replies import compared_parts, parting_of
+from backends.model.observations import Backend, ContextReport
+from backends.model.requests import SIDES, Side
+from tui.reports.privacy import redacted
+from tui.reports.replies import compared_parts, divergence_of
 
 FORMAT = 1
 
 
 def json_report(duel: Duel) -> bytes:
-    duel = fit_to_show(duel)
+    duel = redacted(duel)
     parts = duel.parts
     started = parts[0].started
     summaries = {side: _summary(summarise(duel, side)) for side in SIDES}
@@ -44,8 +45,8 @@ def json_report(duel: Duel) -> bytes:
         "findings": [asdict(finding) for finding in findings(duel)],
         "sweep": duel.point and {"key": duel.point.key, "points": list(map(_point, points(duel), parts))},
     }
-    if duel.surveys:
-        report["context"] = {side: _survey(survey) for side, survey in duel.surveys.items()}
+    if duel.context_reports:
+        report["context"] = {side: _survey(survey) for side, survey in duel.context_reports.items()}
     return msgspec.json.format(msgspec.json.encode(report)) + b"\n"
 
 
@@ -112,7 +113,7 @@ def run_object(run: Run, part: Duel) -> dict[str, Any]:
             "counted_by": count and count.method,
             "context": check.context,
             "dropped_messages": losses.missing_messages(run),
-            "cut": losses.cut_stretches(run),
+            "cut": losses.cut_spans(run),
         },
         "server": {name: _rounded(getattr(usage, name)) for name in ("load_ms", "prefill_ms", "decode_ms")},
         "overhead_ms": _rounded(metrics.overhead_ms(run)),
@@ -137,9 +138,9 @@ def _summary(summary: Summary) -> dict[str, Any]:
 
 def _outputs(duel: Duel) -> dict[str, Any]:
     parts, difference = compared_parts(duel), None
-    if found := parting_of(duel):
-        part, parting = found
-        difference = {"round": parting.round, "char": parting.char, "word": parting.word}
+    if found := divergence_of(duel):
+        part, divergence = found
+        difference = {"round": divergence.round, "char": divergence.char, "word": divergence.word}
         difference |= {"point": part.point.value} if part.point else {}
     repeats = {side: {outputs.repeatable(part, side) for part in parts} - {None} for side in SIDES}
     return {
@@ -149,7 +150,7 @@ def _outputs(duel: Duel) -> dict[str, Any]:
     }
 
 
-def _survey(survey: Survey) -> dict[str, Any]:
+def _survey(survey: ContextReport) -> dict[str, Any]:
     found = msgspec.structs.asdict(survey)
     failure = found.pop("failure")
     return found | {

@@ -4,13 +4,13 @@ import textwrap
 from collections.abc import Iterable, Iterator
 
 from backends.analysis.state import Duel
-from backends.events import SIDES
+from backends.model.requests import SIDES
 from tui import wording
-from tui.reports.figures import circumstances, figures_grid, heading, machine_grid
-from tui.reports.grid import Grid
+from tui.reports.figures import figures_grid, heading, machine_grid, run_description
+from tui.reports.grid import TableData
 from tui.reports.markdown_text import block, cell, inline
 from tui.reports.remarks import remarks
-from tui.reports.replies import bracketed, diff_extent, diff_pieces, sameness
+from tui.reports.replies import bracketed, diff_extent, diff_pieces, reply_comparison
 from tui.reports.sample import LEFT_OUT, clipped, sample
 from tui.reports.setups import setups_grid
 from tui.reports.sweep import sweep_grid, sweep_sentences
@@ -26,9 +26,9 @@ def markdown_report(duel: Duel) -> bytes:
 
 def _paragraphs(duel: Duel) -> Iterator[str]:
     yield f"## {inline(wording.headline(duel))}"
-    yield inline(" ".join((*sweep_sentences(duel), sameness(duel))) if duel.point else sameness(duel))
+    yield inline(" ".join((*sweep_sentences(duel), reply_comparison(duel))) if duel.point else reply_comparison(duel))
     yield "\n".join(f"- **{side.upper()}** {inline(heading(duel, side)[1:])}" for side in SIDES)
-    yield f"Measured with llmduel: {inline(circumstances(duel))}"
+    yield f"Measured with llmduel: {inline(run_description(duel))}"
     yield from _table(sweep_grid(duel) if duel.point else figures_grid(duel))
     if found := remarks(duel):
         yield "### Findings"
@@ -43,7 +43,7 @@ def _paragraphs(duel: Duel) -> Iterator[str]:
     yield from _texts(duel)
 
 
-def _table(grid: Grid) -> Iterator[str]:
+def _table(grid: TableData) -> Iterator[str]:
     def line(cells: Iterable[str]) -> str:
         return f"| {' | '.join(cells)} |"
 
@@ -67,12 +67,12 @@ def _texts(duel: Duel) -> Iterator[str]:
     yield f"From {inline(quoted.place + '.')}"
     for title, text in (*quoted.prompts, *quoted.replies):
         yield _folded(title, text)
-    if quoted.parting:
-        diff = clipped("".join(bracketed(*piece) for piece in diff_pieces(quoted.parting)), 2 * _QUOTED_CHARS)
+    if quoted.divergence:
+        diff = clipped("".join(bracketed(*piece) for piece in diff_pieces(quoted.divergence)), 2 * _QUOTED_CHARS)
         # A code block scrolls sideways, where a change would be out of sight.
         wrapped = "\n".join(textwrap.fill(line, _DIFF_COLUMNS) for line in diff.split("\n"))
         key = " ".join(bracketed(side, f"only {side.upper()}") for side in SIDES)
-        yield _folded(f"Word diff: {key} {diff_extent(quoted.parting)}".strip(), wrapped)
+        yield _folded(f"Word diff: {key} {diff_extent(quoted.divergence)}".strip(), wrapped)
 
 
 def _folded(own_title: str, text: str) -> str:

@@ -8,7 +8,7 @@ words and figures have none of these shapes, which is why nothing here needs to 
 import re
 from itertools import groupby
 
-from tui.wording import harmless
+from tui.wording import escape_controls
 
 _MARKUP = re.compile(r"[\\`*~<>\[\]&#]|(?<![^\W_])_|_(?![^\W_])")
 _LIVE = re.compile(
@@ -23,7 +23,7 @@ _LIVE = re.compile(
 def inline(text: str) -> str:
     """For the rest of a line that has already begun."""
     spans = []
-    for live, group in groupby(harmless(text).split(), lambda word: bool(_LIVE.search(word))):
+    for live, group in groupby(escape_controls(text).split(), lambda word: bool(_LIVE.search(word))):
         words = " ".join(group)
         if not live:
             spans.append(_MARKUP.sub(r"\\\g<0>", words))
@@ -42,7 +42,7 @@ def cell(text: str) -> str:
 
 def block(text: str) -> str:
     fence = "`" * max(3, _longest_backticks(text) + 1)
-    return f"{fence}text\n{harmless(text, keep_tabs=True)}\n{fence}"
+    return f"{fence}text\n{escape_controls(text, keep_tabs=True)}\n{fence}"
 
 
 def _code(text: str) -> str:

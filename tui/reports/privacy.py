@@ -8,7 +8,7 @@ from msgspec.structs import replace as changed
 
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
-from backends.events import Failure
+from backends.model.observations import Failure
 
 _KEYWORD_SETTINGS = ("reasoning", "reasoning_effort", "keep_alive", "format")
 _STOP_REASONS = (None, "stop", "length", "tool_calls", "content_filter", "abort", "error", "load", "unload")
@@ -16,17 +16,17 @@ _STOP_REASONS = (None, "stop", "length", "tool_calls", "content_filter", "abort"
 _KEYWORD = re.compile(r"[\w.+-]{0,16}", re.ASCII)
 
 
-class _Withheld(Duel):
+class _Redacted(Duel):
     def __init__(self, duel: Duel, texts: list[object]) -> None:
         vars(self).update(vars(duel))
         self.private = True
-        self._parts = [_Withheld(part, texts) for part in duel.parts] if len(duel.parts) > 1 else [self]
+        self._parts = [_Redacted(part, texts) for part in duel.parts] if len(duel.parts) > 1 else [self]
         self.runs = [_run(run) for run in duel.runs]
         self.failures = {side: _failure(failure) for side, failure in duel.failures.items()}
         self.notices = [_failure(notice) for notice in duel.notices]
-        self.surveys = {
+        self.context_reports = {
             side: changed(survey, failure=survey.failure and _failure(survey.failure))
-            for side, survey in duel.surveys.items()
+            for side, survey in duel.context_reports.items()
         }
         if duel.ended and duel.ended.failure:
             self.ended = changed(duel.ended, failure=_failure(duel.ended.failure))
@@ -43,9 +43,9 @@ class _Withheld(Duel):
         return list(self._parts)
 
 
-def fit_to_show(duel: Duel) -> Duel:
+def redacted(duel: Duel) -> Duel:
     """A private duel still holds its prompts and replies, which figures come from. Each format leaves those out."""
-    return _Withheld(duel, []) if duel.private and not isinstance(duel, _Withheld) else duel
+    return _Redacted(duel, []) if duel.private and not isinstance(duel, _Redacted) else duel
 
 
 def _run(run: Run) -> Run:

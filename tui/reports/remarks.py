@@ -7,9 +7,10 @@ from typing import Literal
 from backends.analysis.findings import findings
 from backends.analysis.state import Duel
 from backends.analysis.truncation import check_prompt
-from backends.events import SIDES, Failure
+from backends.model.observations import Failure
+from backends.model.requests import SIDES
 from tui import wording
-from tui.wording import harmless
+from tui.wording import escape_controls
 
 _MOST_FAILURES = 12
 """A server that puts a request's number in its error fails in new words every round."""
@@ -44,7 +45,13 @@ def _failures(duel: Duel) -> Iterator[Remark]:
         log = next((failure.log for _, failure in cases if failure.log), "")
         log = "" if (label, log) in logs_shown else log
         logs_shown.add((label, log))
-        yield Remark("failure", label, harmless(where + message), harmless(cases[0][1].advice), harmless(log))
+        yield Remark(
+            "failure",
+            label,
+            escape_controls(where + message),
+            escape_controls(cases[0][1].advice),
+            escape_controls(log),
+        )
     if len(alike) > _MOST_FAILURES:
         more = wording.plural(len(alike) - _MOST_FAILURES, "more failure")
         yield Remark("failure", "failed", f"And {more}.", "The CSV and the JSON list every run.")
@@ -56,20 +63,20 @@ def _failures_at(part: Duel) -> Iterator[tuple[str, Failure]]:
     for run in part.runs:
         if run.failure:
             yield f"{run.side.upper()} failed", run.failure
-    for side, survey in part.surveys.items():
+    for side, survey in part.context_reports.items():
         if survey.failure:
             yield f"{side.upper()} failed", survey.failure
 
 
 def _findings(duel: Duel) -> Iterator[Remark]:
     for finding in findings(duel):
-        message = harmless(f"{finding.code}: {finding.message}")
-        yield Remark(finding.severity, finding.severity, message, harmless(finding.advice))
+        message = escape_controls(f"{finding.code}: {finding.message}")
+        yield Remark(finding.severity, finding.severity, message, escape_controls(finding.advice))
     for side in SIDES:
         checks = (check_prompt(run) for part in duel.parts for run in part.measured(side) if run.ok)
         if doubt := next((check.reason for check in checks if check.state == "unknown"), None):
             message = f"Cannot tell whether {side.upper()} read the whole prompt: {doubt.rstrip('.')}."
-            yield Remark("note", "note", harmless(message))
+            yield Remark("note", "note", escape_controls(message))
     for part in duel.parts:
         for notice in part.notices:
-            yield Remark("note", "note", harmless(notice.message), harmless(notice.advice))
+            yield Remark("note", "note", escape_controls(notice.message), escape_controls(notice.advice))

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from backends.analysis import outputs
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
-from backends.events import SIDES
-from tui.reports.replies import parting_of
-from tui.wording import harmless, one_line, point_name
+from backends.model.requests import SIDES
+from tui.reports.replies import divergence_of
+from tui.wording import escape_controls, one_line, point_name
 
 LEFT_OUT = "Prompts and replies are left out of this report."
 
@@ -18,13 +18,13 @@ class Sample:
     prompts: list[tuple[str, str]]
     replies: list[tuple[str, str]]
     """Each with its title."""
-    parting: outputs.Parting | None
+    divergence: outputs.Divergence | None
 
 
 def sample(duel: Duel, most_chars: int) -> Sample | None:
     if duel.private or not (chosen := _chosen_round(duel)):
         return None
-    part, number, parting = chosen
+    part, number, divergence = chosen
     by_side = {run.side: run for run in part.answers() if run.started.round == number}
     runs = [by_side[side] for side in SIDES if side in by_side]
     prompts = [(f"Prompt to {run.side.upper()}", _prompt(run)) for run in runs]
@@ -35,7 +35,7 @@ def sample(duel: Duel, most_chars: int) -> Sample | None:
         f"round {number}" + (f", at {point_name(part.point)}" if part.point else ""),
         [(title, clipped(text, most_chars)) for title, text in prompts],
         [(title, clipped(text, most_chars) or "(no text)") for title, text in replies],
-        parting,
+        divergence,
     )
 
 
@@ -44,11 +44,11 @@ def clipped(text: str, most_chars: int) -> str:
     if len(text) > most_chars:
         half = most_chars // 2
         text = f"{text[:half]}\n[… {len(text) - 2 * half:,} characters left out …]\n{text[-half:]}"
-    return harmless(text, keep_tabs=True)
+    return escape_controls(text, keep_tabs=True)
 
 
-def _chosen_round(duel: Duel) -> tuple[Duel, int, outputs.Parting | None] | None:
-    if found := parting_of(duel):
+def _chosen_round(duel: Duel) -> tuple[Duel, int, outputs.Divergence | None] | None:
+    if found := divergence_of(duel):
         return found[0], found[1].round, found[1]
     finished = ((part, a) for part in duel.parts for a, _ in outputs.comparable(part))
     begun = ((part, run) for part in duel.parts for run in part.measured())

@@ -6,19 +6,19 @@ from rich.text import Text
 
 from backends.analysis.setups import traits
 from backends.analysis.state import Duel
-from tui.reports.grid import Grid
-from tui.wording import DASH, harmless, point_name
+from tui.reports.grid import TableData
+from tui.wording import DASH, escape_controls, point_name
 
 DIFFERS = "≠"
 
 
-def setups_grid(duel: Duel) -> Grid:
+def setups_grid(duel: Duel) -> TableData:
     rows = []
     for trait in traits(duel):
         cells = (f"{DIFFERS} {trait.name}" if trait.differs else trait.name, trait.a, trait.b)
-        rows.append(tuple(DASH if cell is None else harmless(cell).replace("\n", "↵") for cell in cells))
+        rows.append(tuple(DASH if cell is None else escape_controls(cell).replace("\n", "↵") for cell in cells))
     where = f" · as at {point_name(duel.point)}" if duel.point else ""
-    return Grid(("", "A", "B"), rows, caption=f"{DIFFERS} differs · {DASH} could not be read{where}")
+    return TableData(("", "A", "B"), rows, caption=f"{DIFFERS} differs · {DASH} could not be read{where}")
 
 
 def setups_table(duel: Duel) -> Table:

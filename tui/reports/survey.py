@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from backends.analysis.state import Duel
-from backends.events import Needle, Survey
+from backends.model.observations import ContextReport, Needle
 from tui.reports.figures import heading
 from tui.reports.table import remarks_table
 
@@ -19,9 +19,9 @@ _CONVERSATIONS = {
 }
 
 
-def survey_report(duel: Duel) -> RenderableType:
+def context_table(duel: Duel) -> RenderableType:
     parts: list[RenderableType] = []
-    for side, survey in duel.surveys.items():
+    for side, survey in duel.context_reports.items():
         table = Table.grid(padding=(0, 2))
         table.add_column(style="dim", no_wrap=True)
         for label, text in _rows(survey):
@@ -30,7 +30,7 @@ def survey_report(duel: Duel) -> RenderableType:
     return Group(*parts, remarks_table(duel))
 
 
-def _rows(survey: Survey) -> Iterator[tuple[str, str]]:
+def _rows(survey: ContextReport) -> Iterator[tuple[str, str]]:
     longest = f"the longest prompt read whole was {survey.longest_read:,}" if survey.longest_read else ""
     if survey.limit:
         yield "limit", f"{survey.limit:,} tokens; {longest}"

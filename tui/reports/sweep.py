@@ -9,9 +9,9 @@ from backends.analysis.state import Duel
 from backends.analysis.summary import summarise
 from backends.analysis.sweep import CONCURRENCY, PROMPT_TOKENS, Figures, longest_queue, points
 from backends.analysis.verdicts import verdict
-from backends.events import SIDES, Side
+from backends.model.requests import SIDES, Side
 from tui import wording
-from tui.reports.grid import Grid
+from tui.reports.grid import TableData
 from tui.wording import DASH
 
 _TITLES = {
@@ -88,7 +88,7 @@ class _Entry:
         return wording.rate(value, self.exact or name != DECODE.key)
 
 
-def sweep_grid(duel: Duel) -> Grid:
+def sweep_grid(duel: Duel) -> TableData:
     key, entries = _key(duel), _entries(duel)
     names = _COLUMNS.get(key, _USUAL)
     columns = [
@@ -101,7 +101,7 @@ def sweep_grid(duel: Duel) -> Grid:
     if any(entry.marks for entry in entries):
         columns.append(("trouble", [", ".join(entry.marks) for entry in entries]))
     rows = list(zip(*(cells for _, cells in columns), strict=True))
-    return Grid(tuple(title for title, _ in columns), rows, range(2, 2 + len(names)))
+    return TableData(tuple(title for title, _ in columns), rows, range(2, 2 + len(names)))
 
 
 def sweep_bars(duel: Duel) -> list[Bars]:

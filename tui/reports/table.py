@@ -7,13 +7,13 @@ from rich.table import Table
 from rich.text import Text
 
 from backends.analysis.state import Duel
-from backends.events import SIDES
+from backends.model.requests import SIDES
 from tui import wording
 from tui.reports.figures import figures_grid, heading
-from tui.reports.grid import Grid
-from tui.reports.privacy import fit_to_show
+from tui.reports.grid import TableData
+from tui.reports.privacy import redacted
 from tui.reports.remarks import remarks
-from tui.reports.replies import sameness
+from tui.reports.replies import reply_comparison
 from tui.reports.sweep import Bars, sweep_bars, sweep_grid, sweep_sentences
 
 _STYLES = {"failure": "bold red", "warning": "bold yellow", "note": ""}
@@ -24,7 +24,7 @@ _LABEL_CELLS = 13
 
 def closing_table(duel: Duel, answer_first: bool = False) -> RenderableType:
     """A terminal shows the end of what was printed, and a screen its start."""
-    duel = fit_to_show(duel)
+    duel = redacted(duel)
     figures: list[RenderableType] = [Text(heading(duel, side)) for side in SIDES]
     answer: list[RenderableType] = [Text(wording.headline(duel), "bold")]
     if duel.point:
@@ -32,7 +32,7 @@ def closing_table(duel: Duel, answer_first: bool = False) -> RenderableType:
         answer += map(Text, sweep_sentences(duel))
     else:
         figures.append(_figures_table(figures_grid(duel)))
-    answer += [Text(sameness(duel)), remarks_table(duel)]
+    answer += [Text(reply_comparison(duel)), remarks_table(duel)]
     return Group(*answer, Text(), *figures) if answer_first else Group(*figures, *answer)
 
 
@@ -48,7 +48,7 @@ def remarks_table(duel: Duel) -> Table:
     return table
 
 
-def _figures_table(grid: Grid) -> Table:
+def _figures_table(grid: TableData) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     name, a, b, ratio, verdict = grid.header
     table.add_column(name, no_wrap=True)
@@ -61,7 +61,7 @@ def _figures_table(grid: Grid) -> Table:
     return table
 
 
-def _sweep_table(grid: Grid) -> Table:
+def _sweep_table(grid: TableData) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for place, title in enumerate(grid.header):
         if place in grid.figures:

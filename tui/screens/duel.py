@@ -9,17 +9,18 @@ from textual.timer import Timer
 
 from backends.analysis.conversation import Conversation
 from backends.analysis.state import Duel
-from backends.clients.target import Owned
 from backends.duel.plan import Plan
-from backends.duel.planner import Planner, wider_windows
+from backends.duel.planner import Planner, larger_contexts
 from backends.duel.session import Session
-from backends.events import SIDES, AnyEvent, DuelEnded, DuelStarted, Messages, Side, now
-from tui.cli.lineup import Lineup
+from backends.engines.target import ManagedServer
+from backends.model.events import AnyEvent, DuelEnded, DuelStarted, now
+from backends.model.requests import SIDES, Messages, Side
+from tui.cli.lineup import SideEditor
 from tui.screens.history import HistoryScreen
 from tui.screens.log import LogScreen
 from tui.screens.open_file import OpenFileScreen
+from tui.screens.panes import VIEW_KEYS, PanesScreen, key
 from tui.screens.setup import Setup, SetupScreen
-from tui.screens.watch import VIEW_KEYS, WatchScreen, key
 from tui.screens.workloads import WorkloadScreen
 from tui.widgets.prompt_box import PromptBox
 from tui.widgets.spans import Row
@@ -30,7 +31,7 @@ _HINT = "Type a prompt, open a file with ctrl+o, or get a verdict with ctrl+g."
 _DEMO_HINT = "Press F3 to send a prompt that overflows A's window and fits B's."
 
 
-class DuelScreen(WatchScreen):
+class DuelScreen(PanesScreen):
     AUTO_FOCUS = "PromptBox"
     BINDINGS: ClassVar[list[BindingType]] = [
         key("escape", "cancel", "Cancel", "Stop the duel, and keep what has arrived"),
@@ -60,7 +61,13 @@ class DuelScreen(WatchScreen):
     ]
 
     def __init__(
-        self, session: Session, duel: Duel, planner: Planner, lineup: Lineup, first: Plan | None, overflow_prompt: str
+        self,
+        session: Session,
+        duel: Duel,
+        planner: Planner,
+        side_editor: SideEditor,
+        first: Plan | None,
+        overflow_prompt: str,
     ) -> None:
         self.prompt = PromptBox()
         super().__init__(duel, {side: target.address.url for side, target in session.targets.items()}, self.prompt)
@@ -69,7 +76,7 @@ class DuelScreen(WatchScreen):
         """The last duel, once it has been cleared from the screen."""
         self._session = session
         self._planner = planner
-        self._lineup = lineup
+        self._side_editor = side_editor
         self._first = first
         self._starting = False
         self._overflow_prompt = overflow_prompt
@@ -99,12 +106,14 @@ class DuelScreen(WatchScreen):
                 self._draft_changed()
 
     def moment(self) -> tuple[float, Row, Conversation]:
-        status = status_row(self.duel, self._planner.mode, self.status.size.width, own_load(self.duel, self.sparing))
+        status = status_row(
+            self.duel, self._planner.mode, self.status.size.width, own_load(self.duel, self.low_cpu_mode)
+        )
         return now(), status, self._planner.conversation
 
     @property
-    def sparing(self) -> bool:
-        return self.duel.running and self.duel.short_of_cores
+    def low_cpu_mode(self) -> bool:
+        return self.duel.running and self.duel.cpu_saturated
 
     def _start(self, plan: Plan | None) -> None:
         if plan:
@@ -127,23 +136,23 @@ class DuelScreen(WatchScreen):
         return {
             "overflow": bool(self._overflow_prompt),
             "mode": not self._planner.one_at_a_time,
-            "logs": bool(self._owned),
-            **{f"restart('{side}')": side in self._owned for side in SIDES},
+            "logs": bool(self._managed),
+            **{f"restart('{side}')": side in self._managed for side in SIDES},
         }.get(action, True)
 
     @property
-    def _owned(self) -> dict[Side, Owned]:
-        return {side: target.owned for side, target in self._session.targets.items() if target.owned}
+    def _managed(self) -> dict[Side, ManagedServer]:
+        return {side: target.managed for side, target in self._session.targets.items() if target.managed}
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         idle = not self.duel.running and not self._starting
         if action == "fix":
-            return bool(self.duel.fitting_length or (idle and wider_windows(self.duel)))
+            return bool(self.duel.fitting_length or (idle and larger_contexts(self.duel)))
         return {
             "cancel": not idle,
             "skip": self.duel.cooling is not None,
             "repeat": idle and self._planner.last is not None,
-            "restart": bool(parameters) and parameters[0] in self._owned,
+            "restart": bool(parameters) and parameters[0] in self._managed,
             "clear": idle,
             "setup": idle,
         }.get(action, super().check_action(action, parameters))
@@ -171,7 +180,7 @@ class DuelScreen(WatchScreen):
 
     def action_fix(self) -> None:
         if not (fitted := self._planner.fitted(self.duel)):
-            self._planner.widen(self.duel)
+            self._planner.enlarge_context(self.duel)
         self._start(fitted or self._planner.repeat())
 
     def action_skip(self) -> None:
@@ -201,7 +210,7 @@ class DuelScreen(WatchScreen):
         self._start(self._planner.restarted(side))
 
     def action_logs(self) -> None:
-        self.app.push_screen(LogScreen({side: self._session.targets[side].log for side in self._owned}))
+        self.app.push_screen(LogScreen({side: self._session.targets[side].log for side in self._managed}))
 
     def action_history(self) -> None:
         self.app.push_screen(HistoryScreen())
@@ -214,15 +223,16 @@ class DuelScreen(WatchScreen):
 
     def action_setup(self) -> None:
         planner = self._planner
-        self._lineup.seen = dict(self.duel.backends)
-        entries = self._lineup.entries(planner.overrides)
+        self._side_editor.seen = dict(self.duel.backends)
+        entries = self._side_editor.entries(planner.overrides)
         self.app.push_screen(
-            SetupScreen(self._lineup, entries, self._session.models(), planner.rounds, planner.system), self._set_up
+            SetupScreen(self._side_editor, entries, self._session.models(), planner.rounds, planner.system),
+            self._set_up,
         )
 
     def _set_up(self, setup: Setup | None) -> None:
         if setup:
-            self._lineup.adopt(setup.change)
+            self._side_editor.adopt(setup.change)
             self._planner.set_up(setup.rounds, setup.system)
             self._session.change_to(setup.change.targets)
             self._connect()

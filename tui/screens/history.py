@@ -9,11 +9,11 @@ from textual.binding import Binding, BindingType
 from textual.screen import Screen
 from textual.widgets import DataTable
 
-from backends.errors import UsageError
+from backends.model.errors import UsageError
 from backends.recordings import library
 from tui import wording
+from tui.reports.history import HISTORY_COLUMNS, history_row
 from tui.screens.replay import ReplayScreen
-from tui.widgets.history_rows import HISTORY_COLUMNS, history_row
 from tui.widgets.key_row import KeyRow
 
 _MOST_LISTED = 200
@@ -31,7 +31,7 @@ class HistoryScreen(Screen[None]):
         super().__init__()
         self._table = DataTable[Text](cursor_type="row")
         self._paths: list[Path] = []
-        self._doomed: Path | None = None
+        self._to_delete: Path | None = None
 
     def compose(self) -> ComposeResult:
         yield self._table
@@ -57,12 +57,12 @@ class HistoryScreen(Screen[None]):
         try:
             self.app.push_screen(ReplayScreen(path.stem, library.load(path)[0], can_leave=True))
         except UsageError as error:
-            self.notify(wording.harmless(str(error)), severity="error", markup=False)
+            self.notify(wording.escape_controls(str(error)), severity="error", markup=False)
 
     def action_delete(self) -> None:
         path = self._paths[self._table.cursor_row]
-        if self._doomed != path:
-            self._doomed = path
+        if self._to_delete != path:
+            self._to_delete = path
             self.notify("Press d again to delete this recording.", timeout=3)
             return
         try:

@@ -8,11 +8,11 @@ from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.screen import Screen
 
-from backends.events import Side
+from backends.model.requests import Side
 from tui.widgets.key_row import KeyRow
 from tui.widgets.reply_view import ReplyView
 
-_BEAT_S = 1
+_TICK_S = 1
 
 
 class LogScreen(Screen[None]):
@@ -38,7 +38,7 @@ class LogScreen(Screen[None]):
 
     def on_mount(self) -> None:
         self._update()
-        self.set_interval(_BEAT_S, self._update)
+        self.set_interval(_TICK_S, self._update)
 
     def _update(self) -> None:
         for side, view in self._views.items():

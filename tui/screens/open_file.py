@@ -11,10 +11,11 @@ from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widgets import DirectoryTree, Input, Label
 
-from backends.errors import UsageError
-from backends.events import Failure, Messages
-from backends.prompt_files import read_prompt_file
-from tui.wording import harmless, one_line
+from backends.model.errors import UsageError
+from backends.model.observations import Failure
+from backends.model.requests import Messages
+from backends.prompts.files import read_prompt_file
+from tui.wording import escape_controls, one_line
 
 
 class _Tree(DirectoryTree):
@@ -47,7 +48,9 @@ class OpenFileScreen(ModalScreen[tuple[str, Messages]]):
         self._open(str(event.path))
 
     def _warn(self, notice: Failure) -> None:
-        self.app.notify(harmless(f"{notice.message} {notice.advice}"), severity="warning", timeout=10, markup=False)
+        self.app.notify(
+            escape_controls(f"{notice.message} {notice.advice}"), severity="warning", timeout=10, markup=False
+        )
 
     def _open(self, name: str) -> None:
         try:
@@ -56,4 +59,4 @@ class OpenFileScreen(ModalScreen[tuple[str, Messages]]):
                 raise UsageError(f"{path} is not a plain file.", "Pick one, or type its path.")
             self.dismiss((path.name, read_prompt_file(str(path), self._warn, self._raw)))
         except UsageError as error:
-            self.query_one(Label).update(harmless(str(error)))
+            self.query_one(Label).update(escape_controls(str(error)))

@@ -8,7 +8,7 @@ from textual.content import Content
 from textual.screen import Screen
 from textual.widgets import Label, OptionList
 
-from backends.clients.server import Server
+from backends.engines.server import Server
 from tui import wording
 from tui.widgets.key_row import KeyRow
 

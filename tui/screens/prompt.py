@@ -14,7 +14,7 @@ from backends.analysis.conversation import name_messages
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.analysis.truncation import check_prompt
-from backends.events import SIDES
+from backends.model.requests import SIDES
 from tui import wording
 from tui.widgets.key_row import KeyRow
 from tui.widgets.reply_view import ReplyView
@@ -66,7 +66,7 @@ def _notes(run: Run) -> Iterator[Span]:
         yield "The server refused the prompt, and read none of it.", "warning"
     if missing := losses.missing_messages(run):
         yield f"✗ marks what the server's own render left out: {name_messages(run.messages, missing)}.", "warning"
-    if losses.cut_stretches(run):
+    if losses.cut_spans(run):
         yield "✗ marks the cut. Its position is inferred from the server's rule for cutting.", "warning"
     elif losses.cut_tokens(run):
         yield "The server does not tell which part it left out. `llmduel context` tests for that.", "warning"
@@ -76,7 +76,7 @@ def _notes(run: Run) -> Iterator[Span]:
 
 def _blocks(run: Run) -> Iterator[Span]:
     dropped = set(losses.missing_messages(run))
-    cuts = {cut.message: cut for cut in losses.cut_stretches(run)}
+    cuts = {cut.message: cut for cut in losses.cut_spans(run)}
     for index, message in enumerate(messages := run.sent_messages):
         text = message.content
         if len(messages) > 1:

@@ -7,16 +7,17 @@ from textual.binding import Binding, BindingType
 
 from backends.analysis.conversation import Conversation
 from backends.analysis.state import Duel
-from backends.events import SIDES, AnyEvent
+from backends.model.events import AnyEvent
+from backends.model.requests import SIDES
 from backends.recordings.player import Player
 from tui import wording
-from tui.screens.watch import VIEW_KEYS, WatchScreen, key
+from tui.screens.panes import VIEW_KEYS, PanesScreen, key
 from tui.widgets.rows import Rows
 from tui.widgets.spans import Row, bar, shortened, width_of
 from tui.widgets.summary import status_row
 
 
-class ReplayScreen(WatchScreen):
+class ReplayScreen(PanesScreen):
     AUTO_FOCUS = ""
     BINDINGS: ClassVar[list[BindingType]] = [
         key("escape", "back", "Back", "Leave the replay"),

@@ -15,12 +15,11 @@ from backends.analysis.state import Duel
 from tui.reports.replies import replies_report
 from tui.reports.setups import setups_table
 from tui.reports.table import closing_table
-from tui.screens.allowance import Allowance
 from tui.widgets.heat_chart import heat_rows
 from tui.widgets.key_row import KeyRow
-from tui.widgets.rows import Rows
+from tui.widgets.rows import RedrawBudget, Rows
 
-_BEAT_S = 2
+_TICK_S = 2
 _TABS = {"results": "Results", "heat": "Heat", "setups": "Set-ups", "replies": "Replies"}
 _REPORTS: dict[str, Callable[[Duel], RenderableType]] = {
     "results": partial(closing_table, answer_first=True),
@@ -46,7 +45,7 @@ class ResultsScreen(Screen[None]):
         super().__init__()
         self._duel = duel
         self._shown: object = None
-        self._allowance = Allowance()
+        self._budget = RedrawBudget()
 
     def compose(self) -> ComposeResult:
         with TabbedContent():
@@ -56,11 +55,11 @@ class ResultsScreen(Screen[None]):
         yield KeyRow()
 
     def on_mount(self) -> None:
-        self.set_interval(_BEAT_S, self._beat)
+        self.set_interval(_TICK_S, self._tick)
 
-    def _beat(self) -> None:
-        if self._allowance.open or not self._duel.running:
-            with self._allowance.spending():
+    def _tick(self) -> None:
+        if self._budget.open or not self._duel.running:
+            with self._budget.spending():
                 self._update()
 
     def on_resize(self) -> None:

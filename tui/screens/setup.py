@@ -1,4 +1,4 @@
-"""Changes either side's server, model, settings and key, and what a typed prompt is sent with."""
+"""Changes a side's server, model, settings and key, and what a typed prompt is sent with."""
 
 import contextlib
 import threading
@@ -12,16 +12,16 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, VerticalScroll
 from textual.message import Message
 from textual.screen import ModalScreen
-from textual.widgets import Label
+from textual.suggester import SuggestFromList
+from textual.widgets import Input, Label
 
-from backends.engines import USUAL_ADDRESSES
-from backends.errors import Problem
-from backends.events import SIDES, Side
+from backends.engines.table import USUAL_ADDRESSES
 from backends.launch.downloads import Download
-from tui.cli.lineup import Change, Entry, Lineup
+from backends.model.errors import LlmduelError
+from backends.model.requests import SIDES, Side
+from tui.cli.lineup import Change, Entry, SideEditor
 from tui.cli.options import OPTIONS
-from tui.widgets.choice_input import ChoiceInput
-from tui.wording import harmless
+from tui.wording import escape_controls
 
 _PLACEHOLDERS = {
     "server": "host:port, a name, or ollama@VERSION",
@@ -29,6 +29,30 @@ _PLACEHOLDERS = {
     "settings": "such as num_ctx=8192 max_tokens=64",
     "key": "as it is; a new server gets none",
 }
+
+
+class ChoiceInput(Input):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("down", "step(1)", show=False),
+        Binding("up", "step(-1)", show=False),
+    ]
+
+    def __init__(self, value: str, placeholder: str, choices: Sequence[str] = (), password: bool = False) -> None:
+        # An input shows its value as it is.
+        self._choices = [choice for choice in dict.fromkeys(choices) if choice.isprintable()]
+        suggester = SuggestFromList(self._choices)
+        self._given = escape_controls(value, keep_tabs=True)
+        super().__init__(self._given, placeholder, password=password, suggester=suggester, compact=True)
+
+    @property
+    def edited(self) -> bool:
+        return self.value != self._given
+
+    def action_step(self, step: int) -> None:
+        if self._choices:
+            place = self._choices.index(self.value) + step if self.value in self._choices else min(0, step)
+            self.value = self._choices[place % len(self._choices)]
+            self.action_end()
 
 
 @dataclass(frozen=True)
@@ -51,20 +75,20 @@ class SetupScreen(ModalScreen[Setup]):
 
     def __init__(
         self,
-        lineup: Lineup,
+        side_editor: SideEditor,
         entries: Mapping[Side, Entry],
         models: Mapping[Side, Sequence[str]],
         rounds: int | None,
         system: str | None,
     ) -> None:
         super().__init__()
-        self._lineup = lineup
+        self._side_editor = side_editor
         self._inputs = {
             side: {
                 name: ChoiceInput(
                     value,
                     _PLACEHOLDERS[name],
-                    {"server": [*lineup.named_backends, *USUAL_ADDRESSES], "model": models[side]}.get(name, ()),
+                    {"server": [*side_editor.named_backends, *USUAL_ADDRESSES], "model": models[side]}.get(name, ()),
                     password=name == "key",
                 )
                 for name, value in asdict(entry).items()
@@ -113,7 +137,7 @@ class SetupScreen(ModalScreen[Setup]):
         """In a thread that does not keep llmduel from quitting in the middle of a download."""
         try:
             if not (change := self._offered) or change.entries != entries:
-                change = self._lineup.change_to(entries)
+                change = self._side_editor.change_to(entries)
                 if change.questions or change.downloads:
                     self._later(lambda: self._offer(change))
                     return
@@ -122,7 +146,7 @@ class SetupScreen(ModalScreen[Setup]):
             setup = Setup(change, rounds if isinstance(rounds, int) else None, system or None)
             self._later(partial(self._finish, setup))
         except Exception as error:
-            known = isinstance(error, Problem | OSError)
+            known = isinstance(error, LlmduelError | OSError)
             self._later(partial(self._stop, str(error) if known else f"llmduel failed: {error!r}.", "failed"))
 
     def _finish(self, setup: Setup | None) -> None:
@@ -158,7 +182,7 @@ class SetupScreen(ModalScreen[Setup]):
         self._say(text, look)
 
     def _say(self, text: str, look: str = "") -> None:
-        self._note.update(harmless(text))
+        self._note.update(escape_controls(text))
         self._note.set_classes(look)
         self._note.scroll_visible(animate=False)
 

@@ -9,7 +9,7 @@ from textual.screen import ModalScreen
 from textual.widgets import OptionList
 from textual.widgets.option_list import Option
 
-from backends.workloads import BUILT_IN
+from backends.prompts.workloads import BUILT_IN
 
 
 class WorkloadScreen(ModalScreen[str]):

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from backends.analysis.heat import cards_of, cpus_of
+from backends.analysis.devices import cpus_of, gpus_of
 from backends.analysis.state import Duel
-from backends.events import SIDES, SensorsRead
-from backends.readings import CpuReading, GpuReading
+from backends.model.events import SensorsRead
+from backends.model.readings import CpuReading, GpuReading
+from backends.model.requests import SIDES
 from tui import wording
 from tui.widgets.spans import Row, Span, shortened, sparkline, width_of
 from tui.wording import DASH
@@ -70,7 +71,7 @@ def _local(duel: Duel, latest: SensorsRead) -> list[_Device]:
     # Before any server has been found, all cards are shown.
     for gpu in latest.gpus:
         if (sides := "".join(side for side, memory in here.items() if gpu.index in memory.gpus)) or not here:
-            devices.append(_Device("", sides, partial(_card_row, duel, gpu), "thermal" in (gpu.limits or ())))
+            devices.append(_Device("", sides, partial(_gpu_row, duel, gpu), "thermal" in (gpu.limits or ())))
     on_cpu = "".join(side for side, memory in here.items() if not memory.gpus)
     if on_cpu or not devices:
         history = [reading.cpu for reading in duel.readings]
@@ -79,15 +80,15 @@ def _local(duel: Duel, latest: SensorsRead) -> list[_Device]:
 
 
 def _exported(duel: Duel, latest: SensorsRead) -> list[_Device]:
-    devices, cards, cpus = [], cards_of(latest, *SIDES), cpus_of(latest, *SIDES)
+    devices, gpus, cpus = [], gpus_of(latest, *SIDES), cpus_of(latest, *SIDES)
     for exporter in latest.exporters_of(*SIDES):
         name = exporter.name
         sides = "".join(side.upper() for side in SIDES if exporter in latest.exporters_of(side))
         if exporter.missing:
             devices.append(_Device(name, sides, partial(_silent_row, exporter.missing), urgent=True))
-        for gpu in (gpu for gpu in cards if gpu.exporter == name):
-            devices.append(_Device(name, sides, partial(_card_row, duel, gpu), "thermal" in (gpu.limits or ())))
-        if name in cpus or (exporter.cpu and not any(gpu.exporter for gpu in cards)):
+        for gpu in (gpu for gpu in gpus if gpu.exporter == name):
+            devices.append(_Device(name, sides, partial(_gpu_row, duel, gpu), "thermal" in (gpu.limits or ())))
+        if name in cpus or (exporter.cpu and not any(gpu.exporter for gpu in gpus)):
             history = [past.cpu for each in duel.readings for past in each.exporters if past.name == name and past.cpu]
             devices.append(_Device(name, sides, partial(_cpu_row, history, "whole machine"), _throttled(history)))
     return devices
@@ -139,12 +140,12 @@ def _cpu_row(history: list[CpuReading], note: str, width: int) -> Row:
     return _with_charts(row, width, charts=1)
 
 
-def _card_row(duel: Duel, gpu: GpuReading, width: int) -> Row:
+def _gpu_row(duel: Duel, gpu: GpuReading, width: int) -> Row:
     history = [
         past
         for reading in duel.readings
-        for cards in (reading.gpus, *(exporter.gpus for exporter in reading.exporters))
-        for past in cards
+        for gpus in (reading.gpus, *(exporter.gpus for exporter in reading.exporters))
+        for past in gpus
         if past.index == gpu.index and past.exporter == gpu.exporter
     ]
     name = wording.one_line(gpu.name).removeprefix("NVIDIA ").removeprefix("GeForce ")

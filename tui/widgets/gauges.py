@@ -3,8 +3,8 @@
 from backends.analysis import metrics
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
-from backends.events import Side
-from backends.readings import Fill, GpuReading, MemoryReading
+from backends.model.readings import GpuReading, MemoryReading, MemoryUse
+from backends.model.requests import Side
 from tui import wording
 from tui.widgets.spans import Row, bar, padded, shortened, sparkline, spread, width_of
 from tui.wording import DASH
@@ -63,23 +63,23 @@ def _why_no_rate(run: Run) -> str:
 def _memory(duel: Duel, side: Side, width: int) -> list[Row]:
     reading = duel.readings[-1] if duel.readings else None
     memory = (reading and reading.memory.get(side)) or MemoryReading()
-    cards = [gpu for gpu in reading.gpus if gpu.index in memory.gpus] if reading else []
+    gpus = [gpu for gpu in reading.gpus if gpu.index in memory.gpus] if reading else []
     ram_total = reading.cpu.memory_total_bytes if reading else None
-    return [_vram(memory, cards, ram_total, width), _rss(memory, ram_total, width)]
+    return [_vram(memory, gpus, ram_total, width), _rss(memory, ram_total, width)]
 
 
-def _vram(memory: MemoryReading, cards: list[GpuReading], ram_total: int | None, width: int) -> Row:
-    if memory.whole_cards:
-        return _whole("VRAM", memory.whole_cards, "card", width)
+def _vram(memory: MemoryReading, gpus: list[GpuReading], ram_total: int | None, width: int) -> Row:
+    if memory.whole_gpus:
+        return _whole("VRAM", memory.whole_gpus, "card", width)
     if memory.vram_bytes is not None:
-        unified = any(gpu.unified for gpu in cards)
-        total = sum(gpu.total_bytes or 0 for gpu in cards) or (ram_total if unified else None)
+        unified = any(gpu.unified for gpu in gpus)
+        total = sum(gpu.total_bytes or 0 for gpu in gpus) or (ram_total if unified else None)
         return _filled(
             _gauge("VRAM", wording.size(memory.vram_bytes)), "unified" * unified, memory.vram_bytes, total, width
         )
     row = _missing("VRAM", wording.one_line(memory.vram_missing), width)
-    if cards and all(gpu.used_bytes is not None for gpu in cards):
-        whole = f"card{'s' * (len(cards) > 1)} {wording.size(sum(gpu.used_bytes or 0 for gpu in cards))}"
+    if gpus and all(gpu.used_bytes is not None for gpu in gpus):
+        whole = f"card{'s' * (len(gpus) > 1)} {wording.size(sum(gpu.used_bytes or 0 for gpu in gpus))}"
         for text in (f"  whole {whole}", f"  {whole}"):
             if width_of(row) + len(text) <= width:
                 return (*row, (text, "muted"))
@@ -97,7 +97,7 @@ def _rss(memory: MemoryReading, ram_total: int | None, width: int) -> Row:
     return _filled(figure, "", memory.rss_bytes, ram_total, width)
 
 
-def _whole(label: str, fill: Fill, device: str, width: int) -> Row:
+def _whole(label: str, fill: MemoryUse, device: str, width: int) -> Row:
     note = f"whole {device}" if fill.devices == 1 else f"{fill.devices} whole {device}s"
     figure = _gauge(label, wording.size(fill.used_bytes), "plain")
     return _filled(figure, note, fill.used_bytes, fill.total_bytes, width)

@@ -4,9 +4,10 @@ import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from backends.analysis.heat import cards_of, devices_of, exporters_behind, limits_of
+from backends.analysis.devices import devices_of, exporters_behind, gpus_of, limits_of
 from backends.analysis.state import Duel
-from backends.events import SIDES, SensorsRead
+from backends.model.events import SensorsRead
+from backends.model.requests import SIDES
 from tui import wording
 from tui.widgets.spans import Row, Span, merged, shortened
 
@@ -53,7 +54,7 @@ def heat_rows(duel: Duel, width: int, height: int) -> list[Row]:
         return [(("No readings yet: send a prompt.", "muted"),)]
     clock = _Clock(duel.started.t, max(1, duel.timeline[-1].t - duel.started.t), width - _AXIS)
     steps = list(zip((duel.started.t, *(reading.t for reading in duel.timeline)), duel.timeline, strict=False))
-    on_gpu = any(cards_of(reading, *SIDES) for reading in duel.timeline)
+    on_gpu = any(gpus_of(reading, *SIDES) for reading in duel.timeline)
     sources = exporters_behind(duel.timeline, on_gpu)
     names = ", ".join(wording.one_line(name) or "this machine" for name in sources)
     origin = shortened(f"  whole devices, from {names}", width - _AXIS) if any(sources) else ""

@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.theme import Theme
 
 from tui.widgets.spans import Row
-from tui.wording import harmless
+from tui.wording import escape_controls
 
 _PARSER = (
     MarkdownIt("commonmark", {"html": False})
@@ -87,7 +87,7 @@ def markdown_rows(text: str, width: int) -> list[Row]:
     """Empty where a letter or digit of the text would be lost."""
     console = Console(width=width, theme=_THEME, color_system="truecolor", legacy_windows=False)
     rows: list[Row] = [
-        tuple((harmless(segment.text), str(segment.style or "none")) for segment in Segment.simplify(line))
+        tuple((escape_controls(segment.text), str(segment.style or "none")) for segment in Segment.simplify(line))
         for line in console.render_lines(_Reply(text), pad=False)
     ]
     lines = ["".join(text for text, _ in row) for row in rows]

@@ -14,14 +14,15 @@ from backends.analysis.losses import stopped_at
 from backends.analysis.outputs import repeats_marker
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
-from backends.events import Failure, Side
+from backends.model.observations import Failure
+from backends.model.requests import Side
 from tui import wording
+from tui.widgets.context_rows import context_rows
 from tui.widgets.gauges import gauge_rows
 from tui.widgets.paragraphs import MARKDOWN
 from tui.widgets.reply_view import ReplyView
 from tui.widgets.rows import Rows
 from tui.widgets.spans import Row, Span, shortened
-from tui.widgets.window_rows import window_rows
 
 _TITLE_MARGIN = 2
 _QUIET_S = 3
@@ -66,7 +67,7 @@ class Pane(Vertical):
         first_loss = conversation.first_loss_before(self.side, duel.turn)
         gauges = gauge_rows(duel, self.side, width, t)
         echo: list[Row] = [((shortened(_ECHO, width), "muted"),)] if run and run.ok and repeats_marker(run) else []
-        return [*overflow, *gauges, *echo, *window_rows(duel, self.side, first_loss, width)]
+        return [*overflow, *gauges, *echo, *context_rows(duel, self.side, first_loss, width)]
 
     def feed(self, duel: Duel) -> None:
         run = duel.latest(self.side)
@@ -96,11 +97,15 @@ class Pane(Vertical):
         one_line = max(lengths, default=0) + len("A   ·  · ctx 000,000") <= room
         if (backend := duel.backends.get(self.side)) is None:
             return shortened(f"{name}  {self.url}", room), [] if one_line else [()]
-        engine, model, window = wording.engine_name(backend), wording.one_line(backend.model), wording.window(backend)
+        engine, model, context_length = (
+            wording.engine_name(backend),
+            wording.one_line(backend.model),
+            wording.context_length(backend),
+        )
         model = f"{model} · {route}" if (route := wording.route(backend)) else model
         if one_line:
-            return f"{name}  {engine} · {model} · {window}", []
-        title = f"{name}  {shortened(engine, room - len(window) - 6)} · {window}"
+            return f"{name}  {engine} · {model} · {context_length}", []
+        title = f"{name}  {shortened(engine, room - len(context_length) - 6)} · {context_length}"
         # The end of a name tells models apart, and its start is often a path.
         return title, [((shortened(model[::-1], width)[::-1], "plain"),)]
 
@@ -160,7 +165,7 @@ class Pane(Vertical):
 
     def action_copy(self) -> None:
         if self._run and self._run.transcript.chars:
-            self.app.copy_to_clipboard(wording.harmless(self._run.text or self._run.reasoning, keep_tabs=True))
+            self.app.copy_to_clipboard(wording.escape_controls(self._run.text or self._run.reasoning, keep_tabs=True))
             self.notify(f"Copied {self.side.upper()}'s reply.")
 
 

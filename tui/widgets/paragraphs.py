@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import islice
 
 from tui.widgets.spans import Row, Span, wrap
-from tui.wording import harmless
+from tui.wording import escape_controls
 
 Place = tuple[int, int]
 """A paragraph, and a row within it."""
@@ -25,7 +25,7 @@ class Paragraphs:
 
     def append(self, text: str, look: str, new_block: bool = False) -> None:
         """Text of another look than the last always starts a new block."""
-        text, self._open = harmless(text), self._open and not new_block
+        text, self._open = escape_controls(text), self._open and not new_block
         if self._open and self._all[-1][1] == look:
             text = self._all.pop()[0] + text
         elif text := text.lstrip("\n"):

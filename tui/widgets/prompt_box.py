@@ -8,7 +8,7 @@ from textual.content import Content
 from textual.message import Message
 from textual.widgets import TextArea
 
-from backends.events import Messages
+from backends.model.requests import Messages
 from tui import wording
 
 

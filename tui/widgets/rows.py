@@ -1,5 +1,8 @@
 """The base of all that changes while a reply streams. It repaints changed rows only, with no layout pass."""
 
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import ClassVar
 
 from rich.segment import Segment
@@ -9,9 +12,11 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
+from backends.model.events import now
 from tui.widgets.spans import Row
 
 _KEPT_STRIPS = 128
+_SHARE = 0.005
 
 
 class Rows(Widget):
@@ -87,3 +92,20 @@ class Rows(Widget):
                 sample = each.apply(sample, self.background_colors[1])
             self._styles[look] = sample[0].style or Style()
         return self._styles[look]
+
+
+class RedrawBudget:
+    """Holds work whose cost grows with a duel to a small share of a core, by doing it less often."""
+
+    def __init__(self) -> None:
+        self._next_t = 0.0
+
+    @property
+    def open(self) -> bool:
+        return now() >= self._next_t
+
+    @contextmanager
+    def spending(self) -> Iterator[None]:
+        start_s = time.thread_time()
+        yield
+        self._next_t = now() + (time.thread_time() - start_s) / _SHARE

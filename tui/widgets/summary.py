@@ -3,7 +3,7 @@
 from backends.analysis.findings import findings
 from backends.analysis.findings.setup import workload_too_long
 from backends.analysis.state import Duel
-from backends.events import Mode
+from backends.model.events import Mode
 from tui import wording
 from tui.widgets.spans import Row, labelled, shortened, spread, width_of
 
@@ -32,10 +32,10 @@ def status_row(duel: Duel, mode: Mode, width: int, end: Row = ()) -> Row:
     return spread((*start, (shortened(prompt, room) if room else "", "muted")), end, width)
 
 
-def own_load(duel: Duel, sparing: bool) -> Row:
+def own_load(duel: Duel, low_cpu_mode: bool) -> Row:
     percent = duel.readings[-1].cpu.own_percent if duel.readings else None
     figure = wording.DASH if percent is None else f"{percent:.0f}%"
-    return ((f"  {'slow redraw · ' * sparing}own CPU {figure:>3}", "muted"),)
+    return ((f"  {'slow redraw · ' * low_cpu_mode}own CPU {figure:>3}", "muted"),)
 
 
 def summary_rows(duel: Duel, width: int, hint: str) -> list[Row]:

@@ -1,26 +1,27 @@
 """What spoils a comparison, or is worth knowing about one."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from backends.analysis.findings import heat, noise, prompt, replies, sensors, setup
-from backends.analysis.findings.finding import Finding, Rule
+from backends.analysis.findings import hardware, noise, prompt, replies, setup
 from backends.analysis.state import Duel
-from backends.events import Side
+from backends.model.observations import Finding
+from backends.model.requests import Side
 
 # By code, in the order of how much each matters.
-RULES: dict[str, Rule] = {
+RULES: dict[str, Callable[[Duel], Iterator[Finding]]] = {
     "truncated": prompt.truncated,
     "rejected_too_long": prompt.rejected_too_long,
     "setting_ignored": setup.setting_ignored,
     "workload_too_long": setup.workload_too_long,
     "runaway_reply": replies.runaway_reply,
     "unseen_output": replies.unseen_output,
-    "thermal_throttle": heat.thermal_throttle,
+    "thermal_throttle": hardware.thermal_throttle,
     "contention": noise.contention,
     "cpu_offload": setup.cpu_offload,
-    "swapping": sensors.swapping,
+    "swapping": hardware.swapping,
     "settings_differ": setup.settings_differ,
-    "slowing_down": heat.slowing_down,
+    "slowing_down": hardware.slowing_down,
     "stalls_often": noise.stalls_often,
     "busy_machine": noise.busy_machine,
     "timer_late": noise.timer_late,
@@ -28,12 +29,12 @@ RULES: dict[str, Rule] = {
     "needle_missed": replies.needle_missed,
     "cached_prefill": prompt.cached_prefill,
     "model_loaded": noise.model_loaded,
-    "did_not_cool": heat.did_not_cool,
-    "no_gauges": sensors.no_gauges,
+    "did_not_cool": hardware.did_not_cool,
+    "no_gauges": hardware.no_gauges,
     "template_differs": setup.template_differs,
     "stopped_at_window": prompt.stopped_at_window,
     "outlier": noise.outlier,
-    "power_cap": heat.power_cap,
+    "power_cap": hardware.power_cap,
     "outputs_differ": replies.outputs_differ,
     "not_repeatable": replies.not_repeatable,
     "reply_loops": replies.reply_loops,

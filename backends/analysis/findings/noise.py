@@ -3,14 +3,14 @@
 import statistics
 from collections.abc import Iterator
 
-from backends.analysis.findings.finding import Finding
-from backends.analysis.findings.heat import slide_of
+from backends.analysis.findings.hardware import slowdown_of
 from backends.analysis.metrics import DECODE, TTFT
-from backends.analysis.stalls import stalling
 from backends.analysis.state import Duel
-from backends.analysis.trends import outliers
-from backends.analysis.verdicts import counts, share_a_device, verdict
-from backends.events import BUSY_PERCENT, SIDES
+from backends.analysis.stats import outliers
+from backends.analysis.verdicts import counts, share_a_device, stalling, verdict
+from backends.model.events import BUSY_PERCENT
+from backends.model.observations import Finding
+from backends.model.requests import SIDES
 
 _FEWEST_SAMPLES = 4
 _BUSY_GPU_PERCENT = 10
@@ -43,7 +43,7 @@ def busy_machine(duel: Duel) -> Iterator[Finding]:
 
 
 def _busy_cpu(duel: Duel) -> str | None:
-    samples = [percent for run in duel.measured() for percent in run.peaks.bystander_percents]
+    samples = [percent for run in duel.measured() for percent in run.peaks.background_percents]
     if len(samples) < _FEWEST_SAMPLES or (usual := statistics.median(samples)) < BUSY_PERCENT:
         return None
     return _others_used(usual, "the CPU", duel.readings[-1].cpu.busiest)
@@ -53,7 +53,7 @@ def _busy_gpu(duel: Duel) -> str | None:
     """By process where the driver tells them apart, and otherwise from before the first request."""
     for index in sorted({index for run in duel.measured() for index in run.peaks.gpus}):
         readings = [(each.at_rest, gpu) for each in duel.timeline for gpu in each.gpus if gpu.index == index]
-        samples = [gpu.bystanders_percent for _, gpu in readings if gpu.bystanders_percent is not None]
+        samples = [gpu.background_percent for _, gpu in readings if gpu.background_percent is not None]
         if len(samples) >= _FEWEST_SAMPLES and (mean := statistics.fmean(samples)) >= _BUSY_GPU_PERCENT:
             return _others_used(mean, f"GPU {index}", statistics.mode(gpu.busiest for _, gpu in readings))
         resting = [gpu.busy_percent for at_rest, gpu in readings if at_rest and gpu.busy_percent is not None]
@@ -67,11 +67,11 @@ def _others_used(percent: float, device: str, busiest: str | None) -> str:
 
 
 def timer_late(duel: Duel) -> Iterator[Finding]:
-    runs = [run for run in duel.measured() if run.lapses]
+    runs = [run for run in duel.measured() if run.timer_delays]
     if not runs:
         return
     spoiled = [run for run in runs if run.mistimed]
-    ms, run = max(((late.ms, run) for run in spoiled or runs for late in run.lapses), key=lambda lapse: lapse[0])
+    ms, run = max(((late.ms, run) for run in spoiled or runs for late in run.timer_delays), key=lambda lapse: lapse[0])
     effect = "A stall there may be llmduel's own."
     if spoiled:
         whose = "Its" if len(spoiled) == 1 else f"In {len(spoiled)} runs, the"
@@ -88,7 +88,7 @@ def stalls_often(duel: Duel) -> Iterator[Finding]:
     if not (found := stalling(duel)) or not found.clear:
         return
     # A slide, or a throttled run, has a finding of its own.
-    if slide_of(duel, found.side) or any("thermal" in run.peaks.limits for run in duel.measured(found.side)):
+    if slowdown_of(duel, found.side) or any("thermal" in run.peaks.limits for run in duel.measured(found.side)):
         return
     message = (
         f"{found.side.upper()} stalled in {len(found.stalled)} of {found.rounds} rounds, and "
@@ -102,7 +102,7 @@ def stalls_often(duel: Duel) -> Iterator[Finding]:
 def outlier(duel: Duel) -> Iterator[Finding]:
     for side in SIDES:
         # A slide, or a throttled run, has a finding of its own.
-        if slide_of(duel, side):
+        if slowdown_of(duel, side):
             continue
         runs = [run for run in duel.measured(side) if counts(run) and "thermal" not in run.peaks.limits]
         # Prompts of different lengths are expected to wait differently.

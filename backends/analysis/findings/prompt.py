@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from backends.analysis import losses
 from backends.analysis.conversation import name_messages
-from backends.analysis.findings.finding import Finding
-from backends.analysis.fixes import fix_for, window_fix
+from backends.analysis.losses import context_fix, fix_for
 from backends.analysis.metrics import cache_hit
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.analysis.truncation import PromptCheck, check_prompt
+from backends.model.observations import Finding
 
 _QUOTED_WORDS, _QUOTED_CHARS = 5, 60
 
@@ -23,10 +23,10 @@ def truncated(duel: Duel) -> Iterator[Finding]:
                 filter(None, (seen, _omitted(run), _dropped(run), _cut(run, check, duel.private), _bounds(run, check)))
             )
             yield Finding("truncated", run.side, "warning", message, _advice(run))
-    for side, survey in duel.surveys.items():
+    for side, survey in duel.context_reports.items():
         if survey.limit and {survey.long_message, survey.long_conversation} & {"cuts", "drops"}:
             message = f"Past {survey.limit:,} tokens, {side.upper()} reads only part of a prompt, and does not say so."
-            fix = window_fix(duel.backends.get(side), side, survey.limit, survey.limit - 1)
+            fix = context_fix(duel.backends.get(side), side, survey.limit, survey.limit - 1)
             yield Finding("truncated", side, "warning", message, fix.advice)
 
 
@@ -36,16 +36,16 @@ def rejected_too_long(duel: Duel) -> Iterator[Finding]:
             at_once = _sent_together(duel, run)
             message = _cache_full(run, check, at_once) if check.cache_full else _refused(run, check)
             yield Finding("rejected_too_long", run.side, "warning", message, _advice(run, at_once))
-    for side, survey in duel.surveys.items():
+    for side, survey in duel.context_reports.items():
         if survey.limit and survey.long_message == "refuses":
             message = f"{side.upper()} refuses a prompt that does not fit its window of {survey.limit:,}."
-            fix = window_fix(duel.backends.get(side), side, survey.limit, survey.limit - 1)
+            fix = context_fix(duel.backends.get(side), side, survey.limit, survey.limit - 1)
             yield Finding("rejected_too_long", side, "note", message, fix.advice)
 
 
 def context_shift(duel: Duel) -> Iterator[Finding]:
     for run in duel.measured():
-        if losses.shifted_tokens(run) and (use := losses.window_use(run)):
+        if losses.shifted_tokens(run) and (use := losses.context_use(run)):
             message = (
                 f"{run.side.upper()}'s window shifted during the reply: prompt and reply came to {use[0]:,} tokens "
                 f"in a window of {use[1]:,}, so the oldest were forgotten on the way."
@@ -55,7 +55,7 @@ def context_shift(duel: Duel) -> Iterator[Finding]:
 
 def stopped_at_window(duel: Duel) -> Iterator[Finding]:
     for run in duel.measured():
-        if losses.stopped_at(run) == "window" and (use := losses.window_use(run)):
+        if losses.stopped_at(run) == "window" and (use := losses.context_use(run)):
             message = f"{run.side.upper()}'s reply stopped when it had filled the window of {use[1]:,}."
             yield Finding("stopped_at_window", run.side, "note", message, _advice(run))
 
@@ -126,13 +126,13 @@ def _cut(run: Run, check: PromptCheck, private: bool) -> str:
     if not (tokens := losses.cut_tokens(run)) or not check.read:
         return ""
     amount = f"{'' if check.exact else '~'}{tokens:,} token{'' if tokens == 1 else 's'}"
-    rule = run.engine.cut_rule(check.context, check.read)
+    rule = run.engine.truncation_rule(check.context, check.read)
     because = f" {rule.description}." if rule else ""
-    if not (stretches := losses.cut_stretches(run)):
+    if not (spans := losses.cut_spans(run)):
         return f"It left out {amount}; which ones, it does not tell.{because}"
     if private:
         return f"It cut {amount} near the start.{because}"
-    first, last, sent = stretches[0], stretches[-1], run.sent_messages
+    first, last, sent = spans[0], spans[-1], run.sent_messages
     opening = sent[first.message].content[first.start : first.end].split(maxsplit=2 * _QUOTED_WORDS)
     closing = sent[last.message].content[last.start : last.end].rsplit(maxsplit=_QUOTED_WORDS)
     place = f"“{' '.join(opening)[:_QUOTED_CHARS]}”"

@@ -3,22 +3,23 @@
 from collections.abc import Iterator
 
 from backends.analysis import metrics, outputs
-from backends.analysis.findings.finding import Finding
 from backends.analysis.state import Duel
 from backends.analysis.truncation import check_prompt
-from backends.events import SIDES
+from backends.model.observations import Finding
+from backends.model.requests import SIDES
 
 _QUOTED_CHARS = 30
 
 
 def outputs_differ(duel: Duel) -> Iterator[Finding]:
-    if parting := outputs.first_parting(duel):
-        start = len(parting.a[: parting.char].rpartition(" ")[0])
+    if divergence := outputs.first_divergence(duel):
+        start = len(divergence.a[: divergence.char].rpartition(" ")[0])
         a, b = (
-            " ".join(text[max(start, parting.char - 10) :][:_QUOTED_CHARS].split()) for text in (parting.a, parting.b)
+            " ".join(text[max(start, divergence.char - 10) :][:_QUOTED_CHARS].split())
+            for text in (divergence.a, divergence.b)
         )
         quotes = "" if duel.private else f": A has “{a}”, B has “{b}”"
-        message = f"The replies part at word {parting.word:,} in round {parting.round}{quotes}."
+        message = f"The replies part at word {divergence.word:,} in round {divergence.round}{quotes}."
         advice = "Builds, templates and settings can each change a reply, even at temperature 0."
         yield Finding("outputs_differ", None, "note", message, advice)
 

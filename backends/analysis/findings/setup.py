@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from backends.analysis.findings.finding import Finding
 from backends.analysis.setups import Trait, traits
 from backends.analysis.state import Duel
-from backends.engines import OLLAMA, engine_of
-from backends.events import SIDES, Backend, Side
+from backends.engines.table import OLLAMA, engine_of
+from backends.model.observations import Backend, Finding
+from backends.model.requests import SIDES, Side
 
 _WEIGHTS = ("quantisation", "weights", "weights' digest", "parameters")
 _NAMED_ELSEWHERE = ("template", "share on the CPU")
@@ -72,7 +72,7 @@ def advice_on_ignored(backend: Backend, side: Side, key: str, size: object = "N"
         return f"Ollama's own route takes more settings: --api {side}:{engine.apis[0]}."
     if key != "num_ctx":
         return f"Set it on the server, if that has such an option, or leave it out for {side.upper()}."
-    return f"Use --set {side}:num_ctx={size}." if engine is OLLAMA else engine.window_setting.format(n=size)
+    return f"Use --set {side}:num_ctx={size}." if engine is OLLAMA else engine.context_advice.format(n=size)
 
 
 def settings_differ(duel: Duel) -> Iterator[Finding]:
@@ -118,7 +118,7 @@ def template_differs(duel: Duel) -> Iterator[Finding]:
 def cpu_offload(duel: Duel) -> Iterator[Finding]:
     for side, seen in duel.setups.items():
         # With no GPU, the whole model is on the CPU as a matter of course.
-        if seen.cpu_share and (seen.cpu_share < 1 or (duel.readings and duel.readings[-1].has_cards(side))):
+        if seen.cpu_share and (seen.cpu_share < 1 or (duel.readings and duel.readings[-1].has_gpus(side))):
             part = f"{seen.cpu_share:.0%} of its model"
         elif seen.traits.get("offload to the CPU", "0") not in ("0", "default"):
             part = "part of its model"
@@ -130,12 +130,12 @@ def cpu_offload(duel: Duel) -> Iterator[Finding]:
 
 
 def workload_too_long(duel: Duel) -> Iterator[Finding]:
-    for side, misfit in duel.misfits.items():
-        with_reply = " with its reply" if misfit.tokens < misfit.context else ""
+    for side, oversized in duel.oversized_workloads.items():
+        with_reply = " with its reply" if oversized.tokens < oversized.context else ""
         message = (
-            f"The workload's ~{misfit.tokens:,} tokens do not fit {side.upper()}'s window of "
-            f"{misfit.context:,}{with_reply}."
+            f"The workload's ~{oversized.tokens:,} tokens do not fit {side.upper()}'s window of "
+            f"{oversized.context:,}{with_reply}."
         )
         fitting, reply = duel.fitting_length, f" --max-tokens {duel.fitting_reply}" if duel.fitting_reply else ""
-        advice = f"--workload {misfit.workload}:{fitting}{reply} fits." if fitting else "Shorten its longest prompt."
+        advice = f"--workload {oversized.workload}:{fitting}{reply} fits." if fitting else "Shorten its longest prompt."
         yield Finding("workload_too_long", side, "warning", message, advice)

@@ -2,12 +2,12 @@ import random
 
 import pytest
 
-from backends import events
 from backends.analysis import outputs
 from backends.analysis.findings import findings
+from backends.analysis.stats import slowdown
 from backends.analysis.summary import summarise
-from backends.analysis.trends import slide
-from backends.readings import GpuReading
+from backends.model import events
+from backends.model.readings import GpuReading
 from tests.support.made_up import MadeUp, exact
 
 TRACE = [41.9, 38.1, 33.1, 31.6, 30.9]
@@ -31,8 +31,8 @@ def test_a_slide_is_caught_with_no_sensor(rates):
 
 def test_noise_and_one_slow_run_are_no_slide():
     rng = random.Random(3)
-    assert not any(slide([rng.gauss(50, 1.5) for _ in range(rng.randint(5, 30))]) for _ in range(300))
-    assert slide([50, 49.9, 49.8, 49.7, 25]) is None
+    assert not any(slowdown([rng.gauss(50, 1.5) for _ in range(rng.randint(5, 30))]) for _ in range(300))
+    assert slowdown([50, 49.9, 49.8, 49.7, 25]) is None
 
 
 def test_an_outlier_is_a_note_that_names_its_round():
@@ -93,8 +93,8 @@ def test_the_point_where_replies_part(a, b, char, word):
     duel = MadeUp()
     duel.run("a", times=[1], text=a)
     duel.run("b", times=[1], text=b)
-    parting = outputs.first_parting(duel)
-    assert (parting.char, parting.word) == (char, word)
+    divergence = outputs.first_divergence(duel)
+    assert (divergence.char, divergence.word) == (char, word)
 
 
 @pytest.mark.parametrize(("second", "repeatable"), [({}, True), ({"text": "y"}, False), ({"marker": "[1] "}, None)])

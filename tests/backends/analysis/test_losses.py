@@ -3,10 +3,10 @@ from msgspec.structs import replace
 
 from backends.analysis.conversation import Conversation, name_messages
 from backends.analysis.findings import findings
-from backends.analysis.fixes import fix_for, window_fix
-from backends.analysis.losses import losses, stopped_at
-from backends.events import Backend, Message, Refusal, Stretch
-from backends.tokens.holes import stretches
+from backends.analysis.losses import context_fix, fix_for, losses, stopped_at
+from backends.model.observations import Backend, Refusal
+from backends.model.requests import Message, TextSpan
+from backends.tokens.cut_location import spans
 from tests.support.made_up import MadeUp, estimate, exact
 
 
@@ -64,7 +64,7 @@ def test_a_fix_is_always_larger_than_the_window_that_failed():
     ],
 )
 def test_only_a_fix_that_a_request_can_carry_is_offered_as_one(api, tokens, settings, words):
-    fix = window_fix(Backend("ollama", "", "m", api, trained_context=8192), "a", tokens, 256)
+    fix = context_fix(Backend("ollama", "", "m", api, trained_context=8192), "a", tokens, 256)
     assert fix.settings == settings
     assert words in fix.advice
 
@@ -72,7 +72,7 @@ def test_only_a_fix_that_a_request_can_carry_is_offered_as_one(api, tokens, sett
 def test_a_cut_is_mapped_back_across_messages_that_the_template_trimmed():
     messages = (Message("system", "  be brief"), Message("user", "gone"), Message("user", "say be brief"))
     text = "<s>be brief<u>say be brief<a>"
-    assert list(stretches(messages, (1,), text, 6, 17)) == [Stretch(0, 5, 10), Stretch(2, 0, 3)]
+    assert list(spans(messages, (1,), text, 6, 17)) == [TextSpan(0, 5, 10), TextSpan(2, 0, 3)]
 
 
 def test_a_question_that_got_no_answer_is_left_out_of_the_history():

@@ -1,7 +1,7 @@
 import pytest
 
 from backends.analysis import metrics
-from backends.readings import GpuReading
+from backends.model.readings import GpuReading
 from tests.support.made_up import MadeUp, exact
 
 

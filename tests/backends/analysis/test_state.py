@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from backends.analysis.findings import findings
 from backends.analysis.transcript import Transcript
 from backends.analysis.verdicts import verdicts
-from backends.events import SensorsRead, TimerLate
-from backends.readings import CpuReading, MemoryReading
+from backends.model.events import SensorsRead, TimerLate
+from backends.model.readings import CpuReading, MemoryReading
 from tests.support.made_up import MadeUp
 
 LATE = "llmduel's timing was late"
@@ -35,9 +35,9 @@ def test_only_a_server_on_this_machine_makes_the_cores_short():
     duel = MadeUp()
     duel.apply(SensorsRead(0, CpuReading(40), HERE))
     duel.apply(SensorsRead(1, CpuReading(99), {"a": MemoryReading(elsewhere=True)}))
-    assert not duel.short_of_cores
+    assert not duel.cpu_saturated
     duel.apply(SensorsRead(2, CpuReading(99), HERE))
-    assert duel.short_of_cores
+    assert duel.cpu_saturated
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import pytest
 
 from backends.analysis.findings import findings
 from backends.analysis.truncation import check_prompt
-from backends.events import Refusal
+from backends.model.observations import Refusal
 from tests.support.made_up import MadeUp, estimate, exact
 
 

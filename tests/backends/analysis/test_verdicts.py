@@ -2,15 +2,15 @@ import random
 
 import pytest
 
+from backends.analysis.fail_on import conditions_held, conditions_unchecked
 from backends.analysis.findings import findings
-from backends.analysis.gate import conditions_held, conditions_unchecked
 from backends.analysis.metrics import cache_hit
-from backends.analysis.outputs import first_parting, repeats_marker
+from backends.analysis.outputs import first_divergence, repeats_marker
 from backends.analysis.verdicts import verdicts
 from backends.duel.plan import Plan, new_marker
-from backends.duel.stopping import enough
-from backends.readings import GpuReading
-from backends.workloads import find_workload
+from backends.duel.rounds import should_stop
+from backends.model.readings import GpuReading
+from backends.prompts.workloads import find_workload
 from tests.support.made_up import MadeUp, exact
 from tests.support.simulation import MACHINES, NOISY_MACHINES, called, false_winners
 
@@ -116,7 +116,10 @@ def test_a_side_that_stalls_clearly_more_often_is_named(slow_b, slow_a, sides):
 
 
 def test_automatic_rounds_go_on_while_one_side_may_be_stalling():
-    assert [enough(Plan(()), stalling_rounds(12, slow, b_tps=60), 12, 10) for slow in ({3}, {3, 7})] == [True, False]
+    assert [should_stop(Plan(()), stalling_rounds(12, slow, b_tps=60), 12, 10) for slow in ({3}, {3, 7})] == [
+        True,
+        False,
+    ]
 
 
 def test_a_gate_that_nothing_could_show_is_not_called_checked():
@@ -129,7 +132,7 @@ def test_an_echo_of_the_marker_is_no_difference_between_replies():
     duel = MadeUp()
     for side, text in (("a", "(ref 482913)\nYes."), ("b", "Yes.")):
         duel.run(side, times=[0.1], text=text, marker="(ref 482913)\n\n", stop="stop")
-    assert ([repeats_marker(run) for run in duel.runs], first_parting(duel)) == ([True, False], None)
+    assert ([repeats_marker(run) for run in duel.runs], first_divergence(duel)) == ([True, False], None)
 
 
 def test_replies_of_different_lengths_void_total_time():
@@ -158,12 +161,12 @@ def test_parallel_mode_is_fair_only_on_two_machines(urls, outcome):
 
 def test_automatic_rounds_stop_at_a_verdict_but_a_soak_does_not():
     duel, soak = rounds(50, 60), Plan((), workload=find_workload("soak", None))
-    assert [enough(Plan(()), duel, 8, 10), enough(soak, duel, 99, 10), enough(soak, duel, 8, 300)] == [
+    assert [should_stop(Plan(()), duel, 8, 10), should_stop(soak, duel, 99, 10), should_stop(soak, duel, 8, 300)] == [
         True,
         False,
         True,
     ]
-    assert not enough(Plan(()), rounds(50, 50, noise=0.1), 8, 10)
+    assert not should_stop(Plan(()), rounds(50, 50, noise=0.1), 8, 10)
 
 
 def test_a_clean_comparison_has_no_finding():

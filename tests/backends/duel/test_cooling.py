@@ -7,9 +7,9 @@ import pytest
 from backends.duel import cooling
 from backends.duel.cooling import Cooling
 from backends.duel.plan import Plan
-from backends.events import SensorsRead
-from backends.readings import CpuReading, GpuReading, MemoryReading
-from backends.workloads import find_workload
+from backends.model.events import SensorsRead
+from backends.model.readings import CpuReading, GpuReading, MemoryReading
+from backends.prompts.workloads import find_workload
 from tests.support.made_up import MadeUp
 
 

@@ -8,10 +8,10 @@ import msgspec
 
 from backends.analysis import metrics
 from backends.analysis.findings import findings
-from backends.children import Child
-from backends.clients.detect import detect
-from backends.clients.reply import Patience
-from backends.duel.timer_protocol import Job, Kind, Send, Stamp
+from backends.engines.detect import detect
+from backends.model.requests import Timeouts
+from backends.system.ipc import Child
+from backends.timing.messages import Job, Kind, Send, Stamp
 from tests.support import frames
 from tests.support.driving import play, target
 from tests.support.made_up import MadeUp
@@ -47,7 +47,7 @@ def test_an_endless_reply_is_stopped_and_keeps_its_text_and_ttft(serve):
 def test_a_flood_without_text_meets_the_timeouts(serve):
     a = serve("openai", wire=endlessly(b":%s\n\n" % (b"x" * 60_000), opening=WORD))
     b = serve("openai", wire=endlessly(frames.sse({"pad": "x" * 60_000})))
-    stalled, silent = play(a, b, patience=Patience(wait_s=0.3, stall_s=0.3)).runs
+    stalled, silent = play(a, b, timeouts=Timeouts(wait_s=0.3, stall_s=0.3)).runs
     assert "--stall-timeout" in stalled.failure.advice
     assert "--wait-timeout" in silent.failure.advice
 
@@ -68,7 +68,7 @@ def test_a_request_is_sent_again_while_the_server_says_that_it_is_loading(serve)
     a = serve("openai")
     a.before_reply = lambda _: setattr(a, "failure", LOADING if len(a.exchanges) == 1 else None)
     assert (play(a, serve()).runs[0].text, len(a.runs)) == ("One two three four", 2)
-    never_ready = play(serve("openai", failure=LOADING), serve(), patience=Patience(wait_s=0.2)).runs[0]
+    never_ready = play(serve("openai", failure=LOADING), serve(), timeouts=Timeouts(wait_s=0.2)).runs[0]
     assert never_ready.failure.message == "HTTP 503: Loading model"
 
 
@@ -92,7 +92,7 @@ async def test_the_timing_process_stops_reading_what_its_parent_does_not_take(se
 
     server, body = serve("openai", wire=flood), b'{"prompt": "Hi"}'
     request = b"POST /v1/completions HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
-    child = await Child.start("backends.duel.timer_process")
+    child = await Child.start("backends.timing.process")
     try:
         child.send(Send([Job(0, "127.0.0.1", server.port, False, request)]))
         assert await asyncio.wait_for(asyncio.wrap_future(sent), 60) < 100

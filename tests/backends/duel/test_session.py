@@ -6,9 +6,9 @@ import pytest
 
 from backends.analysis.findings import findings
 from backends.analysis.state import Duel
-from backends.clients.reply import Patience
 from backends.duel.plan import Plan
-from backends.events import now
+from backends.model.events import now
+from backends.model.requests import Timeouts
 from tests.support.driving import as_messages, follow, open_session, play, play_in, target, wait_until
 
 
@@ -30,7 +30,7 @@ def test_alternating_runs_never_overlap_and_the_lead_swaps(serve):
 
 
 def test_parallel_runs_are_both_in_flight_before_either_answers(serve):
-    a, b = serve(hold_at=0, window=10**6), serve("vllm", hold_at=0, window=10**6)
+    a, b = serve(hold_at=0, context_length=10**6), serve("vllm", hold_at=0, context_length=10**6)
     with open_session(a, b) as session:
         session.start(Plan(as_messages("x" * 300_000), mode="parallel"))
         wait_until(lambda: a.holding.is_set() and b.holding.is_set())
@@ -85,7 +85,7 @@ def test_a_timing_process_that_was_held_up_says_so(serve):
         wait_until(lambda: len(a.runs[0].chunk_times) == 4 and now() > a.runs[0].chunk_times[0] + 0.2)
         timer.resume()
         follow(session, duel, lambda duel: duel.ended)
-    assert max(late.ms for late in duel.runs[0].lapses) >= 175
+    assert max(late.ms for late in duel.runs[0].timer_delays) >= 175
     assert "timer_late" in [finding.code for finding in findings(duel)]
 
 
@@ -98,7 +98,7 @@ def test_a_server_that_is_down_fails_alone(serve, dead_url):
 @pytest.mark.parametrize(("fault", "words"), [({"die_at": 2}, "ended before"), ({"hold_at": 2}, "stalled")])
 @pytest.mark.parametrize("mode", ["alternating", "parallel"])
 def test_a_reply_that_breaks_off_keeps_its_text(serve, fault, words, mode):
-    duel = play(serve(**fault), serve(), patience=Patience(stall_s=0.5), mode=mode)
+    duel = play(serve(**fault), serve(), timeouts=Timeouts(stall_s=0.5), mode=mode)
     assert statuses(duel) == ["incomplete", "ok"]
     assert duel.runs[0].text == "One two"
     assert words in duel.runs[0].failure.message

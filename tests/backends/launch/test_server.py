@@ -7,15 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from backends.errors import BackendError
-from backends.folders import cache_folder
-from backends.launch.launcher import Launcher, Recipe
-from backends.launch.server import Server
+from backends.launch.launcher import Launcher, LaunchSpec
+from backends.launch.server_process import ServerProcess
+from backends.model.errors import BackendError
+from backends.system.files import cache_folder
 from tests.support.driving import LIMIT_S, gone, wait_until
 
 OWNER = """
 import os, sys
-from backends.launch.server import Server
+from backends.launch.server_process import Server
 SERVE = '''
 import http.server, subprocess, sys
 subprocess.Popen([sys.executable, "-c", "import signal, time; signal.signal(15, signal.SIG_IGN); time.sleep(60)"])
@@ -42,7 +42,7 @@ def test_a_server_and_its_workers_end_with_their_owner(ending):
 
 
 def test_a_server_that_will_not_start_shows_its_log():
-    with Server("Broken") as server:
+    with ServerProcess("Broken") as server:
         with pytest.raises(BackendError, match="Broken did not start"):
             server.start([sys.executable, "-c", "raise SystemExit('no such model')"], os.environ, "/")
         assert "no such model" in server.log()
@@ -52,7 +52,7 @@ NEVER_READY = [sys.executable, "-c", "import sys, time; print(sys.argv, flush=Tr
 
 
 def test_a_stop_calls_off_every_start_that_is_waiting():
-    launcher = Launcher(Recipe(command=NEVER_READY))
+    launcher = Launcher(LaunchSpec(command=NEVER_READY))
     with ThreadPoolExecutor() as pool:
         starts = [pool.submit(launcher.start, 600) for _ in range(2)]
         wait_until(launcher.log)
@@ -63,13 +63,13 @@ def test_a_stop_calls_off_every_start_that_is_waiting():
 
 def test_a_start_is_given_up_at_its_limit():
     with pytest.raises(BackendError, match=r"not ready in 0\.2 s"):
-        Launcher(Recipe(command=NEVER_READY)).start(0.2)
+        Launcher(LaunchSpec(command=NEVER_READY)).start(0.2)
 
 
 def test_the_keys_that_a_server_prints_are_hidden():
     script = "import os, sys; print(sys.argv[1:], os.environ['HF_TOKEN'])"
     command = [sys.executable, "-c", script, "--api-key", "sesame-1,sesame-2", "--password=sesame-3"]
-    launcher = Launcher(Recipe(command=command, environment={"HF_TOKEN": "sesame-4"}))
+    launcher = Launcher(LaunchSpec(command=command, environment={"HF_TOKEN": "sesame-4"}))
     with pytest.raises(BackendError):
         launcher.start(LIMIT_S)
     assert launcher.log().strip() == "['--api-key', '[key],[key]', '--password=[key]'] [key]"

@@ -6,11 +6,11 @@ import pytest
 
 from backends.analysis.findings import findings
 from backends.analysis.verdicts import verdicts
-from backends.children import Child
-from backends.events import SensorsRead
-from backends.knobs import LLAMA_CPP_KNOBS, OLLAMA_KNOBS
-from backends.readings import CpuReading, MemoryReading
-from backends.sensors import bystanders, cpu, own_load
+from backends.engines.server_flags import LLAMA_CPP_FLAGS, OLLAMA_FLAGS
+from backends.model.events import SensorsRead
+from backends.model.readings import CpuReading, MemoryReading
+from backends.sensors import cpu, cpu_load
+from backends.system.ipc import Child
 from tests.support.made_up import MadeUp
 
 
@@ -41,15 +41,15 @@ def test_a_throttling_cpu_voids_the_verdict():
 @pytest.mark.parametrize(("percent", "codes"), [(45, ["busy_machine"]), (8, [])])
 def test_a_busy_machine_is_flagged_with_the_process_to_blame(percent, codes):
     duel = MadeUp()
-    read_during(duel, duel.run(), CpuReading(bystanders_percent=percent, busiest="cc1plus"), times=4)
+    read_during(duel, duel.run(), CpuReading(background_percent=percent, busiest="cc1plus"), times=4)
     assert [finding.code for finding in findings(duel) if "cc1plus" in finding.message] == codes
 
 
 def test_the_servers_own_load_is_no_bystanders(monkeypatch):
     clock = SimpleNamespace(t=0)
-    monkeypatch.setattr(bystanders, "now", lambda: clock.t)
+    monkeypatch.setattr(cpu_load, "now", lambda: clock.t)
     monkeypatch.setattr(psutil, "cpu_count", lambda: 4)
-    sensor = bystanders.Bystanders(SimpleNamespace(cpu_seconds=lambda processes: {1: 2 * clock.t}))
+    sensor = cpu_load.BackgroundLoad(SimpleNamespace(cpu_seconds=lambda processes: {1: 2 * clock.t}))
     assert sensor.percent([], worked_s=0) is None
     clock.t = 100
     assert sensor.percent([], worked_s=300) == 25
@@ -58,10 +58,15 @@ def test_the_servers_own_load_is_no_bystanders(monkeypatch):
 
 def test_settings_come_from_the_request_then_the_command_line_then_the_variables():
     command = ["llama-server", "--threads=6", "-fa", "-ngl", "-1", "--api-key", "sesame"]
-    read = {knob.trait: knob.value(command, {"LLAMA_ARG_BATCH": "64"}, {}) for knob in LLAMA_CPP_KNOBS}
+    read = {
+        server_flag.trait: server_flag.value(command, {"LLAMA_ARG_BATCH": "64"}, {}) for server_flag in LLAMA_CPP_FLAGS
+    }
     assert [read[name] for name in ("threads", "flash attention", "GPU layers", "batch")] == ["6", "on", "-1", "64"]
     assert read["KV cache"] == "default"
-    hidden = {knob.trait: knob.value(["ollama", "serve"], None, {"num_thread": 2}) for knob in OLLAMA_KNOBS}
+    hidden = {
+        server_flag.trait: server_flag.value(["ollama", "serve"], None, {"num_thread": 2})
+        for server_flag in OLLAMA_FLAGS
+    }
     assert (hidden["threads"], hidden["batch"], hidden["flash attention"]) == ("2", "default", None)
 
 
@@ -81,10 +86,10 @@ def test_llmduels_own_load_is_its_process_and_its_children_over_the_last_seconds
         asked.update(pids := [process.pid for process in processes])
         return dict.fromkeys(pids, 0.03 * clock.t)
 
-    monkeypatch.setattr(own_load, "now", lambda: clock.t)
-    monkeypatch.setattr(own_load, "time", SimpleNamespace(process_time=lambda: 0.5 * min(clock.t, 2) + 0.01 * clock.t))
+    monkeypatch.setattr(cpu_load, "now", lambda: clock.t)
+    monkeypatch.setattr(cpu_load, "time", SimpleNamespace(process_time=lambda: 0.5 * min(clock.t, 2) + 0.01 * clock.t))
     monkeypatch.setattr(Child, "running", {child})
-    sensor, percents = own_load.OwnLoad(SimpleNamespace(cpu_seconds=cpu_seconds)), []
+    sensor, percents = cpu_load.OwnLoad(SimpleNamespace(cpu_seconds=cpu_seconds)), []
     for clock.t in range(10):
         if clock.t == 7:
             Child.running.clear()

@@ -7,14 +7,13 @@ import pytest
 
 from backends.analysis.findings import findings
 from backends.analysis.verdicts import verdicts
-from backends.clients.address import Address
-from backends.readings import CpuReading, Fill, GpuReading
-from backends.sensors import exporters, scrape
-from backends.sensors.checkup import check_side
-from backends.sensors.exported import read_page
-from backends.sensors.exporter_url import exporter_url
-from backends.sensors.exporters import Exporter, whole_memory
-from backends.sensors.whereabouts import Whereabouts
+from backends.engines.address import Address
+from backends.model.readings import CpuReading, GpuReading, MemoryUse
+from backends.sensors import exporters
+from backends.sensors.doctor import check_side
+from backends.sensors.exporter_metrics import read_page
+from backends.sensors.exporters import Exporter, exporter_url, whole_memory
+from backends.sensors.server_location import ServerLocation
 from tests.support.driving import play, run_json, target, wait_until
 from tests.support.exporters import dcgm, node
 
@@ -61,11 +60,11 @@ def test_a_figure_that_is_no_figure_costs_only_itself(blank):
 def test_a_card_counts_once_across_pods_and_exporters_and_its_slices_add_up():
     pods = page_of(dcgm(extra=',pod="x"') + dcgm(extra=',pod="y"'))
     slices = page_of(dcgm(uuid="bb", extra=',GPU_I_ID="1"') + dcgm(uuid="bb", extra=',GPU_I_ID="2"'))
-    assert whole_memory([pods, page_of(SMI), slices]) == (Fill(18 * GIB, 72 * GIB, 2), None)
+    assert whole_memory([pods, page_of(SMI), slices]) == (MemoryUse(18 * GIB, 72 * GIB, 2), None)
 
 
 def test_a_cluster_with_a_silent_node_has_no_sum():
-    assert whole_memory([page_of(node()), page_of(node())])[1] == Fill(32 * GIB, 128 * GIB, 2)
+    assert whole_memory([page_of(node()), page_of(node())])[1] == MemoryUse(32 * GIB, 128 * GIB, 2)
     assert whole_memory([page_of(node()), None]) == (None, None)
 
 
@@ -103,14 +102,14 @@ def trickle(request):
     ids=["html", "long", "login", "cut", "garbage"],
 )
 def test_a_bad_answer_gives_a_reason_and_no_figure(export, monkeypatch, page, reason):
-    monkeypatch.setattr(scrape, "MOST_BYTES", 4000)
+    monkeypatch.setattr(exporters, "MOST_BYTES", 4000)
     reading = scraped(export(page).url)
     assert reading.missing.startswith(reason) and not reading.gpus
 
 
 @pytest.mark.parametrize("page", [trickle, lambda request: request.server.closing.wait()])
 def test_an_answer_that_never_ends_is_given_up(export, monkeypatch, page):
-    monkeypatch.setattr(scrape, "LONGEST_S", 0.1)
+    monkeypatch.setattr(exporters, "LONGEST_S", 0.1)
     assert scraped(export(page).url).missing == "no answer in 0.1 s"
 
 
@@ -134,7 +133,7 @@ def test_one_lost_scrape_is_bridged_but_an_old_figure_is_dropped(export, monkeyp
 
 def test_a_stuck_exporter_holds_up_no_other(export, sampler):
     stuck, good = export(lambda request: request.server.closing.wait()), export(node())
-    sampler.look("a", Whereabouts(FAR, exporters=(stuck.url, f"{good.url}?token=sesame")))
+    sampler.look("a", ServerLocation(FAR, exporters=(stuck.url, f"{good.url}?token=sesame")))
     wait_until(lambda: sampler.read(busy=True).exporters[1].cpu)
     reading = sampler.read(busy=True)
     assert reading.memory["a"].exporters == (stuck.name, good.name)
@@ -142,11 +141,11 @@ def test_a_stuck_exporter_holds_up_no_other(export, sampler):
 
 
 def test_a_remote_machines_memory_is_never_a_sides_own(export, sampler):
-    sampler.look("a", Whereabouts(FAR, exporters=(export(dcgm() + node()).url,)))
+    sampler.look("a", ServerLocation(FAR, exporters=(export(dcgm() + node()).url,)))
     wait_until(lambda: sampler.read(busy=True).exporters[0].cpu)
     memory = sampler.read(busy=True).memory["a"]
     assert (memory.rss_bytes, memory.vram_bytes, memory.gpus) == (None, None, ())
-    assert (memory.whole_cards, memory.whole_machines) == (Fill(6 * GIB, 24 * GIB), Fill(16 * GIB, 64 * GIB))
+    assert (memory.whole_gpus, memory.whole_machines) == (MemoryUse(6 * GIB, 24 * GIB), MemoryUse(16 * GIB, 64 * GIB))
 
 
 def test_a_remote_card_that_throttles_voids_the_verdict_and_gets_no_key(serve, export):
@@ -168,11 +167,11 @@ def test_the_options_reach_their_own_side_and_a_dead_exporter_is_named(serve, de
 
 
 def test_the_checkup_says_what_an_exporter_lacks(export, dead_url):
-    where = Whereabouts(FAR, exporters=(export(dcgm()).url, f"{dead_url}/metrics"))
+    where = ServerLocation(FAR, exporters=(export(dcgm()).url, f"{dead_url}/metrics"))
     process, blind, dead = check_side(where)
     assert (process.ok, blind.ok, dead.ok, dead.found) == (True, False, False, "connection refused")
     assert "61 °C" in blind.found and "CLOCKS_EVENT_REASONS" in blind.advice
-    assert "--exporter" in check_side(Whereabouts(FAR))[0].advice
+    assert "--exporter" in check_side(ServerLocation(FAR))[0].advice
 
 
 @pytest.mark.skipif(not shutil.which("prometheus-node-exporter"), reason="prometheus-node-exporter is not installed")

@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from backends.events import SensorsRead
-from backends.folders import data_folder
-from backends.recordings.log import read_recording
+from backends.model.events import SensorsRead
+from backends.recordings.reader import read_recording
+from backends.system.files import data_folder
 from tests.support.driving import codes, run_json
 from tests.support.nvml import COOL, GIB, HOT
 

@@ -7,13 +7,12 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from backends.clients.address import Address
-from backends.sensors import containers, usage
-from backends.sensors.checkup import check_side
-from backends.sensors.listeners import REMOTE
+from backends.engines.address import Address
+from backends.sensors import containers, process_usage
+from backends.sensors.doctor import check_side
+from backends.sensors.process_usage import ProcessUsage
 from backends.sensors.processes import ServingProcesses
-from backends.sensors.usage import Usage
-from backends.sensors.whereabouts import Whereabouts
+from backends.sensors.server_location import REMOTE, ServerLocation
 
 MIB = 2**20
 WORKER = "import sys; held = b'x' * int(sys.argv[-1]); print(flush=True); sys.stdin.read()"
@@ -41,14 +40,14 @@ def family():
 
 
 def looked_at(address, **keys):
-    found = ServingProcesses(Whereabouts(address, **keys))
+    found = ServingProcesses(ServerLocation(address, **keys))
     found.look()
     return found
 
 
 def test_another_models_worker_is_not_this_sides(family):
     address, listener, mine, _ = family
-    sizes = looked_at(address, weights="mine").memory(Usage(), running=False)
+    sizes = looked_at(address, weights="mine").memory(ProcessUsage(), running=False)
     assert sizes.keys() == {listener, mine}
     assert 100 * MIB < sum(size.rss for size in sizes.values()) < 200 * MIB
 
@@ -65,7 +64,7 @@ def test_a_worker_that_is_named_by_its_model_must_have_the_whole_name(family, mo
 
 def test_all_children_count_where_workers_are_not_by_model(family):
     address, *pids = family
-    assert looked_at(address).memory(Usage(), running=False).keys() == set(pids)
+    assert looked_at(address).memory(ProcessUsage(), running=False).keys() == set(pids)
 
 
 def deny(*_):
@@ -74,7 +73,7 @@ def deny(*_):
 
 def test_a_system_that_hides_the_socket_table_is_asked_process_by_process(family, monkeypatch):
     monkeypatch.setattr(psutil, "net_connections", deny)
-    assert family[1] in looked_at(family[0]).memory(Usage(), running=False)
+    assert family[1] in looked_at(family[0]).memory(ProcessUsage(), running=False)
 
 
 def test_another_users_server_is_found_by_its_program(family, monkeypatch):
@@ -83,35 +82,38 @@ def test_another_users_server_is_found_by_its_program(family, monkeypatch):
     monkeypatch.setattr(psutil, "process_iter", lambda: map(psutil.Process, (listener, mine, other)))
     monkeypatch.setattr(psutil.Process, "net_connections", deny)
     program = os.path.basename(sys.executable)
-    assert looked_at(address, program=program, weights="mine").memory(Usage(), running=False).keys() == {listener, mine}
+    assert looked_at(address, program=program, weights="mine").memory(ProcessUsage(), running=False).keys() == {
+        listener,
+        mine,
+    }
     assert looked_at(address, program="ollama").missing == "process hidden"
 
 
 def test_a_remote_server_gets_none_of_this_machines_memory(family):
     found = looked_at(Address("203.0.113.9", family[0].port))
-    assert (found.memory(Usage(), running=True), found.missing) == ({}, REMOTE)
+    assert (found.memory(ProcessUsage(), running=True), found.missing) == ({}, REMOTE)
 
 
 def test_llmduels_own_memory_is_never_shown():
     with socket.create_server(("127.0.0.1", 0)) as own:
-        assert looked_at(Address(*own.getsockname())).memory(Usage(), running=True) == {}
+        assert looked_at(Address(*own.getsockname())).memory(ProcessUsage(), running=True) == {}
 
 
 def test_the_swap_of_a_small_parents_child_is_counted(family, sampler, monkeypatch):
     address, _, mine, _ = family
     swapped = b"Name:\tx\nVmRSS:\t 71680 kB\nRssAnon:\t 1024 kB\nVmSwap:\t 9437184 kB\n"
-    real = usage.read
-    monkeypatch.setattr(usage, "read", lambda path: swapped if path == f"/proc/{mine}/status" else real(path))
-    sampler.look("a", Whereabouts(address, weights="mine"))
+    real = process_usage.read
+    monkeypatch.setattr(process_usage, "read", lambda path: swapped if path == f"/proc/{mine}/status" else real(path))
+    sampler.look("a", ServerLocation(address, weights="mine"))
     memory = sampler.read(busy=False).memory["a"]
     assert memory.swapping and memory.swap_bytes >= 9 * 2**30 and 70 * MIB < memory.rss_bytes < 120 * MIB
 
 
 def test_a_sample_reads_no_file_twice_and_scans_no_process_table(family, sampler, monkeypatch):
     for side in "ab":
-        sampler.look(side, Whereabouts(family[0]))
-    paths, real = [], usage.read
-    monkeypatch.setattr(usage, "read", lambda path: paths.append(path) or real(path))
+        sampler.look(side, ServerLocation(family[0]))
+    paths, real = [], process_usage.read
+    monkeypatch.setattr(process_usage, "read", lambda path: paths.append(path) or real(path))
     for scan in ("process_iter", "pids", "net_connections", "Process.children"):
         monkeypatch.setattr(f"psutil.{scan}", lambda *_: pytest.fail("a scan"))
     assert sampler.read(busy=True).memory["b"].rss_bytes > 400 * MIB
@@ -119,8 +121,8 @@ def test_a_sample_reads_no_file_twice_and_scans_no_process_table(family, sampler
 
 
 def test_without_proc_the_same_is_read_through_psutil(family, sampler, monkeypatch):
-    monkeypatch.setattr(usage, "HAS_PROC", False)
-    sampler.look("a", Whereabouts(family[0], weights="mine"))
+    monkeypatch.setattr(process_usage, "HAS_PROC", False)
+    sampler.look("a", ServerLocation(family[0], weights="mine"))
     memory = sampler.read(busy=True).memory["a"]
     assert 100 * MIB < memory.rss_bytes < 200 * MIB and (memory.rss_file_bytes, memory.swap_bytes) == (None, None)
     monkeypatch.setattr(psutil.Process, "memory_info", deny)
@@ -131,7 +133,7 @@ def test_without_proc_the_same_is_read_through_psutil(family, sampler, monkeypat
 def test_a_socket_with_no_owner_gives_a_reason(family, monkeypatch):
     row = SimpleNamespace(pid=None, laddr=SimpleNamespace(ip="127.0.0.1", port=family[0].port), status="LISTEN")
     monkeypatch.setattr(psutil, "net_connections", lambda kind: [row])
-    (process, _) = check_side(Whereabouts(family[0]))
+    (process, _) = check_side(ServerLocation(family[0]))
     assert (process.found, process.ok, "--process" in process.advice) == ("process hidden", False, True)
 
 
@@ -168,9 +170,9 @@ def test_a_listener_that_is_too_small_for_a_model_is_only_a_relay(family):
         address = Address("127.0.0.1", int(small.stdout.readline()))
         assert looked_at(address, may_be_proxy=True).found.place == "relayed"
         assert not looked_at(address, may_be_proxy=False).elsewhere
-        on_a_card = ServingProcesses(Whereabouts(address, may_be_proxy=True))
-        on_a_card.look(lambda pids: True)
-        assert not on_a_card.elsewhere
+        on_a_gpu = ServingProcesses(ServerLocation(address, may_be_proxy=True))
+        on_a_gpu.look(lambda pids: True)
+        assert not on_a_gpu.elsewhere
         assert looked_at(address, may_be_proxy=True, process=str(family[1])).members[0].pid == family[1]
 
 

@@ -4,11 +4,11 @@ import pytest
 from msgspec.structs import replace
 from rich.cells import cell_len
 
+from backends.analysis.devices import temperature_c
 from backends.analysis.findings import findings
-from backends.analysis.heat import temperature_c
 from backends.analysis.verdicts import share_a_device
-from backends.events import BackendSeen, SensorsRead
-from backends.readings import CpuReading, ExporterReading, Fill, GpuReading, MemoryReading
+from backends.model.events import BackendSeen, SensorsRead
+from backends.model.readings import CpuReading, ExporterReading, GpuReading, MemoryReading, MemoryUse
 from tests.support.made_up import MadeUp
 from tui.reports.html_timeline import timeline_chart
 from tui.widgets.device_strip import device_rows
@@ -93,7 +93,7 @@ def test_a_remote_cpu_speaks_only_for_a_side_that_is_known_to_have_no_card():
     ("memory", "rows"),
     [
         (
-            away(whole_cards=Fill(GIB, 2 * GIB), whole_machines=Fill(9 * GIB, None, 3)),
+            away(whole_gpus=MemoryUse(GIB, 2 * GIB), whole_machines=MemoryUse(9 * GIB, None, 3)),
             ["VRAM 1.0 GiB whole card", "RAM 9.0 GiB 3 whole machines"],
         ),
         (

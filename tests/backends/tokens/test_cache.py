@@ -1,6 +1,6 @@
 import pytest
 
-from backends.folders import cache_folder
+from backends.system.files import cache_folder
 from backends.tokens import cache
 from backends.tokens.sources import from_cache, from_ollama
 from tests.support import vocabularies as built

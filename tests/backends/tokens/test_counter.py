@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backends.analysis.truncation import check_prompt
-from backends.texts import TEST_TEXT, filler
-from backends.tokens.bounds import bounds, certain_text
+from backends.prompts.builtin import TEST_TEXT, filler
+from backends.tokens.prompt_tokenizer import bounds, certain_text
 from backends.tokens.sources import from_ollama
 from tests.support.driving import as_messages, open_session, play, play_in, target
 from tests.support.scripted import BYTE_TOKENS, render, tokens_in
@@ -32,14 +32,14 @@ def test_a_prompt_that_fits_is_intact_and_needs_no_probe(serve, engine):
 
 @pytest.mark.parametrize(("warmup", "probed"), [(0, 1), (1, 0)])
 def test_one_lost_token_is_flagged_once_the_count_has_been_tested(serve, warmup, probed):
-    a = serve(window=SENT - 1)
-    cut, whole = checks(play(a, serve(window=SENT), LONG, warmup=warmup))
+    a = serve(context_length=SENT - 1)
+    cut, whole = checks(play(a, serve(context_length=SENT), LONG, warmup=warmup))
     assert (cut.state, cut.sent, cut.read, cut.exact) == ("truncated", SENT, SENT - 1, True)
     assert (whole.state, probes(a)) == ("intact", probed)
 
 
 def test_a_count_that_fails_its_test_raises_no_alarm(serve):
-    a = serve(window=SENT - 1, report=lambda count: int(count * 0.93))
+    a = serve(context_length=SENT - 1, report=lambda count: int(count * 0.93))
     check, _ = checks(play(a, serve(), LONG))
     assert (check.state, check.exact) == ("unknown", False)
     assert "test prompt" in check.reason
@@ -53,7 +53,7 @@ def test_a_missing_count_is_not_a_total_loss(serve, count):
 
 @pytest.mark.parametrize("keys", [{"engine": "openai"}, {"has_vocabulary": False}])
 def test_with_no_tokenizer_only_a_gross_cut_is_flagged(serve, keys):
-    gross, slight = checks(play(serve(window=64, **keys), serve(window=SENT - 1, **keys), LONG))
+    gross, slight = checks(play(serve(context_length=64, **keys), serve(context_length=SENT - 1, **keys), LONG))
     assert (gross.state, gross.exact, slight.state) == ("truncated", False, "unknown")
 
 
@@ -66,15 +66,15 @@ def test_a_server_that_counts_only_fresh_tokens_is_not_flagged_on_a_repeat(serve
 
 
 def test_a_refusal_is_rejected_with_both_counts(serve):
-    check, _ = checks(play(serve("llama.cpp", window=512), serve(), LONG))
+    check, _ = checks(play(serve("llama.cpp", context_length=512), serve(), LONG))
     assert (check.state, check.sent, check.context) == ("rejected", SENT, 512)
 
 
-@pytest.mark.parametrize(("window", "dropped"), [(1000, (1,)), (500, (1, 2, 3)), (300, (1, 2, 3, 4))])
-def test_dropped_messages_are_found_by_position(serve, window, dropped):
+@pytest.mark.parametrize(("context_length", "dropped"), [(1000, (1,)), (500, (1, 2, 3)), (300, (1, 2, 3, 4))])
+def test_dropped_messages_are_found_by_position(serve, context_length, dropped):
     roles = ("user", "assistant", "user", "assistant", "user")
     turns = [("system", "Be brief."), *((role, "ab" * 100) for role in roles)]
-    run = play(serve(window=window), serve(), turns).runs[0]
+    run = play(serve(context_length=context_length), serve(), turns).runs[0]
     assert (check_prompt(run).state, run.counted.count.dropped) == ("truncated", dropped)
 
 
@@ -98,12 +98,12 @@ def test_reasoning_in_earlier_replies_is_not_counted_on():
 
 
 def test_the_test_prompt_is_shortened_to_fit_a_small_window(serve):
-    check, _ = checks(play(serve(window=100), serve(), LONG[:84]))
+    check, _ = checks(play(serve(context_length=100), serve(), LONG[:84]))
     assert (check.state, check.sent, check.read, check.exact) == ("truncated", 102, 100, True)
 
 
 def test_after_a_counting_fault_only_a_wide_gap_is_a_cut(serve):
-    a = serve(window=SENT - 1)
+    a = serve(context_length=SENT - 1)
     with open_session(a, serve()) as session:
         a.report = lambda count: count - 2 if 500 < count < 600 else count
         faulty = checks(play_in(session, LONG[:520], warmup=1))[0]
@@ -128,7 +128,10 @@ def tokenizer_file(tmp_path):
 
 
 def test_a_given_tokenizer_becomes_exact_on_a_server_that_shows_nothing(serve, tokenizer_file):
-    sides = (target(serve("openai", window=window), tokenizer=tokenizer_file([])) for window in (SENT, 850))
+    sides = (
+        target(serve("openai", context_length=context_length), tokenizer=tokenizer_file([]))
+        for context_length in (SENT, 850)
+    )
     whole, cut = checks(play(*sides, LONG))
     assert (whole.state, whole.sent, cut.state, cut.sent, cut.exact) == ("intact", SENT, "truncated", SENT, True)
 
@@ -141,7 +144,7 @@ def test_another_models_tokenizer_raises_no_alarm(serve, tokenizer_file):
 
 def test_a_tokenizer_that_cannot_be_read_is_wrong_usage(serve):
     ended = play(target(serve(), tokenizer="absent.gguf"), serve()).ended
-    assert ended.misused
+    assert ended.usage_error
     assert "absent.gguf" in ended.failure.message
 
 
@@ -152,10 +155,10 @@ def vocabulary_of_bytes(pre):
 
 
 @pytest.mark.parametrize(
-    ("window", "state"), [(SENT, "intact"), (SENT - 1, "unknown"), (SENT // 2, "unknown"), (64, "truncated")]
+    ("context_length", "state"), [(SENT, "intact"), (SENT - 1, "unknown"), (SENT // 2, "unknown"), (64, "truncated")]
 )
-def test_a_guessed_rule_raises_no_alarm_that_the_words_alone_would_not(serve, window, state):
-    a = serve(window=window, shown=vocabulary_of_bytes("next-year"))
+def test_a_guessed_rule_raises_no_alarm_that_the_words_alone_would_not(serve, context_length, state):
+    a = serve(context_length=context_length, shown=vocabulary_of_bytes("next-year"))
     check, _ = checks(play(a, serve(), LONG, warmup=1))
     assert (check.state, check.exact, probes(a)) == (state, state == "intact", 0)
     assert ("a guess" in check.reason) == (state == "unknown")
@@ -163,7 +166,7 @@ def test_a_guessed_rule_raises_no_alarm_that_the_words_alone_would_not(serve, wi
 
 def test_a_count_that_came_only_near_is_not_trusted_outside_ascii(serve):
     hindi = "नमस्ते दुनिया " * 20
-    a = serve(window=700, report=lambda count: count - 3 if count < 500 else 500)
+    a = serve(context_length=700, report=lambda count: count - 3 if count < 500 else 500)
     assert checks(play(a, serve(), hindi))[0].state == "unknown"
 
 
@@ -183,6 +186,6 @@ def test_a_tokenizer_that_differs_on_marks_is_exact_only_without_them(serve, pro
     def report(count):
         return count - 10 * ("्" in a.exchanges[-1].messages[-1]["content"])
 
-    a = serve(window=SENT - 1, report=report)
+    a = serve(context_length=SENT - 1, report=report)
     check, _ = checks(play(a, serve(), prompt, warmup=1))
     assert (check.state, check.exact) == (state, state == "truncated")

@@ -1,0 +1,59 @@
+"""Which sensors speak for a side."""
+
+from backends.model.events import SensorsRead
+from backends.model.readings import CpuReading, GpuReading
+from backends.model.requests import SIDES, Side
+
+_HOLDS_A_MODEL = 256 * 2**20
+_RESTING_PERCENT = 10
+
+
+def gpus_of(reading: SensorsRead, *sides: Side) -> list[GpuReading]:
+    """An exporter does not say who uses a card, so each that holds something is taken to be the side's."""
+    used = {index for side in sides if side in reading.memory for index in reading.memory[side].gpus}
+    gpus = [gpu for gpu in reading.gpus if gpu.index in used]
+    for exporter in reading.exporters_of(*sides):
+        holding = [gpu for gpu in exporter.gpus if gpu.used_bytes is None or gpu.used_bytes >= _HOLDS_A_MODEL]
+        gpus += holding or exporter.gpus
+    return gpus
+
+
+def cpus_of(reading: SensorsRead, *sides: Side) -> dict[str, CpuReading]:
+    """Of the sides that have no card, by exporter. This machine's has the empty name."""
+    cpus = {}
+    for side in sides:
+        memory, exporters = reading.memory.get(side), reading.exporters_of(side)
+        if memory and not memory.elsewhere and not memory.gpus:
+            cpus[""] = reading.cpu
+        # An exporter that is silent may be the one that knows of the cards.
+        if not any(exporter.gpus or exporter.missing for exporter in exporters):
+            cpus |= {exporter.name: exporter.cpu for exporter in exporters if exporter.cpu}
+    return cpus
+
+
+def devices_of(reading: SensorsRead, on_gpu: bool) -> list[GpuReading] | list[CpuReading]:
+    return gpus_of(reading, *SIDES) if on_gpu else list(cpus_of(reading, *SIDES).values())
+
+
+def exporters_behind(readings: list[SensorsRead], on_gpu: bool) -> list[str]:
+    """Where `devices_of` comes from. The empty name stands for this machine."""
+    if on_gpu:
+        return sorted({gpu.exporter for reading in readings for gpu in gpus_of(reading, *SIDES)})
+    return sorted({name for reading in readings for name in cpus_of(reading, *SIDES)})
+
+
+def limits_of(reading: SensorsRead) -> list[str]:
+    """What holds down the clock of any device that a side uses."""
+    limits = [limit for gpu in gpus_of(reading, *SIDES) for limit in gpu.limits or ()]
+    return limits + ["thermal" for cpu in cpus_of(reading, *SIDES).values() if cpu.throttled]
+
+
+def resting(gpu: GpuReading) -> bool:
+    return "idle" in (gpu.limits or ()) or (gpu.busy_percent is not None and gpu.busy_percent < _RESTING_PERCENT)
+
+
+def temperature_c(reading: SensorsRead, side: Side, or_cpu: bool) -> int | None:
+    """Of the hottest card that the side uses."""
+    gpus = [gpu.temp_c for gpu in gpus_of(reading, side)]
+    cpus = [cpu.temp_c for cpu in cpus_of(reading, side).values() if or_cpu]
+    return max((temp for temp in gpus or cpus if temp is not None), default=None)

@@ -1,0 +1,60 @@
+"""The conditions that `--fail-on` takes."""
+
+from collections.abc import Iterable, Iterator
+
+from backends.analysis import outputs
+from backends.analysis.devices import cpus_of, gpus_of
+from backends.analysis.findings import RULES, findings
+from backends.analysis.metrics import DECODE
+from backends.analysis.state import Duel
+from backends.analysis.truncation import check_prompt
+from backends.analysis.verdicts import verdict
+from backends.model.requests import SIDES
+
+CONDITIONS = (*RULES, "slower", "undecided")
+
+
+def conditions_held(duel: Duel, conditions: Iterable[str]) -> dict[str, str]:
+    """Each with what was seen. In a sweep, one point is enough."""
+    held = {finding.code: finding.message for finding in reversed(findings(duel))}
+    for part in duel.parts:
+        decode = verdict(part, DECODE)
+        if decode.outcome == "a":
+            held["slower"] = f"B decodes at {decode.ratio:.2f} times A's speed."
+        elif decode.outcome == "undecided":
+            held["undecided"] = f"No verdict on decode speed: {decode.reason}."
+    return {condition: held[condition] for condition in conditions if condition in held}
+
+
+def conditions_unchecked(duel: Duel, conditions: Iterable[str]) -> dict[str, str]:
+    """Those that did not hold only because nothing could show them, each with the reason."""
+    if not (duel.measured() or duel.context_reports):
+        return dict.fromkeys(conditions, "no prompt was sent")
+    held = conditions_held(duel, conditions := list(conditions))
+    gaps = dict(gap for part in reversed(duel.parts) for gap in _blind_spots(part))
+    return {condition: gaps[condition] for condition in conditions if condition in gaps and condition not in held}
+
+
+def _blind_spots(duel: Duel) -> Iterator[tuple[str, str]]:
+    if (decode := verdict(duel, DECODE)).outcome == "undecided":
+        yield "slower", f"there is no verdict on decode speed ({decode.reason}); --fail-on undecided fails on that"
+    if duel.at_once > 1 or not outputs.comparable(duel):
+        yield "outputs_differ", "the sides did not both finish the very same prompt, one request at a time"
+    if not (duel.started and duel.started.answer):
+        yield "needle_missed", "it needs --workload needle"
+    for side in reversed(SIDES):
+        name, runs = side.upper(), duel.measured(side)
+        if doubt := next((check.reason for check in map(check_prompt, runs) if check.state == "unknown"), None):
+            yield "truncated", f"{name}'s prompt could not be checked ({doubt.rstrip('.')})"
+        if (survey := duel.context_reports.get(side)) and not survey.limit:
+            yield "truncated", f"{name}'s limit was not found"
+        if outputs.repeatable(duel, side) is None:
+            yield "not_repeatable", f"{name} was not sent one prompt twice; give --cache allow and several rounds"
+        if not all(run.counted and run.counted.context for run in runs):
+            yield from dict.fromkeys(("context_shift", "stopped_at_window"), f"{name} hides its context length").items()
+        if not any(
+            gpus_of(each, side) or any(cpu.temp_c for cpu in cpus_of(each, side).values()) for each in duel.timeline
+        ):
+            yield from dict.fromkeys(("thermal_throttle", "power_cap"), f"{name} has no sensor for it").items()
+        if not any(run.peaks.rss_bytes for run in runs):
+            yield from dict.fromkeys(("swapping", "busy_machine"), f"{name}'s process cannot be seen").items()

@@ -1,0 +1,114 @@
+"""Findings on throttling, on speed that fell away, on swapping, and on sensors that could not be read."""
+
+import statistics
+from collections.abc import Iterator
+
+from backends.analysis.metrics import decode_tps
+from backends.analysis.run import Run
+from backends.analysis.state import Duel
+from backends.analysis.stats import slowdown
+from backends.analysis.verdicts import counts
+from backends.model.observations import Finding
+from backends.model.requests import SIDES, Side
+
+
+def thermal_throttle(duel: Duel) -> Iterator[Finding]:
+    if not (runs := _limited(duel, "thermal")):
+        return
+    first = runs[0].peaks
+    # The two sides may have throttled on different machines, whose figures must not be mixed.
+    device = (first.throttled_device, first.throttled_at)
+    peaks = [run.peaks for run in runs if (run.peaks.throttled_device, run.peaks.throttled_at) == device]
+    temps = [temp for each in peaks if (temp := each.gpu_temp_c if device[0] == "GPU" else each.cpu_temp_c)]
+    clocks = [each.lowest_clock_mhz for each in peaks if each.lowest_clock_mhz and device[0] == "GPU"]
+    hot = f"{first.throttled_device} at {first.throttled_at}" if first.throttled_at else first.throttled_device
+    heat = f" at up to {max(temps)} °C" if temps else ""
+    clock = f", down to {min(clocks):,} MHz" if clocks else ""
+    onset_s = max(0, (first.throttled_t or 0) - duel.measured()[0].started.t)
+    message = (
+        f"The {hot} slowed itself for heat{heat}{clock}, so these speeds measure its cooling. "
+        f"It began {onset_s:.0f} s in, in round {runs[0].started.round}.{_cost(duel)}"
+    )
+    advice = "Wait for it with --cool-to, improve the airflow or lower its power limit."
+    yield Finding("thermal_throttle", _side(runs), "warning", message, advice)
+
+
+def _cost(duel: Duel) -> str:
+    for side in SIDES:
+        rates = [("thermal" in run.peaks.limits, rate) for run in duel.measured(side) if (rate := decode_tps(run))]
+        cool, hot = ([rate for throttled, rate in rates if throttled == wanted] for wanted in (False, True))
+        if cool and hot and (after := statistics.median(hot)) < 0.99 * (before := statistics.median(cool)):
+            return f" {side.upper()} went from {before:.1f} to {after:.1f} tok/s ({after / before - 1:.0%})."
+    return ""
+
+
+def power_cap(duel: Duel) -> Iterator[Finding]:
+    if runs := _limited(duel, "power"):
+        message = "The GPU reached its power limit, which is usual under load and holds the clock down."
+        yield Finding("power_cap", _side(runs), "note", message, "Compare only runs made at the same limit.")
+
+
+def slowdown_of(duel: Duel, side: Side) -> tuple[float, float] | None:
+    """Over the runs of one prompt: a longer one decodes more slowly on any machine."""
+    runs = [run for run in duel.measured(side) if counts(run)]
+    return slowdown([rate for run in runs if run.messages == runs[0].messages and (rate := decode_tps(run))])
+
+
+def slowing_down(duel: Duel) -> Iterator[Finding]:
+    if slowdowns := {side: fall for side in SIDES if (fall := slowdown_of(duel, side))}:
+        falls = " and ".join(f"{side.upper()} from {a:.1f} to {b:.1f} tok/s" for side, (a, b) in slowdowns.items())
+        message = f"Decode speed slid steadily, {falls}. An average depends on how long the test ran."
+        advice = "Heat is the usual cause. Let the machine rest, or run --workload soak to find where it settles."
+        yield Finding(
+            "slowing_down", next(iter(slowdowns)) if len(slowdowns) == 1 else None, "warning", message, advice
+        )
+
+
+def did_not_cool(duel: Duel) -> Iterator[Finding]:
+    for started, ended in duel.waits:
+        if ended.outcome == "no_sensor":
+            message = f"There is no temperature to read for {started.side.upper()}, so nothing was waited for."
+            yield Finding("did_not_cool", None, "note", message, "Leave out --cool-to.")
+        elif ended.outcome == "gave_up":
+            message = (
+                f"It did not cool to {started.target_c:g} °C: after {ended.t - started.t:.0f} s it stood at "
+                f"{ended.temp_c} °C. Later runs did not wait, and may have started warmer."
+            )
+            advice = f"Use --cool-to {(ended.temp_c or 0) + 2}, or --cool-to off."
+            yield Finding("did_not_cool", None, "warning" if started.asked else "note", message, advice)
+
+
+def _limited(duel: Duel, limit: str) -> list[Run]:
+    return [run for run in duel.measured() if limit in run.peaks.limits]
+
+
+def _side(runs: list[Run]) -> Side | None:
+    sides = {run.side for run in runs}
+    return sides.pop() if len(sides) == 1 else None
+
+
+def swapping(duel: Duel) -> Iterator[Finding]:
+    for side in SIDES:
+        if swapped := max((run.peaks.large_swap_bytes or 0 for run in duel.measured(side)), default=0):
+            message = f"{swapped / 2**30:.1f} GiB of {side.upper()}'s server was swapped out, and is not in its RSS."
+            yield Finding("swapping", side, "warning", message, "Free some memory, or use a smaller model or context.")
+
+
+def no_gauges(duel: Duel) -> Iterator[Finding]:
+    if not duel.measured() or not duel.timeline:
+        return
+    for side in SIDES:
+        memory = duel.timeline[-1].memory.get(side)
+        faults = [memory.rss_missing] if memory and memory.rss_missing.startswith("--process") else []
+        answered: set[str] = set()
+        outages = {exporter.name: exporter.missing for exporter in duel.timeline[-1].exporters_of(side)}
+        for exporter in (each for reading in duel.timeline for each in reading.exporters_of(side)):
+            # The moment before an exporter's first answer is no lapse.
+            if not exporter.missing:
+                answered.add(exporter.name)
+            elif exporter.name in answered:
+                outages[exporter.name] = exporter.missing
+        faults += [f"exporter {name}: {reason}" for name, reason in outages.items() if reason]
+        if faults:
+            message = f"Not all of {side.upper()}'s gauges could be read ({'; '.join(faults)})."
+            yield Finding("no_gauges", side, "note", message, "`llmduel doctor` says how to mend that.")

@@ -1,0 +1,81 @@
+"""Statistics that a few odd runs do not sway: an interval for a mean, outliers, and a steady slowdown.
+
+The 95% interval stays valid however often it is looked at. It inverts the t-test martingale with a Gaussian mixture
+over effect sizes (Lai, 1976). It assumes independent, roughly normal values, which the logarithms of paired ratios
+are. It is wider than a t interval.
+"""
+
+import math
+import statistics
+from collections.abc import Sequence
+from itertools import combinations
+
+MAD_TO_SD = 1.4826
+_ALPHA = 0.05
+_MIXTURE_PRECISION = 0.4
+"""Makes the interval narrowest for gaps of one or two standard deviations: those that a few rounds can show."""
+_FENCE_SD, _SMALL_SAMPLE_SD, _NEAREST_FENCE = 2, 36, 0.1
+FEWEST_RUNS = 5
+_LEAST_FALL = 0.10
+_SURE_Z = 2.2
+"""Mann-Kendall, one-sided, with the continuity correction: five runs reach it only by falling every time."""
+_LONGEST_SERIES = 40
+_OUTLIER_Z = 7
+
+
+def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
+    """None with too few values, which is under four."""
+    n = len(values)
+    if n < 2:
+        return None
+    weight = n + _MIXTURE_PRECISION
+    share = (1 - (_ALPHA**2 * _MIXTURE_PRECISION / weight) ** (1 / n)) * weight / n
+    if share >= 1:
+        return None
+    mean = statistics.fmean(values)
+    radius = math.sqrt(statistics.fmean((value - mean) ** 2 for value in values)) * math.sqrt(share / (1 - share))
+    return mean - radius, mean + radius
+
+
+def beyond_fence(logs: Sequence[float]) -> list[int]:
+    """Positions of the logarithms that lie far from their median, on either side.
+
+    The fence is wide while there are few: their spread can be small by chance, and leaving out ordinary
+    values would then make the interval too narrow.
+    """
+    middle = statistics.median(logs)
+    spread = MAD_TO_SD * statistics.median(abs(value - middle) for value in logs)
+    fence = max(_NEAREST_FENCE, (_FENCE_SD + _SMALL_SAMPLE_SD / len(logs)) * spread)
+    return [place for place, value in enumerate(logs) if abs(value - middle) > fence]
+
+
+def slowdown(rates: Sequence[float]) -> tuple[float, float] | None:
+    """The rate at the start and at the end, where it has fallen steadily and stayed down."""
+    if len(rates) < FEWEST_RUNS:
+        return None
+    step = math.ceil(len(rates) / _LONGEST_SERIES)
+    series = [statistics.median(rates[at : at + step]) for at in range(0, len(rates), step)]
+    start, end = statistics.fmean(series[:2]), statistics.median(series[-3:])
+    # A slide that has levelled off shows best in the first part of the series.
+    steady = any(_falls(series[:length]) for length in range(FEWEST_RUNS, len(series) + 1))
+    return (
+        (start, end)
+        if steady and end <= start * (1 - _LEAST_FALL) and end <= min(series[:2]) * (1 - _LEAST_FALL / 2)
+        else None
+    )
+
+
+def _falls(series: Sequence[float]) -> bool:
+    n = len(series)
+    score = sum((earlier > later) - (earlier < later) for earlier, later in combinations(series, 2))
+    return (score - 1) / math.sqrt(n * (n - 1) * (2 * n + 5) / 18) >= _SURE_Z
+
+
+def outliers(values: Sequence[float], least_share: float, least_gap: float = 0) -> list[int]:
+    """Positions of values far from the median: by their modified z-score, and by enough to matter."""
+    if len(values) < FEWEST_RUNS:
+        return []
+    middle = statistics.median(values)
+    usual = MAD_TO_SD * statistics.median(abs(value - middle) for value in values)
+    far = max(_OUTLIER_Z * usual, least_share * middle, least_gap)
+    return [place for place, value in enumerate(values) if abs(value - middle) > far]

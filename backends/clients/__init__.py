@@ -1,1 +1,0 @@
-"""How each server is recognised, asked and understood."""

@@ -1,0 +1,164 @@
+"""Owns the timing process, the sensors and the two sides, and sees each job through to its end."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from datetime import datetime
+
+from backends.analysis.state import Duel
+from backends.duel.context_probe import ContextProbe
+from backends.duel.plan import Plan
+from backends.duel.rounds import RoundScheduler
+from backends.duel.runner import Runner
+from backends.duel.server_session import ServerSession
+from backends.engines.target import Target
+from backends.model.errors import UsageError
+from backends.model.events import AnyEvent, DuelEnded, DuelStarted, Emit, MachineSeen, Noticed, RunStarted, now
+from backends.model.observations import Failure
+from backends.model.requests import Side, Timeouts
+from backends.sensors.monitor import Monitor
+from backends.timing.client import TimingClient
+from backends.tokens.worker import TokenWorker
+
+
+class Controller:
+    def __init__(self, targets: Mapping[Side, Target], timeouts: Timeouts, emit: Emit) -> None:
+        self.skip_cooling = asyncio.Event()
+        self._outlet = emit
+        self._timeouts = timeouts
+        self._duel = Duel()
+        self._timer = TimingClient(self._emit, lambda: self._duel.cpu_saturated)
+        self._monitor = Monitor(self._emit)
+        self._worker = TokenWorker()
+        self._runner = Runner(self._emit, self._timer, timeouts)
+        self._create_sessions(targets)
+
+    def _create_sessions(self, targets: Mapping[Side, Target]) -> None:
+        self._targets = targets
+        self._sessions = [
+            ServerSession(side, target, self._emit, self._monitor, self._worker) for side, target in targets.items()
+        ]
+
+    def models(self) -> dict[Side, list[str]]:
+        """Those that each side's server lists."""
+        return {session.side: session.models for session in self._sessions}
+
+    async def change_to(self, targets: Mapping[Side, Target]) -> None:
+        """Between jobs. A server of llmduel's own that is no longer a side is stopped."""
+        kept = [target.managed for target in targets.values()]
+        for target in self._targets.values():
+            if target.managed and target.managed not in kept:
+                await asyncio.to_thread(target.managed.stop)
+        await self._monitor.forget()
+        self._create_sessions(targets)
+
+    def _emit(self, event: AnyEvent) -> None:
+        if isinstance(event, RunStarted | DuelEnded):
+            self._monitor.resting_since = math.inf if isinstance(event, RunStarted) else event.t
+        self._duel.apply(event)
+        self._outlet(event)
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[None]:
+        await self._timer.start()
+        tick = asyncio.create_task(self._monitor.tick())
+        try:
+            yield
+        finally:
+            tick.cancel()
+            managed = (target.managed for target in self._targets.values() if target.managed)
+            await asyncio.gather(*(asyncio.to_thread(server.stop) for server in managed))
+            await self._timer.stop()
+            await self._worker.stop()
+
+    async def connect(self, start_own: bool = True) -> None:
+        """Both sides get their say before a fault of either is raised."""
+        own = [session for session in self._sessions if session.target.managed]
+        # One after the other: side by side, each would lengthen the other's cold start.
+        for session in own if start_own else ():
+            await session.connect(self._timeouts)
+        connections = (session.connect(self._timeouts) for session in self._sessions if session not in own)
+        for outcome in await asyncio.gather(*connections, return_exceptions=True):
+            if outcome is not None:
+                raise outcome
+
+    async def count_draft(self, plan: Plan) -> None:
+        for session in self._sessions:
+            await session.count_draft(plan.messages and plan.messages_for(session.side))
+
+    async def duels(self, plans: Sequence[Plan]) -> None:
+        """One, or the points of a sweep."""
+        for plan in plans:
+            await self._duel_by(plan, more=plan is not plans[-1])
+            if self._duel.over:
+                return
+
+    async def _duel_by(self, plan: Plan, more: bool) -> None:
+        for session in self._sessions:
+            session.target = self._target(session.side, plan)
+        self._emit(
+            DuelStarted(
+                now(),
+                date=datetime.now().astimezone().isoformat(timespec="seconds"),
+                mode=plan.mode,
+                rounds=plan.rounds,
+                warmup=plan.warmup,
+                cache="bust" if plan.busts_cache else "allow",
+                tolerance=plan.tolerance,
+                settings={session.side: session.target.settings for session in self._sessions},
+                chosen={session.side: tuple(session.target.chosen) for session in self._sessions},
+                turn=plan.turn,
+                noise=plan.noise,
+                at_once=plan.at_once,
+                point=plan.point,
+                workload=plan.workload.name if plan.workload else None,
+                answer=plan.workload.answer if plan.workload else None,
+            )
+        )
+
+        async def play() -> None:
+            for notice in plan.notices:
+                self._emit(Noticed(now(), notice))
+            self._runner.begin_duel()
+            self._emit(MachineSeen(now(), await self._monitor.machine()))
+            for session in self._sessions:
+                if session.side == plan.restart and session.target.managed:
+                    await session.release()
+            await self.connect(start_own=not plan.one_at_a_time)
+            match = RoundScheduler(plan, self._sessions, self._runner, self._duel, self._emit, self._timeouts)
+            await match.play(self.skip_cooling)
+
+        await self._run_to_end(play(), more)
+
+    def _target(self, side: Side, plan: Plan) -> Target:
+        side = "a" if plan.noise else side
+        given, workload = self._targets[side], plan.workload
+        usual = {"max_tokens": workload.max_tokens} if workload and workload.max_tokens else {}
+        return replace(given, chosen=usual | given.chosen | plan.overrides.get(side, {}))
+
+    async def survey(self, ceiling: int) -> None:
+        async def each_side() -> None:
+            await self.connect()
+            for session in self._sessions:
+                await ContextProbe(session, self._runner, self._emit, ceiling).survey()
+
+        await self._run_to_end(each_side())
+
+    async def _run_to_end(self, work: Awaitable[None], more: bool = False) -> None:
+        """Always ends with DuelEnded, also when it is cancelled."""
+        self._monitor.busy = True
+        try:
+            await work
+        except asyncio.CancelledError:
+            self._emit(DuelEnded(now(), cancelled=True))
+        except UsageError as error:
+            self._emit(DuelEnded(now(), failure=Failure(error.message, error.advice), usage_error=True))
+        except Exception as error:
+            failure = Failure(f"llmduel failed: {error!r}.", "This is a bug; please report it.")
+            self._emit(DuelEnded(now(), failure=failure))
+        else:
+            self._emit(DuelEnded(now(), more=more))
+        finally:
+            self._monitor.busy = False

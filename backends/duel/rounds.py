@@ -1,0 +1,192 @@
+"""The order of one duel: warm-ups, then rounds, with the side that leads swapping each time."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import Sequence
+
+from backends.analysis.findings.setup import advice_on_ignored
+from backends.analysis.metrics import DECODE
+from backends.analysis.outputs import comparable
+from backends.analysis.state import Duel
+from backends.analysis.verdicts import stalling, verdict
+from backends.duel.cooling import Cooling
+from backends.duel.plan import WARMUP_TOKENS, Plan, new_marker, warmup_prompt
+from backends.duel.runner import Request, Runner
+from backends.duel.server_session import ServerSession
+from backends.model.errors import BackendError, UsageError
+from backends.model.events import Emit, WorkloadTooLong, now
+from backends.model.requests import SIDES, Messages, Timeouts, marked
+from backends.prompts.workloads import SHORTEST_TOKENS, Workload
+from backends.tokens.prompt_tokenizer import bounds, certain_text
+
+_HEADROOM_TOKENS = 64
+"""For a marker, and for the other side's template."""
+MOST_ROUNDS = 30
+_ROUNDS_WITHOUT_VERDICT = 5
+"""Enough for a median and a trend, where no number of rounds would bring a verdict."""
+
+
+class RoundScheduler:
+    def __init__(
+        self, plan: Plan, sessions: list[ServerSession], runner: Runner, duel: Duel, emit: Emit, timeouts: Timeouts
+    ) -> None:
+        self._plan = plan
+        self._sessions = sessions
+        self._runner = runner
+        self._duel = duel
+        self._emit = emit
+        self._timeouts = timeouts
+        self._warmup = warmup_prompt(sessions[0].target.raw)
+        self._last_to_run: ServerSession | None = None
+
+    async def play(self, skip_cooling: asyncio.Event) -> None:
+        plan = self._plan
+        self._check_routes()
+        for _ in range(plan.warmup):
+            for session, marker in zip(self._sessions, self._markers(), strict=True):
+                await self._make_room(session)
+                await self._run([(session, Request(self._warmup, "warmup", 0, marker, {"max_tokens": WARMUP_TOKENS}))])
+        prompts = await self._prepare(plan.workload) if plan.workload else (plan.messages,)
+        cooling, start_t = Cooling(plan, self._duel, self._emit, skip_cooling), now()
+        for number, prompt in zip(itertools.count(1), itertools.cycle(prompts)):
+            markers = [self._markers() if plan.busts_cache else ["", ""] for _ in range(plan.at_once)]
+            lineup = list(enumerate(self._sessions))[:: 1 if number % 2 else -1]
+            for group in [lineup] if plan.mode == "parallel" else [[entry] for entry in lineup]:
+                for _, session in group:
+                    await self._rewarm(session)
+                    await cooling.wait(session.side, self._keep_awake)
+                await self._run(
+                    [
+                        (each, Request((*plan.history.get(each.side, ()), *prompt), "measured", number, pair[place]))
+                        for place, each in group
+                        for pair in markers
+                    ]
+                )
+            if number == plan.rounds or (
+                plan.rounds is None and should_stop(plan, self._duel, number, now() - start_t)
+            ):
+                break
+        if plan.must_compare and plan.at_once == 1 and not comparable(self._duel):
+            await self._compare(prompts[:number], number + 1)
+
+    async def _compare(self, prompts: Sequence[Messages], first_round: int) -> None:
+        """Sends each prompt as it is. Both sides find it in the cache, as reuse changes the arithmetic."""
+        if any(run.failed for run in self._duel.measured()):
+            return
+        for number, prompt in enumerate(prompts, first_round):
+            for session in self._sessions:
+                await self._rewarm(session)
+                messages = (*self._plan.history.get(session.side, ()), *prompt)
+                if session.server:
+                    await self._runner.probe(session, messages)
+                await self._run([(session, Request(messages, "warmup", number))])
+
+    def _check_routes(self) -> None:
+        """What a server or its route cannot do is refused before anything is sent."""
+        plan = self._plan
+        backends = [session.server.describe() for session in self._sessions if session.server]
+        if plan.point and sum(plan.point.key in backend.ignored for backend in backends) == len(self._sessions):
+            raise UsageError(
+                f"Neither side reads {plan.point.key} on this route, so every point would measure the same.",
+                advice_on_ignored(backends[0], "a", plan.point.key),
+            )
+        for session in self._sessions:
+            if plan.one_at_a_time and session.server and not session.target.managed:
+                session.server.require_unloading()
+            for prompt in plan.workload.prompts if plan.workload else (plan.messages_for(session.side),):
+                if session.server:
+                    session.server.body(prompt)
+
+    async def _run(self, group: list[tuple[ServerSession, Request]]) -> None:
+        for session in dict.fromkeys(session for session, _ in group):
+            # After a failed run: the server may have been restarted since.
+            if session.server is None and self._duel.latest(session.side):
+                await session.connect(self._timeouts)
+            self._last_to_run = session
+        await self._runner.run(group)
+
+    @property
+    def _one_server(self) -> bool:
+        return len({session.target.address.place for session in self._sessions}) == 1
+
+    def _markers(self) -> list[str]:
+        """The same for both sides, unless the follower would then find its prompt in the leader's cache."""
+        first = new_marker()
+        caches = {session.server.cache_identity for session in self._sessions if session.server}
+        return [first, new_marker(unlike=first) if self._one_server and len(caches) == 1 else first]
+
+    async def _make_room(self, session: ServerSession) -> bool:
+        """Under --one-at-a-time, frees the other side's memory. Says whether this side had to be brought back."""
+        if not self._plan.one_at_a_time or self._last_to_run is session:
+            return False
+        for other in self._sessions:
+            if other is not session:
+                await other.release()
+        await session.connect(self._timeouts)
+        self._last_to_run = session
+        return True
+
+    async def _displaced(self, session: ServerSession) -> bool:
+        """On one server, the other side's model or settings may have pushed this side's out."""
+        other, server = self._last_to_run, session.server
+        if not (self._one_server and server and other and other is not session and other.server):
+            return False
+        await session.publish_state(server)
+        return self._plan.mode != "parallel" and (server.loaded is False or server.displaced_by(other.server))
+
+    async def _rewarm(self, session: ServerSession) -> None:
+        if (await self._make_room(session) or await self._displaced(session)) and session.server:
+            await self._runner.probe(session, marked(self._warmup, new_marker()), WARMUP_TOKENS)
+        self._last_to_run = session
+
+    async def _keep_awake(self) -> None:
+        for session in self._sessions:
+            # On one server, waking the other side's model could unload the one that is about to run.
+            alone = self._one_server or self._plan.one_at_a_time
+            if session.server and (not alone or session is self._last_to_run):
+                with contextlib.suppress(BackendError):
+                    await session.server.keep_awake()
+
+    async def _prepare(self, workload: Workload) -> tuple[Messages, ...]:
+        """Makes the prompts, and says at once if a window is too small for them."""
+
+        async def count(messages: Messages) -> int:
+            for session in self._sessions:
+                if session.server:
+                    return (await session.counter(session.server).estimate(messages)).tokens
+            return bounds(certain_text(messages)).guess
+
+        prompts = await workload.made(count)
+        longest = max(prompts, key=lambda messages: sum(len(message.content) for message in messages))
+        for session in self._sessions:
+            if workload.tokens and not self._plan.warmup:
+                await self._make_room(session)
+            if (server := session.server) is None:
+                continue
+            if workload.tokens and not self._plan.warmup:
+                # The window is known only once the model is loaded.
+                await self._runner.probe(session, marked(self._warmup, new_marker()))
+                await session.publish_state(server)
+            tokens = (await session.counter(server).estimate(longest)).tokens
+            reply_tokens = max(0, session.target.settings["max_tokens"]) if workload.tokens else 0
+            if server.context and tokens + reply_tokens >= server.context:
+                reply = min(reply_tokens, server.context // 2)
+                room = server.context - reply - _HEADROOM_TOKENS
+                fitting = max(SHORTEST_TOKENS, room // 50 * 50) if workload.tokens else None
+                sizes = (tokens, server.context, fitting, reply if reply < reply_tokens else None)
+                self._emit(WorkloadTooLong(now(), session.side, workload.name, *sizes))
+        return prompts
+
+
+def should_stop(plan: Plan, duel: Duel, rounds: int, elapsed_s: float) -> bool:
+    # One failure may be chance. The same side failing twice running, warm-up included, is not.
+    latest = ([run for run in duel.runs if run.side == side][-2:] for side in SIDES)
+    if elapsed_s >= plan.time_limit_s or any(len(runs) == 2 and all(run.failed for run in runs) for runs in latest):
+        return True
+    if plan.workload and (plan.workload.soaks or rounds < len(plan.workload.prompts)):
+        return False
+    decode = verdict(duel, DECODE)
+    hopeless = decode.unfair or decode.ratio is None
+    decided = decode.outcome != "undecided" and not ((stalls := stalling(duel)) and stalls.suspected)
+    return rounds >= MOST_ROUNDS or decided or (hopeless and rounds >= _ROUNDS_WITHOUT_VERDICT)

@@ -1,0 +1,184 @@
+"""One side between its runs: finding its server, and asking it what a run cannot show."""
+
+import asyncio
+import contextlib
+import re
+
+from backends.engines.detect import detect
+from backends.engines.probe import StillLoadingError
+from backends.engines.server import Server
+from backends.engines.target import Target
+from backends.model.errors import BackendError, LlmduelError
+from backends.model.events import (
+    BackendFailed,
+    BackendLoading,
+    BackendSeen,
+    ColdStarted,
+    DraftCounted,
+    Emit,
+    RunEnded,
+    SetupSeen,
+    now,
+)
+from backends.model.observations import Failure
+from backends.model.requests import Messages, Side, Timeouts
+from backends.sensors.monitor import Monitor
+from backends.sensors.server_location import location_of
+from backends.tokens.counter import PromptCounter
+from backends.tokens.gguf_file import weight_traits
+from backends.tokens.worker import TokenWorker
+
+LOADING_POLL_S = 0.5
+_SLOWEST_HANDOVER_MS = 1000
+"""Ollama reports some load time on every request. More than this is a real load."""
+_LINES, _LINE_CHARS, _LOOKED_AT = 6, 240, 600
+_REQUESTS = re.compile(r"\[GIN\]|log_server_r|\"(GET|POST) /")
+_TROUBLE = re.compile(r"panic|SIG[A-Z]{3,4}\b|fatal|assert|error|failed|out of memory|Cannot run", re.IGNORECASE)
+_STACK = re.compile(r"\s|goroutine |created by |[\w./*()\[\]-]+\(.*\)$|\w+\s+0x[0-9a-f]+$")
+
+
+class ServerSession:
+    def __init__(self, side: Side, target: Target, emit: Emit, monitor: Monitor, worker: TokenWorker) -> None:
+        self.side = side
+        self.target = target
+        self.server: Server | None = None
+        self.failure: Failure | None = None
+        """Why there is no server."""
+        self.models: list[str] = []
+        self._emit = emit
+        self._monitor = monitor
+        self._worker = worker
+        self._counter: PromptCounter | None = None
+        self._start_s: float | None = None
+        """How long its own server took to start, until that has given a first token."""
+        self._timed_cold = False
+        """Whether a run has been made since the server was last asked what it has loaded."""
+        self._workers: frozenset[int] | None = None
+
+    async def count_draft(self, messages: Messages) -> None:
+        """Loads no model, and so leaves a cold start cold."""
+        if not messages or (server := self.server) is None:
+            self._emit(DraftCounted(now(), self.side))
+            return
+        await self.publish_state(server)
+        count = await self.counter(server).estimate(messages)
+        asked = server.asked_context
+        context = min(asked, server.trained_context or asked) if asked and asked > 0 else server.context
+        self._emit(DraftCounted(now(), self.side, count, context, context == server.context))
+
+    async def connect(self, timeouts: Timeouts) -> None:
+        """Looks at the address afresh: another build may be there by now. Only a UsageError is raised."""
+        self.server = None
+        try:
+            await self._start_own_server(timeouts)
+            server = await self._detect(timeouts)
+            self.models = [self.target.shown(name) for name in server.models]
+            await server.open()
+            server.refuse_start_settings(self.side)
+            if self.target.tokenizer:
+                await self._worker.open_source(self.target.tokenizer)
+        except LlmduelError as problem:
+            self.failure = self.with_log(Failure(problem.message, problem.advice))
+            self._emit(BackendFailed(now(), self.side, self.failure))
+            if not isinstance(problem, BackendError):
+                raise
+        else:
+            self.server, self.failure = server, None
+            await self._publish_state(server)
+
+    async def _start_own_server(self, timeouts: Timeouts) -> None:
+        if (managed := self.target.managed) and not managed.running:
+            self._emit(BackendLoading(now(), self.side))
+            self._start_s = await asyncio.to_thread(managed.start, timeouts.wait_s)
+
+    async def release(self) -> None:
+        """Frees this side's memory: stops a server that llmduel started, and has any other unload its model."""
+        if self.target.managed:
+            self.server = None
+            await asyncio.to_thread(self.target.managed.stop)
+        elif self.server:
+            with contextlib.suppress(BackendError):
+                await self.server.unload()
+
+    def with_log(self, failure: Failure) -> Failure:
+        return Failure(failure.message, failure.advice, log_excerpt(self.target.log()))
+
+    def note_first_token(self, server: Server, ttft_ms: float | None) -> None:
+        """None for a run that gave no text, and so no figure for the start before it."""
+        if ttft_ms and (self._start_s is not None or server.loaded is False) and not self._timed_cold:
+            self._emit(ColdStarted(now(), self.side, (self._start_s or 0) * 1000 + ttft_ms))
+        self._start_s, self._timed_cold = None, True
+
+    def counter(self, server: Server) -> PromptCounter:
+        if self._counter is None or not self._counter.serves(server):
+            self._counter = PromptCounter(server, self._worker)
+        self._counter.prompt_tokenizer.server = server
+        return self._counter
+
+    async def before_run(self, server: Server) -> None:
+        await self._worker.idle()
+        await self.publish_state(server)
+
+    async def after_run(self, server: Server, ended: RunEnded) -> bool:
+        """Reads the window that the run really had, and says whether the run had to load the model."""
+        was_loaded, was_asleep, old_context, old_workers = server.loaded, server.asleep, server.context, self._workers
+        await self.publish_state(server)
+        await self._read_setup(server)
+        # It may have gone back to sleep since.
+        appeared = was_asleep or (was_loaded is False and server.loaded is True)
+        resized = None not in (old_context, server.context) and old_context != server.context
+        # The server may still have listed a worker that had died.
+        replaced = old_workers is not None and bool(self._workers) and old_workers.isdisjoint(self._workers or ())
+        return appeared or resized or replaced or (ended.usage.load_ms or 0) > _SLOWEST_HANDOVER_MS
+
+    async def _read_setup(self, server: Server) -> None:
+        traits, launch = dict(server.traits), await self._monitor.launch(self.side)
+        command, environment = (launch.command, launch.environment) if launch else ([], None)
+        for server_flag in server.engine.server_flags:
+            if value := server_flag.value(command, environment, server.load_settings):
+                traits[server_flag.trait] = value
+        if launch and server.weights_file and (path := launch.path(server.weights_file)):
+            traits |= await asyncio.to_thread(weight_traits, path)
+        share = server.cpu_share
+        if (
+            share is None
+            and self._monitor.has_gpus(self.side)
+            and traits.get("GPU layers", "").isdigit()
+            and traits.get("layers")
+        ):
+            share = round(max(0, 1 - int(traits["GPU layers"]) / int(traits["layers"])), 2)
+        self._emit(SetupSeen(now(), self.side, traits, share))
+
+    async def publish_state(self, server: Server) -> None:
+        """Says what the server has loaded now."""
+        try:
+            await server.refresh()
+        except BackendError:
+            # A server that has gone is reported by its next run.
+            server.loaded = server.context = None
+        await self._publish_state(server)
+
+    async def _publish_state(self, server: Server) -> None:
+        self._timed_cold = False
+        self._emit(BackendSeen(now(), self.side, server.describe()))
+        self._workers = await self._monitor.watch(self.side, location_of(server))
+
+    async def _detect(self, timeouts: Timeouts) -> Server:
+        deadline = now() + timeouts.wait_s
+        while True:
+            try:
+                return await detect(self.target)
+            except StillLoadingError:
+                if now() > deadline:
+                    raise
+                self._emit(BackendLoading(now(), self.side))
+                await asyncio.sleep(LOADING_POLL_S)
+
+
+def log_excerpt(log: str) -> str:
+    """The last lines, less requests and stack frames; and before them, any trouble that a long trace pushed out."""
+    lines = [
+        line for line in log.splitlines()[-_LOOKED_AT:] if line and not (_REQUESTS.search(line) or _STACK.match(line))
+    ]
+    earlier = [line for line in lines[:-_LINES] if _TROUBLE.search(line)][-2:]
+    return "\n".join(line[:_LINE_CHARS] for line in (*earlier, *lines[-_LINES:]))

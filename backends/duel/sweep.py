@@ -1,0 +1,45 @@
+"""One plan for each value of a setting."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from backends.analysis.sweep import CONCURRENCY, PROMPT_TOKENS
+from backends.duel.plan import Plan
+from backends.engines.target import checked_setting
+from backends.model.errors import UsageError
+from backends.model.observations import SweepPoint
+from backends.model.requests import SIDES
+from backends.prompts.workloads import Workload, at_length
+
+MOST_AT_ONCE = 64
+_SYNONYMS = {"length": PROMPT_TOKENS, "prompt_length": PROMPT_TOKENS, "tokens": PROMPT_TOKENS, "requests": CONCURRENCY}
+_SET_AT_START = {
+    "slots": "Give each side its own, as in --slots b:4, and sweep over concurrency.",
+    "context": "On Ollama, sweep over num_ctx. Elsewhere, give each side its own, as in --context b:8192.",
+}
+
+
+def sweep_plans(plan: Plan, key: str, values: Sequence[Any], document: Workload) -> list[Plan]:
+    """`document` is what a sweep over the prompt's length makes its prompts from."""
+    key = _SYNONYMS.get(key, key)
+    if key in _SET_AT_START:
+        raise UsageError(f"A sweep cannot vary {key}, which is set when a server starts.", _SET_AT_START[key])
+    if key in (PROMPT_TOKENS, CONCURRENCY) and not all(type(value) is int for value in values):
+        raise UsageError(f"{key} takes whole numbers.", f"Write, for example, --over {key}=128,256.")
+    key = checked_setting(key, values[0])[0]
+    return [
+        replace(_at(plan, key, value, document), point=SweepPoint(key, value, index, len(values)))
+        for index, value in enumerate(values)
+    ]
+
+
+def _at(plan: Plan, key: str, value: Any, document: Workload) -> Plan:
+    if key == PROMPT_TOKENS:
+        return replace(plan, workload=at_length(document, value))
+    if key != CONCURRENCY:
+        return replace(plan, overrides={side: dict([checked_setting(key, value)]) for side in SIDES})
+    if not 1 <= value <= MOST_AT_ONCE:
+        raise UsageError(f"llmduel sends 1 to {MOST_AT_ONCE} requests at once.", "For more, use a load generator.")
+    # Even in a single round, each request needs a marker, or all but the first would come from the cache.
+    return replace(plan, at_once=value, cache=plan.cache or "bust")

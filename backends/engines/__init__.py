@@ -1,0 +1,1 @@
+"""What differs between servers: how each is recognised and asked about itself."""

@@ -1,0 +1,107 @@
+"""What llama.cpp's server says about itself, its model and a prompt."""
+
+import re
+from typing import Any
+from urllib.parse import urlencode
+
+from backends.engines.info_routes import InfoRoutes
+from backends.engines.probe import StillLoadingError, says_loading
+from backends.engines.server import Render, Server
+from backends.model.errors import BackendError
+from backends.model.requests import Messages
+from backends.protocols.json_fields import at, count_at, list_at, text_at
+from backends.protocols.openai import OPENAI_CHAT
+
+_QUANTISATION = re.compile(
+    r"(?<![a-z0-9])(I?Q[1-8](?:_(?:[01KSML]|X?XS|NL)){1,2}|BF16|F16|F32)(?![a-z0-9_])", re.IGNORECASE
+)
+
+
+class LlamaServer(Server):
+    _is_router = False
+    _reloads = False
+
+    @property
+    def can_unload(self) -> bool:
+        """A router started with --no-models-autoload would not load the model again."""
+        return self._reloads
+
+    async def read_server_info(self, pages: InfoRoutes) -> None:
+        # Some builds list their model while they load it.
+        props = await pages.get("/props")
+        if says_loading(props.status, props.body):
+            raise StillLoadingError(self.target.address.url)
+
+    @property
+    def has_one_model(self) -> bool:
+        return not self._is_router
+
+    async def _read_model(self) -> None:
+        entries = list_at(self._listing.json, "data")
+        self._is_router = len(entries) > 1 or at(entries, 0, "status") is not None
+        entry = at(entries, 0)
+        if self._is_router:
+            entry = next((each for each in entries if self.model in _names(each)), None)
+            if entry is None:
+                raise BackendError(
+                    f"{self.target.address.url} has no model {self.model!r}. It has: {self._some_models()}.",
+                    "Name one of those.",
+                )
+            props = (await self.probe.get("/props")).json
+            self.version = text_at(props, "build_info") or None
+            self._reloads = at(props, "role") == "router" and at(props, "models_autoload") is not False
+            arguments = list_at(entry, "status", "args")
+            if "--model" in arguments:
+                self.weights = text_at(arguments, arguments.index("--model") + 1) or None
+        self.aliases = _names(entry)
+        # A server with one model answers to any name, and the pane must show the one that is loaded.
+        self.model = text_at(entry, "id") or self.model
+        self.trained_context = count_at(entry, "meta", "n_ctx_train")
+        if parameters := count_at(entry, "meta", "n_params"):
+            self.traits["parameters"] = f"{parameters:,}"
+
+    def _quietly(self, route: str) -> str:
+        """A router would load any model that it is asked about."""
+        return f"{route}?{urlencode({'model': self.model, 'autoload': 'false'})}" if self._is_router else route
+
+    async def refresh(self) -> None:
+        answer = await self.probe.get(self._quietly("/props"))
+        if answer.status == 401:
+            raise answer.error()
+        self.version = text_at(answer.json, "build_info") or self.version
+        self.context = count_at(answer.json, "default_generation_settings", "n_ctx") or None
+        if self.context:
+            self.loaded = at(answer.json, "is_sleeping") is not True
+        else:
+            # A proxy that does not pass /props on says nothing of the model.
+            self.loaded = False if answer.status == 503 or (self._is_router and answer.status == 400) else None
+        self.weights_file = text_at(answer.json, "model_path") or None
+        if slots := count_at(answer.json, "total_slots"):
+            self.traits["slots"] = str(slots)
+        # The file's own header, where it can be read, takes the place of this.
+        if named := _QUANTISATION.findall(self.weights_file or ""):
+            self.traits["quantisation"] = named[-1].upper()
+
+    async def keep_awake(self) -> None:
+        await self.refresh()
+        if self.loaded:
+            # Only a task for its queue restarts the idle timer, and /tokenize is none.
+            await self.probe.get(self._quietly("/slots"))
+
+    async def _template(self, messages: Messages) -> Render | None:
+        if self.asleep:
+            return None
+        body = OPENAI_CHAT.body(self.engine, self.model, messages, self.settings)
+        text = text_at((await self.probe.post(self._quietly("/apply-template"), body)).json, "prompt")
+        return Render(text) if text else None
+
+    async def count(self, messages: Messages, render: Render | None) -> int | None:
+        self._require_loaded()
+        if render is None:
+            return None
+        body = {"model": self.model, "content": render.text, "add_special": True, "parse_special": True}
+        return len(list_at((await self.probe.post(self._quietly("/tokenize"), body)).json, "tokens")) or None
+
+
+def _names(entry: Any) -> list[Any]:
+    return [at(entry, "id"), *list_at(entry, "aliases")]

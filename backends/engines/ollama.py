@@ -1,0 +1,139 @@
+"""What Ollama says about itself, its model and a prompt."""
+
+import re
+from typing import Any
+
+from backends.engines.info_routes import InfoRoutes
+from backends.engines.server import Render, Server
+from backends.engines.table import OLLAMA, older_than
+from backends.model.errors import BackendError
+from backends.model.requests import Messages, Settings
+from backends.protocols.json_fields import at, count_at, list_at, text_at
+from backends.protocols.ollama import CHAT
+
+_FIRST_WITH_RENDER = (0, 11, 5)
+_FIRST_WITH_TRUNCATE_FLAG = (0, 12, 6)
+_USUAL_HEAD_TOKENS = 4
+_BLOB = re.compile(r"^FROM (?P<path>.*(?P<name>sha256[-:][0-9a-f]+))", re.MULTILINE)
+_LOAD_SETTINGS = {"num_ctx", "num_batch", "num_gpu", "main_gpu", "use_mmap", "num_thread", "draft_num_predict", "shift"}
+
+
+class OllamaServer(Server):
+    _tags: list[Any]
+    _on_mlx = False
+    """MLX's runner reads up to the model's trained length and refuses the rest, whatever num_ctx and /api/ps say."""
+
+    async def read_server_info(self, pages: InfoRoutes) -> None:
+        await super().read_server_info(pages)
+        self._tags = list_at((await pages.get("/api/tags")).json, "models")
+        self.models = [name for entry in self._tags if (name := text_at(entry, "name"))]
+
+    @property
+    def asleep(self) -> bool:
+        """A cloud model is never listed as running, so a model that is not listed may need no load."""
+        return False
+
+    @property
+    def can_unload(self) -> bool:
+        return True
+
+    @property
+    def renders_quietly(self) -> bool:
+        """A render loads the model, or reloads one that someone else has loaded with other options."""
+        return False
+
+    @property
+    def asked_context(self) -> int | None:
+        return self.trained_context if self._on_mlx else super().asked_context
+
+    async def _read_model(self) -> None:
+        entry = self._entry(self._tags)
+        shown = await self.probe.post("/api/show", {"model": self.model})
+        if shown.status == 404 and entry is None:
+            raise BackendError(
+                f"{self.target.address.url} has no model {self.model!r}. It has: {self._some_models() or 'none'}.",
+                f"Name one of those, or run `ollama pull {self.model}`.",
+            )
+        self._on_mlx = text_at(shown.json, "details", "format") == "safetensors"
+        blob = None if self._on_mlx else _BLOB.search(text_at(shown.json, "modelfile"))
+        info = at(shown.json, "model_info")
+        self.trained_context = count_at(info, f"{text_at(info, 'general.architecture')}.context_length")
+        stored = re.search(r"^num_keep\s+(\d+)", text_at(shown.json, "parameters"), re.MULTILINE)
+        asked = count_at(self._effective_settings, "num_keep")
+        self.head_tokens = asked if asked is not None else int(stored[1]) if stored else _USUAL_HEAD_TOKENS
+        parameters = count_at(info, "general.parameter_count")
+        traits = {
+            "weights' digest": blob["name"][7:19] if blob else "",
+            "quantisation": text_at(shown.json, "details", "quantization_level")
+            or text_at(entry, "details", "quantization_level"),
+            "parameters": f"{parameters:,}" if parameters else "",
+        }
+        self.traits = {name: self.target.shown(value) for name, value in traits.items() if value}
+        self.weights_file = blob["path"] if blob else None
+        # MLX's runner is given the model's name as it is listed, with its tag.
+        self.weights = blob["name"] if blob else text_at(entry, "name") or self.model
+        self.vocabulary_key = blob["name"] if blob else text_at(entry, "digest") or self.target.address.url + self.model
+
+    async def refresh(self) -> None:
+        running = (await self.probe.get("/api/ps")).json
+        entry = self._entry(list_at(running, "models"))
+        self.loaded = None if running is None else entry is not None
+        self.context = (self.trained_context if entry and self._on_mlx else count_at(entry, "context_length")) or None
+        size, on_gpu = count_at(entry, "size"), count_at(entry, "size_vram")
+        self.cpu_share = round(max(0, 1 - on_gpu / size), 2) if size and on_gpu is not None else None
+
+    async def _template(self, messages: Messages) -> Render | None:
+        # A release that does not know the flag would take the request for a real one.
+        if older_than(self.version, _FIRST_WITH_RENDER):
+            return None
+        droppable = [index for index, message in enumerate(messages[:-1]) if message.role != "system"]
+        if droppable and older_than(self.version, _FIRST_WITH_TRUNCATE_FLAG):
+            return None
+        if (whole := await self._render(messages, truncate=False)) is None:
+            return None
+        if not droppable or (kept := await self._render(messages)) is None or kept == whole:
+            return Render(whole)
+        # Messages go from the front. Asking for the render of each guess works with any template.
+        fewest, most = 1, len(droppable)
+        while fewest < most:
+            middle = (fewest + most) // 2
+            gone = set(droppable[:middle])
+            rest = tuple(message for index, message in enumerate(messages) if index not in gone)
+            if len(await self._render(rest, truncate=False) or "") <= len(kept):
+                most = middle
+            else:
+                fewest = middle + 1
+        return Render(whole, tuple(droppable[:fewest]), kept)
+
+    async def _render(self, messages: Messages, **flags: bool) -> str | None:
+        api = self.api if self.api.native else CHAT
+        body = api.body(OLLAMA, self.model, messages, self._effective_settings | {"max_tokens": 1})
+        answer = await self.probe.post(api.route, body | {"stream": False, "_debug_render_only": True, **flags})
+        return text_at(answer.json, "_debug_info", "rendered_template") or None
+
+    async def _ask_to_unload(self) -> None:
+        await self.probe.post(CHAT.route, {"model": self.model, "messages": [], "keep_alive": 0, "stream": False})
+
+    async def keep_awake(self) -> None:
+        await self.probe.post(
+            CHAT.route, CHAT.body(OLLAMA, self.model, (), self._effective_settings) | {"stream": False}
+        )
+
+    @property
+    def _effective_settings(self) -> Settings:
+        """Those that a run has. They go along with every probe, as a request with others would reload the model."""
+        return {name: value for name, value in self.target.settings.items() if self.takes(name, value)}
+
+    @property
+    def load_settings(self) -> Settings:
+        return {name: value for name, value in self._effective_settings.items() if name in _LOAD_SETTINGS}
+
+    async def vocabulary(self) -> bytes:
+        answer = await self.probe.post("/api/show", {"model": self.model, "verbose": True})
+        if answer.status != 200:
+            raise answer.error()
+        return answer.body
+
+    def _entry(self, entries: list[Any]) -> Any:
+        names = {self.model.lower(), f"{self.model.lower()}:latest"}
+        return next((entry for entry in entries if text_at(entry, "name").lower() in names), None)

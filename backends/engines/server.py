@@ -1,0 +1,314 @@
+"""A server that has been recognised. By itself this class is any engine that a row describes in full."""
+
+import asyncio
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from backends.engines.info_routes import InfoRoutes
+from backends.engines.probe import Probe, Response
+from backends.engines.settings import reads, start_advice
+from backends.engines.table import Engine
+from backends.engines.target import DEFAULT_SETTINGS, Target
+from backends.model.errors import BackendError, UsageError
+from backends.model.events import now
+from backends.model.observations import Backend
+from backends.model.requests import Messages, Settings
+from backends.protocols.anthropic import MESSAGES, MESSAGES_COUNTED_LAST
+from backends.protocols.api import Api, raw_text
+from backends.protocols.json_fields import count_at, list_at, text_at
+from backends.protocols.ollama import CHAT, GENERATE
+from backends.protocols.openai import COMPLETIONS, OPENAI_CHAT
+
+APIS = {api.name: api for api in (CHAT, GENERATE, OPENAI_CHAT, COMPLETIONS, MESSAGES)}
+
+# Without these a request would not be the same request, so a server that refuses one has failed.
+_ESSENTIAL_KEYS = {"model", "messages", "system", "prompt", "stream", "max_tokens"}
+_STANDARD_KEYS = {"temperature", "top_p", "seed", "presence_penalty", "frequency_penalty", "stream_options"}
+_PROMPT_KEYS = {"model", "messages", "system", "prompt", "chat_template_kwargs", "thinking", "tools"}
+_UNLOAD_LIMIT_S = 30
+
+
+@dataclass(frozen=True)
+class Render:
+    """A prompt after the chat template."""
+
+    text: str
+    dropped: tuple[int, ...] = ()
+    """Positions of the messages that the server leaves out to make it fit."""
+    kept_text: str | None = None
+    """The render without those messages, where there are any."""
+
+
+class Server:
+    def __init__(self, engine: Engine, target: Target, probe: Probe, listing: Response) -> None:
+        self.engine = engine
+        self.target = target
+        self.probe = probe
+        self.models = [name for entry in list_at(listing.json, "data") if (name := text_at(entry, "id"))]
+        self.model = ""
+        self.aliases: list[str] = []
+        self.version: str | None = None
+        self.context: int | None = None
+        self.trained_context: int | None = None
+        self.traits: dict[str, str] = {}
+        """What the server itself says of its set-up."""
+        self.weights_file: str | None = None
+        self.cpu_share: float | None = None
+        self.head_tokens = 0
+        """How many of a prompt's first tokens stay when it is cut."""
+        self.loaded: bool | None = None
+        self.weights: str | None = None
+        """Tells this model's worker process from another's, where a server has one for each."""
+        self.vocabulary_key: str | None = None
+        """Set when `vocabulary` has something to give, and changes whenever that does."""
+        self.refused_keys: frozenset[str] = frozenset()
+        self._held_model: str | None = None
+        self._listing = listing
+
+    async def read_server_info(self, pages: InfoRoutes) -> None:
+        """Reads what holds for the server whichever model is chosen."""
+        version = next(iter(await pages.texts(self.engine.version)), "")
+        self.version = version.removeprefix(self.engine.title).strip() or None
+        held = (await pages.facts(self.engine, "")).held
+        self.models = [held] if held else await pages.texts(self.engine.running) or self.models
+
+    @property
+    def api(self) -> Api:
+        api = APIS[(self.engine.raw_api if self.target.raw else self.target.asked_api) or self.engine.apis[0]]
+        return MESSAGES_COUNTED_LAST if api is MESSAGES and self.engine.guesses_opening_count else api
+
+    @property
+    def settings(self) -> Settings:
+        return self.target.settings | ({"raw": True} if self.target.raw and self.api.native else {})
+
+    @property
+    def asleep(self) -> bool:
+        """Certainly without its model, which the next request would load."""
+        return self.loaded is False
+
+    @property
+    def can_unload(self) -> bool:
+        return self.engine.unload_route is not None
+
+    @property
+    def cache_identity(self) -> tuple[object, ...]:
+        """Equal for two sides that share one prompt cache."""
+        return (
+            self.target.address.place,
+            self.weights or self.model,
+            self.target.managed and self.target.managed.starts,
+        )
+
+    @property
+    def load_settings(self) -> Settings:
+        """The request's settings whose change makes the server load the model again."""
+        return {}
+
+    @property
+    def renders_quietly(self) -> bool:
+        """Whether a draft can be shown to the server without making it load a model."""
+        return not self.asleep
+
+    @property
+    def asked_context(self) -> int | None:
+        key = self.engine.context_key
+        return self.target.chosen.get(key) if key and self.api.native else None
+
+    def displaced_by(self, other: "Server") -> bool:
+        """Whether the other side's requests make this one's server load the model again."""
+        return self.cache_identity == other.cache_identity and self.load_settings != other.load_settings
+
+    def describe(self) -> Backend:
+        address = self.target.address
+        return Backend(
+            engine=self.engine.name,
+            url=address.url,
+            model=self.target.shown(self._held_model or self.model),
+            api=self.api.name,
+            version=(self.target.managed and self.target.managed.version)
+            or (self.version and self.target.shown(self.version)),
+            context=self.context,
+            trained_context=self.trained_context,
+            ignored=self._ignored(),
+            local=address.loopback,
+            origin=self.target.managed.origin() if self.target.managed else None,
+            unconfirmed=tuple(name for name in self.target.chosen if self._applies(name) is None),
+            asked_context=self.target.chosen.get("num_ctx", self.target.context),
+            asked_slots=self.target.slots,
+            asked_model=self.target.shown(self._other_model) if self._other_model else None,
+            one_model=self.has_one_model,
+        )
+
+    async def open(self) -> None:
+        url = self.target.address.url
+        if self.target.raw and not self.engine.raw_api:
+            raise UsageError(
+                f"{url} is {self.engine.title}, which has no route without a template.", "Leave out --raw."
+            )
+        if self.target.raw and self.target.api not in (None, self.engine.raw_api, *self.engine.apis[:1]):
+            raise UsageError(f"--raw uses {self.api.route} on {url}.", "Leave out --api for this side.")
+        if not self.target.raw and self.api.name not in (*self.engine.apis, self.target.address.api):
+            raise UsageError(
+                f"{url} is {self.engine.title}, which has no {self.api.route}.",
+                f"Use --api {' or '.join(self.engine.apis)} for this side.",
+            )
+        if not self.target.model and not self.models:
+            raise BackendError(f"{url} has no models.", "Pull or load one, or name it: ADDRESS#MODEL.")
+        if not self.target.model and len(self.models) > 1:
+            raise UsageError(
+                f"{url} has {len(self.models)} models: {self._some_models()}.",
+                "Name one with --model, or as ADDRESS#MODEL.",
+            )
+        self.model = self.target.model or self.models[0]
+        self.refused_keys = self.engine.openai_refuses - self._keys_of(self.target.chosen)
+        await self._read_model()
+        await self.refresh()
+
+    async def _read_model(self) -> None:
+        """Reads what stays the same while the server runs."""
+
+    async def refresh(self) -> None:
+        """Reads what may change from run to run: the window, and whether the model is loaded."""
+        facts = await InfoRoutes(self.probe).facts(self.engine, self.model)
+        self._held_model, self.context, self.loaded = facts.held, facts.context_length, facts.loaded
+        self.trained_context = facts.trained
+
+    def require_unloading(self) -> None:
+        if not self.can_unload:
+            raise UsageError(
+                f"--one-at-a-time cannot unload the model of {self.target.address.url}.",
+                "Let llmduel start that server: name its program, or its command in llmduel.toml.",
+            )
+
+    async def unload(self) -> None:
+        """Frees the model's memory, and returns once it is free."""
+        self.require_unloading()
+        await self.refresh()
+        if self.loaded:
+            await self._ask_to_unload()
+        deadline = now() + _UNLOAD_LIMIT_S
+        while self.loaded and now() < deadline:
+            await asyncio.sleep(0.1)
+            await self.refresh()
+
+    async def _ask_to_unload(self) -> None:
+        if route := self.engine.unload_route:
+            await self.probe.post(route, {"model": self.model})
+
+    async def keep_awake(self) -> None:
+        """Keeps an idle server from unloading its model, at no cost in heat."""
+
+    def body(self, messages: Messages, overrides: Settings | None = None) -> dict[str, Any]:
+        settings = self.settings | (overrides or {})
+        body = self.api.body(self.engine, self.model, messages, settings)
+        return {key: value for key, value in body.items() if key not in self.refused_keys}
+
+    def keys_to_drop(self, body: dict[str, Any], server_error: bytes) -> frozenset[str]:
+        """Which of llmduel's own additions to leave out after an HTTP 400 or 422. The user's always stay."""
+        if self.api.native:
+            return frozenset()
+        optional = body.keys() - _ESSENTIAL_KEYS - self._keys_of(self.target.chosen)
+        named = optional & set(re.findall(r"\w+", server_error.decode(errors="replace")))
+        # An error may quote keys that it has nothing against, so those that matter most go last.
+        choices = (named - _STANDARD_KEYS, named - {"temperature"}, named, optional - _STANDARD_KEYS)
+        return frozenset(next(filter(None, choices), optional & {"stream_options"}))
+
+    def _keys_of(self, settings: Settings) -> set[str]:
+        spelled = self.api.spelled
+        return {key for item in settings.items() for key in spelled(self.engine, *item)} if spelled else set(settings)
+
+    async def render(self, messages: Messages) -> Render | None:
+        """None when the server will not show its templated prompt."""
+        return Render(raw_text(messages)) if self.target.raw else await self._template(messages)
+
+    async def _template(self, messages: Messages) -> Render | None:
+        return None
+
+    async def count(self, messages: Messages, render: Render | None) -> int | None:
+        """The templated prompt's length by the server's tokenize route; None when it has none."""
+        if (counting := self.engine.count) is None:
+            return None
+        self._require_loaded()
+        api = self.api if self.target.raw else APIS[counting.api]
+        try:
+            request = api.body(self.engine, self.model, messages, self.settings)
+        except UsageError:
+            return None
+        body = {key: request[key] for key in request.keys() & _PROMPT_KEYS - self.refused_keys}
+        if counting.prompt_key:
+            body[counting.prompt_key] = body.pop("prompt" if self.target.raw else "messages")
+        return count_at((await self.probe.post(counting.route, body)).json, counting.result) or None
+
+    @property
+    def count_flaw(self) -> str:
+        """Why `count` is a few tokens off; empty when it is not known to be."""
+        return self.engine.count.flaw if self.engine.count and not self.target.raw else ""
+
+    def _require_loaded(self) -> None:
+        if self.asleep:
+            raise BackendError("The model is no longer loaded, and a count would load it.")
+
+    async def vocabulary(self) -> bytes:
+        raise BackendError("The server does not give out its vocabulary.")
+
+    def takes(self, name: str, value: Any) -> bool:
+        """False for a setting that the route has no place for, or that the server refused or is known to pass over."""
+        if self.api.native:
+            return True
+        passed_over = name in self.engine.openai_ignores and not (name == "top_k" and self.api.name == MESSAGES.name)
+        return not passed_over and not self.refused_keys >= self._keys_of({name: value})
+
+    def _applies(self, name: str) -> bool | None:
+        """None where nothing shows whether the server reads this setting."""
+        if name == "num_ctx" and self.target.chosen.get(name) == self.target.context and self.target.managed:
+            return True
+        if not self.takes(name, self.target.settings[name]):
+            return False
+        return name not in self.target.chosen or reads(self.engine, self.api.name, name)
+
+    def _ignored(self) -> tuple[str, ...]:
+        return tuple(
+            name for name in self.target.settings if self._applies(name) is False and not self._has_no_effect(name)
+        )
+
+    @property
+    def has_one_model(self) -> bool:
+        """It answers to any name."""
+        return self._held_model is not None
+
+    @property
+    def _other_model(self) -> str | None:
+        """The model that was asked for, where the server answers with another."""
+        asked, held = self.target.model, self._held_model or self.model
+        if not asked or asked in self.aliases or self.target.managed or not self.has_one_model:
+            return None
+        asked_letters, held_letters = (re.sub(r"\W|_", "", name.lower()) for name in (asked, held))
+        return None if asked_letters in held_letters or held_letters in asked_letters else asked
+
+    def refuse_start_settings(self, side: str) -> None:
+        """For what was given to this server, and can only be set when it starts."""
+        target, place = self.target, f"{side.upper()} ({self.engine.title})"
+        for name in target.chosen:
+            if self._applies(name) is False and (advice := start_advice(self.engine, side, name)):
+                raise UsageError(f"{place} does not read {name} from a request.", advice)
+        if "context" in target.strict and target.context != self.context:
+            key = self.engine.context_key if self.api.native else None
+            raise UsageError(
+                f"--context is for a server that llmduel starts, and {place} is already running.",
+                f"Use --set {side}:{key}={target.context}."
+                if key
+                else self.engine.context_advice.format(n=target.context),
+            )
+        if "slots" in target.strict and str(target.slots) != self.traits.get("slots"):
+            raise UsageError(
+                f"--slots is for a server that llmduel starts, and {place} is already running.",
+                start_advice(self.engine, side, "slots"),
+            )
+
+    def _has_no_effect(self, setting: str) -> bool:
+        greedy = self.target.settings["temperature"] == DEFAULT_SETTINGS["temperature"]
+        return greedy and setting in ("top_k", "min_p", "top_p", "seed")
+
+    def _some_models(self) -> str:
+        return self.target.shown(", ".join(self.models[:8])) + (", …" if len(self.models) > 8 else "")

@@ -1,0 +1,115 @@
+"""One side of a duel as the user described it, and the request settings that both sides start from."""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from backends.engines.address import Address
+from backends.engines.api_keys import is_secret, masked
+from backends.model.errors import UsageError
+from backends.model.requests import Settings
+
+# Engines' own defaults differ, so each is sent. top_k and min_p matter only above temperature 0.
+DEFAULT_SETTINGS: Settings = {
+    "temperature": 0,
+    "top_p": 1,
+    "top_k": 40,
+    "min_p": 0,
+    "seed": 42,
+    "repeat_penalty": 1.0,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+    "reasoning": False,
+    "max_tokens": 256,
+}
+
+_SYNONYMS = {
+    "num_predict": "max_tokens",
+    "n_predict": "max_tokens",
+    "max_completion_tokens": "max_tokens",
+    "repetition_penalty": "repeat_penalty",
+    "think": "reasoning",
+    "enable_thinking": "reasoning",
+}
+_RESERVED = ("model", "messages", "prompt", "stream")
+_WHOLE_NUMBERS = ("max_tokens", "seed", "top_k", "num_ctx")
+
+
+def checked_setting(given_name: str, value: Any) -> tuple[str, Any]:
+    """A setting under its common name. One that llmduel does not know is the server's to judge."""
+    name = _SYNONYMS.get(given_name, given_name)
+    if name in _RESERVED:
+        raise UsageError(f"{name} is not a setting that can be changed.", "llmduel fills it in itself.")
+    if name in _WHOLE_NUMBERS and type(value) is not int:
+        raise UsageError(f"{given_name} cannot be {value!r}.", "Give a whole number, in digits only.")
+    if name in DEFAULT_SETTINGS and name != "reasoning" and type(value) not in (int, float):
+        raise UsageError(f"{given_name} cannot be {value!r}.", "Give a number, such as 0.7.")
+    return name, value
+
+
+class ManagedServer(Protocol):
+    """A server that llmduel starts and stops itself. `start` and `stop` block."""
+
+    starts: int
+
+    @property
+    def running(self) -> bool: ...
+
+    @property
+    def version(self) -> str | None: ...
+
+    def start(self, limit_s: float) -> float | None: ...
+
+    def stop(self) -> None: ...
+
+    def log(self) -> str: ...
+
+    def origin(self) -> dict[str, str]: ...
+
+
+@dataclass(frozen=True)
+class Target:
+    address: Address
+    model: str | None = None
+    chosen: Settings = field(default_factory=dict)
+    """The settings that the user gave, under their common names."""
+    api: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+    tokenizer: str | None = None
+    raw: bool = False
+    managed: ManagedServer | None = None
+    process: str | None = None
+    """Names the server's process or container, where its port does not lead to it."""
+    exporters: tuple[str, ...] = ()
+    """The Prometheus exporters of the machines that it runs on."""
+    context: int | None = None
+    slots: int | None = None
+    """These two as the user asked for them. They take effect only when llmduel starts the server."""
+    strict: frozenset[str] = frozenset()
+    """Those of the two that were typed for this server although it is already running."""
+
+    @property
+    def settings(self) -> Settings:
+        return DEFAULT_SETTINGS | self.chosen
+
+    @property
+    def asked_api(self) -> str | None:
+        return self.api or self.address.api
+
+    @property
+    def headers(self) -> dict[str, str]:
+        headers = {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
+        if self.asked_api == "anthropic":
+            # Anthropic asks for the key under its own name, and some of its imitators know only the usual one.
+            headers |= {"anthropic-version": "2023-06-01"} | ({"x-api-key": self.api_key} if self.api_key else {})
+        return headers
+
+    def log(self) -> str:
+        """Empty unless llmduel started the server."""
+        return self.without_key(self.managed.log().encode()).decode() if self.managed else ""
+
+    def without_key(self, error_body: bytes) -> bytes:
+        return masked(self.api_key, error_body) if self.api_key else error_body
+
+    def shown(self, text: str) -> str:
+        """A name or other text of the server's, fit for the screen and the recording."""
+        return self.without_key(text.encode()).decode() if is_secret(self.api_key) else text

@@ -1,0 +1,128 @@
+"""A server process on a loopback port, which cannot outlive llmduel."""
+
+import contextlib
+import ipaddress
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+from backends.launch.supervisor import START_FILE
+from backends.model.errors import BackendError
+from backends.model.events import now
+from backends.model.requests import Timeouts
+from backends.system.files import cache_folder
+from backends.system.ipc import python_command
+
+_POLL_S = 0.02
+_LOG_BYTES = 200_000
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+class ServerProcess:
+    """A context manager. Its port and its scratch folder exist before `start`, so a command can name them."""
+
+    def __init__(
+        self,
+        title: str,
+        port: int | None = None,
+        limit_s: float = Timeouts.wait_s,
+        cancelled: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self._limit_s = limit_s
+        self._cancelled = cancelled
+        self.title = title
+        self.port = port or free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        # Beside the models, so that one that it converts can be moved there.
+        running = cache_folder() / "running"
+        running.mkdir(parents=True, exist_ok=True)
+        self._scratch = tempfile.TemporaryDirectory(dir=running, ignore_cleanup_errors=True)
+        self.folder = Path(self._scratch.name)
+        # Appending, so that reading it never moves the place where the server writes.
+        self._log = tempfile.TemporaryFile("a+b", buffering=0, dir=running)  # noqa: SIM115 - closed in `close`
+        self._supervisor: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+        self.close()
+
+    @property
+    def alive(self) -> bool:
+        return self._supervisor is not None and self._supervisor.poll() is None
+
+    def stop(self) -> None:
+        if self._supervisor and self._supervisor.stdin:
+            self._supervisor.stdin.close()
+            self._supervisor.wait()
+
+    def close(self) -> None:
+        self._log.close()
+        self._scratch.cleanup()
+
+    def start(
+        self,
+        command: Sequence[str | Path],
+        environment: Mapping[str, str],
+        ready_route: str,
+        folder: Path | None = None,
+    ) -> float:
+        """Gives the seconds until it was ready."""
+        import httpx
+
+        deadline = now() + self._limit_s
+        self._supervisor = subprocess.Popen(
+            [*python_command("backends.launch.supervisor"), self.folder, *command],
+            stdin=subprocess.PIPE,
+            stdout=self._log,
+            stderr=subprocess.STDOUT,
+            env=environment,
+            cwd=folder,
+            start_new_session=True,
+        )
+        with httpx.Client(trust_env=False, verify=False, timeout=2) as http:
+            while self.alive and not self._cancelled():
+                with contextlib.suppress(httpx.TransportError, FileNotFoundError, ValueError):
+                    status = http.get(self.url + ready_route).status_code
+                    took_s = now() - float((self.folder / START_FILE).read_text())
+                    self._refuse_if_exposed(self._supervisor.pid)
+                    if status != 503:
+                        return took_s
+                if now() > deadline:
+                    raise BackendError(
+                        f"{self.title} was not ready in {self._limit_s:g} s.",
+                        "See that it listens on {port}. If it is only slow, raise --wait-timeout.",
+                    )
+                time.sleep(_POLL_S)
+        raise BackendError(f"{self.title} did not start.", "The end of its log should say why.")
+
+    def log(self) -> str:
+        """The end of it."""
+        with contextlib.suppress(ValueError):
+            self._log.seek(max(0, self._log.seek(0, 2) - _LOG_BYTES))
+            return self._log.read().decode(errors="replace")
+        return ""
+
+    def _refuse_if_exposed(self, pid: int) -> None:
+        with contextlib.suppress(psutil.Error):
+            for process in psutil.Process(pid).children(recursive=True):
+                for entry in process.net_connections("tcp"):
+                    listening = entry.status == psutil.CONN_LISTEN and entry.laddr.port == self.port
+                    if listening and not ipaddress.ip_address(entry.laddr.ip.removeprefix("::ffff:")).is_loopback:
+                        self.stop()
+                        raise BackendError(
+                            f"{self.title} was stopped, because it listened on {entry.laddr.ip}, open to the network.",
+                            "Add --host 127.0.0.1, or its equivalent, to its command.",
+                        )

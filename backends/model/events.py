@@ -1,0 +1,265 @@
+"""Typed, timestamped, immutable facts: all that the measuring half tells the showing half.
+
+These are also the lines of a recording. A field that has been released keeps its name and meaning,
+and a new field needs a default. `t` is seconds on `now`, a clock that all processes of a machine share.
+"""
+
+import time
+from collections.abc import Callable
+from typing import Literal
+
+import msgspec
+
+from backends.model.observations import (
+    Backend,
+    ContextReport,
+    Failure,
+    PromptCount,
+    Refusal,
+    SweepPoint,
+    Unread,
+    Usage,
+)
+from backends.model.readings import CpuReading, ExporterReading, GpuReading, MemoryReading
+from backends.model.requests import Messages, Settings, Side
+
+now = time.perf_counter
+Mode = Literal["alternating", "parallel"]
+Cache = Literal["bust", "allow"]
+Purpose = Literal["measured", "warmup", "probe"]
+Status = Literal["ok", "empty", "incomplete", "error", "cancelled"]
+LATE_MS = 25
+"""A timing loop that is held up for longer says so."""
+BUSY_PERCENT = 20
+"""A machine is busy when other processes take this much of all its cores."""
+
+
+class Event(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="event"):
+    t: float
+
+
+class DuelStarted(Event, frozen=True, tag="duel_started"):
+    date: str
+    mode: Mode
+    rounds: int | None
+    """None goes on until decode speed is decided."""
+    warmup: int
+    cache: Cache
+    tolerance: float
+    settings: dict[Side, Settings]
+    turn: int = 1
+    """Above 1, each side continues a conversation from its own replies."""
+    noise: bool = False
+    """A runs against itself."""
+    workload: str | None = None
+    answer: str | None = None
+    """What a reply must hold, in a workload that asks for something."""
+    at_once: int = 1
+    """How many requests a side gets in each round."""
+    point: SweepPoint | None = None
+    chosen: dict[Side, tuple[str, ...]] = {}
+    """The names of the settings that the user gave. The others are llmduel's defaults."""
+
+
+class MachineSeen(Event, frozen=True, tag="machine_seen"):
+    facts: dict[str, str]
+
+
+class ColdStarted(Event, frozen=True, tag="cold_started"):
+    """From nothing loaded to a first token. It includes the server's own start, where llmduel started it."""
+
+    side: Side
+    ms: float
+
+
+class BackendSeen(Event, frozen=True, tag="backend_seen"):
+    side: Side
+    backend: Backend
+
+
+class BackendLoading(Event, frozen=True, tag="backend_loading"):
+    side: Side
+
+
+class BackendFailed(Event, frozen=True, tag="backend_failed"):
+    side: Side
+    failure: Failure
+
+
+class SetupSeen(Event, frozen=True, tag="setup_seen"):
+    """How a side was set up for its latest run. What could not be read is left out."""
+
+    side: Side
+    traits: dict[str, str]
+    cpu_share: float | None = None
+
+
+class WorkloadTooLong(Event, frozen=True, tag="workload_too_long"):
+    side: Side
+    workload: str
+    tokens: int
+    context: int
+    fitting: int | None = None
+    """A length that fits, for a workload that can be made to any."""
+    fitting_reply: int | None = None
+    """Set where the reply must be shortened too."""
+
+
+class CoolingStarted(Event, frozen=True, tag="cooling_started"):
+    side: Side
+    target_c: float
+    asked: bool = False
+
+
+class CoolingEnded(Event, frozen=True, tag="cooling_ended"):
+    outcome: Literal["reached", "skipped", "gave_up", "no_sensor"]
+    temp_c: int | None = None
+
+
+class PromptAdded(Event, frozen=True, tag="prompt_added"):
+    """A prompt is kept once, however many runs send it."""
+
+    prompt: int
+    messages: Messages
+
+
+class RunStarted(Event, frozen=True, tag="run_started"):
+    run: int
+    side: Side
+    round: int
+    """0 outside the rounds. A warm-up in a round is an untimed run, made for its reply."""
+    purpose: Purpose
+    prompt: int
+    marker: str = ""
+    """Put before the first message, to keep the server from reusing its cache."""
+    repeated_chars: int = 0
+    """How much of the prompt's start this server was sent earlier."""
+    first_wait_ms: float | None = None
+    """Where it was sent this very prompt earlier: the TTFT then, less any model load."""
+
+
+class RunEvent(Event, frozen=True):
+    run: int
+
+
+class RequestSent(RunEvent, frozen=True, tag="request_sent"):
+    pass
+
+
+class TextArrived(RunEvent, frozen=True, tag="text"):
+    text: str = ""
+    reasoning: str = ""
+    tokens: int | None = None
+    """The server's running count, where it sends one."""
+
+
+class TimerLate(RunEvent, frozen=True, tag="timer_late"):
+    """The timing process was held up until `t`, for at least this long."""
+
+    ms: float
+
+
+class RunEnded(RunEvent, frozen=True, tag="run_ended"):
+    status: Status
+    stop_reason: str | None = None
+    usage: Usage = Usage()
+    failure: Failure | None = None
+    refusal: Refusal | None = None
+    http_status: int | None = None
+    runaway: bool = False
+    """The reply went on far past max_tokens, and llmduel hung up."""
+    unread: Unread | None = None
+
+
+class ModelLoaded(RunEvent, frozen=True, tag="model_loaded"):
+    """The server loaded its model inside this run."""
+
+
+class PromptCounted(RunEvent, frozen=True, tag="prompt_counted"):
+    count: PromptCount
+    context: int | None = None
+    """The window that was loaded for this run."""
+
+
+class DraftCounted(Event, frozen=True, tag="draft_counted"):
+    """A prompt that has not been sent yet. Without a count, there is no draft any more."""
+
+    side: Side
+    count: PromptCount | None = None
+    context: int | None = None
+    context_loaded: bool = True
+    """False where the window is only the one that the request will ask for."""
+
+
+class ContextProbed(Event, frozen=True, tag="survey_advanced"):
+    side: Side
+    survey: ContextReport
+    doing: str = ""
+    done: str = ""
+    """The request that is about to go, or the one that has just been answered, in words."""
+
+
+class SensorsRead(Event, frozen=True, tag="sensors"):
+    cpu: CpuReading
+    memory: dict[Side, MemoryReading]
+    gpus: tuple[GpuReading, ...] = ()
+    gpus_missing: str = ""
+    exporters: tuple[ExporterReading, ...] = ()
+    at_rest: bool = False
+    """llmduel has sent no request lately, so any load is someone else's."""
+
+    def exporters_of(self, *sides: Side) -> list[ExporterReading]:
+        names = {name for side in sides if side in self.memory for name in self.memory[side].exporters}
+        return [exporter for exporter in self.exporters if exporter.name in names]
+
+    def has_gpus(self, side: Side) -> bool:
+        """Whether a machine that this side runs on is known to have a GPU."""
+        here = side in self.memory and not self.memory[side].elsewhere
+        # The graphics of an AMD processor, the only shared memory that has a size, mostly go unused.
+        own = any(not (gpu.unified and gpu.total_bytes) for gpu in self.gpus)
+        return (here and own) or any(exporter.gpus for exporter in self.exporters_of(side))
+
+
+class Noticed(Event, frozen=True, tag="noticed"):
+    """Trouble of llmduel's own, such as a recording that cannot be written."""
+
+    failure: Failure
+
+
+class DuelEnded(Event, frozen=True, tag="duel_ended"):
+    cancelled: bool = False
+    failure: Failure | None = None
+    """Set when the fault is llmduel's, or the user's, and not one side's."""
+    usage_error: bool = msgspec.field(default=False, name="misused")
+    more: bool = False
+    """Another point of the same sweep follows."""
+
+
+AnyEvent = (
+    DuelStarted
+    | MachineSeen
+    | ColdStarted
+    | BackendSeen
+    | BackendLoading
+    | BackendFailed
+    | SetupSeen
+    | WorkloadTooLong
+    | CoolingStarted
+    | CoolingEnded
+    | PromptAdded
+    | RunStarted
+    | RequestSent
+    | TextArrived
+    | TimerLate
+    | RunEnded
+    | ModelLoaded
+    | PromptCounted
+    | DraftCounted
+    | ContextProbed
+    | SensorsRead
+    | Noticed
+    | DuelEnded
+)
+
+
+Emit = Callable[[AnyEvent], None]

@@ -1,0 +1,139 @@
+"""What llmduel learns of a server, a prompt or a reply. These are part of a recording's format."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from backends.model.requests import Record, Side, TextSpan
+
+MOST_TEMPLATE_CHARS = 2000
+Overflow = Literal["cuts", "drops", "refuses"]
+
+
+class Failure(Record, frozen=True):
+    message: str
+    advice: str = ""
+    log: str = ""
+    """The telling lines of the server's log, where llmduel started it."""
+
+
+class SweepPoint(Record, frozen=True):
+    key: str
+    value: Any
+    index: int
+    count: int
+
+
+class Refusal(Record, frozen=True):
+    """A prompt refused as too long, with the counts that the server gave."""
+
+    prompt_tokens: int | None = None
+    context: int | None = None
+    cache_full: bool = False
+    """The prompt fits by itself, but the KV cache that the server's slots share ran out."""
+
+
+class Unread(Record, frozen=True):
+    """Output that came in a field which llmduel does not read, such as a tool call."""
+
+    field: str
+    first: bool
+    """It came before any text."""
+
+
+class Backend(Record, frozen=True):
+    engine: str
+    url: str
+    model: str
+    api: str
+    version: str | None = None
+    context: int | None = None
+    """The window really loaded: never the one asked for, nor the model's trained maximum."""
+    trained_context: int | None = None
+    ignored: tuple[str, ...] = ()
+    """Settings that this server refused, or is known to pass over on this route."""
+    local: bool = False
+    origin: dict[str, str] | None = None
+    """For a server that llmduel started: its package, build and variant, or its program."""
+    unconfirmed: tuple[str, ...] = ()
+    """Settings that the user gave, and that this server may have dropped without a word."""
+    asked_context: int | None = None
+    asked_slots: int | None = None
+    asked_model: str | None = None
+    """Set where the server answers with another."""
+    one_model: bool = False
+    """It answers to any model's name."""
+
+
+class Usage(Record, frozen=True):
+    """The server's own account of a request."""
+
+    prompt_tokens: int | None = None
+    """The whole prompt, cached part included."""
+    cached_tokens: int | None = None
+    output_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    load_ms: float | None = None
+    prefill_ms: float | None = None
+    decode_ms: float | None = None
+
+
+class PromptCount(Record, frozen=True):
+    """The length of a templated prompt, found apart from the reply."""
+
+    tokens: int
+    low: int
+    high: int
+    """No fault of counting could put the text's true length outside `low` to `high`."""
+    method: str
+    exact: bool = False
+    doubt: str = ""
+    """Why the count is not exact."""
+    dropped: tuple[int, ...] = ()
+    """Positions of the messages that the server left out of its render."""
+    kept_tokens: int | None = None
+    """The length without the dropped messages, where there are any."""
+    cut: tuple[TextSpan, ...] = ()
+    """Where the server's own rule would have cut, if the shortfall is a cut. No server reports this."""
+    template: str | None = None
+    """The render, with each message's text left out."""
+    omitted: tuple[int, ...] = ()
+    """Positions of the messages for which the template has no place."""
+
+
+class Needle(Record, frozen=True):
+    """Whether the model gave back a code planted at one place in a document."""
+
+    place: Literal["start", "middle", "end"]
+    control: bool
+    """In a short document, which any window holds."""
+    found: bool | None = None
+    """In the long one. None where it was not asked for, or the document was refused."""
+    document_tokens: int | None = None
+    read: int | None = None
+    kept: bool | None = None
+    """Whether this place reached the model, by the count and the server's rule for cutting."""
+
+
+class ContextReport(Record, frozen=True):
+    """What `llmduel context` has found out about one server so far."""
+
+    requests: int = 0
+    longest_read: int | None = None
+    limit: int | None = None
+    kept: int | None = None
+    long_message: Overflow | None = None
+    long_conversation: Overflow | None = None
+    needles: tuple[Needle, ...] = ()
+    remark: str = ""
+    failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What was seen and why it matters, then what to try."""
+
+    code: str
+    side: Side | None
+    severity: Literal["note", "warning"]
+    message: str
+    advice: str

@@ -1,0 +1,90 @@
+"""What the sensors read. Like the events that carry them, these are part of a recording's format."""
+
+import msgspec
+
+
+class Reading(msgspec.Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class GpuReading(Reading, frozen=True):
+    index: int
+    name: str
+    temp_c: int | None = None
+    clock_mhz: int | None = None
+    max_clock_mhz: int | None = None
+    used_bytes: int | None = None
+    total_bytes: int | None = None
+    limits: tuple[str, ...] | None = None
+    """What holds the clock down: thermal, power, hardware, idle. None when the driver does not say."""
+    busy_percent: int | None = None
+    unified: bool = False
+    """It shares the machine's memory."""
+    missing: str = ""
+    """Why it has no temperature and no clock, where that is known."""
+    exporter: str = ""
+    """The exporter that it was read from. Empty for a card of this machine."""
+    background_percent: int | None = None
+    """The share of its time that went to processes other than the servers, where the driver says whose it was."""
+    busiest: str | None = None
+
+
+class CpuReading(Reading, frozen=True):
+    load_percent: float | None = None
+    clock_mhz: int | None = None
+    temp_c: int | None = None
+    memory_total_bytes: int | None = None
+    throttled: bool = False
+    """The kernel counted a thermal throttle since the last reading."""
+    background_percent: float | None = msgspec.field(default=None, name="bystanders_percent")
+    """The share of all cores that went to neither llmduel nor a server."""
+    busiest: str | None = None
+    own_percent: float | None = None
+    """Of one core, over the last few seconds: llmduel, with its timing and token processes."""
+
+
+class MemoryUse(Reading, frozen=True):
+    """The memory of whole devices, whoever holds it."""
+
+    used_bytes: int
+    total_bytes: int | None = None
+    devices: int = 1
+
+
+class ExporterReading(Reading, frozen=True):
+    """Of whole devices, on the machine that a Prometheus exporter describes."""
+
+    name: str
+    cpu: CpuReading | None = None
+    gpus: tuple[GpuReading, ...] = ()
+    missing: str = ""
+
+
+class MemoryReading(Reading, frozen=True):
+    """Of the processes that serve one side's model. Each missing figure has its reason."""
+
+    rss_bytes: int | None = None
+    rss_missing: str = ""
+    vram_bytes: int | None = None
+    vram_missing: str = ""
+    gpus: tuple[int, ...] = ()
+    rss_file_bytes: int | None = None
+    """The part of RSS that is mapped from files, or shared."""
+    elsewhere: bool = False
+    """The model may run on another machine, whose devices are not this one's."""
+    relayed: bool = False
+    """With `elsewhere`: a proxy holds the port, so the model may be on this machine after all."""
+    swap_bytes: int | None = None
+    exporters: tuple[str, ...] = ()
+    whole_gpus: MemoryUse | None = msgspec.field(default=None, name="whole_cards")
+    whole_machines: MemoryUse | None = None
+    """These two are what its exporters give, for a server that runs elsewhere."""
+
+    @property
+    def swapping(self) -> bool:
+        """An idle process always has a little swapped out."""
+        return (self.swap_bytes or 0) > max(64 * 2**20, (self.rss_bytes or 0) / 10)
+
+
+def size_text(count: int) -> str:
+    return f"{count / 2**30:.1f} GiB" if count >= 1000 * 2**20 else f"{count / 2**20:.0f} MiB"

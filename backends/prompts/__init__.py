@@ -1,0 +1,1 @@
+"""What is sent: prompt files, workloads and the built-in texts."""

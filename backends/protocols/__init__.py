@@ -1,0 +1,1 @@
+"""One file for each API, and their framing. No I/O."""

@@ -1,0 +1,67 @@
+"""What every streaming API provides: a request body, and a reading of each frame."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from backends.engines.table import Engine
+from backends.model.errors import UsageError
+from backends.model.observations import Usage
+from backends.model.requests import Messages, Settings
+from backends.protocols.framing import Framing
+
+
+@dataclass(frozen=True)
+class Update:
+    text: str = ""
+    reasoning: str = ""
+    tokens: int | None = None
+    usage: Usage | None = None
+    finished: bool = False
+    stop_reason: str | None = None
+    last: bool = False
+    """Nothing follows, not even a count."""
+    unread: str = ""
+    """The field in which it has output that is neither text nor reasoning, as far as llmduel knows."""
+    loading: bool = False
+    """The server says that it is loading the model."""
+
+
+Reader = Callable[[dict[str, Any]], Update]
+Spelling = Callable[[Engine, str, Any], dict[str, Any]]
+"""One setting under the keys that an engine takes. Empty where the API has no place for it."""
+
+
+@dataclass(frozen=True)
+class Api:
+    name: str
+    route: str
+    framing: Callable[[], Framing]
+    body: Callable[[Engine, str, Messages, Settings], dict[str, Any]]
+    reader: Callable[[], Reader]
+    """Makes one for each reply."""
+    spelled: Spelling | None = None
+    """None for an engine's own API, which takes every setting."""
+
+    @property
+    def native(self) -> bool:
+        return self.spelled is None
+
+
+def with_settings(body: dict[str, Any], spelled: Spelling, engine: Engine, settings: Settings) -> dict[str, Any]:
+    body = dict(body)
+    for name, value in settings.items():
+        for key, fragment in spelled(engine, name, value).items():
+            both_tables = isinstance(fragment, dict) and isinstance(body.get(key), dict)
+            body[key] = body[key] | fragment if both_tables else fragment
+    return body
+
+
+def as_dicts(messages: Messages) -> list[dict[str, Any]]:
+    return [{"role": message.role, "content": message.content} for message in messages]
+
+
+def raw_text(messages: Messages) -> str:
+    if [message.role for message in messages] != ["user"]:
+        raise UsageError("--raw sends one text, and has no place for roles.", "Put all of it into the prompt.")
+    return messages[0].content

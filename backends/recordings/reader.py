@@ -1,0 +1,137 @@
+"""A duel on disk: a header line with the format's version, then one JSON line for each event."""
+
+import codecs
+import contextlib
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from backends.model import events
+from backends.model.errors import UsageError
+from backends.model.events import AnyEvent
+from backends.model.requests import SIDES, Messages
+from backends.system.files import data_folder
+
+FORMAT = 1
+_HEADER_BYTES = 10_000
+_LARGEST = 2**64
+_LATEST_S = 1e11
+_DEEPEST = 100
+
+if sys.platform != "win32":
+    import fcntl
+
+
+def recordings_folder() -> Path:
+    return data_folder() / "recordings"
+
+
+class Header(msgspec.Struct):
+    format: int
+    llmduel: str = ""
+
+
+def is_being_written(path: Path) -> bool:
+    """Never on Windows, nor on a file system that has no locks."""
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+    return False
+
+
+def read_recording(path: Path) -> Iterator[AnyEvent]:
+    """A last line that a crash tore is left out."""
+    decoder, checker = msgspec.json.Decoder(AnyEvent), Checker()
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
+    with file:
+        try:
+            header = msgspec.json.decode(file.readline(_HEADER_BYTES).removeprefix(codecs.BOM_UTF8), type=Header)
+        except (ValueError, RecursionError):
+            raise UsageError(f"{path} is not an llmduel recording.", "Check the path.") from None
+        if header.format > FORMAT:
+            raise UsageError(
+                f"{path} has format {header.format}, and this llmduel reads up to {FORMAT}.",
+                "Upgrade llmduel.",
+            )
+        for number, line in enumerate(file, 2):
+            try:
+                checker.check(event := decoder.decode(line))
+            except LookupError:
+                raise UsageError(f"{path} lacks some of its lines.", "Use a copy that was not edited.") from None
+            except (ValueError, RecursionError) as error:
+                if line.endswith(b"\n") and line.strip():
+                    raise UsageError(f"Line {number} of {path} is damaged: {error}.", "Fix or delete it.") from None
+            else:
+                yield event
+
+
+class Checker:
+    """Sees the events of one recording, in order."""
+
+    def __init__(self) -> None:
+        self._started: events.DuelStarted | None = None
+        self._prompts: dict[int, Messages] = {}
+        self._runs: dict[int, Messages] = {}
+        self._sent_t: dict[int, float] = {}
+        self._answered: set[int] = set()
+
+    def check(self, event: events.AnyEvent) -> None:
+        """Raises ValueError for a wrong value, and LookupError where an earlier line is missing."""
+        if abs(event.t) > _LATEST_S or any(abs(number) > _LARGEST for number in _numbers(event)):
+            raise ValueError("a number is out of range")
+        match event:
+            case events.DuelStarted():
+                if any(type(event.settings.get(side, {}).get("max_tokens")) is not int for side in SIDES):
+                    raise ValueError("each side's settings need a whole number for max_tokens")
+                if event.at_once < 1 or not 0 <= event.tolerance < 1:
+                    raise ValueError("at_once or tolerance is out of range")
+                if event.point and event.point.index and not (self._started and self._started.point):
+                    raise LookupError
+                self._started = event
+                self._prompts.clear()
+            case events.PromptAdded():
+                if not event.messages:
+                    raise ValueError("the prompt has no message")
+                self._prompts[event.prompt] = event.messages
+            case events.RunStarted() if event.purpose != "probe":
+                if not self._started:
+                    raise LookupError
+                self._runs[event.run] = self._prompts[event.prompt]
+            case events.RequestSent():
+                if event.run in self._answered:
+                    raise ValueError("the request comes after its reply")
+                self._sent_t[event.run] = event.t
+            case events.TextArrived() | events.RunEnded(status="ok"):
+                if event.t <= self._sent_t.get(event.run, -_LATEST_S):
+                    raise ValueError("the reply is older than its request")
+                if isinstance(event, events.RunEnded) and min(_numbers(event.usage), default=0) < 0:
+                    raise ValueError("a count or a duration is negative")
+                self._answered.add(event.run)
+            case events.PromptCounted(count=count) if messages := self._runs.get(event.run):
+                places = (*count.dropped, *count.omitted, *(span.message for span in count.cut))
+                if not all(0 <= place < len(messages) for place in places):
+                    raise ValueError("it names a message that the prompt does not have")
+
+
+def _numbers(value: object, depth: int = 0) -> Iterator[float]:
+    """Those that llmduel computes with. A setting is the server's to judge."""
+    if depth > _DEEPEST:
+        raise ValueError("a value is nested too deeply")
+    if isinstance(value, int | float):
+        yield value
+    elif isinstance(value, msgspec.Struct):
+        for name in value.__struct_fields__:
+            if not isinstance(field := getattr(value, name), str | None):
+                inner = _numbers(field, depth + 1)
+                yield from (0 for _ in inner) if name in ("settings", "value") else inner
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _numbers(item, depth + 1)

@@ -1,0 +1,1 @@
+"""What llmduel needs of the operating system: folders, child processes and /proc."""

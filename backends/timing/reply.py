@@ -1,0 +1,212 @@
+"""Turns the stamped bytes of one HTTP exchange into events. No I/O, and no clock but the stamps."""
+
+import math
+from typing import Any
+
+import h11
+import msgspec
+
+from backends.engines.api_keys import KeyMasker
+from backends.engines.http_request import encode_request
+from backends.engines.target import Target
+from backends.model.errors import BackendError
+from backends.model.events import RunEnded, Status, TextArrived
+from backends.model.observations import Failure, Refusal, Unread, Usage
+from backends.model.requests import Timeouts
+from backends.protocols.api import Api, Update
+from backends.protocols.error_parsing import SEE_LOG, parse_error
+from backends.protocols.framing import Framing, Inflater, ServerSentEvents, WholeBody
+from backends.protocols.json_fields import parse_json
+
+_ERROR_BODY_BYTES = 100_000
+_TRAILER_S = 5
+"""How long a finished reply may take over its counts and its closing frame, or an error over its words."""
+_RUNAWAY_FACTOR, _RUNAWAY_MARGIN, _UNCOUNTED_REASONING = 8, 1024, 32_768
+"""Wide, since a server may send a token in several chunks, overshoot, or leave reasoning out of max_tokens."""
+_CHUNK_CHARS = 16
+"""A longer chunk counts as several."""
+_ABORTED = ("abort", "error")
+_BARE_ERRORS = ({"detail"}, {"code", "message"}, {"code", "message", "type"})
+
+
+class Reply:
+    _inflater: Inflater
+
+    def __init__(
+        self, run: int, target: Target, api: Api, body: dict[str, Any], timeouts: Timeouts, max_tokens: int
+    ) -> None:
+        self.ended: RunEnded | None = None
+        self.status = 0
+        self.error_body = b""
+        self.ttft_ms: float | None = None
+        self.pieces: list[str] = []
+        self.loaded_model = False
+        self.run = run
+        self.target = target
+        self._reader = api.reader()
+        self._screen = KeyMasker(target.api_key)
+        self._timeouts = timeouts
+        self._http = h11.Connection(h11.CLIENT)
+        self._framing: Framing = api.framing()
+        self._texts: list[TextArrived] = []
+        self._usage = Usage()
+        self._unread: Unread | None = None
+        self._runaway = False
+        self._text_left = _RUNAWAY_FACTOR * max_tokens + _RUNAWAY_MARGIN if max_tokens > 0 else math.inf
+        self._reasoning_left = self._text_left + _UNCOUNTED_REASONING
+        self._stop_reason: str | None = None
+        self._last_news_t: float | None = None
+        self._finished_t: float | None = None
+        self.request = encode_request(self._http, target, api.route, msgspec.json.encode(body))
+
+    def sent(self, t: float) -> None:
+        self._last_news_t = t
+
+    def received(self, t: float, data: bytes) -> list[TextArrived]:
+        """Empty data only says that time has passed."""
+        if data:
+            self._parse(t, data)
+        self._check_timeouts(t)
+        return self.take_texts()
+
+    def closed(self, t: float) -> list[TextArrived]:
+        self._parse(t, b"")
+        return self.take_texts()
+
+    def end(self, t: float, status: Status, failure: Failure | None = None, refusal: Refusal | None = None) -> RunEnded:
+        """The first ending stands."""
+        if self.ended is None:
+            ended = RunEnded(t, self.run, status, self._stop_reason, self._usage, failure, refusal, self.status or None)
+            self.ended = msgspec.structs.replace(ended, runaway=self._runaway, unread=self._unread)
+        return self.ended
+
+    def take_texts(self) -> list[TextArrived]:
+        """Once the reply has ended, this gives what was held back too."""
+        texts, self._texts = self._texts, []
+        return texts + self._screen.release() if self.ended else texts
+
+    def _parse(self, t: float, data: bytes) -> None:
+        self._http.receive_data(data)
+        try:
+            while self.ended is None and (event := self._http.next_event()) is not h11.NEED_DATA:
+                if isinstance(event, h11.Response):
+                    self._begin(t, event)
+                elif isinstance(event, h11.Data):
+                    for piece in self._inflater.feed(bytes(event.data)):
+                        self._take_body(t, piece)
+                        if self.ended:
+                            break
+                elif not isinstance(event, h11.InformationalResponse):
+                    self._end_body(t)
+        except h11.RemoteProtocolError:
+            if self.status:
+                self._end_body(t)
+            else:
+                what = "answered with something that is not HTTP" if data else "hung up without answering"
+                self.end(t, "error", Failure(f"The server {what}.", f"It may have crashed. {SEE_LOG}"))
+        except BackendError as error:
+            self.end(t, "error", Failure(error.message, error.advice))
+
+    def _begin(self, t: float, response: h11.Response) -> None:
+        self.status, self._inflater = response.status_code, Inflater(response)
+        if self.status != 200:
+            self._finished_t = t
+        kind = dict(response.headers).get(b"content-type", b"").lower()
+        unstreamed = isinstance(self._framing, ServerSentEvents) and b"application/json" in kind
+        if unstreamed or b"text/html" in kind:
+            self._framing = WholeBody()
+
+    def _take_body(self, t: float, data: bytes) -> None:
+        if self.status == 200:
+            for frame in self._framing.feed(data):
+                self._read(t, frame)
+            return
+        self.error_body += data
+        if len(self.error_body) > _ERROR_BODY_BYTES:
+            self._end_body(t)
+
+    def _end_body(self, t: float) -> None:
+        if self.status != 200:
+            self._report_error(t, self.error_body, self.status)
+            return
+        for frame in self._framing.finish():
+            torn = frame.startswith((b"{", b"[")) and frame != b"[DONE]" and parse_json(frame) is None
+            if not torn:
+                self._read(t, frame)
+        self._conclude(t)
+
+    def _read(self, t: float, data: bytes) -> None:
+        if self.ended:
+            return
+        if data == b"[DONE]":
+            self._finished_t = self._finished_t or t
+            self._conclude(t)
+            return
+        frame = parse_json(data)
+        if not isinstance(frame, dict):
+            self._report_error(t, data, None, garbled=not data.startswith(b'{"error"'))
+            return
+        if frame.get("error") or frame.get("object") == "error" or frame.keys() in _BARE_ERRORS:
+            self._report_error(t, data, None)
+            return
+        self._apply(t, self._reader(frame))
+
+    def _apply(self, t: float, update: Update) -> None:
+        self.loaded_model |= update.loading
+        if update.text or update.reasoning:
+            self._texts += self._screen.pass_on(TextArrived(t, self.run, update.text, update.reasoning, update.tokens))
+            if not self.pieces and self._last_news_t is not None and not self._unread:
+                self.ttft_ms = (t - self._last_news_t) * 1000
+            self.pieces.append(update.reasoning + update.text)
+            self._last_news_t = t
+            self._text_left -= math.ceil(len(update.text) / _CHUNK_CHARS)
+            self._reasoning_left -= math.ceil(len(update.reasoning) / _CHUNK_CHARS)
+        if update.unread and not self._unread:
+            self._unread = Unread(self.target.shown(update.unread)[:40], first=not self.pieces)
+        if update.usage:
+            told = {name: value for name, value in msgspec.structs.asdict(update.usage).items() if value is not None}
+            self._usage = msgspec.structs.replace(self._usage, **told)
+        if update.finished and self._finished_t is None:
+            self._finished_t, self._stop_reason = t, update.stop_reason and self.target.shown(update.stop_reason)
+        if update.last:
+            self._conclude(t)
+        elif min(self._text_left, self._reasoning_left) < 0 and not update.finished:
+            self._runaway = self._finished_t is None
+            self.end(self._finished_t or t, "ok")
+
+    def _report_error(self, t: float, body: bytes, status: int | None, garbled: bool = False) -> None:
+        server_error = parse_error(self.target.without_key(body), status)
+        failure = server_error.failure
+        if garbled and not server_error.refusal:
+            message = f"The server sent something that is not a reply: {server_error.words}"
+            failure = Failure(message, f"Check that the address is an LLM server's. {SEE_LOG}")
+        self.end(t, "error", failure, server_error.refusal)
+
+    def _conclude(self, t: float) -> None:
+        if self._finished_t is None or self._stop_reason in _ABORTED:
+            message = "The stream ended before the reply was finished."
+            advice = f"The server may have crashed, or stopped a reply that kept repeating itself. {SEE_LOG}"
+            self.end(t, "incomplete", Failure(message, advice))
+        elif self.pieces:
+            self.end(self._finished_t, "ok")
+        elif self._unread:
+            message = f"The server finished with output only in {self._unread.field!r}, which llmduel does not read."
+            self.end(self._finished_t, "empty", Failure(message, "Try another prompt, or another route with --api."))
+        else:
+            advice = "Try another prompt, or a higher --max-tokens."
+            self.end(self._finished_t, "empty", Failure("The server finished without any text.", advice))
+
+    def _check_timeouts(self, t: float) -> None:
+        if self._finished_t is not None:
+            if t - self._finished_t > _TRAILER_S:
+                self._end_body(t)
+            return
+        limit_s = self._timeouts.stall_s if self.pieces else self._timeouts.wait_s
+        if self._last_news_t is None or t - self._last_news_t <= limit_s:
+            return
+        if self.pieces:
+            message = f"The server stalled: no text for {limit_s:g} s."
+            self.end(t, "incomplete", Failure(message, f"{SEE_LOG} If it is only slow, raise --stall-timeout."))
+        else:
+            message = f"The server sent no text in {limit_s:g} s."
+            self.end(t, "error", Failure(message, f"{SEE_LOG} If it is only slow, raise --wait-timeout."))

@@ -1,0 +1,113 @@
+"""Gets a prompt's templated text and its length, by the best means that a server allows."""
+
+import re
+from dataclasses import dataclass
+
+from backends.engines.server import Render, Server
+from backends.engines.table import older_than
+from backends.model.errors import LlmduelError
+from backends.model.requests import Messages
+from backends.tokens.worker import TokenWorker
+
+_FIRST_OLLAMA_ALL_ON_LLAMA_CPP = (0, 30, 0)
+_IDEOGRAPHS = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]")
+_REPEATS = re.compile(r"(.)\1{2,}")
+_HAS_WORD = re.compile(r"[^\W_]")
+_THINKING = re.compile(r"\A.*</think>", re.DOTALL)
+_LONGEST_MEAN_TOKEN = 16
+_LONGEST_MEAN_IDEOGRAPH_TOKEN = 3
+_MARGIN = 0.8
+_SLACK_TOKENS = 16
+_ADDED_TOKENS = 2
+"""BOS and EOS."""
+
+
+@dataclass(frozen=True)
+class Tokenized:
+    text: str
+    render: Render | None
+    tokens: int | None = None
+    method: str = "the text's length"
+    templated: bool = False
+    kept_tokens: int | None = None
+    """Without the messages that the server drops, where it drops any."""
+    obstacle: str = ""
+    """Why there are no tokens, or why they cannot be exact."""
+    guessed: bool = False
+    """The tokenizer's rule for splitting text is a guess."""
+
+    @property
+    def kept_text(self) -> str:
+        return (self.render and self.render.kept_text) or self.text
+
+
+class PromptTokenizer:
+    def __init__(self, server: Server, worker: TokenWorker) -> None:
+        self.server = server
+        self._worker = worker
+        self._unusable = ""
+
+    async def tokenize(self, messages: Messages, ask_server: bool = True) -> Tokenized:
+        server, render, text = self.server, None, certain_text(messages)
+        try:
+            if ask_server and (render := await server.render(messages)):
+                text = render.text
+            if ask_server and not server.target.tokenizer and (tokens := await server.count(messages, render)):
+                return Tokenized(text, render, tokens, "the server's tokenize route", True, obstacle=server.count_flaw)
+            if not (tokens := await self.count(text)):
+                raise LlmduelError("The tokenizer made nothing of this prompt")
+            kept = await self.count(render.kept_text) if render and render.kept_text else None
+            guessed = await self._worker.guessed(await self._open_tokenizer())
+        except LlmduelError as problem:
+            return Tokenized(text, render, obstacle=problem.message.rstrip("."))
+        method = "--tokenizer" if server.target.tokenizer else "the model's vocabulary"
+        return Tokenized(text, render, tokens, method, render is not None, kept, guessed=guessed)
+
+    async def count(self, text: str) -> int:
+        return await self._worker.count(await self._open_tokenizer(), text)
+
+    async def offset(self, text: str, tokens: int) -> int:
+        return await self._worker.offset(await self._open_tokenizer(), text, tokens)
+
+    async def _open_tokenizer(self) -> str:
+        if source := self.server.target.tokenizer:
+            await self._worker.open_source(source)
+            return source
+        if not (key := self.server.vocabulary_key):
+            raise LlmduelError("This server has no tokenizer to count with; give one with --tokenizer")
+        if self._unusable:
+            raise LlmduelError(self._unusable)
+        own_engine = older_than(self.server.version, _FIRST_OLLAMA_ALL_ON_LLAMA_CPP)
+        key += " on its own engine" * own_engine
+        if not await self._worker.open_cached(key):
+            shown = await self.server.vocabulary()
+            try:
+                await self._worker.open_ollama(key, shown, own_engine)
+            except LlmduelError as problem:
+                self._unusable = f"{problem.message.rstrip('.')}; give a tokenizer with --tokenizer"
+                raise LlmduelError(self._unusable) from None
+        return key
+
+
+@dataclass(frozen=True)
+class Bounds:
+    low: int
+    guess: int
+    high: int
+
+
+def bounds(text: str) -> Bounds:
+    """No common tokenizer joins words across a space, and none makes more than one token of a byte."""
+    spaced, ideographs = _IDEOGRAPHS.subn(" ", _REPEATS.sub(r"\1", text))
+    words = sum(max(1, len(word) // _LONGEST_MEAN_TOKEN) for word in spaced.split() if _HAS_WORD.search(word))
+    low = max(0, int(_MARGIN * (words + ideographs / _LONGEST_MEAN_IDEOGRAPH_TOKEN)) - _SLACK_TOKENS)
+    # Some gateways do not tokenize at all, and report a quarter of the characters.
+    low = min(low, int(_MARGIN * len(text) / 4))
+    size = len(text.encode())
+    return Bounds(low, max(low, size // 4, 1), size + _ADDED_TOKENS)
+
+
+def certain_text(messages: Messages) -> str:
+    """What any chat template passes on. Many trim each message, and leave out earlier reasoning."""
+    texts = (_THINKING.sub("", m.content) if m.role == "assistant" else m.content for m in messages)
+    return "\n".join(text.strip() for text in texts)

@@ -1,0 +1,65 @@
+import json
+
+import pytest
+
+from backends.model.errors import UsageError
+from backends.prompts import files
+from backends.prompts.files import compose, read_prompt_file
+from tests.support.driving import as_messages
+
+TEXT = "Première ligne\n\n  second line 你好"
+CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": [{"type": "text", "text": "Hi"}]}]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def from_content(content, name="prompt"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_prompt_file(name)
+
+    return from_content
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_a_file_from_any_editor_reads_like_a_clean_one(read, encoding, line_end):
+    assert read((TEXT + " \n\n").replace("\n", line_end).encode(encoding)) == as_messages(TEXT)
+
+
+@pytest.mark.parametrize("document", [CHAT, {"model": "m", "messages": CHAT}])
+def test_messages_come_from_an_array_or_a_request_body(read, document):
+    assert read(json.dumps(document).encode("utf-16")) == as_messages([("system", "Be brief."), ("user", "Hi")])
+
+
+@pytest.mark.parametrize("text", ["[1, 2]", '{"a": [{"role": 1}]}', "[note] Hi", "42"])
+def test_other_json_is_a_prompt_as_it_stands(read, text):
+    assert read(text) == as_messages(text)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b" \r\n", "is empty"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a text file"),
+        ("ok\ncafé".encode("cp1252"), "not UTF-8: see line 2"),
+        (b'[{"role": "user", "content": "Hi"},]', "looks like chat messages"),
+        (b'[{"role": "user"}]', "Message 1 of prompt needs"),
+        (b'[{"role": "user", "content": [{"type": "image_url"}]}]', "more than text"),
+        (b"x" * (2**20 + 1), "over 1 MiB"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_cannot_be_a_prompt_names_the_cause(read, content, words, monkeypatch):
+    monkeypatch.setattr(files, "MAX_FILE_BYTES", 2**20)
+    with pytest.raises(UsageError, match=words):
+        read(content)
+
+
+def test_a_json_file_of_messages_with_a_comment_is_not_sent_as_text(read):
+    with pytest.raises(UsageError, match="looks like chat messages"):
+        read("// saved\n" + json.dumps(CHAT), "chat.json")
+
+
+def test_typed_text_follows_the_file_and_a_system_text_replaces_its_own():
+    from_file = as_messages([("system", "Old."), ("user", "A diary.")])
+    assert compose(from_file, "Who?", "New.") == as_messages([("system", "New."), ("user", "A diary.\n\nWho?")])

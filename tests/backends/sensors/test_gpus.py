@@ -1,0 +1,176 @@
+"""AMD on made-up files, Apple on a stand-in macmon, and cards of several makers together."""
+
+import json
+import os
+import platform
+import sys
+
+import psutil
+import pynvml
+import pytest
+
+from backends.model.readings import GpuReading
+from backends.sensors import apple
+from backends.sensors.amd import Amd
+from backends.sensors.doctor import check_machine
+from backends.sensors.gpu_sample import GpuSample
+from backends.sensors.gpus import Gpus
+from backends.sensors.nvml import Nvml
+
+GIB = 2**30
+RADEON = {
+    "vendor": "0x1002",
+    "mem_info_vram_used": 5 * GIB,
+    "mem_info_vram_total": 16 * GIB,
+    "gpu_busy_percent": 93,
+    "pp_dpm_sclk": "0: 500Mhz\n1: 2100Mhz *\n2: 2450Mhz",
+    "hwmon/hwmon3/temp1_input": 66000,
+    "hwmon/hwmon3/temp2_input": 84000,
+    "hwmon/hwmon3/temp2_crit": 110000,
+    "hwmon/hwmon3/freq1_input": 2_100_000_000,
+}
+
+
+@pytest.fixture
+def radeon(files, tmp_path):
+    def add(number=0, **changes):
+        slot = files(f"sys/devices/slot{number}", RADEON | {f"drm/renderD{128 + number}/dev": ""} | changes)
+        (card := files(f"sys/class/drm/card{number}", {"dev": ""})).joinpath("device").symlink_to(slot)
+        files(f"sys/class/drm/{card.name}-DP-1", {"device/vendor": "0x1002"})
+        return Amd(0, tmp_path)
+
+    return add
+
+
+@pytest.fixture
+def open_card(files):
+    def opened(pid, descriptor, number, client, vram, gtt="0"):
+        text = f"drm-pdev:\tslot{number}\ndrm-client-id:\t{client}\ndrm-memory-vram:\t{vram}\ndrm-memory-gtt:\t{gtt}"
+        folder = files(f"proc/{pid}", {f"fdinfo/{descriptor}": text, "fd/0": ""})
+        (folder / f"fd/{descriptor}").symlink_to(f"/dev/dri/renderD{128 + number}")
+
+    return opened
+
+
+def test_an_amd_card_in_its_right_units(radeon):
+    radeon(1, vendor="0x8086")
+    (card,) = radeon().read([])
+    assert card.reading == GpuReading(0, "AMD GPU", 66, 2100, 2450, 5 * GIB, 16 * GIB, None, 93)
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"hwmon/hwmon3/temp2_input": 110000}, (66, 2100, ("thermal",))),
+        ({"hwmon/hwmon3/freq1_input": ""}, (66, None, None)),
+        ({"hwmon/hwmon3/temp1_input": 511000, "hwmon/hwmon3/temp2_input": 0}, (None, 2100, None)),
+        ({"power/runtime_status": "suspended"}, (None, None, ("idle",))),
+    ],
+)
+def test_each_amd_reading_stands_alone(radeon, changes, expected):
+    gpu = radeon(**changes).read([])[0].reading
+    assert (gpu.temp_c, gpu.clock_mhz, gpu.limits) == expected
+
+
+def test_amd_memory_counts_each_client_once_on_the_card_that_holds_it(radeon, open_card):
+    open_card(70, 5, 0, client=1, vram="12 KiB")
+    open_card(70, 6, 1, client=2, vram="4194304 KiB", gtt="900 MiB")
+    open_card(70, 7, 1, client=2, vram="4194304 KiB")
+    radeon(0)
+    listed, used = radeon(1).read([70, 71])
+    assert (listed.users, listed.ruled_out, used.users) == ({}, {70}, {70: 4 * GIB})
+
+
+def test_an_apu_counts_shared_memory_too(radeon, open_card):
+    open_card(70, 5, 0, client=1, vram="1024 MiB", gtt="2048 MiB")
+    (card,) = radeon(gpu_metrics=b"\x78\x00\x02\x01", mem_info_gtt_used=GIB, mem_info_gtt_total=8 * GIB).read([70])
+    assert (card.users, card.reading.unified, card.reading.total_bytes) == ({70: 3 * GIB}, True, 24 * GIB)
+
+
+def test_rocm_accounts_for_another_users_process(radeon, files):
+    files("sys/class/kfd/kfd/topology/nodes/1", {"gpu_id": 4242, "properties": "simd_count 9\ndrm_render_minor 128"})
+    files("sys/class/kfd/kfd/proc/70", {"vram_4242": 7 * GIB})
+    assert radeon().read([70])[0].users == {70: 7 * GIB}
+
+
+def test_a_side_is_tied_to_its_own_card_among_several_makers():
+    held, me = Gpus().held, os.getpid()
+    nvidia, igpu = (
+        GpuSample(GpuReading(0, "RTX")),
+        GpuSample(GpuReading(1, "AMD", unified=True), ruled_out=frozenset({me})),
+    )
+    assert held([nvidia, GpuSample(igpu.reading, {me: GIB})], [me], False) == (GIB, "", (1,))
+    assert held([GpuSample(nvidia.reading, {me: GIB}), GpuSample(igpu.reading, {me: GIB})], [me], False) == (
+        2 * GIB,
+        "",
+        (0, 1),
+    )
+    assert held([nvidia, igpu], [], False) == (None, "not listed", (0,))
+    assert held([igpu], [me], False) == held([nvidia], [me], True) == (None, "no card in use", ())
+
+
+def test_windows_and_wsl_name_the_card_but_give_no_size():
+    assert Gpus().held([GpuSample(GpuReading(0, "RTX"), {7: None})], [7], False) == (None, "not reported", (0,))
+
+
+@pytest.mark.parametrize(("error", "unified"), [(pynvml.NVML_ERROR_NOT_SUPPORTED, True), (999, False)])
+def test_a_card_that_refuses_the_memory_query_is_unified_and_its_other_gauges_live(monkeypatch, error, unified):
+    def refuse(*_, **__):
+        raise pynvml.NVMLError(error)
+
+    for name in (name for name in dir(pynvml) if name.startswith("nvmlDeviceGet")):
+        monkeypatch.setattr(pynvml, name, refuse)
+    for name, answer in {
+        "Init": 0,
+        "DeviceGetCount": 1,
+        "DeviceGetHandleByIndex": 1,
+        "DeviceGetTemperature": 48,
+    }.items():
+        monkeypatch.setattr(pynvml, f"nvml{name}", lambda *_, answer=answer: answer)
+    assert Nvml().read()[0].reading == GpuReading(0, "NVIDIA GPU", 48, unified=unified)
+
+
+@pytest.fixture
+def mac(monkeypatch, tmp_path):
+    monkeypatch.setattr(platform, "system", lambda: "Darwin")
+    monkeypatch.setattr(platform, "machine", lambda: "arm64")
+    monkeypatch.setattr(apple, "_HOMEBREW", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+    def install(line):
+        script = f"#!{sys.executable}\nimport time\nprint('[]\\nwarning\\n' + {json.dumps(line)!r}, flush=True)\n"
+        (tmp_path / "macmon").write_text(f"{script}time.sleep(120)")
+        (tmp_path / "macmon").chmod(0o755)
+
+    return install
+
+
+@pytest.mark.parametrize(
+    "clocks",
+    [
+        {"gpu_freq_mhz": 1398, "gpu_active_ratio": 0.9, "pcpu_freq_mhz": 3200},
+        {"gpu_usage": [1398, 0.9], "pcpu_usage": [3200, 0.1]},
+    ],
+)
+def test_macmon_gives_heat_and_clock_and_is_ended(mac, monkeypatch, clocks):
+    mac({"temp": {"gpu_temp_avg": 71.6, "cpu_temp_avg": 0.0}} | clocks)
+    before = set(psutil.Process().children())
+    gpus = Gpus()
+    try:
+        (macmon,) = set(psutil.Process().children()) - before
+        gpus.apple.answered.wait()
+        (card,) = gpus.read()
+        assert card.reading == GpuReading(0, "Apple GPU", 72, 1398, busy_percent=90, unified=True)
+        assert gpus.apple.cpu() == (3200, None)
+        assert gpus.held([card], [7], False) == (None, "unified memory", (0,))
+        monkeypatch.setattr(apple, "_STALE_S", 0)
+        assert gpus.read()[0].reading.missing == "macmon is silent"
+    finally:
+        gpus.close()
+    assert not macmon.is_running()
+
+
+def test_a_mac_without_macmon_is_told_how_to_get_it(mac):
+    checks = check_machine()
+    assert [(check.subject, check.ok) for check in checks] == [("CPU", False), ("GPU 0", False)]
+    assert all("brew install macmon" in check.advice for check in checks)

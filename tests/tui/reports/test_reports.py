@@ -1,0 +1,345 @@
+import base64
+import csv
+import hashlib
+import io
+import json
+import re
+from html.parser import HTMLParser
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from rich.console import Console
+from tests.backends.recordings.test_log import FORMAT_1
+
+from backends.analysis.state import Duel
+from backends.duel.plan import Plan
+from backends.duel.sweep import sweep_plans
+from backends.model import events
+from backends.model.errors import UsageError
+from backends.model.observations import Backend, Failure, Refusal, SweepPoint, Usage
+from backends.model.readings import CpuReading, GpuReading, MemoryReading
+from backends.model.requests import SIDES, TextSpan
+from backends.recordings import library
+from tests.support.driving import as_messages, follow, open_session
+from tests.support.made_up import MadeUp, exact
+from tui import wording
+from tui.reports.export import FORMATS, export
+from tui.reports.markdown_text import cell
+from tui.reports.table import closing_table
+
+HOSTILE = (
+    '=1+1;@SUM(A1) <script>x()</script> <img src=x onerror="x()"> </details></title> @octocat #12 GH-3 :tada: $x$ '
+    "**bold** ~~gone~~ [link](http://x.invalid) www.x.invalid a|b \\| `\n\n# title\n```\n````\n[/] \x1b[31m \u202e é"
+)
+MARKDOWN = MarkdownIt("gfm-like")
+
+
+class Page(HTMLParser):
+    def __init__(self, source):
+        super().__init__()
+        self.tags, self.texts, self._open = [], [], []
+        self.feed(source)
+
+    def handle_starttag(self, name, attributes):
+        self.tags.append((name, dict(attributes)))
+        self._open.append(name)
+
+    def handle_endtag(self, name):
+        while self._open.pop() != name:
+            pass
+
+    def handle_data(self, data):
+        self.texts.append((self._open[-1] if self._open else "", data))
+
+    def within(self, *names):
+        return [text for name, text in self.texts if name in names]
+
+
+def terminal(duel):
+    console = Console(file=io.StringIO(), width=80)
+    console.print(closing_table(duel))
+    return console.file.getvalue()
+
+
+def html(duel):
+    return Page(export(duel, "html").decode())
+
+
+def markdown(duel):
+    return Page(MARKDOWN.render(export(duel, "md").decode()))
+
+
+def sheet(duel):
+    return list(csv.DictReader(io.StringIO(export(duel, "csv").decode("utf-8-sig"), newline="")))
+
+
+def begin(duel, point=None, at_once=1, **settings):
+    both = {side: {"max_tokens": 256, **settings} for side in SIDES}
+    start = events.DuelStarted(0, "2026-01-01", "alternating", 1, 0, "allow", 0.03, both, at_once=at_once, point=point)
+    duel.apply(start)
+
+
+def fail(duel, side, failure, round=1):
+    number = duel.run(side, round, times=(), status="error").started.run
+    duel.apply(events.RunEnded(number * 1000 + 1, number, "error", failure=failure))
+
+
+def plain_duel():
+    duel = MadeUp()
+    duel.apply(events.MachineSeen(0, {"cpu": "Some CPU"}))
+    duel.apply(events.ColdStarted(0, "a", 1234))
+    for number in range(1, 9):
+        duel.round_at(number, 50, 60 + number / 100)
+    return duel
+
+
+def quoting_sweep(text):
+    """`text` is in each place that a prompt can reach, at a point that is not the last."""
+    duel = MadeUp()
+    begin(duel, SweepPoint("system", text, 0, 2), system=text)
+    cut = exact(900, template=text, cut=(TextSpan(0, 0, 40),))
+    duel.run("a", prompt=text, text=text, count=cut, context=512, prompt_tokens=512, output_tokens=3)
+    duel.run("b", prompt=text, text=f"x {text}", output_tokens=3, stop=text)
+    fail(duel, "b", Failure(f"HTTP 500: {text}", "See the log.", text), round=2)
+    duel.apply(events.DuelEnded(0, more=True))
+    begin(duel, SweepPoint("system", f"{text}!", 1, 2), system=f"{text}!")
+    duel.round_at(1, 50, 50, prompt=text, text=text, count=exact(9, template=text))
+    duel.apply(events.DuelEnded(0, failure=Failure(f"llmduel failed: {text!r}.")))
+    return duel
+
+
+def hostile_duel():
+    duel = quoting_sweep(HOSTILE)
+    origin = {"program": HOSTILE}
+    duel.apply(events.BackendSeen(0, "a", Backend("ollama", HOSTILE, HOSTILE, "chat", HOSTILE, origin=origin)))
+    duel.apply(events.MachineSeen(0, {HOSTILE: HOSTILE}))
+    duel.run("a", 2, stop=HOSTILE)
+    return duel
+
+
+def send_together(duel, side, starts):
+    duel.apply(events.PromptAdded(0, 0, as_messages("Hello there")))
+    for start in starts:
+        number = len(duel.runs) + 1
+        duel.apply(events.RunStarted(0, number, side, 1, "measured", 0))
+        duel.apply(events.RequestSent(0, number))
+        for index in range(10):
+            duel.apply(events.TextArrived(start + index / 10, number, "x"))
+        duel.apply(events.RunEnded(start + 1, number, "ok", "length", Usage(output_tokens=10)))
+
+
+def queueing_sweep():
+    duel = MadeUp()
+    for index, at_once in enumerate((1, 2, 4)):
+        begin(duel, SweepPoint("concurrency", at_once, index, 3), at_once)
+        send_together(duel, "a", [0.1 + place for place in range(at_once)])
+        send_together(duel, "b", [0.1] * at_once)
+        duel.apply(events.DuelEnded(5, more=index < 2))
+    return duel
+
+
+def length_sweep():
+    duel = MadeUp()
+    for index, tokens in enumerate((512, 4096, 16384, 131072)):
+        begin(duel, SweepPoint("prompt_tokens", tokens, index, 4))
+        keys = {"count": exact(tokens), "context": 8192, "output_tokens": 3, "times": (1.5, 1.52, 1.54)}
+        for number in range(1, 7):
+            duel.run("a", number, prompt_tokens=min(tokens, 8192), **keys)
+            if index == 1:
+                fail(duel, "b", Failure("The server hung up.", log="SIGSEGV in the runner"), number)
+            elif index == 3:
+                duel.run("b", number, times=(), status="error", refusal=Refusal(tokens, 32768))
+            else:
+                duel.run("b", number, prompt_tokens=tokens, **keys)
+        duel.apply(events.DuelEnded(5, more=index < 3))
+    return duel
+
+
+def soak(rounds):
+    """Ten seconds to a round. The card throttles in the second half."""
+    duel, t = MadeUp(), 0
+    duel.apply(events.PromptAdded(0, 0, as_messages("Tell a story.")))
+    for number in range(2 * rounds):
+        side, hot = SIDES[number % 2], number >= rounds
+        duel.apply(events.RunStarted(t, number, side, number // 2 + 1, "measured", 0))
+        duel.apply(events.RequestSent(t, number))
+        gpu = GpuReading(0, "Card", 60 + 24 * hot, 1700 - 300 * hot, limits=("thermal",) * hot)
+        for _ in range(10):
+            duel.apply(events.TextArrived(t := t + 0.5, number, "word "))
+            duel.apply(events.SensorsRead(t, CpuReading(), {side: MemoryReading(gpus=(0,))}, (gpu,)))
+        duel.apply(events.RunEnded(t, number, "ok", "length", Usage(output_tokens=10)))
+    return duel
+
+
+def test_every_format_gives_the_same_answer_and_figures():
+    duel = plain_duel()
+    page, issue, printed = html(duel), markdown(duel), terminal(duel)
+    assert page.within("h1") == issue.within("h2") == [wording.headline(duel)]
+    assert [text.strip() for text in issue.within("td")] == page.within("td")
+    assert re.search(r"decode speed +50.0 tok/s +60.0 tok/s", printed)
+    assert re.search(r"cold start +1,234 ms +–", printed)
+    assert {"50.0 tok/s", "1,234 ms", "Some CPU"} <= set(page.within("td"))
+    report = json.loads(export(duel, "json"))
+    assert [float(row["decode_tps"]) for row in sheet(duel)] == [run["decode_tps"] for run in report["runs"]]
+    assert (report["date"], report["machine"], report["sweep"]) == ("2026-01-01", {"cpu": "Some CPU"}, None)
+
+
+def test_an_unknown_format_names_the_known_ones():
+    with pytest.raises(UsageError) as raised:
+        export(plain_duel(), "pdf")
+    assert "md, html, csv, json" in raised.value.advice
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_duel_with_no_runs_exports_without_a_zero_for_a_figure(format):
+    duel = Duel()
+    begin(duel, SweepPoint("concurrency", 4, 0, 2), 4)
+    for report in (export(duel, format), export(MadeUp(), format)):
+        assert report
+        assert not re.search(rb"\b0(\.0)? (ms|tok/s)|_(ms|tps)\": 0", report)
+
+
+def test_hostile_text_stays_text_in_markdown():
+    issue = markdown(hostile_duel())
+    own = {"h2", "h3", "p", "ul", "li", "strong", "code", "pre", "details", "summary"}
+    assert {name for name, _ in issue.tags} == own | {"table", "thead", "tbody", "tr", "th", "td"}
+    assert set(issue.within("strong")) <= {"A", "B", "failed", "B failed", "warning", "note"}
+    assert not re.search(r"[@$]|#\d|:tada:|GH-3|www", "".join(text for name, text in issue.texts if name != "code"))
+    assert wording.escape_controls(HOSTILE) + "\n" in issue.within("code")
+
+
+@given(st.lists(st.sampled_from([*"`\\|*_~<>[]()!&#@:;.-= \na1é", "&amp;", "http://x.invalid"])).map("".join))
+def test_any_text_comes_back_from_a_markdown_cell(text):
+    page = Page(MARKDOWN.render(f"| h | h |\n|---|---|\n| {cell(text)} | end |"))
+    assert {name for name, _ in page.tags} <= {"table", "thead", "tbody", "tr", "th", "td", "code"}
+    *shown, last = page.within("td", "code")
+    assert ("".join(shown).split(), last) == (text.split(), "end")
+
+
+def test_only_what_github_would_act_on_is_a_code_span():
+    own = "llama.cpp at 10:36:02+00:00, top_p: (--set a:num_ctx=1024), OLLAMA_CONTEXT_LENGTH=1024. 1.02× ±3%"
+    assert cell(own) == own
+    assert cell("“@octocat”, and :100: or *x* at x.io.") == r"“`@octocat`”, and `:100:` or \*x\* at `x.io`."
+    assert set(markdown(library.load(FORMAT_1)[1]).within("code")[:3]) == {
+        "http://127.0.0.1:21420",
+        "b1-3c585b3",
+        "http://127.0.0.1:21492",
+    }
+
+
+def test_markdown_fits_in_an_issue_however_long_the_texts():
+    assert len(export(quoting_sweep("some words " * 20 + "x" * 100_000), "md").decode()) < 65_536
+
+
+def test_hostile_text_stays_text_in_html_and_the_page_needs_nothing_else():
+    page = html(hostile_duel())
+    assert not {name for name, _ in page.tags} & {"script", "img", "a", "link", "iframe"}
+    assert not [key for _, keys in page.tags for key in keys if key.startswith(("on", "src", "href", "style"))]
+    assert wording.escape_controls(HOSTILE) in page.within("div")
+    assert page.within("ins")
+    (style,), (policy,) = page.within("style"), (keys["content"] for _, keys in page.tags if "http-equiv" in keys)
+    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    assert policy.startswith(f"default-src 'none'; style-src 'sha256-{digest}'")
+    assert not re.search(r"url\(|@import", style)
+
+
+def test_no_cell_of_the_csv_is_a_formula_whichever_the_separator():
+    duel = hostile_duel()
+    duel.run("b", 2, text=' \t-2+3\r\n=4;"+5')
+    data = export(duel, "csv")
+    assert data.startswith(b"\xef\xbb\xbf")
+    assert data.count(b"\r\n") == data.count(b"\n") == 1 + sum(len(part.runs) for part in duel.parts)
+    for separator in ",;":
+        rows = csv.reader(io.StringIO(data.decode("utf-8-sig"), newline=""), delimiter=separator)
+        assert not [text for row in rows for text in row if text.strip().startswith(tuple("=+-@"))]
+    assert sheet(duel)[0]["text"].startswith("'=1+1")
+
+
+def test_the_csv_has_a_row_for_each_run_of_each_point_and_leaves_the_unknown_empty():
+    rows = sheet(queueing_sweep())
+    assert [row["sweep_value"] for row in rows] == ["1"] * 2 + ["2"] * 4 + ["4"] * 8
+    assert {(row["prefill_tps"], row["peak_vram_bytes"], row["decode_tps"]) for row in rows} == {("", "", "10.0")}
+
+
+@pytest.mark.parametrize("render", [*(lambda duel, f=f: export(duel, f).decode() for f in FORMATS), terminal])
+def test_a_private_report_quotes_nothing(render):
+    duel = quoting_sweep("SECRET words that no one else may read")
+    duel.private = True
+    report = render(duel)
+    assert "SECRET" not in report
+    assert "HTTP 500" in report
+    duel.private = False
+    assert "SECRET" in render(duel)
+
+
+def test_private_json_keeps_its_keys():
+    duel = quoting_sweep("SECRET")
+    public, duel.private = json.loads(export(duel, "json")), True
+    private = json.loads(export(duel, "json"))
+    assert [run.keys() for run in private["runs"]] == [run.keys() for run in public["runs"]]
+    assert {(run["text"], run["reasoning"], run["log"]) for run in private["runs"]} == {(None, None, None)}
+    assert private["setups"]["a"]["template"] is None
+    assert [point["value"] for point in private["sweep"]["points"]] == ["(text 1)", "(text 2)"]
+    assert private["outputs"]["identical"] is public["outputs"]["identical"] is False
+
+
+def test_a_sweep_says_which_side_queues():
+    duel = queueing_sweep()
+    printed = terminal(duel)
+    assert wording.headline(duel) == "Total tok/s with 4 requests at once: A 10.0, B 40.0. A queues."
+    assert re.search(r"4 +A +10.0 +1,600 ms +10.0 +3,100 ms +1 of 4\s+B +10.0 +100 ms +40.0 +100 ms +4 of 4", printed)
+    assert "A queues: of 4 requests sent together it served 1 at a time" in printed
+    assert "B served 4 requests at once" in printed
+
+
+def test_replies_that_come_in_one_burst_prove_no_queue():
+    duel = MadeUp()
+    begin(duel, SweepPoint("concurrency", 2, 0, 1), 2)
+    for side in "aabb":
+        duel.run(side, times=(0.5,))
+    assert "queue" not in terminal(duel)
+    assert json.loads(export(duel, "json"))["sweep"]["points"][0]["a"]["served_at_once"] is None
+
+
+def test_a_sweep_marks_spoilt_points_in_words_and_shows_an_earlier_failure_once():
+    duel = length_sweep()
+    printed = terminal(duel)
+    assert re.search(r"16384 A +50.0 █+ TRUNCATED", printed)
+    assert re.search(r"B +– FAILED 6/6", printed)
+    assert re.search(r"B +– REFUSED", printed)
+    assert "…" not in printed
+    assert printed.count("At prompt_tokens=4096: The server hung up.") == printed.count("SIGSEGV") == 1
+    assert {"TRUNCATED", "REFUSED", "FAILED"} <= set(html(duel).within("text"))
+    assert wording.headline(duel).endswith("the same at 512; no verdict at 4096, 16384, 131072.")
+
+
+def test_a_sweep_that_was_stopped_says_so():
+    duel = MadeUp()
+    begin(duel, SweepPoint("num_thread", 1, 0, 3))
+    duel.apply(events.DuelEnded(1, cancelled=True))
+    assert wording.headline(duel).endswith("Stopped in point 1 of 3.")
+    assert "unfinished" in terminal(duel)
+
+
+def test_the_json_of_a_real_sweep_holds_every_point(serve):
+    with open_session(serve(), serve()) as session:
+        session.start(*sweep_plans(Plan(as_messages("Hello there")), "concurrency", [1, 2], None))
+        duel = follow(session, Duel(), lambda duel: duel.over)
+    report = json.loads(export(duel, "json"))
+    assert [run["point"] for run in report["runs"]] == [1, 1, 2, 2, 2, 2]
+    alone, together = report["sweep"]["points"]
+    assert (report["sweep"]["key"], together["at_once"], together["verdicts"]) == ("concurrency", 2, None)
+    assert alone["verdicts"].keys() == report["verdicts"].keys()
+    assert together["a"]["total_tps"] > 0
+    assert report["summary"]["a"]["ttft_ms"]["median"] is None
+    assert report["machine"]["python"]
+    assert report["backends"]["a"]["origin"] is None
+
+
+def test_an_hour_long_soak_makes_a_small_page_with_its_throttling_marked():
+    data = export(soak(rounds=360), "html")
+    assert len(data) < 100_000
+    labels = set(Page(data.decode()).within("text"))
+    assert {"round", "tok/s", "minutes", "GPU temperature, °C", "GPU clock, MHz", "thermal throttling"} <= labels

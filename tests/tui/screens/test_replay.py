@@ -1,0 +1,68 @@
+"""The screens for servers that llmduel starts, and for recordings."""
+
+from backends.engines.address import Address
+from backends.engines.target import Target
+from backends.launch.launcher import Launcher
+from backends.recordings import library
+from backends.recordings.player import Player
+from tests.support.commands import scripted_spec
+from tests.support.driving import PROJECT
+from tests.support.screens import finish, live, shown, until
+from tui.app import DuelApp
+from tui.screens.replay import ReplayScreen
+
+FORMAT_1 = PROJECT / "tests/backends/recordings/format-1.jsonl"
+
+
+async def test_a_key_restarts_one_side_and_repeats_the_duel(serve):
+    launcher = Launcher(scripted_spec(chunks=["Old", " build"]))
+    async with live(serve(), Target(Address("127.0.0.1", launcher.port), managed=launcher)) as (app, pilot):
+        await finish(app, pilot, "x", "enter")
+        assert "Old build" in shown(app)
+        launcher.spec = scripted_spec(chunks=["New", " build"])
+        await finish(app, pilot, "f6")
+        assert "New build" in shown(app)
+        await pilot.press("f12")
+        await until(app, "B's log", "ready to serve")
+    assert (launcher.starts, launcher.running) == (2, False)
+
+
+async def test_the_history_replays_and_deletes(serve):
+    async with live(serve(), serve(), save=True) as (app, pilot):
+        await finish(app, pilot, "[", "/", "enter")
+        await pilot.press("ctrl+f")
+        await until(app, "History", "[/")
+        await pilot.press("enter")
+        await until(app, "ended", "One two three four")
+        await pilot.press("escape", "d")
+        assert len(library.recordings()) == 1
+        await pilot.press("d", "d", "enter")
+        assert library.recordings() == []
+
+
+async def test_a_format_1_recording_replays_to_its_flag():
+    app = DuelApp(ReplayScreen("old", library.load(FORMAT_1)[0]))
+    async with app.run_test(size=(100, 30)) as pilot:
+        await pilot.press("space", "plus")
+        await until(app, "paused", "2×")
+        await pilot.press("e")
+        await until(app, "TRUNCATED sent 703 · read 512")
+        await pilot.press("r", "f1")
+        await until(app, "Double the speed")
+        assert app.live.duel.ended is None
+
+
+def test_a_player_keeps_the_pace_that_it_is_given():
+    events, t = library.load(FORMAT_1)[0], 0
+    player = Player(events, 2, lambda: t)
+    t = 1
+    assert player.take() == events[: next(n for n, event in enumerate(events) if event.t > events[0].t + 2)]
+    player.paused, t = True, 100
+    assert (player.take(), player.position_s[0]) == ([], 2)
+
+
+def test_a_recording_that_breaks_off_loses_only_the_run_in_flight(tmp_path):
+    content = FORMAT_1.read_bytes()
+    (tmp_path / "torn").write_bytes(content[: content.rindex(b'{"event":"run_ended"') + 30])
+    _, duel = library.load(tmp_path / "torn")
+    assert ([run.ended.status for run in duel.measured()], duel.ended.cancelled) == (["ok", "incomplete"], True)

@@ -1,0 +1,61 @@
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+from rich.cells import cell_len
+
+from backends.analysis.state import Duel
+from backends.model.events import SensorsRead
+from backends.model.readings import CpuReading, GpuReading, MemoryReading
+from tui.widgets.device_strip import device_rows
+from tui.widgets.gauges import gauge_rows
+from tui.widgets.spans import wrap
+
+GIB = 2**30
+HOT = GpuReading(0, "NVIDIA GeForce RTX 3090", 84, 1395, 1695, 7 * GIB, 24 * GIB, ("thermal", "power"))
+
+
+def with_reading(cpu=None, memory=None, gpus=(), missing=""):
+    duel, on_gpus = Duel(), MemoryReading(gpus=tuple(gpu.index for gpu in gpus))
+    duel.apply(SensorsRead(0, cpu or CpuReading(), {"a": memory or on_gpus}, gpus, missing))
+    return duel
+
+
+def words(rows, width):
+    texts = ["".join(text for text, _ in row) for row in rows]
+    assert max(map(cell_len, texts)) <= width
+    return [" ".join("".join(c for c in text if c not in "▁▂▃▄▅▆▇━─").split()) for text in texts]
+
+
+@pytest.mark.parametrize("width", [78, 158])
+def test_the_strip_names_heat_clock_and_reason(width):
+    rows = device_rows(with_reading(gpus=(HOT,)), width)
+    assert words(rows, width) == ["GPU 0 RTX 3090 84 °C 1,395 of 1,695 MHz THERMAL SLOWDOWN"]
+
+
+def test_what_a_card_does_not_report_is_a_dash():
+    rows = device_rows(with_reading(gpus=(GpuReading(1, "GB10", temp_c=50),)), 78)
+    assert words(rows, 78) == ["GPU 1 GB10 50 °C – MHz throttling –"]
+
+
+def test_with_no_gpu_the_strip_shows_the_cpu_and_says_so():
+    rows = device_rows(with_reading(CpuReading(37.0, 2400, 55), missing="no GPU"), 78)
+    assert words(rows, 78) == ["CPU 37% 2,400 MHz 55 °C no GPU"]
+
+
+def test_remote_servers_get_no_local_gauges():
+    rows = device_rows(with_reading(memory=MemoryReading(elsewhere=True), gpus=(HOT,)), 78)
+    assert "run elsewhere" in words(rows, 78)[0]
+
+
+def test_memory_has_a_figure_or_a_reason():
+    memory = MemoryReading(None, "process hidden", 6 * GIB, "", (0,))
+    rows = gauge_rows(with_reading(memory=memory, gpus=(HOT,)), "a", 36, 0)
+    assert words(rows, 36)[2:] == ["VRAM 6.0 GiB", "RSS – process hidden"]
+
+
+@example("x" * 10 + " \u200b", 10)
+@given(st.text("ab 你好\u200b", max_size=80), st.integers(2, 20))
+def test_wrapping_loses_no_character_and_overfills_no_line(text, width):
+    lines = wrap(text, width)
+    assert "".join(lines).replace(" ", "") == text.replace(" ", "")
+    assert all(cell_len(line.rstrip(" \u200b")) <= width for line in lines)

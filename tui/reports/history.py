@@ -1,0 +1,21 @@
+"""A recording in one line, for the command and for the screen."""
+
+from backends.model.requests import SIDES
+from backends.recordings.library import Entry
+from tui import wording
+
+HISTORY_COLUMNS = ("A", "B", "sent")
+
+
+def history_row(entry: Entry) -> tuple[str, ...]:
+    duel = entry.opening
+    differ = len({backend.model for backend in duel.backends.values()}) > 1
+    sides = (
+        f"{wording.engine_name(backend)} {wording.one_line(backend.model, 24) * differ}".strip()
+        if (backend := duel.backends.get(side))
+        else wording.DASH
+        for side in SIDES
+    )
+    prompt = next((run.messages[-1].content for run in duel.measured()), "")
+    sent = f"sweep of {duel.point.key}" if duel.point else (duel.started and duel.started.workload) or prompt
+    return (*sides, wording.one_line(entry.fault, 200) or wording.one_line(sent, 20))
