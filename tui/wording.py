@@ -126,6 +126,8 @@ def headline(duel: Duel) -> str:
     if duel.started and duel.started.noise and judged.low and not judged.unfair:
         return f"A against itself: {ratio(judged)}. A gap inside that range is noise on this machine."
     figures = "" if judged.ratio is None else f" B / A = {ratio(judged)}"
+    if left_out := judged.outlier_rounds:
+        figures += f", without outlying round{'s' * (len(left_out) > 1)} {one_line(', '.join(map(str, left_out)), 40)}"
     if judged.outcome == "undecided":
         return f"No verdict on decode speed: {judged.reason}.{'' if judged.unfair else figures}"
     return f"Decode speed: {outcome(judged)}.{figures}"

@@ -8,7 +8,7 @@ from backends.analysis.findings import RULES, findings
 from backends.analysis.metrics import DECODE
 from backends.analysis.state import Duel
 from backends.analysis.truncation import check_prompt
-from backends.analysis.verdicts import verdict
+from backends.analysis.verdicts import FEWEST_CLEAR_STALLS, stalling, verdict
 from backends.model.requests import SIDES
 
 CONDITIONS = (*RULES, "slower", "undecided")
@@ -38,6 +38,8 @@ def conditions_unchecked(duel: Duel, conditions: Iterable[str]) -> dict[str, str
 def _blind_spots(duel: Duel) -> Iterator[tuple[str, str]]:
     if (decode := verdict(duel, DECODE)).outcome == "undecided":
         yield "slower", f"there is no verdict on decode speed ({decode.reason}); --fail-on undecided fails on that"
+    if not (stalls := stalling(duel)) or stalls.suspected or stalls.rounds < 2 * FEWEST_CLEAR_STALLS:
+        yield "stalls_often", "there were too few rounds to tell; give more --rounds"
     if duel.at_once > 1 or not outputs.comparable(duel):
         yield "outputs_differ", "the sides did not both finish the very same prompt, one request at a time"
     if not (duel.started and duel.started.answer):

@@ -27,6 +27,11 @@ class Divergence:
     a: str
     b: str
     """Each whole reply, reasoning first."""
+    timed: bool = True
+
+    @property
+    def place(self) -> str:
+        return f"round {self.round}" if self.timed else "the untimed round"
 
 
 def whole(run: Run) -> str:
@@ -56,7 +61,8 @@ def first_divergence(duel: Duel) -> Divergence | None:
             a, b = _own_words(run_a), _own_words(run_b)
             shared = a[: shared_start(a, b)]
             inside_word = bool(shared[-1:].strip()) and any(text[len(shared) :][:1].strip() for text in (a, b))
-            return Divergence(run_a.started.round, len(shared), len(shared.split()) + (not inside_word), a, b)
+            word = len(shared.split()) + (not inside_word)
+            return Divergence(run_a.started.round, len(shared), word, a, b, run_a.started.purpose == "measured")
     return None
 
 

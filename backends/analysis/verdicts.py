@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 from urllib.parse import urlsplit
@@ -20,11 +20,13 @@ from backends.model.requests import SIDES, Side
 _LENGTH_TOLERANCE = 0.05
 _PAST_TOLERANCE = 0.26
 """How far past the tolerance a winner's estimate must lie, as a share of the interval's half-width."""
+_EXCUSABLE_SHARE = 0.25
 _TUNNELLED = "behind a tunnel"
 _SLOW_DECODE = 0.85
 _SLOW_TTFT, _NOTICEABLE_MS = 1.5, 50
-_CLEAR = 1 / 16
-"""The sign test's one-sided p. Four stalls against none reach it."""
+FEWEST_CLEAR_STALLS = 4
+_CLEAR = 1 / 2**FEWEST_CLEAR_STALLS
+"""The sign test's one-sided p."""
 _SUSPICIOUS_SHARE = 1 / 6
 
 
@@ -73,6 +75,8 @@ def verdict(duel: Duel, metric: Metric) -> Verdict:
     judged = judge(list(by_prompt.values()), duel.started.tolerance if duel.started else 0, metric.higher_is_better)
     if unfairness := _unfairness(duel, paired, metric):
         return replace(judged, outcome="undecided", reason=unfairness, unfair=True)
+    if stalled := _one_sided(judged, by_prompt.values(), metric, len(paired)):
+        return replace(judged, outcome="undecided", reason=f"{stalled.upper()} was far slower in some rounds")
     return replace(judged, reason="not measurable") if paired and not by_prompt else judged
 
 
@@ -97,6 +101,15 @@ def judge(by_prompt: Sequence[Mapping[int, float]], tolerance: float, higher_is_
     if math.exp(mean - margin) > 1 + tolerance or math.exp(mean + margin) < 1 - tolerance:
         return replace(judged, outcome="b" if (low > 1) == higher_is_better else "a")
     return replace(judged, reason="too close to the tolerance")
+
+
+def _one_sided(judged: Verdict, by_prompt: Iterable[Mapping[int, float]], metric: Metric, rounds: int) -> Side | None:
+    """The side that would be excused: the rounds left out are many, and go against it, yet it does not lose."""
+    ratios = [ratio for each in by_prompt for number, ratio in each.items() if number in judged.outlier_rounds]
+    against_b = sum(1 if (ratio < (judged.ratio or 1)) == metric.higher_is_better else -1 for ratio in ratios)
+    side: Side = "b" if against_b > 0 else "a"
+    excused = judged.outcome in ("same", side)
+    return side if excused and abs(against_b) >= max(2, rounds * _EXCUSABLE_SHARE) else None
 
 
 def _counted_alike(a: Run, b: Run) -> bool:

@@ -13,7 +13,14 @@ _ROUTE = re.compile(
     r"(?P<v1>/v1)?(?P<route>/(chat/completions|completions?|messages|responses|models|health|props)"
     r"|/api/(chat|generate|tags|ps|version))?/*$"
 )
-_APIS = {"/chat/completions": "openai", "/messages": "anthropic", "/api/chat": "chat", "/api/generate": "generate"}
+_APIS = {
+    "/completion": "completions",
+    "/completions": "completions",
+    "/chat/completions": "openai",
+    "/messages": "anthropic",
+    "/api/chat": "chat",
+    "/api/generate": "generate",
+}
 _VERSIONED = re.compile(r"/v\d+([a-z]+\d*)?(/|$)")
 _BASES = ("/v1", "", "/api")
 _BIND_ADDRESSES = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1", "::0": "::1"}

@@ -142,6 +142,8 @@ class Server:
 
     async def open(self) -> None:
         url = self.target.address.url
+        if self.target.asked_api == "completions" and not self.target.raw:
+            raise UsageError(f"The route given for {url} takes no chat template.", "Add --raw, or leave the route out.")
         if self.target.raw and not self.engine.raw_api:
             raise UsageError(
                 f"{url} is {self.engine.title}, which has no route without a template.", "Leave out --raw."
@@ -281,7 +283,14 @@ class Server:
     def _other_model(self) -> str | None:
         """The model that was asked for, where the server answers with another."""
         asked, held = self.target.model, self._held_model or self.model
-        if not asked or asked in self.aliases or self.target.managed or not self.has_one_model:
+        # A web page's address may have a path after its #.
+        if (
+            not asked
+            or asked.startswith("/chat")
+            or asked in self.aliases
+            or self.target.managed
+            or not self.has_one_model
+        ):
             return None
         asked_letters, held_letters = (re.sub(r"\W|_", "", name.lower()) for name in (asked, held))
         return None if asked_letters in held_letters or held_letters in asked_letters else asked

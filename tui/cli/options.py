@@ -119,7 +119,11 @@ def _over(text: str) -> tuple[str, list[Any]]:
         raise ValueError("KEY=V1,V2, such as concurrency=1,2,4 or prompt_tokens=500,2000")
     # A thousands separator would make two points of one.
     for high, low in re.findall(r"(?<![\d.])(?=(\d{1,3}),(\d{3})(?![\d.]))", listed):
-        if low.startswith("0") or int(high + low) % 4096 == 0 or (key == "num_ctx" and int(high) < 64):
+        if (
+            low.startswith("0")
+            or int(high + low) % 4096 == 0
+            or (key in ("num_ctx", "prompt_tokens") and int(high) < 64)
+        ):
             raise ValueError(f"KEY=V1,V2 with {high}{low} if {high},{low} is one number, or a space after that comma")
     return key, [_value(value) for value in values]
 

@@ -38,7 +38,7 @@ def reply_comparison(duel: Duel) -> str:
     if found := divergence_of(duel):
         part, divergence = found
         where = f", at {point_name(part.point)}" if part.point else ""
-        return f"The replies part at word {divergence.word:,} of round {divergence.round}{where}."
+        return f"The replies part at word {divergence.word:,} of {divergence.place}{where}."
     alone = " with one request at a time" if len(parts) < len(duel.parts) else ""
     return f"The replies are identical{f' in all {rounds} rounds' if rounds > 1 else ''}{alone}."
 

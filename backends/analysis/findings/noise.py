@@ -7,7 +7,7 @@ from backends.analysis.findings.hardware import slowdown_of
 from backends.analysis.metrics import DECODE, TTFT
 from backends.analysis.state import Duel
 from backends.analysis.stats import outliers
-from backends.analysis.verdicts import counts, share_a_device, stalling, verdict
+from backends.analysis.verdicts import counts, share_a_device, stalling
 from backends.model.events import BUSY_PERCENT
 from backends.model.observations import Finding
 from backends.model.requests import SIDES
@@ -100,8 +100,9 @@ def stalls_often(duel: Duel) -> Iterator[Finding]:
 
 
 def outlier(duel: Duel) -> Iterator[Finding]:
+    advice = "Run again on a quiet machine, or for more rounds."
     for side in SIDES:
-        # A slide, or a throttled run, has a finding of its own.
+        # A slowdown, or a throttled run, has a finding of its own.
         if slowdown_of(duel, side):
             continue
         runs = [run for run in duel.measured(side) if counts(run) and "thermal" not in run.peaks.limits]
@@ -111,10 +112,8 @@ def outlier(duel: Duel) -> Iterator[Finding]:
             measured = [(run.started.round, value) for run in runs if (value := metric.of(run))]
             values = [value for _, value in measured]
             for place in outliers(values, share, gap):
-                left_out = (number := measured[place][0]) in verdict(duel, metric).outlier_rounds
                 message = (
-                    f"In round {number}, {side.upper()} had {values[place]:,.1f} {unit} against its usual "
-                    f"{statistics.median(values):,.1f}. The round {'is left out of' if left_out else 'counts in'} "
-                    f"the verdict on {metric.title}."
+                    f"In round {measured[place][0]}, {side.upper()} had {values[place]:,.1f} {unit} against its usual "
+                    f"{statistics.median(values):,.1f}."
                 )
-                yield Finding("outlier", side, "note", message, "Run again on a quiet machine, or for more rounds.")
+                yield Finding("outlier", side, "note", message, advice)

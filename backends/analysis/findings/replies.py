@@ -19,7 +19,7 @@ def outputs_differ(duel: Duel) -> Iterator[Finding]:
             for text in (divergence.a, divergence.b)
         )
         quotes = "" if duel.private else f": A has “{a}”, B has “{b}”"
-        message = f"The replies part at word {divergence.word:,} in round {divergence.round}{quotes}."
+        message = f"The replies part at word {divergence.word:,} in {divergence.place}{quotes}."
         advice = "Builds, templates and settings can each change a reply, even at temperature 0."
         yield Finding("outputs_differ", None, "note", message, advice)
 

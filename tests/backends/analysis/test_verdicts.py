@@ -13,6 +13,7 @@ from backends.model.readings import GpuReading
 from backends.prompts.workloads import find_workload
 from tests.support.made_up import MadeUp, exact
 from tests.support.simulation import MACHINES, NOISY_MACHINES, called, false_winners
+from tui.wording import headline
 
 
 def rounds(a_tps, b_tps, count=8, noise=0.003, duel=None, **keys):
@@ -97,7 +98,16 @@ def test_one_slow_run_does_not_hide_a_gap():
     duel = stalling_rounds(10, {4}, b_tps=54)
     verdict = verdicts(duel)["decode_tps"]
     assert (verdict.outcome, verdict.outlier_rounds, round(verdict.ratio, 1)) == ("b", (4,), 1.1)
-    assert [(each.code, "left out" in each.message) for each in findings(duel)] == [("outlier", True)]
+    assert headline(duel).endswith("without outlying round 4")
+
+
+@pytest.mark.parametrize(("b_tps", "outcome"), [(55, "undecided"), (50, "undecided"), (40, "a")])
+def test_a_side_is_not_excused_a_third_of_its_rounds(b_tps, outcome):
+    duel = MadeUp()
+    for number in range(1, 10):
+        duel.round_at(number, 50, b_tps * (1 + number / 2000) * (0.87 if number % 3 == 0 else 1))
+    assert outcomes(duel)["decode_tps"] == outcome
+    assert "stalls_often" in conditions_unchecked(stalling_rounds(9, {3, 6, 9}), ["stalls_often"])
 
 
 def test_a_prompt_on_which_one_side_is_slow_is_no_outlier():

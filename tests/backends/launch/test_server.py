@@ -15,14 +15,14 @@ from tests.support.driving import LIMIT_S, gone, wait_until
 
 OWNER = """
 import os, sys
-from backends.launch.server_process import Server
+from backends.launch.server_process import ServerProcess
 SERVE = '''
 import http.server, subprocess, sys
 subprocess.Popen([sys.executable, "-c", "import signal, time; signal.signal(15, signal.SIG_IGN); time.sleep(60)"])
 subprocess.run([sys.executable, "-c", "import os, time; os.fork() or (os.setsid(), time.sleep(60))"])
 http.server.HTTPServer(("127.0.0.1", int(sys.argv[1])), http.server.SimpleHTTPRequestHandler).serve_forever()
 '''
-with Server("test") as server:
+with ServerProcess("test") as server:
     server.start([sys.executable, "-c", SERVE, str(server.port)], os.environ, "/")
     print(flush=True)
     sys.stdin.read()

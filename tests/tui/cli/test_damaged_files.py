@@ -8,10 +8,10 @@ import random
 from pathlib import Path
 
 import pytest
-from tests.backends.recordings.test_log import FORMAT_1
 
 from backends.model.errors import UsageError
 from backends.recordings.reader import recordings_folder
+from tests.backends.recordings.test_reader import FORMAT_1
 from tui.cli import choices, outcome
 from tui.cli.commands import dispatch
 from tui.cli.config import load_config

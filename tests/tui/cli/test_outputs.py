@@ -6,9 +6,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from tests.backends.recordings.test_log import FORMAT_1
 
 from backends.system.files import write_whole
+from tests.backends.recordings.test_reader import FORMAT_1
 from tests.support.driving import LIMIT_S, LLMDUEL
 
 

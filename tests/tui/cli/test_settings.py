@@ -37,6 +37,12 @@ def test_what_is_known_beforehand_is_refused_with_what_to_type(serve, engine, ar
     assert words in done.stderr
 
 
+def test_a_pasted_completions_route_asks_for_raw(serve):
+    server = serve("llama.cpp")
+    assert "Add --raw" in llmduel("run", server, f"{server.url}/v1/completions").stderr
+    assert ignored(run_json(f"{server.url}/#/chat/abc", f"{server.url}/v1/completions", "--raw")) == {}
+
+
 def test_a_context_length_that_the_server_has_is_no_fault(serve):
     Path("llmduel.toml").write_text("slots = 3\n")
     assert ignored(run_json(serve("llama.cpp"), serve("llama.cpp"), "--context", 4096, "--set", "num_ctx=4096")) == {}

@@ -11,7 +11,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from rich.console import Console
-from tests.backends.recordings.test_log import FORMAT_1
 
 from backends.analysis.state import Duel
 from backends.duel.plan import Plan
@@ -22,6 +21,7 @@ from backends.model.observations import Backend, Failure, Refusal, SweepPoint, U
 from backends.model.readings import CpuReading, GpuReading, MemoryReading
 from backends.model.requests import SIDES, TextSpan
 from backends.recordings import library
+from tests.backends.recordings.test_reader import FORMAT_1
 from tests.support.driving import as_messages, follow, open_session
 from tests.support.made_up import MadeUp, exact
 from tui import wording
