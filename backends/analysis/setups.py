@@ -1,65 +1,103 @@
 """The two set-ups side by side."""
 
 from dataclasses import dataclass
+from enum import Enum
 
 from backends.analysis.state import Duel
-from backends.engines.server_flags import DEFAULT
 from backends.model.requests import SIDES, Side
+from backends.model.setup import SetupKey, Weights
 
-_NAMES_ONLY = ("model", "package", "build", "program")
+_LABELS: dict[str, str] = {
+    SetupKey.UBATCH: "micro-batch",
+    SetupKey.FLASH_ATTENTION: "flash attention",
+    SetupKey.KV_CACHE: "KV cache",
+    SetupKey.KV_CACHE_VALUES: "KV cache values",
+    SetupKey.SPECULATIVE_DECODING: "speculative decoding",
+    SetupKey.GPU_LAYERS: "GPU layers",
+    SetupKey.CPU_MOE: "offload to the CPU",
+    SetupKey.CPU_SHARE: "share on the CPU",
+    SetupKey.WEIGHTS_DIGEST: "weights' digest",
+}
+"""Also the keys of the JSON report's `setups`."""
+_NAMES_ONLY = (SetupKey.MODEL, "package", "build", "program")
 """Shown, and never called a difference: weights can go by two names, and two builds are the point."""
-# What came of these is shown, under the trait's own name, and not what was asked for.
-_IN_TRAITS = ("num_ctx", "num_thread", "num_batch", "num_gpu", "draft_num_predict")
+# What came of these is shown, under its SetupKey, and not what was asked for.
+_READ_BACK = ("num_ctx", "num_thread", "num_batch", "num_gpu", "draft_num_predict")
+
+
+class Unset(Enum):
+    DEFAULT = "default"
+    IGNORED = "not taken"
 
 
 @dataclass(frozen=True)
-class Trait:
+class SetupRow:
+    key: str
+    """A SetupKey, a key of the server's origin, or the name of a request setting."""
     name: str
     a: str | None
     b: str | None
     differs: bool
+    ignored: bool
+    """A side does not read this setting."""
 
 
-def traits(duel: Duel) -> list[Trait]:
+def setup_rows(duel: Duel) -> list[SetupRow]:
     """The differences first."""
-    a, b = (setup(duel, side) for side in SIDES)
+    a, b = (_values(duel, side) for side in SIDES)
     one_engine = len({backend.engine for backend in duel.backends.values()}) == 1
 
-    def differs(name: str) -> bool:
+    def row(key: str) -> SetupRow:
         """What is unknown on one side is no difference, and one engine's default is unknown to another."""
-        values = {a.get(name), b.get(name)}
-        comparable = None not in values and (one_engine or (DEFAULT not in values and name != "variant"))
-        return len(values) == 2 and comparable and name not in _NAMES_ONLY
+        values = (a.get(key), b.get(key))
+        first, second = (None if value is None else _text(key, value) for value in values)
+        comparable = None not in values and (one_engine or (Unset.DEFAULT not in values and key != "variant"))
+        differs = first != second and comparable and key not in _NAMES_ONLY
+        return SetupRow(key, _label(key), first, second, differs, Unset.IGNORED in values)
 
-    found = (Trait(name, a.get(name), b.get(name), differs(name)) for name in a | b)
-    return sorted(found, key=lambda trait: not trait.differs)
+    return sorted(map(row, a | b), key=lambda each: not each.differs)
 
 
 def setup(duel: Duel, side: Side) -> dict[str, str]:
-    found: dict[str, str] = {}
+    return {_label(key): _text(key, value) for key, value in _values(duel, side).items()}
+
+
+def _values(duel: Duel, side: Side) -> dict[str, object]:
+    found: dict[str, object] = {}
     if backend := duel.backends.get(side):
-        found |= {"model": backend.model, **(backend.origin or {})}
+        found |= {SetupKey.MODEL: backend.model, **(backend.origin or {})}
     if seen := duel.setups.get(side):
-        found |= seen.traits
+        found |= {key: Unset.DEFAULT if value is None else value for key, value in seen.setup.items()}
         if seen.cpu_share is not None:
-            found["share on the CPU"] = f"{seen.cpu_share:.0%}"
+            found[SetupKey.CPU_SHARE] = seen.cpu_share
     counted = next((run.counted for run in duel.measured(side) if run.counted), None)
     if counted and counted.context:
-        found["context"] = f"{counted.context:,}"
+        found[SetupKey.CONTEXT] = counted.context
     if duel.started and backend:
-        names = (name for settings in duel.started.settings.values() for name in settings if name not in _IN_TRAITS)
-        mine = duel.started.settings[side]
-        found |= {name: "not taken" if name in backend.ignored else _text(mine.get(name, DEFAULT)) for name in names}
+        names = (name for settings in duel.started.settings.values() for name in settings if name not in _READ_BACK)
+        mine = {name: "None" if value is None else value for name, value in duel.started.settings[side].items()}
+        found |= {name: Unset.IGNORED if name in backend.ignored else mine.get(name, Unset.DEFAULT) for name in names}
     if counted and counted.count.template and not duel.private:
-        found["template"] = counted.count.template
+        found[SetupKey.TEMPLATE] = counted.count.template
     return found
 
 
-def _text(value: object) -> str:
-    return (
-        ("on" if value else "off")
-        if isinstance(value, bool)
-        else f"{value:g}"
-        if isinstance(value, float)
-        else str(value)
-    )
+def _label(key: str) -> str:
+    return _LABELS.get(key, str(key)) if isinstance(key, SetupKey) else key
+
+
+def _text(key: str, value: object) -> str:
+    match value:
+        case Unset():
+            return value.value
+        case Weights():
+            return f"{value.megabytes:,} MB, id {value.id}"
+        case bool():
+            return "on" if value else "off"
+        case int() | float() if key is SetupKey.CPU_SHARE:
+            return f"{value:.0%}"
+        case int() if key is SetupKey.CONTEXT or key is SetupKey.PARAMETERS:
+            return f"{value:,}"
+        case float():
+            return f"{value:g}"
+    return str(value)

@@ -22,10 +22,11 @@ from backends.model.events import (
 )
 from backends.model.observations import Failure
 from backends.model.requests import Messages, Side, Timeouts
+from backends.model.setup import SetupKey
 from backends.sensors.monitor import Monitor
 from backends.sensors.server_location import location_of
 from backends.tokens.counter import PromptCounter
-from backends.tokens.gguf_file import weight_traits
+from backends.tokens.gguf_file import weights_setup
 from backends.tokens.worker import TokenWorker
 
 LOADING_POLL_S = 0.5
@@ -132,22 +133,17 @@ class ServerSession:
         return appeared or resized or replaced or (ended.usage.load_ms or 0) > _SLOWEST_HANDOVER_MS
 
     async def _read_setup(self, server: Server) -> None:
-        traits, launch = dict(server.traits), await self._monitor.launch(self.side)
+        setup, launch = dict(server.setup), await self._monitor.launch(self.side)
         command, environment = (launch.command, launch.environment) if launch else ([], None)
         for server_flag in server.engine.server_flags:
-            if value := server_flag.value(command, environment, server.load_settings):
-                traits[server_flag.trait] = value
+            setup |= server_flag.read(command, environment, server.load_settings)
         if launch and server.weights_file and (path := launch.path(server.weights_file)):
-            traits |= await asyncio.to_thread(weight_traits, path)
+            setup |= await asyncio.to_thread(weights_setup, path)
         share = server.cpu_share
-        if (
-            share is None
-            and self._monitor.has_gpus(self.side)
-            and traits.get("GPU layers", "").isdigit()
-            and traits.get("layers")
-        ):
-            share = round(max(0, 1 - int(traits["GPU layers"]) / int(traits["layers"])), 2)
-        self._emit(SetupSeen(now(), self.side, traits, share))
+        match setup.get(SetupKey.GPU_LAYERS), setup.get(SetupKey.LAYERS):
+            case int(on_gpu), int(layers) if share is None and on_gpu >= 0 and self._monitor.has_gpus(self.side):
+                share = round(max(0, 1 - on_gpu / layers), 2)
+        self._emit(SetupSeen(now(), self.side, setup, share))
 
     async def publish_state(self, server: Server) -> None:
         """Says what the server has loaded now."""

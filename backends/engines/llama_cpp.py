@@ -9,6 +9,7 @@ from backends.engines.probe import StillLoadingError, says_loading
 from backends.engines.server import Render, Server
 from backends.model.errors import BackendError
 from backends.model.requests import Messages
+from backends.model.setup import SetupKey
 from backends.protocols.json_fields import at, count_at, list_at, text_at
 from backends.protocols.openai import OPENAI_CHAT
 
@@ -58,7 +59,7 @@ class LlamaServer(Server):
         self.model = text_at(entry, "id") or self.model
         self.trained_context = count_at(entry, "meta", "n_ctx_train")
         if parameters := count_at(entry, "meta", "n_params"):
-            self.traits["parameters"] = f"{parameters:,}"
+            self.setup[SetupKey.PARAMETERS] = parameters
 
     def _quietly(self, route: str) -> str:
         """A router would load any model that it is asked about."""
@@ -77,10 +78,10 @@ class LlamaServer(Server):
             self.loaded = False if answer.status == 503 or (self._is_router and answer.status == 400) else None
         self.weights_file = text_at(answer.json, "model_path") or None
         if slots := count_at(answer.json, "total_slots"):
-            self.traits["slots"] = str(slots)
+            self.setup[SetupKey.SLOTS] = slots
         # The file's own header, where it can be read, takes the place of this.
         if named := _QUANTISATION.findall(self.weights_file or ""):
-            self.traits["quantisation"] = named[-1].upper()
+            self.setup[SetupKey.QUANTISATION] = named[-1].upper()
 
     async def keep_awake(self) -> None:
         await self.refresh()

@@ -8,6 +8,7 @@ from backends.engines.server import Render, Server
 from backends.engines.table import OLLAMA, older_than
 from backends.model.errors import BackendError
 from backends.model.requests import Messages, Settings
+from backends.model.setup import Setup, SetupKey
 from backends.protocols.json_fields import at, count_at, list_at, text_at
 from backends.protocols.ollama import CHAT
 
@@ -61,14 +62,13 @@ class OllamaServer(Server):
         stored = re.search(r"^num_keep\s+(\d+)", text_at(shown.json, "parameters"), re.MULTILINE)
         asked = count_at(self._effective_settings, "num_keep")
         self.head_tokens = asked if asked is not None else int(stored[1]) if stored else _USUAL_HEAD_TOKENS
-        parameters = count_at(info, "general.parameter_count")
-        traits = {
-            "weights' digest": blob["name"][7:19] if blob else "",
-            "quantisation": text_at(shown.json, "details", "quantization_level")
-            or text_at(entry, "details", "quantization_level"),
-            "parameters": f"{parameters:,}" if parameters else "",
+        level = ("details", "quantization_level")
+        setup: Setup = {
+            SetupKey.WEIGHTS_DIGEST: blob["name"][7:19] if blob else None,
+            SetupKey.QUANTISATION: self.target.shown(text_at(shown.json, *level) or text_at(entry, *level)),
+            SetupKey.PARAMETERS: count_at(info, "general.parameter_count"),
         }
-        self.traits = {name: self.target.shown(value) for name, value in traits.items() if value}
+        self.setup = {key: value for key, value in setup.items() if value}
         self.weights_file = blob["path"] if blob else None
         # MLX's runner is given the model's name as it is listed, with its tag.
         self.weights = blob["name"] if blob else text_at(entry, "name") or self.model

@@ -14,6 +14,7 @@ from backends.model.errors import BackendError, UsageError
 from backends.model.events import now
 from backends.model.observations import Backend
 from backends.model.requests import Messages, Settings
+from backends.model.setup import Setup, SetupKey
 from backends.protocols.anthropic import MESSAGES, MESSAGES_COUNTED_LAST
 from backends.protocols.api import Api, raw_text
 from backends.protocols.json_fields import count_at, list_at, text_at
@@ -51,7 +52,7 @@ class Server:
         self.version: str | None = None
         self.context: int | None = None
         self.trained_context: int | None = None
-        self.traits: dict[str, str] = {}
+        self.setup: Setup = {}
         """What the server itself says of its set-up."""
         self.weights_file: str | None = None
         self.cpu_share: float | None = None
@@ -309,7 +310,7 @@ class Server:
                 if key
                 else self.engine.context_advice.format(n=target.context),
             )
-        if "slots" in target.strict and str(target.slots) != self.traits.get("slots"):
+        if "slots" in target.strict and target.slots != self.setup.get(SetupKey.SLOTS):
             raise UsageError(
                 f"--slots is for a server that llmduel starts, and {place} is already running.",
                 start_advice(self.engine, side, "slots"),

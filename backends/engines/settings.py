@@ -39,6 +39,7 @@ _DROPPED_BY_OLLAMA = _keys(
 )
 _SET_AT_START = _keys(
     "context context_length ctx_size n_ctx max_model_len slots threads n_threads threads_batch batch n_batch ubatch "
+    "micro_batch offload_to_the_cpu "
     "flash_attention kv_cache gpu_layers cpu_moe mmap no_mmap mlock tensor_split split_mode rope_freq_base "
     "rope_freq_scale rope_scaling cache_reuse tensor_parallel_size gpu_memory_utilization mem_fraction_static dtype"
 ) | {name for engine in ENGINES.values() for server_flag in engine.server_flags for name in server_flag.spellings}
@@ -60,13 +61,13 @@ def start_advice(engine: Engine, side: str, name: str) -> str:
     """What to type in place of a setting that is read only when a server starts."""
     if name not in _SET_AT_START:
         return ""
-    traits = {
-        server_flag.trait
+    keys = {
+        server_flag.key
         for each in ENGINES.values()
         for server_flag in each.server_flags
         if name in server_flag.spellings
     }
-    server_flag = next((server_flag for server_flag in engine.server_flags if server_flag.trait in traits), None)
+    server_flag = next((server_flag for server_flag in engine.server_flags if server_flag.key in keys), None)
     if engine is OLLAMA and (key := _OLLAMA_NAMES.get(name) or (server_flag and server_flag.request_key)):
         return f"Ollama's name for it is {key}, as in --set {side}:{key}=VALUE."
     how = (

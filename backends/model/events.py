@@ -22,6 +22,7 @@ from backends.model.observations import (
 )
 from backends.model.readings import CpuReading, ExporterReading, GpuReading, MemoryReading
 from backends.model.requests import Messages, Settings, Side
+from backends.model.setup import Setup
 
 now = time.perf_counter
 Mode = Literal["alternating", "parallel"]
@@ -87,10 +88,10 @@ class BackendFailed(Event, frozen=True, tag="backend_failed"):
 
 
 class SetupSeen(Event, frozen=True, tag="setup_seen"):
-    """How a side was set up for its latest run. What could not be read is left out."""
+    """How a side was set up for its latest run."""
 
     side: Side
-    traits: dict[str, str]
+    setup: Setup
     cpu_share: float | None = None
 
 

@@ -12,9 +12,10 @@ from backends.model import events
 from backends.model.errors import UsageError
 from backends.model.events import AnyEvent
 from backends.model.requests import SIDES, Messages
+from backends.recordings.migration import from_format_1
 from backends.system.files import data_folder
 
-FORMAT = 1
+FORMAT = 2
 _HEADER_BYTES = 10_000
 _LARGEST = 2**64
 _LATEST_S = 1e11
@@ -46,7 +47,7 @@ def is_being_written(path: Path) -> bool:
 
 def read_recording(path: Path) -> Iterator[AnyEvent]:
     """A last line that a crash tore is left out."""
-    decoder, checker = msgspec.json.Decoder(AnyEvent), Checker()
+    checker = Checker()
     try:
         file = path.open("rb")
     except OSError as error:
@@ -61,9 +62,10 @@ def read_recording(path: Path) -> Iterator[AnyEvent]:
                 f"{path} has format {header.format}, and this llmduel reads up to {FORMAT}.",
                 "Upgrade llmduel.",
             )
+        decode = from_format_1 if header.format < FORMAT else msgspec.json.Decoder(AnyEvent).decode
         for number, line in enumerate(file, 2):
             try:
-                checker.check(event := decoder.decode(line))
+                checker.check(event := decode(line))
             except LookupError:
                 raise UsageError(f"{path} lacks some of its lines.", "Use a copy that was not edited.") from None
             except (ValueError, RecursionError) as error:

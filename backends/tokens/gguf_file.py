@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from backends.model.errors import LlmduelError
+from backends.model.setup import Setup, SetupKey, Weights
 from backends.tokens.tokenizer import METADATA_KEYS, TokenizerError, Vocabulary
 
 _KEYS = ("general.file_type", "general.architecture", ".block_count")
@@ -29,17 +30,17 @@ _STRING, _ARRAY = 8, 9
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 
 
-def weight_traits(path: Path) -> dict[str, str]:
+def weights_setup(path: Path) -> Setup:
     """Empty where the file is not a GGUF that can be read."""
     try:
         status = path.stat()
-        return _traits(path, status.st_size, status.st_mtime_ns) if path.is_file() else {}
+        return _setup(path, status.st_size, status.st_mtime_ns) if path.is_file() else {}
     except (OSError, ValueError, LlmduelError):
         return {}
 
 
 @lru_cache(8)
-def _traits(path: Path, size: int, modified_ns: int) -> dict[str, str]:
+def _setup(path: Path, size: int, modified_ns: int) -> Setup:
     digest = hashlib.sha256()
     with path.open("rb") as file:
         if file.read(len(MAGIC)) != MAGIC:
@@ -47,13 +48,13 @@ def _traits(path: Path, size: int, modified_ns: int) -> dict[str, str]:
         for sample in range(_SAMPLES):
             file.seek(size * sample // _SAMPLES)
             digest.update(file.read(_SAMPLE_BYTES))
-    traits = {"weights": f"{size / 1e6:,.0f} MB, id {digest.hexdigest()[:6]}"}
+    setup: Setup = {SetupKey.WEIGHTS: Weights(round(size / 1e6), digest.hexdigest()[:6])}
     metadata = read_metadata(path, lambda key: key.endswith(_KEYS))
     if isinstance(kind := metadata.get("general.file_type"), int):
-        traits["quantisation"] = _QUANTISATIONS.get(kind, f"type {kind}")
+        setup[SetupKey.QUANTISATION] = _QUANTISATIONS.get(kind, f"type {kind}")
     if isinstance(layers := metadata.get(f"{metadata.get('general.architecture')}.block_count"), int) and layers > 0:
-        traits["layers"] = str(layers)
-    return traits
+        setup[SetupKey.LAYERS] = layers
+    return setup
 
 
 def read_vocabulary(path: Path) -> Vocabulary:

@@ -4,7 +4,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from backends.analysis.setups import traits
+from backends.analysis.setups import setup_rows
 from backends.analysis.state import Duel
 from tui.reports.grid import TableData
 from tui.wording import DASH, escape_controls, point_name
@@ -14,7 +14,7 @@ DIFFERS = "≠"
 
 def setups_grid(duel: Duel) -> TableData:
     rows = []
-    for trait in traits(duel):
+    for trait in setup_rows(duel):
         cells = (f"{DIFFERS} {trait.name}" if trait.differs else trait.name, trait.a, trait.b)
         rows.append(tuple(DASH if cell is None else escape_controls(cell).replace("\n", "↵") for cell in cells))
     where = f" · as at {point_name(duel.point)}" if duel.point else ""

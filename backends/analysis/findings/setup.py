@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 
-from backends.analysis.setups import Trait, traits
+from backends.analysis.setups import SetupRow, setup_rows
 from backends.analysis.state import Duel
 from backends.engines.table import OLLAMA, engine_of
 from backends.model.observations import Backend, Finding
 from backends.model.requests import SIDES, Side
+from backends.model.setup import SetupKey
 
-_WEIGHTS = ("quantisation", "weights", "weights' digest", "parameters")
-_NAMED_ELSEWHERE = ("template", "share on the CPU")
+_WEIGHTS = (SetupKey.QUANTISATION, SetupKey.WEIGHTS, SetupKey.WEIGHTS_DIGEST, SetupKey.PARAMETERS)
+_NAMED_ELSEWHERE = (SetupKey.TEMPLATE, SetupKey.CPU_SHARE)
 _CONTEXT_PADDING = 256
 """llama.cpp rounds a context length up to a multiple of this."""
 _OVERSHOOT_TOKENS = 8
@@ -53,8 +54,8 @@ def _unapplied(duel: Duel, side: Side, backend: Backend) -> Iterator[tuple[str, 
         else:
             advice = "The server chose another length; its log may say why."
         yield "num_ctx", f"{name} ran with a context length of {context:,}, not the {asked:,} asked for.", advice
-    slots = duel.setups[side].traits.get("slots", "") if side in duel.setups else ""
-    if backend.asked_slots and slots.isdigit() and int(slots) != backend.asked_slots:
+    slots = duel.setups[side].setup.get(SetupKey.SLOTS) if side in duel.setups else None
+    if backend.asked_slots and isinstance(slots, int) and slots != backend.asked_slots:
         yield "slots", f"{name} has {slots} slots, not the {backend.asked_slots} asked for.", "Set them on the server."
     # One --model for two sides names the model for the side that has several.
     if backend.asked_model and all(other.model != backend.asked_model for other in duel.backends.values()):
@@ -78,10 +79,9 @@ def advice_on_ignored(backend: Backend, side: Side, key: str, size: object = "N"
 def settings_differ(duel: Duel) -> Iterator[Finding]:
     if not duel.measured():
         return
-    found = [trait for trait in traits(duel) if trait.name not in _NAMED_ELSEWHERE]
-    differing = [trait for trait in found if trait.differs and "not taken" not in (trait.a, trait.b)]
-    weights = [trait for name in _WEIGHTS for trait in differing if trait.name == name]
-    others = "; ".join(_contrast(trait) for trait in differing if trait not in weights)
+    differing = [row for row in setup_rows(duel) if row.differs and not row.ignored and row.key not in _NAMED_ELSEWHERE]
+    weights = [row for key in _WEIGHTS for row in differing if row.key == key]
+    others = "; ".join(_contrast(row) for row in differing if row not in weights)
     if weights:
         a, b = (duel.backends[side].model for side in SIDES)
         message = (
@@ -100,8 +100,8 @@ def settings_differ(duel: Duel) -> Iterator[Finding]:
             yield Finding("settings_differ", side, "note", message, "Set them on the server, if they matter.")
 
 
-def _contrast(trait: Trait) -> str:
-    return f"{trait.name} {trait.a} against {trait.b}"
+def _contrast(row: SetupRow) -> str:
+    return f"{row.name} {row.a} against {row.b}"
 
 
 def template_differs(duel: Duel) -> Iterator[Finding]:
@@ -120,7 +120,7 @@ def cpu_offload(duel: Duel) -> Iterator[Finding]:
         # With no GPU, the whole model is on the CPU as a matter of course.
         if seen.cpu_share and (seen.cpu_share < 1 or (duel.readings and duel.readings[-1].has_gpus(side))):
             part = f"{seen.cpu_share:.0%} of its model"
-        elif seen.traits.get("offload to the CPU", "0") not in ("0", "default"):
+        elif seen.setup.get(SetupKey.CPU_MOE):
             part = "part of its model"
         else:
             continue

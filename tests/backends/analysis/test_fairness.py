@@ -56,18 +56,18 @@ def test_stalls_and_the_servers_overhead():
 
 def set_up(a, b, shares=(None, None)):
     duel = at_rates([50], [50])
-    for side, traits, share in zip("ab", (a, b), shares, strict=True):
-        duel.apply(events.SetupSeen(0, side, traits, share))
+    for side, setup, share in zip("ab", (a, b), shares, strict=True):
+        duel.apply(events.SetupSeen(0, side, setup, share))
     return found(duel)
 
 
 def test_what_is_unknown_on_one_side_is_no_difference():
-    assert set_up({"threads": "4", "slots": "1"}, {"slots": "1"}) == {}
+    assert set_up({"threads": 4, "slots": 1}, {"slots": 1}) == {}
 
 
 def test_other_weights_are_a_warning_and_other_settings_a_note():
     weights = set_up({"quantisation": "F16"}, {"quantisation": "Q8_0"})["settings_differ", None]
-    threads = set_up({"threads": "4"}, {"threads": "8"})["settings_differ", None]
+    threads = set_up({"threads": 4}, {"threads": 8})["settings_differ", None]
     assert (weights.severity, threads.severity) == ("warning", "note")
     assert "A m (F16) and B m (Q8_0)" in weights.message
     assert "threads 4 against 8" in threads.message

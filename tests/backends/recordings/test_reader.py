@@ -28,7 +28,7 @@ def test_a_recording_folds_to_the_same_report_and_holds_no_key(serve):
         duel = play_in(session, rounds=2, warmup=1)
     path = session.recorder.path
     assert json_report(folded(path)) == json_report(duel)
-    assert path.read_text().startswith('{"format":1,')
+    assert path.read_text().startswith('{"format":2,')
     assert "Bad key" in path.read_text()
     assert "sesame" not in path.read_text()
     assert os.stat(path).st_mode & 0o077 == 0

@@ -1,4 +1,5 @@
 import os
+from collections import ChainMap
 from types import SimpleNamespace
 
 import psutil
@@ -58,16 +59,11 @@ def test_the_servers_own_load_is_no_bystanders(monkeypatch):
 
 def test_settings_come_from_the_request_then_the_command_line_then_the_variables():
     command = ["llama-server", "--threads=6", "-fa", "-ngl", "-1", "--api-key", "sesame"]
-    read = {
-        server_flag.trait: server_flag.value(command, {"LLAMA_ARG_BATCH": "64"}, {}) for server_flag in LLAMA_CPP_FLAGS
-    }
-    assert [read[name] for name in ("threads", "flash attention", "GPU layers", "batch")] == ["6", "on", "-1", "64"]
-    assert read["KV cache"] == "default"
-    hidden = {
-        server_flag.trait: server_flag.value(["ollama", "serve"], None, {"num_thread": 2})
-        for server_flag in OLLAMA_FLAGS
-    }
-    assert (hidden["threads"], hidden["batch"], hidden["flash attention"]) == ("2", "default", None)
+    read = ChainMap(*(flag.read(command, {"LLAMA_ARG_BATCH": "64"}, {}) for flag in LLAMA_CPP_FLAGS))
+    assert [read[key] for key in ("threads", "flash_attention", "gpu_layers", "batch")] == [6, "on", -1, 64]
+    assert read["kv_cache"] is None
+    hidden = ChainMap(*(flag.read(["ollama", "serve"], None, {"num_thread": 2}) for flag in OLLAMA_FLAGS))
+    assert (hidden["threads"], hidden["batch"], "flash_attention" in hidden) == (2, None, False)
 
 
 def test_the_clock_and_heat_are_the_cpus_own_or_unknown(files, tmp_path):
