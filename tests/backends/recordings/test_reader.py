@@ -91,7 +91,7 @@ def test_a_torn_last_line_is_left_out(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [('{"format":2}\n', "has format 2"), ("hello", "not an llmduel"), ('{"format":1}\n{]\n', "Line 2")],
+    [('{"format":3}\n', "has format 3"), ("hello", "not an llmduel"), ('{"format":1}\n{]\n', "Line 2")],
 )
 def test_what_cannot_be_read_is_refused_by_name(tmp_path, content, words):
     (tmp_path / "other").write_text(content)
