@@ -50,16 +50,16 @@ class ContextProbe:
         self._counts_only_uncached = False
         self._cut_confirmed = False
 
-    async def survey(self) -> None:
+    async def run(self) -> None:
         if (server := self._session.server) is None:
             self._note(failure=self._session.failure)
             return
         try:
-            await self._survey(server)
+            await self._find_limit(server)
         except BackendError as error:
             self._note(failure=Failure(error.message, error.advice))
 
-    async def _survey(self, server: Server) -> None:
+    async def _find_limit(self, server: Server) -> None:
         scale = await self._find_scale(server)
         if scale is None:
             self._note(remark="Its prompt counts are missing or do not follow the prompt's length.")

@@ -1,8 +1,9 @@
-"""Owns the timing process, the sensors and the two sides, and sees each job through to its end."""
+"""Owns the timing process, the sensors and the sides, and sees each job through to its end."""
 
 import asyncio
+import logging
 import math
-from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import datetime
@@ -26,7 +27,7 @@ from backends.tokens.worker import TokenWorker
 class Controller:
     def __init__(self, targets: Mapping[Side, Target], timeouts: Timeouts, emit: Emit) -> None:
         self.skip_cooling = asyncio.Event()
-        self._outlet = emit
+        self._publish = emit
         self._timeouts = timeouts
         self._duel = Duel()
         self._timer = TimingClient(self._emit, lambda: self._duel.cpu_saturated)
@@ -58,7 +59,7 @@ class Controller:
         if isinstance(event, RunStarted | DuelEnded):
             self._monitor.resting_since = math.inf if isinstance(event, RunStarted) else event.t
         self._duel.apply(event)
-        self._outlet(event)
+        self._publish(event)
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
@@ -74,7 +75,7 @@ class Controller:
             await self._worker.stop()
 
     async def connect(self, start_own: bool = True) -> None:
-        """Both sides get their say before a fault of either is raised."""
+        """Every side reports its state before a fault of any is raised."""
         own = [session for session in self._sessions if session.target.managed]
         # One after the other: side by side, each would lengthen the other's cold start.
         for session in own if start_own else ():
@@ -88,14 +89,8 @@ class Controller:
         for session in self._sessions:
             await session.count_draft(plan.messages and plan.messages_for(session.side))
 
-    async def duels(self, plans: Sequence[Plan]) -> None:
-        """One, or the points of a sweep."""
-        for plan in plans:
-            await self._duel_by(plan, more=plan is not plans[-1])
-            if self._duel.over:
-                return
-
-    async def _duel_by(self, plan: Plan, more: bool) -> None:
+    async def compare(self, plan: Plan, more: bool = False) -> Duel:
+        """Starts the sides, runs the plan's rounds, and gives the result. With `more`, another part is to follow."""
         for session in self._sessions:
             session.target = self._target(session.side, plan)
         self._emit(
@@ -127,10 +122,10 @@ class Controller:
                 if session.side == plan.restart and session.target.managed:
                     await session.release()
             await self.connect(start_own=not plan.one_at_a_time)
-            match = RoundScheduler(plan, self._sessions, self._runner, self._duel, self._emit, self._timeouts)
-            await match.play(self.skip_cooling)
+            rounds = RoundScheduler(plan, self._sessions, self._runner, self._duel, self._emit, self._timeouts)
+            await rounds.play(self.skip_cooling)
 
-        await self._run_to_end(play(), more)
+        return await self._run_to_end(play(), more)
 
     def _target(self, side: Side, plan: Plan) -> Target:
         side = "a" if plan.noise else side
@@ -138,15 +133,15 @@ class Controller:
         usual = {"max_tokens": workload.max_tokens} if workload and workload.max_tokens else {}
         return replace(given, chosen=usual | given.chosen | plan.overrides.get(side, {}))
 
-    async def survey(self, ceiling: int) -> None:
+    async def probe_context(self, ceiling: int) -> Duel:
         async def each_side() -> None:
             await self.connect()
             for session in self._sessions:
-                await ContextProbe(session, self._runner, self._emit, ceiling).survey()
+                await ContextProbe(session, self._runner, self._emit, ceiling).run()
 
-        await self._run_to_end(each_side())
+        return await self._run_to_end(each_side())
 
-    async def _run_to_end(self, work: Awaitable[None], more: bool = False) -> None:
+    async def _run_to_end(self, work: Awaitable[None], more: bool = False) -> Duel:
         """Always ends with DuelEnded, also when it is cancelled."""
         self._monitor.busy = True
         try:
@@ -156,9 +151,11 @@ class Controller:
         except UsageError as error:
             self._emit(DuelEnded(now(), failure=Failure(error.message, error.advice), usage_error=True))
         except Exception as error:
+            logging.getLogger(__name__).exception("The comparison failed")
             failure = Failure(f"llmduel failed: {error!r}.", "This is a bug; please report it.")
             self._emit(DuelEnded(now(), failure=failure))
         else:
             self._emit(DuelEnded(now(), more=more))
         finally:
             self._monitor.busy = False
+        return self._duel.snapshot()

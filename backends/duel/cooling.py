@@ -9,7 +9,7 @@ from backends.analysis.devices import temperature_c
 from backends.analysis.state import Duel
 from backends.duel.plan import Plan
 from backends.model.events import CoolingEnded, CoolingStarted, Emit, now
-from backends.model.requests import SIDES, Side
+from backends.model.requests import Side
 
 _MARGIN_C = 3
 _USUAL_LIMIT_S = 60
@@ -29,7 +29,7 @@ class Cooling:
         self._skip = skip
         self._asked = isinstance(plan.cool_to, int | float)
         self._targets: dict[Side, float] = {}
-        for side in SIDES:
+        for side in duel.started.settings if duel.started else ():
             if isinstance(plan.cool_to, int | float):
                 self._targets[side] = plan.cool_to
             elif plan.cools_by_default and (resting := self._temperature(side)) is not None:

@@ -32,7 +32,7 @@ class Plan:
     noise: bool = False
     """Runs A against itself."""
     one_at_a_time: bool = False
-    """Frees each side's memory before the other runs."""
+    """Frees each side's memory before the next runs."""
     must_compare: bool = False
     """Adds untimed runs where the timed ones give no replies to the very same prompt."""
     at_once: int = 1
@@ -65,10 +65,14 @@ def warmup_prompt(raw: bool) -> Messages:
     return (Message("user", TEST_TEXT + RAW_ENDING * raw),)
 
 
-def new_marker(unlike: str = "") -> str:
-    """Six digits come to the same number of tokens each time, which letters would not.
+def new_markers(count: int) -> list[str]:
+    """No two begin with the same digit. Six digits come to the same number of tokens each time, as letters would not.
 
     Models take this form, on a line of its own, for no part of the task. A number in square brackets they repeat.
     """
-    first = secrets.choice([digit for digit in "123456789" if not unlike.startswith(f"(ref {digit}")])
-    return f"(ref {first}{secrets.randbelow(100_000):05})\n\n"
+    firsts = secrets.SystemRandom().sample(range(1, 10), count)
+    return [f"(ref {first}{secrets.randbelow(100_000):05})\n\n" for first in firsts]
+
+
+def new_marker() -> str:
+    return new_markers(1)[0]

@@ -1,8 +1,9 @@
-"""The order of one duel: warm-ups, then rounds, with the side that leads swapping each time."""
+"""The order of one duel: warm-ups, then rounds, with the lead passing to the next side each time."""
 
 import asyncio
 import contextlib
 import itertools
+from collections import deque
 from collections.abc import Sequence
 
 from backends.analysis.findings.setup import advice_on_ignored
@@ -11,12 +12,12 @@ from backends.analysis.outputs import comparable
 from backends.analysis.state import Duel
 from backends.analysis.verdicts import stalling, verdict
 from backends.duel.cooling import Cooling
-from backends.duel.plan import WARMUP_TOKENS, Plan, new_marker, warmup_prompt
+from backends.duel.plan import WARMUP_TOKENS, Plan, new_marker, new_markers, warmup_prompt
 from backends.duel.runner import Request, Runner
 from backends.duel.server_session import ServerSession
 from backends.model.errors import BackendError, UsageError
 from backends.model.events import Emit, WorkloadTooLong, now
-from backends.model.requests import SIDES, Messages, Timeouts, marked
+from backends.model.requests import Messages, Timeouts, marked
 from backends.prompts.workloads import SHORTEST_TOKENS, Workload
 from backends.tokens.prompt_tokenizer import bounds, certain_text
 
@@ -39,6 +40,7 @@ class RoundScheduler:
         self._timeouts = timeouts
         self._warmup = warmup_prompt(sessions[0].target.raw)
         self._last_to_run: ServerSession | None = None
+        self._last_on_server: dict[object, ServerSession] = {}
 
     async def play(self, skip_cooling: asyncio.Event) -> None:
         plan = self._plan
@@ -50,17 +52,18 @@ class RoundScheduler:
         prompts = await self._prepare(plan.workload) if plan.workload else (plan.messages,)
         cooling, start_t = Cooling(plan, self._duel, self._emit, skip_cooling), now()
         for number, prompt in zip(itertools.count(1), itertools.cycle(prompts)):
-            markers = [self._markers() if plan.busts_cache else ["", ""] for _ in range(plan.at_once)]
-            lineup = list(enumerate(self._sessions))[:: 1 if number % 2 else -1]
-            for group in [lineup] if plan.mode == "parallel" else [[entry] for entry in lineup]:
+            markers = [self._markers() if plan.busts_cache else [""] * len(self._sessions) for _ in range(plan.at_once)]
+            order = deque(enumerate(self._sessions))
+            order.rotate(1 - number)
+            for group in [list(order)] if plan.mode == "parallel" else [[entry] for entry in order]:
                 for _, session in group:
                     await self._rewarm(session)
                     await cooling.wait(session.side, self._keep_awake)
                 await self._run(
                     [
-                        (each, Request((*plan.history.get(each.side, ()), *prompt), "measured", number, pair[place]))
+                        (each, Request((*plan.history.get(each.side, ()), *prompt), "measured", number, row[place]))
                         for place, each in group
-                        for pair in markers
+                        for row in markers
                     ]
                 )
             if number == plan.rounds or (
@@ -71,7 +74,7 @@ class RoundScheduler:
             await self._compare(prompts[:number], number + 1)
 
     async def _compare(self, prompts: Sequence[Messages], first_round: int) -> None:
-        """Sends each prompt as it is. Both sides find it in the cache, as reuse changes the arithmetic."""
+        """Sends each prompt as it is. Every side finds it in the cache, as reuse changes the arithmetic."""
         if any(run.failed for run in self._duel.measured()):
             return
         for number, prompt in enumerate(prompts, first_round):
@@ -103,34 +106,33 @@ class RoundScheduler:
             # After a failed run: the server may have been restarted since.
             if session.server is None and self._duel.latest(session.side):
                 await session.connect(self._timeouts)
-            self._last_to_run = session
+            self._note_run(session)
         await self._runner.run(group)
 
-    @property
-    def _one_server(self) -> bool:
-        return len({session.target.address.place for session in self._sessions}) == 1
+    def _note_run(self, session: ServerSession) -> None:
+        self._last_to_run = self._last_on_server[session.target.address.place] = session
 
     def _markers(self) -> list[str]:
-        """The same for both sides, unless the follower would then find its prompt in the leader's cache."""
-        first = new_marker()
-        caches = {session.server.cache_identity for session in self._sessions if session.server}
-        return [first, new_marker(unlike=first) if self._one_server and len(caches) == 1 else first]
+        """The same for every side, unless a follower would then find its prompt in another side's cache."""
+        caches = [each.server.cache_identity if each.server else each.target.address.place for each in self._sessions]
+        markers = new_markers(len(caches))
+        return [markers[caches[:place].count(cache)] for place, cache in enumerate(caches)]
 
     async def _make_room(self, session: ServerSession) -> bool:
-        """Under --one-at-a-time, frees the other side's memory. Says whether this side had to be brought back."""
+        """Under --one-at-a-time, frees the other sides' memory. Says whether this side had to be brought back."""
         if not self._plan.one_at_a_time or self._last_to_run is session:
             return False
         for other in self._sessions:
             if other is not session:
                 await other.release()
         await session.connect(self._timeouts)
-        self._last_to_run = session
+        self._note_run(session)
         return True
 
     async def _displaced(self, session: ServerSession) -> bool:
         """On one server, the other side's model or settings may have pushed this side's out."""
-        other, server = self._last_to_run, session.server
-        if not (self._one_server and server and other and other is not session and other.server):
+        other, server = self._last_on_server.get(session.target.address.place), session.server
+        if not (server and other and other is not session and other.server):
             return False
         await session.publish_state(server)
         return self._plan.mode != "parallel" and (server.loaded is False or server.displaced_by(other.server))
@@ -138,18 +140,18 @@ class RoundScheduler:
     async def _rewarm(self, session: ServerSession) -> None:
         if (await self._make_room(session) or await self._displaced(session)) and session.server:
             await self._runner.probe(session, marked(self._warmup, new_marker()), WARMUP_TOKENS)
-        self._last_to_run = session
+        self._note_run(session)
 
     async def _keep_awake(self) -> None:
         for session in self._sessions:
             # On one server, waking the other side's model could unload the one that is about to run.
-            alone = self._one_server or self._plan.one_at_a_time
-            if session.server and (not alone or session is self._last_to_run):
+            last = self._last_on_server.get(session.target.address.place, session)
+            if session.server and session is (self._last_to_run if self._plan.one_at_a_time else last):
                 with contextlib.suppress(BackendError):
                     await session.server.keep_awake()
 
     async def _prepare(self, workload: Workload) -> tuple[Messages, ...]:
-        """Makes the prompts, and says at once if a window is too small for them."""
+        """Makes the prompts, and says at once if a context length is too small for them."""
 
         async def count(messages: Messages) -> int:
             for session in self._sessions:
@@ -165,7 +167,7 @@ class RoundScheduler:
             if (server := session.server) is None:
                 continue
             if workload.tokens and not self._plan.warmup:
-                # The window is known only once the model is loaded.
+                # The context length is known only once the model is loaded.
                 await self._runner.probe(session, marked(self._warmup, new_marker()))
                 await session.publish_state(server)
             tokens = (await session.counter(server).estimate(longest)).tokens
@@ -181,7 +183,7 @@ class RoundScheduler:
 
 def should_stop(plan: Plan, duel: Duel, rounds: int, elapsed_s: float) -> bool:
     # One failure may be chance. The same side failing twice running, warm-up included, is not.
-    latest = ([run for run in duel.runs if run.side == side][-2:] for side in SIDES)
+    latest = ([run for run in duel.runs if run.side == side][-2:] for side in {run.side for run in duel.runs})
     if elapsed_s >= plan.time_limit_s or any(len(runs) == 2 and all(run.failed for run in runs) for runs in latest):
         return True
     if plan.workload and (plan.workload.soaks or rounds < len(plan.workload.prompts)):

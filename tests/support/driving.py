@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 
 from backends.analysis.state import Duel
+from backends.duel.comparison import Comparison, duel_job
 from backends.duel.plan import Plan
-from backends.duel.session import Session
 from backends.engines.address import parse_address
 from backends.engines.target import Target
 from backends.model.requests import Message, Timeouts
@@ -41,17 +41,17 @@ def target(server, **keys):
     return Target(parse_address(getattr(server, "url", server)), **keys)
 
 
-def open_session(a, b, timeouts=None, save=False):
-    return Session({"a": target(a), "b": target(b)}, timeouts or Timeouts(), save)
+def open_comparison(a, b, timeouts=None, save=False):
+    return Comparison({"a": target(a), "b": target(b)}, timeouts or Timeouts(), save)
 
 
 def as_messages(prompt):
     return (Message("user", prompt),) if isinstance(prompt, str) else tuple(Message(*pair) for pair in prompt)
 
 
-def follow(session, duel, condition):
+def follow(comparison, duel, condition):
     def step():
-        for event in session.take():
+        for event in comparison.take():
             duel.apply(event)
         return condition(duel)
 
@@ -59,16 +59,16 @@ def follow(session, duel, condition):
     return duel
 
 
-def play_in(session, prompt="Hello there", **plan):
-    session.start(Plan(as_messages(prompt), **plan))
-    duel = follow(session, Duel(), lambda duel: duel.ended)
+def play_in(comparison, prompt="Hello there", **plan):
+    comparison.start(duel_job(Plan(as_messages(prompt), **plan)))
+    duel = follow(comparison, Duel(), lambda duel: duel.ended)
     assert duel.ended.failure is None or duel.ended.usage_error, duel.ended.failure
     return duel
 
 
 def play(a, b, prompt="Hello there", timeouts=None, **plan):
-    with open_session(a, b, timeouts) as session:
-        return play_in(session, prompt, **plan)
+    with open_comparison(a, b, timeouts) as comparison:
+        return play_in(comparison, prompt, **plan)
 
 
 def llmduel(*arguments, stdin="", program=LLMDUEL):

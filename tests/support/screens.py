@@ -4,10 +4,9 @@ import asyncio
 import time
 from contextlib import asynccontextmanager
 
-from backends.analysis.state import Duel
 from backends.duel.plan import Plan
 from backends.duel.planner import Planner
-from tests.support.driving import LIMIT_S, open_session
+from tests.support.driving import LIMIT_S, open_comparison
 from tui.app import DuelApp
 from tui.cli.config import Config
 from tui.cli.lineup import SideEditor
@@ -27,11 +26,11 @@ async def until(app, *texts, condition=lambda: True):
 
 @asynccontextmanager
 async def live(a, b, size=(80, 24), overflow="", first=None, save=False, config=None):
-    with open_session(a, b, save=save) as session:
+    with open_comparison(a, b, save=save) as comparison:
         side_editor = SideEditor(
-            config or Config(), [target.address.url for target in session.targets.values()], session.targets
+            config or Config(), [target.address.url for target in comparison.targets.values()], comparison.targets
         )
-        app = DuelApp(DuelScreen(session, Duel(), Planner(Plan(()), None), side_editor, first, overflow))
+        app = DuelApp(DuelScreen(comparison, Planner(Plan(()), None), side_editor, first, overflow))
         async with app.run_test(size=size, notifications=True) as pilot:
             await until(app, "Ask both")
             yield app, pilot

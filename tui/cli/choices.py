@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from backends.duel.comparison import Comparison
 from backends.duel.plan import Plan
-from backends.duel.session import Session
 from backends.duel.sweep import sweep_plans
 from backends.launch.launcher import LaunchSpec
 from backends.model.errors import UsageError
@@ -24,8 +24,8 @@ def timeouts(config: Config) -> Timeouts:
     return Timeouts(config.get("wait_timeout", Timeouts.wait_s), config.get("stall_timeout", Timeouts.stall_s))
 
 
-def new_session(config: Config, names: Sequence[str | LaunchSpec], save: bool = True) -> Session:
-    return Session(targets(config, names), timeouts(config), save=save and not config.get("no_save"))
+def new_comparison(config: Config, names: Sequence[str | LaunchSpec], save: bool = True) -> Comparison:
+    return Comparison(targets(config, names), timeouts(config), save=save and not config.get("no_save"))
 
 
 def plan(config: Config, rounds: int | str, warmup: int) -> Plan:

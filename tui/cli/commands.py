@@ -88,7 +88,7 @@ def _sweep(config: Config) -> ExitStatus:
 def _headless(config: Config, names: Sequence[str | LaunchSpec], *plans: Plan) -> ExitStatus:
     from tui.cli.headless import run_headless
 
-    return run_headless(config, choices.new_session(config, names), *plans)
+    return run_headless(config, choices.new_comparison(config, names), *plans)
 
 
 def _has_terminal(config: Config) -> bool:
@@ -139,17 +139,17 @@ def _duel(
         from tui.app import DuelApp
         from tui.screens.duel import DuelScreen
 
-    duel, planner = Duel(), Planner(choices.plan(config, rounds=1, warmup=0), config.get("system"))
-    with choices.new_session(config, names) as session:
+    planner = Planner(choices.plan(config, rounds=1, warmup=0), config.get("system"))
+    with choices.new_comparison(config, names) as comparison:
         app = DuelApp(
             live := DuelScreen(
-                session, duel, planner, SideEditor(config, names, session.targets), first, overflow_prompt
+                comparison, planner, SideEditor(config, names, comparison.targets), first, overflow_prompt
             )
         )
         app.run()
-    for event in session.take():
-        duel.apply(event)
     status = outcome.conclude(
-        config, duel if duel.started else live.cleared, interrupted=app.return_code == ExitStatus.INTERRUPTED
+        config,
+        comparison.duel if comparison.duel.started else live.cleared,
+        interrupted=app.return_code == ExitStatus.INTERRUPTED,
     )
     return ExitStatus.BACKEND_FAILED if app.return_code == 1 else status

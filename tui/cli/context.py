@@ -1,6 +1,6 @@
 """`llmduel context`: a line for each request, then what was found."""
 
-from backends.analysis.state import Duel
+from backends.duel.comparison import context_job
 from backends.model.errors import ExitStatus, UsageError
 from backends.model.events import ContextProbed
 from tui.cli import choices, outcome
@@ -14,9 +14,9 @@ _USUAL_CEILING = 300_000
 def run_context(config: Config, names: list[str] | None) -> ExitStatus:
     if not names:
         raise UsageError("No server is named.", "Give one or two, as in `llmduel context ollama#MODEL`.")
-    duel, doing = Duel(), ""
-    with choices.new_session(config, names, save=False) as session, ProgressDisplay(session, duel, None) as progress:
-        session.survey(config.get("up_to", _USUAL_CEILING))
+    doing = ""
+    with choices.new_comparison(config, names, save=False) as comparison, ProgressDisplay(comparison, None) as progress:
+        comparison.start(context_job(config.get("up_to", _USUAL_CEILING)))
         for events in progress.batches():
             for event in events:
                 if isinstance(event, ContextProbed):
@@ -24,4 +24,4 @@ def run_context(config: Config, names: list[str] | None) -> ExitStatus:
                     if event.done:
                         progress.say(f"{event.side.upper()}  {event.done}")
             progress.show(doing)
-    return outcome.report(config, duel, context_table(duel), progress.interrupted)
+    return outcome.report(config, comparison.duel, context_table(comparison.duel), progress.interrupted)

@@ -9,8 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
-from backends.analysis.state import Duel
-from backends.duel.session import Session
+from backends.duel.comparison import Comparison
 from backends.model.errors import UsageError
 from backends.model.events import AnyEvent
 from backends.system.ipc import ENDING_SIGNALS
@@ -19,10 +18,10 @@ _TICK_S = 0.25
 
 
 class ProgressDisplay:
-    def __init__(self, session: Session, duel: Duel, steps: int | None) -> None:
+    def __init__(self, comparison: Comparison, steps: int | None) -> None:
         self.interrupted = False
-        self._session = session
-        self._duel = duel
+        self._comparison = comparison
+        self._duel = comparison.duel
         self._console = Console(stderr=True, highlight=False)
         self._progress = Progress(
             BarColumn(20),
@@ -51,15 +50,13 @@ class ProgressDisplay:
 
     def _interrupt(self, *_: object) -> None:
         self.interrupted = True
-        self._session.cancel()
+        self._comparison.cancel()
 
     def batches(self) -> Iterator[list[AnyEvent]]:
         """Each batch of events, once the duel has taken it in."""
         while not self._duel.over:
             time.sleep(_TICK_S)
-            for event in (events := self._session.take()):
-                self._duel.apply(event)
-            yield events
+            yield list(self._comparison.take())
         if (ended := self._duel.ended) and ended.usage_error and ended.failure:
             raise UsageError(ended.failure.message, ended.failure.advice)
 

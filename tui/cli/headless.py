@@ -6,8 +6,8 @@ from backends.analysis.losses import shifted_tokens
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.analysis.truncation import check_prompt
+from backends.duel.comparison import Comparison, duel_job
 from backends.duel.plan import Plan
-from backends.duel.session import Session
 from backends.model.errors import ExitStatus
 from backends.model.events import AnyEvent, CoolingStarted, WorkloadTooLong
 from tui import wording
@@ -17,11 +17,11 @@ from tui.cli.following import ProgressDisplay
 from tui.reports.table import closing_table
 
 
-def run_headless(config: Config, session: Session, *plans: Plan) -> ExitStatus:
-    duel, told = Duel(), 0
+def run_headless(config: Config, comparison: Comparison, *plans: Plan) -> ExitStatus:
+    duel, told = comparison.duel, 0
     counts = [None if plan.rounds is None else 2 * (plan.rounds * plan.at_once + plan.warmup) for plan in plans]
-    with session, ProgressDisplay(session, duel, None if None in counts else sum(filter(None, counts))) as progress:
-        session.start(*plans)
+    with comparison, ProgressDisplay(comparison, None if None in counts else sum(filter(None, counts))) as progress:
+        comparison.start(duel_job(*plans))
         for events in progress.batches():
             for event in events:
                 if notice := _notice(duel, event):
@@ -32,7 +32,7 @@ def run_headless(config: Config, session: Session, *plans: Plan) -> ExitStatus:
                 told += 1
             streaming = " | ".join(_line(*entry) for entry in runs[told : told + 2])
             progress.show(wording.cooling(duel) or streaming, completed=told)
-    recording = session.recorder.path if session.recorder else None
+    recording = comparison.recorder.path if comparison.recorder else None
     return outcome.report(config, duel, closing_table(duel), progress.interrupted, recording)
 
 

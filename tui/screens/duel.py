@@ -9,9 +9,9 @@ from textual.timer import Timer
 
 from backends.analysis.conversation import Conversation
 from backends.analysis.state import Duel
+from backends.duel.comparison import Comparison, duel_job
 from backends.duel.plan import Plan
 from backends.duel.planner import Planner, larger_contexts
-from backends.duel.session import Session
 from backends.engines.target import ManagedServer
 from backends.model.events import AnyEvent, DuelEnded, DuelStarted, now
 from backends.model.requests import SIDES, Messages, Side
@@ -62,19 +62,20 @@ class DuelScreen(PanesScreen):
 
     def __init__(
         self,
-        session: Session,
-        duel: Duel,
+        comparison: Comparison,
         planner: Planner,
         side_editor: SideEditor,
         first: Plan | None,
         overflow_prompt: str,
     ) -> None:
         self.prompt = PromptBox()
-        super().__init__(duel, {side: target.address.url for side, target in session.targets.items()}, self.prompt)
+        super().__init__(
+            comparison.duel, {side: target.address.url for side, target in comparison.targets.items()}, self.prompt
+        )
         self.hint = _DEMO_HINT if overflow_prompt else _HINT
         self.cleared = Duel()
         """The last duel, once it has been cleared from the screen."""
-        self._session = session
+        self._comparison = comparison
         self._planner = planner
         self._side_editor = side_editor
         self._first = first
@@ -95,10 +96,10 @@ class DuelScreen(PanesScreen):
             self._connect()
 
     def _connect(self) -> None:
-        self._session.connect(start_own=not self._planner.one_at_a_time)
+        self._comparison.connect(start_own=not self._planner.one_at_a_time)
 
     def take(self) -> Iterator[AnyEvent]:
-        for event in self._session.take():
+        for event in self._comparison.take():
             yield event
             self._starting &= not isinstance(event, DuelStarted)
             if isinstance(event, DuelEnded):
@@ -118,7 +119,7 @@ class DuelScreen(PanesScreen):
     def _start(self, plan: Plan | None) -> None:
         if plan:
             self._planner.last = plan
-            self._session.start(plan)
+            self._comparison.start(duel_job(plan))
             self._starting = True
             self.wake()
 
@@ -130,7 +131,7 @@ class DuelScreen(PanesScreen):
         self.wake()
         if self._typing_pause:
             self._typing_pause.stop()
-        self._typing_pause = self.set_timer(_TYPING_PAUSE_S, lambda: self._session.count_draft(self._draft()))
+        self._typing_pause = self.set_timer(_TYPING_PAUSE_S, lambda: self._comparison.count_draft(self._draft()))
 
     def offers(self, action: str) -> bool:
         return {
@@ -142,7 +143,7 @@ class DuelScreen(PanesScreen):
 
     @property
     def _managed(self) -> dict[Side, ManagedServer]:
-        return {side: target.managed for side, target in self._session.targets.items() if target.managed}
+        return {side: target.managed for side, target in self._comparison.targets.items() if target.managed}
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         idle = not self.duel.running and not self._starting
@@ -168,7 +169,7 @@ class DuelScreen(PanesScreen):
         self.prompt.reset()
 
     def action_cancel(self) -> None:
-        self._session.cancel()
+        self._comparison.cancel()
         self._starting = False
         self.wake()
 
@@ -184,7 +185,7 @@ class DuelScreen(PanesScreen):
         self._start(fitted or self._planner.repeat())
 
     def action_skip(self) -> None:
-        self._session.skip_cooling()
+        self._comparison.skip_cooling()
 
     def action_noise(self) -> None:
         self._start(self._planner.noise())
@@ -200,7 +201,7 @@ class DuelScreen(PanesScreen):
                 self.prompt.focus()
                 self._draft_changed()
 
-        self.app.push_screen(OpenFileScreen(self._session.targets["a"].raw), attach)
+        self.app.push_screen(OpenFileScreen(self._comparison.targets["a"].raw), attach)
 
     def action_mode(self) -> None:
         self._planner.switch_mode()
@@ -210,14 +211,14 @@ class DuelScreen(PanesScreen):
         self._start(self._planner.restarted(side))
 
     def action_logs(self) -> None:
-        self.app.push_screen(LogScreen({side: self._session.targets[side].log for side in self._managed}))
+        self.app.push_screen(LogScreen({side: self._comparison.targets[side].log for side in self._managed}))
 
     def action_history(self) -> None:
         self.app.push_screen(HistoryScreen())
 
     def action_workload(self) -> None:
         def run(name: str | None) -> None:
-            self._start(self._planner.workload(name, self._session.targets["a"].raw) if name else None)
+            self._start(self._planner.workload(name, self._comparison.targets["a"].raw) if name else None)
 
         self.app.push_screen(WorkloadScreen(), run)
 
@@ -226,7 +227,7 @@ class DuelScreen(PanesScreen):
         self._side_editor.seen = dict(self.duel.backends)
         entries = self._side_editor.entries(planner.overrides)
         self.app.push_screen(
-            SetupScreen(self._side_editor, entries, self._session.models(), planner.rounds, planner.system),
+            SetupScreen(self._side_editor, entries, self._comparison.models(), planner.rounds, planner.system),
             self._set_up,
         )
 
@@ -234,7 +235,7 @@ class DuelScreen(PanesScreen):
         if setup:
             self._side_editor.adopt(setup.change)
             self._planner.set_up(setup.rounds, setup.system)
-            self._session.change_to(setup.change.targets)
+            self._comparison.change_to(setup.change.targets)
             self._connect()
             self._clear()
             self.duel.forget_backends()

@@ -94,7 +94,7 @@ class PanesScreen(Screen[None]):
             self._tick_s, self._tick_timer = tick_s, self.set_interval(tick_s, self._tick)
 
     def take(self) -> Iterable[AnyEvent]:
-        """Each event is in the duel's state by the time that the next is asked for."""
+        """The events since the last call, each once it is in the duel's state."""
         raise NotImplementedError
 
     def moment(self) -> tuple[float, Row, Conversation]:
@@ -106,7 +106,6 @@ class PanesScreen(Screen[None]):
         text = news = width != self._drawn_width
         self._drawn_width = width
         for event in self.take():
-            self.duel.apply(event)
             # A run's text and the gauges change all the time. The verdict changes only between runs.
             text |= isinstance(event, TextArrived)
             news |= not isinstance(event, TextArrived | SensorsRead)

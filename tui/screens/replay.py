@@ -39,6 +39,8 @@ class ReplayScreen(PanesScreen):
     def take(self) -> list[AnyEvent]:
         self.wake()
         events, player, width = self._player.take(), self._player, self._transport.size.width
+        for event in events:
+            self.duel.apply(event)
         at_s, length_s = player.position_s
         state = "ended" if at_s >= length_s else "paused" if player.paused else "playing"
         start: Row = ((f"{state:<8}", "strong"), (f"{f'{player.speed:g}×':<7}", "plain"))

@@ -19,7 +19,7 @@ from backends.model.events import TextArrived
 from backends.protocols import framing
 from backends.timing.messages import Job
 from backends.timing.process import Connection, StampingSelector
-from tests.support.driving import open_session, play, play_in, target
+from tests.support.driving import open_comparison, play, play_in, target
 
 KEY = "sk-a/b&c_1234"
 STREAM = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n"
@@ -44,13 +44,13 @@ def test_each_fault_on_the_wire_ends_in_plain_words_and_leaves_the_other_side_be
         "HTTP 503: Error loading": lambda handler: handler.answer(503, {"error": {"message": "Error loading"}}),
     }
     a = serve("vllm")
-    with open_session(a, serve("vllm")) as session:
+    with open_comparison(a, serve("vllm")) as comparison:
         for words, a.wire in faults.items():
-            failed, other = play_in(session, mode="parallel").runs
+            failed, other = play_in(comparison, mode="parallel").runs
             assert (words in failed.failure.message, bool(failed.failure.advice)) == (True, True), failed.failure
             assert (other.ok, other.text) == (True, "One two three four")
         a.wire = None
-        assert all(run.ok for run in play_in(session).runs)
+        assert all(run.ok for run in play_in(comparison).runs)
 
 
 async def test_a_probes_answer_that_never_ends_is_given_up(serve, monkeypatch):
@@ -95,10 +95,10 @@ async def test_each_tls_mistake_gets_its_own_advice_and_no_key(private_ca, serve
 def test_no_redirect_is_followed_and_a_key_goes_only_to_its_own_side(serve):
     a, b, elsewhere = serve("vllm", key=KEY), serve("vllm"), serve("vllm")
     a.wire = lambda handler: handler.answer(307, b"", Location=elsewhere.url + handler.path)
-    with open_session(target(a, api_key=KEY, api="anthropic"), b) as session:
-        in_run = play_in(session).runs[0]
+    with open_comparison(target(a, api_key=KEY, api="anthropic"), b) as comparison:
+        in_run = play_in(comparison).runs[0]
         a.redirect = elsewhere.url
-        in_probe = play_in(session).runs[0]
+        in_probe = play_in(comparison).runs[0]
     assert all("Redirects are not followed" in run.failure.advice for run in (in_run, in_probe))
     assert (elsewhere.routes, KEY in str(b.headers), a.runs[0].headers["x-api-key"]) == ([], False, KEY)
 
@@ -106,11 +106,11 @@ def test_no_redirect_is_followed_and_a_key_goes_only_to_its_own_side(serve):
 def test_a_key_that_a_server_repeats_is_in_no_recording(serve):
     a = serve("vllm", f"1 {KEY}", (f"m-{KEY}",), reasoning=(KEY,), chunks=("It is sk-", KEY[3:7], KEY[7:], " sk"))
     b = serve("llama.cpp", failure=(500, {"error": f"{KEY} or {quote(KEY, safe='')}"}))
-    with open_session(target(a, api_key=KEY), target(b, api_key=KEY), save=True) as session:
-        echoed, failed = play_in(session).runs
+    with open_comparison(target(a, api_key=KEY), target(b, api_key=KEY), save=True) as comparison:
+        echoed, failed = play_in(comparison).runs
     assert (echoed.text, echoed.stream.chunks, echoed.backend.model) == (f"It is {'*' * len(KEY)} sk", 5, "m-[key]")
     assert failed.failure.message == "HTTP 500: [key] or [key]"
-    assert KEY[-6:] not in session.recorder.path.read_text()
+    assert KEY[-6:] not in comparison.recorder.path.read_text()
 
 
 @given(st.lists(st.sampled_from(["abab12", "ab", "a", "12", " "]), min_size=1).map("".join), st.integers(1, 7))

@@ -8,7 +8,7 @@ from backends.analysis.truncation import check_prompt
 from backends.engines.detect import detect
 from backends.model.errors import BackendError, UsageError
 from backends.prompts.builtin import filler
-from tests.support.driving import as_messages, open_session, play, play_in, target
+from tests.support.driving import as_messages, open_comparison, play, play_in, target
 from tests.support.made_up import MadeUp, exact
 from tests.support.scripted import render, tokens_in
 
@@ -29,9 +29,9 @@ def test_each_engines_count_is_used_for_what_it_is_worth(serve):
         "transformers": "unknown",
     }
     a, b, found = serve(), serve(), {}
-    with open_session(a, b) as session:
+    with open_comparison(a, b) as comparison:
         for a.engine, b.engine in zip(list(expected)[::2], list(expected)[1::2], strict=True):
-            runs = play_in(session, LONG).runs
+            runs = play_in(comparison, LONG).runs
             assert [(run.text, run.usage.prompt_tokens) for run in runs] == [("One two three four", SENT)] * 2
             found |= {run.backend.engine: check_prompt(run) for run in runs}
     assert {engine: check.state for engine, check in found.items()} == expected
@@ -106,11 +106,11 @@ def test_a_wake_up_is_a_model_load_even_if_the_server_is_asleep_again_by_the_end
 
 def test_one_at_a_time_unloads_where_it_can_and_is_refused_before_any_run_where_it_cannot(serve):
     a, b = serve("llama.cpp", router=ROUTER), serve("strata")
-    with open_session(a, b) as session:
-        duel = play_in(session, one_at_a_time=True)
+    with open_comparison(a, b) as comparison:
+        duel = play_in(comparison, one_at_a_time=True)
         assert ([run.ok for run in duel.measured()], a.unloads, b.unloads) == ([True, True], 1, 1)
         a.router = None
-        refused = play_in(session, one_at_a_time=True)
+        refused = play_in(comparison, one_at_a_time=True)
     assert (refused.ended.usage_error, refused.runs, b.unloads) == (True, [], 1)
 
 

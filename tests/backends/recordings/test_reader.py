@@ -4,12 +4,13 @@ from pathlib import Path
 import pytest
 
 from backends.analysis.state import Duel
+from backends.duel.comparison import duel_job
 from backends.duel.plan import Plan
 from backends.model.errors import UsageError
 from backends.recordings import library
 from backends.recordings.reader import read_recording
 from backends.system.files import data_folder
-from tests.support.driving import as_messages, follow, open_session, play_in, target, wait_until
+from tests.support.driving import as_messages, follow, open_comparison, play_in, target, wait_until
 from tui.reports.json_report import json_report
 
 FORMAT_1 = Path(__file__).with_name("format-1.jsonl")
@@ -24,9 +25,9 @@ def folded(path):
 
 def test_a_recording_folds_to_the_same_report_and_holds_no_key(serve):
     a, b = target(serve(key="sesame", reasoning=("hm",)), api_key="sesame"), target(serve(key="x"), api_key="sesame")
-    with open_session(a, b, save=True) as session:
-        duel = play_in(session, rounds=2, warmup=1)
-    path = session.recorder.path
+    with open_comparison(a, b, save=True) as comparison:
+        duel = play_in(comparison, rounds=2, warmup=1)
+    path = comparison.recorder.path
     assert json_report(folded(path)) == json_report(duel)
     assert path.read_text().startswith('{"format":2,')
     assert "Bad key" in path.read_text()
@@ -35,17 +36,17 @@ def test_a_recording_folds_to_the_same_report_and_holds_no_key(serve):
 
 
 def test_text_is_on_disk_while_the_reply_still_streams(serve):
-    with open_session(serve(hold_at=2), serve(), save=True) as session:
-        session.start(Plan(as_messages("Hi")))
-        follow(session, Duel(), lambda duel: duel.runs and duel.runs[0].text)
-        assert wait_until(lambda: folded(session.recorder.path).runs[0].text == "One two")
+    with open_comparison(serve(hold_at=2), serve(), save=True) as comparison:
+        comparison.start(duel_job(Plan(as_messages("Hi"))))
+        follow(comparison, Duel(), lambda duel: duel.runs and duel.runs[0].text)
+        assert wait_until(lambda: folded(comparison.recorder.path).runs[0].text == "One two")
 
 
 def test_a_running_duel_is_passed_over_and_not_called_killed(serve):
-    with open_session(serve(hold_at=2), serve(), save=True) as session:
-        session.start(Plan(as_messages("Hi")))
-        follow(session, Duel(), lambda duel: duel.runs and duel.runs[0].text)
-        path = wait_until(lambda: session.recorder.path)
+    with open_comparison(serve(hold_at=2), serve(), save=True) as comparison:
+        comparison.start(duel_job(Plan(as_messages("Hi"))))
+        follow(comparison, Duel(), lambda duel: duel.runs and duel.runs[0].text)
+        path = wait_until(lambda: comparison.recorder.path)
         wait_until(lambda: folded(path).runs)
         with pytest.raises(UsageError, match="still running"):
             library.find_recording(None)
@@ -65,8 +66,8 @@ def test_many_names_cost_one_listing(monkeypatch):
 
 def test_a_folder_that_cannot_be_written_costs_only_the_recording(serve):
     data_folder().write_text("a file in the folder's place")
-    with open_session(serve(), serve(), save=True) as session:
-        duel = play_in(session)
+    with open_comparison(serve(), serve(), save=True) as comparison:
+        duel = play_in(comparison)
     assert [run.ok for run in duel.runs] == [True, True]
     assert [notice.message.split(":")[0] for notice in duel.notices] == ["This duel is not being recorded"]
 

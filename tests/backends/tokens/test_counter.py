@@ -7,7 +7,7 @@ from backends.analysis.truncation import check_prompt
 from backends.prompts.builtin import TEST_TEXT, filler
 from backends.tokens.prompt_tokenizer import bounds, certain_text
 from backends.tokens.sources import from_ollama
-from tests.support.driving import as_messages, open_session, play, play_in, target
+from tests.support.driving import as_messages, open_comparison, play, play_in, target
 from tests.support.scripted import BYTE_TOKENS, render, tokens_in
 from tests.support.vocabularies import TEXTS, byte_level, show_body
 
@@ -59,10 +59,10 @@ def test_with_no_tokenizer_only_a_gross_cut_is_flagged(serve, keys):
 
 def test_a_server_that_counts_only_fresh_tokens_is_not_flagged_on_a_repeat(serve):
     a = serve("openai")
-    with open_session(a, serve()) as session:
-        play_in(session, LONG)
+    with open_comparison(a, serve()) as comparison:
+        play_in(comparison, LONG)
         a.report = lambda _: 1
-        assert checks(play_in(session, LONG))[0].state == "unknown"
+        assert checks(play_in(comparison, LONG))[0].state == "unknown"
 
 
 def test_a_refusal_is_rejected_with_both_counts(serve):
@@ -104,10 +104,10 @@ def test_the_test_prompt_is_shortened_to_fit_a_small_window(serve):
 
 def test_after_a_counting_fault_only_a_wide_gap_is_a_cut(serve):
     a = serve(context_length=SENT - 1)
-    with open_session(a, serve()) as session:
+    with open_comparison(a, serve()) as comparison:
         a.report = lambda count: count - 2 if 500 < count < 600 else count
-        faulty = checks(play_in(session, LONG[:520], warmup=1))[0]
-        narrow, wide = (checks(play_in(session, prompt))[0] for prompt in (LONG, LONG + LONG[:400]))
+        faulty = checks(play_in(comparison, LONG[:520], warmup=1))[0]
+        narrow, wide = (checks(play_in(comparison, prompt))[0] for prompt in (LONG, LONG + LONG[:400]))
     assert [check.state for check in (faulty, narrow, wide)] == ["unknown", "unknown", "truncated"]
     assert "counting fault" in faulty.reason
     assert narrow.reason.startswith(f"{SENT - 1:,} is just what a cut would leave")

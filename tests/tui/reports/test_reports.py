@@ -13,6 +13,7 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from backends.analysis.state import Duel
+from backends.duel.comparison import duel_job
 from backends.duel.plan import Plan
 from backends.duel.sweep import sweep_plans
 from backends.model import events
@@ -22,7 +23,7 @@ from backends.model.readings import CpuReading, GpuReading, MemoryReading
 from backends.model.requests import SIDES, TextSpan
 from backends.recordings import library
 from tests.backends.recordings.test_reader import FORMAT_1
-from tests.support.driving import as_messages, follow, open_session
+from tests.support.driving import as_messages, follow, open_comparison
 from tests.support.made_up import MadeUp, exact
 from tui import wording
 from tui.reports.export import FORMATS, export
@@ -324,9 +325,9 @@ def test_a_sweep_that_was_stopped_says_so():
 
 
 def test_the_json_of_a_real_sweep_holds_every_point(serve):
-    with open_session(serve(), serve()) as session:
-        session.start(*sweep_plans(Plan(as_messages("Hello there")), "concurrency", [1, 2], None))
-        duel = follow(session, Duel(), lambda duel: duel.over)
+    with open_comparison(serve(), serve()) as comparison:
+        comparison.start(duel_job(*sweep_plans(Plan(as_messages("Hello there")), "concurrency", [1, 2], None)))
+        duel = follow(comparison, Duel(), lambda duel: duel.over)
     report = json.loads(export(duel, "json"))
     assert [run["point"] for run in report["runs"]] == [1, 1, 2, 2, 2, 2]
     alone, together = report["sweep"]["points"]

@@ -1,12 +1,16 @@
-"""The measuring half, in a thread of its own, so that a screen can hold up neither a round nor the recording."""
+"""The one operation behind every command and the screen: start these sides, run a job on them, and give the result.
+
+It works in a thread of its own, so that a screen can hold up neither a round nor the recording.
+"""
 
 import asyncio
 import contextlib
 import queue
 import threading
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Self
 
+from backends.analysis.state import Duel
 from backends.duel.controller import Controller
 from backends.duel.plan import Plan
 from backends.engines.target import Target
@@ -15,12 +19,32 @@ from backends.model.events import AnyEvent
 from backends.model.requests import Side, Timeouts
 from backends.recordings.recorder import Recorder
 
+Job = Callable[[Controller], Awaitable[object]]
+"""A strategy over `Controller.compare`, which decides what to compare next from the results so far."""
 
-class Session:
+
+def duel_job(*plans: Plan) -> Job:
+    """One duel, or the points of a sweep."""
+
+    async def job(controller: Controller) -> None:
+        for plan in plans:
+            if (await controller.compare(plan, more=plan is not plans[-1])).over:
+                return
+
+    return job
+
+
+def context_job(ceiling: int) -> Job:
+    return lambda controller: controller.probe_context(ceiling)
+
+
+class Comparison:
     """A context manager. Its methods return at once, and what comes of them arrives through `take`."""
 
     def __init__(self, targets: Mapping[Side, Target], timeouts: Timeouts, save: bool) -> None:
         self.targets = targets
+        self.duel = Duel()
+        """The result, as far as its events have been taken."""
         self._events: queue.SimpleQueue[AnyEvent] = queue.SimpleQueue()
         self.recorder = Recorder(self._events.put) if save else None
         self._controller = Controller(targets, timeouts, self._emit)
@@ -30,24 +54,25 @@ class Session:
         """Each with whether it outlasts a cancel."""
         self._turn = asyncio.Lock()
         self._draft: Plan | None = None
-        self._thread = threading.Thread(target=self._serve, name="session", daemon=True)
+        self._thread = threading.Thread(target=self._serve, name="comparison", daemon=True)
 
     def __enter__(self) -> Self:
         self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Cancels a duel that is running. Its last events can still be taken."""
+        """Cancels a duel that is running, and brings `duel` to its end."""
         self._loop.call_soon_threadsafe(self._closing.set)
         self._thread.join()
+        list(self.take())
 
     def connect(self, start_own: bool = True) -> None:
         self._queue(lambda: self._controller.connect(start_own))
 
-    def start(self, *plans: Plan) -> None:
-        """One duel, or the points of a sweep. It takes the place of whatever is still running."""
+    def start(self, job: Job) -> None:
+        """It takes the place of whatever is still running."""
         self.cancel()
-        self._queue(lambda: self._controller.duels(plans))
+        self._queue(lambda: job(self._controller))
 
     def change_to(self, targets: Mapping[Side, Target]) -> None:
         """Ends whatever is still running. No later cancel takes the change back."""
@@ -57,9 +82,6 @@ class Session:
 
     def models(self) -> dict[Side, list[str]]:
         return self._controller.models()
-
-    def survey(self, ceiling: int) -> None:
-        self._queue(lambda: self._controller.survey(ceiling))
 
     def count_draft(self, plan: Plan) -> None:
         """Waits for a running duel, as a count is a probe. Only the latest draft is counted."""
@@ -77,9 +99,11 @@ class Session:
     def cancel(self) -> None:
         self._loop.call_soon_threadsafe(self._cancel_jobs)
 
-    def take(self) -> list[AnyEvent]:
-        """All events since the last call."""
-        return [self._events.get() for _ in range(self._events.qsize())]
+    def take(self) -> Iterator[AnyEvent]:
+        """All events since the last call. Each is in `duel` by the time that it is given."""
+        for _ in range(self._events.qsize()):
+            self.duel.apply(event := self._events.get())
+            yield event
 
     def _emit(self, event: AnyEvent) -> None:
         self._events.put(event)
@@ -92,7 +116,7 @@ class Session:
                 # Through the loop, so that a job that was only just made gets to start, and so to end properly.
                 self._loop.call_soon(job.cancel)
 
-    def _queue(self, work: Callable[[], Awaitable[None]], lasting: bool = False) -> None:
+    def _queue(self, work: Callable[[], Awaitable[object]], lasting: bool = False) -> None:
         async def in_turn() -> None:
             # Each side has said what is wrong with it, in an event.
             with contextlib.suppress(UsageError):

@@ -6,10 +6,11 @@ import pytest
 
 from backends.analysis.findings import findings
 from backends.analysis.state import Duel
+from backends.duel.comparison import duel_job
 from backends.duel.plan import Plan
 from backends.model.events import now
 from backends.model.requests import Timeouts
-from tests.support.driving import as_messages, follow, open_session, play, play_in, target, wait_until
+from tests.support.driving import as_messages, follow, open_comparison, play, play_in, target, wait_until
 
 
 def order(duel):
@@ -31,15 +32,15 @@ def test_alternating_runs_never_overlap_and_the_lead_swaps(serve):
 
 def test_parallel_runs_are_both_in_flight_before_either_answers(serve):
     a, b = serve(hold_at=0, context_length=10**6), serve("vllm", hold_at=0, context_length=10**6)
-    with open_session(a, b) as session:
-        session.start(Plan(as_messages("x" * 300_000), mode="parallel"))
+    with open_comparison(a, b) as comparison:
+        comparison.start(duel_job(Plan(as_messages("x" * 300_000), mode="parallel")))
         wait_until(lambda: a.holding.is_set() and b.holding.is_set())
         asked = len(b.routes)
         b.release.set()
-        duel = follow(session, Duel(), lambda duel: duel.runs and duel.runs[-1].ended)
+        duel = follow(comparison, Duel(), lambda duel: duel.runs and duel.runs[-1].ended)
         assert len(b.routes) == asked, "a probe went out while A was still streaming"
         a.release.set()
-        follow(session, duel, lambda duel: duel.ended)
+        follow(comparison, duel, lambda duel: duel.ended)
     assert statuses(duel) == ["ok", "ok"]
     assert "contention" in [finding.code for finding in findings(duel)]
 
@@ -56,11 +57,11 @@ def test_each_round_gets_one_new_marker_for_both_sides(serve, plan, prompts):
 
 def test_stamps_are_taken_while_the_rest_of_llmduel_is_stuck(serve):
     a, stuck, free = serve(hold_at=0), threading.Event(), threading.Event()
-    with open_session(a, serve()) as session:
-        session.start(Plan(as_messages("Hi")))
-        duel = follow(session, Duel(), lambda duel: duel.runs and duel.runs[0].sent_t)
+    with open_comparison(a, serve()) as comparison:
+        comparison.start(duel_job(Plan(as_messages("Hi"))))
+        duel = follow(comparison, Duel(), lambda duel: duel.runs and duel.runs[0].sent_t)
         timer = next(child for child in psutil.Process().children() if "timer_process" in child.cmdline()[-1])
-        session._loop.call_soon_threadsafe(lambda: (stuck.set(), free.wait()))
+        comparison._loop.call_soon_threadsafe(lambda: (stuck.set(), free.wait()))
         stuck.wait()
         a.release.set()
         wait_until(lambda: len(a.runs[0].chunk_times) == 4)
@@ -70,21 +71,21 @@ def test_stamps_are_taken_while_the_rest_of_llmduel_is_stuck(serve):
             wait_until(lambda: timer.io_counters().write_count > written)  # noqa: B023
         freed_t = now()
         free.set()
-        follow(session, duel, lambda duel: duel.ended)
+        follow(comparison, duel, lambda duel: duel.ended)
     assert a.runs[0].chunk_times[-1] < duel.runs[0].stream.last_t < freed_t
 
 
 def test_a_timing_process_that_was_held_up_says_so(serve):
     a = serve(hold_at=0, gap_s=0.1)
-    with open_session(a, serve()) as session:
-        session.start(Plan(as_messages("Hi")))
-        duel = follow(session, Duel(), lambda duel: duel.runs and duel.runs[0].sent_t)
+    with open_comparison(a, serve()) as comparison:
+        comparison.start(duel_job(Plan(as_messages("Hi"))))
+        duel = follow(comparison, Duel(), lambda duel: duel.runs and duel.runs[0].sent_t)
         timer = next(child for child in psutil.Process().children() if "timer_process" in child.cmdline()[-1])
         timer.suspend()
         a.release.set()
         wait_until(lambda: len(a.runs[0].chunk_times) == 4 and now() > a.runs[0].chunk_times[0] + 0.2)
         timer.resume()
-        follow(session, duel, lambda duel: duel.ended)
+        follow(comparison, duel, lambda duel: duel.ended)
     assert max(late.ms for late in duel.runs[0].timer_delays) >= 175
     assert "timer_late" in [finding.code for finding in findings(duel)]
 
@@ -115,22 +116,22 @@ def test_automatic_rounds_stop_at_a_verdict(serve):
 
 def test_cancelling_hangs_up_keeps_the_text_and_leaves_the_session_usable(serve):
     a = serve(hold_at=2)
-    with open_session(a, serve()) as session:
-        session.start(Plan(as_messages("Hi"), rounds=3))
-        duel = follow(session, Duel(), lambda duel: duel.runs and duel.runs[0].stream.chunks == 2)
-        session.cancel()
-        follow(session, duel, lambda duel: duel.ended)
+    with open_comparison(a, serve()) as comparison:
+        comparison.start(duel_job(Plan(as_messages("Hi"), rounds=3)))
+        duel = follow(comparison, Duel(), lambda duel: duel.runs and duel.runs[0].stream.chunks == 2)
+        comparison.cancel()
+        follow(comparison, duel, lambda duel: duel.ended)
         wait_until(a.runs[0].hung_up.is_set)
         a.release.set()
-        assert statuses(play_in(session)) == ["ok", "ok"]
+        assert statuses(play_in(comparison)) == ["ok", "ok"]
     assert (statuses(duel), duel.runs[0].text, duel.ended.cancelled) == (["cancelled"], "One two", True)
 
 
 def test_a_duel_that_is_cancelled_at_once_still_ends(serve):
-    with open_session(serve(), serve()) as session:
-        session.start(Plan(as_messages("Hi")))
-        session.cancel()
-        assert follow(session, Duel(), lambda duel: duel.ended).ended.cancelled
+    with open_comparison(serve(), serve()) as comparison:
+        comparison.start(duel_job(Plan(as_messages("Hi"))))
+        comparison.cancel()
+        assert follow(comparison, Duel(), lambda duel: duel.ended).ended.cancelled
 
 
 def test_a_server_that_is_loading_is_waited_for(serve):
@@ -145,10 +146,10 @@ def test_a_model_load_is_named(serve):
 
 def test_a_new_build_on_the_same_port_is_seen_by_the_next_duel(serve):
     a = serve(version="0.17.7")
-    with open_session(a, serve()) as session:
-        play_in(session)
+    with open_comparison(a, serve()) as comparison:
+        play_in(comparison)
         a.version = "0.20.7"
-        assert play_in(session).backends["a"].version == "0.20.7"
+        assert play_in(comparison).backends["a"].version == "0.20.7"
 
 
 def test_a_strict_server_is_asked_again_without_what_it_refused(serve):
@@ -174,8 +175,23 @@ def test_proxy_variables_catch_nothing(serve, monkeypatch):
 
 def test_a_timing_process_that_dies_fails_one_run_and_is_replaced(serve):
     a = serve(hold_at=1)
-    with open_session(a, serve()) as session:
-        session.start(Plan(as_messages("Hi")))
+    with open_comparison(a, serve()) as comparison:
+        comparison.start(duel_job(Plan(as_messages("Hi"))))
         a.holding.wait()
         next(child for child in psutil.Process().children() if "timer_process" in child.cmdline()[-1]).kill()
-        assert statuses(follow(session, Duel(), lambda duel: duel.ended)) == ["error", "ok"]
+        assert statuses(follow(comparison, Duel(), lambda duel: duel.ended)) == ["error", "ok"]
+
+
+def test_a_job_gets_each_result_and_may_decide_what_to_compare_next(serve):
+    lengths = []
+
+    async def job(controller):
+        first = await controller.compare(Plan(as_messages("Hi")))
+        lengths.append(len(first.runs))
+        second = await controller.compare(Plan(as_messages("Hi"), rounds=len(first.runs)))
+        lengths.extend([len(first.runs), len(second.runs)])
+
+    with open_comparison(serve(), serve()) as comparison:
+        comparison.start(job)
+        wait_until(lambda: len(lengths) == 3)
+    assert (lengths, [run.side for run in comparison.duel.runs]) == ([2, 2, 4], list("abba"))
