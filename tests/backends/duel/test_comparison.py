@@ -60,7 +60,7 @@ def test_stamps_are_taken_while_the_rest_of_llmduel_is_stuck(serve):
     with open_comparison(a, serve()) as comparison:
         comparison.start(duel_job(Plan(as_messages("Hi"))))
         duel = follow(comparison, Duel(), lambda duel: duel.runs and duel.runs[0].sent_t)
-        timer = next(child for child in psutil.Process().children() if "timer_process" in child.cmdline()[-1])
+        timer = next(child for child in psutil.Process().children() if "timing.process" in child.cmdline()[-1])
         comparison._loop.call_soon_threadsafe(lambda: (stuck.set(), free.wait()))
         stuck.wait()
         a.release.set()
@@ -80,7 +80,7 @@ def test_a_timing_process_that_was_held_up_says_so(serve):
     with open_comparison(a, serve()) as comparison:
         comparison.start(duel_job(Plan(as_messages("Hi"))))
         duel = follow(comparison, Duel(), lambda duel: duel.runs and duel.runs[0].sent_t)
-        timer = next(child for child in psutil.Process().children() if "timer_process" in child.cmdline()[-1])
+        timer = next(child for child in psutil.Process().children() if "timing.process" in child.cmdline()[-1])
         timer.suspend()
         a.release.set()
         wait_until(lambda: len(a.runs[0].chunk_times) == 4 and now() > a.runs[0].chunk_times[0] + 0.2)
@@ -178,7 +178,7 @@ def test_a_timing_process_that_dies_fails_one_run_and_is_replaced(serve):
     with open_comparison(a, serve()) as comparison:
         comparison.start(duel_job(Plan(as_messages("Hi"))))
         a.holding.wait()
-        next(child for child in psutil.Process().children() if "timer_process" in child.cmdline()[-1]).kill()
+        next(child for child in psutil.Process().children() if "timing.process" in child.cmdline()[-1]).kill()
         assert statuses(follow(comparison, Duel(), lambda duel: duel.ended)) == ["error", "ok"]
 
 
