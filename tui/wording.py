@@ -118,6 +118,12 @@ def outcome(judged: Verdict) -> str:
 
 
 def headline(duel: Duel) -> str:
+    if not duel.started:
+        limits = (
+            f"{side.upper()} reads {found.limit:,} tokens" if found.limit else f"{side.upper()}'s was not found"
+            for side, found in sorted(duel.context_reports.items())
+        )
+        return f"Context length: {'; '.join(limits)}." if duel.context_reports else "Nothing was measured."
     if point := duel.point:
         answer = _total_speeds(points(duel)) if point.key == CONCURRENCY else _outcomes_by_point(duel, point.key)
         stopped = duel.ended and duel.over and (duel.ended.cancelled or point.index + 1 < point.count)

@@ -23,7 +23,7 @@ from tui.cli.lineup import SideEditor
 from tui.cli.parser import COMMANDS
 from tui.cli.sides import named_sides
 from tui.reports.json_report import json_report
-from tui.reports.table import closing_table
+from tui.reports.terminal import closing_table
 
 _NAME_SERVERS = "Give two, as in `llmduel run ollama llama.cpp`; set a and b in llmduel.toml; or try `llmduel demo`."
 

@@ -6,7 +6,7 @@ from backends.model.events import ContextProbed
 from tui.cli import choices, outcome
 from tui.cli.config import Config
 from tui.cli.following import ProgressDisplay
-from tui.reports.survey import context_table
+from tui.reports.terminal import closing_table
 
 _USUAL_CEILING = 300_000
 
@@ -24,4 +24,4 @@ def run_context(config: Config, names: list[str] | None) -> ExitStatus:
                     if event.done:
                         progress.say(f"{event.side.upper()}  {event.done}")
             progress.show(doing)
-    return outcome.report(config, comparison.duel, context_table(comparison.duel), progress.interrupted)
+    return outcome.report(config, comparison.duel, closing_table(comparison.duel), progress.interrupted)

@@ -14,7 +14,7 @@ from tui import wording
 from tui.cli import outcome
 from tui.cli.config import Config
 from tui.cli.following import ProgressDisplay
-from tui.reports.table import closing_table
+from tui.reports.terminal import closing_table
 
 
 def run_headless(config: Config, comparison: Comparison, *plans: Plan) -> ExitStatus:

@@ -8,7 +8,7 @@ from typing import Any
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from tui.reports.json_report import run_object
-from tui.reports.sample import clipped
+from tui.reports.replies import clipped
 
 _FROM_BACKEND = ("engine", "version", "model")
 _FROM_PROMPT = ("state", "sent", "read", "cached", "exact")

@@ -10,7 +10,7 @@ from backends.model.requests import SIDES, Side
 from tui import wording
 from tui.reports import svg
 from tui.reports.html_tags import Html, tag
-from tui.reports.sweep import Bar, Bars
+from tui.reports.sweep import Bar, BarChart
 
 _MOST_DOTS = 120
 _WIDEST_BAR, _WIDEST_PITCH, _CHAR_WIDTH = 56, 72, 7
@@ -53,7 +53,7 @@ def _dot(side: Side, x: float, y: float, size: float) -> Html:
     return tag("path", d=f"M{x:.1f} {y - reach:.1f}l{reach} {reach} -{reach} {reach} -{reach} -{reach}z", class_="b")
 
 
-def bars_chart(chart: Bars) -> Html:
+def bars_chart(chart: BarChart) -> Html:
     top = max((bar.value or 0 for bar in chart.bars), default=0)
     # Above the tallest bar there is room for its figure and its mark.
     panel = svg.Panel(chart.unit, svg.scale_for([top * 1.18]), height=190)

@@ -9,16 +9,13 @@ from backends.analysis.outputs import Divergence
 from backends.analysis.state import Duel
 from backends.model.requests import SIDES
 from tui import wording
-from tui.reports.figures import figures_grid, heading, machine_grid, run_description
-from tui.reports.grid import Row, TableData
+from tui.reports.content import report_of
+from tui.reports.findings import Entry
 from tui.reports.html_charts import bars_chart, rounds_chart
 from tui.reports.html_tags import Html, tag
 from tui.reports.html_timeline import timeline_chart
-from tui.reports.remarks import Remark, remarks
-from tui.reports.replies import diff_extent, diff_pieces, reply_comparison
-from tui.reports.sample import LEFT_OUT, clipped, sample
-from tui.reports.setups import DIFFERS, setups_grid
-from tui.reports.sweep import sweep_bars, sweep_grid, sweep_sentences
+from tui.reports.replies import LEFT_OUT, clipped, diff_extent, diff_pieces, quoted_round
+from tui.reports.tables import Table
 
 _QUOTED_CHARS = 20_000
 _CHANGES = {"a": "del", "b": "ins"}
@@ -40,18 +37,21 @@ def html_report(duel: Duel) -> bytes:
 
 
 def _body(duel: Duel) -> Iterator[Html]:
-    yield tag("p", tag("b", "llmduel"), " · ", run_description(duel), class_="quiet")
+    report = report_of(duel)
+    yield tag("p", tag("b", "llmduel"), " · ", report.method, class_="quiet")
     yield tag("h1", wording.headline(duel))
-    yield tag("p", " ".join((*(sweep_sentences(duel) if duel.point else ()), reply_comparison(duel))))
-    sides = (tag("p", tag("b", side.upper(), class_=side), heading(duel, side)[1:], class_="card") for side in SIDES)
+    yield tag("p", " ".join(report.summary))
+    sides = (
+        tag("p", tag("b", side.upper(), class_=side), " ", report.sides[side], class_="card") for side in report.sides
+    )
     yield tag("div", *sides, class_="pair")
-    if found := remarks(duel):
+    if found := report.findings:
         yield _section("Findings", tag("ul", *map(_remark, found)))
-    yield _section("Figures", _table(sweep_grid(duel) if duel.point else figures_grid(duel), "figures"))
-    charts = [*(map(bars_chart, sweep_bars(duel)) if duel.point else [rounds_chart(duel)]), timeline_chart(duel)]
+    yield _section("Figures", _table(report.figures, "figures"))
+    charts = [*(map(bars_chart, report.bar_charts) if duel.point else [rounds_chart(duel)]), timeline_chart(duel)]
     if any(charts):
         yield _section("Charts", *filter(None, charts))
-    for title, grid in (("Set-ups", setups_grid(duel)), ("Machine", machine_grid(duel))):
+    for title, grid in report.appendix.items():
         if grid.rows:
             yield _section(title, _table(grid, "facts"))
     if texts := list(_texts(duel)):
@@ -62,21 +62,18 @@ def _section(title: str, *parts: Html) -> Html:
     return tag("section", tag("h2", title), *parts)
 
 
-def _remark(remark: Remark) -> Html:
+def _remark(remark: Entry) -> Html:
     text = tag("p", remark.message, " ", tag("span", remark.advice, class_="quiet"))
     log = [tag("pre", remark.log, class_="quiet")] if remark.log else []
     return tag("li", tag("b", remark.label), tag("div", text, *log), class_=remark.kind)
 
 
-def _table(grid: TableData, look: str) -> Html:
-    def cells(name: str, row: Row) -> Iterator[Html]:
+def _table(grid: Table, look: str) -> Html:
+    def cells(name: str, row: tuple[str, ...]) -> Iterator[Html]:
         for place, text in enumerate(row):
-            yield tag(name, text.strip(), class_="number" if place in grid.figures else "")
+            yield tag(name, text.strip(), class_="number" if place in grid.numeric else "")
 
-    def row_look(name: str) -> str:
-        return "differs" if name.startswith(DIFFERS) else "minor" if name.startswith(" ") else "" if name else "same"
-
-    rows = (tag("tr", *cells("td", row), class_=row_look(row[0])) for row in grid.rows)
+    rows = (tag("tr", *cells("td", row.cells), class_=row.kind) for row in grid.rows)
     caption = [tag("caption", grid.caption)] if grid.caption else []
     table = tag("table", *caption, tag("thead", tag("tr", *cells("th", grid.header))), tag("tbody", *rows), class_=look)
     return tag("div", table, class_="scrolls")
@@ -85,7 +82,7 @@ def _table(grid: TableData, look: str) -> Html:
 def _texts(duel: Duel) -> Iterator[Html]:
     if duel.private:
         yield tag("p", LEFT_OUT, class_="quiet")
-    if not (quoted := sample(duel, _QUOTED_CHARS)):
+    if not (quoted := quoted_round(duel, _QUOTED_CHARS)):
         return
     yield tag("p", f"From {quoted.place}.", class_="quiet")
     for title, text in quoted.prompts:

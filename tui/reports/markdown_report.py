@@ -1,23 +1,33 @@
-"""A duel as Markdown, to paste into an issue."""
+"""A report as Markdown, to paste into an issue. GitHub shows any text in it as it is.
 
+A backslash is enough against markup. But GitHub finds mentions, issue numbers, emoji, formulas and links after it has
+undone backslashes, and spares only code. So a word that could be one of those goes into a code span. llmduel's own
+words and figures have none of these shapes, which is why nothing here needs to know who wrote a word.
+"""
+
+import re
 import textwrap
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 
 from backends.analysis.state import Duel
 from backends.model.requests import SIDES
-from tui import wording
-from tui.reports.figures import figures_grid, heading, machine_grid, run_description
-from tui.reports.grid import TableData
-from tui.reports.markdown_text import block, cell, inline
-from tui.reports.remarks import remarks
-from tui.reports.replies import bracketed, diff_extent, diff_pieces, reply_comparison
-from tui.reports.sample import LEFT_OUT, clipped, sample
-from tui.reports.setups import setups_grid
-from tui.reports.sweep import sweep_grid, sweep_sentences
+from tui.reports.content import report_of
+from tui.reports.replies import LEFT_OUT, bracketed, clipped, diff_extent, diff_pieces, quoted_round
+from tui.reports.tables import Table
+from tui.wording import escape_controls
 
 # An issue holds 65,536 characters.
-_QUOTED_CHARS, _CELL_CHARS, _REMARK_CHARS = 6000, 300, 2000
+_QUOTED_CHARS, _CELL_CHARS, _FINDING_CHARS = 6000, 300, 2000
 _DIFF_COLUMNS = 100
+_MARKUP = re.compile(r"[\\`*~<>\[\]&#]|(?<![^\W_])_|_(?![^\W_])")
+_LIVE = re.compile(
+    r"""[@$] | \#\d | (gh|cve)-\d | // | www\.
+    | :(?!\d\d([+-]\d\d)?:)[\w+-]+:               # an emoji, but not a time of day
+    | \.(?!(cpp|toml|jsonl?|gguf|txt)\b)[^\W\d]   # a domain, but not an ending that no domain has
+    | (?<![^\W_])(?=\d*[a-f])[0-9a-f]{7,}         # a commit""",
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 def markdown_report(duel: Duel) -> bytes:
@@ -25,33 +35,32 @@ def markdown_report(duel: Duel) -> bytes:
 
 
 def _paragraphs(duel: Duel) -> Iterator[str]:
-    yield f"## {inline(wording.headline(duel))}"
-    yield inline(" ".join((*sweep_sentences(duel), reply_comparison(duel))) if duel.point else reply_comparison(duel))
-    yield "\n".join(f"- **{side.upper()}** {inline(heading(duel, side)[1:])}" for side in SIDES)
-    yield f"Measured with llmduel: {inline(run_description(duel))}"
-    yield from _table(sweep_grid(duel) if duel.point else figures_grid(duel))
-    if found := remarks(duel):
+    report = report_of(duel)
+    yield f"## {inline(report.headline)}"
+    yield from map(inline, report.summary)
+    yield "\n".join(f"- **{side.upper()}** {inline(server)}" for side, server in report.sides.items())
+    yield f"Measured with llmduel: {inline(report.method)}"
+    yield from _table(report.figures)
+    if report.findings:
         yield "### Findings"
-    for remark in found:
-        yield f"- **{remark.label}** {inline(clipped(f'{remark.message} {remark.advice}', _REMARK_CHARS))}"
-        if remark.log:
-            yield textwrap.indent(block(clipped(remark.log, _REMARK_CHARS)), "  ")
-    for title, grid in (("Set-ups", setups_grid(duel)), ("Machine", machine_grid(duel))):
-        if grid.rows:
-            yield f"### {title}"
-            yield from _table(grid)
+    for entry in report.findings:
+        yield f"- **{entry.label}** {inline(clipped(f'{entry.message} {entry.advice}', _FINDING_CHARS))}"
+        if entry.log:
+            yield textwrap.indent(block(clipped(entry.log, _FINDING_CHARS)), "  ")
+    for title, table in report.appendix.items():
+        yield f"### {title}"
+        yield from _table(table)
     yield from _texts(duel)
 
 
-def _table(grid: TableData) -> Iterator[str]:
-    def line(cells: Iterable[str]) -> str:
-        return f"| {' | '.join(cells)} |"
+def _table(table: Table) -> Iterator[str]:
+    def line(cells: Iterable[str], indented: bool = False) -> str:
+        return f"| {'&emsp;' * indented}{' | '.join(cell(_short(text)) for text in cells)} |"
 
-    header, *rows = (line(cell(_short(text)) for text in row) for row in (grid.header, *grid.rows))
-    rule = line("--:" if place in grid.figures else ":--" for place in range(len(grid.header)))
-    yield "\n".join((header, rule, *rows))
-    if grid.caption:
-        yield inline(grid.caption)
+    rule = line("--:" if place in table.numeric else ":--" for place in range(len(table.header)))
+    yield "\n".join((line(table.header), rule, *(line(row.cells, row.kind == "minor") for row in table.rows)))
+    if table.caption:
+        yield inline(table.caption)
 
 
 def _short(text: str) -> str:
@@ -61,7 +70,7 @@ def _short(text: str) -> str:
 def _texts(duel: Duel) -> Iterator[str]:
     if duel.private:
         yield LEFT_OUT
-    if not (quoted := sample(duel, _QUOTED_CHARS)):
+    if not (quoted := quoted_round(duel, _QUOTED_CHARS)):
         return
     yield "### Prompt and replies"
     yield f"From {inline(quoted.place + '.')}"
@@ -77,3 +86,36 @@ def _texts(duel: Duel) -> Iterator[str]:
 
 def _folded(own_title: str, text: str) -> str:
     return f"<details><summary>{own_title}</summary>\n\n{block(text)}\n\n</details>"
+
+
+def inline(text: str) -> str:
+    """For the rest of a line that has already begun."""
+    spans = []
+    for live, group in groupby(escape_controls(text).split(), lambda word: bool(_LIVE.search(word))):
+        words = " ".join(group)
+        if not live:
+            spans.append(_MARKUP.sub(r"\\\g<0>", words))
+            continue
+        # The quotes and the punctuation around it are the sentence's.
+        core = words.lstrip("(“").rstrip(".,;)”")
+        before, _, after = words.partition(core)
+        spans.append(before + _code(core) + after)
+    return " ".join(spans)
+
+
+def cell(text: str) -> str:
+    return inline(text).replace("|", r"\|")
+
+
+def block(text: str) -> str:
+    fence = "`" * max(3, _longest_backticks(text) + 1)
+    return f"{fence}text\n{escape_controls(text, keep_tabs=True)}\n{fence}"
+
+
+def _code(text: str) -> str:
+    ticks, pad = "`" * (_longest_backticks(text) + 1), " " * ("`" in text)
+    return f"{ticks}{pad}{text}{pad}{ticks}"
+
+
+def _longest_backticks(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)

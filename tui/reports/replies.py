@@ -1,23 +1,17 @@
-"""Whether the two sides say the same, and a word diff where they do not."""
+"""Whether the sides say the same, the round that a report quotes, and a word diff."""
 
 from collections.abc import Iterator
-
-from rich.console import Group, RenderableType
-from rich.text import Text
+from dataclasses import dataclass
 
 from backends.analysis import outputs
+from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.model.requests import SIDES
-from tui.wording import escape_controls, point_name
+from tui.wording import escape_controls, one_line, point_name
 
 # The brackets carry the meaning, and the colours only help.
 BRACKETS = {"both": ("", ""), "a": ("[-", "-]"), "b": ("{+", "+}")}
-_STYLES = {"both": "", "a": "cyan", "b": "green"}
-_REPEATS = {
-    True: "gives the same reply to the same prompt.",
-    False: "gives different replies to the same prompt.",
-    None: "has not had one prompt twice; repeat it, or use --cache allow.",
-}
+LEFT_OUT = "Prompts and replies are left out of this report."
 
 
 def compared_parts(duel: Duel) -> list[Duel]:
@@ -38,7 +32,7 @@ def reply_comparison(duel: Duel) -> str:
     if found := divergence_of(duel):
         part, divergence = found
         where = f", at {point_name(part.point)}" if part.point else ""
-        return f"The replies part at word {divergence.word:,} of {divergence.place}{where}."
+        return f"The replies differ at word {divergence.word:,} of {divergence.place}{where}."
     alone = " with one request at a time" if len(parts) < len(duel.parts) else ""
     return f"The replies are identical{f' in all {rounds} rounds' if rounds > 1 else ''}{alone}."
 
@@ -61,12 +55,59 @@ def diff_extent(divergence: outputs.Divergence) -> str:
     return f"(the first {outputs.MOST_DIFFED_WORDS:,} words)" if longest > outputs.MOST_DIFFED_WORDS else ""
 
 
-def replies_report(duel: Duel) -> RenderableType:
-    lines = [Text(reply_comparison(duel), "bold")]
-    lines += [Text(f"{side.upper()} {_REPEATS[outputs.repeatable(duel, side)]}") for side in SIDES]
-    if not duel.private and (found := divergence_of(duel)):
-        a, b = ((bracketed(side, f"only {side.upper()}"), _STYLES[side]) for side in SIDES)
-        key = Text.assemble("\n", a, "  ", b, (f"  {diff_extent(found[1])}".rstrip(), "dim"))
-        diff = Text.assemble(*((bracketed(whose, words), _STYLES[whose]) for whose, words in diff_pieces(found[1])))
-        lines += [key, Text(), diff]
-    return Group(*lines)
+@dataclass(frozen=True)
+class QuotedRound:
+    place: str
+    prompts: list[tuple[str, str]]
+    replies: list[tuple[str, str]]
+    """Each with its title."""
+    divergence: outputs.Divergence | None
+
+
+def quoted_round(duel: Duel, most_chars: int) -> QuotedRound | None:
+    """The round in which the replies first differ, or else the first that both sides finished."""
+    if duel.private or not (chosen := _chosen_round(duel)):
+        return None
+    part, number, divergence = chosen
+    by_side = {run.side: run for run in part.answers() if run.started.round == number}
+    runs = [by_side[side] for side in SIDES if side in by_side]
+    prompts = [(f"Prompt to {run.side.upper()}", _prompt(run)) for run in runs]
+    if len({text for _, text in prompts}) == 1:
+        prompts = [("Prompt", prompts[0][1])]
+    replies = [(_reply_title(run), outputs.whole(run)) for run in runs]
+    return QuotedRound(
+        f"round {number}" + (f", at {point_name(part.point)}" if part.point else ""),
+        [(title, clipped(text, most_chars)) for title, text in prompts],
+        [(title, clipped(text, most_chars) or "(no text)") for title, text in replies],
+        divergence,
+    )
+
+
+def clipped(text: str, most_chars: int) -> str:
+    """Keeps both ends: a long prompt asks its question last."""
+    if len(text) > most_chars:
+        half = most_chars // 2
+        text = f"{text[:half]}\n[… {len(text) - 2 * half:,} characters left out …]\n{text[-half:]}"
+    return escape_controls(text, keep_tabs=True)
+
+
+def _chosen_round(duel: Duel) -> tuple[Duel, int, outputs.Divergence | None] | None:
+    if found := divergence_of(duel):
+        return found[0], found[1].round, found[1]
+    finished = ((part, a) for part in duel.parts for a, _ in outputs.comparable(part))
+    begun = ((part, run) for part in duel.parts for run in part.measured())
+    first = next(finished, None) or next(begun, None)
+    return (first[0], first[1].started.round, None) if first else None
+
+
+def _prompt(run: Run) -> str:
+    messages = run.sent_messages
+    if len(messages) == 1:
+        return messages[0].content
+    return "\n\n".join(f"{one_line(message.role, 40)}: {message.content}" for message in messages)
+
+
+def _reply_title(run: Run) -> str:
+    return (
+        f"{run.side.upper()}'s reply{', reasoning first' if run.reasoning else ''}{'' if run.ok else ' (unfinished)'}"
+    )

@@ -11,7 +11,7 @@ from backends.analysis.sweep import CONCURRENCY, PROMPT_TOKENS, Figures, longest
 from backends.analysis.verdicts import verdict
 from backends.model.requests import SIDES, Side
 from tui import wording
-from tui.reports.grid import TableData
+from tui.reports.tables import Row, Table
 from tui.wording import DASH
 
 _TITLES = {
@@ -46,7 +46,7 @@ class Bar:
 
 
 @dataclass(frozen=True)
-class Bars:
+class BarChart:
     title: str
     unit: str
     key: str
@@ -54,9 +54,7 @@ class Bars:
 
 
 @dataclass(frozen=True)
-class _Entry:
-    """One side at one point."""
-
+class _SideAtPoint:
     point: str
     side: Side
     part: Duel
@@ -88,7 +86,7 @@ class _Entry:
         return wording.rate(value, self.exact or name != DECODE.key)
 
 
-def sweep_grid(duel: Duel) -> TableData:
+def sweep_table(duel: Duel) -> Table:
     key, entries = _key(duel), _entries(duel)
     names = _COLUMNS.get(key, _USUAL)
     columns = [
@@ -99,15 +97,16 @@ def sweep_grid(duel: Duel) -> TableData:
     if key != CONCURRENCY:
         columns.append(("decode B / A (95%)", [_verdict(entry) for entry in entries]))
     if any(entry.marks for entry in entries):
-        columns.append(("trouble", [", ".join(entry.marks) for entry in entries]))
-    rows = list(zip(*(cells for _, cells in columns), strict=True))
-    return TableData(tuple(title for title, _ in columns), rows, range(2, 2 + len(names)))
+        columns.append(("problem", [", ".join(entry.marks) for entry in entries]))
+    lines = zip(*(cells for _, cells in columns), strict=True)
+    rows = [Row(cells, "main" if cells[0] else "continued") for cells in lines]
+    return Table(tuple(title for title, _ in columns), rows, range(2, 2 + len(names)))
 
 
-def sweep_bars(duel: Duel) -> list[Bars]:
+def sweep_charts(duel: Duel) -> list[BarChart]:
     key, entries = _key(duel), _entries(duel)
     return [
-        Bars(
+        BarChart(
             *_CHARTS[name],
             key,
             [Bar(each.point, each.side, getattr(each.figures, name), each.cell(name), each.marks) for each in entries],
@@ -136,14 +135,14 @@ def _key(duel: Duel) -> str:
     return wording.one_line(duel.point.key, 40) if duel.point else ""
 
 
-def _entries(duel: Duel) -> list[_Entry]:
+def _entries(duel: Duel) -> list[_SideAtPoint]:
     return [
-        _Entry(wording.point_value(point.value), side, part, figures, summarise(part, side).output_tokens_exact)
+        _SideAtPoint(wording.point_value(point.value), side, part, figures, summarise(part, side).output_tokens_exact)
         for part, point in zip(duel.parts, points(duel), strict=True)
         for side, figures in point.sides.items()
     ]
 
 
-def _verdict(entry: _Entry) -> str:
+def _verdict(entry: _SideAtPoint) -> str:
     """It spans a point's two rows: the ratio, and under it the outcome."""
     return (wording.ratio if entry.side == "a" else wording.outcome)(verdict(entry.part, DECODE))

@@ -12,9 +12,8 @@ from textual.screen import Screen
 from textual.widgets import Static, TabbedContent, TabPane
 
 from backends.analysis.state import Duel
-from tui.reports.replies import replies_report
-from tui.reports.setups import setups_table
-from tui.reports.table import closing_table
+from tui.reports.tables import setups_table
+from tui.reports.terminal import closing_table, drawn_table, replies_diff
 from tui.widgets.heat_chart import heat_rows
 from tui.widgets.key_row import KeyRow
 from tui.widgets.rows import RedrawBudget, Rows
@@ -22,9 +21,9 @@ from tui.widgets.rows import RedrawBudget, Rows
 _TICK_S = 2
 _TABS = {"results": "Results", "heat": "Heat", "setups": "Set-ups", "replies": "Replies"}
 _REPORTS: dict[str, Callable[[Duel], RenderableType]] = {
-    "results": partial(closing_table, answer_first=True),
-    "setups": setups_table,
-    "replies": replies_report,
+    "results": partial(closing_table, detailed=True),
+    "setups": lambda duel: drawn_table(setups_table(duel)),
+    "replies": replies_diff,
 }
 
 

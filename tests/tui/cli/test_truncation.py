@@ -71,7 +71,7 @@ def test_context_reports_the_limit_and_what_is_kept_apart(serve, engine):
         (True, True),
     ]
     assert a["requests"] <= 19
-    assert "is cut to 2,050 tokens" in told
+    assert "is truncated to 2,050 tokens" in told
     assert ("LOST from" in told) == (engine == "ollama")
 
 
@@ -128,7 +128,7 @@ def test_context_does_not_blame_the_model_where_a_server_may_count_before_it_cut
         serve("openai", context_length=10**6, answer=lambda text: recall(text[-1000:])), "--up-to", 8000
     )
     assert [(needle["found"], needle["kept"]) for needle in found["a"]["needles"][:2]] == [(False, None)] * 2
-    assert "count a prompt whole and then cut it" in told
+    assert "count a prompt, then truncate it" in told
 
 
 def test_what_a_saved_request_holds_beyond_its_text_is_named(serve, tmp_path):

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from msgspec.structs import replace as changed
 from rich.console import Console
 
 from backends.analysis.state import Duel
@@ -18,7 +19,7 @@ from backends.duel.plan import Plan
 from backends.duel.sweep import sweep_plans
 from backends.model import events
 from backends.model.errors import UsageError
-from backends.model.observations import Backend, Failure, Refusal, SweepPoint, Usage
+from backends.model.observations import Backend, ContextReport, Failure, Refusal, SweepPoint, Usage
 from backends.model.readings import CpuReading, GpuReading, MemoryReading
 from backends.model.requests import SIDES, TextSpan
 from backends.recordings import library
@@ -27,8 +28,8 @@ from tests.support.driving import as_messages, follow, open_comparison
 from tests.support.made_up import MadeUp, exact
 from tui import wording
 from tui.reports.export import FORMATS, export
-from tui.reports.markdown_text import cell
-from tui.reports.table import closing_table
+from tui.reports.markdown_report import cell
+from tui.reports.terminal import closing_table
 
 HOSTILE = (
     '=1+1;@SUM(A1) <script>x()</script> <img src=x onerror="x()"> </details></title> @octocat #12 GH-3 :tada: $x$ '
@@ -185,6 +186,39 @@ def test_every_format_gives_the_same_answer_and_figures():
     report = json.loads(export(duel, "json"))
     assert [float(row["decode_tps"]) for row in sheet(duel)] == [run["decode_tps"] for run in report["runs"]]
     assert (report["date"], report["machine"], report["sweep"]) == ("2026-01-01", {"cpu": "Some CPU"}, None)
+
+
+def test_the_terminal_leads_with_the_verdict_and_leaves_out_rows_that_say_nothing():
+    duel = plain_duel()
+    printed, details = terminal(duel), {"longest gap", "stalls", "runs finished", "reply tokens"}
+    assert printed.startswith(wording.headline(duel))
+    assert not [title for title in (*details, "peak VRAM", "prefill speed") if title in printed]
+    assert details <= set(html(duel).within("td"))
+    fail(duel, "b", Failure("The server hung up."), round=9)
+    assert re.search(r"runs finished +8 of 8 +8 of 9", terminal(duel))
+
+
+@pytest.mark.parametrize("others", [(), ("seed",)])
+def test_a_finding_for_both_sides_is_one_entry_and_an_ignored_setting_is_named_once(others):
+    duel = MadeUp()
+    duel.apply(changed(duel.started, chosen=dict.fromkeys(SIDES, ("top_k",))))
+    for side in SIDES:
+        duel.apply(events.BackendSeen(0, side, changed(duel.backends[side], ignored=("top_k", *others))))
+    duel.round_at(1, 50, 60)
+    printed = " ".join(terminal(duel).split())
+    assert printed.count("setting_ignored") == printed.count("A does not read top_k") == 1
+    assert (printed.count("top_k"), printed.count("settings_differ")) == (2, len(others))
+    assert ("A also ignores seed. B also ignores seed." in printed) == bool(others)
+    codes = [finding["code"] for finding in json.loads(export(duel, "json"))["findings"]]
+    assert codes.count("setting_ignored") == codes.count("settings_differ") == 2
+
+
+def test_the_result_of_context_is_the_same_kind_of_table():
+    duel = Duel()
+    duel.context_reports = {"a": ContextReport(limit=4096, long_message="refuses", requests=9)}
+    assert terminal(duel).startswith("Context length: A reads 4,096 tokens.")
+    duel.context_reports["b"] = ContextReport(longest_read=9000, requests=3)
+    assert re.search(r"limit +4,096 tokens +not found.*is refused +–.*requests +9 +3", terminal(duel), re.S)
 
 
 def test_an_unknown_format_names_the_known_ones():

@@ -1,13 +1,14 @@
 """Failures, findings and notes, in the order and the words that every format uses."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from backends.analysis.findings import findings
+from backends.analysis.findings.setup import unapplied_settings
 from backends.analysis.state import Duel
 from backends.analysis.truncation import check_prompt
-from backends.model.observations import Failure
+from backends.model.observations import Failure, Finding
 from backends.model.requests import SIDES
 from tui import wording
 from tui.wording import escape_controls
@@ -17,19 +18,20 @@ _MOST_FAILURES = 12
 
 
 @dataclass(frozen=True)
-class Remark:
+class Entry:
     kind: Literal["failure", "warning", "note"]
     label: str
     message: str
     advice: str = ""
     log: str = ""
+    code: str = ""
 
 
-def remarks(duel: Duel) -> list[Remark]:
+def finding_entries(duel: Duel) -> list[Entry]:
     return list(dict.fromkeys((*_failures(duel), *_findings(duel))))
 
 
-def _failures(duel: Duel) -> Iterator[Remark]:
+def _failures(duel: Duel) -> Iterator[Entry]:
     alike: dict[tuple[str, str], list[tuple[Duel, Failure]]] = {}
     for part in duel.parts:
         for label, failure in _failures_at(part):
@@ -45,7 +47,7 @@ def _failures(duel: Duel) -> Iterator[Remark]:
         log = next((failure.log for _, failure in cases if failure.log), "")
         log = "" if (label, log) in logs_shown else log
         logs_shown.add((label, log))
-        yield Remark(
+        yield Entry(
             "failure",
             label,
             escape_controls(where + message),
@@ -54,7 +56,7 @@ def _failures(duel: Duel) -> Iterator[Remark]:
         )
     if len(alike) > _MOST_FAILURES:
         more = wording.plural(len(alike) - _MOST_FAILURES, "more failure")
-        yield Remark("failure", "failed", f"And {more}.", "The CSV and the JSON list every run.")
+        yield Entry("failure", "failed", f"And {more}.", "The CSV and the JSON list every run.")
 
 
 def _failures_at(part: Duel) -> Iterator[tuple[str, Failure]]:
@@ -63,20 +65,37 @@ def _failures_at(part: Duel) -> Iterator[tuple[str, Failure]]:
     for run in part.runs:
         if run.failure:
             yield f"{run.side.upper()} failed", run.failure
-    for side, survey in part.context_reports.items():
-        if survey.failure:
-            yield f"{side.upper()} failed", survey.failure
+    for side, found in part.context_reports.items():
+        if found.failure:
+            yield f"{side.upper()} failed", found.failure
 
 
-def _findings(duel: Duel) -> Iterator[Remark]:
-    for finding in findings(duel):
-        message = escape_controls(f"{finding.code}: {finding.message}")
-        yield Remark(finding.severity, finding.severity, message, escape_controls(finding.advice))
+def _findings(duel: Duel) -> Iterator[Entry]:
+    """A finding that holds for several sides is one entry."""
+    alike: dict[tuple[str, str], list[Finding]] = {}
+    for finding in filter(None, (_without_repeats(duel, finding) for finding in findings(duel))):
+        alike.setdefault((finding.code, finding.severity), []).append(finding)
+    for (code, _), group in alike.items():
+        message = " ".join(dict.fromkeys(finding.message for finding in group))
+        advice = " ".join(dict.fromkeys(finding.advice for finding in group))
+        severity = group[0].severity
+        yield Entry(severity, severity, escape_controls(f"{code}: {message}"), escape_controls(advice), code=code)
     for side in SIDES:
         checks = (check_prompt(run) for part in duel.parts for run in part.measured(side) if run.ok)
         if doubt := next((check.reason for check in checks if check.state == "unknown"), None):
             message = f"Cannot tell whether {side.upper()} read the whole prompt: {doubt.rstrip('.')}."
-            yield Remark("note", "note", escape_controls(message))
+            yield Entry("note", "note", escape_controls(message))
     for part in duel.parts:
         for notice in part.notices:
-            yield Remark("note", "note", escape_controls(notice.message), escape_controls(notice.advice))
+            yield Entry("note", "note", escape_controls(notice.message), escape_controls(notice.advice))
+
+
+def _without_repeats(duel: Duel, finding: Finding) -> Finding | None:
+    """A side's `settings_differ` lists the settings that it does not take, and `setting_ignored` may name them too."""
+    if finding.code != "settings_differ" or not (side := finding.side):
+        return finding
+    part = next(part for part in duel.parts if side in part.backends and part.backends[side].ignored)
+    named = unapplied_settings(part, side)
+    if not (others := [key for key in part.backends[side].ignored if key not in named]):
+        return None
+    return replace(finding, message=f"{side.upper()} also ignores {', '.join(others)}.") if named else finding

@@ -1,0 +1,98 @@
+"""A report for the terminal: after `run`, `sweep`, `context` and `replay`, and on the results screen."""
+
+from rich import box
+from rich.cells import cell_len
+from rich.console import Group, RenderableType
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from backends.analysis import outputs
+from backends.analysis.state import Duel
+from backends.model.requests import SIDES
+from tui.reports.content import report_of
+from tui.reports.findings import Entry
+from tui.reports.privacy import redacted
+from tui.reports.replies import bracketed, diff_extent, diff_pieces, divergence_of, reply_comparison
+from tui.reports.sweep import BarChart
+from tui.reports.tables import Table
+
+_STYLES = {"failure": "bold red", "warning": "bold yellow", "note": ""}
+_BAR_STYLES = {"a": ("█", "cyan"), "b": ("▒", "magenta")}
+_DIFF_STYLES = {"both": "", "a": "cyan", "b": "green"}
+_BAR_CELLS, _BAR_LABEL_CELLS, _ROW_TITLE_CELLS = 30, 13, 22
+_REPEATS = {
+    True: "gives the same reply to the same prompt.",
+    False: "gives different replies to the same prompt.",
+    None: "has not had one prompt twice; repeat it, or use --cache allow.",
+}
+
+
+def closing_table(duel: Duel, detailed: bool = False) -> RenderableType:
+    """The verdict first. A detailed table is long enough to push findings out of sight, so they go above it."""
+    report = report_of(redacted(duel), detailed)
+    verdict = [Text(report.headline, "bold"), *map(Text, report.summary)]
+    figures: list[RenderableType] = [Text(f"{side.upper()}  {server}") for side, server in report.sides.items()]
+    figures += [drawn_table(report.figures), *map(_bar_chart, report.bar_charts)] if report.figures.rows else []
+    findings = _findings(report.findings)
+    return Group(*verdict, findings, Text(), *figures) if detailed else Group(*verdict, Text(), *figures, findings)
+
+
+def drawn_table(table: Table) -> RichTable:
+    caption = Text(table.caption, "table.caption", justify="left")
+    drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, caption=caption)
+    titles = ["  " * (row.kind == "minor") + row.cells[0] for row in table.rows]
+    widest = max(map(cell_len, (table.header[0], *titles)))
+    drawn.add_column(Text(table.header[0]), overflow="fold", width=min(widest, _ROW_TITLE_CELLS))
+    for place, title in enumerate(table.header[1:], 1):
+        if place in table.numeric:
+            drawn.add_column(Text(title.replace(" ", "\n", 1)), justify="right", no_wrap=True)
+        else:
+            drawn.add_column(Text(title), overflow="fold")
+    for title, row in zip(titles, table.rows, strict=True):
+        drawn.add_row(*map(Text, (title, *row.cells[1:])), style="bold" if row.kind == "differs" else "")
+    return drawn
+
+
+def _findings(entries: list[Entry]) -> RichTable:
+    table = RichTable.grid(padding=(0, 1))
+    table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    for entry in entries:
+        text = Text.assemble(entry.message, " ", (entry.advice, "dim"))
+        table.add_row(Text(entry.label, _STYLES[entry.kind]), text)
+        if entry.log:
+            table.add_row(Text("log", "dim", justify="right"), Text(entry.log, "dim"))
+    return table
+
+
+def _bar_chart(chart: BarChart) -> RenderableType:
+    longest = max((bar.value or 0 for bar in chart.bars), default=0)
+    table = RichTable.grid(padding=(0, 1))
+    table.add_column(justify="right", overflow="fold", max_width=_BAR_LABEL_CELLS)
+    table.add_column(no_wrap=True)
+    table.add_column(justify="right", no_wrap=True, min_width=max(cell_len(bar.text) for bar in chart.bars))
+    table.add_column(overflow="fold")
+    for bar in chart.bars:
+        block, colour = _BAR_STYLES[bar.side]
+        drawn = block * max(1, round(bar.value / longest * _BAR_CELLS)) + " " if bar.value else ""
+        table.add_row(
+            Text(bar.point if bar.side == "a" else ""),
+            bar.side.upper(),
+            Text(bar.text),
+            Text.assemble((drawn, colour), (", ".join(bar.marks), "bold yellow")),
+        )
+    unit = "" if chart.unit == "ms" else f" in {chart.unit}"
+    return Group(Text(f"{chart.title}{unit}, by {chart.key}", "bold"), table, Text())
+
+
+def replies_diff(duel: Duel) -> RenderableType:
+    lines = [Text(reply_comparison(duel), "bold")]
+    lines += [Text(f"{side.upper()} {_REPEATS[outputs.repeatable(duel, side)]}") for side in SIDES]
+    if not duel.private and (found := divergence_of(duel)):
+        a, b = ((bracketed(side, f"only {side.upper()}"), _DIFF_STYLES[side]) for side in SIDES)
+        key = Text.assemble("\n", a, "  ", b, (f"  {diff_extent(found[1])}".rstrip(), "dim"))
+        diff = Text.assemble(
+            *((bracketed(whose, words), _DIFF_STYLES[whose]) for whose, words in diff_pieces(found[1]))
+        )
+        lines += [key, Text(), diff]
+    return Group(*lines)
