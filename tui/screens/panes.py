@@ -40,7 +40,7 @@ VIEW_KEYS = (
 
 
 class PanesScreen(Screen[None]):
-    CSS_PATH = "watch.tcss"
+    CSS_PATH = "panes.tcss"
     SCOPED_CSS = False
     ALLOW_IN_MAXIMIZED_VIEW = "#status, #devices, #summary, KeyRow"
     BINDINGS: ClassVar[list[BindingType]] = []
