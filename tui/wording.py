@@ -75,6 +75,12 @@ def cooling(duel: Duel) -> str:
     )
 
 
+def sensor_source(exporters: list[str]) -> str:
+    """Empty where every reading is of this machine."""
+    names = ", ".join(one_line(name) or "this machine" for name in exporters)
+    return f"whole devices, from {names}" if any(exporters) else ""
+
+
 def engine_name(backend: Backend) -> str:
     return one_line(f"{engine_of(backend).title} {backend.version or ''}", 40)
 

@@ -1,92 +1,188 @@
-"""The charts of speed by round, and of a sweep."""
+"""Where the marks of the HTML page's charts go. `templates/chart.html` draws them."""
 
 import math
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
 
 from backends.analysis.metrics import decode_tps, output_tokens_exact
 from backends.analysis.state import Duel
+from backends.analysis.timeline import Series, Timeline
 from backends.model.requests import SIDES, Side
 from tui import wording
-from tui.reports import svg
-from tui.reports.html_tags import Html, tag
 from tui.reports.sweep import Bar, BarChart
 
+_WIDTH, _LEFT, _RIGHT, _TOP = 860, 64, 844, 26
 _MOST_DOTS = 120
 _WIDEST_BAR, _WIDEST_PITCH, _CHAR_WIDTH = 56, 72, 7
-_SYMBOLS = {"a": "●", "b": "◆"}
+_TIME_BINS, _TIME_PANEL_HEIGHT, _PANEL_GAP = 390, 96, 12
+_LIMITS = {"thermal": "thermal throttling", "hardware": "hardware slowdown", "power": "power cap"}
+_Line = list[tuple[float, float] | None]
+"""Each point's x and value. None breaks the line."""
 
 
-def rounds_chart(duel: Duel) -> Html | None:
+@dataclass(frozen=True)
+class Scale:
+    low: float
+    high: float
+    step: float
+
+    @property
+    def ticks(self) -> dict[float, str]:
+        first, last = math.ceil(self.low / self.step - 1e-9), math.floor(self.high / self.step + 1e-9)
+        return {number * self.step: f"{number * self.step:,.10g}" for number in range(first, last + 1)}
+
+    def share(self, value: float) -> float:
+        return (value - self.low) / (self.high - self.low)
+
+    def x(self, value: float) -> float:
+        return _LEFT + self.share(value) * (_RIGHT - _LEFT)
+
+    @property
+    def x_labels(self) -> list[tuple[float, str]]:
+        return [(self.x(tick), text) for tick, text in self.ticks.items()]
+
+
+@dataclass
+class Panel:
+    unit: str
+    scale: Scale
+    height: float = 170
+    above: float = 0
+    """The room that earlier panels take."""
+    lines: dict[str, _Line] = field(default_factory=dict)
+    """By CSS class."""
+    dots: list[tuple[Side, float, float, float]] = field(default_factory=list)
+    """Side, x, value and radius."""
+    bars: list[tuple[Bar, float, float, str, str]] = field(default_factory=list)
+    """Each with its x, its width, and the figure and the mark above it."""
+
+    def __post_init__(self) -> None:
+        self.top = self.above + _TOP
+        self.bottom = self.top + self.height
+
+    def y(self, value: float) -> float:
+        return self.bottom - self.scale.share(value) * self.height
+
+    def path(self, line: _Line) -> str:
+        """A point on its own is drawn as a dot."""
+        return "".join(
+            f"{'L' if before else 'M'}{point[0]:.1f} {self.y(point[1]):.1f}{'' if before else 'h0'}"
+            for before, point in zip((None, *line), line, strict=False)
+            if point
+        )
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    panels: list[Panel]
+    x_labels: list[tuple[float, str]]
+    x_unit: str
+    legend: dict[str, str]
+    """Each text's CSS class."""
+    bands: Sequence[tuple[str, float, float, str]] = ()
+    """Throttled spans: the reason, the left and right edges, and a label where it fits."""
+    width, left, right = _WIDTH, _LEFT, _RIGHT
+
+
+def charts(duel: Duel, bar_charts: list[BarChart]) -> list[Chart]:
+    speeds = map(_bars, bar_charts) if bar_charts else [_speed_by_round(duel)]
+    return list(filter(None, (*speeds, _over_time(duel))))
+
+
+def _round_step(least: float) -> float:
+    power = 10.0 ** math.floor(math.log10(least))
+    return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least)
+
+
+def _scale_for(values: Sequence[float], from_zero: bool = True) -> Scale:
+    """Even one that does not start at zero spans a fifth of its top, so that a wobble stays small."""
+    high = max((0, *values)) * 1.04 or 1
+    low = 0 if from_zero else min(*values, high * 0.8)
+    step = _round_step((high - low) / 4)
+    return Scale(math.floor(low / step) * step, math.ceil(high / step) * step, step)
+
+
+def _speed_by_round(duel: Duel) -> Chart | None:
     runs = [run for run in duel.measured() if run.ok]
-    rates = [(run.side, run.started.round, rate) for run in runs if (rate := decode_tps(run))]
-    if not rates:
+    if not (rates := [(run.side, run.started.round, rate) for run in runs if (rate := decode_tps(run))]):
         return None
     last = max(run.started.round for run in duel.measured())
     together = math.ceil(last / _MOST_DOTS)
-    across = svg.Scale(0.5, last + 0.5, svg.round_step(max(1, last / 12)))
+    across = Scale(0.5, last + 0.5, _round_step(max(1, last / 12)))
     unit = "tok/s" if all(map(output_tokens_exact, runs)) else "~ tok/s, from counting chunks"
-    panel = svg.Panel(unit, svg.scale_for([rate for _, _, rate in rates]))
-    shapes = list(panel.axis())
+    panel = Panel(unit, _scale_for([rate for _, _, rate in rates]))
     for side in SIDES:
         groups: list[list[tuple[int, float]]] = [[] for _ in range(math.ceil(last / together))]
         for whose, number, rate in rates:
             if whose == side:
                 groups[(number - 1) // together].append((number, rate))
-        places = [
-            (across.x(statistics.fmean(n for n, _ in group)), panel.y(statistics.median(rate for _, rate in group)))
+        panel.lines[f"{side} thin"] = line = [
+            (across.x(statistics.fmean(n for n, _ in group)), statistics.median(rate for _, rate in group))
             if group
             else None
             for group in groups
         ]
-        shapes.append(svg.line(places, f"{side} thin"))
-        shapes += (_dot(side, *place, size=4 if len(groups) <= 40 else 2.2) for place in places if place)
-    grouping = [f"each mark is the median of {together} rounds"] if together > 1 else []
-    key = (tag("b", f"{_SYMBOLS[side]} {side.upper()}", class_=side) for side in SIDES)
-    return svg.chart("Decode speed by round", shapes, panel.bottom, across.labels, "round", *key, *grouping)
+        panel.dots += ((side, *point, 4 if len(groups) <= 40 else 2.2) for point in line if point)
+    legend = {"● A": "a", "◆ B": "b"} | ({f"each mark is the median of {together} rounds": ""} if together > 1 else {})
+    return Chart("Decode speed by round", [panel], across.x_labels, "round", legend)
 
 
-def _dot(side: Side, x: float, y: float, size: float) -> Html:
-    if side == "a":
-        return tag("circle", cx=x, cy=y, r=size, class_="a")
-    reach = round(size * 1.2, 1)
-    return tag("path", d=f"M{x:.1f} {y - reach:.1f}l{reach} {reach} -{reach} {reach} -{reach} -{reach}z", class_="b")
-
-
-def bars_chart(chart: BarChart) -> Html:
+def _bars(chart: BarChart) -> Chart:
     top = max((bar.value or 0 for bar in chart.bars), default=0)
     # Above the tallest bar there is room for its figure and its mark.
-    panel = svg.Panel(chart.unit, svg.scale_for([top * 1.18]), height=190)
-    pairs = list(zip(chart.bars[::2], chart.bars[1::2], strict=True))
-    room = (svg.RIGHT - svg.LEFT) / len(pairs)
-    pitch = min(_WIDEST_PITCH, room * 0.42)
-    shapes, labels = list(panel.axis()), []
+    panel = Panel(chart.unit, _scale_for([top * 1.18]), height=190)
+    room = (_RIGHT - _LEFT) / len(chart.bars) * len(SIDES)
+    pitch = min(_WIDEST_PITCH, room * 0.84 / len(SIDES))
     every = math.ceil(min(12, max(len(bar.point) for bar in chart.bars) + 1) * _CHAR_WIDTH / room)
-    for place, pair in enumerate(pairs):
-        middle = svg.LEFT + (place + 0.5) * room
-        if place % every == 0:
-            labels.append((middle, wording.one_line(pair[0].point, int(room * every / _CHAR_WIDTH) - 1)))
-        for bar, offset in zip(pair, (-0.5, 0.5), strict=True):
-            shapes += _bar(bar, panel, middle + offset * pitch, pitch)
-    marks = dict.fromkeys(mark.split()[0] for bar in chart.bars if _abridged(bar, pitch) for mark in bar.marks)
-    key: list[Html | str] = [tag("b", "■ A, left", class_="a"), tag("b", "■ B, right", class_="b")]
-    key += (f"{mark[0].upper()} = {mark.lower()}" for mark in marks)
-    return svg.chart(chart.title, shapes, panel.bottom, labels, chart.key, *key)
+    labels, legend = [], {"■ A, left": "a", "■ B, right": "b"}
+    for index, bar in enumerate(chart.bars):
+        point, place = divmod(index, len(SIDES))
+        middle = _LEFT + (point + 0.5) * room
+        if place == 0 and point % every == 0:
+            labels.append((middle, wording.one_line(bar.point, int(room * every / _CHAR_WIDTH) - 1)))
+        marks = [mark.split()[0] for mark in bar.marks]
+        if len(marks) > 1 or pitch < _WIDEST_PITCH:
+            for mark in marks:
+                legend[f"{mark[0].upper()} = {mark.lower()}"] = ""
+            marks = [mark[0].upper() for mark in marks]
+        x = middle + (place - (len(SIDES) - 1) / 2) * pitch
+        figure = bar.text if len(bar.text) * _CHAR_WIDTH <= pitch else ""
+        panel.bars.append((bar, x, min(_WIDEST_BAR, pitch * 0.9), figure, "".join(marks)))
+    return Chart(chart.title, [panel], labels, chart.key, legend)
 
 
-def _abridged(bar: Bar, pitch: float) -> bool:
-    return len(bar.marks) > 1 or pitch < _WIDEST_PITCH
+def _over_time(duel: Duel) -> Chart | None:
+    timeline, across = Timeline(duel.parts, _TIME_BINS), Scale(0, _TIME_BINS, 1)
+    wanted: dict[tuple[str, str], dict[str, Series]] = {
+        ("request speed", "~ tok/s"): {side: timeline.speed(side) for side in SIDES},
+        (f"{timeline.device} temperature", "°C"): {"heat": timeline.temperature_c()},
+        (f"{timeline.device} clock", "MHz"): {"clock": timeline.clock_mhz()},
+    }
+    bands = list(_bands(timeline, across))
+    legend = {"━ A": "a", "━ B, thinner": "b"} | {_LIMITS[limit]: f"band {limit}" for limit, *_ in bands}
+    panels: list[Panel] = []
+    for (name, unit), lines in wanted.items():
+        if not (known := [value for series in lines.values() for value in series if value is not None]):
+            legend[f"no readings of {name}"] = ""
+            continue
+        above = panels[-1].bottom + _PANEL_GAP if panels else 0
+        panel = Panel(f"{name}, {unit}", _scale_for(known, from_zero="a" in lines), _TIME_PANEL_HEIGHT, above)
+        for css, series in lines.items():
+            panel.lines[css] = [None if y is None else (across.x(place + 0.5), y) for place, y in enumerate(series)]
+        panels.append(panel)
+    if source := wording.sensor_source(timeline.exporters):
+        legend[source] = ""
+    unit, span = ("minutes", timeline.span_s / 60) if timeline.span_s > 300 else ("seconds", timeline.span_s)
+    labels = Scale(0, span, _round_step(span / 10)).x_labels
+    return Chart("Over time", panels, labels, unit, legend, bands) if panels else None
 
 
-def _bar(bar: Bar, panel: svg.Panel, x: float, pitch: float) -> Iterator[Html]:
-    y, width = panel.y(bar.value or 0), min(_WIDEST_BAR, pitch * 0.9)
-    if bar.value:
-        tip = tag("title", " ".join((f"{bar.side.upper()} at {bar.point}: {bar.text}", *bar.marks)))
-        look = f"{bar.side} spoilt" if bar.marks else bar.side
-        yield tag("rect", tip, x=x - width / 2, y=y, width=width, height=panel.bottom - y, rx=2, class_=look)
-    if len(bar.text) * _CHAR_WIDTH <= pitch:
-        yield tag("text", bar.text, x=x, y=y - 5, class_="middle value")
-        y -= 14
-    if bar.marks:
-        text = "".join(mark[0].upper() for mark in bar.marks) if _abridged(bar, pitch) else bar.marks[0].split()[0]
-        yield tag("text", text, x=x, y=y - 5, class_="middle mark")
+def _bands(timeline: Timeline, across: Scale) -> Iterator[tuple[str, float, float, str]]:
+    place = 0
+    for limit, group in groupby(timeline.limits(_LIMITS)):
+        left, right = across.x(place), across.x(place := place + len(list(group)))
+        if limit:
+            yield limit, left, right, _LIMITS[limit] if right - left > _CHAR_WIDTH * len(_LIMITS[limit]) else ""

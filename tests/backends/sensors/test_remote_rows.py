@@ -10,7 +10,7 @@ from backends.analysis.verdicts import share_a_device
 from backends.model.events import BackendSeen, SensorsRead
 from backends.model.readings import CpuReading, ExporterReading, GpuReading, MemoryReading, MemoryUse
 from tests.support.made_up import MadeUp
-from tui.reports.html_timeline import timeline_chart
+from tui.reports.html_report import html_report
 from tui.widgets.device_strip import device_rows
 from tui.widgets.gauges import gauge_rows
 from tui.widgets.heat_chart import heat_rows
@@ -65,7 +65,7 @@ def test_each_side_has_its_own_machines_card():
     assert [temperature_c(duel.readings[-1], side, or_cpu=False) for side in "ab"] == [91, 55]
     assert found(duel).keys() == {("thermal_throttle", "a")}
     assert "GPU °C whole devices, from this machine, box:9400" in words(heat_rows(duel, 78, 20), 78)
-    assert "whole devices, from this machine, box:9400" in str(timeline_chart(duel))
+    assert "whole devices, from this machine, box:9400" in html_report(duel).decode()
 
 
 def test_a_cluster_crowds_out_neither_the_other_side_nor_a_node_in_trouble():
