@@ -9,7 +9,7 @@ _RESTING_PERCENT = 10
 
 
 def gpus_of(reading: SensorsRead, *sides: Side) -> list[GpuReading]:
-    """An exporter does not say who uses a card, so each that holds something is taken to be the side's."""
+    """An exporter does not say who uses a GPU, so each that holds something is taken to be the side's."""
     used = {index for side in sides if side in reading.memory for index in reading.memory[side].gpus}
     gpus = [gpu for gpu in reading.gpus if gpu.index in used]
     for exporter in reading.exporters_of(*sides):
@@ -19,13 +19,13 @@ def gpus_of(reading: SensorsRead, *sides: Side) -> list[GpuReading]:
 
 
 def cpus_of(reading: SensorsRead, *sides: Side) -> dict[str, CpuReading]:
-    """Of the sides that have no card, by exporter. This machine's has the empty name."""
+    """Of the sides that have no GPU, by exporter. This machine's has the empty name."""
     cpus = {}
     for side in sides:
         memory, exporters = reading.memory.get(side), reading.exporters_of(side)
         if memory and not memory.elsewhere and not memory.gpus:
             cpus[""] = reading.cpu
-        # An exporter that is silent may be the one that knows of the cards.
+        # An exporter that is silent may be the one that knows of the GPUs.
         if not any(exporter.gpus or exporter.missing for exporter in exporters):
             cpus |= {exporter.name: exporter.cpu for exporter in exporters if exporter.cpu}
     return cpus
@@ -53,7 +53,7 @@ def resting(gpu: GpuReading) -> bool:
 
 
 def temperature_c(reading: SensorsRead, side: Side, or_cpu: bool) -> int | None:
-    """Of the hottest card that the side uses."""
+    """Of the hottest GPU that the side uses."""
     gpus = [gpu.temp_c for gpu in gpus_of(reading, side)]
     cpus = [cpu.temp_c for cpu in cpus_of(reading, side).values() if or_cpu]
     return max((temp for temp in gpus or cpus if temp is not None), default=None)

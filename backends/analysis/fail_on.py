@@ -47,8 +47,8 @@ def _blind_spots(duel: Duel) -> Iterator[tuple[str, str]]:
     for side in reversed(SIDES):
         name, runs = side.upper(), duel.measured(side)
         if doubt := next((check.reason for check in map(check_prompt, runs) if check.state == "unknown"), None):
-            yield "truncated", f"{name}'s prompt could not be checked ({doubt.rstrip('.')})"
-        if (survey := duel.context_reports.get(side)) and not survey.limit:
+            yield "truncated", f"{name}'s prompt could not be checked ({doubt})"
+        if (report := duel.context_reports.get(side)) and not report.limit:
             yield "truncated", f"{name}'s limit was not found"
         if outputs.repeatable(duel, side) is None:
             yield "not_repeatable", f"{name} was not sent one prompt twice; give --cache allow and several rounds"

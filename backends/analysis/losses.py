@@ -46,7 +46,7 @@ def cut_tokens(run: Run) -> int:
     count = run.counted.count
     # Dropping makes the rest fit, unless the last message is too long by itself.
     if count.kept_tokens is not None:
-        # An estimate of the rest may be too high, so the server's own count must look like a cut as well.
+        # An estimate of the rest may be too high, so the server's own count must look like truncation as well.
         believed = count.exact or run.engine.truncation_rule(check.context, check.read)
         if not (believed and check.context and count.kept_tokens >= check.context):
             return 0
@@ -58,13 +58,13 @@ def cut_spans(run: Run) -> tuple[TextSpan, ...]:
 
 
 def context_use(run: Run) -> tuple[int, int] | None:
-    """The tokens that the prompt and reply came to, and the window."""
+    """The tokens that the prompt and reply came to, and the context length."""
     read, context = run.usage.prompt_tokens, run.counted.context if run.counted else None
     return (read + output_tokens(run), context) if read and context else None
 
 
 def shifted_tokens(run: Run) -> int:
-    """How far the reply went on past the window. Its last token is never read back, and needs no room."""
+    """How far the reply went on past the context length. Its last token is never read back, and needs no room."""
     if (use := context_use(run)) is None or (run.usage.prompt_tokens or 0) > use[1]:
         return 0
     return use[0] - use[1] if use[0] - 1 > use[1] else 0
@@ -85,7 +85,7 @@ def stopped_at(run: Run) -> Literal["max_tokens", "window", "limit"] | None:
 class Fix:
     advice: str
     settings: Settings = field(default_factory=dict)
-    """Empty where no request can set the window."""
+    """Empty where no request can set the context length."""
 
 
 def context_fix(backend: Backend | None, side: str, prompt_tokens: int, reply_tokens: int) -> Fix:
@@ -120,7 +120,7 @@ def fix_for(run: Run, at_once: int = 1) -> Fix | None:
     else:
         tokens = min(count.high, int(count.tokens * _ESTIMATE_HEADROOM))
     reply_tokens = max(run.settings["max_tokens"], run.usage.output_tokens or 0)
-    # Whatever the count says, the window that failed is too small.
+    # Whatever the count says, the context length that failed is too small.
     failed = check.context or 0
     if check.cache_full:
         size = _rounded_up(max(at_once * (tokens + reply_tokens + 1), failed + 1))

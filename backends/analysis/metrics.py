@@ -153,7 +153,7 @@ def _too_quick(run: Run, whole: bool) -> bool:
     if not (read and rate and wait_ms) or read < MIN_PREFILL_TOKENS:
         return False
     decode_steps = (run.usage.prefill_ms or wait_ms) / 1000 * rate
-    # A marker that was not cut off makes a hit unlikely, but some servers reuse text that has moved.
+    # A marker that was not truncated away makes a hit unlikely, but some servers reuse text that has moved.
     if run.started.marker and whole:
         return decode_steps < read / _IMPOSSIBLE_PREFILL_RATIO
     return decode_steps < max(_FEWEST_PREFILL_STEPS, read / _HIGHEST_PREFILL_RATIO)

@@ -96,7 +96,7 @@ class Peaks:
             self.limits.update(limits := gpu.limits or ())
             if "thermal" in limits or ("hardware" in limits and (gpu.temp_c or 0) >= _HOT_C):
                 self._throttled(reading.t, "GPU", gpu.exporter)
-            # A card at rest clocks down by design, which says nothing about the run.
+            # A GPU at rest clocks down by design, which says nothing about the run.
             if streaming and gpu.clock_mhz and not resting(gpu):
                 self.lowest_clock_mhz = min(gpu.clock_mhz, self.lowest_clock_mhz or gpu.clock_mhz)
         for exporter, cpu in cpus_of(reading, side).items():

@@ -8,6 +8,7 @@ from backends.analysis.devices import limits_of
 from backends.analysis.run import Run
 from backends.model import events
 from backends.model.observations import Backend, ContextReport, Failure, SweepPoint
+from backends.model.reasons import Missing
 from backends.model.requests import Messages, Side
 
 _HISTORY = 120
@@ -92,7 +93,7 @@ class Duel:
 
     @property
     def fitting_length(self) -> int | None:
-        """For a workload that is too long: a length that every window holds."""
+        """For a workload that is too long: a length that fits every context length."""
         return min(filter(None, (oversized.fitting for oversized in self.oversized_workloads.values())), default=None)
 
     @property
@@ -188,5 +189,5 @@ class Duel:
             self._watched.append(run)
 
 
-def _trouble(reading: events.SensorsRead) -> tuple[list[str], list[str]]:
+def _trouble(reading: events.SensorsRead) -> tuple[list[str], list[Missing | None]]:
     return limits_of(reading), [exporter.missing for exporter in reading.exporters]

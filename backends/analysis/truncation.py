@@ -1,16 +1,34 @@
 """Whether a server read the whole prompt. Where the evidence allows two answers, it is `unknown`."""
 
 from dataclasses import dataclass, replace
+from enum import Enum
 from typing import Literal
 
 from backends.analysis.run import Run
 from backends.engines.table import release
 from backends.model.observations import PromptCount
+from backends.model.reasons import Doubt
 
 PromptState = Literal["intact", "truncated", "rejected", "unknown"]
 
 _SMALLEST_CONTEXT = 32
 _REPEATED_SHARE, _FRESH_MARGIN, _CACHE_BLOCK = 0.1, 1.25, 64
+
+
+class Unknown(Enum):
+    """Why a prompt can be called neither intact nor truncated."""
+
+    NOT_READ_YET = "not read yet"
+    FAILED = "the run failed"
+    CANCELLED = "the run was cancelled"
+    NO_COUNT = "the server reported no prompt count"
+    OVER_CONTEXT = "the server's count is more than its context length of {context:,}"
+    COUNTS_FIRST = "the counts agree, but {engine} may count a prompt and then truncate it"
+    MISCOUNTED = "counted {sent:,}, but the server says {read:,}: a counting fault"
+    INEXACT = "{doubt}"
+    INEXACT_AT_LIMIT = "{read:,} is just what truncation would leave, but {doubt}"
+    OMITS_CACHED = "this release leaves cached tokens out of its count"
+    MAY_OMIT_CACHED = "the server's count seems to leave out cached tokens"
 
 
 @dataclass(frozen=True)
@@ -20,9 +38,18 @@ class PromptCheck:
     read: int | None = None
     exact: bool = False
     context: int | None = None
-    reason: str = ""
+    cause: Unknown | None = None
+    doubt: Doubt | None = None
+    engine: str = ""
     cache_full: bool = False
     """It was rejected for what it came to together with other requests."""
+
+    @property
+    def reason(self) -> str:
+        doubt = self.doubt.text if self.doubt else ""
+        # It goes on a sentence, unless it opens with a name such as HTTP.
+        doubt = doubt if doubt[:2].isupper() else doubt[:1].lower() + doubt[1:]
+        return self.cause.value.format_map(vars(self) | {"doubt": doubt}) if self.cause else ""
 
 
 def check_prompt(run: Run) -> PromptCheck:
@@ -35,40 +62,39 @@ def check_prompt(run: Run) -> PromptCheck:
         context = refusal.context or context
         return replace(check, state="rejected", read=None, context=context, cache_full=refusal.cache_full)
     if count is None:
-        stopped = "the run failed" if run.failed else "the run was cancelled" if run.ended else "not read yet"
-        return replace(check, reason=stopped)
+        stopped = Unknown.FAILED if run.failed else Unknown.CANCELLED if run.ended else Unknown.NOT_READ_YET
+        return replace(check, cause=stopped)
     if count.dropped or count.omitted:
         return replace(check, state="truncated")
     if read is None:
-        return replace(check, reason="the server reported no prompt count")
+        return replace(check, cause=Unknown.NO_COUNT)
     if count.exact and read == count.tokens:
         if context is not None and read > context:
-            return replace(check, reason=f"the server's count is more than its window of {context:,} can hold")
+            return replace(check, cause=Unknown.OVER_CONTEXT)
         if run.engine.may_count_before_cutting:
-            return replace(check, reason=f"the counts agree, but {run.engine.title} may count a prompt and then cut it")
+            return replace(check, cause=Unknown.COUNTS_FIRST, engine=run.engine.title)
         return replace(check, state="intact")
-    if doubt := _doubt(run, count, read, context):
-        return replace(check, exact=False, reason=doubt)
+    if cause := _other_cause(run, count, read, context):
+        return replace(check, exact=False, cause=cause, doubt=count.doubt)
     return replace(check, state="truncated")
 
 
-def _doubt(run: Run, count: PromptCount, read: int, context: int | None) -> str:
-    """Why a difference between sent and read need not be a cut; empty when it must be."""
+def _other_cause(run: Run, count: PromptCount, read: int, context: int | None) -> Unknown | None:
+    """Why a difference between sent and read need not be truncation; None when it must be."""
     engine = run.engine
     fewest, most = (count.tokens, count.tokens) if count.exact else (count.low, count.high)
     if context is not None and read < fewest and fewest >= context:
-        return ""
+        return None
     if read >= count.low:
         if count.exact:
-            return f"counted {count.tokens:,}, but the server says {read:,}: a counting fault"
-        hint = f"{read:,} is just what a cut would leave, but " if engine.truncation_rule(context, read) else ""
-        return hint + (count.doubt if count.doubt[:2].isupper() else count.doubt[:1].lower() + count.doubt[1:])
+            return Unknown.MISCOUNTED
+        return Unknown.INEXACT_AT_LIMIT if engine.truncation_rule(context, read) else Unknown.INEXACT
     if run.backend and release(run.backend.version) in engine.uncached_count_versions:
-        return "this release leaves cached tokens out of its count"
+        return Unknown.OMITS_CACHED
     fits = bool(engine.truncates_only_at_limit and context and most < context)
     if fits or _only_fresh(run, count, read):
-        return "the server's count seems to leave out cached tokens"
-    return ""
+        return Unknown.MAY_OMIT_CACHED
+    return None
 
 
 def _only_fresh(run: Run, count: PromptCount, read: int) -> bool:

@@ -5,6 +5,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -21,7 +22,7 @@ _LENGTH_TOLERANCE = 0.05
 _PAST_TOLERANCE = 0.26
 """How far past the tolerance a winner's estimate must lie, as a share of the interval's half-width."""
 _EXCUSABLE_SHARE = 0.25
-_TUNNELLED = "behind a tunnel"
+_TUNNELLED = object()
 _SLOW_DECODE = 0.85
 _SLOW_TTFT, _NOTICEABLE_MS = 1.5, 50
 FEWEST_CLEAR_STALLS = 4
@@ -30,16 +31,57 @@ _CLEAR = 1 / 2**FEWEST_CLEAR_STALLS
 _SUSPICIOUS_SHARE = 1 / 6
 
 
+class Undecided(Enum):
+    """Why there is no winner. `{culprit}` is a side or a device."""
+
+    TOO_FEW_ROUNDS = "too few rounds"
+    TOO_EARLY = "too early to tell"
+    NEAR_TOLERANCE = "too close to the tolerance"
+    NOT_MEASURABLE = "not measurable"
+    FAILED = "{culprit} failed"
+    TIMER_LATE = "llmduel's timing was late"
+    SLOW_ROUNDS = "{culprit} was far slower in some rounds"
+
+
+class Unfair(Enum):
+    """Why the two sides' figures cannot be compared."""
+
+    CONCURRENT = "several requests at once"
+    SWEEP = "a sweep"
+    NO_TOKEN_COUNT = "a server gives no token count"
+    THROTTLING = "the {culprit} was throttling"
+    SHARED_DEVICE = "both sides ran at once on one device"
+    TRUNCATED = "{culprit}'s prompt was truncated"
+    CONTEXT_SHIFT = "{culprit}'s context shifted"
+    CACHE_HIT = "{culprit}'s prompt came from its cache"
+    REPLY_LENGTHS = "the replies differ in length"
+
+
 @dataclass(frozen=True)
 class Verdict:
     outcome: Literal["a", "b", "same", "undecided"]
     ratio: float | None = None
     low: float | None = None
     high: float | None = None
-    reason: str | None = None
-    unfair: bool = False
+    cause: Undecided | Unfair | None = None
+    culprits: tuple[str, ...] = ()
+    """The sides, or the device, that the cause is about."""
     outlier_rounds: tuple[int, ...] = ()
     """Those that are left out of the ratio."""
+
+    @property
+    def unfair(self) -> bool:
+        return isinstance(self.cause, Unfair)
+
+    @property
+    def reason(self) -> str | None:
+        return self.cause.value.format(culprit=" and ".join(self.culprits).upper()) if self.cause else None
+
+    def undecided(self, cause: Undecided | Unfair, *culprits: str) -> "Verdict":
+        return replace(self, outcome="undecided", cause=cause, culprits=culprits)
+
+
+_NO_FIGURES = Verdict("undecided")
 
 
 def counts(run: Run) -> bool:
@@ -57,27 +99,25 @@ def verdicts(duel: Duel) -> dict[str, Verdict]:
 
 def verdict(duel: Duel, metric: Metric) -> Verdict:
     if duel.at_once > 1 or len(duel.parts) > 1:
-        return Verdict(
-            "undecided", reason="several requests at once" if len(duel.parts) == 1 else "a sweep", unfair=True
-        )
+        return _NO_FIGURES.undecided(Unfair.CONCURRENT if len(duel.parts) == 1 else Unfair.SWEEP)
     paired = pairs(duel)
     if not paired:
-        if failed := [side.upper() for side in SIDES if any(run.failed for run in duel.measured(side))]:
-            return Verdict("undecided", reason=f"{' and '.join(failed)} failed")
+        if failed := [side for side in SIDES if any(run.failed for run in duel.measured(side))]:
+            return _NO_FIGURES.undecided(Undecided.FAILED, *failed)
         if any(run.mistimed for run in duel.measured()):
-            return Verdict("undecided", reason="llmduel's timing was late")
+            return _NO_FIGURES.undecided(Undecided.TIMER_LATE)
     if metric is DECODE and not all(_counted_alike(a, b) for a, b in paired):
-        return Verdict("undecided", reason="a server gives no token count", unfair=True)
+        return _NO_FIGURES.undecided(Unfair.NO_TOKEN_COUNT)
     by_prompt: defaultdict[int, dict[int, float]] = defaultdict(dict)
     for a, b in paired:
         if (of_a := metric.of(a)) and (of_b := metric.of(b)):
             by_prompt[a.started.prompt][a.started.round] = of_b / of_a
     judged = judge(list(by_prompt.values()), duel.started.tolerance if duel.started else 0, metric.higher_is_better)
-    if unfairness := _unfairness(duel, paired, metric):
-        return replace(judged, outcome="undecided", reason=unfairness, unfair=True)
+    if unfair := _unfair(judged, duel, paired, metric):
+        return unfair
     if stalled := _one_sided(judged, by_prompt.values(), metric, len(paired)):
-        return replace(judged, outcome="undecided", reason=f"{stalled.upper()} was far slower in some rounds")
-    return replace(judged, reason="not measurable") if paired and not by_prompt else judged
+        return judged.undecided(Undecided.SLOW_ROUNDS, stalled)
+    return judged.undecided(Undecided.NOT_MEASURABLE) if paired and not by_prompt else judged
 
 
 def judge(by_prompt: Sequence[Mapping[int, float]], tolerance: float, higher_is_better: bool) -> Verdict:
@@ -87,20 +127,20 @@ def judge(by_prompt: Sequence[Mapping[int, float]], tolerance: float, higher_is_
     )
     logs = [math.log(ratio) for ratios in by_prompt for number, ratio in ratios.items() if number not in outliers]
     if not logs:
-        return Verdict("undecided", reason="too few rounds")
+        return _NO_FIGURES.undecided(Undecided.TOO_FEW_ROUNDS)
     mean = statistics.fmean(logs)
     judged = Verdict("undecided", math.exp(mean), outlier_rounds=tuple(outliers))
     if (interval := mean_interval(logs)) is None:
-        return replace(judged, reason="too few rounds")
+        return judged.undecided(Undecided.TOO_FEW_ROUNDS)
     low, high = map(math.exp, interval)
     judged, margin = replace(judged, low=low, high=high), _PAST_TOLERANCE * (mean - interval[0])
     if low >= 1 - tolerance and high <= 1 + tolerance:
         return replace(judged, outcome="same")
     if low <= 1 <= high:
-        return replace(judged, reason="too early to tell")
+        return judged.undecided(Undecided.TOO_EARLY)
     if math.exp(mean - margin) > 1 + tolerance or math.exp(mean + margin) < 1 - tolerance:
         return replace(judged, outcome="b" if (low > 1) == higher_is_better else "a")
-    return replace(judged, reason="too close to the tolerance")
+    return judged.undecided(Undecided.NEAR_TOLERANCE)
 
 
 def _one_sided(judged: Verdict, by_prompt: Iterable[Mapping[int, float]], metric: Metric, rounds: int) -> Side | None:
@@ -113,26 +153,26 @@ def _one_sided(judged: Verdict, by_prompt: Iterable[Mapping[int, float]], metric
 
 
 def _counted_alike(a: Run, b: Run) -> bool:
-    """Chunks stand in for tokens only where both sides cut the same text into as many."""
+    """Chunks stand in for tokens only where both sides split the same text into as many."""
     if output_tokens_exact(a) and output_tokens_exact(b):
         return True
     return (a.reasoning, a.text, output_tokens(a)) == (b.reasoning, b.text, output_tokens(b))
 
 
-def _unfairness(duel: Duel, paired: list[tuple[Run, Run]], metric: Metric) -> str | None:
+def _unfair(judged: Verdict, duel: Duel, paired: list[tuple[Run, Run]], metric: Metric) -> Verdict | None:
     runs = duel.measured()
     if hot := next((run for run in runs if "thermal" in run.peaks.limits), None):
-        return f"the {hot.peaks.throttled_device} was throttling"
+        return judged.undecided(Unfair.THROTTLING, hot.peaks.throttled_device)
     if share_a_device(duel):
-        return "both sides ran at once on one device"
-    if cut := next((run for run in runs if check_prompt(run).state == "truncated"), None):
-        return f"{cut.side.upper()}'s prompt was truncated"
+        return judged.undecided(Unfair.SHARED_DEVICE)
+    if truncated := next((run for run in runs if check_prompt(run).state == "truncated"), None):
+        return judged.undecided(Unfair.TRUNCATED, truncated.side)
     # A shorter context decodes faster. Two sides that shift at one length have the same job.
     unequal = (run for pair in paired if _context(pair[0]) != _context(pair[1]) for run in pair)
     if metric in (DECODE, TOTAL) and (shifted := next(filter(shifted_tokens, unequal), None)):
-        return f"{shifted.side.upper()}'s context shifted"
+        return judged.undecided(Unfair.CONTEXT_SHIFT, shifted.side)
     if metric is not DECODE and (cached := next(filter(cache_hit, runs), None)):
-        return f"{cached.side.upper()}'s prompt came from its cache"
+        return judged.undecided(Unfair.CACHE_HIT, cached.side)
     if metric is TOTAL and paired:
         by_tokens = all(output_tokens_exact(run) for pair in paired for run in pair)
         a, b = (
@@ -140,7 +180,7 @@ def _unfairness(duel: Duel, paired: list[tuple[Run, Run]], metric: Metric) -> st
             for side in zip(*paired, strict=True)
         )
         if abs(b - a) > _LENGTH_TOLERANCE * a:
-            return "the replies differ in length"
+            return judged.undecided(Unfair.REPLY_LENGTHS)
     return None
 
 
@@ -149,7 +189,7 @@ def _context(run: Run) -> int | None:
 
 
 def share_a_device(duel: Duel) -> bool:
-    """In parallel mode on one machine, unless each side is seen on cards of its own."""
+    """In parallel mode on one machine, unless each side is seen on GPUs of its own."""
     if not duel.started or duel.started.mode != "parallel":
         return False
     a, b = ([run for run in duel.measured(side) if run.stream.chunks and run.backend] for side in SIDES)
@@ -166,7 +206,7 @@ def share_a_device(duel: Duel) -> bool:
     return not (gpus_a and gpus_b and gpus_a.isdisjoint(gpus_b))
 
 
-def _machine(run: Run) -> str | None:
+def _machine(run: Run) -> object:
     """None is this one, and so is what lies behind a local proxy, unless exporters say otherwise."""
     seen = run.peaks.location
     if run.backend is None or (seen and (not seen.elsewhere or (seen.relayed and not seen.exporters))):

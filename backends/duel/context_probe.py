@@ -13,7 +13,8 @@ from backends.duel.server_session import ServerSession
 from backends.engines.server import Server
 from backends.model.errors import BackendError
 from backends.model.events import ContextProbed, Emit, now
-from backends.model.observations import ContextReport, Failure, Needle
+from backends.model.observations import ContextReport, Needle
+from backends.model.reasons import NoLimitCause
 from backends.model.requests import Message, Messages
 from backends.prompts.builtin import filler, needle_in, padding
 from backends.protocols.ollama import GENERATE
@@ -57,12 +58,12 @@ class ContextProbe:
         try:
             await self._find_limit(server)
         except BackendError as error:
-            self._note(failure=Failure(error.message, error.advice))
+            self._note(failure=error.failure)
 
     async def _find_limit(self, server: Server) -> None:
         scale = await self._find_scale(server)
         if scale is None:
-            self._note(remark="Its prompt counts are missing or do not follow the prompt's length.")
+            self._note(remark=NoLimitCause.NO_COUNTS)
             await self._ask_for_codes(min(self._ceiling, int((server.context or _BLIND_TOKENS) * _PAST)))
             return
         search = ContextSearch(scale, server.context, self._ceiling)
@@ -76,9 +77,7 @@ class ContextProbe:
             search.tell(words, answer.read, answer.refused_at)
             self._note(longest_read=search.longest_tokens)
         if (limit := search.limit) is None:
-            self._note(
-                remark=f"Its count matched every prompt up to {search.longest_tokens:,} tokens; --up-to goes further."
-            )
+            self._note(remark=NoLimitCause.NOT_REACHED, longest_read=search.longest_tokens)
             await self._ask_for_codes(int(search.longest_tokens * _WITHIN))
             return
         self._note(limit=limit)
@@ -116,7 +115,7 @@ class ContextProbe:
         words = scale.words(tokens)
         single = await self._ask_padded(words, f"one message of {tokens:,} tokens")
         if single.read is not None and scale.tracks(words, single.read):
-            self._note(limit=None, remark="Its counts are not steady enough to find a limit by.")
+            self._note(limit=None, remark=NoLimitCause.UNSTEADY)
             return
         self._note(long_message="refuses" if single.refused else "cuts", kept=single.read)
         if server.api is GENERATE:
@@ -181,7 +180,7 @@ class ContextProbe:
         too_long = not ended.refusal.cache_full if ended.refusal else ended.http_status in _REFUSING_STATUSES
         refused = may_refuse and too_long
         if ended.failure and ended.status != "empty" and not refused:
-            raise BackendError(f"On {what}: {ended.failure.message}", ended.failure.advice)
+            raise BackendError(f"On {what}: {ended.failure.summary}", ended.failure.advice, ended.failure.detail)
         read = None if refused else ended.usage.prompt_tokens
         result = "refused" if refused else f"read {read:,}" if read else "no count"
         self._note(done=f"{what}: {result}", requests=self._found.requests + 1)

@@ -149,10 +149,10 @@ class Controller:
         except asyncio.CancelledError:
             self._emit(DuelEnded(now(), cancelled=True))
         except UsageError as error:
-            self._emit(DuelEnded(now(), failure=Failure(error.message, error.advice), usage_error=True))
+            self._emit(DuelEnded(now(), failure=error.failure, usage_error=True))
         except Exception as error:
             logging.getLogger(__name__).exception("The comparison failed")
-            failure = Failure(f"llmduel failed: {error!r}.", "This is a bug; please report it.")
+            failure = Failure("llmduel failed", "This is a bug; please report it.", detail=f"{error!r}.")
             self._emit(DuelEnded(now(), failure=failure))
         else:
             self._emit(DuelEnded(now(), more=more))

@@ -11,12 +11,11 @@ from backends.engines.target import Target
 from backends.model.errors import LlmduelError
 from backends.model.requests import Message
 from backends.prompts.builtin import TEST_TEXT
-from backends.sensors.doctor import Check, check_side
+from backends.sensors.doctor import Check, Subject, check_side
 from backends.sensors.server_location import location_of
 from backends.tokens.prompt_tokenizer import PromptTokenizer
 from backends.tokens.worker import TokenWorker
 
-SERVER = "server"
 _MOST_NAMED = 6
 
 
@@ -30,7 +29,7 @@ async def check_server(target: Target, start_limit_s: float) -> list[Check]:
             checks.append(check)
     except LlmduelError as problem:
         advice = f"{problem.advice}\n{log_excerpt(target.log())}".strip()
-        checks.append(Check(SERVER, problem.message, False, advice))
+        checks.append(Check(Subject.SERVER, problem.message, False, advice))
     finally:
         if target.managed:
             await asyncio.to_thread(target.managed.stop)
@@ -44,13 +43,13 @@ async def _checks(server: Server) -> AsyncIterator[Check]:
     await server.open()
     backend = server.describe()
     route = server.target.address.locate(server.api.route)
-    yield Check(SERVER, f"{server.engine.title} {backend.version or ''}".strip() + f", on {route}", True)
+    yield Check(Subject.SERVER, f"{server.engine.title} {backend.version or ''}".strip() + f", on {route}", True)
     more = server.target.shown(", ".join(others[:_MOST_NAMED])) + ", …" * (len(others) > _MOST_NAMED)
     state = {True: ", loaded", False: ", not loaded", None: ""}[server.loaded]
-    yield Check("model", backend.model + state, True, more and f"It also has {more}. Name one as ADDRESS#MODEL.")
+    yield Check(Subject.MODEL, backend.model + state, True, more and f"It also has {more}. Name one as ADDRESS#MODEL.")
     yield _context_length(server)
     if backend.ignored:
-        yield Check("settings", f"does not take {', '.join(backend.ignored)}", False, "Set them on the server.")
+        yield Check(Subject.SETTINGS, f"does not take {', '.join(backend.ignored)}", False, "Set them on the server.")
     yield await _tokenizer(server)
     for check in await asyncio.to_thread(check_side, location_of(server)):
         yield check
@@ -59,15 +58,15 @@ async def _checks(server: Server) -> AsyncIterator[Check]:
 def _context_length(server: Server) -> Check:
     trained = f"; trained on {server.trained_context:,}" if server.trained_context else ""
     if server.context:
-        return Check("window", f"{server.context:,} tokens{trained}", True)
+        return Check(Subject.CONTEXT, f"{server.context:,} tokens{trained}", True)
     if server.loaded is False:
-        return Check("window", f"known once the model is loaded{trained}", True)
-    return Check("window", f"the server does not tell{trained}", False, "`llmduel context` finds it by trying.")
+        return Check(Subject.CONTEXT, f"known once the model is loaded{trained}", True)
+    return Check(Subject.CONTEXT, f"the server does not tell{trained}", False, "`llmduel context` finds it by trying.")
 
 
 async def _tokenizer(server: Server) -> Check:
     if server.asleep and not server.target.tokenizer:
-        return Check("tokenizer", "known once the model is loaded", True)
+        return Check(Subject.TOKENIZER, "known once the model is loaded", True)
     worker = TokenWorker()
     try:
         tokenized = await PromptTokenizer(server, worker).tokenize(
@@ -76,6 +75,6 @@ async def _tokenizer(server: Server) -> Check:
     finally:
         await worker.stop()
     if tokenized.obstacle:
-        advice = "With the model's GGUF file or tokenizer.json as --tokenizer, even a small cut is caught."
-        return Check("tokenizer", tokenized.obstacle, False, advice)
-    return Check("tokenizer", f"prompts are counted with {tokenized.method}", True)
+        advice = "With the model's GGUF file or tokenizer.json as --tokenizer, even a small truncation is caught."
+        return Check(Subject.TOKENIZER, tokenized.obstacle.text, False, advice)
+    return Check(Subject.TOKENIZER, f"prompts are counted with {tokenized.method.words}", True)

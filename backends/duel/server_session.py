@@ -79,7 +79,7 @@ class ServerSession:
             if self.target.tokenizer:
                 await self._worker.open_source(self.target.tokenizer)
         except LlmduelError as problem:
-            self.failure = self.with_log(Failure(problem.message, problem.advice))
+            self.failure = self.with_log(problem.failure)
             self._emit(BackendFailed(now(), self.side, self.failure))
             if not isinstance(problem, BackendError):
                 raise
@@ -102,7 +102,7 @@ class ServerSession:
                 await self.server.unload()
 
     def with_log(self, failure: Failure) -> Failure:
-        return Failure(failure.message, failure.advice, log_excerpt(self.target.log()))
+        return Failure(failure.summary, failure.advice, log_excerpt(self.target.log()), failure.detail)
 
     def note_first_token(self, server: Server, ttft_ms: float | None) -> None:
         """None for a run that gave no text, and so no figure for the start before it."""

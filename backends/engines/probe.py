@@ -33,7 +33,7 @@ class UnreachableError(BackendError):
             advice = "Name the file of its certificate authority in SSL_CERT_FILE."
         elif "SSL" in cause:
             advice = "If the server does not use TLS, write http:// for https://."
-        super().__init__(f"Cannot connect to {url}: {cause}.", advice)
+        super().__init__(f"Cannot connect to {url}", advice, f"{cause}.")
 
 
 class StillLoadingError(BackendError):
@@ -60,7 +60,7 @@ class Response:
 
     def error(self) -> BackendError:
         failure = parse_error(self.body, self.status).failure
-        return BackendError(failure.message, failure.advice)
+        return BackendError(failure.summary, failure.advice, failure.detail)
 
 
 class Probe:

@@ -46,8 +46,9 @@ def download_errors(action: str) -> Iterator[None]:
     except Exception as error:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
         raise BackendError(
-            f"Could not {action}: {cause}.",
+            f"Could not {action}",
             f"Check the network, and that {cache_folder()} is writable and has room; then try again.",
+            f"{cause}.",
         ) from error
 
 

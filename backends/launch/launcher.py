@@ -116,7 +116,7 @@ class Launcher:
                 raise
             except OSError as error:
                 self._discard()
-                raise BackendError(f"{self.spec.title} could not be started: {error}.", "Check its files.") from None
+                raise BackendError(f"{self.spec.title} could not be started", "Check its files.", f"{error}.") from None
 
     def stop(self) -> None:
         self._stops += 1

@@ -61,7 +61,7 @@ def add_model(server: ServerProcess, name: str, files: Sequence[Path]) -> None:
     try:
         body = {"model": name, "files": named, "stream": False}
         response = httpx.post(f"{server.url}/api/create", json=body, timeout=3600, trust_env=False, verify=False)
-        failure = None if response.is_success else parse_error(response.content).words
+        failure = None if response.is_success else parse_error(response.content).failure.detail
     except httpx.TransportError as error:
         failure = str(error)
     finally:
@@ -70,7 +70,7 @@ def add_model(server: ServerProcess, name: str, files: Sequence[Path]) -> None:
             if file.stat().st_mtime_ns != status.st_mtime_ns:
                 os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
     if failure is not None:
-        raise BackendError(f"{server.title} could not import {files[0]}: {failure}", "Try another model or build.")
+        raise BackendError(f"{server.title} could not import {files[0]}", "Try another model or build.", failure)
 
 
 def _digest(file: Path) -> str:

@@ -1,18 +1,34 @@
 """Errors that a person can act on.
 
-Problem            a cause and the next step
+LlmduelError       carries a Failure: a cause and the next step
   UsageError       a flag, file or setting is wrong; exit status 2
   BackendError     a server failed or refused, or could not be installed; exit status 3
 """
 
 import enum
 
+from backends.model.requests import Record
+
+
+class Failure(Record, frozen=True):
+    summary: str
+    """llmduel's own words. With a detail, they have no full stop."""
+    advice: str = ""
+    log: str = ""
+    """The relevant lines of the server's log, where llmduel started it."""
+    detail: str = ""
+    """A server's or a library's own words. They may quote the prompt, so `--no-text` withholds them."""
+
+    @property
+    def message(self) -> str:
+        return f"{self.summary}: {self.detail}" if self.detail else self.summary
+
 
 class LlmduelError(Exception):
-    def __init__(self, message: str, advice: str = "") -> None:
-        super().__init__(message)
-        self.message = message
-        self.advice = advice
+    def __init__(self, summary: str, advice: str = "", detail: str = "") -> None:
+        self.failure = Failure(summary, advice, detail=detail)
+        self.message, self.advice = self.failure.message, advice
+        super().__init__(self.message)
 
     def __str__(self) -> str:
         return f"{self.message} {self.advice}".strip()

@@ -21,6 +21,7 @@ from backends.model.observations import (
     Usage,
 )
 from backends.model.readings import CpuReading, ExporterReading, GpuReading, MemoryReading
+from backends.model.reasons import Missing
 from backends.model.requests import Messages, Settings, Side
 from backends.model.setup import Setup
 
@@ -179,7 +180,7 @@ class ModelLoaded(RunEvent, frozen=True, tag="model_loaded"):
 class PromptCounted(RunEvent, frozen=True, tag="prompt_counted"):
     count: PromptCount
     context: int | None = None
-    """The window that was loaded for this run."""
+    """The context length that was loaded for this run."""
 
 
 class DraftCounted(Event, frozen=True, tag="draft_counted"):
@@ -189,7 +190,7 @@ class DraftCounted(Event, frozen=True, tag="draft_counted"):
     count: PromptCount | None = None
     context: int | None = None
     context_loaded: bool = True
-    """False where the window is only the one that the request will ask for."""
+    """False where the context length is only the one that the request will ask for."""
 
 
 class ContextProbed(Event, frozen=True, tag="survey_advanced"):
@@ -204,7 +205,7 @@ class SensorsRead(Event, frozen=True, tag="sensors"):
     cpu: CpuReading
     memory: dict[Side, MemoryReading]
     gpus: tuple[GpuReading, ...] = ()
-    gpus_missing: str = ""
+    gpus_missing: Missing | None = None
     exporters: tuple[ExporterReading, ...] = ()
     at_rest: bool = False
     """llmduel has sent no request lately, so any load is someone else's."""

@@ -3,17 +3,12 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from backends.model.errors import Failure as Failure
+from backends.model.reasons import CountMethod, Doubt, NoLimitCause
 from backends.model.requests import Record, Side, TextSpan
 
 MOST_TEMPLATE_CHARS = 2000
 Overflow = Literal["cuts", "drops", "refuses"]
-
-
-class Failure(Record, frozen=True):
-    message: str
-    advice: str = ""
-    log: str = ""
-    """The telling lines of the server's log, where llmduel started it."""
 
 
 class SweepPoint(Record, frozen=True):
@@ -47,7 +42,7 @@ class Backend(Record, frozen=True):
     api: str
     version: str | None = None
     context: int | None = None
-    """The window really loaded: never the one asked for, nor the model's trained maximum."""
+    """The context length really loaded: never the one asked for, nor the model's trained maximum."""
     trained_context: int | None = None
     ignored: tuple[str, ...] = ()
     """Settings that this server refused, or is known to pass over on this route."""
@@ -84,16 +79,15 @@ class PromptCount(Record, frozen=True):
     low: int
     high: int
     """No fault of counting could put the text's true length outside `low` to `high`."""
-    method: str
+    method: CountMethod
     exact: bool = False
-    doubt: str = ""
-    """Why the count is not exact."""
+    doubt: Doubt | None = None
     dropped: tuple[int, ...] = ()
     """Positions of the messages that the server left out of its render."""
     kept_tokens: int | None = None
     """The length without the dropped messages, where there are any."""
     cut: tuple[TextSpan, ...] = ()
-    """Where the server's own rule would have cut, if the shortfall is a cut. No server reports this."""
+    """Where the server's own rule would have truncated it, if that explains the shortfall. No server reports this."""
     template: str | None = None
     """The render, with each message's text left out."""
     omitted: tuple[int, ...] = ()
@@ -105,13 +99,13 @@ class Needle(Record, frozen=True):
 
     place: Literal["start", "middle", "end"]
     control: bool
-    """In a short document, which any window holds."""
+    """In a short document, which fits any context length."""
     found: bool | None = None
     """In the long one. None where it was not asked for, or the document was refused."""
     document_tokens: int | None = None
     read: int | None = None
     kept: bool | None = None
-    """Whether this place reached the model, by the count and the server's rule for cutting."""
+    """Whether this place reached the model, by the count and the server's truncation rule."""
 
 
 class ContextReport(Record, frozen=True):
@@ -124,8 +118,12 @@ class ContextReport(Record, frozen=True):
     long_message: Overflow | None = None
     long_conversation: Overflow | None = None
     needles: tuple[Needle, ...] = ()
-    remark: str = ""
+    remark: NoLimitCause | None = None
     failure: Failure | None = None
+
+    @property
+    def remark_text(self) -> str:
+        return self.remark.words.format(tokens=self.longest_read or 0) if self.remark else ""
 
 
 @dataclass(frozen=True)
@@ -135,5 +133,11 @@ class Finding:
     code: str
     side: Side | None
     severity: Literal["note", "warning"]
-    message: str
+    summary: str
+    """One sentence, for where there is room for no more."""
     advice: str
+    detail: str = ""
+
+    @property
+    def message(self) -> str:
+        return f"{self.summary} {self.detail}".rstrip()

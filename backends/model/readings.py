@@ -2,12 +2,11 @@
 
 import msgspec
 
+from backends.model.reasons import Missing
+from backends.model.requests import Record
 
-class Reading(msgspec.Struct, frozen=True, omit_defaults=True):
-    pass
 
-
-class GpuReading(Reading, frozen=True):
+class GpuReading(Record, frozen=True):
     index: int
     name: str
     temp_c: int | None = None
@@ -20,16 +19,16 @@ class GpuReading(Reading, frozen=True):
     busy_percent: int | None = None
     unified: bool = False
     """It shares the machine's memory."""
-    missing: str = ""
+    missing: Missing | None = None
     """Why it has no temperature and no clock, where that is known."""
     exporter: str = ""
-    """The exporter that it was read from. Empty for a card of this machine."""
+    """The exporter that it was read from. Empty for a GPU of this machine."""
     background_percent: int | None = None
     """The share of its time that went to processes other than the servers, where the driver says whose it was."""
     busiest: str | None = None
 
 
-class CpuReading(Reading, frozen=True):
+class CpuReading(Record, frozen=True):
     load_percent: float | None = None
     clock_mhz: int | None = None
     temp_c: int | None = None
@@ -43,7 +42,7 @@ class CpuReading(Reading, frozen=True):
     """Of one core, over the last few seconds: llmduel, with its timing and token processes."""
 
 
-class MemoryUse(Reading, frozen=True):
+class MemoryUse(Record, frozen=True):
     """The memory of whole devices, whoever holds it."""
 
     used_bytes: int
@@ -51,22 +50,22 @@ class MemoryUse(Reading, frozen=True):
     devices: int = 1
 
 
-class ExporterReading(Reading, frozen=True):
+class ExporterReading(Record, frozen=True):
     """Of whole devices, on the machine that a Prometheus exporter describes."""
 
     name: str
     cpu: CpuReading | None = None
     gpus: tuple[GpuReading, ...] = ()
-    missing: str = ""
+    missing: Missing | None = None
 
 
-class MemoryReading(Reading, frozen=True):
+class MemoryReading(Record, frozen=True):
     """Of the processes that serve one side's model. Each missing figure has its reason."""
 
     rss_bytes: int | None = None
-    rss_missing: str = ""
+    rss_missing: Missing | None = None
     vram_bytes: int | None = None
-    vram_missing: str = ""
+    vram_missing: Missing | None = None
     gpus: tuple[int, ...] = ()
     rss_file_bytes: int | None = None
     """The part of RSS that is mapped from files, or shared."""

@@ -70,7 +70,6 @@ _ADVICE = {
 
 @dataclass(frozen=True)
 class ServerError:
-    words: str
     failure: Failure
     refusal: Refusal | None = None
 
@@ -81,14 +80,14 @@ def parse_error(body: bytes, status: int | None = None) -> ServerError:
     words = " ".join(_words(text).split()) or "(no message)"
     if len(words) > _MAX_CHARS:
         words = words[:_MAX_CHARS] + "…"
-    message = f"HTTP {status}: {words}" if status else f"The server reported an error: {words}"
+    summary = f"HTTP {status}" if status else "The server reported an error"
     advice = _ADVICE.get(status or 0, SEE_LOG)
     if refusal := None if status == 429 else _refusal(text):
         less = "Send fewer requests at once" if refusal.cache_full else "Shorten the prompt"
         advice = f"{less}, or give the server a larger context length."
     elif status and 300 <= status < 400:
         advice = "Redirects are not followed: give the final address."
-    return ServerError(words, Failure(message, advice), refusal)
+    return ServerError(Failure(summary, advice, detail=words), refusal)
 
 
 def _refusal(text: str) -> Refusal | None:

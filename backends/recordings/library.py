@@ -81,7 +81,7 @@ def load(path: Path) -> tuple[list[AnyEvent], Duel]:
     for event in events:
         duel.apply(event)
     if not duel.started:
-        raise UsageError(f"{path} holds no duel.", "It was cut off before its first run.")
+        raise UsageError(f"{path} holds no duel.", "It ends before its first run.")
     if duel.over:
         return events, duel
     t, unfinished = events[-1].t, [run.started.run for run in duel.runs if not run.ended]

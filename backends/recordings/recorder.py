@@ -64,7 +64,7 @@ class Recorder:
                     self._recording.close()
             self.path = self._held = self._recording = None
             advice = "Free some space, set LLMDUEL_DATA_DIR to another folder, or use --no-save."
-            self._notify(Noticed(now(), Failure(f"This duel is not being recorded: {error}.", advice)))
+            self._notify(Noticed(now(), Failure("This duel is not being recorded", advice, detail=f"{error}.")))
 
     def _record(self, event: AnyEvent) -> None:
         # Events are held until the first run, so that a duel that never began leaves no file.

@@ -1,4 +1,4 @@
-"""AMD cards on Linux, through the files of the amdgpu driver."""
+"""AMD GPUs on Linux, through the files of the amdgpu driver."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ from backends.system.procfs import names_in, read, read_number, read_whole
 
 _VENDOR = b"0x1002"
 _LEAST_HELD = 32 * 2**20
-"""Vulkan and ROCm open every card to list it, and keep a little memory on each."""
+"""Vulkan and ROCm open every GPU to list it, and keep a little memory on each."""
 _UNITS = {"": 1, "KiB": 2**10, "MiB": 2**20}
 
 
@@ -21,7 +21,7 @@ class _Device:
         self.index = index
         self.slot = folder.resolve().name
         self.nodes = names_in(folder / "drm") or []
-        # The third byte is the table's format: 1 on a discrete card, and above that on an APU.
+        # The third byte is the table's format: 1 on a discrete GPU, and above that on an APU.
         self.unified = read(folder / "gpu_metrics")[2:3] > b"\x01"
         self.pools = ("vram", "gtt") if self.unified else ("vram",)
         self._folder = str(folder)
@@ -36,7 +36,7 @@ class _Device:
         self._max_clock = megahertz(max(map(int, levels), default=None))
 
     def read(self) -> GpuReading:
-        # Asking a sleeping card would wake it, and keep it awake.
+        # Asking a sleeping GPU would wake it, and keep it awake.
         if read(f"{self._folder}/power/runtime_status").startswith(b"suspended"):
             return GpuReading(self.index, self._name, limits=("idle",), unified=self.unified)
         temps = [(temp, limit) for path, limit in self._sensors if (temp := degrees(read_number(path), 1000))]
@@ -76,7 +76,7 @@ class Amd:
         self._handles: dict[int, list[str] | None] = {}
 
     def look(self) -> None:
-        """Between runs: a server may have opened a card since its files were last listed."""
+        """Between runs: a server may have opened a GPU since its files were last listed."""
         self._handles = {}
 
     def read(self, pids: Collection[int]) -> list[GpuSample]:
@@ -93,7 +93,7 @@ class Amd:
             for client in opened or ():
                 if client.get("drm-pdev", device.slot) != device.slot:
                     continue
-                # Before Linux 5.19 an open card says nothing of its memory.
+                # Before Linux 5.19 an open GPU says nothing of its memory.
                 told = told and "drm-client-id" in client
                 # One client can be open many times over, and in a parent as well as its child.
                 if (identity := client.get("drm-client-id")) not in counted:

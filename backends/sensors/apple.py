@@ -12,9 +12,9 @@ import msgspec
 
 from backends.model.events import now
 from backends.model.readings import GpuReading
+from backends.model.reasons import Missing, MissingCause
 from backends.sensors.gpu_sample import GpuSample, degrees, megahertz, percent
 
-UNIFIED = "unified memory"
 _HOMEBREW = "/opt/homebrew/bin"
 _STALE_S = 5
 _LONGEST_LINE = 2**16
@@ -58,9 +58,11 @@ class Apple:
             clock_mhz=megahertz(clock),
             busy_percent=percent(load, 0.01),
             unified=True,
-            missing="" if line else "macmon is silent" if self._macmon else "needs macmon",
+            missing=None
+            if line
+            else Missing(MissingCause.MACMON_SILENT if self._macmon else MissingCause.NEEDS_MACMON),
         )
-        return GpuSample(reading, unlisted=UNIFIED)
+        return GpuSample(reading, unlisted=MissingCause.UNIFIED_MEMORY)
 
     def cpu(self) -> tuple[int | None, int | None]:
         """The clock of the performance cores, and the temperature."""

@@ -41,7 +41,7 @@ class BackgroundLoad:
     def percent(self, servers: Iterable[psutil.Process] | None, worked_s: float | None) -> float | None:
         """Of the whole machine, whose cores have together worked for `worked_s`.
 
-        `servers` is None where one cannot be seen, and would pass for a bystander.
+        `servers` is None where one cannot be seen, and would pass for background load.
         """
         if servers is None or worked_s is None:
             self._last = None

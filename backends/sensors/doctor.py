@@ -1,4 +1,4 @@
-"""What the sensors can read, what they cannot, and how to mend that. Both checks block."""
+"""What the sensors can read, what they cannot, and how to fix that. Both checks block."""
 
 import contextlib
 import platform
@@ -7,45 +7,76 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from backends.model.readings import CpuReading, GpuReading, MemoryReading, size_text
-from backends.sensors.apple import UNIFIED
+from backends.model.reasons import Missing, MissingCause, Worded, missing_text
 from backends.sensors.exporters import Exporter, exporter_name
-from backends.sensors.gpu_sample import NO_GPU
 from backends.sensors.process_usage import name_of
 from backends.sensors.processes import ServingProcesses
 from backends.sensors.sampler import Sampler
-from backends.sensors.server_location import (
-    HIDDEN,
-    IN_A_CONTAINER,
-    IN_WSL,
-    NO_MATCH,
-    REMOTE,
-    SEVERAL_MATCH,
-    ServerLocation,
-)
+from backends.sensors.server_location import ServerLocation
 
 _MACMON_S = 3
 _USE_MACMON = "Install macmon (brew install macmon), and see that `macmon pipe` prints."
-_USE_EXPORTERS = "Run dcgm-exporter, nvidia_gpu_exporter or node_exporter on its machine, and name it with --exporter."
-_PROCESS_ADVICE = {
-    HIDDEN: "Name it with --process PID, NAME or CONTAINER.",
-    IN_A_CONTAINER: "On Linux, name the container with --process. Docker Desktop keeps it out of sight, in a VM.",
-    IN_WSL: "Run llmduel inside WSL too.",
-    NO_MATCH: "Check --process. Where `docker inspect` needs sudo, give a container by its id.",
-    SEVERAL_MATCH: "Give --process the server's PID.",
+_EXPORTERS = "dcgm-exporter, nvidia_gpu_exporter or node_exporter on its machine, and name it with --exporter."
+_ADVICE = {
+    MissingCause.HIDDEN: "Name it with --process PID, NAME or CONTAINER.",
+    MissingCause.IN_A_CONTAINER: "On Linux, name the container with --process. Docker Desktop hides it in a VM.",
+    MissingCause.IN_WSL: "Run llmduel inside WSL too.",
+    MissingCause.NO_MATCH: "Check --process. Where `docker inspect` needs sudo, give a container by its id.",
+    MissingCause.SEVERAL_MATCH: "Give --process the server's PID.",
+    MissingCause.NOT_PERMITTED: "Run llmduel as the server's user.",
+    MissingCause.NOT_REPORTED: "Under Windows or WSL the driver has no figure for a process. The whole GPU's is shown.",
+    MissingCause.NOT_LISTED: "Load the model first. If llmduel is in a container, start that with --pid=host.",
+    MissingCause.DRIVER_ERROR: "See the GPU's own check.",
+    MissingCause.GPU_UNREADABLE: "See that nvidia-smi works. After a driver update, restart.",
+    MissingCause.NEEDS_MACMON: _USE_MACMON,
+    MissingCause.MACMON_SILENT: _USE_MACMON,
+    MissingCause.SCRAPE_FAILED: (
+        "It must serve the metrics of dcgm-exporter, nvidia_gpu_exporter or node_exporter, with no login."
+    ),
 }
-_VRAM_ADVICE = {
-    "not reported": "The driver gives no figure for a process under Windows or WSL. The whole card's is shown.",
-    "not listed": "Load the model first. If llmduel is in a container, start that with --pid=host.",
-    "driver error": "See the GPU's own check.",
-}
+
+
+class Subject(Worded):
+    """The values are those of the JSON report."""
+
+    SEARCH = "search"
+    SERVER = "server"
+    MODEL = "model"
+    CONTEXT = "window", "context length"
+    SETTINGS = "settings"
+    TOKENIZER = "tokenizer"
+    PROCESS = "process"
+    MEMORY = "memory"
+    VRAM = "card", "VRAM"
+    CPU = "CPU"
+    GPU = "GPU"
+    EXPORTER = "exporter"
 
 
 @dataclass(frozen=True)
 class Check:
-    subject: str
+    subject: Subject
     found: str
     ok: bool
     advice: str = ""
+    name: str = ""
+    """Which GPU, or which exporter."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.subject.words} {self.name}".rstrip()
+
+    def as_json(self) -> dict[str, object]:
+        subject = f"{self.subject} {self.name}".rstrip()
+        return {"subject": subject, "found": self.found, "ok": self.ok, "advice": self.advice}
+
+
+def _advice(missing: Missing | None) -> str:
+    return _ADVICE.get(missing.cause, "") if missing else ""
+
+
+def _lacking(subject: Subject, missing: Missing | None, name: str = "") -> Check:
+    return Check(subject, missing_text(missing), False, _advice(missing), name)
 
 
 def check_machine() -> list[Check]:
@@ -54,10 +85,10 @@ def check_machine() -> list[Check]:
             sampler.gpus.apple.answered.wait(_MACMON_S)
         reading = sampler.read(busy=False)
         checks = [_cpu(reading.cpu, sampler.cpu.counts_throttling, sampler.gpus.apple is not None)]
-        if (fault := sampler.gpus.nvml.missing) != NO_GPU:
-            checks.append(Check("GPU", fault, False, "See that nvidia-smi works. After a driver update, restart."))
+        if fault := sampler.gpus.nvml.fault:
+            checks.append(_lacking(Subject.GPU, fault))
         elif not reading.gpus:
-            checks.append(Check("GPU", "none found: NVIDIA, AMD on Linux and Apple silicon can be read", True))
+            checks.append(Check(Subject.GPU, "none found: NVIDIA, AMD on Linux and Apple silicon can be read", True))
         return checks + [_gpu(gpu) for gpu in reading.gpus]
 
 
@@ -91,68 +122,68 @@ def _cpu(cpu: CpuReading, counts_throttling: bool, apple: bool) -> Check:
     elif platform.system() == "Linux" and "microsoft" not in platform.release().lower():
         advice = "Load the coretemp or k10temp module. A virtual machine has no such sensor."
     ok = cpu.temp_c is not None
-    return Check("CPU", _listed({"load": "reads its load"} | _heat(cpu, counts_throttling)), ok, "" if ok else advice)
+    return Check(
+        Subject.CPU, _listed({"load": "reads its load"} | _heat(cpu, counts_throttling)), ok, "" if ok else advice
+    )
 
 
 def _gpu_figures(gpu: GpuReading) -> str:
-    memory = UNIFIED if gpu.unified else size_text(gpu.total_bytes) if gpu.total_bytes else None
+    memory = "unified memory" if gpu.unified else size_text(gpu.total_bytes) if gpu.total_bytes else None
     return _listed({"name": gpu.name, "memory": memory} | _heat(gpu, gpu.limits is not None))
 
 
 def _gpu(gpu: GpuReading) -> Check:
     ok = gpu.temp_c is not None or "idle" in (gpu.limits or ())
-    advice = "" if ok else _USE_MACMON if "macmon" in gpu.missing else "Its driver gives no temperature."
-    return Check(f"GPU {gpu.index}", _gpu_figures(gpu), ok, advice)
+    advice = "" if ok else _advice(gpu.missing) or "Its driver gives no temperature."
+    return Check(Subject.GPU, _gpu_figures(gpu), ok, advice, str(gpu.index))
 
 
 def _elsewhere(processes: ServingProcesses, where: ServerLocation) -> Check:
-    found = "on another machine" if processes.missing == REMOTE else f"not at this port ({processes.missing})"
+    remote = processes.missing == Missing(MissingCause.REMOTE)
+    found = "on another machine" if remote else f"not at this port ({missing_text(processes.missing)})"
     if where.process and processes.found.place == "elsewhere":
         found += ", so --process is not used"
-    advice = _USE_EXPORTERS
+    advice = f"Run {_EXPORTERS}"
     if processes.found.place == "relayed":
-        advice = f"If the server is on this machine, name it with --process. If not: {advice[0].lower()}{advice[1:]}"
-    return Check("process", found, bool(where.exporters), "" if where.exporters else advice)
+        advice = f"If the server is on this machine, name it with --process. If not: run {_EXPORTERS}"
+    return Check(Subject.PROCESS, found, bool(where.exporters), "" if where.exporters else advice)
 
 
 def _local(processes: ServingProcesses, memory: MemoryReading, gpus: tuple[GpuReading, ...]) -> Iterator[Check]:
     if members := processes.members:
         workers = f", and {len(members) - 1} more under it" if members[1:] else ""
-        yield Check("process", f"{name_of(members[0])} (PID {members[0].pid}){workers}", True)
+        yield Check(Subject.PROCESS, f"{name_of(members[0])} (PID {members[0].pid}){workers}", True)
         if memory.rss_bytes is None:
-            yield Check("memory", memory.rss_missing, False, "Run llmduel as the server's user.")
+            yield _lacking(Subject.MEMORY, memory.rss_missing)
         else:
             swapped = f", and {size_text(memory.swap_bytes or 0)} swapped out" if memory.swapping else ""
             advice = "Free some memory: a swapped model is slow." if swapped else ""
-            yield Check("memory", f"{size_text(memory.rss_bytes)} resident{swapped}", not swapped, advice)
+            yield Check(Subject.MEMORY, f"{size_text(memory.rss_bytes)} resident{swapped}", not swapped, advice)
     else:
-        yield Check("process", memory.rss_missing, False, _PROCESS_ADVICE.get(memory.rss_missing, ""))
-    cards = ", ".join(f"GPU {gpu.index} ({gpu.name})" for gpu in gpus if gpu.index in memory.gpus)
+        yield _lacking(Subject.PROCESS, memory.rss_missing)
+    used = ", ".join(f"GPU {gpu.index} ({gpu.name})" for gpu in gpus if gpu.index in memory.gpus)
     if memory.vram_bytes is not None:
-        yield Check("card", f"{size_text(memory.vram_bytes)} on {cards}", True)
+        yield Check(Subject.VRAM, f"{size_text(memory.vram_bytes)} on {used}", True)
     else:
-        advice = _VRAM_ADVICE.get(memory.vram_missing, "")
-        found = f"VRAM: {memory.vram_missing}; heat is read from {cards}" if cards else memory.vram_missing
-        yield Check("card", found, not advice, advice)
+        advice, reason = _advice(memory.vram_missing), missing_text(memory.vram_missing)
+        yield Check(Subject.VRAM, f"VRAM: {reason}; heat is read from {used}" if used else reason, not advice, advice)
 
 
 def _exporter(url: str) -> Check:
     exporter = Exporter(url, exporter_name(url))
     exporter.scrape()
     exporter.hang_up()
-    subject, page = f"exporter {exporter.name}", exporter.page
-    if page is None:
-        advice = "It must serve the metrics of dcgm-exporter, nvidia_gpu_exporter or node_exporter, with no login."
-        return Check(subject, exporter.reading(page).missing, False, advice)
+    if (page := exporter.page) is None:
+        return _lacking(Subject.EXPORTER, exporter.reading(page).missing, exporter.name)
     found = [f"GPU {gpu.index}: {_gpu_figures(gpu)}" for gpu in page.gpus.values()]
     if page.cpu:
         memory = size_text(page.memory.total_bytes or 0) if page.memory else None
         figures = {"load": "load" if page.cores else None, "memory": memory}
         found.append(f"CPU: {_listed(figures | _heat(page.cpu, page.throttles is not None))}")
-    advice = "Start it with -c 1000: by default it reads the cards only every 30 s." if page.from_dcgm else ""
+    advice = "Start it with -c 1000: by default it reads the GPUs only every 30 s." if page.from_dcgm else ""
     blind = any(gpu.limits is None for gpu in page.gpus.values())
     if blind and page.from_dcgm:
         advice = f"Add DCGM_FI_DEV_CLOCKS_EVENT_REASONS to its counters. {advice}"
     elif blind:
         advice = "Add clocks_event_reasons.active to its query fields."
-    return Check(subject, ". ".join(found), not blind, advice)
+    return Check(Subject.EXPORTER, ". ".join(found), not blind, advice, exporter.name)

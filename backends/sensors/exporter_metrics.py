@@ -141,7 +141,7 @@ def _gpus(samples: _Samples, exporter: str) -> dict[str, GpuReading]:
             uuid = labels.get("UUID") or labels.get("uuid") or f"{exporter} {labels.get('gpu')}"
             gpu = uuid.lower().removeprefix("gpu-")
             labels_of[gpu] |= labels
-            # A card has a line for each pod that uses it, and for each of its MIG slices.
+            # A GPU has a line for each pod that uses it, and for each of its MIG slices.
             figures[gpu][figure][labels.get("GPU_I_ID", "")] = value * scale
     gpus = {gpu: _gpu(place, labels_of[gpu], figures[gpu], exporter) for place, gpu in enumerate(figures)}
     return dict(sorted(gpus.items(), key=lambda item: item[1].index))

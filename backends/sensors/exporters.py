@@ -11,6 +11,7 @@ from urllib.parse import urlsplit, urlunsplit
 
 from backends.model.events import now
 from backends.model.readings import ExporterReading, MemoryUse
+from backends.model.reasons import Missing, MissingCause
 from backends.sensors.exporter_metrics import Page, read_page
 
 LONGEST_S = 4.0
@@ -133,7 +134,8 @@ class Exporter:
 
     def reading(self, page: Page | None) -> ExporterReading:
         if page is None:
-            return ExporterReading(self.name, missing=self._trouble or "no answer yet")
+            cause = MissingCause.SCRAPE_FAILED if self._trouble else MissingCause.NO_ANSWER_YET
+            return ExporterReading(self.name, missing=Missing(cause, self._trouble))
         return ExporterReading(self.name, page.cpu, tuple(page.gpus.values()))
 
     def scrape(self) -> None:

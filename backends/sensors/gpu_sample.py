@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from backends.model.readings import GpuReading
+from backends.model.reasons import MissingCause
 
-NO_GPU = "no GPU"
 # By number, because the constants' names differ between releases of NVIDIA's binding.
 _LIMIT_BITS = {"thermal": 0x60, "power": 0x84, "hardware": 0x8, "idle": 0x1}
 
@@ -17,7 +17,7 @@ class GpuSample:
     """The bytes that each process holds; None where the driver does not say."""
     ruled_out: frozenset[int] = frozenset()
     """Processes that are known not to use it."""
-    unlisted: str = "not listed"
+    unlisted: MissingCause = MissingCause.NOT_LISTED
     """Why a process that may use it has no figure."""
     load: Callable[[], dict[int, int] | None] | None = None
     """Asks for each process's utilisation of it, in per cent. That costs more than all other readings together."""

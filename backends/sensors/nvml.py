@@ -1,4 +1,4 @@
-"""NVIDIA cards, through NVML. Drivers differ in what they support, so each reading fails alone."""
+"""NVIDIA GPUs, through NVML. Drivers differ in what they support, so each reading fails alone."""
 
 import time
 from collections.abc import Callable
@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 from backends.model.readings import GpuReading
-from backends.sensors.gpu_sample import NO_GPU, GpuSample, degrees, megahertz, nvidia_limits, percent
+from backends.model.reasons import Missing, MissingCause
+from backends.sensors.gpu_sample import GpuSample, degrees, megahertz, nvidia_limits, percent
 
 _UNAVAILABLE = 2**63
 _LOAD_SPAN_S = 1
@@ -20,14 +21,14 @@ class Nvml:
         self._handles: dict[int, Any] = {}
         self._constants: dict[int, tuple[str, int | None, bool]] = {}
         self.count = 0
-        self.missing = NO_GPU
-        """Why there are no cards, when there are none."""
+        self.fault: Missing | None = None
+        """Set where there is a driver, and it does not start."""
         try:
             pynvml.nvmlInit()
             self.count = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
             if error.value != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
-                self.missing = f"GPU unreadable: {error}"
+                self.fault = Missing(MissingCause.GPU_UNREADABLE, str(error))
         for index in range(self.count):
             if (handle := self._first(lambda: pynvml.nvmlDeviceGetHandleByIndex(index))) is not None:  # noqa: B023
                 self._handles[index], self._constants[index] = handle, self._read_constants(handle)

@@ -9,6 +9,7 @@ from pathlib import Path, PureWindowsPath
 import psutil
 
 from backends.model.events import now
+from backends.model.reasons import Missing, MissingCause
 from backends.sensors import ports
 from backends.sensors.containers import container_of
 from backends.sensors.process_usage import Memory, ProcessUsage, argument, children, command_of, descendants, name_of
@@ -50,19 +51,19 @@ class ServingProcesses:
         if self.found.process is None or not self.found.process.is_running():
             self.found = find_server(self.where, self._ips)
         if (listener := self.found.process) and self._holds_no_model(listener, on_a_gpu):
-            self.found = FoundServer(None, f"via {name_of(listener)}", "relayed")
+            self.found = FoundServer(None, Missing(MissingCause.FORWARDED, name_of(listener)), "relayed")
         self._find_workers(may_scan=True)
 
     @property
-    def missing(self) -> str:
+    def missing(self) -> Missing | None:
         """Why there is no memory to show, when there is none."""
         if (listener := self.found.process) is None:
             return self.found.missing
         # macOS names another user's processes, but does not give their memory.
         with contextlib.suppress(psutil.Error):
             if listener.is_running() and listener.status() != psutil.STATUS_ZOMBIE:
-                return "not permitted"
-        return "server ended"
+                return Missing(MissingCause.NOT_PERMITTED)
+        return Missing(MissingCause.SERVER_ENDED)
 
     @property
     def elsewhere(self) -> bool:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from backends.model.events import SensorsRead, now
 from backends.model.readings import GpuReading, MemoryReading
+from backends.model.reasons import Missing, MissingCause
 from backends.model.requests import Side
 from backends.sensors.cpu import Cpu
 from backends.sensors.cpu_load import BackgroundLoad, OwnLoad
@@ -74,7 +75,7 @@ class Sampler:
             cpu,
             {side: self._memory(processes, sizes[side], gpus, pages) for side, processes in self.sides.items()},
             tuple(self._with_background_load(gpu) if busy else gpu.reading for gpu in gpus),
-            "" if gpus or away else self.gpus.nvml.missing,
+            None if gpus or away else self.gpus.nvml.fault or Missing(MissingCause.NO_GPU),
             tuple(exporter.reading(pages[url]) for url, exporter in self._exporters.items()),
         )
 
@@ -95,7 +96,7 @@ class Sampler:
         return [process for members in local for process in members] if local and all(local) else None
 
     def _with_background_load(self, gpu: GpuSample) -> GpuReading:
-        """A server that cannot be told among the GPU's users, as in a container, would pass for a bystander."""
+        """A server that cannot be told among the GPU's users, as in a container, would pass for background load."""
         servers = {process.pid for process in self._servers() or ()}
         relayed = any(processes.found.place == "relayed" for processes in self.sides.values())
         if gpu.load is None or relayed or servers.isdisjoint(gpu.users):
@@ -114,7 +115,7 @@ class Sampler:
         gpus: list[GpuSample],
         pages: dict[str, Page | None],
     ) -> MemoryReading:
-        where, missing = processes.where, "" if sizes else processes.missing
+        where, missing = processes.where, None if sizes else processes.missing
         exporters = tuple(self._exporters[url].name for url in where.exporters)
         if processes.elsewhere:
             on_gpus, on_machines = whole_memory(pages[url] for url in where.exporters)
@@ -131,7 +132,7 @@ class Sampler:
         return MemoryReading(
             _total(memory.rss for memory in sizes.values()),
             missing,
-            *self.gpus.held(gpus, pids, where.on_cpu),
+            *self.gpus.vram_of(gpus, pids, where.on_cpu),
             rss_file_bytes=_total(memory.file_backed for memory in sizes.values()),
             swap_bytes=_total(memory.swap for memory in sizes.values()),
             exporters=exporters,

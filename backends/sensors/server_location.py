@@ -11,22 +11,18 @@ import psutil
 
 from backends.engines.address import Address
 from backends.engines.server import Server
+from backends.model.reasons import Missing, MissingCause
 from backends.sensors import containers, ports
 from backends.sensors.process_usage import argument, command_of, descendants, name_of, process_of
 
-REMOTE = "remote"
-HIDDEN = "process hidden"
-IN_A_CONTAINER = "in a container"
-IN_WSL = "in WSL"
-NO_MATCH = "--process: no match"
-SEVERAL_MATCH = "--process: several match"
+Place = Literal["here", "elsewhere", "relayed"]
 _TUNNELS = re.compile(
     r"ssh|sshd(-session)?|autossh|plink|putty|kubectl|cloudflared|tailscaled|frp[cs]|tsh|session-manager-plugin"
     r"|(code|cursor)( helper.*|-insiders)?"
 )
 _PROXIES = re.compile(r"socat|n?cat|nginx|caddy|haproxy|traefik|envoy|stunnel4?|systemd(-socket-proxyd?)?|litellm")
-# These lead into a container or a virtual machine on this one, whose cards and cores are the same.
-_DOORS = re.compile(
+# These lead into a container or a virtual machine on this one, whose GPUs and cores are the same.
+_CONTAINER_FORWARDERS = re.compile(
     r"docker-proxy|dockerd|com\.docker\..*|vpnkit.*|rootless(kit|port)|slirp4netns|pasta.*|conmon|gvproxy|orbstack.*"
 )
 _WSL = ("wslrelay", "wslhost")
@@ -62,8 +58,8 @@ def location_of(server: Server) -> ServerLocation:
 @dataclass(frozen=True)
 class FoundServer:
     process: psutil.Process | None = None
-    missing: str = ""
-    place: Literal["here", "elsewhere", "relayed"] = "here"
+    missing: Missing | None = None
+    place: Place = "here"
     """Behind a relay the model may be anywhere, this machine included."""
 
 
@@ -74,13 +70,17 @@ def find_server(where: ServerLocation, ips: Collection[str]) -> FoundServer:
     elif bridged := ports.on_a_bridge(ips):
         # A bridge can also join a real network, so the address must be a container's own.
         pid = containers.with_address(bridged)
-        found = _inside(pid, where) if pid else FoundServer(None, REMOTE, "elsewhere")
+        found = _inside(pid, where) if pid else _not_found(MissingCause.REMOTE, "elsewhere")
     else:
-        found = FoundServer(None, REMOTE, "elsewhere")
+        found = _not_found(MissingCause.REMOTE, "elsewhere")
     if where.process is None or found.place == "elsewhere":
         return found
     named = _by_name(where, where.process)
     return named if named.process else FoundServer(None, named.missing, found.place)
+
+
+def _not_found(cause: MissingCause, place: Place = "here", forwarder: str = "") -> FoundServer:
+    return FoundServer(None, Missing(cause, forwarder), place)
 
 
 def runs(process: psutil.Process, program: str | None) -> bool:
@@ -103,22 +103,22 @@ def _by_port(where: ServerLocation, ips: Collection[str]) -> FoundServer:
     pid = ports.port_owner(ips, where.address.port)
     owner = process_of(pid) if pid else _guess_owner(where)
     if owner is None or owner.pid == os.getpid():
-        return FoundServer(None, HIDDEN)
+        return _not_found(MissingCause.HIDDEN)
     name = name_of(owner)
     if _TUNNELS.fullmatch(name):
-        return FoundServer(None, f"via {name}", "elsewhere")
+        return _not_found(MissingCause.FORWARDED, "elsewhere", name)
     if _PROXIES.fullmatch(name):
-        return FoundServer(None, f"via {name}", "relayed")
-    if _DOORS.fullmatch(name):
+        return _not_found(MissingCause.FORWARDED, "relayed", name)
+    if _CONTAINER_FORWARDERS.fullmatch(name):
         ip = argument(command_of(owner), "-container-ip")
         return _inside(containers.with_address([ip]) if ip else None, where)
-    return FoundServer(None, IN_WSL) if name in _WSL else FoundServer(owner)
+    return _not_found(MissingCause.IN_WSL) if name in _WSL else FoundServer(owner)
 
 
 def _inside(pid: int | None, where: ServerLocation) -> FoundServer:
     """A container, or a service, often starts with a shell or an init in front of the server."""
     if not pid or not (first := process_of(pid)):
-        return FoundServer(None, IN_A_CONTAINER)
+        return _not_found(MissingCause.IN_A_CONTAINER)
     return FoundServer(next((each for each in (first, *descendants(first)) if runs(each, where.program)), first))
 
 
@@ -166,7 +166,8 @@ def _by_name(where: ServerLocation, name: str) -> FoundServer:
         or _only([each for each in matches if any(map(port.search, command_of(each)))])
         or _only([each for each in matches if "serve" in command_of(each)])
     )
-    return FoundServer(chosen) if chosen else FoundServer(None, SEVERAL_MATCH if matches else NO_MATCH)
+    cause = MissingCause.SEVERAL_MATCH if matches else MissingCause.NO_MATCH
+    return FoundServer(chosen) if chosen else _not_found(cause)
 
 
 def _eldest(processes: Iterable[psutil.Process]) -> list[psutil.Process]:

@@ -109,7 +109,7 @@ class TimingClient:
             self._emit(TimerLate(stamp.t, reply.run, round(stamp.late_ms, 1)))
         elif stamp.kind is Kind.UNREACHABLE:
             error = UnreachableError(reply.target.address.url, stamp.data.decode())
-            reply.end(stamp.t, "error", Failure(error.message, error.advice))
+            reply.end(stamp.t, "error", error.failure)
         else:
             for text in reply.closed(stamp.t) if stamp.kind is Kind.CLOSED else reply.received(stamp.t, stamp.data):
                 self._emit(text)

@@ -105,7 +105,7 @@ class Reply:
                 what = "answered with something that is not HTTP" if data else "hung up without answering"
                 self.end(t, "error", Failure(f"The server {what}.", f"It may have crashed. {SEE_LOG}"))
         except BackendError as error:
-            self.end(t, "error", Failure(error.message, error.advice))
+            self.end(t, "error", error.failure)
 
     def _begin(self, t: float, response: h11.Response) -> None:
         self.status, self._inflater = response.status_code, Inflater(response)
@@ -178,8 +178,8 @@ class Reply:
         server_error = parse_error(self.target.without_key(body), status)
         failure = server_error.failure
         if garbled and not server_error.refusal:
-            message = f"The server sent something that is not a reply: {server_error.words}"
-            failure = Failure(message, f"Check that the address is an LLM server's. {SEE_LOG}")
+            advice = f"Check that the address is an LLM server's. {SEE_LOG}"
+            failure = Failure("The server sent something that is not a reply", advice, detail=failure.detail)
         self.end(t, "error", failure, server_error.refusal)
 
     def _conclude(self, t: float) -> None:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from backends.engines.server import Server
 from backends.engines.target import Target
 from backends.model.observations import MOST_TEMPLATE_CHARS, PromptCount
+from backends.model.reasons import Doubt, DoubtCause
 from backends.model.requests import Message, Messages
 from backends.prompts.builtin import TEST_TEXT, UNMARKED_TEST_TEXT
 from backends.tokens.cut_location import locate_cut, omitted_messages
@@ -31,23 +32,22 @@ SendProbe = Callable[[Messages], Awaitable[int | None]]
 @dataclass(frozen=True)
 class _Agreement:
     near: bool = False
-    doubt: str = ""
-    """Empty when the counts were equal."""
+    doubt: Doubt | None = None
+    """None when the counts were equal."""
     added: int = 0
-    """What the template adds to a tally that was made without it."""
+    """What the template adds to a count that was made without it."""
 
 
 class _Shape(NamedTuple):
     """The prompts for which one test speaks."""
 
     roles: tuple[str, ...]
-    """What a template adds depends on them. Empty where the tally includes the template."""
+    """What a template adds depends on them. Empty where the count includes the template."""
     has_marks: bool
     """A tokenizer that splits combining marks its own way can still be exact on text that has none."""
 
 
-_UNTESTED = _Agreement(doubt="The count has not been checked against the server")
-_GUESSED = "The count is a guess: llmduel does not know how this model splits text"
+_UNTESTED = _Agreement(doubt=Doubt(DoubtCause.UNTESTED))
 
 
 class PromptCounter:
@@ -126,9 +126,8 @@ class PromptCounter:
         expected = counted + known.added
         fits = expected < read or context is None or expected < context
         if not known.doubt and fits and 0 < abs(expected - read) <= expected * _MARGIN:
-            # From here on, one token too many could be the count's fault, and not the window's.
-            doubt = f"Counting fault: the server made {read:,} tokens of a prompt counted as {expected:,}"
-            known = _Agreement(True, doubt, known.added)
+            # From here on, one token too many could be the count's fault, and not truncation.
+            known = _Agreement(True, Doubt(DoubtCause.MISCOUNTED, expected, read), known.added)
             self._agreements |= dict.fromkeys((shape, _Shape(shape.roles, has_marks=True)), known)
         return known
 
@@ -146,12 +145,12 @@ class PromptCounter:
             return _Agreement(near=True, added=added)
         # Another model's tokenizer can come near on one text by chance, and be far out on the next.
         near = abs(read - counted) <= read * _NEAR and not self.prompt_tokenizer.server.target.tokenizer
-        return _Agreement(near, f"The count was {counted} on a test prompt, and the server's {read}", added)
+        return _Agreement(near, Doubt(DoubtCause.TEST_DIFFERED, counted, read), added)
 
     async def _try(
         self, roles: tuple[str, ...], text: str, room: int | None, send_probe: SendProbe
     ) -> tuple[int, int] | None:
-        """The tally of a prompt that fits, and the server's count of it."""
+        """The count of a prompt that fits, and the server's count of it."""
         while text:
             last = Message(roles[-1], f"{secrets.token_hex(2)} {text}")
             probe = (*(Message(role, "Yes.") for role in roles[:-1]), last)
@@ -184,7 +183,7 @@ def _shape(messages: Messages, tokenized: Tokenized) -> _Shape:
 async def _bounded(tokenized: Tokenized, agreement: _Agreement, read: int | None = None) -> PromptCount:
     if tokenized.guessed and (tokenized.kept_tokens or tokenized.tokens or 0) + agreement.added != read:
         # A wrong rule can pass any one test, and be far out on the next text.
-        agreement = _Agreement(doubt=_GUESSED, added=agreement.added)
+        agreement = _Agreement(doubt=Doubt(DoubtCause.GUESSED), added=agreement.added)
     blind = await asyncio.to_thread(bounds, tokenized.text)
     tokens = (tokenized.tokens or blind.guess) + agreement.added
     low, high = min(blind.low, tokens), max(blind.high + agreement.added, tokens)

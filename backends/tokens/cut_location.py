@@ -1,4 +1,4 @@
-"""Works out which characters of a prompt a cut has taken, from the server's rule for cutting."""
+"""Works out which characters of a prompt were truncated, from the server's truncation rule."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""How each family of models cuts text into pieces before merging, and its other habits.
+"""How each family of models splits text into pieces before merging, and its other habits.
 
 The rules are llama.cpp's, also where they depart from the model's makers': the server does the counting.
 """
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 class Family(NamedTuple):
     passes: tuple[str, ...]
-    """Each cuts the pieces of the pass before. Text that a pass does not match stays a piece."""
+    """Each splits the pieces of the pass before. Text that a pass does not match stays a piece."""
     whole_pieces: bool = False
     """A piece that is itself a token is used as it is, even if no merges lead to it."""
     adds_bos: bool = False

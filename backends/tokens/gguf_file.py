@@ -69,14 +69,14 @@ def read_metadata(path: Path, wanted: Callable[[str], bool]) -> dict[str, object
         try:
             return _Reader(data).metadata(wanted)
         except (struct.error, OverflowError):
-            fault = "its metadata is cut short"
+            fault = "its metadata is incomplete"
         except ValueError as error:
             fault = str(error)
     raise _unusable(path, fault)
 
 
 def _unusable(path: Path, fault: str) -> TokenizerError:
-    return TokenizerError(f"{path} is not a usable GGUF file: {fault}.", "Download or convert the model again.")
+    return TokenizerError(f"{path} is not a usable GGUF file", "Download or convert the model again.", f"{fault}.")
 
 
 class _Reader:

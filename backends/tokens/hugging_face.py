@@ -23,7 +23,7 @@ class JsonTokenizer:
             if isinstance(error, KeyboardInterrupt | SystemExit):
                 raise
             raise TokenizerError(
-                f"{path} is neither a GGUF file nor a usable {FILE_NAME}: {error}.", OTHER_SOURCE
+                f"{path} is neither a GGUF file nor a usable {FILE_NAME}", OTHER_SOURCE, f"{error}."
             ) from None
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
@@ -51,7 +51,7 @@ class JsonTokenizer:
         try:
             encoding = self._tokenizer.encode(well_formed(text))
         except Exception as error:
-            raise TokenizerError(f"The {FILE_NAME} cannot encode the text: {error}.", OTHER_SOURCE) from None
+            raise TokenizerError(f"The {FILE_NAME} cannot encode the text", OTHER_SOURCE, f"{error}.") from None
         spans = [
             None if sequence is None else span
             for sequence, span in zip(encoding.sequence_ids, encoding.offsets, strict=True)
@@ -70,6 +70,7 @@ def download(name: str) -> Path:
         # The client's errors share no base: they come from HTTP, the disk and its own checks.
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise TokenizerError(
-            f"{name} is no file or folder here, and Hugging Face gave no {FILE_NAME} for it: {cause}.",
+            f"{name} is no file or folder here, and Hugging Face gave no {FILE_NAME} for it",
             "Check the name and the network, set HF_TOKEN for a gated model, or give --tokenizer a file.",
+            f"{cause}.",
         ) from None

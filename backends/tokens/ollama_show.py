@@ -26,7 +26,7 @@ def spec_from_show(body: bytes, own_engine: bool) -> TokenizerSpec:
     try:
         vocabulary = msgspec.json.decode(body, type=_Show).model_info
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise TokenizerError(f"Ollama's description of the model is unreadable: {error}.", OTHER_SOURCE) from None
+        raise TokenizerError("Ollama's description of the model is unreadable", OTHER_SOURCE, f"{error}.") from None
     if vocabulary is None or not vocabulary.tokens:
         raise TokenizerError("Ollama gave no vocabulary, as happens with cloud and MLX models.", OTHER_SOURCE)
     _correct(vocabulary)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from backends.engines.server import Render, Server
 from backends.engines.table import older_than
-from backends.model.errors import LlmduelError
+from backends.model.errors import Failure, LlmduelError
+from backends.model.reasons import CountMethod, Doubt, DoubtCause
 from backends.model.requests import Messages
 from backends.tokens.worker import TokenWorker
 
@@ -27,11 +28,11 @@ class Tokenized:
     text: str
     render: Render | None
     tokens: int | None = None
-    method: str = "the text's length"
+    method: CountMethod = CountMethod.LENGTH
     templated: bool = False
     kept_tokens: int | None = None
     """Without the messages that the server drops, where it drops any."""
-    obstacle: str = ""
+    obstacle: Doubt | None = None
     """Why there are no tokens, or why they cannot be exact."""
     guessed: bool = False
     """The tokenizer's rule for splitting text is a guess."""
@@ -45,7 +46,7 @@ class PromptTokenizer:
     def __init__(self, server: Server, worker: TokenWorker) -> None:
         self.server = server
         self._worker = worker
-        self._unusable = ""
+        self._unusable: LlmduelError | None = None
 
     async def tokenize(self, messages: Messages, ask_server: bool = True) -> Tokenized:
         server, render, text = self.server, None, certain_text(messages)
@@ -53,14 +54,16 @@ class PromptTokenizer:
             if ask_server and (render := await server.render(messages)):
                 text = render.text
             if ask_server and not server.target.tokenizer and (tokens := await server.count(messages, render)):
-                return Tokenized(text, render, tokens, "the server's tokenize route", True, obstacle=server.count_flaw)
+                flaw = Doubt(DoubtCause.FAILED, failure=Failure(server.count_flaw)) if server.count_flaw else None
+                return Tokenized(text, render, tokens, CountMethod.SERVER, True, obstacle=flaw)
             if not (tokens := await self.count(text)):
                 raise LlmduelError("The tokenizer made nothing of this prompt")
             kept = await self.count(render.kept_text) if render and render.kept_text else None
             guessed = await self._worker.guessed(await self._open_tokenizer())
         except LlmduelError as problem:
-            return Tokenized(text, render, obstacle=problem.message.rstrip("."))
-        method = "--tokenizer" if server.target.tokenizer else "the model's vocabulary"
+            cause = DoubtCause.BAD_VOCABULARY if problem is self._unusable else DoubtCause.FAILED
+            return Tokenized(text, render, obstacle=Doubt(cause, failure=problem.failure))
+        method = CountMethod.TOKENIZER if server.target.tokenizer else CountMethod.VOCABULARY
         return Tokenized(text, render, tokens, method, render is not None, kept, guessed=guessed)
 
     async def count(self, text: str) -> int:
@@ -76,7 +79,7 @@ class PromptTokenizer:
         if not (key := self.server.vocabulary_key):
             raise LlmduelError("This server has no tokenizer to count with; give one with --tokenizer")
         if self._unusable:
-            raise LlmduelError(self._unusable)
+            raise self._unusable.with_traceback(None)
         own_engine = older_than(self.server.version, _FIRST_OLLAMA_ALL_ON_LLAMA_CPP)
         key += " on its own engine" * own_engine
         if not await self._worker.open_cached(key):
@@ -84,8 +87,8 @@ class PromptTokenizer:
             try:
                 await self._worker.open_ollama(key, shown, own_engine)
             except LlmduelError as problem:
-                self._unusable = f"{problem.message.rstrip('.')}; give a tokenizer with --tokenizer"
-                raise LlmduelError(self._unusable) from None
+                self._unusable = problem
+                raise
         return key
 
 

@@ -14,7 +14,7 @@ from backends.tokens.tokenizer import OTHER_SOURCE, TokenizerError
 
 SPACE = "▁"
 _BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
-# SentencePiece insists on an unknown token. No text is cut into this one, as it is never merged.
+# SentencePiece insists on an unknown token. No text is split into this one, as it is never merged.
 _UNKNOWN = "<llmduel: unknown>"
 _FIRST_TEXT_ID = 1 + len(_BYTE_TOKENS)
 
@@ -47,7 +47,7 @@ def table_from_merges(tokens: set[str], merges: list[str]) -> SentencePieceTable
 
 
 def word_pattern(tokens: Iterable[str]) -> str:
-    """Cuts before each space that no token reaches across. It changes no count, and keeps pieces short."""
+    """Splits before each space that no token reaches across. It changes no count, and keeps pieces short."""
     joiners = {char for token in tokens if SPACE in token[1:] for char in re.findall(f"(?s).(?={SPACE})", token)}
     return f"(?<![{re.escape(''.join(sorted(joiners | {SPACE})))}])(?={SPACE})"
 

@@ -6,6 +6,7 @@ import sys
 
 import msgspec
 
+from backends.model.errors import Failure
 from backends.system.ipc import Child, pack, payloads
 from backends.tokens.tokenizer import Tokenizer, TokenizerError
 
@@ -42,7 +43,7 @@ class _Offset(_Request):
 
 class _Response(msgspec.Struct):
     number: int = 0
-    error: tuple[str, str] | None = None
+    failure: Failure | None = None
 
 
 class TokenWorker:
@@ -82,8 +83,8 @@ class TokenWorker:
     async def _ask(self, request: _Request) -> int:
         # Shielded, because an answer left in the pipe by a cancelled question would be taken for the next one's.
         answer = await asyncio.shield(self._exchange(request))
-        if answer.error:
-            raise TokenizerError(*answer.error)
+        if failure := answer.failure:
+            raise TokenizerError(failure.summary, failure.advice, failure.detail)
         return answer.number
 
     async def _exchange(self, request: _Request) -> _Response:
@@ -92,7 +93,8 @@ class TokenWorker:
             self._child.send(request)
             if (payload := await self._child.receive()) is None:
                 self._child = None
-                return _Response(error=("The tokenizing process ended.", "Try again, or try another --tokenizer."))
+                advice = "Try again, or try another --tokenizer."
+                return _Response(failure=Failure("The tokenizing process ended.", advice))
             return msgspec.msgpack.decode(payload, type=_Response)
 
 
@@ -125,7 +127,7 @@ def main() -> None:
         try:
             answer = _Response(int(_serve(decoder.decode(payload), tokenizers)))
         except TokenizerError as error:
-            answer = _Response(error=(error.message, error.advice))
+            answer = _Response(failure=error.failure)
         answers.write(pack(answer))
         answers.flush()
 

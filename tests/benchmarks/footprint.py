@@ -90,7 +90,7 @@ def memory():
         for title in ("two 128k vocabularies, just built", "the same, from the cache"):
             with Terminal(a, b, "--prompt", "Hi") as screen:
                 duel = screen.next_duel()
-                assert [run.counted.count.method for run in duel.runs] == ["the model's vocabulary"] * 2
+                assert [run.counted.count.method for run in duel.runs] == ["vocabulary"] * 2
                 time.sleep(1)
                 row(title, f"{screen.rss_mb():.0f}")
 

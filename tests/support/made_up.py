@@ -4,6 +4,7 @@ from backends.analysis.state import Duel
 from backends.model import events
 from backends.model.observations import Backend, PromptCount, Usage
 from backends.model.readings import CpuReading, MemoryReading
+from backends.model.reasons import CountMethod, Doubt, DoubtCause
 from backends.model.requests import SIDES, Message
 
 
@@ -64,8 +65,8 @@ class MadeUp(Duel):
 
 
 def exact(tokens, **keys):
-    return PromptCount(tokens, int(tokens * 0.85), tokens * 4, "test", exact=True, **keys)
+    return PromptCount(tokens, int(tokens * 0.85), tokens * 4, CountMethod.SERVER, exact=True, **keys)
 
 
 def estimate(tokens, low, **keys):
-    return PromptCount(tokens, low, tokens * 4, "test", doubt="Not checked", **keys)
+    return PromptCount(tokens, low, tokens * 4, CountMethod.LENGTH, doubt=Doubt(DoubtCause.UNTESTED), **keys)

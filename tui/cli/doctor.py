@@ -1,18 +1,17 @@
 """`llmduel doctor`: what it found, what it cannot read, and how to fix that."""
 
 import asyncio
-from dataclasses import asdict
 
 import msgspec
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from backends.duel.doctor import SERVER, check_server
+from backends.duel.doctor import check_server
 from backends.engines.detect import USUAL_PORTS, discover
 from backends.engines.target import Target
 from backends.model.errors import ExitStatus
-from backends.sensors.doctor import Check, check_machine
+from backends.sensors.doctor import Check, Subject, check_machine
 from tui.cli import choices, outcome
 from tui.cli.config import Config
 from tui.cli.sides import targets
@@ -38,10 +37,10 @@ def run_doctor(config: Config, names: list[str] | None) -> ExitStatus:
         tell(title, asyncio.run(check_server(target, choices.timeouts(config).wait_s)))
     if not servers:
         advice = "Start one, give its address as in `llmduel doctor HOST:PORT`, or try `llmduel demo`."
-        tell("Servers", [Check("search", f"none answers on ports {', '.join(map(str, ports))}", False, advice)])
-    listed = [{"of": title, **asdict(check)} for title, checks in found.items() for check in checks]
+        tell("Servers", [Check(Subject.SEARCH, f"none answers on ports {', '.join(map(str, ports))}", False, advice)])
+    listed = [{"of": title, **check.as_json()} for title, checks in found.items() for check in checks]
     report = msgspec.json.format(msgspec.json.encode({"format": FORMAT, "checks": listed})) + b"\n"
-    unusable = any(check.subject == SERVER and not check.ok for checks in found.values() for check in checks)
+    unusable = any(check.subject is Subject.SERVER and not check.ok for checks in found.values() for check in checks)
     return max(outcome.write_json(config, report), ExitStatus.BACKEND_FAILED if names and unusable else ExitStatus.DONE)
 
 
@@ -54,6 +53,6 @@ def _table(checks: list[Check]) -> Table:
         mark = Text("  ✓", "green") if check.ok else Text("  ✗", "bold yellow")
         advice = "\n" + escape_controls(check.advice) if check.advice else ""
         table.add_row(
-            mark, Text(escape_controls(check.subject)), Text.assemble(escape_controls(check.found), (advice, "dim"))
+            mark, Text(escape_controls(check.title)), Text.assemble(escape_controls(check.found), (advice, "dim"))
         )
     return table

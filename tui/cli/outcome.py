@@ -67,7 +67,7 @@ def report(
 
 def conclude(config: Config, duel: Duel, interrupted: bool) -> ExitStatus:
     for condition, reason in conditions_unchecked(duel, choices.fail_on(config)).items():
-        duel.notices.append(notice := Failure(f"--fail-on {condition} was not checked: {reason}."))
+        duel.notices.append(notice := Failure(f"--fail-on {condition} was not checked", detail=f"{reason}."))
         print(escape_controls(f"llmduel: warning: {notice.message}"), file=sys.stderr)
     return max(write_json(config, json_report(duel)), _status(config, duel, interrupted))
 

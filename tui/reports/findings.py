@@ -83,7 +83,7 @@ def _findings(duel: Duel) -> Iterator[Entry]:
     for side in SIDES:
         checks = (check_prompt(run) for part in duel.parts for run in part.measured(side) if run.ok)
         if doubt := next((check.reason for check in checks if check.state == "unknown"), None):
-            message = f"Cannot tell whether {side.upper()} read the whole prompt: {doubt.rstrip('.')}."
+            message = f"Cannot tell whether {side.upper()} read the whole prompt: {doubt}."
             yield Entry("note", "note", escape_controls(message))
     for part in duel.parts:
         for notice in part.notices:
@@ -98,4 +98,4 @@ def _without_repeats(duel: Duel, finding: Finding) -> Finding | None:
     named = unapplied_settings(part, side)
     if not (others := [key for key in part.backends[side].ignored if key not in named]):
         return None
-    return replace(finding, message=f"{side.upper()} also ignores {', '.join(others)}.") if named else finding
+    return replace(finding, summary=f"{side.upper()} also ignores {', '.join(others)}.") if named else finding

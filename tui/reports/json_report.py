@@ -20,6 +20,7 @@ from tui.reports.privacy import redacted
 from tui.reports.replies import compared_parts, divergence_of
 
 FORMAT = 1
+_FINDING_KEYS = ("code", "side", "severity", "message", "advice")
 
 
 def json_report(duel: Duel) -> bytes:
@@ -42,7 +43,7 @@ def json_report(duel: Duel) -> bytes:
         "setups": _setups(duel),
         "outputs": _outputs(duel),
         "notices": list(dict.fromkeys(notice.message for part in parts for notice in part.notices)),
-        "findings": [asdict(finding) for finding in findings(duel)],
+        "findings": [{name: getattr(finding, name) for name in _FINDING_KEYS} for finding in findings(duel)],
         "sweep": duel.point and {"key": duel.point.key, "points": list(map(_point, points(duel), parts))},
     }
     if duel.context_reports:
@@ -110,7 +111,7 @@ def run_object(run: Run, part: Duel) -> dict[str, Any]:
             "reason": check.reason or None,
             "sent_low": check.sent if check.exact else count and count.low,
             "sent_high": check.sent if check.exact else count and count.high,
-            "counted_by": count and count.method,
+            "counted_by": count and count.method.words,
             "context": check.context,
             "dropped_messages": losses.missing_messages(run),
             "cut": losses.cut_spans(run),
@@ -155,7 +156,7 @@ def _survey(survey: ContextReport) -> dict[str, Any]:
     failure = found.pop("failure")
     return found | {
         "needles": [msgspec.structs.asdict(needle) for needle in survey.needles],
-        "remark": survey.remark or None,
+        "remark": survey.remark_text or None,
         "error": failure.message if failure else None,
     }
 

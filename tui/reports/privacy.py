@@ -53,20 +53,15 @@ def _run(run: Run) -> Run:
         run = replace(run, ended=changed(run.ended, failure=_failure(run.failure)))
     if run.ended and run.ended.stop_reason not in _STOP_REASONS:
         run = replace(run, ended=changed(run.ended, stop_reason="(left out)"))
-    if run.counted and run.counted.count.doubt:
-        count = changed(run.counted.count, doubt=_own_words(run.counted.count.doubt))
+    if run.counted and (doubt := run.counted.count.doubt) and doubt.failure:
+        count = changed(run.counted.count, doubt=changed(doubt, failure=_failure(doubt.failure)))
         run = replace(run, counted=changed(run.counted, count=count))
     return run
 
 
 def _failure(failure: Failure) -> Failure:
-    return Failure(_own_words(failure.message), failure.advice)
-
-
-def _own_words(message: str) -> str:
-    """A server's words come after a colon. They go whole: a search for the prompt would miss an escaped copy."""
-    own, colon, _ = message.partition(": ")
-    return f"{own} (details left out)." if colon else message
+    """The detail and the log go whole: a search for the prompt would miss an escaped copy."""
+    return Failure(f"{failure.summary} (details left out)." if failure.detail else failure.summary, failure.advice)
 
 
 def _setting(key: str, value: Any, texts: list[object]) -> Any:

@@ -138,7 +138,9 @@ def context_table(duel: Duel) -> Table:
 
 
 def _context_cells(found: ContextReport) -> dict[str, str]:
-    cells = {"limit": f"{found.limit:,} tokens" if found.limit else f"not found. {found.remark}".removesuffix(". ")}
+    cells = {
+        "limit": f"{found.limit:,} tokens" if found.limit else f"not found. {found.remark_text}".removesuffix(". ")
+    }
     if found.longest_read:
         cells["longest read whole"] = f"{found.longest_read:,} tokens"
     if found.long_message == "refuses":

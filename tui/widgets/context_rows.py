@@ -7,6 +7,7 @@ from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.analysis.truncation import check_prompt
 from backends.model.events import DraftCounted
+from backends.model.reasons import Missing, MissingCause
 from backends.model.requests import Side
 from tui import wording
 from tui.widgets.spans import Row, bar, labelled, shortened, width_of
@@ -14,6 +15,7 @@ from tui.wording import DASH
 
 _FLAG_LOOKS = {"intact": "good", "truncated": "alarm", "rejected": "alarm", "unknown": "warning"}
 _LONG_WAIT_S = 5
+_NO_GPU = Missing(MissingCause.NO_GPU)
 _LONG_ON_A_CPU_TOKENS = 2000
 
 
@@ -66,7 +68,7 @@ def _draft_warnings(duel: Duel, draft: DraftCounted, width: int) -> list[Row]:
     memory = latest.memory.get(draft.side) if latest else None
     if wait_s is not None and wait_s >= _LONG_WAIT_S:
         warnings.append(f"~{wait_s:.0f} s to read")
-    elif wait_s is None and read >= _LONG_ON_A_CPU_TOKENS and memory and memory.vram_missing == "no GPU":
+    elif wait_s is None and read >= _LONG_ON_A_CPU_TOKENS and memory and memory.vram_missing == _NO_GPU:
         warnings.append("slow on a CPU")
     if context and not draft.context_loaded:
         warnings.append("window not loaded yet")

@@ -8,6 +8,7 @@ from backends.analysis.devices import cpus_of, gpus_of
 from backends.analysis.state import Duel
 from backends.model.events import SensorsRead
 from backends.model.readings import CpuReading, GpuReading
+from backends.model.reasons import missing_text
 from backends.model.requests import SIDES
 from tui import wording
 from tui.widgets.spans import Row, Span, shortened, sparkline, width_of
@@ -75,7 +76,9 @@ def _local(duel: Duel, latest: SensorsRead) -> list[_Device]:
     on_cpu = "".join(side for side, memory in here.items() if not memory.gpus)
     if on_cpu or not devices:
         history = [reading.cpu for reading in duel.readings]
-        devices.append(_Device("", on_cpu, partial(_cpu_row, history, latest.gpus_missing), _throttled(history)))
+        devices.append(
+            _Device("", on_cpu, partial(_cpu_row, history, missing_text(latest.gpus_missing)), _throttled(history))
+        )
     return devices
 
 
@@ -85,7 +88,7 @@ def _exported(duel: Duel, latest: SensorsRead) -> list[_Device]:
         name = exporter.name
         sides = "".join(side.upper() for side in SIDES if exporter in latest.exporters_of(side))
         if exporter.missing:
-            devices.append(_Device(name, sides, partial(_silent_row, exporter.missing), urgent=True))
+            devices.append(_Device(name, sides, partial(_silent_row, missing_text(exporter.missing)), urgent=True))
         for gpu in (gpu for gpu in gpus if gpu.exporter == name):
             devices.append(_Device(name, sides, partial(_gpu_row, duel, gpu), "thermal" in (gpu.limits or ())))
         if name in cpus or (exporter.cpu and not any(gpu.exporter for gpu in gpus)):
@@ -150,7 +153,7 @@ def _gpu_row(duel: Duel, gpu: GpuReading, width: int) -> Row:
     ]
     name = wording.one_line(gpu.name).removeprefix("NVIDIA ").removeprefix("GeForce ")
     longest_limit = max(len(text) for text, _ in _LIMITS.values())
-    unknown = shortened(wording.one_line(gpu.missing), longest_limit) or f"throttling {DASH}"
+    unknown = shortened(wording.one_line(missing_text(gpu.missing)), longest_limit) or f"throttling {DASH}"
     limit: Span = (unknown, "muted") if gpu.limits is None else ("not throttled", "good")
     limit = next((span for reason, span in _LIMITS.items() if reason in (gpu.limits or ())), limit)
     name = shortened(name, width // 5)

@@ -4,6 +4,7 @@ from backends.analysis import metrics
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.model.readings import GpuReading, MemoryReading, MemoryUse
+from backends.model.reasons import missing_text
 from backends.model.requests import Side
 from tui import wording
 from tui.widgets.spans import Row, bar, padded, shortened, sparkline, spread, width_of
@@ -77,7 +78,7 @@ def _vram(memory: MemoryReading, gpus: list[GpuReading], ram_total: int | None, 
         return _filled(
             _gauge("VRAM", wording.size(memory.vram_bytes)), "unified" * unified, memory.vram_bytes, total, width
         )
-    row = _missing("VRAM", wording.one_line(memory.vram_missing), width)
+    row = _missing("VRAM", wording.one_line(missing_text(memory.vram_missing)), width)
     if gpus and all(gpu.used_bytes is not None for gpu in gpus):
         whole = f"card{'s' * (len(gpus) > 1)} {wording.size(sum(gpu.used_bytes or 0 for gpu in gpus))}"
         for text in (f"  whole {whole}", f"  {whole}"):
@@ -90,7 +91,7 @@ def _rss(memory: MemoryReading, ram_total: int | None, width: int) -> Row:
     if memory.whole_machines:
         return _whole("RAM", memory.whole_machines, "machine", width)
     if memory.rss_bytes is None:
-        return _missing("RSS", wording.one_line(memory.rss_missing), width)
+        return _missing("RSS", wording.one_line(missing_text(memory.rss_missing)), width)
     figure = _gauge("RSS", wording.size(memory.rss_bytes))
     if memory.swapping:
         return (*figure, (shortened(f"+{wording.size(memory.swap_bytes)} swapped", width - _LABEL - _VALUE), "warning"))

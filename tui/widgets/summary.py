@@ -42,12 +42,7 @@ def summary_rows(duel: Duel, width: int, hint: str) -> list[Row]:
     """The verdict, and the trouble that matters most."""
     if duel.ended and (failure := duel.ended.failure):
         return labelled(("✗", "bad"), (wording.one_line(f"{failure.message} {failure.advice}"), "plain"), width, 3)
-    # A finding's first sentence says what was seen. The results screen has the rest.
-    warnings = [
-        finding.message.partition(". ")[0].rstrip(".") + "."
-        for finding in findings(duel)
-        if finding.severity == "warning"
-    ]
+    warnings = [finding.summary for finding in findings(duel) if finding.severity == "warning"]
     warnings += [notice.message for notice in duel.notices]
     count: Row = ((f"  {wording.plural(len(warnings), 'warning')} · F2", "warning"),) if warnings else ()
     decided = duel.ended is not None or any(run.started.round > 1 for run in duel.runs)

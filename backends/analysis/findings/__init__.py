@@ -52,6 +52,6 @@ def findings(duel: Duel) -> list[Finding]:
                 continue
             for finding in rule(part):
                 if point := part.point:
-                    finding = replace(finding, message=f"At {point.key}={point.value}: {finding.message}")
+                    finding = replace(finding, summary=f"At {point.key}={point.value}: {finding.summary}")
                 found.setdefault((finding.code, finding.side), finding)
     return sorted(found.values(), key=lambda finding: finding.severity != "warning")

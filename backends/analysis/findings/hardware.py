@@ -1,7 +1,7 @@
 """Findings on throttling, on speed that fell away, on swapping, and on sensors that could not be read."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from backends.analysis.metrics import decode_tps
 from backends.analysis.run import Run
@@ -9,6 +9,8 @@ from backends.analysis.state import Duel
 from backends.analysis.stats import slowdown
 from backends.analysis.verdicts import counts
 from backends.model.observations import Finding
+from backends.model.readings import MemoryReading
+from backends.model.reasons import MissingCause, missing_text
 from backends.model.requests import SIDES, Side
 
 
@@ -25,12 +27,10 @@ def thermal_throttle(duel: Duel) -> Iterator[Finding]:
     heat = f" at up to {max(temps)} °C" if temps else ""
     clock = f", down to {min(clocks):,} MHz" if clocks else ""
     onset_s = max(0, (first.throttled_t or 0) - duel.measured()[0].started.t)
-    message = (
-        f"The {hot} slowed itself for heat{heat}{clock}, so these speeds measure its cooling. "
-        f"It began {onset_s:.0f} s in, in round {runs[0].started.round}.{_cost(duel)}"
-    )
+    message = f"The {hot} slowed itself for heat{heat}{clock}, so these speeds measure its cooling."
+    detail = f"It began {onset_s:.0f} s in, in round {runs[0].started.round}.{_cost(duel)}"
     advice = "Wait for it with --cool-to, improve the airflow or lower its power limit."
-    yield Finding("thermal_throttle", _side(runs), "warning", message, advice)
+    yield Finding("thermal_throttle", _only({run.side for run in runs}), "warning", message, advice, detail)
 
 
 def _cost(duel: Duel) -> str:
@@ -45,7 +45,9 @@ def _cost(duel: Duel) -> str:
 def power_cap(duel: Duel) -> Iterator[Finding]:
     if runs := _limited(duel, "power"):
         message = "The GPU reached its power limit, which is usual under load and holds the clock down."
-        yield Finding("power_cap", _side(runs), "note", message, "Compare only runs made at the same limit.")
+        yield Finding(
+            "power_cap", _only({run.side for run in runs}), "note", message, "Compare only runs made at the same limit."
+        )
 
 
 def slowdown_of(duel: Duel, side: Side) -> tuple[float, float] | None:
@@ -57,11 +59,9 @@ def slowdown_of(duel: Duel, side: Side) -> tuple[float, float] | None:
 def slowing_down(duel: Duel) -> Iterator[Finding]:
     if slowdowns := {side: fall for side in SIDES if (fall := slowdown_of(duel, side))}:
         falls = " and ".join(f"{side.upper()} from {a:.1f} to {b:.1f} tok/s" for side, (a, b) in slowdowns.items())
-        message = f"Decode speed slid steadily, {falls}. An average depends on how long the test ran."
+        message, detail = f"Decode speed fell steadily, {falls}.", "An average depends on how long the test ran."
         advice = "Heat is the usual cause. Let the machine rest, or run --workload soak to find where it settles."
-        yield Finding(
-            "slowing_down", next(iter(slowdowns)) if len(slowdowns) == 1 else None, "warning", message, advice
-        )
+        yield Finding("slowing_down", _only(slowdowns), "warning", message, advice, detail)
 
 
 def did_not_cool(duel: Duel) -> Iterator[Finding]:
@@ -70,21 +70,19 @@ def did_not_cool(duel: Duel) -> Iterator[Finding]:
             message = f"There is no temperature to read for {started.side.upper()}, so nothing was waited for."
             yield Finding("did_not_cool", None, "note", message, "Leave out --cool-to.")
         elif ended.outcome == "gave_up":
-            message = (
-                f"It did not cool to {started.target_c:g} °C: after {ended.t - started.t:.0f} s it stood at "
-                f"{ended.temp_c} °C. Later runs did not wait, and may have started warmer."
-            )
+            waited_s = ended.t - started.t
+            message = f"It did not cool to {started.target_c:g} °C: after {waited_s:.0f} s it was at {ended.temp_c} °C."
+            detail = "Later runs did not wait, and may have started warmer."
             advice = f"Use --cool-to {(ended.temp_c or 0) + 2}, or --cool-to off."
-            yield Finding("did_not_cool", None, "warning" if started.asked else "note", message, advice)
+            yield Finding("did_not_cool", None, "warning" if started.asked else "note", message, advice, detail)
 
 
 def _limited(duel: Duel, limit: str) -> list[Run]:
     return [run for run in duel.measured() if limit in run.peaks.limits]
 
 
-def _side(runs: list[Run]) -> Side | None:
-    sides = {run.side for run in runs}
-    return sides.pop() if len(sides) == 1 else None
+def _only(sides: Collection[Side]) -> Side | None:
+    return next(iter(sides)) if len(sides) == 1 else None
 
 
 def swapping(duel: Duel) -> Iterator[Finding]:
@@ -98,8 +96,9 @@ def no_gauges(duel: Duel) -> Iterator[Finding]:
     if not duel.measured() or not duel.timeline:
         return
     for side in SIDES:
-        memory = duel.timeline[-1].memory.get(side)
-        faults = [memory.rss_missing] if memory and memory.rss_missing.startswith("--process") else []
+        missing = duel.timeline[-1].memory.get(side, MemoryReading()).rss_missing
+        misnamed = missing and missing.cause in (MissingCause.NO_MATCH, MissingCause.SEVERAL_MATCH)
+        faults = [missing_text(missing)] if misnamed else []
         answered: set[str] = set()
         outages = {exporter.name: exporter.missing for exporter in duel.timeline[-1].exporters_of(side)}
         for exporter in (each for reading in duel.timeline for each in reading.exporters_of(side)):
@@ -108,7 +107,7 @@ def no_gauges(duel: Duel) -> Iterator[Finding]:
                 answered.add(exporter.name)
             elif exporter.name in answered:
                 outages[exporter.name] = exporter.missing
-        faults += [f"exporter {name}: {reason}" for name, reason in outages.items() if reason]
+        faults += [f"exporter {name}: {missing_text(reason)}" for name, reason in outages.items() if reason]
         if faults:
-            message = f"Not all of {side.upper()}'s gauges could be read ({'; '.join(faults)})."
-            yield Finding("no_gauges", side, "note", message, "`llmduel doctor` says how to mend that.")
+            message = f"Not all of {side.upper()}'s sensors could be read ({'; '.join(faults)})."
+            yield Finding("no_gauges", side, "note", message, "`llmduel doctor` says how to fix that.")

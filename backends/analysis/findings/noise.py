@@ -29,17 +29,15 @@ def model_loaded(duel: Duel) -> Iterator[Finding]:
     for run in duel.measured():
         if run.loaded_model:
             took = f" in {run.usage.load_ms / 1000:.1f} s" if run.usage.load_ms else ""
-            message = (
-                f"{run.side.upper()} loaded its model{took} during round {run.started.round}. "
-                "That is part of its TTFT, and the round is left out of the verdict."
-            )
-            yield Finding("model_loaded", run.side, "warning", message, "Run again, or use --warmup 1.")
+            message = f"{run.side.upper()} loaded its model{took} during round {run.started.round}."
+            detail = "That is part of its TTFT, and the round is left out of the verdict."
+            yield Finding("model_loaded", run.side, "warning", message, "Run again, or use --warmup 1.", detail)
 
 
 def busy_machine(duel: Duel) -> Iterator[Finding]:
     if seen := _busy_gpu(duel) or _busy_cpu(duel):
-        message = f"{seen} That slows a server, and not evenly."
-        yield Finding("busy_machine", None, "warning", message, "Stop that work, or wait until it has finished.")
+        advice = "Stop that work, or wait until it has finished."
+        yield Finding("busy_machine", None, "warning", seen, advice, "That slows a server, and not evenly.")
 
 
 def _busy_cpu(duel: Duel) -> str | None:
@@ -76,27 +74,25 @@ def timer_late(duel: Duel) -> Iterator[Finding]:
     if spoiled:
         whose = "Its" if len(spoiled) == 1 else f"In {len(spoiled)} runs, the"
         effect = f"{whose} first or last chunk was stamped late, so that round is left out of the verdict."
-    message = (
-        f"llmduel's timing loop was {ms:,.0f} ms or more late in "
-        f"{run.side.upper()}'s round {run.started.round}. {effect}"
-    )
+    message = f"llmduel's timing loop was {ms:,.0f} ms or more late in {run.side.upper()}'s round {run.started.round}."
     advice = "Run again on a quieter machine, or leave llmduel a core."
-    yield Finding("timer_late", None, "warning" if spoiled else "note", message, advice)
+    yield Finding("timer_late", None, "warning" if spoiled else "note", message, advice, effect)
 
 
 def stalls_often(duel: Duel) -> Iterator[Finding]:
     if not (found := stalling(duel)) or not found.clear:
         return
-    # A slide, or a throttled run, has a finding of its own.
+    # A slowdown, or a throttled run, has a finding of its own.
     if slowdown_of(duel, found.side) or any("thermal" in run.peaks.limits for run in duel.measured(found.side)):
         return
     message = (
         f"{found.side.upper()} stalled in {len(found.stalled)} of {found.rounds} rounds, and "
         f"{'A' if found.side == 'b' else 'B'} in {len(found.others) or 'none'}: it paused, or fell far below its own "
-        "usual speed. A verdict describes the usual round, and may not show this."
+        "usual speed."
     )
+    detail = "A verdict describes the usual round, and may not show this."
     advice = "See each round with `llmduel report --format csv`, and the server's log for what it did meanwhile."
-    yield Finding("stalls_often", found.side, "warning", message, advice)
+    yield Finding("stalls_often", found.side, "warning", message, advice, detail)
 
 
 def outlier(duel: Duel) -> Iterator[Finding]:

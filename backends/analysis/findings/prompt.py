@@ -19,14 +19,12 @@ def truncated(duel: Duel) -> Iterator[Finding]:
         if (check := check_prompt(run)).state == "truncated":
             read = f"read {check.read:,}" if check.read else "read only part"
             seen = f"{run.side.upper()} {read} of the prompt's {_sent(check)}, and did not say so."
-            message = " ".join(
-                filter(None, (seen, _omitted(run), _dropped(run), _cut(run, check, duel.private), _bounds(run, check)))
-            )
-            yield Finding("truncated", run.side, "warning", message, _advice(run))
-    for side, survey in duel.context_reports.items():
-        if survey.limit and {survey.long_message, survey.long_conversation} & {"cuts", "drops"}:
-            message = f"Past {survey.limit:,} tokens, {side.upper()} reads only part of a prompt, and does not say so."
-            fix = context_fix(duel.backends.get(side), side, survey.limit, survey.limit - 1)
+            details = (_omitted(run), _dropped(run), _truncated_part(run, check, duel.private), _bounds(run, check))
+            yield Finding("truncated", run.side, "warning", seen, _advice(run), " ".join(filter(None, details)))
+    for side, report in duel.context_reports.items():
+        if report.limit and {report.long_message, report.long_conversation} & {"cuts", "drops"}:
+            message = f"Past {report.limit:,} tokens, {side.upper()} reads only part of a prompt, and does not say so."
+            fix = context_fix(duel.backends.get(side), side, report.limit, report.limit - 1)
             yield Finding("truncated", side, "warning", message, fix.advice)
 
 
@@ -34,12 +32,12 @@ def rejected_too_long(duel: Duel) -> Iterator[Finding]:
     for run in duel.measured():
         if (check := check_prompt(run)).state == "rejected":
             at_once = _sent_together(duel, run)
-            message = _cache_full(run, check, at_once) if check.cache_full else _refused(run, check)
-            yield Finding("rejected_too_long", run.side, "warning", message, _advice(run, at_once))
-    for side, survey in duel.context_reports.items():
-        if survey.limit and survey.long_message == "refuses":
-            message = f"{side.upper()} refuses a prompt that does not fit its window of {survey.limit:,}."
-            fix = context_fix(duel.backends.get(side), side, survey.limit, survey.limit - 1)
+            message, detail = _cache_full(run, check, at_once) if check.cache_full else (_refused(run, check), "")
+            yield Finding("rejected_too_long", run.side, "warning", message, _advice(run, at_once), detail)
+    for side, report in duel.context_reports.items():
+        if report.limit and report.long_message == "refuses":
+            message = f"{side.upper()} refuses a prompt that does not fit its context length of {report.limit:,}."
+            fix = context_fix(duel.backends.get(side), side, report.limit, report.limit - 1)
             yield Finding("rejected_too_long", side, "note", message, fix.advice)
 
 
@@ -47,8 +45,8 @@ def context_shift(duel: Duel) -> Iterator[Finding]:
     for run in duel.measured():
         if losses.shifted_tokens(run) and (use := losses.context_use(run)):
             message = (
-                f"{run.side.upper()}'s window shifted during the reply: prompt and reply came to {use[0]:,} tokens "
-                f"in a window of {use[1]:,}, so the oldest were forgotten on the way."
+                f"{run.side.upper()}'s context shifted during the reply: prompt and reply came to {use[0]:,} tokens "
+                f"with a context length of {use[1]:,}, so the oldest were forgotten on the way."
             )
             yield Finding("context_shift", run.side, "warning", message, _advice(run))
 
@@ -56,7 +54,7 @@ def context_shift(duel: Duel) -> Iterator[Finding]:
 def stopped_at_window(duel: Duel) -> Iterator[Finding]:
     for run in duel.measured():
         if losses.stopped_at(run) == "window" and (use := losses.context_use(run)):
-            message = f"{run.side.upper()}'s reply stopped when it had filled the window of {use[1]:,}."
+            message = f"{run.side.upper()}'s reply stopped when it had filled the context length of {use[1]:,}."
             yield Finding("stopped_at_window", run.side, "note", message, _advice(run))
 
 
@@ -71,7 +69,7 @@ def cached_prefill(duel: Duel) -> Iterator[Finding]:
                 continue
             advice = "Use --cache bust to time a new prompt."
             if run.started.marker and check_prompt(run).state == "truncated":
-                advice = "A cut takes the marker with it: use a window that holds the whole prompt."
+                advice = "Truncation removes the marker: use a context length that holds the whole prompt."
             elif run.started.marker:
                 advice = "It reuses text past the marker. Switch that off on the server, as with --cache-reuse 0."
             yield Finding("cached_prefill", run.side, "warning", message, advice)
@@ -101,14 +99,14 @@ def _sent_together(duel: Duel, run: Run) -> int:
     return duel.at_once * (max(sides, 1) if parallel else 1)
 
 
-def _cache_full(run: Run, check: PromptCheck, at_once: int) -> str:
+def _cache_full(run: Run, check: PromptCheck, at_once: int) -> tuple[str, str]:
     size = f" of {check.context:,} tokens" if check.context else ""
     seen = f"{run.side.upper()}'s slots share one KV cache{size}, and it ran out"
     reply = run.settings["max_tokens"]
     each = f"{_sent(check)} and up to {reply:,} for the reply"
     if at_once == 1:
-        return f"{seen}. This request had {each}, so another client probably held the rest."
-    return f"{seen} with {at_once} requests at once, each of {each}."
+        return f"{seen}.", f"This request had {each}, so another client probably held the rest."
+    return f"{seen} with {at_once} requests at once, each of {each}.", ""
 
 
 def _omitted(run: Run) -> str:
@@ -122,7 +120,7 @@ def _dropped(run: Run) -> str:
     return f"Of {len(run.messages):,} messages, it dropped {name_messages(run.messages, dropped)}."
 
 
-def _cut(run: Run, check: PromptCheck, private: bool) -> str:
+def _truncated_part(run: Run, check: PromptCheck, private: bool) -> str:
     if not (tokens := losses.cut_tokens(run)) or not check.read:
         return ""
     amount = f"{'' if check.exact else '~'}{tokens:,} token{'' if tokens == 1 else 's'}"
@@ -131,7 +129,7 @@ def _cut(run: Run, check: PromptCheck, private: bool) -> str:
     if not (spans := losses.cut_spans(run)):
         return f"It left out {amount}; which ones, it does not tell.{because}"
     if private:
-        return f"It cut {amount} near the start.{because}"
+        return f"It truncated {amount} near the start.{because}"
     first, last, sent = spans[0], spans[-1], run.sent_messages
     opening = sent[first.message].content[first.start : first.end].split(maxsplit=2 * _QUOTED_WORDS)
     closing = sent[last.message].content[last.start : last.end].rsplit(maxsplit=_QUOTED_WORDS)
@@ -139,7 +137,7 @@ def _cut(run: Run, check: PromptCheck, private: bool) -> str:
     if first is not last or len(opening) > 2 * _QUOTED_WORDS or first.end - first.start > _QUOTED_CHARS:
         start, end = " ".join(opening[:_QUOTED_WORDS]), " ".join(closing[-_QUOTED_WORDS:])
         place = f"from “{start[:_QUOTED_CHARS]}” to “{end[-_QUOTED_CHARS:]}”"
-    return f"It cut {amount} near the start: by inference, {place}.{because}"
+    return f"It truncated {amount} near the start: by inference, {place}.{because}"
 
 
 def _bounds(run: Run, check: PromptCheck) -> str:

@@ -19,7 +19,7 @@ def outputs_differ(duel: Duel) -> Iterator[Finding]:
             for text in (divergence.a, divergence.b)
         )
         quotes = "" if duel.private else f": A has “{a}”, B has “{b}”"
-        message = f"The replies part at word {divergence.word:,} in {divergence.place}{quotes}."
+        message = f"The replies differ at word {divergence.word:,} in {divergence.place}{quotes}."
         advice = "Builds, templates and settings can each change a reply, even at temperature 0."
         yield Finding("outputs_differ", None, "note", message, advice)
 
@@ -47,12 +47,10 @@ def reply_loops(duel: Duel) -> Iterator[Finding]:
 def runaway_reply(duel: Duel) -> Iterator[Finding]:
     for run in duel.runs:
         if run.runaway:
-            message = (
-                f"{run.side.upper()} ignored max_tokens: llmduel hung up after {len(run.reasoning + run.text):,} "
-                "characters of one reply. That run has no total time."
-            )
+            chars = len(run.reasoning + run.text)
+            message = f"{run.side.upper()} ignored max_tokens: llmduel hung up after {chars:,} characters of one reply."
             advice = "Set a limit on the server, and check that it has stopped generating."
-            yield Finding("runaway_reply", run.side, "warning", message, advice)
+            yield Finding("runaway_reply", run.side, "warning", message, advice, "That run has no total time.")
 
 
 def unseen_output(duel: Duel) -> Iterator[Finding]:
@@ -60,15 +58,11 @@ def unseen_output(duel: Duel) -> Iterator[Finding]:
         side, advice = run.side.upper(), "Turn reasoning and tools off on the server, or try another route with --api."
         if run.ok and run.unread:
             lost = "TTFT and no decode speed" if metrics.began_unseen(run) else "decode speed"
-            message = (
-                f"{side} sent output in “{run.unread.field}”, which llmduel does not read. That run has no {lost}."
-            )
-            yield Finding("unseen_output", run.side, "warning", message, advice)
+            message = f"{side} sent output in “{run.unread.field}”, which llmduel does not read."
+            yield Finding("unseen_output", run.side, "warning", message, advice, f"That run has no {lost}.")
         elif run.ok and metrics.began_unseen(run):
-            message = (
-                f"{side} counted {run.usage.reasoning_tokens:,} reasoning tokens and sent none. That run has no TTFT."
-            )
-            yield Finding("unseen_output", run.side, "warning", message, advice)
+            message = f"{side} counted {run.usage.reasoning_tokens:,} reasoning tokens and sent none."
+            yield Finding("unseen_output", run.side, "warning", message, advice, "That run has no TTFT.")
 
 
 def needle_missed(duel: Duel) -> Iterator[Finding]:
@@ -77,5 +71,7 @@ def needle_missed(duel: Duel) -> Iterator[Finding]:
         if answer and run.ok and answer not in outputs.whole(run).replace(",", ""):
             intact = check_prompt(run).state == "intact"
             cause = "It read the whole prompt, so the model overlooked it." if intact else "It may never have read it."
-            message = f"{run.side.upper()} did not give back the code planted in the middle of the prompt. {cause}"
-            yield Finding("needle_missed", run.side, "warning", message, "`llmduel context` tells the two apart.")
+            message = f"{run.side.upper()} did not give back the code planted in the middle of the prompt."
+            yield Finding(
+                "needle_missed", run.side, "warning", message, "`llmduel context` tells the two apart.", cause
+            )

@@ -28,8 +28,10 @@ def setting_ignored(duel: Duel) -> Iterator[Finding]:
             )
             known.append(("", seen, "Check the spelling against the server's API."))
         if known:
-            message, advice = (" ".join(dict.fromkeys(each[part] for each in known)) for part in (1, 2))
-            yield Finding("setting_ignored", side, "warning" if warns else "note", message, advice)
+            _, seen_each, advice_each = zip(*known, strict=True)
+            first, *rest = dict.fromkeys(seen_each)
+            advice = " ".join(dict.fromkeys(advice_each))
+            yield Finding("setting_ignored", side, "warning" if warns else "note", first, advice, " ".join(rest))
 
 
 def unapplied_settings(duel: Duel, side: Side) -> set[str]:
@@ -86,9 +88,10 @@ def settings_differ(duel: Duel) -> Iterator[Finding]:
         a, b = (duel.backends[side].model for side in SIDES)
         message = (
             f"The sides run different weights, A {a} ({weights[0].a}) and B {b} ({weights[0].b}), "
-            f"so this compares the models as well as the servers.{f' Also: {others}.' if others else ''}"
+            f"so this compares the models as well as the servers."
         )
-        yield Finding("settings_differ", None, "warning", message, "To compare servers, load one file in both.")
+        advice = "To compare servers, load one file in both."
+        yield Finding("settings_differ", None, "warning", message, advice, others and f"Also: {others}.")
     elif others:
         message = f"The set-ups differ, which may account for a gap: {others}."
         yield Finding(
@@ -108,11 +111,9 @@ def template_differs(duel: Duel) -> Iterator[Finding]:
     a, b = (next((run.counted.count for run in duel.measured(side) if run.counted), None) for side in SIDES)
     # One engine writes BOS into its render and another adds it later, which changes the text but not the count.
     if duel.turn == 1 and a and b and a.template and b.template and a.template != b.template and a.tokens != b.tokens:
-        message = (
-            f"The chat templates differ: one prompt comes to {a.tokens:,} tokens on A and {b.tokens:,} on B. "
-            "The models are not asked quite the same."
-        )
-        yield Finding("template_differs", None, "note", message, "Give both a --system text, or use --raw.")
+        message = f"The chat templates differ: one prompt comes to {a.tokens:,} tokens on A and {b.tokens:,} on B."
+        detail = "The models are not asked quite the same."
+        yield Finding("template_differs", None, "note", message, "Give both a --system text, or use --raw.", detail)
 
 
 def cpu_offload(duel: Duel) -> Iterator[Finding]:
@@ -125,7 +126,7 @@ def cpu_offload(duel: Duel) -> Iterator[Finding]:
         else:
             continue
         message = f"{side.upper()} runs {part} on the CPU, which can cost more speed than any other setting."
-        advice = "Free some VRAM, lower the context, or use a smaller quantisation."
+        advice = "Free some VRAM, lower the context length, or use a smaller quantisation."
         yield Finding("cpu_offload", side, "warning", message, advice)
 
 
@@ -133,7 +134,7 @@ def workload_too_long(duel: Duel) -> Iterator[Finding]:
     for side, oversized in duel.oversized_workloads.items():
         with_reply = " with its reply" if oversized.tokens < oversized.context else ""
         message = (
-            f"The workload's ~{oversized.tokens:,} tokens do not fit {side.upper()}'s window of "
+            f"The workload's ~{oversized.tokens:,} tokens do not fit {side.upper()}'s context length of "
             f"{oversized.context:,}{with_reply}."
         )
         fitting, reply = duel.fitting_length, f" --max-tokens {duel.fitting_reply}" if duel.fitting_reply else ""

@@ -9,6 +9,7 @@ from backends.analysis.findings import findings
 from backends.analysis.verdicts import verdicts
 from backends.engines.address import Address
 from backends.model.readings import CpuReading, GpuReading, MemoryUse
+from backends.model.reasons import missing_text
 from backends.sensors import exporters
 from backends.sensors.doctor import check_side
 from backends.sensors.exporter_metrics import read_page
@@ -104,20 +105,20 @@ def trickle(request):
 def test_a_bad_answer_gives_a_reason_and_no_figure(export, monkeypatch, page, reason):
     monkeypatch.setattr(exporters, "MOST_BYTES", 4000)
     reading = scraped(export(page).url)
-    assert reading.missing.startswith(reason) and not reading.gpus
+    assert missing_text(reading.missing).startswith(reason) and not reading.gpus
 
 
 @pytest.mark.parametrize("page", [trickle, lambda request: request.server.closing.wait()])
 def test_an_answer_that_never_ends_is_given_up(export, monkeypatch, page):
     monkeypatch.setattr(exporters, "LONGEST_S", 0.1)
-    assert scraped(export(page).url).missing == "no answer in 0.1 s"
+    assert missing_text(scraped(export(page).url).missing) == "no answer in 0.1 s"
 
 
 def test_neither_a_proxy_nor_a_redirect_is_followed(export, monkeypatch):
     other = export(dcgm())
     monkeypatch.setenv("http_proxy", f"http://{other.name}")
     moved = export(raw(f"HTTP/1.0 302 Found\r\nLocation: {other.url}\r\n\r\n".encode()))
-    assert (scraped(moved.url).missing, other.requests) == ("HTTP 302", [])
+    assert (missing_text(scraped(moved.url).missing), other.requests) == ("HTTP 302", [])
 
 
 def test_one_lost_scrape_is_bridged_but_an_old_figure_is_dropped(export, monkeypatch):
@@ -128,7 +129,7 @@ def test_one_lost_scrape_is_bridged_but_an_old_figure_is_dropped(export, monkeyp
     exporter.scrape()
     assert exporter.reading(exporter.page).gpus
     clock[0] = 7
-    assert exporter.reading(exporter.page).missing == "HTTP 500"
+    assert missing_text(exporter.reading(exporter.page).missing) == "HTTP 500"
 
 
 def test_a_stuck_exporter_holds_up_no_other(export, sampler):
@@ -137,7 +138,7 @@ def test_a_stuck_exporter_holds_up_no_other(export, sampler):
     wait_until(lambda: sampler.read(busy=True).exporters[1].cpu)
     reading = sampler.read(busy=True)
     assert reading.memory["a"].exporters == (stuck.name, good.name)
-    assert reading.exporters[0].missing.startswith("no answer")
+    assert missing_text(reading.exporters[0].missing).startswith("no answer")
 
 
 def test_a_remote_machines_memory_is_never_a_sides_own(export, sampler):

@@ -10,6 +10,7 @@ import pynvml
 import pytest
 
 from backends.model.readings import GpuReading
+from backends.model.reasons import Missing, MissingCause, missing_text
 from backends.sensors import apple
 from backends.sensors.amd import Amd
 from backends.sensors.doctor import check_machine
@@ -94,23 +95,27 @@ def test_rocm_accounts_for_another_users_process(radeon, files):
 
 
 def test_a_side_is_tied_to_its_own_card_among_several_makers():
-    held, me = Gpus().held, os.getpid()
+    held, me = Gpus().vram_of, os.getpid()
     nvidia, igpu = (
         GpuSample(GpuReading(0, "RTX")),
         GpuSample(GpuReading(1, "AMD", unified=True), ruled_out=frozenset({me})),
     )
-    assert held([nvidia, GpuSample(igpu.reading, {me: GIB})], [me], False) == (GIB, "", (1,))
+    assert held([nvidia, GpuSample(igpu.reading, {me: GIB})], [me], False) == (GIB, None, (1,))
     assert held([GpuSample(nvidia.reading, {me: GIB}), GpuSample(igpu.reading, {me: GIB})], [me], False) == (
         2 * GIB,
-        "",
+        None,
         (0, 1),
     )
-    assert held([nvidia, igpu], [], False) == (None, "not listed", (0,))
-    assert held([igpu], [me], False) == held([nvidia], [me], True) == (None, "no card in use", ())
+    assert held([nvidia, igpu], [], False) == (None, Missing(MissingCause.NOT_LISTED), (0,))
+    assert held([igpu], [me], False) == held([nvidia], [me], True) == (None, Missing(MissingCause.NO_GPU_IN_USE), ())
 
 
 def test_windows_and_wsl_name_the_card_but_give_no_size():
-    assert Gpus().held([GpuSample(GpuReading(0, "RTX"), {7: None})], [7], False) == (None, "not reported", (0,))
+    assert Gpus().vram_of([GpuSample(GpuReading(0, "RTX"), {7: None})], [7], False) == (
+        None,
+        Missing(MissingCause.NOT_REPORTED),
+        (0,),
+    )
 
 
 @pytest.mark.parametrize(("error", "unified"), [(pynvml.NVML_ERROR_NOT_SUPPORTED, True), (999, False)])
@@ -162,9 +167,9 @@ def test_macmon_gives_heat_and_clock_and_is_ended(mac, monkeypatch, clocks):
         (card,) = gpus.read()
         assert card.reading == GpuReading(0, "Apple GPU", 72, 1398, busy_percent=90, unified=True)
         assert gpus.apple.cpu() == (3200, None)
-        assert gpus.held([card], [7], False) == (None, "unified memory", (0,))
+        assert gpus.vram_of([card], [7], False) == (None, Missing(MissingCause.UNIFIED_MEMORY), (0,))
         monkeypatch.setattr(apple, "_STALE_S", 0)
-        assert gpus.read()[0].reading.missing == "macmon is silent"
+        assert missing_text(gpus.read()[0].reading.missing) == "macmon is silent"
     finally:
         gpus.close()
     assert not macmon.is_running()
@@ -172,5 +177,5 @@ def test_macmon_gives_heat_and_clock_and_is_ended(mac, monkeypatch, clocks):
 
 def test_a_mac_without_macmon_is_told_how_to_get_it(mac):
     checks = check_machine()
-    assert [(check.subject, check.ok) for check in checks] == [("CPU", False), ("GPU 0", False)]
+    assert [(check.title, check.ok) for check in checks] == [("CPU", False), ("GPU 0", False)]
     assert all("brew install macmon" in check.advice for check in checks)

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from backends.model.events import SensorsRead
+from backends.model.reasons import missing_text
 from backends.recordings.reader import read_recording
 from backends.system.files import data_folder
 from tests.support.driving import codes, run_json
@@ -50,13 +51,17 @@ def test_memory_that_the_driver_does_not_give_is_not_zero(gpus, measure, users, 
     gpus(COOL | {"compute": users})
     report, reading = measure()
     run = report["runs"][0]
-    assert (run["peak_vram_bytes"], reading.memory["a"].vram_missing, run["gpu_temp_max_c"]) == (None, reason, 61)
+    assert (run["peak_vram_bytes"], missing_text(reading.memory["a"].vram_missing), run["gpu_temp_max_c"]) == (
+        None,
+        reason,
+        61,
+    )
 
 
 def test_a_driver_fault_is_named_and_the_duel_goes_on(gpus, measure):
     gpus(COOL, init_error=18)
     report, reading = measure()
-    assert "version mismatch" in reading.gpus_missing
+    assert "version mismatch" in missing_text(reading.gpus_missing)
     assert report["runs"][0]["peak_rss_bytes"] > 0
 
 

@@ -8,11 +8,12 @@ import psutil
 import pytest
 
 from backends.engines.address import Address
+from backends.model.reasons import missing_text
 from backends.sensors import containers, process_usage
 from backends.sensors.doctor import check_side
 from backends.sensors.process_usage import ProcessUsage
 from backends.sensors.processes import ServingProcesses
-from backends.sensors.server_location import REMOTE, ServerLocation
+from backends.sensors.server_location import ServerLocation
 
 MIB = 2**20
 WORKER = "import sys; held = b'x' * int(sys.argv[-1]); print(flush=True); sys.stdin.read()"
@@ -86,12 +87,12 @@ def test_another_users_server_is_found_by_its_program(family, monkeypatch):
         listener,
         mine,
     }
-    assert looked_at(address, program="ollama").missing == "process hidden"
+    assert missing_text(looked_at(address, program="ollama").missing) == "process hidden"
 
 
 def test_a_remote_server_gets_none_of_this_machines_memory(family):
     found = looked_at(Address("203.0.113.9", family[0].port))
-    assert (found.memory(ProcessUsage(), running=True), found.missing) == ({}, REMOTE)
+    assert (found.memory(ProcessUsage(), running=True), missing_text(found.missing)) == ({}, "remote")
 
 
 def test_llmduels_own_memory_is_never_shown():
@@ -127,7 +128,7 @@ def test_without_proc_the_same_is_read_through_psutil(family, sampler, monkeypat
     assert 100 * MIB < memory.rss_bytes < 200 * MIB and (memory.rss_file_bytes, memory.swap_bytes) == (None, None)
     monkeypatch.setattr(psutil.Process, "memory_info", deny)
     memory = sampler.read(busy=True).memory["a"]
-    assert (memory.rss_bytes, memory.rss_missing) == (None, "not permitted")
+    assert (memory.rss_bytes, missing_text(memory.rss_missing)) == (None, "not permitted")
 
 
 def test_a_socket_with_no_owner_gives_a_reason(family, monkeypatch):
@@ -149,7 +150,7 @@ def test_a_socket_with_no_owner_gives_a_reason(family, monkeypatch):
 def test_a_forwarder_leads_away_or_into_this_machine(family, monkeypatch, name, missing, elsewhere):
     monkeypatch.setattr(psutil.Process, "name", lambda self: name)
     found = looked_at(family[0])
-    assert (found.members, found.missing, found.elsewhere) == ([], missing, elsewhere)
+    assert (found.members, missing_text(found.missing), found.elsewhere) == ([], missing, elsewhere)
 
 
 def test_another_users_tunnel_is_not_taken_for_their_server(family, monkeypatch):
@@ -160,7 +161,7 @@ def test_another_users_tunnel_is_not_taken_for_their_server(family, monkeypatch)
     monkeypatch.setattr(psutil.Process, "net_connections", deny)
     monkeypatch.setattr(psutil.Process, "cmdline", lambda self: commands.get(self.pid, ["x"]))
     monkeypatch.setattr(psutil.Process, "name", lambda self: self.cmdline()[0])
-    assert looked_at(address, program="ollama").missing == "via ssh"
+    assert missing_text(looked_at(address, program="ollama").missing) == "via ssh"
 
 
 def test_a_listener_that_is_too_small_for_a_model_is_only_a_relay(family):
@@ -183,7 +184,7 @@ def test_an_address_of_this_machine_that_is_not_loopback_is_still_here(family, m
     monkeypatch.setattr(psutil, "net_if_addrs", lambda: {"eth0": [interface]})
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_: [(0, 0, 0, "", ("203.0.113.9", 0))])
     assert looked_at(Address("mybox", 80)).members[0].pid == family[1]
-    assert looked_at(Address("203.0.113.10", 80), process=str(family[1])).missing == REMOTE
+    assert missing_text(looked_at(Address("203.0.113.10", 80), process=str(family[1])).missing) == "remote"
 
 
 def test_a_process_is_named_by_its_program_and_a_wrong_name_is_no_guess(family, monkeypatch):
@@ -192,9 +193,9 @@ def test_a_process_is_named_by_its_program_and_a_wrong_name_is_no_guess(family, 
     program = os.path.basename(sys.executable)
     assert looked_at(address, process=program).members[0].pid == listener
     for wrong in ("no/such-program", "9" * 30, str(os.getpid())):
-        assert looked_at(address, process=wrong).missing == "--process: no match"
+        assert missing_text(looked_at(address, process=wrong).missing) == "--process: no match"
     monkeypatch.setattr(psutil, "process_iter", lambda: map(psutil.Process, workers))
-    assert looked_at(address, process=program).missing == "--process: several match"
+    assert missing_text(looked_at(address, process=program).missing) == "--process: several match"
 
 
 @pytest.fixture

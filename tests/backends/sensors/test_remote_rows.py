@@ -9,6 +9,7 @@ from backends.analysis.findings import findings
 from backends.analysis.verdicts import share_a_device
 from backends.model.events import BackendSeen, SensorsRead
 from backends.model.readings import CpuReading, ExporterReading, GpuReading, MemoryReading, MemoryUse
+from backends.model.reasons import Missing, MissingCause
 from tests.support.made_up import MadeUp
 from tui.reports.html_report import html_report
 from tui.widgets.device_strip import device_rows
@@ -17,7 +18,8 @@ from tui.widgets.heat_chart import heat_rows
 
 GIB = 2**30
 HOT = GpuReading(0, "NVIDIA GeForce RTX 3090", 91, 1395, 1695, 7 * GIB, 24 * GIB, ("thermal",))
-HERE, AWAY = MemoryReading(gpus=(0,)), MemoryReading(None, "remote", None, "remote", elsewhere=True)
+REMOTE = Missing(MissingCause.REMOTE)
+HERE, AWAY = MemoryReading(gpus=(0,)), MemoryReading(None, REMOTE, None, REMOTE, elsewhere=True)
 
 
 def box(name="box:9400", temp_c=55, limits=()):
@@ -70,7 +72,7 @@ def test_each_side_has_its_own_machines_card():
 
 def test_a_cluster_crowds_out_neither_the_other_side_nor_a_node_in_trouble():
     nodes = [box(f"node{number}.cluster.example:9400") for number in range(5)]
-    nodes += [ExporterReading("dead:9400", missing="connection refused")]
+    nodes += [ExporterReading("dead:9400", missing=Missing(MissingCause.SCRAPE_FAILED, "connection refused"))]
     duel = played(away(*nodes), HERE, *nodes, gpus=(replace(HOT, limits=()),))
     rows = words(device_rows(duel, 78), 78)
     assert [row[:7] for row in rows] == ["B here ", "A node0", "A dead:", "and 4 m"]
@@ -81,7 +83,7 @@ def test_a_cluster_crowds_out_neither_the_other_side_nor_a_node_in_trouble():
 def test_a_remote_cpu_speaks_only_for_a_side_that_is_known_to_have_no_card():
     node, silent = (
         ExporterReading("box:9100", CpuReading(80, None, 97, throttled=True)),
-        ExporterReading("x", missing="?"),
+        ExporterReading("x", missing=Missing(MissingCause.NO_ANSWER_YET)),
     )
     duel = played(AWAY, away(node), node)
     assert found(duel)["thermal_throttle", "b"].startswith("The CPU at box:9100 slowed itself for heat at up to 97")
@@ -97,10 +99,10 @@ def test_a_remote_cpu_speaks_only_for_a_side_that_is_known_to_have_no_card():
             ["VRAM 1.0 GiB whole card", "RAM 9.0 GiB 3 whole machines"],
         ),
         (
-            MemoryReading(70 * 2**20, "", None, "not reported", (0,), swap_bytes=9 * GIB),
+            MemoryReading(70 * 2**20, None, None, Missing(MissingCause.NOT_REPORTED), (0,), swap_bytes=9 * GIB),
             ["VRAM – not reported card 7.0 GiB", "RSS 70 MiB +9.0 GiB swapped"],
         ),
-        (MemoryReading(GIB, "", 5 * GIB, "", (1,), swap_bytes=2**20), ["VRAM 5.0 GiB unified", "RSS 1.0 GiB"]),
+        (MemoryReading(GIB, None, 5 * GIB, None, (1,), swap_bytes=2**20), ["VRAM 5.0 GiB unified", "RSS 1.0 GiB"]),
     ],
 )
 def test_memory_that_is_not_simply_the_processes_own_says_so(memory, rows):

@@ -110,7 +110,7 @@ def test_after_a_counting_fault_only_a_wide_gap_is_a_cut(serve):
         narrow, wide = (checks(play_in(comparison, prompt))[0] for prompt in (LONG, LONG + LONG[:400]))
     assert [check.state for check in (faulty, narrow, wide)] == ["unknown", "unknown", "truncated"]
     assert "counting fault" in faulty.reason
-    assert narrow.reason.startswith(f"{SENT - 1:,} is just what a cut would leave")
+    assert narrow.reason.startswith(f"{SENT - 1:,} is just what truncation would leave")
     assert not wide.exact
 
 

@@ -58,7 +58,7 @@ class TestGguf:
     def test_a_file_cut_short(self, tmp_path, size):
         model = write_gguf(tmp_path / "model.gguf", built.gemma4())
         model.write_bytes(model.read_bytes()[:size])
-        with pytest.raises(TokenizerError, match="cut short"):
+        with pytest.raises(TokenizerError, match="is incomplete"):
             from_source(str(model))
 
     def test_damage_anywhere_in_the_head_is_explained_or_harmless(self, tmp_path):

@@ -99,7 +99,7 @@ def test_a_sweep_over_a_setting_sends_each_value(serve):
 
 def test_the_gate_says_which_condition_held(serve):
     done = llmduel("run", serve(), serve(chunks=("Other",)), "--rounds", 1, "--fail-on", "slower,outputs_differ")
-    assert (done.returncode, "Failed on outputs_differ: The replies part" in done.stderr) == (1, True)
+    assert (done.returncode, "Failed on outputs_differ: The replies differ" in done.stderr) == (1, True)
 
 
 def test_a_recording_is_listed_exported_and_deleted(serve):

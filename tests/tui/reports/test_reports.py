@@ -104,11 +104,11 @@ def quoting_sweep(text):
     cut = exact(900, template=text, cut=(TextSpan(0, 0, 40),))
     duel.run("a", prompt=text, text=text, count=cut, context=512, prompt_tokens=512, output_tokens=3)
     duel.run("b", prompt=text, text=f"x {text}", output_tokens=3, stop=text)
-    fail(duel, "b", Failure(f"HTTP 500: {text}", "See the log.", text), round=2)
+    fail(duel, "b", Failure("HTTP 500", "See the log.", text, detail=text), round=2)
     duel.apply(events.DuelEnded(0, more=True))
     begin(duel, SweepPoint("system", f"{text}!", 1, 2), system=f"{text}!")
     duel.round_at(1, 50, 50, prompt=text, text=text, count=exact(9, template=text))
-    duel.apply(events.DuelEnded(0, failure=Failure(f"llmduel failed: {text!r}.")))
+    duel.apply(events.DuelEnded(0, failure=Failure("llmduel failed", detail=f"{text!r}.")))
     return duel
 
 

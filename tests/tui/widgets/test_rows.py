@@ -6,6 +6,7 @@ from rich.cells import cell_len
 from backends.analysis.state import Duel
 from backends.model.events import SensorsRead
 from backends.model.readings import CpuReading, GpuReading, MemoryReading
+from backends.model.reasons import Missing, MissingCause
 from tui.widgets.device_strip import device_rows
 from tui.widgets.gauges import gauge_rows
 from tui.widgets.spans import wrap
@@ -14,7 +15,7 @@ GIB = 2**30
 HOT = GpuReading(0, "NVIDIA GeForce RTX 3090", 84, 1395, 1695, 7 * GIB, 24 * GIB, ("thermal", "power"))
 
 
-def with_reading(cpu=None, memory=None, gpus=(), missing=""):
+def with_reading(cpu=None, memory=None, gpus=(), missing=None):
     duel, on_gpus = Duel(), MemoryReading(gpus=tuple(gpu.index for gpu in gpus))
     duel.apply(SensorsRead(0, cpu or CpuReading(), {"a": memory or on_gpus}, gpus, missing))
     return duel
@@ -38,7 +39,7 @@ def test_what_a_card_does_not_report_is_a_dash():
 
 
 def test_with_no_gpu_the_strip_shows_the_cpu_and_says_so():
-    rows = device_rows(with_reading(CpuReading(37.0, 2400, 55), missing="no GPU"), 78)
+    rows = device_rows(with_reading(CpuReading(37.0, 2400, 55), missing=Missing(MissingCause.NO_GPU)), 78)
     assert words(rows, 78) == ["CPU 37% 2,400 MHz 55 °C no GPU"]
 
 
@@ -48,7 +49,7 @@ def test_remote_servers_get_no_local_gauges():
 
 
 def test_memory_has_a_figure_or_a_reason():
-    memory = MemoryReading(None, "process hidden", 6 * GIB, "", (0,))
+    memory = MemoryReading(None, Missing(MissingCause.HIDDEN), 6 * GIB, None, (0,))
     rows = gauge_rows(with_reading(memory=memory, gpus=(HOT,)), "a", 36, 0)
     assert words(rows, 36)[2:] == ["VRAM 6.0 GiB", "RSS – process hidden"]
 

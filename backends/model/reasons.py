@@ -1,0 +1,91 @@
+"""Why a figure is missing or in doubt. Code compares the members, and only what shows them reads their words."""
+
+from enum import StrEnum
+from typing import Self
+
+from backends.model.errors import Failure
+from backends.model.requests import Record
+
+
+class Worded(StrEnum):
+    """A member is recorded by its value, which must stay. Its words may change, and may have {fields}."""
+
+    words: str
+
+    def __new__(cls, value: str, words: str = "") -> Self:
+        member = str.__new__(cls, value)
+        member._value_, member.words = value, words or value
+        return member
+
+
+class MissingCause(Worded):
+    REMOTE = "remote"
+    FORWARDED = "forwarded", "via {detail}"
+    HIDDEN = "hidden", "process hidden"
+    IN_A_CONTAINER = "in_a_container", "in a container"
+    IN_WSL = "in_wsl", "in WSL"
+    NO_MATCH = "no_match", "--process: no match"
+    SEVERAL_MATCH = "several_match", "--process: several match"
+    NOT_PERMITTED = "not_permitted", "not permitted"
+    SERVER_ENDED = "server_ended", "server ended"
+    NO_GPU = "no_gpu", "no GPU"
+    NO_GPU_IN_USE = "no_gpu_in_use", "no GPU in use"
+    GPU_UNREADABLE = "gpu_unreadable", "GPU unreadable: {detail}"
+    DRIVER_ERROR = "driver_error", "driver error"
+    NOT_REPORTED = "not_reported", "not reported"
+    NOT_LISTED = "not_listed", "not listed"
+    UNIFIED_MEMORY = "unified_memory", "unified memory"
+    NEEDS_MACMON = "needs_macmon", "needs macmon"
+    MACMON_SILENT = "macmon_silent", "macmon is silent"
+    NO_ANSWER_YET = "no_answer_yet", "no answer yet"
+    SCRAPE_FAILED = "scrape_failed", "{detail}"
+
+
+class Missing(Record, frozen=True):
+    """Why a sensor gave no figure."""
+
+    cause: MissingCause
+    detail: str = ""
+    """A forwarder's name, or the error of a driver or a connection."""
+
+
+def missing_text(missing: Missing | None) -> str:
+    return missing.cause.words.format(detail=missing.detail) if missing else ""
+
+
+class CountMethod(Worded):
+    LENGTH = "length", "the text's length"
+    SERVER = "server", "the server's tokenize route"
+    VOCABULARY = "vocabulary", "the model's vocabulary"
+    TOKENIZER = "tokenizer", "--tokenizer"
+
+
+class DoubtCause(Worded):
+    UNTESTED = "untested", "The count has not been checked against the server"
+    GUESSED = "guessed", "The count is a guess: llmduel does not know how this model splits text"
+    TEST_DIFFERED = "test_differed", "The count was {counted} on a test prompt, and the server's {read}"
+    MISCOUNTED = "miscounted", "Counting fault: the server made {read:,} tokens of a prompt counted as {counted:,}"
+    BAD_VOCABULARY = "bad_vocabulary", "{failure}; give a tokenizer with --tokenizer"
+    FAILED = "failed", "{failure}"
+
+
+class Doubt(Record, frozen=True):
+    """Why the count of a prompt is not exact."""
+
+    cause: DoubtCause
+    counted: int = 0
+    read: int = 0
+    failure: Failure | None = None
+
+    @property
+    def text(self) -> str:
+        failure = self.failure.message.rstrip(".") if self.failure else ""
+        return self.cause.words.format(counted=self.counted, read=self.read, failure=failure)
+
+
+class NoLimitCause(Worded):
+    """Why `llmduel context` found no limit."""
+
+    NO_COUNTS = "no_counts", "Its prompt counts are missing or do not follow the prompt's length."
+    UNSTEADY = "unsteady", "Its counts are not steady enough to find a limit by."
+    NOT_REACHED = "not_reached", "Its count matched every prompt up to {tokens:,} tokens; --up-to goes further."
