@@ -1,0 +1,100 @@
+"""`format-1/` holds recordings that release 0.1.0 made, each beside the JSON report that it gave for them."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from backends.model.errors import Failure
+from backends.model.reasons import Doubt, DoubtCause, Missing, MissingCause, missing_text
+from backends.model.setup import Weights
+from backends.recordings import library
+from backends.recordings.migration import from_format_1
+from tui.reports.export import FORMATS, export
+from tui.reports.json_report import json_report
+
+RELEASED = Path(__file__).with_name("format-1")
+REWORDED = {
+    "'s window shifted": "'s context shifted",
+    "in a window of": "with a context length of",
+    "its window of": "its context length of",
+    "It cut ": "It truncated ",
+    "replies part": "replies differ",
+    "gauges could": "sensors could",
+    "to mend": "to fix",
+}
+
+
+def values(tree, path=()):
+    if not tree or not isinstance(tree, dict | list):
+        return {path: tree}
+    branches = tree.items() if isinstance(tree, dict) else enumerate(tree)
+    return {place: leaf for key, branch in branches for place, leaf in values(branch, (*path, key)).items()}
+
+
+def migrated(event, **fields):
+    return from_format_1(json.dumps({"event": event, "t": 1, **fields}).encode())
+
+
+@pytest.mark.parametrize("name", ["truncated", "failed", "refused", "sweep"])
+def test_every_value_of_the_released_report_is_still_there(name):
+    text = (RELEASED / f"{name}.json").read_text(encoding="utf-8")
+    for old, new in REWORDED.items():
+        text = text.replace(old, new)
+    then, today = values(json.loads(text)), values(json.loads(json_report(library.load(RELEASED / f"{name}.jsonl")[1])))
+    assert {place: today.get(place, "gone") for place in then} == then
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_no_text_withholds_the_servers_words(format):
+    _, duel = library.load(RELEASED / "failed.jsonl")
+    assert "runner died" in str(export(duel, format))
+    duel.private = True
+    report = str(export(duel, format))
+    assert ("HTTP 500 (details left out)." in report, "runner" in report, "secret" in report) == (True, False, False)
+
+
+@pytest.mark.parametrize(
+    ("text", "missing"),
+    [
+        ("via ssh", Missing(MissingCause.FORWARDED, "ssh")),
+        ("GPU unreadable: Driver Not Loaded", Missing(MissingCause.GPU_UNREADABLE, "Driver Not Loaded")),
+        ("--process: several match", Missing(MissingCause.SEVERAL_MATCH)),
+        ("macmon is silent", Missing(MissingCause.MACMON_SILENT)),
+        ("HTTP 500", Missing(MissingCause.SCRAPE_FAILED, "HTTP 500")),
+    ],
+)
+def test_a_missing_figure_keeps_its_reason(text, missing):
+    reading = migrated("sensors", cpu={}, memory={"a": {"rss_missing": text}})
+    assert (reading.memory["a"].rss_missing, missing_text(missing)) == (missing, text)
+
+
+@pytest.mark.parametrize(
+    "doubt",
+    [
+        Doubt(DoubtCause.GUESSED),
+        Doubt(DoubtCause.TEST_DIFFERED, 1200, 1210),
+        Doubt(DoubtCause.MISCOUNTED, 1200, 1210),
+        Doubt(DoubtCause.FAILED, failure=Failure("HTTP 500", detail="no: not that")),
+    ],
+)
+def test_a_doubt_keeps_its_numbers_and_the_servers_words(doubt):
+    count = {"tokens": 9, "low": 1, "high": 20, "method": "--tokenizer", "doubt": doubt.text}
+    assert migrated("prompt_counted", run=1, count=count).count.doubt == doubt
+
+
+def test_a_set_up_gets_its_numbers_back():
+    traits = {"weights": "1,270 MB, id 012345", "parameters": "134,515,008", "weights' digest": "012345678901"}
+    assert migrated("setup_seen", side="a", traits=traits | {"GPU layers": "-1", "KV cache": "default"}).setup == {
+        "weights": Weights(1270, "012345"),
+        "parameters": 134_515_008,
+        "weights_digest": "012345678901",
+        "gpu_layers": -1,
+        "kv_cache": None,
+    }
+
+
+def test_a_setting_named_like_a_migrated_field_is_left_alone():
+    settings = {side: {"max_tokens": 9, "missing": "no GPU", "failure": {"message": "a: b"}} for side in "ab"}
+    plan = {"date": "", "mode": "parallel", "rounds": 1, "warmup": 0, "cache": "bust", "tolerance": 0}
+    assert migrated("duel_started", settings=settings, **plan).settings == settings
