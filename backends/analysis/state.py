@@ -93,7 +93,7 @@ class Duel:
 
     @property
     def fitting_length(self) -> int | None:
-        """For a workload that is too long: a length that fits every context length."""
+        """For a workload that is too long: a length that fits on every side."""
         return min(filter(None, (oversized.fitting for oversized in self.oversized_workloads.values())), default=None)
 
     @property

@@ -1,4 +1,4 @@
-"""Keeps prepared vocabularies on disk. An entry is a digest and then a recipe in MessagePack."""
+"""Keeps prepared vocabularies on disk. An entry is a digest and then a spec in MessagePack."""
 
 import hashlib
 import tempfile

@@ -15,8 +15,8 @@ from backends.sensors import apple
 from backends.sensors.amd import Amd
 from backends.sensors.doctor import check_machine
 from backends.sensors.gpu_sample import GpuSample
-from backends.sensors.gpus import Gpus
 from backends.sensors.nvml import Nvml
+from backends.sensors.sampler import Gpus
 
 GIB = 2**30
 RADEON = {
