@@ -26,6 +26,10 @@ _BODY_KEYS = ("model", "messages", "prompt", "system", "stream", "stream_options
 _LOOKS_LIKE_MESSAGES = re.compile(r'\s*(\[\s*\{\s*"(role|content)"|\{.{0,2000}?"messages"\s*:\s*\[)', re.DOTALL)
 
 
+class UnreadableFileError(UsageError):
+    pass
+
+
 def read_text(name: str, raw: bool = False) -> str:
     """`-` is standard input. Unless `raw`, line ends become LF, and blank space at the very end is dropped."""
     try:
@@ -36,7 +40,7 @@ def read_text(name: str, raw: bool = False) -> str:
                 data = file.read(MAX_FILE_BYTES + 1)
     except (OSError, ValueError, RuntimeError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
-        raise UsageError(f"Cannot read {name}: {cause}.", "Check the path.") from None
+        raise UnreadableFileError(f"Cannot read {name}: {cause}.", "Check the path.") from None
     if len(data) > MAX_FILE_BYTES:
         raise UsageError(f"{name} is over {MAX_FILE_BYTES >> 20} MiB.", "Use a part of it.")
     not_text = UsageError(f"{name} is not a text file.", "Save it as plain text, in UTF-8.")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from backends.model.errors import UsageError
 from backends.model.requests import Message, Messages
 from backends.prompts import builtin
-from backends.prompts.files import compose, read_prompt_list
+from backends.prompts.files import UnreadableFileError, compose, read_prompt_list
 
 SHORTEST_TOKENS, LONGEST_TOKENS = 64, 1_000_000
 NEEDLE_CODE = "48213"
@@ -98,10 +98,8 @@ def find_workload(given: str, system: str | None, raw: bool = False) -> Workload
     else:
         try:
             workload = Workload("file", read_prompt_list(given, raw))
-        except UsageError as error:
-            if error.message.startswith("Cannot read"):
-                raise UsageError(error.message, f"Give {', '.join(BUILT_IN)}, a length in tokens, or a file.") from None
-            raise
+        except UnreadableFileError as error:
+            raise UsageError(error.message, f"Give {', '.join(BUILT_IN)}, a length in tokens, or a file.") from None
     ending = builtin.RAW_ENDING if raw and workload.name != "file" else ""
     prompts = tuple(compose(prompt, ending.strip(), system) for prompt in workload.prompts)
     return replace(workload, prompts=prompts, system=system, ending=ending)
