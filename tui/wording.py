@@ -106,7 +106,7 @@ def prompt_flag(check: PromptCheck) -> tuple[str, str]:
     if check.cache_full:
         return "CACHE FULL", f"sent {sent} · slots share {f'{check.context:,}' if check.context else DASH}"
     if check.state == "rejected":
-        return "TOO LONG", f"sent {sent} · window {f'{check.context:,}' if check.context else DASH}"
+        return "TOO LONG", f"sent {sent} · context {f'{check.context:,}' if check.context else DASH}"
     return "cannot tell", one_line(check.reason)
 
 

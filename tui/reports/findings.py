@@ -47,13 +47,7 @@ def _failures(duel: Duel) -> Iterator[Entry]:
         log = next((failure.log for _, failure in cases if failure.log), "")
         log = "" if (label, log) in logs_shown else log
         logs_shown.add((label, log))
-        yield Entry(
-            "failure",
-            label,
-            escape_controls(where + message),
-            escape_controls(cases[0][1].advice),
-            escape_controls(log),
-        )
+        yield Entry("failure", label, *map(escape_controls, (where + message, cases[0][1].advice, log)))
     if len(alike) > _MOST_FAILURES:
         more = wording.plural(len(alike) - _MOST_FAILURES, "more failure")
         yield Entry("failure", "failed", f"And {more}.", "The CSV and the JSON list every run.")
@@ -80,11 +74,14 @@ def _findings(duel: Duel) -> Iterator[Entry]:
         advice = " ".join(dict.fromkeys(finding.advice for finding in group))
         severity = group[0].severity
         yield Entry(severity, severity, escape_controls(f"{code}: {message}"), escape_controls(advice), code=code)
+    doubts: dict[str, list[str]] = {}
     for side in SIDES:
         checks = (check_prompt(run) for part in duel.parts for run in part.measured(side) if run.ok)
         if doubt := next((check.reason for check in checks if check.state == "unknown"), None):
-            message = f"Cannot tell whether {side.upper()} read the whole prompt: {doubt}."
-            yield Entry("note", "note", escape_controls(message))
+            doubts.setdefault(doubt, []).append(side.upper())
+    for doubt, sides in doubts.items():
+        message = f"Cannot tell whether {' and '.join(sides)} read the whole prompt: {doubt.rstrip('.')}."
+        yield Entry("note", "note", escape_controls(message))
     for part in duel.parts:
         for notice in part.notices:
             yield Entry("note", "note", escape_controls(notice.message), escape_controls(notice.advice))

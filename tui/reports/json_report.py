@@ -47,7 +47,7 @@ def json_report(duel: Duel) -> bytes:
         "sweep": duel.point and {"key": duel.point.key, "points": list(map(_point, points(duel), parts))},
     }
     if duel.context_reports:
-        report["context"] = {side: _survey(survey) for side, survey in duel.context_reports.items()}
+        report["context"] = {side: _context(context) for side, context in duel.context_reports.items()}
     return msgspec.json.format(msgspec.json.encode(report)) + b"\n"
 
 
@@ -151,12 +151,12 @@ def _outputs(duel: Duel) -> dict[str, Any]:
     }
 
 
-def _survey(survey: ContextReport) -> dict[str, Any]:
-    found = msgspec.structs.asdict(survey)
+def _context(context: ContextReport) -> dict[str, Any]:
+    found = msgspec.structs.asdict(context)
     failure = found.pop("failure")
     return found | {
-        "needles": [msgspec.structs.asdict(needle) for needle in survey.needles],
-        "remark": survey.remark_text or None,
+        "needles": [msgspec.structs.asdict(needle) for needle in context.needles],
+        "remark": context.remark_text or None,
         "error": failure.message if failure else None,
     }
 

@@ -17,7 +17,7 @@ from tui import wording
 from tui.wording import DASH, escape_controls
 
 _DIFFERS = "≠"
-_LEANER_SHARE = 0.1
+_MEMORY_TOLERANCE = 0.1
 """Two copies of one server can be several per cent apart."""
 _WORST_FIRST = ("truncated", "rejected", "unknown", "intact")
 _CONVERSATIONS = {
@@ -73,7 +73,7 @@ def _figure_rows(duel: Duel, detailed: bool) -> Iterator[Row]:
     if detailed:
         yield row("server's prefill", lambda each: wording.duration(each.server_prefill_ms))
         yield row("server's decode", lambda each: wording.duration(each.server_decode_ms))
-        yield row("its overhead", lambda each: wording.duration(each.overhead_ms))
+        yield row("server's overhead", lambda each: wording.duration(each.overhead_ms))
     yield row("cold start", lambda each: wording.duration(each.cold_start_ms))
     yield _memory("peak VRAM", *(each.peak_vram_bytes for each in sides))
     yield _memory("peak RSS", *(each.peak_rss_bytes for each in sides))
@@ -99,8 +99,8 @@ def _tokens(summary: Summary) -> str:
 def _memory(title: str, a: int | None, b: int | None) -> Row:
     if not (a and b):
         return Row((title, wording.size(a), wording.size(b), "", ""))
-    leaner = "" if abs(b / a - 1) < _LEANER_SHARE else f"{'B' if b < a else 'A'} uses less"
-    return Row((title, wording.size(a), wording.size(b), f"{b / a:.2f}", leaner))
+    less = "" if abs(b / a - 1) < _MEMORY_TOLERANCE else f"{'B' if b < a else 'A'} uses less"
+    return Row((title, wording.size(a), wording.size(b), f"{b / a:.2f}", less))
 
 
 def _prompt(runs: list[Run]) -> str:
@@ -151,7 +151,7 @@ def _context_cells(found: ContextReport) -> dict[str, str]:
         cells["a longer conversation"] = _CONVERSATIONS[found.long_conversation]
     cells |= {f"a code at the {needle.place}": _recall(needle) for needle in found.needles}
     if not found.limit and any(needle.found is False and needle.kept is None for needle in found.needles):
-        cells["beware"] = "A server can count a prompt, then truncate it. Lower --up-to until all codes are found."
+        cells["caution"] = "A server can count a prompt, then truncate it. Lower --up-to until all codes are found."
     return cells | {"requests": str(found.requests)}
 
 

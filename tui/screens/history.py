@@ -38,10 +38,10 @@ class HistoryScreen(Screen[None]):
         yield KeyRow()
 
     def on_mount(self) -> None:
-        kept = library.recordings()
-        self._paths = kept[:_MOST_LISTED]
-        self._table.border_title = "History" if kept else "History: no recordings yet"
-        if len(kept) > _MOST_LISTED:
+        recordings = library.recordings()
+        self._paths = recordings[:_MOST_LISTED]
+        self._table.border_title = "History" if recordings else "History: no recordings yet"
+        if len(recordings) > _MOST_LISTED:
             self._table.border_subtitle = f"the latest {_MOST_LISTED}; `llmduel history` lists all"
         self._table.add_columns("when", *HISTORY_COLUMNS)
         for path in self._paths:

@@ -21,7 +21,7 @@ from tui.widgets.reply_view import ReplyView
 from tui.widgets.spans import Span
 
 _EDGE_CHARS = 1500
-"""How much is shown at each end of a long stretch."""
+"""How much is shown at each end of a long text."""
 
 
 class PromptScreen(Screen[None]):
@@ -65,13 +65,13 @@ def _notes(run: Run) -> Iterator[Span]:
     elif check.state == "rejected":
         yield "The server refused the prompt, and read none of it.", "warning"
     if missing := losses.missing_messages(run):
-        yield f"✗ marks what the server's own render left out: {name_messages(run.messages, missing)}.", "warning"
+        yield f"✗ marks what the server's chat template left out: {name_messages(run.messages, missing)}.", "warning"
     if losses.cut_spans(run):
-        yield "✗ marks the cut. Its position is inferred from the server's rule for cutting.", "warning"
+        yield "✗ marks the truncated text. Its position is inferred from the server's truncation rule.", "warning"
     elif losses.cut_tokens(run):
         yield "The server does not tell which part it left out. `llmduel context` tests for that.", "warning"
     if losses.shifted_tokens(run):
-        yield "The window then shifted during the reply, and more of the start was forgotten.", "warning"
+        yield "The context then shifted during the reply, and more of the start was forgotten.", "warning"
 
 
 def _blocks(run: Run) -> Iterator[Span]:
@@ -85,7 +85,7 @@ def _blocks(run: Run) -> Iterator[Span]:
             parts = [(text[: cut.start], "plain"), (text[cut.start : cut.end], "lost"), (text[cut.end :], "plain")]
         else:
             parts = [(text, "lost" if index in dropped else "plain")]
-        yield from ((_abridged(part), look) for part, look in parts if part.strip())
+        yield from ((_abridged(part), style) for part, style in parts if part.strip())
 
 
 def _abridged(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The rows of a pane that say what became of the prompt, and how full the window is or would be."""
+"""The rows of a pane that say what became of the prompt, and how full the context is or would be."""
 
 from backends.analysis import losses
 from backends.analysis.conversation import name_messages
@@ -13,7 +13,7 @@ from tui import wording
 from tui.widgets.spans import Row, bar, labelled, shortened, width_of
 from tui.wording import DASH
 
-_FLAG_LOOKS = {"intact": "good", "truncated": "alarm", "rejected": "alarm", "unknown": "warning"}
+_FLAG_STYLES = {"intact": "good", "truncated": "alarm", "rejected": "alarm", "unknown": "warning"}
 _LONG_WAIT_S = 5
 _NO_GPU = Missing(MissingCause.NO_GPU)
 _LONG_ON_A_CPU_TOKENS = 2000
@@ -28,7 +28,7 @@ def context_rows(duel: Duel, side: Side, first_loss: int | None, width: int) -> 
         return [*flag, *warnings, _meter("draft", draft.count.tokens, draft.context, draft.count.exact, width)]
     rows = [*_flag(duel, run, width), *(_loss_notes(duel, run, first_loss, width) if run else ())]
     if run and run.started.purpose == "measured" and (use := losses.context_use(run)):
-        return [*rows, _meter("window", *use, True, width)]
+        return [*rows, _meter("context", *use, True, width)]
     return [*rows, (("─" * width, "faint"),)]
 
 
@@ -39,9 +39,9 @@ def _flag(duel: Duel, run: Run | None, width: int) -> list[Row]:
         return [(("prompt: counting…" if run.ended else "prompt: checked when the reply ends", "muted"),)]
     check = check_prompt(run)
     state, detail = wording.prompt_flag(check)
-    look = _FLAG_LOOKS[check.state]
-    label = (state + (":" if check.state == "unknown" else ""), look)
-    return labelled(label, (detail, "bad" if look == "alarm" else "muted"), width, most_rows=3)
+    style = _FLAG_STYLES[check.state]
+    label = (state + (":" if check.state == "unknown" else ""), style)
+    return labelled(label, (detail, "bad" if style == "alarm" else "muted"), width, most_rows=3)
 
 
 def _loss_notes(duel: Duel, run: Run, first_loss: int | None, width: int) -> list[Row]:
@@ -52,7 +52,7 @@ def _loss_notes(duel: Duel, run: Run, first_loss: int | None, width: int) -> lis
     if omitted := losses.omitted_messages(run):
         notes.append(f"the template left out {name_messages(run.messages, omitted)}")
     if losses.shifted_tokens(run):
-        notes.append("window shifted during the reply")
+        notes.append("context shifted during the reply")
     return [((shortened(f"▲ {note}", width), "warning"),) for note in notes]
 
 
@@ -71,7 +71,7 @@ def _draft_warnings(duel: Duel, draft: DraftCounted, width: int) -> list[Row]:
     elif wait_s is None and read >= _LONG_ON_A_CPU_TOKENS and memory and memory.vram_missing == _NO_GPU:
         warnings.append("slow on a CPU")
     if context and not draft.context_loaded:
-        warnings.append("window not loaded yet")
+        warnings.append("context length not confirmed yet")
     return labelled(("▲", "warning"), (" · ".join(warnings), "warning"), width, 2) if warnings else []
 
 
@@ -79,7 +79,7 @@ def _meter(label: str, tokens: int, context: int | None, exact: bool, width: int
     """It doubles as the rule between the gauges and the reply."""
     amount = f"{wording.about(exact)}{tokens:,}"
     if context is None:
-        return ((shortened(f"{label} {amount} · window not known", width), "muted"),)
+        return ((shortened(f"{label} {amount} · context length unknown", width), "muted"),)
     start: Row = ((f"{label} ", "muted"),)
     end: Row = ((f" {amount} of {context:,}", "bad" if tokens > context else "muted"),)
     return (*start, *bar(tokens / context, max(1, width - width_of(start + end))), *end)

@@ -1,4 +1,4 @@
-"""The strip under the panes: each card's heat, clock and what limits it; or the CPU, where there is no card."""
+"""The strip under the panes: each GPU's heat, clock and what limits it; or the CPU, where there is no GPU."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -41,10 +41,10 @@ def device_rows(duel: Duel, width: int) -> list[Row]:
         return [()]
     latest = duel.readings[-1]
     if not (devices := [*_local(duel, latest), *_exported(duel, latest)]):
-        return [(("The servers run elsewhere. --exporter reads their machines' gauges.", "muted"),)]
+        return [(("The servers run elsewhere. --exporter reads their machines' sensors.", "muted"),)]
     shown = devices
     if len(devices) > _MOST_ROWS:
-        # What is in trouble comes first, and then each side in turn, so that a cluster cannot crowd out the other.
+        # A device with a problem comes first, and then each side in turn, so that a cluster cannot crowd out the other.
         turns = [sum(other.sides == device.sides for other in devices[:at]) for at, device in enumerate(devices)]
         ranked = sorted(range(len(devices)), key=lambda at: (not devices[at].urgent, turns[at]))
         shown = [devices[at] for at in sorted(ranked[: _MOST_ROWS - 1])]
@@ -69,7 +69,7 @@ def _local(duel: Duel, latest: SensorsRead) -> list[_Device]:
     if latest.memory and not here:
         return []
     devices = []
-    # Before any server has been found, all cards are shown.
+    # Before any server has been found, all GPUs are shown.
     for gpu in latest.gpus:
         if (sides := "".join(side for side, memory in here.items() if gpu.index in memory.gpus)) or not here:
             devices.append(_Device("", sides, partial(_gpu_row, duel, gpu), "thermal" in (gpu.limits or ())))
@@ -173,7 +173,7 @@ def _gpu_row(duel: Duel, gpu: GpuReading, width: int) -> Row:
             (" " * (longest_limit - len(limit[0])), "plain"),
         )
 
-    # What limits the card stands last, and must never be what is cut off.
+    # What limits the GPU stands last, and must never be what is cut off.
     if width_of(row(0)) > width:
         top = ""
     if width_of(row(0)) > width:

@@ -27,8 +27,8 @@ def gauge_rows(duel: Duel, side: Side, width: int, t: float) -> list[Row]:
     return speed + memory
 
 
-def _gauge(label: str, value: str, look: str = "strong") -> Row:
-    return ((f"{label:<{_LABEL}}", "muted"), (f"{value:<{_VALUE}}", look))
+def _gauge(label: str, value: str, style: str = "strong") -> Row:
+    return ((f"{label:<{_LABEL}}", "muted"), (f"{value:<{_VALUE}}", style))
 
 
 def _missing(label: str, reason: str, width: int) -> Row:
@@ -58,7 +58,7 @@ def _speed(run: Run | None, width: int) -> Row:
 def _why_no_rate(run: Run) -> str:
     if not run.ok:
         return "run failed" if run.failed else ""
-    return "unseen output" if run.unread or metrics.hides_tokens(run) else "came at once"
+    return "unseen output" if run.unread or metrics.hides_tokens(run) else "one burst"
 
 
 def _memory(duel: Duel, side: Side, width: int) -> list[Row]:
@@ -71,7 +71,7 @@ def _memory(duel: Duel, side: Side, width: int) -> list[Row]:
 
 def _vram(memory: MemoryReading, gpus: list[GpuReading], ram_total: int | None, width: int) -> Row:
     if memory.whole_gpus:
-        return _whole("VRAM", memory.whole_gpus, "card", width)
+        return _whole("VRAM", memory.whole_gpus, "GPU", width)
     if memory.vram_bytes is not None:
         unified = any(gpu.unified for gpu in gpus)
         total = sum(gpu.total_bytes or 0 for gpu in gpus) or (ram_total if unified else None)
@@ -80,7 +80,7 @@ def _vram(memory: MemoryReading, gpus: list[GpuReading], ram_total: int | None, 
         )
     row = _missing("VRAM", wording.one_line(missing_text(memory.vram_missing)), width)
     if gpus and all(gpu.used_bytes is not None for gpu in gpus):
-        whole = f"card{'s' * (len(gpus) > 1)} {wording.size(sum(gpu.used_bytes or 0 for gpu in gpus))}"
+        whole = f"GPU{'s' * (len(gpus) > 1)} {wording.size(sum(gpu.used_bytes or 0 for gpu in gpus))}"
         for text in (f"  whole {whole}", f"  {whole}"):
             if width_of(row) + len(text) <= width:
                 return (*row, (text, "muted"))

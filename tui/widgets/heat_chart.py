@@ -10,7 +10,7 @@ _AXIS = 9
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _OTHER_ROWS = 4
 _MIDDLE_TICK_FROM = 7
-_SIDE_LOOKS = {"a": "chart", "b": "good"}
+_SIDE_STYLES = {"a": "chart", "b": "good"}
 _LIMIT_MARKS: dict[str, Span] = {
     "thermal": ("T", "alarm"),
     "hardware": ("H", "warning"),
@@ -29,7 +29,7 @@ def heat_rows(duel: Duel, width: int, height: int) -> list[Row]:
     runs = _run_marks(duel, timeline)
     limits = (_LIMIT_MARKS[limit] if limit else ("·", "faint") for limit in timeline.limits(_LIMIT_MARKS))
     panels = [
-        ("tok/s", "", timeline.speed(*SIDES), [look for _, look in runs]),
+        ("tok/s", "", timeline.speed(*SIDES), [style for _, style in runs]),
         (f"{timeline.device} °C", origin, timeline.temperature_c(), ["warning"] * timeline.bins),
         (f"{timeline.device} MHz", origin, timeline.clock_mhz(), ["muted"] * timeline.bins),
     ]
@@ -49,7 +49,7 @@ def _label(text: str, rule: str = " ") -> Span:
     return (f"{text:>{_AXIS - 2}} {rule}", "muted")
 
 
-def _panel(title: str, origin: str, values: Series, looks: list[str], height: int) -> list[Row]:
+def _panel(title: str, origin: str, values: Series, styles: list[str], height: int) -> list[Row]:
     heading: Row = ((f"{title:>{_AXIS - 2}}", "strong"),)
     if not (known := [value for value in values if value]):
         return [(*heading, ("  no readings", "muted"))]
@@ -63,7 +63,9 @@ def _panel(title: str, origin: str, values: Series, looks: list[str], height: in
         ticks[height // 2] = low + (high - low) * (height // 2 + 0.5) / height
     for level in reversed(range(height)):
         figure = f"{ticks[level]:,.0f}" if level in ticks else ""
-        cells = ((_BLOCKS[min(8, max(0, size - level * 8))], look) for size, look in zip(eighths, looks, strict=True))
+        cells = (
+            (_BLOCKS[min(8, max(0, size - level * 8))], style) for size, style in zip(eighths, styles, strict=True)
+        )
         rows.append((_label(figure, "┤" if figure else "│"), *cells))
     return rows
 
@@ -79,7 +81,7 @@ def _run_marks(duel: Duel, timeline: Timeline) -> list[Span]:
     for run in duel.runs:
         letter = run.side.upper() if run.started.purpose == "measured" else run.side
         for column in timeline.between(run.started.t, run.ended.t if run.ended else latest_t):
-            marks[column] = (letter, _SIDE_LOOKS[run.side])
+            marks[column] = (letter, _SIDE_STYLES[run.side])
     return marks
 
 

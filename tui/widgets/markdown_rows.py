@@ -21,7 +21,7 @@ _PARSER = (
     .enable(["table", "strikethrough"])
     .disable(["link", "image", "autolink", "reference", "entity", "escape"])
 )
-# Rich's own look has backgrounds that only suit a dark terminal.
+# Rich's own style has backgrounds that only suit a dark terminal.
 _THEME = Theme({"markdown.code": "cyan", "markdown.code_block": "none"})
 _LANGUAGE = re.compile(r"(?m)(?<=```|~~~)[\w+#.-]+ *$")
 _IN_A_WORD = re.compile(r"[A-Za-z0-9]")

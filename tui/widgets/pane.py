@@ -29,7 +29,7 @@ _QUIET_S = 3
 _ECHO = "the reply repeats llmduel's cache marker"
 _MOST_MARKDOWN_CHARS = 12_000
 """Markdown is laid out whole, so a longer reply would hold up the screen."""
-_STOPS = {None: "done", "max_tokens": "at max tokens", "window": "window full", "limit": "at a limit"}
+_STOPS = {None: "done", "max_tokens": "at max tokens", "window": "context full", "limit": "at a limit"}
 
 
 class Pane(Vertical):
@@ -177,5 +177,5 @@ def _turns(run: Run) -> Iterator[Span]:
             yield f"› {wording.one_line(message.content)}", "chart"
 
 
-def _blocks(run: Run, after_chars: int, look: str) -> Iterator[Span]:
-    return ((text, "reasoning" if reasoning else look) for text, reasoning in run.transcript.since(after_chars))
+def _blocks(run: Run, after_chars: int, style: str) -> Iterator[Span]:
+    return ((text, "reasoning" if reasoning else style) for text, reasoning in run.transcript.since(after_chars))

@@ -1,4 +1,4 @@
-"""A text of any length in blocks of several looks. Only what is in view is ever wrapped."""
+"""A text of any length in blocks of several styles. Only what is in view is ever wrapped."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -23,10 +23,10 @@ class Paragraphs:
         self._all: list[Span] = []
         self._open = False
 
-    def append(self, text: str, look: str, new_block: bool = False) -> None:
-        """Text of another look than the last always starts a new block."""
+    def append(self, text: str, style: str, new_block: bool = False) -> None:
+        """Text of another style than the last always starts a new block."""
         text, self._open = escape_controls(text), self._open and not new_block
-        if self._open and self._all[-1][1] == look:
+        if self._open and self._all[-1][1] == style:
             text = self._all.pop()[0] + text
         elif text := text.lstrip("\n"):
             while self._all and not self._all[-1][0]:
@@ -34,16 +34,18 @@ class Paragraphs:
             self._all += [_BLANK] * bool(self._all)
         else:
             return
-        self._open = look != MARKDOWN
-        parts = [text] if look == MARKDOWN else (part for line in text.split("\n") for part in self._parts(line, look))
-        self._all += ((part, look) for part in parts)
+        self._open = style != MARKDOWN
+        parts = (
+            [text] if style == MARKDOWN else (part for line in text.split("\n") for part in self._parts(line, style))
+        )
+        self._all += ((part, style) for part in parts)
 
-    def _parts(self, text: str, look: str) -> Iterator[str]:
+    def _parts(self, text: str, style: str) -> Iterator[str]:
         """Each ends where a row does."""
         start = 0
         while len(text) - start > _LONGEST_CHARS:
             head = text[start : start + _LONGEST_CHARS]
-            length = len(head) - len(wrap(head, _room(look, self.width))[-1]) or len(head)
+            length = len(head) - len(wrap(head, _room(style, self.width))[-1]) or len(head)
             yield head[:length].rstrip(" ")
             start += length
         yield text[start:]
@@ -67,17 +69,17 @@ class Paragraphs:
         return [place, *(each for each, _ in passed)][-1]
 
 
-def _room(look: str, width: int) -> int:
+def _room(style: str, width: int) -> int:
     # One cell is kept for the cursor.
-    return width - 1 - len(_GUTTERS.get(look, ""))
+    return width - 1 - len(_GUTTERS.get(style, ""))
 
 
 @lru_cache(512)
-def _rows(text: str, look: str, width: int) -> list[Row]:
-    if look == MARKDOWN:
+def _rows(text: str, style: str, width: int) -> list[Row]:
+    if style == MARKDOWN:
         from tui.widgets.markdown_rows import markdown_rows
 
         plain = (row for line in text.split("\n") for row in _rows(line, "plain", width))
         return markdown_rows(text, max(8, width)) or list(plain)
-    gutter: Row = ((_GUTTERS[look], look),) if look in _GUTTERS else ()
-    return [(*gutter, (line, look)) for line in wrap(text, _room(look, width))]
+    gutter: Row = ((_GUTTERS[style], style),) if style in _GUTTERS else ()
+    return [(*gutter, (line, style)) for line in wrap(text, _room(style, width))]

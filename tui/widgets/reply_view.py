@@ -35,8 +35,8 @@ class ReplyView(Rows, can_focus=True):
         self._paragraphs, self._top = Paragraphs(), None
         self._paragraphs.width = self.size.width or self._paragraphs.width
 
-    def append(self, text: str, look: str, new_block: bool = False) -> None:
-        self._paragraphs.append(text, look, new_block)
+    def append(self, text: str, style: str, new_block: bool = False) -> None:
+        self._paragraphs.append(text, style, new_block)
 
     def replace(self, blocks: Iterable[Span]) -> None:
         """With another rendering of the same text. A reader who has scrolled up stays about where they were."""

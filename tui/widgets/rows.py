@@ -20,11 +20,11 @@ _SHARE = 0.005
 
 
 class Rows(Widget):
-    LOOKS = (
+    STYLES = (
         *("plain", "strong", "muted", "faint", "chart", "key"),
         *("good", "warning", "bad", "alarm", "reasoning", "lost"),
     )
-    COMPONENT_CLASSES: ClassVar[set[str]] = {f"rows--{look}" for look in LOOKS}
+    COMPONENT_CLASSES: ClassVar[set[str]] = {f"rows--{style}" for style in STYLES}
     ALLOW_SELECT = False
     DEFAULT_CSS = """
     Rows {
@@ -78,20 +78,20 @@ class Rows(Widget):
 
     def _strip(self, row: Row, width: int) -> Strip:
         if (strip := self._strips.get((row, width))) is None:
-            segments = [Segment(text, self._style(look)) for text, look in row if text]
+            segments = [Segment(text, self._style(style)) for text, style in row if text]
             strip = Strip(Segment.adjust_line_length(segments, width, self._style("plain")), width)
             self._strips[row, width] = strip
         return strip
 
-    def _style(self, look: str) -> Style:
-        if look not in self._styles:
-            own = self.get_component_rich_style(f"rows--{look}") if look in self.LOOKS else None
-            sample = [Segment("", own or self.rich_style + Style.parse(look))]
+    def _style(self, style: str) -> Style:
+        if style not in self._styles:
+            own = self.get_component_rich_style(f"rows--{style}") if style in self.STYLES else None
+            sample = [Segment("", own or self.rich_style + Style.parse(style))]
             # The filters carry out NO_COLOR, and give ANSI colours the theme's shades.
             for each in self.get_line_filters():
                 sample = each.apply(sample, self.background_colors[1])
-            self._styles[look] = sample[0].style or Style()
-        return self._styles[look]
+            self._styles[style] = sample[0].style or Style()
+        return self._styles[style]
 
 
 class RedrawBudget:

@@ -7,7 +7,7 @@ from itertools import groupby
 from rich.cells import cell_len, chop_cells, set_cell_size
 
 Span = tuple[str, str]
-"""Text, and its look: one of `Rows.LOOKS`, or a style as Rich writes it."""
+"""Text, and its style: one of `Rows.STYLES`, or a style as Rich writes it."""
 Row = tuple[Span, ...]
 
 _LEVELS = "▁▂▃▄▅▆▇"
@@ -19,8 +19,8 @@ def width_of(row: Row) -> int:
 
 
 def merged(row: Row) -> Row:
-    """Neighbours of one look as one span, which is much quicker to paint."""
-    return tuple(("".join(text for text, _ in spans), look) for look, spans in groupby(row, lambda span: span[1]))
+    """Neighbours of one style as one span, which is much quicker to paint."""
+    return tuple(("".join(text for text, _ in spans), style) for style, spans in groupby(row, lambda span: span[1]))
 
 
 def padded(row: Row, width: int) -> Row:

@@ -39,7 +39,7 @@ def own_load(duel: Duel, low_cpu_mode: bool) -> Row:
 
 
 def summary_rows(duel: Duel, width: int, hint: str) -> list[Row]:
-    """The verdict, and the trouble that matters most."""
+    """The verdict, and the warning that matters most."""
     if duel.ended and (failure := duel.ended.failure):
         return labelled(("✗", "bad"), (wording.one_line(f"{failure.message} {failure.advice}"), "plain"), width, 3)
     warnings = [finding.summary for finding in findings(duel) if finding.severity == "warning"]

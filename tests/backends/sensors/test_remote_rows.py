@@ -96,11 +96,11 @@ def test_a_remote_cpu_speaks_only_for_a_side_that_is_known_to_have_no_card():
     [
         (
             away(whole_gpus=MemoryUse(GIB, 2 * GIB), whole_machines=MemoryUse(9 * GIB, None, 3)),
-            ["VRAM 1.0 GiB whole card", "RAM 9.0 GiB 3 whole machines"],
+            ["VRAM 1.0 GiB whole GPU", "RAM 9.0 GiB 3 whole machines"],
         ),
         (
             MemoryReading(70 * 2**20, None, None, Missing(MissingCause.NOT_REPORTED), (0,), swap_bytes=9 * GIB),
-            ["VRAM – not reported card 7.0 GiB", "RSS 70 MiB +9.0 GiB swapped"],
+            ["VRAM – not reported GPU 7.0 GiB", "RSS 70 MiB +9.0 GiB swapped"],
         ),
         (MemoryReading(GIB, None, 5 * GIB, None, (1,), swap_bytes=2**20), ["VRAM 5.0 GiB unified", "RSS 1.0 GiB"]),
     ],

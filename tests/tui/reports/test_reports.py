@@ -160,7 +160,7 @@ def length_sweep():
 
 
 def soak(rounds):
-    """Ten seconds to a round. The card throttles in the second half."""
+    """Ten seconds to a round. The GPU throttles in the second half."""
     duel, t = MadeUp(), 0
     duel.apply(events.PromptAdded(0, 0, as_messages("Tell a story.")))
     for number in range(2 * rounds):
@@ -211,6 +211,11 @@ def test_a_finding_for_both_sides_is_one_entry_and_an_ignored_setting_is_named_o
     assert ("A also ignores seed. B also ignores seed." in printed) == bool(others)
     codes = [finding["code"] for finding in json.loads(export(duel, "json"))["findings"]]
     assert codes.count("setting_ignored") == codes.count("settings_differ") == 2
+
+
+def test_one_doubt_about_both_prompts_is_one_note():
+    printed = terminal(soak(rounds=2))
+    assert (printed.count("Cannot tell"), printed.count("whether A and B read")) == (1, 1)
 
 
 def test_the_result_of_context_is_the_same_kind_of_table():
@@ -338,7 +343,7 @@ def test_replies_that_come_in_one_burst_prove_no_queue():
     assert json.loads(export(duel, "json"))["sweep"]["points"][0]["a"]["served_at_once"] is None
 
 
-def test_a_sweep_marks_spoilt_points_in_words_and_shows_an_earlier_failure_once():
+def test_a_sweep_marks_invalid_points_in_words_and_shows_an_earlier_failure_once():
     duel = length_sweep()
     printed = terminal(duel)
     assert re.search(r"16384 A +50.0 █+ TRUNCATED", printed)

@@ -146,12 +146,12 @@ async def test_with_nothing_found_enter_picks_the_demo():
     assert app.return_value == []
 
 
-async def test_a_draft_is_counted_against_the_window_without_loading_a_model(serve):
+async def test_a_draft_is_counted_against_the_context_length_without_loading_a_model(serve):
     Path("long.txt").write_text("word " * 200)
     a, b = serve(context_length=512), serve(loaded=False)
     async with live(a, b) as (app, pilot):
         await pilot.press(*"Hello")
-        await until(app, "~13 of 512", "draft ~13 · window not known")
+        await until(app, "~13 of 512", "draft ~13 · context length unknown")
         await pilot.press("ctrl+o", *"long.txt", "enter")
         await until(app, "▲ draft won't fit", "~1,014 of 512")
         await pilot.press("ctrl+l")
@@ -168,7 +168,7 @@ async def test_a_long_prefill_is_warned_of(serve):
         await until(app, " s to read", "100,017 of 1,000,000")
 
 
-async def test_the_hole_is_shown_and_one_key_reruns_with_a_window_that_fits(serve):
+async def test_the_truncation_is_shown_and_one_key_reruns_with_a_context_that_fits(serve):
     a, prompt = serve(context_length=300), "Secret first. " + "filler " * 40 + "Last."
     async with live(a, serve(), (160, 45), overflow=prompt) as (app, pilot):
         await finish(app, pilot, "f3")
@@ -218,7 +218,7 @@ async def test_the_four_views_of_a_duel(serve):
         await until(app, "≠ quantisation", "Q8_0", "temperature")
         assert shown(app).index("quantisation") < shown(app).index("model")
         await pilot.press("tab")
-        await until(app, "part at word 2", "One [-two-] {+[b]2+} three")
+        await until(app, "differ at word 2", "One [-two-] {+[b]2+} three")
 
 
 async def test_one_key_runs_a_against_itself(serve):
