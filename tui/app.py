@@ -13,6 +13,7 @@ from textual.screen import Screen
 from textual.theme import Theme
 from textual.widgets import TextArea
 
+from backends.config.log import keep_log_off_terminal
 from backends.engines.server import Server
 from backends.model.errors import ExitStatus
 from backends.model.events import now
@@ -36,6 +37,7 @@ class _BaseApp(App[Result]):
 
     def __init__(self) -> None:
         super().__init__()
+        keep_log_off_terminal()
         self._interrupted_t = -float("inf")
         self._theme_file = data_folder() / "theme"
 

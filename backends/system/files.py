@@ -23,6 +23,10 @@ def config_folder() -> Path:
     return _folder("LLMDUEL_CONFIG_DIR", platformdirs.user_config_path("llmduel", appauthor=False))
 
 
+def log_file() -> Path:
+    return data_folder() / "llmduel.log"
+
+
 def _folder(variable: str, default: Path) -> Path:
     chosen = os.environ.get(variable)
     return Path(chosen).expanduser().absolute() if chosen else default

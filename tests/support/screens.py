@@ -4,12 +4,12 @@ import asyncio
 import time
 from contextlib import asynccontextmanager
 
+from backends.config.loading import Config
+from backends.config.side_editor import SideEditor
 from backends.duel.plan import Plan
 from backends.duel.planner import Planner
 from tests.support.driving import LIMIT_S, open_comparison
 from tui.app import DuelApp
-from tui.cli.config import Config
-from tui.cli.lineup import SideEditor
 from tui.screens.duel import DuelScreen
 
 

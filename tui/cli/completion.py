@@ -9,17 +9,16 @@ from collections.abc import Iterable
 from argcomplete import autocomplete, shellcode
 from argcomplete.completers import FilesCompleter
 
-from backends.model.errors import UsageError
-from tui.cli.options import OPTIONS, ROUTES
+from backends.config.options import OPTIONS
+from backends.model.errors import ExitStatus, UsageError
 from tui.cli.parser import COMMANDS, SHELLS, command_in, parser_of
 
-_TAKE_FILES = ("prompt_file", "workload", "model", "tokenizer", "json", "output")
 
-
-def script(shell: str) -> str:
+def print_script(shell: str) -> ExitStatus:
     if shell not in SHELLS:
         raise UsageError(f"There is no completion for {shell}.", f"Give one of {', '.join(SHELLS)}.")
-    return str(shellcode(["llmduel"], use_defaults=False, shell=shell))
+    print(shellcode(["llmduel"], use_defaults=False, shell=shell))
+    return ExitStatus.DONE
 
 
 def complete() -> None:
@@ -27,7 +26,7 @@ def complete() -> None:
     line = os.environ["COMP_LINE"][: int(os.environ["COMP_POINT"])]
     finished_words = re.split(r"\s+", line.lstrip())[1:-1]
     command = command_in(finished_words)
-    takes_value = {option.flag for option in OPTIONS.values() if option.kind != "switch"}
+    takes_value = {option.flag for option in OPTIONS.values() if option.metavar}
     # argcomplete offers no operand after a flag, so it is shown only the word that is being typed.
     if takes_value.isdisjoint(finished_words[-1:]) and not re.search(r"""['"\\]""", line):
         line = f"llmduel {line.rpartition(' ')[2]}"
@@ -39,8 +38,12 @@ def complete() -> None:
             # Beside the names, a whole folder's files would be noise until a path has been begun.
             with_files = "/" in prefix or (prefix and not any(word.startswith(prefix) for word in words))
         else:
-            side = prefix[:2] if prefix[:2] in ("a:", "b:") else ""
-            words, with_files = [side + word for word in _values(action.dest)], action.dest in _TAKE_FILES
+            from backends.model.requests import SIDES
+
+            option = OPTIONS[action.dest]
+            side = next((f"{side}:" for side in SIDES if prefix.startswith(f"{side}:")), "")
+            words = [side + word for word in (*option.completions(), *filter(str.islower, option.metavar.split("|")))]
+            with_files = "FILE" in option.metavar
         return [*words, *(FilesCompleter()(prefix) if with_files else ())]
 
     parser = parser_of(command)
@@ -51,8 +54,8 @@ def _operands(command: str) -> Iterable[str]:
     if command == "completion":
         return SHELLS
     if COMMANDS[command].takes_sides:
+        from backends.config.loading import load_config
         from backends.engines.table import USUAL_ADDRESSES
-        from tui.cli.config import load_config
 
         with contextlib.suppress(UsageError):
             return [*load_config(argparse.Namespace(sides=[]), use_files=True).backends, *USUAL_ADDRESSES]
@@ -61,20 +64,3 @@ def _operands(command: str) -> Iterable[str]:
 
         return [path.stem for path in recordings()]
     return ()
-
-
-def _values(option: str) -> Iterable[str]:
-    if option == "fail_on":
-        from backends.analysis.fail_on import CONDITIONS
-
-        return CONDITIONS
-    if option == "workload":
-        from backends.prompts.workloads import BUILT_IN
-
-        return BUILT_IN
-    if option == "over":
-        return ("concurrency=", "prompt_tokens=")
-    if option == "api":
-        return dict.fromkeys(ROUTES.values())
-    # In a flag's usage, a word in small letters stands for itself.
-    return filter(str.islower, OPTIONS[option].metavar.rpartition("]")[2].split("|"))

@@ -7,26 +7,29 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from backends.config.loading import Config
+from backends.config.sides import named_sides
 from backends.duel.doctor import check_server
 from backends.engines.detect import USUAL_PORTS, discover
 from backends.engines.target import Target
 from backends.model.errors import ExitStatus
 from backends.sensors.doctor import Check, Subject, check_machine
-from tui.cli import choices, outcome
-from tui.cli.config import Config
-from tui.cli.sides import targets
+from backends.system.files import log_file
+from tui.cli.results import check_json_file, write_json
+from tui.cli.sides import ready_targets
 from tui.reports.json_report import FORMAT
 from tui.wording import escape_controls
 
 
-def run_doctor(config: Config, names: list[str] | None) -> ExitStatus:
-    ports = config.get("ports", USUAL_PORTS)
+def doctor(config: Config) -> ExitStatus:
+    check_json_file(config)
+    names, ports = config.operands or named_sides(config), USUAL_PORTS if config.ports is None else config.ports
     servers: dict[str, Target]
     if names:
-        servers = {f"{side.upper()}  {target.address.url}": target for side, target in targets(config, names).items()}
+        servers = {f"{side.upper()}  {each.address.url}": each for side, each in ready_targets(config, names).items()}
     else:
         servers = {server.target.address.url: server.target for server in asyncio.run(discover(ports))}
-    console, found = Console(stderr=config.get("json") == "-", highlight=False), {}
+    console, found = Console(stderr=config.json == "-", highlight=False), {}
 
     def tell(title: str, checks: list[Check]) -> None:
         found[title] = checks
@@ -34,14 +37,15 @@ def run_doctor(config: Config, names: list[str] | None) -> ExitStatus:
 
     tell("This machine", check_machine())
     for title, target in servers.items():
-        tell(title, asyncio.run(check_server(target, choices.timeouts(config).wait_s)))
+        tell(title, asyncio.run(check_server(target, config.wait_timeout)))
     if not servers:
         advice = "Start one, give its address as in `llmduel doctor HOST:PORT`, or try `llmduel demo`."
         tell("Servers", [Check(Subject.SEARCH, f"none answers on ports {', '.join(map(str, ports))}", False, advice)])
+    console.print(Text(escape_controls(f"The log is in {log_file()}"), "dim"), soft_wrap=True)
     listed = [{"of": title, **check.as_json()} for title, checks in found.items() for check in checks]
     report = msgspec.json.format(msgspec.json.encode({"format": FORMAT, "checks": listed})) + b"\n"
     unusable = any(check.subject is Subject.SERVER and not check.ok for checks in found.values() for check in checks)
-    return max(outcome.write_json(config, report), ExitStatus.BACKEND_FAILED if names and unusable else ExitStatus.DONE)
+    return max(write_json(config, report), ExitStatus.BACKEND_FAILED if names and unusable else ExitStatus.DONE)
 
 
 def _table(checks: list[Check]) -> Table:

@@ -1,14 +1,15 @@
 """The `llmduel` command."""
 
+import argparse
 import atexit
 import contextlib
+import importlib
 import os
 import sys
 
 from backends.model.errors import ExitStatus, LlmduelError, UsageError
-from tui.cli.imports import imports_without_gc
-from tui.cli.parser import parse_arguments
-from tui.cli.streams import guard
+from tui.cli.parser import COMMANDS, parse_arguments
+from tui.cli.startup import guard, imports_without_gc
 
 
 def main() -> int:
@@ -36,13 +37,10 @@ def _run() -> ExitStatus:
     try:
         arguments = parse_arguments(sys.argv[1:])
         if arguments.command == "completion":
-            from tui.cli.completion import script
+            # Every new shell runs this, so it loads no config and keeps no log.
+            from tui.cli.completion import print_script
 
-            print(script(arguments.operands[0]))
-            return ExitStatus.DONE
-        with imports_without_gc():
-            from tui.cli.commands import dispatch
-
+            return print_script(*arguments.operands)
         return dispatch(arguments)
     except LlmduelError as problem:
         return _report_error(
@@ -52,6 +50,29 @@ def _run() -> ExitStatus:
         return ExitStatus.INTERRUPTED
     except OSError as error:
         return _report_error(f"{error}. Check that the folder is writable and has room.", ExitStatus.BACKEND_FAILED)
+    except Exception as error:
+        import logging
+
+        from backends.system.files import log_file
+
+        logging.getLogger(__name__).info("llmduel failed", exc_info=True)
+        bug = f"llmduel failed: {error!r}. This is a bug; please report it, with the log in {log_file()}."
+        return _report_error(bug, ExitStatus.BACKEND_FAILED)
+
+
+def dispatch(arguments: argparse.Namespace) -> ExitStatus:
+    """Only the command's own module is imported, so that `run` never loads the screen."""
+    command = COMMANDS[arguments.command]
+    with imports_without_gc():
+        from backends.config.loading import load_config
+        from backends.config.log import start_log
+        from tui.wording import escape_controls
+
+        module = importlib.import_module(f"tui.cli.{command.module}")
+    config = load_config(arguments, use_files=command.takes_sides)
+    start_log(config, escape_controls)
+    status: ExitStatus = getattr(module, arguments.command or "live")(config)
+    return status
 
 
 def _report_error(text: str, status: ExitStatus) -> ExitStatus:

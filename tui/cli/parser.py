@@ -5,12 +5,14 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
+from backends.config.options import SECTIONS, Option, Options
 from backends.model.errors import UsageError
-from tui.cli.options import options_of
 
 
 @dataclass(frozen=True)
 class Command:
+    module: str
+    """In tui.cli. Its function of the command's name takes the Config, and gives the exit status."""
     does: str
     operands: str = "[A B]"
     counts: Container[int] = (0, 2)
@@ -22,28 +24,40 @@ class Command:
 
 SHELLS = ("bash", "zsh", "fish", "powershell")
 COMMANDS = {
-    "": Command("the live screen"),
-    "run": Command("compare without the screen: progress, a table, an exit status"),
-    "demo": Command("download two Ollama builds and a small model, and compare them", "", (0,)),
-    "context": Command("find how long a prompt a server really reads", "A [B]", (0, 1, 2)),
-    "sweep": Command("compare at each value of one setting"),
-    "history": Command("list or delete recordings", "[NAME...]", range(10**6)),
-    "replay": Command("play a recording on the live screen; by default the latest", "[FILE]", (0, 1)),
-    "report": Command("export a recording as Markdown, HTML, CSV or JSON", "[FILE]", (0, 1)),
-    "cache": Command("list or clear the downloaded builds and models", "", (0,)),
+    "": Command("live", "the live screen"),
+    "run": Command("run", "compare without the screen: progress, a table, an exit status"),
+    "demo": Command("live", "download two Ollama builds and a small model, and compare them", "", (0,)),
+    "context": Command("run", "find how long a prompt a server really reads", "A [B]", (0, 1, 2)),
+    "sweep": Command("run", "compare at each value of one setting"),
+    "history": Command("recordings", "list or delete recordings", "[NAME...]", range(10**6)),
+    "replay": Command("live", "play a recording on the live screen; by default the latest", "[FILE]", (0, 1)),
+    "report": Command("recordings", "export a recording as Markdown, HTML, CSV or JSON", "[FILE]", (0, 1)),
+    "cache": Command("cache", "list or clear the downloaded builds and models", "", (0,)),
     "doctor": Command(
-        "say which servers, sensors and tokenizers can be used, and why not the others", "[A [B]]", (0, 1, 2)
+        "doctor", "say which servers, sensors and tokenizers can be used, and why not the others", "[A [B]]", (0, 1, 2)
     ),
     "completion": Command(
-        'print a shell\'s completion script, for eval "$(llmduel completion bash)"', "|".join(SHELLS), (1,)
+        "completion",
+        'print a shell\'s completion script, for eval "$(llmduel completion bash)"',
+        "|".join(SHELLS),
+        (1,),
     ),
 }
 _ABOUT = "Send one prompt to two LLM servers, and compare speed, memory, heat and truncation."
+_EXAMPLES = """\
+examples:
+  try a new build against the old one
+    llmduel run ollama@0.17.7 ollama@0.20.7 --model qwen3:8b
+  check whether the GPU throttles
+    llmduel ollama llama.cpp --model qwen3:8b --workload soak
+  find out whether a long prompt is truncated, and where
+    llmduel run ollama llama.cpp --model qwen3:8b --prompt-file report.txt"""
 _SIDES = """\
 A is the baseline and B the candidate. Each is one of these, with an optional #MODEL:
   a URL or host:port            an engine at its usual address, such as ollama
   a name from llmduel.toml      the path of a llama-server or ollama program to start
-  ollama@VERSION or llama.cpp@VERSION, to download from conda-forge and start"""
+  ollama@VERSION or llama.cpp@VERSION, to download from conda-forge and start
+Before a value, SIDE: gives it to one side only, as in --context b:8192."""
 _STATUSES = """\
 exit status: 0 done; 1 a --fail-on condition held; 2 wrong usage or config;
 3 a backend failed or refused; 130 interrupted"""
@@ -73,7 +87,7 @@ def command_in(arguments: Sequence[str]) -> str:
 def parser_of(name: str) -> _Parser:
     command = COMMANDS[name]
     listing = "\n".join(f"  llmduel {word or '[A B]':<12}{each.does}" for word, each in COMMANDS.items())
-    about = command.does if name else f"{_ABOUT}\n\ncommands:\n{listing}"
+    about = command.does if name else f"{_ABOUT}\n\n{_EXAMPLES}\n\ncommands:\n{listing}"
     parser = _Parser(
         prog=f"llmduel {name}".strip(),
         usage=" ".join(filter(None, ("%(prog)s", command.operands, "[options]"))),
@@ -85,13 +99,24 @@ def parser_of(name: str) -> _Parser:
     parser.set_defaults(command=name)
     parser.add_argument("operands", nargs="*", help=argparse.SUPPRESS)
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
-    for option in options_of(name):
-        if option.kind == "switch":
-            parser.add_argument(option.flag, action="store_const", const="true", help=option.help)
-        else:
-            action = "append" if option.kind == "repeated" else "store"
-            parser.add_argument(option.flag, action=action, metavar=option.metavar, help=option.help)
+    for title, options in SECTIONS:
+        section = parser.add_argument_group(title)
+        for option in (option for option in options if name in option.commands):
+            if option.metavar:
+                action, metavar = (
+                    "append" if option.takes_several else "store",
+                    "[SIDE:]" * option.per_side + option.metavar,
+                )
+                section.add_argument(option.flag, action=action, metavar=metavar, help=_help(option))
+            else:
+                section.add_argument(option.flag, action="store_const", const="true", help=_help(option))
     return parser
+
+
+def _help(option: Option) -> str:
+    default = getattr(Options, option.name)
+    text = option.help + "; repeats" * option.repeats + f"; default: {default}" * (type(default) in (int, float))
+    return text.replace("%", "%%")
 
 
 def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:

@@ -9,13 +9,13 @@ from textual.timer import Timer
 
 from backends.analysis.conversation import Conversation
 from backends.analysis.state import Duel
+from backends.config.side_editor import SideEditor
 from backends.duel.comparison import Comparison, duel_job
 from backends.duel.plan import Plan
 from backends.duel.planner import Planner, larger_contexts
 from backends.engines.target import ManagedServer
 from backends.model.events import AnyEvent, DuelEnded, DuelStarted, now
 from backends.model.requests import SIDES, Messages, Side
-from tui.cli.lineup import SideEditor
 from tui.screens.history import HistoryScreen
 from tui.screens.log import LogScreen
 from tui.screens.open_file import OpenFileScreen

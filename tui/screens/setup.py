@@ -1,6 +1,7 @@
 """Changes a side's server, model, settings and key, and what a typed prompt is sent with."""
 
 import contextlib
+import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -15,12 +16,13 @@ from textual.screen import ModalScreen
 from textual.suggester import SuggestFromList
 from textual.widgets import Input, Label
 
+from backends.config import values
+from backends.config.side_editor import Change, Entry, SideEditor
 from backends.engines.table import USUAL_ADDRESSES
 from backends.launch.downloads import Download
 from backends.model.errors import LlmduelError
-from backends.model.requests import SIDES, Side
-from tui.cli.lineup import Change, Entry, SideEditor
-from tui.cli.options import OPTIONS
+from backends.model.requests import Side
+from backends.system.files import log_file
 from tui.wording import escape_controls
 
 _PLACEHOLDERS = {
@@ -103,7 +105,7 @@ class SetupScreen(ModalScreen[Setup]):
         self._ready: Setup | None = None
 
     def compose(self) -> ComposeResult:
-        groups = {side.upper(): self._inputs[side] for side in SIDES}
+        groups = {side.upper(): inputs for side, inputs in self._inputs.items()}
         with VerticalScroll(can_focus=False) as box:
             box.border_title, box.border_subtitle = "Set-up", "enter applies · tab moves · ↑↓ choose · esc goes back"
             for title, inputs in (groups | {"Both": {"rounds": self._rounds, "system": self._system}}).items():
@@ -123,7 +125,7 @@ class SetupScreen(ModalScreen[Setup]):
             for side, inputs in self._inputs.items()
         }
         try:
-            rounds = OPTIONS["rounds"].parse(self._rounds.value)
+            rounds = values.rounds(self._rounds.value)
         except ValueError as expected:
             self._say(f"For the rounds, give {expected}.", "failed")
             return
@@ -145,9 +147,11 @@ class SetupScreen(ModalScreen[Setup]):
                 self._fetch(download)
             setup = Setup(change, rounds if isinstance(rounds, int) else None, system or None)
             self._later(partial(self._finish, setup))
+        except (LlmduelError, OSError) as error:
+            self._later(partial(self._stop, str(error), "failed"))
         except Exception as error:
-            known = isinstance(error, LlmduelError | OSError)
-            self._later(partial(self._stop, str(error) if known else f"llmduel failed: {error!r}.", "failed"))
+            logging.getLogger(__name__).exception("llmduel failed")
+            self._later(partial(self._stop, f"llmduel failed: {error!r}. The log is in {log_file()}.", "failed"))
 
     def _finish(self, setup: Setup | None) -> None:
         """Dismissing closes whichever screen is on top, so it waits while the palette is open."""

@@ -9,15 +9,16 @@ from pathlib import Path
 
 import pytest
 
+from backends.config.loading import load_config
+from backends.config.options import FORMATS, OPTIONS
+from backends.config.plans import run_plan
+from backends.config.sides import named_sides, target_of
 from backends.model.errors import UsageError
 from backends.recordings.reader import recordings_folder
 from tests.backends.recordings.test_reader import FORMAT_1
-from tui.cli import choices, outcome
-from tui.cli.commands import dispatch
-from tui.cli.config import load_config
-from tui.cli.options import FORMATS, OPTIONS
+from tui.cli.main import dispatch
 from tui.cli.parser import parse_arguments
-from tui.cli.sides import named_sides, target_of
+from tui.cli.results import check_json_file
 
 CASES = 60
 SWEEP = FORMAT_1.with_name("sweep.jsonl")
@@ -104,8 +105,8 @@ def use_damaged_config(seed):
     Path("llmduel.toml").write_text("[backends.x]\n".join(texts))
     try:
         config = load_config(parse_arguments(["run"]), True)
-        outcome.check_json_file(config)
-        choices.opening_plan(config, "auto", 1, "Hi")
+        check_json_file(config)
+        run_plan(config)
         return bool(target_of(config, "a", named_sides(config)[0], lambda _: None))
     except UsageError as error:
         assert error.advice

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import pytest
 
+from backends.config.trust import questions_on
 from backends.launch.launcher import LaunchSpec
 from backends.model.errors import UsageError
 from backends.recordings import library
 from backends.system.files import cache_folder, config_folder
 from tests.support.commands import COMMAND, write_config
 from tests.support.driving import llmduel, run_json
-from tui.cli.trust import confirm, questions_on
+from tui.cli.sides import confirm
 
 
 def test_a_command_from_this_folder_runs_only_once_it_is_trusted(serve):

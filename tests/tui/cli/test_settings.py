@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
+from backends.config.loading import Config
+from backends.config.options import OPTIONS
+from backends.config.side_editor import Entry, SideEditor
 from backends.engines.settings import reads
 from backends.engines.table import ENGINES
 from backends.model.errors import UsageError
 from tests.support.driving import llmduel, play, run_json, target
-from tui.cli.config import Config
-from tui.cli.lineup import Entry, SideEditor
-from tui.cli.options import OPTIONS
 
 
 def ignored(report):
@@ -44,7 +44,6 @@ def test_a_pasted_completions_route_asks_for_raw(serve):
 
 
 def test_a_context_length_that_the_server_has_is_no_fault(serve):
-    Path("llmduel.toml").write_text("slots = 3\n")
     assert ignored(run_json(serve("llama.cpp"), serve("llama.cpp"), "--context", 4096, "--set", "num_ctx=4096")) == {}
 
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import psutil
 
+from backends.config.loading import load_config
+from backends.config.side_editor import Entry, SideEditor
 from backends.duel.plan import Plan
 from backends.duel.planner import Planner
 from tests.support.commands import write_config
 from tests.support.driving import target
 from tests.support.screens import finish, live, shown, until
-from tui.cli.config import Config, load_config
-from tui.cli.lineup import Entry, SideEditor
-from tui.cli.sides import targets
+from tui.cli.sides import ready_targets
 from tui.screens.setup import ChoiceInput
 
 FIELDS = [*(f"{side}_{name}" for side in "ab" for name in ("server", "model", "settings", "key")), "rounds", "system"]
@@ -46,7 +46,7 @@ async def test_a_model_settings_and_rounds_are_changed_and_the_last_prompt_repea
 
 async def test_a_key_stays_with_its_server(serve):
     a, other = serve(key="sesame-1"), serve("llama.cpp", chunks=("Elsewhere",))
-    config = Config(overrides=[{"api_key": [("a", "sesame-1")]}])
+    config = load_config(Namespace(sides=[], api_key=["a:sesame-1"]), False)
     async with live(target(a, api_key="sesame-1"), serve(), config=config) as (app, pilot):
         await fill(app, pilot, a_server=other.url)
         await until(app, "llama.cpp b9222")
@@ -120,7 +120,7 @@ def test_what_is_typed_beats_the_config_and_sizes_a_server_that_llmduel_starts()
     write_config()
     Path("llmduel.toml").write_text(Path("llmduel.toml").read_text() + "set = { num_ctx = 8192, seed = 1 }\n")
     config, names = load_config(Namespace(sides=[], trust="true", tokenizer=["x.gguf"]), True), ["mine", "localhost:1"]
-    side_editor = SideEditor(config, names, targets(config, names))
+    side_editor = SideEditor(config, names, ready_targets(config, names))
     change = side_editor.change_to({"a": Entry("mine", "m", "num_ctx=1024"), "b": Entry("mine", "n", "num_ctx=2048")})
     assert [side.managed.spec.context for side in change.targets.values()] == [1024, 2048]
     assert [side.tokenizer for side in change.targets.values()] == ["x.gguf", None]

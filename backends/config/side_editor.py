@@ -1,23 +1,24 @@
-"""The two sides as text that can be edited on the screen, and the targets that an edit comes to."""
+"""The sides as text that can be edited on the screen, and the targets that an edit comes to."""
 
 import json
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from backends.config import values
+from backends.config.loading import Config, Layer, new_layer
+from backends.config.log import hide_keys
+from backends.config.sides import model_of, target_of
+from backends.config.trust import Question
 from backends.engines.target import Target, checked_setting
 from backends.launch.downloads import Download
 from backends.launch.launcher import Launcher, LaunchSpec, missing_downloads
 from backends.model.errors import UsageError
 from backends.model.observations import Backend
 from backends.model.requests import SIDES, Settings, Side
-from tui.cli.config import Config, Layer
-from tui.cli.options import parse_key, parse_setting
-from tui.cli.sides import model_of, target_of
-from tui.cli.trust import Question
 
 # These were given for one server, and say nothing of the next. Above all, its key must not travel.
-_OF_ONE_SERVER = ("api_key", "api", "tokenizer", "process", "exporter")
+_OF_ONE_SERVER = ("server", "api_key", "api", "tokenizer", "process", "exporter")
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Change:
 class SideEditor:
     def __init__(self, config: Config, names: Sequence[str | LaunchSpec], targets: Mapping[Side, Target]) -> None:
         self._config = config
-        self._entries = {side: self._entry(name) for side, name in zip(SIDES, names, strict=True)}
+        self._entries = {side: self._entry(side, name) for side, name in zip(SIDES, names, strict=False)}
         self._targets = dict(targets)
         self._first_entries = self._entries
         self.seen: Mapping[Side, Backend] = {}
@@ -50,9 +51,9 @@ class SideEditor:
     def named_backends(self) -> list[str]:
         return list(self._config.backends)
 
-    def _entry(self, name: str | LaunchSpec) -> Entry:
+    def _entry(self, side: Side, name: str | LaunchSpec) -> Entry:
         if isinstance(name, str):
-            return Entry(name.partition("#")[0].strip(), model_of(self._config, name) or "")
+            return Entry(name.partition("#")[0].strip(), model_of(self._config, side, name) or "")
         assert name.build and name.model and name.model.hub
         return Entry(f"{name.build.package}@{name.build.version}", name.model.hub.repository)
 
@@ -93,40 +94,39 @@ class SideEditor:
                 f"This server has one model, {seen.model}, and would answer with it under any name.",
                 f"Start it with {entry.model}, or give the path of its program as the server.",
             )
-        # Only Ollama takes its window with each request.
+        # Only Ollama takes its context length with each request.
         resized = spec and spec.program_name != "ollama" and typed.get("num_ctx", spec.context) != spec.context
         try:
-            key = parse_key(entry.key) if entry.key else None
+            key = values.api_key(entry.key) if entry.key else None
         except ValueError as expected:
             raise UsageError("That is no API key.", f"Give {expected}.") from None
+        hide_keys([key])
         unchanged = same_server and entry.model == old.model and not resized
         if unchanged and (not key or spec):
             return replace(target, chosen=typed, api_key=key or target.api_key)
 
-        def vet(question: Question) -> None:
+        def ask(question: Question) -> None:
             if not question.answered and question.text not in questions:
                 questions.append(question.text)
 
         name = f"{entry.server}#{entry.model}".rstrip("#")
-        fresh = target_of(self._config_for(side, entry, typed, spec), side, name, vet, key)
+        fresh = target_of(self._config_for(side, entry, typed, spec), side, name, ask, key)
         if unchanged:
             return replace(target, chosen=typed, api_key=key)
         return replace(fresh, api_key=key or target.api_key) if same_server else fresh
 
     def _config_for(self, side: Side, entry: Entry, typed: Settings, replaced: LaunchSpec | None) -> Config:
-        """The form stands in for the flags that it shows. A server that llmduel starts keeps the last one's window."""
+        """The form stands in for the flags that it shows. A server that llmduel starts keeps the context length."""
         first = self._first_entries[side]
         dropped = {"model", "set", "max_tokens"}
-        dropped |= {*SIDES, *_OF_ONE_SERVER} if entry.server != first.server else set()
+        dropped |= set(_OF_ONE_SERVER) if entry.server != first.server else set()
         dropped |= {"tokenizer"} if entry.model != first.model else set()
-        files, flags = (
-            [{name: value for name, value in layer.items() if name not in dropped} for layer in layers]
-            for layers in (self._config.files, self._config.overrides)
-        )
-        context_length: Layer = {"context": [(None, typed["num_ctx"])]} if typed.get("num_ctx", 0) > 0 else {}
-        last_context: Layer = {"context": [(None, replaced.context)]} if replaced else {}
-        form = {"set": [(None, setting) for setting in typed.items()], **context_length}
-        return replace(self._config, files=[last_context, *files], overrides=[*flags, form])
+        # What a layer no longer gives goes back to its default.
+        defaults = {name: getattr(Layer, name) for name in dropped}
+        layers = [replace(layer, given=layer.given - dropped, **defaults) for layer in self._config.layers]
+        before = [new_layer("file", context=replaced.context)] if replaced else []
+        resized = [new_layer(context=typed["num_ctx"])] if typed.get("num_ctx", 0) > 0 else []
+        return self._config.with_layers([*before, *layers, new_layer(set=tuple(typed.items())), *resized])
 
 
 def _as_text(settings: Settings) -> str:
@@ -135,7 +135,7 @@ def _as_text(settings: Settings) -> str:
 
 def _from_text(text: str) -> Settings:
     try:
-        return dict(checked_setting(*parse_setting(word)) for word in shlex.split(text))
+        return dict(checked_setting(*values.setting(word)) for word in shlex.split(text))
     except ValueError:
         raise UsageError(
             "The settings cannot be read.", "Write KEY=VALUE, with spaces between, as in num_ctx=8192 temperature=0.7."

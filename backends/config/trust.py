@@ -1,10 +1,9 @@
-"""A config file in the current folder may be someone else's: what it may run, send and write, and who is asked."""
+"""A config file in the current folder may be someone else's: what it may run, send and write."""
 
 import contextlib
 import hashlib
 import os
 import shlex
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -15,7 +14,6 @@ from backends.engines.api_keys import MASK
 from backends.launch.launcher import LaunchSpec, split_secrets
 from backends.model.errors import UsageError
 from backends.system.files import config_folder, data_folder
-from tui.wording import escape_controls
 
 _TRUSTED = "trusted"
 _STREAMS = ("-", "/dev/stdout", "/dev/stderr", os.devnull)
@@ -40,6 +38,12 @@ class Question:
             return self.digest.encode() in (data_folder() / _TRUSTED).read_bytes()
         return False
 
+    def remember_yes(self) -> None:
+        with contextlib.suppress(OSError):
+            data_folder().mkdir(parents=True, exist_ok=True)
+            with (data_folder() / _TRUSTED).open("a") as remembered:
+                print(self.digest, file=remembered)
+
 
 def is_foreign(file: Path | None) -> bool:
     return file is not None and os.path.realpath(file.parent) != os.path.realpath(config_folder())
@@ -59,31 +63,6 @@ def questions_on(spec: LaunchSpec, file: Path | None) -> list[Question]:
     shown = " ".join(shlex.quote(word.replace("\n", "\\n") + MASK * bool(secret)) for word, secret in words)
     subject = (file.absolute(), spec.title, list(spec.command), dict(spec.environment))
     return [Question("run", f"{file.absolute()} would run: {shown}", subject)]
-
-
-def confirm(question: Question) -> None:
-    if question.answered:
-        return
-    at_terminal = sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()
-    if question.kind == "run" and not at_terminal:
-        raise UsageError(f"{question.text}\nConfirm it once in a terminal, or give --trust.")
-    if question.kind == "notice" or not at_terminal:
-        advice = " If the file is yours, --trust hides this warning." * (question.kind == "send")
-        print(f"llmduel: warning: {escape_controls(question.text)}{advice}", file=sys.stderr)
-        return
-    runs = question.kind == "run"
-    print(
-        f"{escape_controls(question.text)}\n{'Run it' if runs else 'Allow it'}? [y/N] ",
-        end="",
-        file=sys.stderr,
-        flush=True,
-    )
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise UsageError("The command was not run." if runs else "Nothing was sent.", "Answer y to allow it.")
-    with contextlib.suppress(OSError):
-        data_folder().mkdir(parents=True, exist_ok=True)
-        with (data_folder() / _TRUSTED).open("a") as remembered:
-            print(question.digest, file=remembered)
 
 
 def check_result_file(name: str, file: Path | None) -> None:

@@ -1,14 +1,31 @@
-"""Fetches the builds and models that the sides need, and says beforehand what that takes."""
+"""`llmduel cache`; and filling it with the builds and models that the sides need."""
 
 from rich.console import Console
 from rich.text import Text
 
-from backends.launch.downloads import Download
+from backends.config.loading import Config
+from backends.launch.downloads import Download, cache_contents, clear_cache
 from backends.launch.launcher import LaunchSpec, missing_downloads
+from backends.model.errors import ExitStatus
 from backends.system.files import cache_folder
+from tui import wording
+
+
+def cache(config: Config) -> ExitStatus:
+    console, contents = Console(highlight=False), cache_contents()
+    total = f"{wording.size(sum(contents.values()))} in {cache_folder()}"
+    if config.clear:
+        clear_cache()
+        console.print(Text(f"Deleted {total}"), soft_wrap=True)
+        return ExitStatus.DONE
+    for name, size in contents.items():
+        console.print(Text(f"{wording.size(size):>9}  {wording.one_line(name)}"))
+    console.print(Text(f"{total}. `llmduel cache --clear` deletes it."), soft_wrap=True)
+    return ExitStatus.DONE
 
 
 def fetch_missing(specs: list[LaunchSpec]) -> None:
+    """Says beforehand what that takes."""
     if not specs:
         return
     console = Console(stderr=True, highlight=False)

@@ -1,4 +1,4 @@
-"""The commands for what llmduel keeps: `history`, `report` and `cache`."""
+"""`llmduel history` and `report`."""
 
 import sys
 from pathlib import Path
@@ -8,29 +8,28 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from backends.launch.downloads import cache_contents, clear_cache
-from backends.model.errors import UsageError
+from backends.config.loading import Config
+from backends.config.options import FORMATS
+from backends.model.errors import ExitStatus, UsageError
 from backends.recordings import library
 from backends.recordings.reader import recordings_folder
-from backends.system.files import cache_folder, write_whole
+from backends.system.files import write_whole
 from tui import wording
-from tui.cli.config import Config
-from tui.cli.options import FORMATS
 from tui.reports.export import export
 from tui.reports.history import HISTORY_COLUMNS, history_row
 
 
-def history(config: Config, names: list[str]) -> None:
-    console, paths = Console(highlight=False), library.find_recordings(names)
-    if config.get("delete"):
+def history(config: Config) -> ExitStatus:
+    console, paths = Console(highlight=False), library.find_recordings(list(config.operands))
+    if config.delete:
         if not paths:
             raise UsageError("No recording is named.", "Give their names from `llmduel history`.")
         library.delete(paths)
         console.print(f"Deleted {wording.plural(len(paths), 'recording')}.")
-        return
+        return ExitStatus.DONE
     if not (paths := paths or library.recordings()):
         console.print("No recordings yet. Every duel makes one, unless --no-save is given.")
-        return
+        return ExitStatus.DONE
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     table.add_column("name", no_wrap=True, min_width=max(len(path.stem) for path in paths))
     for title in HISTORY_COLUMNS:
@@ -39,18 +38,19 @@ def history(config: Config, names: list[str]) -> None:
         table.add_row(*map(Text, (wording.one_line(path.stem), *history_row(library.entry(path)))))
     console.print(table)
     console.print(Text(f"\nIn {recordings_folder()}", "dim"), soft_wrap=True)
+    return ExitStatus.DONE
 
 
-def report(config: Config, name: str | None) -> None:
-    path, output = library.find_recording(name), config.get("output", "-")
+def report(config: Config) -> ExitStatus:
+    path, output = library.find_recording(next(iter(config.operands), None)), config.output
     _, duel = library.load(path)
-    duel.private = config.get("no_text", False)
+    duel.private = config.no_text
     ending = Path(output).suffix.lower().removeprefix(".")
-    content = export(duel, config.get("format", ending if ending in FORMATS else "md"))
+    content = export(duel, config.format or (ending if ending in FORMATS else "md"))
     if output == "-":
         sys.stdout.buffer.write(content)
         sys.stdout.buffer.flush()
-        return
+        return ExitStatus.DONE
     try:
         if Path(output).exists() and path.samefile(output):
             raise UsageError(f"--output would overwrite the recording {output}.", "Give it another name.")
@@ -59,15 +59,4 @@ def report(config: Config, name: str | None) -> None:
         pass
     except OSError as error:
         raise UsageError(f"Cannot write {output}: {error.strerror}.", "Give --output another file.") from None
-
-
-def cache(config: Config) -> None:
-    console, contents = Console(highlight=False), cache_contents()
-    total = f"{wording.size(sum(contents.values()))} in {cache_folder()}"
-    if config.get("clear"):
-        clear_cache()
-        console.print(Text(f"Deleted {total}"), soft_wrap=True)
-        return
-    for name, size in contents.items():
-        console.print(Text(f"{wording.size(size):>9}  {wording.one_line(name)}"))
-    console.print(Text(f"{total}. `llmduel cache --clear` deletes it."), soft_wrap=True)
+    return ExitStatus.DONE

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import pytest
 
+from backends.config.loading import load_config
+from backends.config.side_editor import Entry, SideEditor
+from backends.config.sides import named_sides, target_of
 from backends.model.errors import UsageError
 from backends.system.files import config_folder
-from tui.cli.config import load_config
-from tui.cli.lineup import Entry, SideEditor
-from tui.cli.outcome import check_json_file
 from tui.cli.parser import parse_arguments
-from tui.cli.sides import named_sides, target_of, targets
+from tui.cli.results import check_json_file
+from tui.cli.sides import ready_targets
 
 THEIRS, MINE = "http://127.0.0.1:1", "http://127.0.0.1:2"
 SIDES = f'a = "{THEIRS}"\nb = "{THEIRS}"\n'
@@ -39,7 +40,7 @@ def configured(toml, *arguments, command="run"):
 
 def side_a(*arguments, **keys):
     config = configured(*arguments, **keys)
-    return targets(config, named_sides(config))["a"]
+    return ready_targets(config, named_sides(config))["a"]
 
 
 @pytest.mark.parametrize("typed", [MINE, "127.0.0.1:2", "localhost:2/v1", "[::1]:2"])
@@ -128,7 +129,7 @@ def test_a_terminal_is_asked_once_for_each_address(monkeypatch):
 
 def test_the_set_up_screen_asks_too():
     config = configured(KEYED, MINE, MINE)
-    side_editor = SideEditor(config, [MINE, MINE], targets(config, [MINE, MINE]))
+    side_editor = SideEditor(config, [MINE, MINE], ready_targets(config, [MINE, MINE]))
     change = side_editor.change_to({"a": Entry("x"), "b": Entry(MINE, key="typed")})
     assert [question.partition(" sends ")[2] for question in change.questions] == [f"the variable MY_KEY to {THEIRS}."]
     side_editor.adopt(change)

@@ -1,8 +1,11 @@
-"""Standard output and error that can fail without costing a duel, its JSON or its exit status."""
+"""Readies the process: quick imports, and output that can fail without costing a duel, its JSON or its status."""
 
+import gc
 import io
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -29,6 +32,17 @@ def guard(name: str) -> SafeOutput | None:
     if stream.isatty():
         stream.reconfigure(errors="replace")
         return None
-    outlet = SafeOutput(stream.fileno(), "w", closefd=False)
-    setattr(sys, name, io.TextIOWrapper(io.BufferedWriter(outlet), stream.encoding, "replace", line_buffering=True))
-    return outlet
+    output = SafeOutput(stream.fileno(), "w", closefd=False)
+    setattr(sys, name, io.TextIOWrapper(io.BufferedWriter(output), stream.encoding, "replace", line_buffering=True))
+    return output
+
+
+@contextmanager
+def imports_without_gc() -> Iterator[None]:
+    """What is imported stays for good, so the collector need search it neither now nor in the middle of a run."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

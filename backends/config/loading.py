@@ -1,0 +1,264 @@
+"""Gathers options from llmduel.toml, from variables and from flags, each a layer over the one before."""
+
+import argparse
+import difflib
+import json
+import os
+import shlex
+import tomllib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from backends.config.options import OPTIONS, Option, Options
+from backends.model.errors import UsageError
+from backends.model.requests import SIDES, Side
+from backends.prompts.files import read_text
+from backends.system.files import config_folder
+
+FILE_NAME = "llmduel.toml"
+_BACKEND_OPTIONS = ("model", "set", "api", "tokenizer", "context", "slots", "process", "exporter")
+_FILE_OPTIONS = {name for name, option in OPTIONS.items() if option.sources == "all"}
+_SERVER = Option("", "", name="server")
+
+Origin = Literal["file", "variable", "flag"]
+
+
+@dataclass(frozen=True, repr=False)
+class Layer(Options):
+    """What one source gives, to every side or to one."""
+
+    given: frozenset[str] = frozenset()
+    """The attributes that it sets. The others hold their defaults."""
+    origin: Origin = "flag"
+    file: Path | None = None
+    side: Side | None = None
+    server: str = ""
+    """What the side is: an address, a build, or a backend's name."""
+
+
+@dataclass(frozen=True)
+class NamedBackend:
+    """A [backends.NAME] table."""
+
+    url: str = ""
+    file: Path | None = None
+    command: Sequence[str] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    api_key_env: str = ""
+    layers: Sequence[Layer] = ()
+
+
+@dataclass(frozen=True, repr=False)
+class Config(Options):
+    """The options in force, and the layers that they come from. `of_side` adds what is meant for one side."""
+
+    command: str = ""
+    operands: Sequence[str] = ()
+    layers: Sequence[Layer] = ()
+    """Weakest first."""
+    backends: Mapping[str, NamedBackend] = field(default_factory=dict)
+    redefined: frozenset[str] = frozenset()
+    """The backends of the config folder that this folder's file defines anew."""
+    side: Side | None = None
+
+    def with_layers(self, layers: Iterable[Layer]) -> "Config":
+        layers = [layer for layer in layers if self.side is None or layer.side in (None, self.side)]
+        chosen = {name: getattr(Options, name) for name in OPTIONS}
+        for layer in layers:
+            if layer.side in (None, self.side):
+                chosen |= {name: getattr(layer, name) for name in layer.given & OPTIONS.keys()}
+        return replace(self, layers=layers, **chosen)
+
+    def of_side(self, side: Side, backend: NamedBackend | None = None) -> "Config":
+        """A named backend's own options go between the files and the variables."""
+        files = [layer for layer in self.layers if layer.origin == "file"]
+        own = backend.layers if backend else ()
+        return replace(self, side=side).with_layers([*files, *own, *self.layers[len(files) :]])
+
+    def without_files(self) -> "Config":
+        return replace(self, backends={}).with_layers(layer for layer in self.layers if layer.origin != "file")
+
+    def source(self, *names: str) -> Layer:
+        """The strongest layer that sets one of these, or an empty one."""
+        layers = (layer for layer in reversed(self.layers) if layer.side in (None, self.side))
+        return next((layer for layer in layers if not layer.given.isdisjoint(names)), Layer())
+
+    @property
+    def prompt_source(self) -> Layer:
+        """What to send comes from one layer: a flag's prompt replaces a file's workload."""
+        return self.source("prompt", "prompt_file", "workload")
+
+
+def new_layer(origin: Origin = "flag", file: Path | None = None, side: Side | None = None, **given: Any) -> Layer:
+    return Layer(given=frozenset(given), origin=origin, file=file, side=side, **given)
+
+
+def load_config(arguments: argparse.Namespace, use_files: bool) -> Config:
+    config = Config(command=getattr(arguments, "command", ""), operands=getattr(arguments, "operands", ()))
+    for path in (config_folder() / FILE_NAME, Path(FILE_NAME)) if use_files else ():
+        if os.path.lexists(path):
+            try:
+                config = _with_file(config, path)
+            except tomllib.TOMLDecodeError as error:
+                raise UsageError(f"{path} is not valid TOML: {error}.", "Fix that line.") from None
+            except (ValueError, RecursionError):
+                raise UsageError(f"{path} holds a value that is too long or too deeply nested.", "Delete it.") from None
+    config = config.with_layers([*config.layers, *_variables(), *_flags(arguments)])
+    candidates = (config.of_side(side).source("server") for side in SIDES[1:])
+    if config.source("noise").file and any(layer.server and not layer.file for layer in candidates):
+        # A file's noise = true must not replace a side that was typed.
+        return config.with_layers([*config.layers, new_layer(noise=False)])
+    return config
+
+
+@dataclass(frozen=True)
+class _Text:
+    """An option's value as it was written."""
+
+    option: Option
+    words: Sequence[str]
+    place: str
+    side: Side | None = None
+
+
+def _flags(arguments: argparse.Namespace) -> list[Layer]:
+    texts = [_Text(_SERVER, [name], side.upper(), side) for side, name in zip(SIDES, arguments.sides, strict=False)]
+    for name, option in OPTIONS.items():
+        if (given := getattr(arguments, name, None)) is not None:
+            texts.append(_Text(option, given if option.takes_several else [given], option.flag))
+    return _layers(texts, "flag")
+
+
+def _variables() -> list[Layer]:
+    texts = []
+    for side in SIDES:
+        if given := os.environ.get(variable := f"LLMDUEL_{side.upper()}"):
+            texts.append(_Text(_SERVER, [given], variable, side))
+    for option in OPTIONS.values():
+        if option.sources != "flag" and (given := os.environ.get(option.variable)):
+            words = _split(given, option.variable) if option.takes_several else [given]
+            texts.append(_Text(option, words, option.variable))
+    return _layers(texts, "variable")
+
+
+def _split(text: str, place: str, posix: bool = True) -> list[str]:
+    try:
+        return shlex.split(text, posix=posix)
+    except ValueError:
+        raise UsageError(f"{place} has an unclosed quote.", "Close it.") from None
+
+
+def _with_file(config: Config, path: Path) -> Config:
+    table, backends = tomllib.loads(read_text(str(path))), {}
+    for name, backend in _table(table.pop("backends", {}), f"backends in {path}").items():
+        place = f"[backends.{name}] in {path}"
+        backends[name] = _backend(_table(backend, place), place, path)
+    texts = _file_texts(table, _FILE_OPTIONS, SIDES, str(path))
+    texts += [_Text(_SERVER, [table[side]], f"{side} in {path}", side) for side in SIDES if side in table]
+    common, *of_sides = _layers(texts, "file", path)
+    if common.prompt_file not in (None, "-"):
+        common = replace(common, prompt_file=str(path.parent / os.path.expanduser(str(common.prompt_file))))
+    return replace(
+        config,
+        layers=[*config.layers, common, *of_sides],
+        backends={**config.backends, **backends},
+        redefined=frozenset(backends.keys() & config.backends.keys()),
+    )
+
+
+def _backend(table: dict[str, Any], place: str, file: Path) -> NamedBackend:
+    table = {key.replace("-", "_"): value for key, value in table.items()}
+    command, variables = table.pop("command", None), table.pop("env", {})
+    layers = _layers(
+        _file_texts(table, _BACKEND_OPTIONS, ("url", "api_key_env", "command", "env"), place), "file", file
+    )
+    if ("url" in table) == (command is not None):
+        raise UsageError(
+            f"{place} needs either a url or a command.",
+            'Give one, such as url = "http://localhost:11434" or command = ["./llama-server", "--port", "{port}"].',
+        )
+    if not isinstance(variables, dict) or not all(isinstance(value, str | int | float) for value in variables.values()):
+        raise UsageError(f"env in {place} must be a table of values.", 'Write env = { NAME = "value" }.')
+    env = {name: _word(value) for name, value in variables.items()}
+    words = [] if command is None else _command(command, place)
+    if any("\0" in word for word in (*words, *env, *env.values())) or any("=" in name for name in env):
+        raise UsageError(f"{place} holds a character that no program can be given.", "Check its command and env.")
+    return NamedBackend(table.get("url", ""), file, words, env, table.get("api_key_env", ""), layers)
+
+
+def _command(given: Any, place: str) -> list[str]:
+    words = _split(given, f"command in {place}", posix=os.name != "nt") if isinstance(given, str) else given
+    if not words or not isinstance(words, list) or not all(isinstance(word, str | int | float) for word in words):
+        raise UsageError(
+            f"command in {place} must be a list of words.", 'Write command = ["PROGRAM", "--port", "{port}"].'
+        )
+    return [os.path.expanduser(_word(word)) for word in words]
+
+
+def _word(value: str | float) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _table(value: Any, place: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise UsageError(f"{place} must be a table.", "Write [backends.NAME], with its url below.")
+    return value
+
+
+def _file_texts(table: dict[str, Any], options: Collection[str], others: Collection[str], place: str) -> list[_Text]:
+    """The options of a table. `others` are its other keys, which must be text."""
+    texts = []
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if name not in ("prompt", "system", "set") and "\0" in "".join(_as_typed(_SERVER, value)):
+            raise UsageError(f"{key} in {place} holds a NUL character.", "Take it out.")
+        if name in options:
+            texts.append(_Text(OPTIONS[name], _as_typed(OPTIONS[name], value), f"{key} in {place}"))
+        elif name not in others:
+            known = sorted({*options, *others})
+            nearest = difflib.get_close_matches(name.lower(), [*known, "backends"], 1)
+            advice = f"Did you mean {nearest[0]}?" if nearest else f"The keys are {', '.join(known)}."
+            if name == "api_key":
+                advice = "Keep the key in a variable, and name that in a backend's api_key_env."
+            raise UsageError(f"{place} has an unknown key, {key!r}.", advice)
+        elif not isinstance(value, str):
+            raise UsageError(f"{key} in {place} must be text.", "Put it in quotes.")
+    return texts
+
+
+def _as_typed(option: Option, value: Any) -> list[str]:
+    """A TOML value as it would be typed after the flag, so that one parser checks both."""
+    if isinstance(value, dict) and option.name == "set":
+        return [f"{key}={json.dumps(item, default=str)}" for key, item in value.items()]
+    words = [str(item) for item in value] if isinstance(value, list) else [str(value)]
+    return words if option.takes_several else [",".join(words)]
+
+
+def _layers(texts: Iterable[_Text], origin: Origin, file: Path | None = None) -> list[Layer]:
+    """One for every side, and above it one for each side that is given something of its own."""
+    given: dict[Side | None, dict[str, Any]] = {None: {}}
+    for text in texts:
+        option, parsed = text.option, [_parse(text, word) for word in text.words]
+        for side in {side for side, _ in parsed} if option.per_side else {text.side}:
+            found = [value for wanted in dict.fromkeys((None, side)) for whose, value in parsed if whose == wanted]
+            given.setdefault(side, {})[option.name] = sum(found, ()) if option.repeats else found[-1]
+    return [new_layer(origin, file, side, **values) for side, values in given.items()]
+
+
+def _parse(text: _Text, word: str) -> tuple[Side | None, Any]:
+    # A drive letter such as B:\ is a path.
+    may_name_side = text.option.per_side and word[2:3] != "\\"
+    prefix = next((side for side in SIDES if may_name_side and word[:2].lower() == f"{side}:"), None)
+    try:
+        value = text.option.parse(word[2:] if prefix else word)
+        msgspec.json.encode(value)
+        return prefix or text.side, value
+    except UnicodeEncodeError:
+        raise UsageError(f"{text.place} is not valid UTF-8.", "Check the terminal's encoding.") from None
+    except ValueError as expected:
+        shown = "that" if text.option.name == "api_key" else repr(word)
+        raise UsageError(f"{text.place} cannot be {shown}.", f"Give {expected}.") from None

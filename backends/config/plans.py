@@ -1,0 +1,71 @@
+"""Turns options into plans, with their prompts."""
+
+from dataclasses import replace
+from typing import Literal
+
+from backends.config.loading import Config
+from backends.duel.plan import Plan
+from backends.duel.sweep import sweep_plans
+from backends.model.errors import UsageError
+from backends.model.observations import Failure
+from backends.prompts.builtin import CHAT_PROMPT, RAW_ENDING
+from backends.prompts.files import compose, read_prompt_file
+from backends.prompts.workloads import find_workload
+
+_SWEEP_ROUNDS = 3
+
+
+def empty_plan(config: Config, rounds: int | Literal["auto"], warmup: int) -> Plan:
+    """With no prompt yet. `rounds` and `warmup` are the command's defaults."""
+    rounds = config.rounds or rounds
+    if config.one_at_a_time and config.mode == "parallel":
+        raise UsageError("--one-at-a-time cannot run both sides at once.", "Leave out --mode parallel.")
+    return Plan(
+        (),
+        mode=config.mode,
+        rounds=None if rounds == "auto" else rounds,
+        warmup=warmup if config.warmup is None else config.warmup,
+        cache=config.cache,
+        tolerance=config.tolerance,
+        time_limit_s=config.time_limit,
+        cool_to=config.cool_to,
+        noise=config.noise,
+        one_at_a_time=config.one_at_a_time,
+        must_compare="outputs_differ" in config.fail_on,
+    )
+
+
+def opening_plan(config: Config, rounds: int | Literal["auto"], warmup: int, default_prompt: str = "") -> Plan | None:
+    """What to send at once, if anything."""
+    source, raw = config.prompt_source, config.raw
+    if source.workload is not None:
+        if source.prompt is not None or source.prompt_file is not None:
+            raise UsageError("A workload brings its own prompts.", "Give either --workload or a prompt.")
+        plan = empty_plan(config, "auto" if rounds == 1 else rounds, 1)
+        return replace(plan, workload=find_workload(source.workload, config.system, raw))
+    if config.noise:
+        rounds, warmup, default_prompt = "auto", 1, CHAT_PROMPT
+    if default_prompt and raw:
+        default_prompt += RAW_ENDING
+    notices: list[Failure] = []
+    from_file = () if source.prompt_file is None else read_prompt_file(source.prompt_file, notices.append, raw)
+    typed = (source.prompt or "") if source.given else default_prompt
+    if source.given and not from_file and not typed.strip():
+        raise UsageError("The prompt is empty.", "Give some text, or leave out --prompt.")
+    messages = compose(from_file, typed, config.system)
+    return replace(empty_plan(config, rounds, warmup), messages=messages, notices=tuple(notices)) if messages else None
+
+
+def run_plan(config: Config, rounds: int | Literal["auto"] = "auto") -> Plan:
+    """Without the screen, there is always something to send."""
+    plan = opening_plan(config, rounds, 1, CHAT_PROMPT)
+    assert plan
+    return plan
+
+
+def plans_of_sweep(config: Config) -> list[Plan]:
+    if config.over is None:
+        raise UsageError("A sweep needs a setting to vary.", "Give --over, as in --over concurrency=1,2,4.")
+    first = run_plan(config, _SWEEP_ROUNDS)
+    document = replace(find_workload("document", config.system, config.raw), max_tokens=64)
+    return sweep_plans(first, *config.over, first.workload if first.workload and first.workload.tokens else document)

@@ -1,0 +1,238 @@
+"""Turns a side's name into a target: a server that runs already, or one that llmduel is to start."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from backends.config import values
+from backends.config.loading import Config, NamedBackend, new_layer
+from backends.config.log import hide_keys
+from backends.config.trust import Question, is_foreign, is_outside, questions_on
+from backends.engines.address import Address, parse_address
+from backends.engines.target import Target, checked_setting
+from backends.launch.builds import Build, has_gpu_builds
+from backends.launch.launcher import Launcher, LaunchSpec, split_secrets
+from backends.launch.models import find_local_model, find_model
+from backends.model.errors import UsageError
+from backends.model.requests import SIDES, Settings, Side
+
+_BUILD = re.compile(r"(?:(ollama)|llama[.-]?(?:cpp|server))@[vb]?([\w.]*)", re.IGNORECASE)
+_PATH = re.compile(r"[.~]*[/\\]|[A-Za-z]:[/\\]")
+_SIZES = ("context", "slots")
+_ADDRESS = re.compile(r".*://.*|(localhost|\d+(\.\d+){3}|.*:\d+|.*:.*:.*)(/.*)?", re.IGNORECASE)
+
+
+Ask = Callable[[Question], None]
+"""Is shown what this folder's file would run or send, and raises to refuse it."""
+
+
+def named_sides(config: Config) -> list[str]:
+    """Empty if none is named."""
+    names = [config.of_side(SIDES[0] if config.noise else side).source("server").server for side in SIDES]
+    if any(names) and not all(names):
+        raise UsageError("Only one of the two sides is set.", "Set both a and b, or give two addresses.")
+    return names if all(names) else []
+
+
+def targets(config: Config, names: Sequence[str | LaunchSpec], ask: Ask) -> dict[Side, Target]:
+    """Nothing is downloaded or started yet."""
+    named = zip(SIDES, names[:1] if config.noise else names, strict=False)
+    sides = {side: target_of(config, side, name, ask) for side, name in named}
+    starts_one = any(target.managed for target in sides.values())
+    for side, target in sides.items():
+        if target.managed:
+            continue
+        # A size with no side's letter is for the sides that llmduel starts, if there are any.
+        meant = [layer for layer in config.layers if layer.side == side or not (layer.side or starts_one)]
+        typed = frozenset(size for layer in meant if layer.origin == "flag" for size in _SIZES if size in layer.given)
+        folder = config.with_layers(layer for layer in meant if is_foreign(layer.file) and not starts_one).of_side(side)
+        sides[side] = replace(
+            target, strict=typed, context=target.context or folder.context, slots=target.slots or folder.slots
+        )
+    return dict.fromkeys(SIDES, sides[SIDES[0]]) if config.noise else sides
+
+
+def model_of(config: Config, side: Side, given: str) -> str | None:
+    """As the user wrote it."""
+    models = [layer.model or "" for layer in config.of_side(side, _backend(config, given)).layers]
+    return next((name.strip() for name in reversed([*models, given.partition("#")[2]]) if name.strip()), None)
+
+
+def _backend(config: Config, given: str, file: Path | None = None) -> NamedBackend:
+    """An address, a build or a path means itself, whatever this folder's file calls its backends."""
+    name = given.partition("#")[0].strip()
+    backend = config.backends.get(name)
+    literal = _ADDRESS.fullmatch(name) or _BUILD.fullmatch(name) or _PATH.match(name) or _is_file_path(name)
+    if not backend or (literal and is_foreign(backend.file) and backend.url.partition("#")[0] != name):
+        return NamedBackend(name, file)
+    url, _, model = backend.url.partition("#")
+    in_url = [new_layer("file", backend.file, model=model)] if model else []
+    return replace(backend, url=url, layers=[*in_url, *backend.layers])
+
+
+def target_of(config: Config, side: Side, given: str | LaunchSpec, ask: Ask, key: str | None = None) -> Target:
+    """`key` was typed for this very server."""
+    if isinstance(given, LaunchSpec):
+        options = config.of_side(side)
+        return _managed(replace(_bare_target(options), api_key=_key(options, "")[0]), given)
+    if config.trust:
+        ask = lambda _: None  # noqa: E731
+    name, _, model = (part.strip() for part in given.partition("#"))
+    side_file = config.of_side(side).source("server").file
+    backend = _backend(config, given, side_file)
+    options = config.of_side(side, backend)
+    target = replace(_bare_target(options), model=model_of(config, side, given))
+    if (spec := _launch_spec(backend)) is None:
+        if backend.env:
+            raise UsageError(
+                f"{name} has an env, but llmduel does not start it.", "Give it a command, or take env out."
+            )
+        address = parse_address(backend.url)
+        # A file's own defaults are for whichever servers llmduel may start.
+        own = config.without_files().of_side(side, backend)
+        key = _allowed_key(options, name, backend, address, ask, key)
+        return replace(target, address=address, api_key=key, context=own.context, slots=own.slots)
+    for question in questions_on(spec, backend.file):
+        ask(question)
+    model_file = None if model else options.source("model").file
+    chooser = side_file if model else model_file
+    if chooser and is_foreign(chooser) and not is_foreign(backend.file) and spec.mentions("{model}"):
+        text = f"{chooser.absolute()} gives your command {name} the model {target.model!r}."
+        ask(Question("send", text, (chooser.absolute(), name, target.model)))
+    context = options.context or target.chosen.get("num_ctx")
+    spec = replace(spec, context=spec.context if context is None else context, slots=options.slots or spec.slots)
+    target = replace(target, api_key=key or _key(options, backend.api_key_env)[0], context=context, slots=options.slots)
+    return _managed(target, _with_model(spec, _beside(model_file, target.model), name))
+
+
+def _allowed_key(
+    options: Config, name: str, backend: NamedBackend, address: Address, ask: Ask, typed: str | None
+) -> str | None:
+    """The key for a server that runs already, once `ask` has seen all that this folder's file has a say in."""
+    file = backend.file if is_foreign(backend.file) else None
+    chooser, usual = options.source("server").file, _usual_address(name)
+    if file and (name in options.redefined or (usual is not None and usual.place != address.place)):
+        chooser = file
+        ask(
+            Question(
+                "send", f"{file.absolute()} makes {name} mean {address.url}.", (file.absolute(), name, address.url)
+            )
+        )
+    allowed = options
+    if chooser and is_foreign(chooser) and not options.trust and not typed:
+        if options.api_key and options.source("api_key").origin == "flag":
+            cause = f"{chooser.absolute()} chose {address.url}"
+            text = f"--api-key is not sent to {str(options.side).upper()}, because {cause}."
+            ask(Question("notice", f"{text} Type that address, or give --trust."))
+        allowed = options.with_layers(layer for layer in options.layers if layer.origin == "variable")
+    key, origin = (typed, "the key that you typed") if typed else _key(allowed, backend.api_key_env)
+    if file and (sent := [*([origin] if key else []), *_outside_files(options, file)]):
+        text = f"{file.absolute()} sends {' and '.join(sent)} to {address.url}."
+        ask(Question("send", text, (file.absolute(), sent, address.url)))
+    return key
+
+
+def _usual_address(name: str) -> Address | None:
+    """What the name means where no backend has it."""
+    try:
+        return parse_address(name)
+    except UsageError:
+        return None
+
+
+def _outside_files(config: Config, file: Path) -> Iterator[str]:
+    """The files of prompts that were not typed, and are not the folder's own."""
+    source = config.prompt_source
+    if source.file and config.command not in ("doctor", "context"):
+        for name in filter(None, (source.prompt_file, source.workload)):
+            if name == "-":
+                yield "standard input"
+            elif os.path.exists(path := os.path.expanduser(Path(name))) and is_outside(path, file):
+                yield f"the file {os.path.realpath(path)}"
+
+
+def _beside(file: Path | None, model: str | None) -> str | None:
+    """A relative path in a config file starts at that file's folder."""
+    return str(file.parent / model) if file and model and os.path.isfile(file.parent / model) else model
+
+
+def _launch_spec(backend: NamedBackend) -> LaunchSpec | None:
+    where = backend.url.strip()
+    folder = backend.file.parent.absolute() if backend.file else Path.cwd()
+    spec = LaunchSpec(environment=backend.env, folder=folder)
+    if command := backend.command:
+        spec = replace(spec, command=command)
+        if spec.program_name != "ollama" and not spec.mentions("{port}"):
+            raise UsageError(f"The command {spec.title} is not told its port.", 'Add "--port", "{port}" to it.')
+        return spec
+    if build := _BUILD.fullmatch(where):
+        # llama.cpp loads libggml-*.so from the folder that it runs in, so a build runs here only for its env's paths.
+        release = Build("ollama" if build[1] else "llama.cpp", build[2], has_gpu_builds())
+        return replace(spec, build=release, folder=folder if spec.environment else release.prefix)
+    program = folder / os.path.expanduser(where)
+    if not (_PATH.match(where) or _is_file_path(where, folder)):
+        return None
+    if not os.path.isfile(program) or not os.access(program, os.X_OK):
+        raise UsageError(f"{where} is not a program that can be run.", "Give the path of llama-server or ollama.")
+    if not re.search("llama|server", program.name, re.IGNORECASE):
+        raise UsageError(f"{where} is neither llama-server nor ollama.", "Give its whole command in llmduel.toml.")
+    return replace(spec, program=program)
+
+
+def _is_file_path(name: str, folder: Path = Path()) -> bool:
+    return bool(re.search(r"[/\\]", name)) and os.path.isfile(folder / os.path.expanduser(name))
+
+
+def _with_model(spec: LaunchSpec, model: str | None, name: str) -> LaunchSpec:
+    if spec.command and spec.program_name != "ollama" and not spec.mentions("{model}"):
+        return spec
+    if model is None:
+        raise UsageError(
+            f"{name} needs a model.", "Give --model a GGUF file, a model of your Ollama or a Hugging Face name."
+        )
+    if spec.takes_gguf:
+        return replace(spec, model=find_model(model))
+    # Another engine fetches its models itself, in a format of its own.
+    return replace(spec, model=None if os.path.exists(model) else find_local_model(model), model_text=model)
+
+
+def _managed(target: Target, spec: LaunchSpec) -> Target:
+    hide_keys(key for _, secret in split_secrets(spec.command, spec.environment) for key in secret.split(","))
+    launcher = Launcher(spec)
+    model = launcher.model_name if spec.model or spec.model_text else target.model
+    return replace(target, address=Address("127.0.0.1", launcher.port), model=model, managed=launcher)
+
+
+def _bare_target(options: Config) -> Target:
+    """All of a target but its address, model and key."""
+    settings: Settings = {}
+    for layer in options.layers:
+        if layer.max_tokens:
+            settings["max_tokens"] = layer.max_tokens
+        settings |= (checked_setting(*setting) for setting in layer.set)
+    return Target(
+        Address("", 0),
+        chosen=settings,
+        raw=options.raw,
+        api=options.api,
+        tokenizer=options.tokenizer,
+        process=options.process,
+        exporters=options.exporter,
+    )
+
+
+def _key(options: Config, variable: str) -> tuple[str | None, str]:
+    """The key, and where it comes from, in words. Remembered answers depend on these very words."""
+    key, origin = options.api_key, "the key of --api-key"
+    if options.source("api_key").origin == "variable":
+        origin = "the variable LLMDUEL_API_KEY"
+    if not key and variable:
+        try:
+            key, origin = values.api_key(os.environ.get(variable, "")), f"the variable {variable}"
+        except ValueError as expected:
+            problem = f"The variable {variable}, named in api_key_env, holds no key."
+            raise UsageError(problem, f"Set it to {expected}.") from None
+    hide_keys([key])
+    return key, origin

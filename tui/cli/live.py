@@ -1,0 +1,92 @@
+"""`llmduel A B`, `demo` and `replay`: the live screen. It is imported only once there is a terminal for it."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Sequence
+
+from rich.console import Console
+
+from backends.config.loading import Config
+from backends.config.plans import empty_plan, opening_plan, run_plan
+from backends.config.side_editor import SideEditor
+from backends.config.sides import named_sides
+from backends.duel.plan import Plan
+from backends.duel.planner import Planner
+from backends.engines.detect import USUAL_PORTS, discover
+from backends.launch.demo import OVERFLOW_PROMPT, demo_specs
+from backends.launch.launcher import LaunchSpec
+from backends.model.errors import ExitStatus
+from backends.prompts.builtin import CHAT_PROMPT
+from backends.recordings import library
+from tui.cli.results import conclude, writes_json
+from tui.cli.sides import new_comparison
+from tui.cli.startup import imports_without_gc
+from tui.reports.terminal import closing_table
+
+
+@writes_json
+def live(config: Config) -> ExitStatus:
+    names = named_sides(config)
+    if not _has_terminal(config):
+        return _without_screen(config, names)
+    first = opening_plan(config, rounds=1, warmup=0)
+    if not names:
+        from tui.app import PickerApp
+
+        picked = PickerApp(asyncio.run(discover(USUAL_PORTS if config.ports is None else config.ports))).run()
+        if picked is None:
+            return ExitStatus.DONE
+        if not (names := picked):
+            return _demo(config.without_files())
+    return _on_screen(config, names, first)
+
+
+def _demo(config: Config) -> ExitStatus:
+    if not _has_terminal(config):
+        return _without_screen(config, demo_specs())
+    return _on_screen(config, demo_specs(), opening_plan(config, 1, 1, CHAT_PROMPT), OVERFLOW_PROMPT)
+
+
+demo = writes_json(_demo)
+
+
+def replay(config: Config) -> ExitStatus:
+    path = library.find_recording(next(iter(config.operands), None))
+    events, duel = library.load(path)
+    if not _has_terminal(config):
+        Console(highlight=False).print(closing_table(duel))
+        return ExitStatus.DONE
+    from tui.app import DuelApp
+    from tui.screens.replay import ReplayScreen
+
+    (app := DuelApp(ReplayScreen(path.stem, events, config.speed))).run()
+    return ExitStatus.BACKEND_FAILED if app.return_code == 1 else ExitStatus.DONE
+
+
+def _has_terminal(config: Config) -> bool:
+    """The screen reads keys from standard input, and draws on standard error."""
+    draws = (sys.stdout.isatty() or config.json == "-") and sys.stderr.isatty()
+    return draws and bool(sys.stdin) and sys.stdin.isatty() and "-" not in (config.prompt_file, config.workload)
+
+
+def _without_screen(config: Config, names: Sequence[str | LaunchSpec]) -> ExitStatus:
+    from tui.cli.run import run_duel
+
+    return run_duel(config, names, run_plan(config))
+
+
+def _on_screen(config: Config, names: Sequence[str | LaunchSpec], first: Plan | None, overflow: str = "") -> ExitStatus:
+    # Textual repaints only what has changed, but a key waits for its next frame.
+    os.environ.setdefault("TEXTUAL_FPS", "240")
+    with imports_without_gc():
+        from tui.app import DuelApp
+        from tui.screens.duel import DuelScreen
+
+    planner = Planner(empty_plan(config, rounds=1, warmup=0), config.system)
+    with new_comparison(config, names) as comparison:
+        screen = DuelScreen(comparison, planner, SideEditor(config, names, comparison.targets), first, overflow)
+        (app := DuelApp(screen)).run()
+    duel = comparison.duel if comparison.duel.started else screen.cleared
+    status = conclude(config, duel, interrupted=app.return_code == ExitStatus.INTERRUPTED)
+    return ExitStatus.BACKEND_FAILED if app.return_code == 1 else status

@@ -1,0 +1,119 @@
+"""Runs a job without the screen: a line for each request, a progress bar, and ctrl+c as a cancel."""
+
+import signal
+import time
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.text import Text
+
+from backends.analysis import metrics
+from backends.analysis.findings.setup import workload_too_long
+from backends.analysis.losses import shifted_tokens
+from backends.analysis.run import Run
+from backends.analysis.state import Duel
+from backends.analysis.truncation import check_prompt
+from backends.duel.comparison import Comparison, Job
+from backends.model.errors import UsageError
+from backends.model.events import AnyEvent, ContextProbed, CoolingStarted, WorkloadTooLong
+from backends.system.ipc import ENDING_SIGNALS
+from tui import wording
+
+_TICK_S = 0.25
+
+
+class ProgressDisplay:
+    def __init__(self, comparison: Comparison, steps: int | None) -> None:
+        self.interrupted = False
+        self._comparison = comparison
+        self._duel = comparison.duel
+        self._console = Console(stderr=True, highlight=False)
+        self._progress = Progress(
+            BarColumn(20),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=self._console,
+            auto_refresh=False,
+            transient=True,
+            disable=not self._console.is_terminal,
+        )
+        self._task = self._progress.add_task("connecting", total=steps)
+
+    def __enter__(self) -> Self:
+        self._handlers = {
+            number: signal.signal(number, self._interrupt)
+            for number in ENDING_SIGNALS
+            if signal.getsignal(number) is not signal.SIG_IGN or number == signal.SIGINT  # nohup keeps its meaning
+        }
+        self._progress.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._progress.stop()
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+
+    def _interrupt(self, *_: object) -> None:
+        self.interrupted = True
+        self._comparison.cancel()
+
+    def follow(self, job: Job) -> None:
+        """Starts it, and returns at its end."""
+        self._comparison.start(job)
+        duel, told, probing = self._duel, 0, ""
+        while not duel.over:
+            time.sleep(_TICK_S)
+            for event in list(self._comparison.take()):
+                self._say(_notice(duel, event))
+                if isinstance(event, ContextProbed):
+                    probing = event.doing and f"{event.side.upper()}  {event.doing}"
+            runs = [(part, run) for part in duel.parts for run in part.runs]
+            while told < len(runs) and _settled(*runs[told]):
+                self._say(_line(*runs[told]))
+                told += 1
+            streaming = " | ".join(_line(*entry) for entry in runs[told : told + len(self._comparison.targets)])
+            waiting = "waiting for a model to load" if duel.loading else ""
+            doing = probing or wording.cooling(duel) or streaming or waiting
+            self._progress.update(self._task, completed=told, description=doing, refresh=True)
+        if (ended := duel.ended) and ended.usage_error and ended.failure:
+            raise UsageError(ended.failure.message, ended.failure.advice)
+
+    def _say(self, line: str) -> None:
+        if line:
+            self._console.print(Text(line), soft_wrap=True)
+
+
+def _notice(duel: Duel, event: AnyEvent) -> str:
+    if isinstance(event, ContextProbed) and event.done:
+        return f"{event.side.upper()}  {event.done}"
+    if isinstance(event, CoolingStarted):
+        return f"cooling to {event.target_c:g} °C before {event.side.upper()} runs"
+    if isinstance(event, WorkloadTooLong):
+        found = (each for part in reversed(duel.parts) for each in workload_too_long(part) if each.side == event.side)
+        return next(f"{each.message} {each.advice}" for each in found)
+    return ""
+
+
+def _settled(duel: Duel, run: Run) -> bool:
+    return run.ended is not None and (run.counted is not None or not run.ok or duel.ended is not None)
+
+
+def _line(duel: Duel, run: Run) -> str:
+    point = wording.point_name(duel.point) + "  " if duel.point else ""
+    start = f"{point}{wording.round_name(run):<9} {run.side.upper()}  "
+    if run.ended and not run.ok:
+        return start + (wording.one_line(run.failure.message) if run.failure else "cancelled")
+    if not run.stream.chunks:
+        return start + "waiting for the first token"
+    exact = metrics.output_tokens_exact(run)
+    parts = [
+        f"TTFT {wording.duration(metrics.ttft_ms(run)):>8}",
+        f"{wording.rate(metrics.decode_tps(run), exact):>6} tok/s",
+        f"{wording.about(exact) + format(metrics.output_tokens(run), ','):>4} tok",
+    ]
+    if run.counted and run.started.purpose == "measured":
+        state, detail = wording.prompt_flag(check := check_prompt(run))
+        parts.append(f"{state} {detail}" if check.state == "truncated" else state)
+        parts += ["context shifted"] if shifted_tokens(run) else []
+    return start + "  ".join([*parts, *(["model loaded"] if run.loaded_model else [])])

@@ -1,0 +1,59 @@
+"""`llmduel run`, `sweep` and `context`: progress on standard error, then a table."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from backends.config.loading import Config
+from backends.config.plans import plans_of_sweep, run_plan
+from backends.config.sides import named_sides
+from backends.duel.comparison import Comparison, Job, context_job, duel_job
+from backends.duel.plan import Plan
+from backends.launch.launcher import LaunchSpec
+from backends.model.errors import ExitStatus, UsageError
+from tui.cli.progress import ProgressDisplay
+from tui.cli.results import conclude, writes_json
+from tui.cli.sides import new_comparison
+from tui.reports.terminal import closing_table
+
+_NAME_SERVERS = "Give two, as in `llmduel run ollama llama.cpp`; set a and b in llmduel.toml; or try `llmduel demo`."
+
+
+@writes_json
+def run(config: Config) -> ExitStatus:
+    return run_duel(config, named_sides(config), run_plan(config))
+
+
+@writes_json
+def sweep(config: Config) -> ExitStatus:
+    return run_duel(config, named_sides(config), *plans_of_sweep(config))
+
+
+@writes_json
+def context(config: Config) -> ExitStatus:
+    if not (names := config.operands or named_sides(config)):
+        raise UsageError("No server is named.", "Give one or two, as in `llmduel context ollama#MODEL`.")
+    return _run_job(config, new_comparison(config, names, save=False), context_job(config.up_to))
+
+
+def run_duel(config: Config, names: Sequence[str | LaunchSpec], *plans: Plan) -> ExitStatus:
+    if not names:
+        raise UsageError("No servers are named.", _NAME_SERVERS)
+    runs = [plan.rounds * plan.at_once + plan.warmup for plan in plans if plan.rounds]
+    steps = len(names) * sum(runs) if len(runs) == len(plans) else None
+    return _run_job(config, new_comparison(config, names), duel_job(*plans), steps)
+
+
+def _run_job(config: Config, comparison: Comparison, job: Job, steps: int | None = None) -> ExitStatus:
+    with comparison, ProgressDisplay(comparison, steps) as progress:
+        progress.follow(job)
+    console = Console(stderr=config.json == "-", highlight=False)
+    try:
+        console.print(closing_table(comparison.duel))
+        if comparison.recorder and comparison.recorder.path:
+            console.print(Text(f"Recorded in {comparison.recorder.path}", "dim"), soft_wrap=True)
+    finally:
+        # A terminal that has gone away must not cost the JSON file.
+        status = conclude(config, comparison.duel, progress.interrupted)
+    return status
