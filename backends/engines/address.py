@@ -66,6 +66,9 @@ class Address:
         """The whole path on this server of a route that is spelled as usual."""
         return self.path + (self.bases[0] + route.removeprefix("/v1") if route.startswith("/v1/") else route)
 
+    def url_of(self, route: str) -> str:
+        return f"{self.scheme}://{self.authority}{self.locate(route)}"
+
     def candidates(self) -> list["Address"]:
         return [replace(self, port=port, other_ports=()) for port in (self.port, *self.other_ports)]
 

@@ -92,7 +92,7 @@ class LlamaServer(Server):
     async def _template(self, messages: Messages) -> Render | None:
         if self.asleep:
             return None
-        body = OPENAI_CHAT.body(self.engine, self.model, messages, self.settings)
+        body = OPENAI_CHAT.body(self.engine.dialect, self.model, messages, self.settings)
         text = text_at((await self.probe.post(self._quietly("/apply-template"), body)).json, "prompt")
         return Render(text) if text else None
 

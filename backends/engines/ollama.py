@@ -5,7 +5,7 @@ from typing import Any
 
 from backends.engines.info_routes import InfoRoutes
 from backends.engines.server import Render, Server
-from backends.engines.table import OLLAMA, older_than
+from backends.engines.table import older_than
 from backends.model.errors import BackendError
 from backends.model.requests import Messages, Settings
 from backends.model.setup import Setup, SetupKey
@@ -107,7 +107,7 @@ class OllamaServer(Server):
 
     async def _render(self, messages: Messages, **flags: bool) -> str | None:
         api = self.api if self.api.native else CHAT
-        body = api.body(OLLAMA, self.model, messages, self._effective_settings | {"max_tokens": 1})
+        body = api.body(self.engine.dialect, self.model, messages, self._effective_settings | {"max_tokens": 1})
         answer = await self.probe.post(api.route, body | {"stream": False, "_debug_render_only": True, **flags})
         return text_at(answer.json, "_debug_info", "rendered_template") or None
 
@@ -116,7 +116,7 @@ class OllamaServer(Server):
 
     async def keep_awake(self) -> None:
         await self.probe.post(
-            CHAT.route, CHAT.body(OLLAMA, self.model, (), self._effective_settings) | {"stream": False}
+            CHAT.route, CHAT.body(self.engine.dialect, self.model, (), self._effective_settings) | {"stream": False}
         )
 
     @property

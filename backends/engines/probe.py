@@ -1,22 +1,19 @@
 """Untimed requests: those that ask a server about itself between runs."""
 
-import asyncio
 import re
-import ssl
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import h11
 import msgspec
 
-from backends.engines.connecting import HAPPY_EYEBALLS_S, cause_of
-from backends.engines.http_request import encode_request
 from backends.engines.target import Target
 from backends.model.errors import BackendError
 from backends.protocols.error_parsing import SEE_LOG, parse_error
 from backends.protocols.framing import Inflater
 from backends.protocols.json_fields import parse_json
+from backends.system.http import Client, Fault, HttpError, describe_connect_error
 
 QUICK_S = 10.0
 SLOW_S = 120.0
@@ -49,8 +46,7 @@ def says_loading(status: int, body: bytes) -> bool:
 @dataclass(frozen=True)
 class Response:
     status: int
-    headers: dict[str, str]
-    """By their names in small letters."""
+    headers: Mapping[str, str]
     body: bytes
 
     @cached_property
@@ -67,7 +63,8 @@ class Probe:
     def __init__(self, target: Target, quick_s: float = QUICK_S) -> None:
         self._target = target
         self._quick_s = quick_s
-        self._tls = ssl.create_default_context() if target.address.scheme == "https" else None
+        # No connection is kept: some servers hold a worker thread for each.
+        self._client = Client(target.address.url, MAX_ANSWER_BYTES)
 
     async def get(self, route: str) -> Response:
         return await self._ask(route, None, self._quick_s)
@@ -75,50 +72,32 @@ class Probe:
     async def post(self, route: str, body: dict[str, Any]) -> Response:
         return await self._ask(route, msgspec.json.encode(body), SLOW_S)
 
-    async def _ask(self, route: str, content: bytes | None, limit_s: float) -> Response:
-        """On a connection of its own: some servers hold a worker thread for each that is kept."""
-        address, http = self._target.address, h11.Connection(h11.CLIENT)
+    async def _ask(self, route: str, json: bytes | None, timeout_s: float) -> Response:
+        target, url = self._target, self._target.address.url_of(route)
         try:
-            async with asyncio.timeout(self._quick_s):
-                reader, writer = await asyncio.open_connection(
-                    address.host, address.port, ssl=self._tls, happy_eyeballs_delay=HAPPY_EYEBALLS_S
-                )
-        except OSError as error:
-            raise UnreachableError(address.url, cause_of(error, self._quick_s)) from None
-        try:
-            async with asyncio.timeout(limit_s):
-                writer.write(encode_request(http, self._target, route, content))
-                answer = await _read_answer(http, reader, route)
-        except TimeoutError:
-            raise BackendError(
-                f"{address.url} took the connection, but did not answer {route} in {limit_s:g} s.",
-                "The server may be stuck. See its log, or restart it.",
-            ) from None
-        except (h11.RemoteProtocolError, OSError) as error:
-            hung_up = isinstance(error, OSError) or http.trailing_data == (b"", True)
-            advice = SEE_LOG if self._tls else f"If the server uses TLS, write https:// for http://. {SEE_LOG}"
-            cause = "it hung up" if hung_up else "it sent something else"
-            raise BackendError(f"{address.url} gave no HTTP answer: {cause}.", advice) from None
-        finally:
-            writer.transport.abort()
-        return answer if answer.status == 200 else replace(answer, body=self._target.without_key(answer.body))
-
-
-async def _read_answer(http: h11.Connection, reader: asyncio.StreamReader, route: str) -> Response:
-    status, headers, body = 0, {}, bytearray()
-    while not isinstance(event := http.next_event(), h11.EndOfMessage):
-        if event is h11.NEED_DATA:
-            http.receive_data(await reader.read(2**16))
-        elif isinstance(event, h11.Response):
-            status, inflater = event.status_code, Inflater(event)
-            headers = {name.decode(): value.decode("latin-1") for name, value in event.headers}
-        elif isinstance(event, h11.Data):
-            body += b"".join(inflater.feed(event.data))
-        elif not isinstance(event, h11.InformationalResponse):
-            raise ConnectionResetError
-        if len(body) > MAX_ANSWER_BYTES:
-            raise BackendError(
-                f"The server's answer to {route} is over {MAX_ANSWER_BYTES >> 20} MiB.",
-                "Check that the address is an LLM server's.",
+            status, headers, body = await self._client.request(
+                url, timeout_s, json, target.headers, self._quick_s, logged_url=target.shown(url)
             )
-    return Response(status, headers, bytes(body))
+        except HttpError as error:
+            raise self._explain(error, route, timeout_s) from None
+        body = b"".join(Inflater(status, headers.get("content-encoding", "")).feed(body))
+        return Response(status, headers, body if status == 200 else target.without_key(body))
+
+    def _explain(self, error: HttpError, route: str, timeout_s: float) -> BackendError:
+        address = self._target.address
+        match error.fault:
+            case Fault.UNREACHABLE:
+                return UnreachableError(address.url, describe_connect_error(error.cause, self._quick_s))
+            case Fault.TIMEOUT:
+                return BackendError(
+                    f"{address.url} took the connection, but did not answer {route} in {timeout_s:g} s.",
+                    "The server may be stuck. See its log, or restart it.",
+                )
+            case Fault.TOO_LARGE:
+                return BackendError(
+                    f"The server's answer to {route} is over {MAX_ANSWER_BYTES >> 20} MiB.",
+                    "Check that the address is an LLM server's.",
+                )
+        hint = "If the server uses TLS, write https:// for http://. " if address.scheme == "http" else ""
+        cause = "it hung up" if error.fault is Fault.HUNG_UP else "it sent something else"
+        return BackendError(f"{address.url} gave no HTTP answer: {cause}.", hint + SEE_LOG)

@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass
 
-LISTING = "/v1/models"
-EACH = "*"
-"""A step of a path that stands for every item of a list."""
+from backends.protocols.json_fields import EACH, JsonPath
 
-JsonPath = tuple[str | int, ...]
+LISTING = "/v1/models"
 
 
 @dataclass(frozen=True)

@@ -204,7 +204,7 @@ class Server:
 
     def body(self, messages: Messages, overrides: Settings | None = None) -> dict[str, Any]:
         settings = self.settings | (overrides or {})
-        body = self.api.body(self.engine, self.model, messages, settings)
+        body = self.api.body(self.engine.dialect, self.model, messages, settings)
         return {key: value for key, value in body.items() if key not in self.refused_keys}
 
     def keys_to_drop(self, body: dict[str, Any], server_error: bytes) -> frozenset[str]:
@@ -219,7 +219,11 @@ class Server:
 
     def _keys_of(self, settings: Settings) -> set[str]:
         spelled = self.api.spelled
-        return {key for item in settings.items() for key in spelled(self.engine, *item)} if spelled else set(settings)
+        return (
+            {key for item in settings.items() for key in spelled(self.engine.dialect, *item)}
+            if spelled
+            else set(settings)
+        )
 
     async def render(self, messages: Messages) -> Render | None:
         """None when the server will not show its templated prompt."""
@@ -235,7 +239,7 @@ class Server:
         self._require_loaded()
         api = self.api if self.target.raw else APIS[counting.api]
         try:
-            request = api.body(self.engine, self.model, messages, self.settings)
+            request = api.body(self.engine.dialect, self.model, messages, self.settings)
         except UsageError:
             return None
         body = {key: request[key] for key in request.keys() & _PROMPT_KEYS - self.refused_keys}

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
 
-from backends.engines.routes import EACH, LISTING, CountRoute, Field, ModelRoute, Signature, owned_by
+from backends.engines.routes import LISTING, CountRoute, Field, ModelRoute, Signature, owned_by
 from backends.engines.server_flags import LLAMA_CPP_FLAGS, OLLAMA_FLAGS, SGLANG_FLAGS, VLLM_FLAGS, ServerFlag
 from backends.model.observations import Backend
+from backends.protocols.api import Dialect
+from backends.protocols.json_fields import EACH
 
 _OLLAMA_ONLY = frozenset(
     {"num_ctx", "num_keep", "num_batch", "num_gpu", "num_thread", "keep_alive", "truncate", "shift"}
@@ -51,9 +52,7 @@ class Engine:
     """The route that takes a prompt with no chat template."""
     program: str | None = None
     """Finds the server's process when the system hides who owns its port."""
-    penalty_keys: tuple[str, ...] = ("repeat_penalty",)
-    reasoning_switch: Literal["template", "effort", "flag"] = "template"
-    openai_extras: Mapping[str, Any] = field(default_factory=dict)
+    dialect: Dialect = field(default_factory=Dialect)
     openai_ignores: frozenset[str] = _OLLAMA_ONLY
     openai_refuses: frozenset[str] = frozenset()
     """Keys that are left out from the start, unless the user chose them."""
@@ -93,7 +92,7 @@ OLLAMA = Engine(
     program="ollama",
     raw_api="generate",
     server_flags=OLLAMA_FLAGS,
-    reasoning_switch="effort",
+    dialect=Dialect(reasoning_switch="effort"),
     guesses_opening_count=True,
     openai_ignores=_OLLAMA_ONLY | {"repeat_penalty", "repeat_last_n", "top_k", "min_p"},
     truncates_only_at_limit=True,
@@ -122,7 +121,7 @@ LLAMA_CPP = Engine(
     unload_route="/models/unload",
     program="llama-server",
     server_flags=LLAMA_CPP_FLAGS,
-    openai_extras={"timings_per_token": True},
+    dialect=Dialect(extras={"timings_per_token": True}),
     truncates_only_at_limit=True,
 )
 VLLM = Engine(
@@ -135,8 +134,7 @@ VLLM = Engine(
     pages=(_LISTED,),
     count=CountRoute("/tokenize", "count"),
     server_flags=VLLM_FLAGS,
-    penalty_keys=("repetition_penalty",),
-    openai_extras=_RUNNING_COUNTS,
+    dialect=Dialect(penalty_keys=("repetition_penalty",), extras=_RUNNING_COUNTS),
 )
 SONAR = replace(
     VLLM,
@@ -164,8 +162,7 @@ SGLANG = Engine(
     ),
     count=CountRoute("/tokenize", "count"),
     server_flags=SGLANG_FLAGS,
-    penalty_keys=("repetition_penalty",),
-    openai_extras=_RUNNING_COUNTS,
+    dialect=Dialect(penalty_keys=("repetition_penalty",), extras=_RUNNING_COUNTS),
 )
 TABBY = Engine(
     "tabbyapi",
@@ -182,7 +179,7 @@ TABBY = Engine(
         flaw="TabbyAPI's count leaves out the tokens that open the reply; give a tokenizer with --tokenizer",
     ),
     apis=("openai",),
-    penalty_keys=("repetition_penalty",),
+    dialect=Dialect(penalty_keys=("repetition_penalty",)),
     truncates_only_at_limit=True,
 )
 EXO = Engine(
@@ -195,8 +192,7 @@ EXO = Engine(
     # It sets no window of its own, so the model's is the one in force.
     pages=(ModelRoute(LISTING, context_length=("context_length",), trained=("context_length",)),),
     raw_api=None,
-    penalty_keys=("repetition_penalty",),
-    reasoning_switch="flag",
+    dialect=Dialect(penalty_keys=("repetition_penalty",), reasoning_switch="flag"),
 )
 STRATA = Engine(
     "strata",
@@ -211,7 +207,7 @@ STRATA = Engine(
     count=CountRoute("/v1/messages/count_tokens", "input_tokens", api="anthropic"),
     unload_route="/unload",
     raw_api=None,
-    penalty_keys=("repeat_penalty", "repetition_penalty"),
+    dialect=Dialect(penalty_keys=("repeat_penalty", "repetition_penalty")),
     truncates_only_at_limit=True,
 )
 LINK = Engine(
@@ -225,7 +221,7 @@ LINK = Engine(
     pages=(_LISTED,),
     apis=("openai",),
     raw_api=None,
-    openai_extras=LLAMA_CPP.openai_extras,
+    dialect=LLAMA_CPP.dialect,
     truncates_only_at_limit=True,
 )
 LLAMA_SWAP = Engine(
@@ -236,7 +232,7 @@ LLAMA_SWAP = Engine(
     fingerprints=((owned_by("llama-swap"),),),
     version=Field("/api/version", ("version",)),
     pages=(_LISTED,),
-    penalty_keys=("repeat_penalty", "repetition_penalty"),
+    dialect=Dialect(penalty_keys=("repeat_penalty", "repetition_penalty")),
 )
 KOBOLDCPP = Engine(
     "koboldcpp",
@@ -261,7 +257,7 @@ MLX_LM = Engine(
         (owned_by(""), _PYTHON_HTTP, Signature("/api/version", pattern="Not Found"), Signature("/health", ("status",))),
     ),
     apis=("openai",),
-    penalty_keys=("repetition_penalty",),
+    dialect=Dialect(penalty_keys=("repetition_penalty",)),
     # A request with a seed is not batched with others.
     openai_refuses=frozenset({"seed"}),
 )
@@ -294,7 +290,7 @@ LM_STUDIO = Engine(
             loaded=("state",),
         ),
     ),
-    reasoning_switch="effort",
+    dialect=Dialect(reasoning_switch="effort"),
     may_count_before_cutting=True,
 )
 TRANSFORMERS = Engine(
@@ -325,7 +321,7 @@ OPENAI = Engine(
     "OpenAI API",
     "Load the model with a context length of {n} or more.",
     pages=(_LISTED,),
-    penalty_keys=("repeat_penalty", "repetition_penalty"),
+    dialect=Dialect(penalty_keys=("repeat_penalty", "repetition_penalty")),
 )
 
 # In the order of recognition: those that the listing alone gives away cost no further request.

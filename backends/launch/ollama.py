@@ -8,10 +8,13 @@ import site
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+import msgspec
+
 from backends.launch.server_process import ServerProcess
 from backends.model.errors import BackendError
 from backends.protocols.error_parsing import parse_error
 from backends.system.files import cache_folder
+from backends.system.http import Client, HttpError
 
 
 @contextlib.contextmanager
@@ -51,18 +54,17 @@ def link_model(server: ServerProcess, name: str, manifest: bytes, blobs: Sequenc
 
 def add_model(server: ServerProcess, name: str, files: Sequence[Path]) -> None:
     """Makes a model from one GGUF file, or from a safetensors model's files, which Ollama converts."""
-    import httpx
-
     digests, before = {file.name: _digest(file) for file in files}, {file: file.stat() for file in files}
     for file in files:
         _link(file, blob_folder(server) / f"sha256-{digests[file.name]}")
     # Ollama tells a GGUF file by its content, but only under a name that it finds plausible.
     named = {"model.gguf" if len(files) == 1 else name: f"sha256:{digest}" for name, digest in digests.items()}
     try:
-        body = {"model": name, "files": named, "stream": False}
-        response = httpx.post(f"{server.url}/api/create", json=body, timeout=3600, trust_env=False, verify=False)
-        failure = None if response.is_success else parse_error(response.content).failure.detail
-    except httpx.TransportError as error:
+        body = msgspec.json.encode({"model": name, "files": named, "stream": False})
+        with contextlib.closing(Client(server.url)) as client:
+            response = client.request_blocking(f"{server.url}/api/create", timeout_s=3600, json=body)
+        failure = None if response.status == 200 else parse_error(response.body).failure.detail
+    except HttpError as error:
         failure = str(error)
     finally:
         # Some releases touch the file behind the link.

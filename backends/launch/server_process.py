@@ -2,6 +2,7 @@
 
 import contextlib
 import ipaddress
+import logging
 import socket
 import subprocess
 import tempfile
@@ -17,10 +18,14 @@ from backends.model.errors import BackendError
 from backends.model.events import now
 from backends.model.requests import Timeouts
 from backends.system.files import cache_folder
+from backends.system.http import LOG_HOLD, Client, HttpError
 from backends.system.ipc import python_command
 
 _POLL_S = 0.02
 _LOG_BYTES = 200_000
+_MAX_LISTING_BYTES = 64 * 2**20
+_log = logging.getLogger(__name__)
+_log.addFilter(LOG_HOLD)
 
 
 def free_port() -> int:
@@ -65,6 +70,8 @@ class ServerProcess:
 
     def stop(self) -> None:
         if self._supervisor and self._supervisor.stdin:
+            if not self._supervisor.stdin.closed:
+                _log.info("Stopping %s on port %d", self.title, self.port)
             self._supervisor.stdin.close()
             self._supervisor.wait()
 
@@ -80,8 +87,8 @@ class ServerProcess:
         folder: Path | None = None,
     ) -> float:
         """Gives the seconds until it was ready."""
-        import httpx
-
+        # Made first, so that its imports are no part of a cold start.
+        client = Client(self.url, _MAX_LISTING_BYTES)
         deadline = now() + self._limit_s
         self._supervisor = subprocess.Popen(
             [*python_command("backends.launch.supervisor"), self.folder, *command],
@@ -92,13 +99,15 @@ class ServerProcess:
             cwd=folder,
             start_new_session=True,
         )
-        with httpx.Client(trust_env=False, verify=False, timeout=2) as http:
+        _log.info("Started %s on port %d", self.title, self.port)
+        with contextlib.closing(client):
             while self.alive and not self._cancelled():
-                with contextlib.suppress(httpx.TransportError, FileNotFoundError, ValueError):
-                    status = http.get(self.url + ready_route).status_code
+                with contextlib.suppress(HttpError, FileNotFoundError, ValueError):
+                    status = client.request_blocking(self.url + ready_route, timeout_s=2).status
                     took_s = now() - float((self.folder / START_FILE).read_text())
                     self._refuse_if_exposed(self._supervisor.pid)
                     if status != 503:
+                        _log.info("%s was ready after %.2f s", self.title, took_s)
                         return took_s
                 if now() > deadline:
                     raise BackendError(

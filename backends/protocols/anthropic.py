@@ -3,12 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from backends.engines.table import Engine
 from backends.model.errors import UsageError
 from backends.model.observations import Usage
 from backends.model.requests import Messages, Settings
 from backends.protocols import openai
-from backends.protocols.api import Api, Update, as_dicts, with_settings
+from backends.protocols.api import Api, Dialect, Update, as_dicts, with_settings
 from backends.protocols.framing import ServerSentEvents
 from backends.protocols.json_fields import at, count_at, list_at, text_at
 
@@ -26,10 +25,10 @@ _STOP_REASONS = {
 }
 
 
-def _body(engine: Engine, model: str, messages: Messages, settings: Settings) -> dict[str, Any]:
+def _body(dialect: Dialect, model: str, messages: Messages, settings: Settings) -> dict[str, Any]:
     if any(message.role == "system" for message in messages[1:]):
         raise UsageError("/v1/messages takes one system text, at the start.", "Use --api openai for this side.")
-    body = with_settings({}, _spelled, engine, settings)
+    body = with_settings({}, _spelled, dialect, settings)
     if at(body, "thinking", "type") == "enabled":
         # The API demands a budget. Only max_tokens is meant to end the reasoning, as on the other routes.
         body["thinking"] = {"budget_tokens": max(_SMALLEST_BUDGET, settings["max_tokens"] - 1)} | body["thinking"]
@@ -38,13 +37,13 @@ def _body(engine: Engine, model: str, messages: Messages, settings: Settings) ->
     return {**body, "model": model, "messages": as_dicts(messages), "stream": True}
 
 
-def _spelled(engine: Engine, name: str, value: Any) -> dict[str, Any]:
+def _spelled(dialect: Dialect, name: str, value: Any) -> dict[str, Any]:
     if name == "stop":
         return {"stop_sequences": [value] if isinstance(value, str) else value}
     if name != "reasoning":
         return {name: value} if name in _TAKEN else {}
     # llama-server passes over "disabled", and needs its template's own switch.
-    in_template = openai.spelled(engine, name, bool(value)) if engine.reasoning_switch == "template" else {}
+    in_template = openai.spelled(dialect, name, bool(value)) if dialect.reasoning_switch == "template" else {}
     return {"thinking": {"type": "enabled" if value else "disabled"}, **in_template}
 
 

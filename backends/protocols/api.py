@@ -1,14 +1,23 @@
 """What every streaming API provides: a request body, and a reading of each frame."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
-from backends.engines.table import Engine
 from backends.model.errors import UsageError
 from backends.model.observations import Usage
 from backends.model.requests import Messages, Settings
 from backends.protocols.framing import Framing
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How one engine wants what the OpenAI and Anthropic APIs leave open."""
+
+    penalty_keys: tuple[str, ...] = ("repeat_penalty",)
+    reasoning_switch: Literal["template", "effort", "flag"] = "template"
+    extras: Mapping[str, Any] = field(default_factory=dict)
+    """Added to each OpenAI request."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +37,7 @@ class Update:
 
 
 Reader = Callable[[dict[str, Any]], Update]
-Spelling = Callable[[Engine, str, Any], dict[str, Any]]
+Spelling = Callable[[Dialect, str, Any], dict[str, Any]]
 """One setting under the keys that an engine takes. Empty where the API has no place for it."""
 
 
@@ -37,7 +46,7 @@ class Api:
     name: str
     route: str
     framing: Callable[[], Framing]
-    body: Callable[[Engine, str, Messages, Settings], dict[str, Any]]
+    body: Callable[[Dialect, str, Messages, Settings], dict[str, Any]]
     reader: Callable[[], Reader]
     """Makes one for each reply."""
     spelled: Spelling | None = None
@@ -48,10 +57,10 @@ class Api:
         return self.spelled is None
 
 
-def with_settings(body: dict[str, Any], spelled: Spelling, engine: Engine, settings: Settings) -> dict[str, Any]:
+def with_settings(body: dict[str, Any], spelled: Spelling, dialect: Dialect, settings: Settings) -> dict[str, Any]:
     body = dict(body)
     for name, value in settings.items():
-        for key, fragment in spelled(engine, name, value).items():
+        for key, fragment in spelled(dialect, name, value).items():
             both_tables = isinstance(fragment, dict) and isinstance(body.get(key), dict)
             body[key] = body[key] | fragment if both_tables else fragment
     return body

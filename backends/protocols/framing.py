@@ -5,7 +5,6 @@ import zlib
 from collections.abc import Iterator
 from typing import Protocol
 
-import h11
 import msgspec
 
 from backends.model.errors import BackendError
@@ -121,11 +120,11 @@ class ServerSentEvents:
 
 
 class Inflater:
-    def __init__(self, response: h11.Response) -> None:
-        self._encoding = dict(response.headers).get(b"content-encoding", b"").decode("latin-1").lower()
+    def __init__(self, status: int, content_encoding: str) -> None:
+        self._encoding = content_encoding.lower()
         if self._encoding not in ("", "identity", "gzip", "x-gzip", "deflate"):
             raise BackendError(
-                f"The server's HTTP {response.status_code} answer is compressed with {self._encoding[:40]!r}, "
+                f"The server's HTTP {status} answer is compressed with {self._encoding[:40]!r}, "
                 "and llmduel reads only gzip and deflate.",
                 _ADVICE,
             )

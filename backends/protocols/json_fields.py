@@ -5,7 +5,9 @@ from typing import Any
 
 import msgspec
 
-from backends.engines.routes import EACH, JsonPath
+EACH = "*"
+"""A step of a path that stands for every item of a list."""
+JsonPath = tuple[str | int, ...]
 
 
 def parse_json(data: bytes) -> Any:

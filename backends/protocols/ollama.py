@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from backends.engines.table import Engine
 from backends.model.errors import UsageError
 from backends.model.observations import Usage
 from backends.model.requests import Messages, Settings
-from backends.protocols.api import Api, Update, as_dicts, raw_text
+from backends.protocols.api import Api, Dialect, Update, as_dicts, raw_text
 from backends.protocols.framing import JsonLines
 from backends.protocols.json_fields import at, count_at, number_at, text_at
 
@@ -25,11 +24,11 @@ def _common(model: str, settings: Settings) -> dict[str, Any]:
     return {"model": model, "stream": True, "options": named, **top}
 
 
-def _chat_body(engine: Engine, model: str, messages: Messages, settings: Settings) -> dict[str, Any]:
+def _chat_body(dialect: Dialect, model: str, messages: Messages, settings: Settings) -> dict[str, Any]:
     return {**_common(model, settings), "messages": as_dicts(messages)}
 
 
-def _generate_body(engine: Engine, model: str, messages: Messages, settings: Settings) -> dict[str, Any]:
+def _generate_body(dialect: Dialect, model: str, messages: Messages, settings: Settings) -> dict[str, Any]:
     if settings.get("raw"):
         return {**_common(model, settings), "prompt": raw_text(messages)}
     roles = [message.role for message in messages]

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from backends.engines.table import Engine
 from backends.model.observations import Usage
 from backends.model.requests import Messages, Settings
-from backends.protocols.api import Api, Update, as_dicts, raw_text, with_settings
+from backends.protocols.api import Api, Dialect, Update, as_dicts, raw_text, with_settings
 from backends.protocols.framing import ServerSentEvents
 from backends.protocols.json_fields import at, count_at, list_at, number_at, text_at
 
@@ -131,31 +130,31 @@ def _milliseconds(usage: Any, key: str) -> float | None:
     return seconds * 1000 if seconds else None
 
 
-def _common(engine: Engine, model: str, settings: Settings) -> dict[str, Any]:
-    extras = {"stream_options": {"include_usage": True}, **engine.openai_extras}
-    return {**with_settings(extras, spelled, engine, settings), "model": model, "stream": True}
+def _common(dialect: Dialect, model: str, settings: Settings) -> dict[str, Any]:
+    extras = {"stream_options": {"include_usage": True}, **dialect.extras}
+    return {**with_settings(extras, spelled, dialect, settings), "model": model, "stream": True}
 
 
-def _chat_body(engine: Engine, model: str, messages: Messages, settings: Settings) -> dict[str, Any]:
-    return {**_common(engine, model, settings), "messages": as_dicts(messages)}
+def _chat_body(dialect: Dialect, model: str, messages: Messages, settings: Settings) -> dict[str, Any]:
+    return {**_common(dialect, model, settings), "messages": as_dicts(messages)}
 
 
-def _completion_body(engine: Engine, model: str, messages: Messages, settings: Settings) -> dict[str, Any]:
+def _completion_body(dialect: Dialect, model: str, messages: Messages, settings: Settings) -> dict[str, Any]:
     # Reasoning is switched in the template, and there is none.
     sampling = {name: value for name, value in settings.items() if name != "reasoning"}
-    return {**_common(engine, model, sampling), "prompt": raw_text(messages)}
+    return {**_common(dialect, model, sampling), "prompt": raw_text(messages)}
 
 
-def spelled(engine: Engine, name: str, value: Any) -> dict[str, Any]:
+def spelled(dialect: Dialect, name: str, value: Any) -> dict[str, Any]:
     if name == "repeat_penalty":
-        return dict.fromkeys(engine.penalty_keys, value)
+        return dict.fromkeys(dialect.penalty_keys, value)
     if name != "reasoning":
         return {name: value}
-    if engine.reasoning_switch == "effort":
+    if dialect.reasoning_switch == "effort":
         return {"reasoning_effort": value if isinstance(value, str) else "medium" if value else "none"}
     effort = {"reasoning_effort": value} if isinstance(value, str) else {}
     switch = {"enable_thinking": bool(value)}
-    return (switch if engine.reasoning_switch == "flag" else {"chat_template_kwargs": switch}) | effort
+    return (switch if dialect.reasoning_switch == "flag" else {"chat_template_kwargs": switch}) | effort
 
 
 OPENAI_CHAT = Api("openai", "/v1/chat/completions", ServerSentEvents, _chat_body, Reader, spelled)

@@ -1,7 +1,5 @@
 """Scrapes Prometheus exporters, each in a thread of its own: a sample takes what has come, and waits for none."""
 
-import contextlib
-import http.client
 import re
 import socket
 import ssl
@@ -13,9 +11,11 @@ from backends.model.events import now
 from backends.model.readings import ExporterReading, MemoryUse
 from backends.model.reasons import Missing, MissingCause
 from backends.sensors.exporter_metrics import Page, read_page
+from backends.system.http import Client, Fault, HttpError
 
 LONGEST_S = 4.0
 MOST_BYTES = 8 * 2**20
+_ACCEPT = {"Accept": "text/plain;version=0.0.4"}
 _BUSY_PAUSE_S = 1.0
 _IDLE_PAUSES = 3
 _STALE_S = 6
@@ -37,78 +37,23 @@ def exporter_url(text: str) -> str:
     raise ValueError("a URL or host:port with no password in it, such as gpubox:9400")
 
 
-class ScrapeError(Exception):
-    """Its text is a few words for the screen."""
-
-
-class Scraper:
-    """Keeps its connection. http.client knows neither proxies nor redirects."""
-
-    def __init__(self, url: str) -> None:
-        parts = urlsplit(url)
-        self._route = parts.path + (f"?{parts.query}" if parts.query else "")
-        self._connection = (
-            http.client.HTTPSConnection(parts.netloc, timeout=LONGEST_S, context=ssl.create_default_context())
-            if parts.scheme == "https"
-            else http.client.HTTPConnection(parts.netloc, timeout=LONGEST_S)
-        )
-        self._socket: socket.socket | None = None
-        self._late = False
-
-    def fetch(self, query: str = "") -> bytes:
-        """`query` is added only to a URL that has none of its own."""
-        route = f"{self._route}?{query}" if query and "?" not in self._route else self._route
-        # A socket's own limit is for each read, which a trickle would never reach.
-        self._late, watchdog = False, threading.Timer(LONGEST_S, self._hang_up)
-        watchdog.daemon = True
-        watchdog.start()
-        try:
-            return self._ask(route)
-        except (OSError, http.client.HTTPException, ValueError, ScrapeError) as error:
-            self.close()
-            raise ScrapeError(self._reason(error)) from None
-        finally:
-            watchdog.cancel()
-
-    def close(self) -> None:
-        self._connection.close()
-
-    def _ask(self, route: str) -> bytes:
-        self._connection.request("GET", route, headers={"Accept": "text/plain;version=0.0.4"})
-        self._socket = self._connection.sock
-        if self._late:
-            raise TimeoutError
-        with self._connection.getresponse() as answer:
-            if answer.status != 200:
-                raise ScrapeError(f"HTTP {answer.status}")
-            body = answer.read(MOST_BYTES + 1)
-            if len(body) > MOST_BYTES:
-                raise ScrapeError(f"over {MOST_BYTES // 2**20} MiB")
-            # Half a page could end in half a number.
-            if answer.length or self._late:
-                raise ScrapeError("answer cut short")
-            return body
-
-    def _hang_up(self) -> None:
-        self._late = True
-        with contextlib.suppress(OSError):
-            if self._socket:
-                self._socket.shutdown(socket.SHUT_RDWR)
-
-    def _reason(self, error: Exception) -> str:
-        if self._late or isinstance(error, TimeoutError):
-            return f"no answer in {LONGEST_S:g} s"
-        for kind, reason in (
-            (ScrapeError, str(error)),
-            (ssl.SSLCertVerificationError, "certificate not trusted"),
-            (ssl.SSLError, "TLS failed"),
-            (socket.gaierror, "unknown host"),
-            (ConnectionRefusedError, "connection refused"),
-            (OSError, "connection failed"),
-        ):
-            if isinstance(error, kind):
-                return reason
-        return "broken answer"
+def _reason(error: HttpError) -> str:
+    """A few words for the screen."""
+    for kind, reason in (
+        (TimeoutError, f"no answer in {LONGEST_S:g} s"),
+        (ssl.SSLCertVerificationError, "certificate not trusted"),
+        (ssl.SSLError, "TLS failed"),
+        (socket.gaierror, "unknown host"),
+        (ConnectionRefusedError, "connection refused"),
+    ):
+        if isinstance(error.cause, kind):
+            return reason
+    reasons = {
+        Fault.TOO_LARGE: f"over {MOST_BYTES // 2**20} MiB",
+        Fault.HUNG_UP: "answer cut short",
+        Fault.NOT_HTTP: "broken answer",
+    }
+    return reasons.get(error.fault, "connection failed")
 
 
 def exporter_name(url: str) -> str:
@@ -122,7 +67,7 @@ class Exporter:
         self.name = name
         self.busy = False
         self._url = url
-        self._scraper: Scraper | None = None
+        self._client: Client | None = None
         self._latest: tuple[float, Page | None] = (0, None)
         self._trouble = ""
         self._stopping = threading.Event()
@@ -143,14 +88,18 @@ class Exporter:
         before = self.page
         # Unasked, node_exporter runs all its collectors, on the very machine that is being measured.
         wanted = before.collectors if before and not before.gpus and not self._trouble else ()
+        query = "&".join(f"collect%5B%5D={collector}" for collector in wanted)
+        url = f"{self._url}?{query}" if query and "?" not in self._url else self._url
+        self._client = self._client or Client(url, MOST_BYTES, keep_alive=True)
         try:
-            self._scraper = self._scraper or Scraper(self._url)
-            body = self._scraper.fetch("&".join(f"collect%5B%5D={collector}" for collector in wanted))
-            page = read_page(body, self.name, now(), before)
-            if page.cpu is None and not page.gpus:
-                raise ScrapeError("no known metrics")
-        except ScrapeError as error:
-            self._trouble = str(error)
+            status, _, body = self._client.request_blocking(url, LONGEST_S, headers=_ACCEPT)
+        except HttpError as error:
+            self._trouble = _reason(error)
+            return
+        if status != 200:
+            self._trouble = f"HTTP {status}"
+        elif (page := read_page(body, self.name, now(), before)).cpu is None and not page.gpus:
+            self._trouble = "no known metrics"
         else:
             self._latest, self._trouble = (now(), page), ""
 
@@ -161,8 +110,9 @@ class Exporter:
         self._stopping.set()
 
     def hang_up(self) -> None:
-        if self._scraper:
-            self._scraper.close()
+        if self._client:
+            self._client.close()
+            self._client = None
 
     def _follow(self) -> None:
         while not self._stopping.is_set():

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import msgspec
@@ -10,6 +11,7 @@ import msgspec
 from backends.engines.probe import UnreachableError
 from backends.model.events import Emit, RequestSent, RunEnded, TimerLate, now
 from backends.model.observations import Failure
+from backends.system.http import LOG_HOLD, log_request
 from backends.system.ipc import Child
 from backends.timing.messages import BATCH_S, SLOW_BATCH_S, Batch, Close, Flush, Job, Kind, Send, Stamp
 from backends.timing.reply import Reply
@@ -27,6 +29,7 @@ class TimingClient:
         self._ids = itertools.count()
         self._flushed = asyncio.Event()
         self._open: dict[int, tuple[Reply, asyncio.Future[RunEnded]]] = {}
+        self._sizes: Counter[Reply] = Counter()
 
     async def start(self) -> Child:
         """Also replaces a timing process that has died."""
@@ -64,7 +67,13 @@ class TimingClient:
         def hang_up(_: object) -> None:
             del self._open[job]
             child.send(Close(job))
+            url, ended = reply.target.shown(reply.target.address.url_of(reply.route)), reply.ended
+            outcome = f"{reply.status or 'no status'} ({ended.status if ended else 'cancelled'})"
+            log_request("POST", url, outcome, self._sizes.pop(reply, 0), (ended.t if ended else now()) - start_t)
+            LOG_HOLD.release(reply)
 
+        start_t = now()
+        LOG_HOLD.hold(reply)
         ending: asyncio.Future[RunEnded] = asyncio.get_running_loop().create_future()
         ending.add_done_callback(hang_up)
         self._open[job] = (reply, ending)
@@ -111,5 +120,6 @@ class TimingClient:
             error = UnreachableError(reply.target.address.url, stamp.data.decode())
             reply.end(stamp.t, "error", error.failure)
         else:
+            self._sizes[reply] += len(stamp.data)
             for text in reply.closed(stamp.t) if stamp.kind is Kind.CLOSED else reply.received(stamp.t, stamp.data):
                 self._emit(text)

@@ -16,23 +16,25 @@ from functools import cache
 
 import msgspec
 
-from backends.engines.connecting import HAPPY_EYEBALLS_S, cause_of
 from backends.model.events import LATE_MS, now
+from backends.system.http import describe_connect_error
 from backends.system.ipc import pack, payloads
 from backends.timing.messages import BATCH_S, Batch, Command, Flush, Job, Kind, Send, Stamp
 
 _PULSE_S = 0.025
-_MOST_STAMPS, _MOST_BYTES = 64, 2**17
+_MAX_STAMPS, _MAX_BYTES = 64, 2**17
 """A larger batch would take the parent long enough to be felt at the keyboard."""
-_CONNECT_LIMIT_S = 10
-_UPLOAD_LIMIT_S = 10
+_HAPPY_EYEBALLS_S = 0.05
+"""How long one of a name's addresses is tried alone. On Windows, localhost's first can take two seconds to fail."""
+_CONNECT_TIMEOUT_S = 10
+_UPLOAD_TIMEOUT_S = 10
 _SETTLE_S = 0.01
 """Lets the server accept the connection, so that its doing so is not part of TTFT."""
 _TAIL_BYTES = 16_384
 """All but this much of a long request goes out early, so that two long ones still end together."""
 _BODY_END = b"0\r\n\r\n"
 """What ends this way is passed on at once, as the next run may be waiting for it."""
-_MOST_BACKLOG_BYTES, _STAMP_BYTES = 4 * 2**20, 100
+_MAX_BACKLOG_BYTES, _STAMP_BYTES = 4 * 2**20, 100
 """A connection is not read while this much of it waits for the parent. That is some ten thousand tokens."""
 _PAUSE_S = 0.01
 # One buffer for all, since each read is copied out at once. asyncio would allocate a large one for every read.
@@ -65,7 +67,7 @@ class StampingSelector(selectors.DefaultSelector):
     def put(self, stamp: Stamp, urgent: bool = False) -> None:
         self._stamps.append(stamp)
         self._bytes += len(stamp.data)
-        if urgent or len(self._stamps) >= _MOST_STAMPS or self._bytes >= _MOST_BYTES:
+        if urgent or len(self._stamps) >= _MAX_STAMPS or self._bytes >= _MAX_BYTES:
             self._batch_t = -float("inf")
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
@@ -89,66 +91,68 @@ class StampingSelector(selectors.DefaultSelector):
 
 
 class Connection(asyncio.BufferedProtocol):
-    def __init__(self, job: Job, watch: StampingSelector) -> None:
+    def __init__(self, job: Job, selector: StampingSelector) -> None:
         self.job = job
         self.transport: asyncio.Transport | None = None
         self.abandoned = False
-        self._watch = watch
+        self._selector = selector
         self._backlog = self._drains = 0
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return _buffer
 
     def buffer_updated(self, nbytes: int) -> None:
-        t, data = self._watch.now(), bytes(_buffer[:nbytes])
-        self._watch.put(Stamp(self.job.id, Kind.RECEIVED, t, data), urgent=data.endswith(_BODY_END))
-        if self._drains != self._watch.drains:
-            self._backlog, self._drains = 0, self._watch.drains
+        t, data = self._selector.now(), bytes(_buffer[:nbytes])
+        self._selector.put(Stamp(self.job.id, Kind.RECEIVED, t, data), urgent=data.endswith(_BODY_END))
+        if self._drains != self._selector.drains:
+            self._backlog, self._drains = 0, self._selector.drains
         self._backlog += nbytes + _STAMP_BYTES
-        if self._backlog > _MOST_BACKLOG_BYTES and self.transport:
+        if self._backlog > _MAX_BACKLOG_BYTES and self.transport:
             self.transport.pause_reading()
             self._resume_when_drained(self.transport, t)
 
     def _resume_when_drained(self, transport: asyncio.Transport, paused_t: float) -> None:
         if transport.is_closing():
             return
-        if self._drains == self._watch.drains:
+        if self._drains == self._selector.drains:
             asyncio.get_running_loop().call_later(_PAUSE_S, self._resume_when_drained, transport, paused_t)
             return
-        t = self._watch.now()
-        self._watch.put(Stamp(self.job.id, Kind.LATE, t, late_ms=(t - paused_t) * 1000))
+        t = self._selector.now()
+        self._selector.put(Stamp(self.job.id, Kind.LATE, t, late_ms=(t - paused_t) * 1000))
         self._backlog = 0
         transport.resume_reading()
 
     def tick(self) -> None:
         """Time in which the connection is not read is no silence of the server's."""
-        if self._backlog <= _MOST_BACKLOG_BYTES:
+        if self._backlog <= _MAX_BACKLOG_BYTES:
             self.buffer_updated(0)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._watch.put(Stamp(self.job.id, Kind.CLOSED, self._watch.now()), urgent=True)
-        self._watch.awaited.discard(self.job.id)
+        self._selector.put(Stamp(self.job.id, Kind.CLOSED, self._selector.now()), urgent=True)
+        self._selector.awaited.discard(self.job.id)
 
     async def open(self) -> None:
         """Connects, and writes all of the request but its tail."""
         job, loop = self.job, asyncio.get_running_loop()
         try:
-            async with asyncio.timeout(_CONNECT_LIMIT_S):
+            async with asyncio.timeout(_CONNECT_TIMEOUT_S):
                 self.transport, _ = await loop.create_connection(
                     lambda: self,
                     job.host,
                     job.port,
                     ssl=_tls() if job.tls else None,
-                    happy_eyeballs_delay=HAPPY_EYEBALLS_S,
+                    happy_eyeballs_delay=_HAPPY_EYEBALLS_S,
                 )
         except OSError as error:
-            self._watch.put(Stamp(job.id, Kind.UNREACHABLE, now(), cause_of(error, _CONNECT_LIMIT_S).encode()))
+            self._selector.put(
+                Stamp(job.id, Kind.UNREACHABLE, now(), describe_connect_error(error, _CONNECT_TIMEOUT_S).encode())
+            )
             return
         if self.abandoned:
             self.close()
             return
         self.transport.write(job.request[:-_TAIL_BYTES])
-        deadline = now() + _UPLOAD_LIMIT_S
+        deadline = now() + _UPLOAD_TIMEOUT_S
         while self.transport.get_write_buffer_size() and not self.transport.is_closing() and now() < deadline:
             await asyncio.sleep(0.005)
 
@@ -157,10 +161,10 @@ class Connection(asyncio.BufferedProtocol):
             return
         tail = self.job.request[-_TAIL_BYTES:]
         # Stamped first: the server may take this core the moment that the bytes reach it.
-        t = self._watch.now()
+        t = self._selector.now()
         self.transport.write(tail)
-        self._watch.awaited.add(self.job.id)
-        self._watch.put(Stamp(self.job.id, Kind.SENT, t))
+        self._selector.awaited.add(self.job.id)
+        self._selector.put(Stamp(self.job.id, Kind.SENT, t))
 
     def close(self) -> None:
         self.abandoned = True
@@ -174,18 +178,18 @@ def _tls() -> ssl.SSLContext:
 
 
 class ConnectionPool:
-    def __init__(self, watch: StampingSelector) -> None:
-        self._watch = watch
+    def __init__(self, selector: StampingSelector) -> None:
+        self._selector = selector
         self._connections: dict[int, Connection] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def obey(self, command: Command) -> None:
+    def handle(self, command: Command) -> None:
         if isinstance(command, Batch):
-            self._watch.batch_s = command.seconds
+            self._selector.batch_s = command.seconds
         elif isinstance(command, Flush):
-            self._watch.put(Stamp(-1, Kind.FLUSHED, now()), urgent=True)
+            self._selector.put(Stamp(-1, Kind.FLUSHED, now()), urgent=True)
         elif isinstance(command, Send):
-            connections = {job.id: Connection(job, self._watch) for job in command.jobs}
+            connections = {job.id: Connection(job, self._selector) for job in command.jobs}
             self._connections |= connections
             task = asyncio.create_task(self._send(list(connections.values())))
             self._tasks.add(task)
@@ -208,7 +212,7 @@ class ConnectionPool:
 def _read_commands(loop: asyncio.AbstractEventLoop, pool: ConnectionPool) -> None:
     decoder = msgspec.msgpack.Decoder(Command)
     for payload in payloads(sys.stdin.buffer):
-        loop.call_soon_threadsafe(pool.obey, decoder.decode(payload))
+        loop.call_soon_threadsafe(pool.handle, decoder.decode(payload))
     os._exit(0)
 
 
@@ -216,8 +220,8 @@ def main() -> None:
     # Garbage is collected before each send, and never during a reply.
     gc.disable()
     gc.freeze()
-    loop = asyncio.SelectorEventLoop(watch := StampingSelector())
-    threading.Thread(target=_read_commands, args=(loop, ConnectionPool(watch)), daemon=True).start()
+    loop = asyncio.SelectorEventLoop(selector := StampingSelector())
+    threading.Thread(target=_read_commands, args=(loop, ConnectionPool(selector)), daemon=True).start()
     loop.run_forever()
 
 

@@ -7,7 +7,6 @@ import h11
 import msgspec
 
 from backends.engines.api_keys import KeyMasker
-from backends.engines.http_request import encode_request
 from backends.engines.target import Target
 from backends.model.errors import BackendError
 from backends.model.events import RunEnded, Status, TextArrived
@@ -17,6 +16,7 @@ from backends.protocols.api import Api, Update
 from backends.protocols.error_parsing import SEE_LOG, parse_error
 from backends.protocols.framing import Framing, Inflater, ServerSentEvents, WholeBody
 from backends.protocols.json_fields import parse_json
+from backends.system.http import HEADERS
 
 _ERROR_BODY_BYTES = 100_000
 _TRAILER_S = 5
@@ -43,6 +43,7 @@ class Reply:
         self.loaded_model = False
         self.run = run
         self.target = target
+        self.route = api.route
         self._reader = api.reader()
         self._screen = KeyMasker(target.api_key)
         self._timeouts = timeouts
@@ -57,7 +58,14 @@ class Reply:
         self._stop_reason: str | None = None
         self._last_news_t: float | None = None
         self._finished_t: float | None = None
-        self.request = encode_request(self._http, target, api.route, msgspec.json.encode(body))
+        self.request = self._encode_request(msgspec.json.encode(body))
+
+    def _encode_request(self, content: bytes) -> bytes:
+        address, http = self.target.address, self._http
+        headers = {"Host": address.authority, **HEADERS, "Content-Type": "application/json"}
+        headers |= {"Content-Length": str(len(content)), **self.target.headers}
+        head = h11.Request(method="POST", target=address.locate(self.route), headers=[*headers.items()])
+        return http.send(head) + http.send(h11.Data(content)) + http.send(h11.EndOfMessage())
 
     def sent(self, t: float) -> None:
         self._last_news_t = t
@@ -108,7 +116,8 @@ class Reply:
             self.end(t, "error", error.failure)
 
     def _begin(self, t: float, response: h11.Response) -> None:
-        self.status, self._inflater = response.status_code, Inflater(response)
+        encoding = dict(response.headers).get(b"content-encoding", b"").decode("latin-1")
+        self.status, self._inflater = response.status_code, Inflater(response.status_code, encoding)
         if self.status != 200:
             self._finished_t = t
         kind = dict(response.headers).get(b"content-type", b"").lower()

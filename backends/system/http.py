@@ -1,0 +1,164 @@
+"""Every request that is not timed, and the log of all requests.
+
+httpx's transport is used without its client, so there are no proxies, redirects or cookies, and no log of whole URLs.
+"""
+
+import asyncio
+import enum
+import logging
+import ssl
+import sys
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from backends.model.events import now
+
+HEADERS = {"User-Agent": "llmduel", "Accept": "*/*", "Accept-Encoding": "identity"}
+
+
+class LogHold(logging.Filter):
+    """Keeps records back while a timed request is in flight. They keep their own times."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._holders: set[object] = set()
+        self._records: list[logging.LogRecord] = []
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if held := bool(self._holders):
+            self._records.append(record)
+        return not held
+
+    def hold(self, holder: object) -> None:
+        self._holders.add(holder)
+
+    def release(self, holder: object) -> None:
+        self._holders.discard(holder)
+        while self._records and not self._holders:
+            record = self._records.pop(0)
+            logging.getLogger(record.name).handle(record)
+
+
+LOG_HOLD = LogHold()
+_log = logging.getLogger(__name__)
+_log.addFilter(LOG_HOLD)
+# At DEBUG it logs the headers of each response, in which a server may repeat a key.
+logging.getLogger("httpcore").setLevel(logging.INFO)
+
+
+def log_request(method: str, url: str, outcome: object, size: int, seconds: float) -> None:
+    """A query may hold a secret, so it is left out."""
+    _log.info("%s %s: %s, %d bytes in %.1f ms", method, url.partition("?")[0], outcome, size, seconds * 1000)
+
+
+class Response(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+    """As it was sent, compressed or not."""
+
+
+class Fault(enum.Enum):
+    UNREACHABLE = enum.auto()
+    TIMEOUT = enum.auto()
+    HUNG_UP = enum.auto()
+    NOT_HTTP = enum.auto()
+    TOO_LARGE = enum.auto()
+
+
+class HttpError(Exception):
+    def __init__(self, fault: Fault, cause: OSError | None = None) -> None:
+        super().__init__(fault.name.lower().replace("_", " "))
+        self.fault = fault
+        self.cause = cause
+
+
+class Client:
+    """For one origin. Use either `request`, or else `request_blocking` and then `close`."""
+
+    def __init__(self, url: str, max_bytes: int = 2**20, keep_alive: bool = False) -> None:
+        # httpx's optional command line would take as long to import as all the rest of it.
+        sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+        import httpx
+
+        # Loading the system's certificates takes tens of milliseconds, and plain HTTP needs none.
+        tls = ssl.create_default_context() if url.startswith("https:") else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self._transport = httpx.AsyncHTTPTransport(tls, limits=httpx.Limits(max_keepalive_connections=int(keep_alive)))
+        self._max_bytes = max_bytes
+        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+
+    async def request(
+        self,
+        url: str,
+        timeout_s: float,
+        json: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+        connect_timeout_s: float | None = None,
+        logged_url: str | None = None,
+    ) -> Response:
+        """A GET, unless there is JSON. The timeout is for all of it: httpx's own would never end a trickle."""
+        import h11
+        import httpx
+
+        method, start_t, connected, body = "POST" if json else "GET", now(), False, bytearray()
+        headers = {**HEADERS, **({"Content-Type": "application/json"} if json else {}), **(headers or {})}
+        response = failure = status = None
+
+        async def trace(event: str, _: object) -> None:
+            nonlocal connected
+            if event == "http11.send_request_headers.started" and not deadline.expired():
+                connected = True
+                deadline.reschedule(asyncio.get_running_loop().time() + start_t + timeout_s - now())
+
+        try:
+            async with asyncio.timeout(connect_timeout_s or timeout_s) as deadline:
+                request = httpx.Request(method, url, headers=headers, content=json, extensions={"trace": trace})
+                response = await self._transport.handle_async_request(request)
+                async for piece in response.aiter_raw():
+                    body += piece
+                    if len(body) > self._max_bytes:
+                        break
+                else:
+                    status = response.status_code
+                    return Response(status, response.headers, bytes(body))
+            failure = HttpError(Fault.TOO_LARGE)
+        except (httpx.TransportError, httpx.InvalidURL, OSError, UnicodeError) as error:
+            causes = _causes(error)
+            if not connected:
+                refusals = (each for each in causes if isinstance(each, OSError) and each.errno)
+                cause = error if isinstance(error, TimeoutError) else next(refusals, OSError(str(error)))
+                failure = HttpError(Fault.UNREACHABLE, cause)
+            elif isinstance(error, TimeoutError):
+                failure = HttpError(Fault.TIMEOUT, error)
+            else:
+                garbled = response is None and any(isinstance(each, h11.RemoteProtocolError) for each in causes)
+                failure = HttpError(Fault.NOT_HTTP if garbled else Fault.HUNG_UP)
+        finally:
+            log_request(method, logged_url or url, status or failure or "cancelled", len(body), now() - start_t)
+            if response:
+                await response.aclose()
+        raise failure
+
+    def request_blocking(
+        self, url: str, timeout_s: float, json: bytes | None = None, headers: Mapping[str, str] | None = None
+    ) -> Response:
+        """For a thread that has no event loop."""
+        return self._runner.run(self.request(url, timeout_s, json, headers))
+
+    def close(self) -> None:
+        with self._runner:
+            self._runner.run(self._transport.aclose())
+
+
+def _causes(error: BaseException | None) -> list[BaseException]:
+    """httpx wraps the system's error several times over, and in a group where a name has several addresses."""
+    if isinstance(error, BaseExceptionGroup):
+        return _causes(error.exceptions[0])
+    return [error, *_causes(error.__cause__ or error.__context__)] if error else []
+
+
+def describe_connect_error(error: OSError | None, timeout_s: float) -> str:
+    if isinstance(error, TimeoutError):
+        return f"no answer in {timeout_s:g} s"
+    refused = isinstance(error, ConnectionRefusedError) or "Connect call failed" in str(error)
+    return "nothing is listening" if refused else str(error or "") or "the connection was reset"
