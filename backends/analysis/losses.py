@@ -6,7 +6,7 @@ from typing import Literal
 from backends.analysis.metrics import output_tokens, output_tokens_exact
 from backends.analysis.run import Run
 from backends.analysis.truncation import check_prompt
-from backends.engines.table import LLAMA_CPP, engine_of
+from backends.engines.table import engine_of
 from backends.model.observations import Backend
 from backends.model.requests import Settings, TextSpan
 
@@ -124,8 +124,7 @@ def fix_for(run: Run, at_once: int = 1) -> Fix | None:
     failed = check.context or 0
     if check.cache_full:
         size = _rounded_up(max(at_once * (tokens + reply_tokens + 1), failed + 1))
-        # Slots that share their cache do not divide -c among them.
-        setting = "Start llama-server with -c {n}." if run.engine is LLAMA_CPP else run.engine.context_advice
+        setting = run.engine.cache_advice or run.engine.context_advice
         return Fix(f"{setting.format(n=size)} Or send it fewer requests at once.")
     if run.backend and tokens < (trained := run.backend.trained_context or 0) <= failed:
         return Fix(f"This model was trained on at most {trained:,} tokens: shorten the prompt, or lower --max-tokens.")

@@ -6,7 +6,8 @@ from functools import cached_property
 
 from backends.analysis.devices import cpus_of, gpus_of, resting
 from backends.analysis.transcript import Transcript, most_tokens
-from backends.engines.table import Engine, engine_of
+from backends.engines.engine import Engine
+from backends.engines.table import engine_of
 from backends.model import events
 from backends.model.observations import Backend, Failure, Unread, Usage
 from backends.model.readings import MemoryReading

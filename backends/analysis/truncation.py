@@ -5,7 +5,7 @@ from enum import Enum
 from typing import Literal
 
 from backends.analysis.run import Run
-from backends.engines.table import release
+from backends.engines.engine import release
 from backends.model.observations import PromptCount
 from backends.model.reasons import Doubt
 

@@ -95,7 +95,7 @@ class SideEditor:
                 f"Start it with {entry.model}, or give the path of its program as the server.",
             )
         # Only Ollama takes its context length with each request.
-        resized = spec and spec.program_name != "ollama" and typed.get("num_ctx", spec.context) != spec.context
+        resized = spec and not spec.launch.model_store and typed.get("num_ctx", spec.context) != spec.context
         try:
             key = values.api_key(entry.key) if entry.key else None
         except ValueError as expected:

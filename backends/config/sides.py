@@ -10,8 +10,8 @@ from backends.config import values
 from backends.config.loading import Config, NamedBackend, new_layer
 from backends.config.log import hide_keys
 from backends.config.trust import Question, is_foreign, is_outside, questions_on
-from backends.engines.address import Address, parse_address
-from backends.engines.target import Target, checked_setting
+from backends.engines.address import parse_address
+from backends.engines.target import Address, Target, checked_setting
 from backends.launch.builds import Build, has_gpu_builds
 from backends.launch.launcher import Launcher, LaunchSpec, split_secrets
 from backends.launch.models import find_local_model, find_model
@@ -164,7 +164,7 @@ def _launch_spec(backend: NamedBackend) -> LaunchSpec | None:
     spec = LaunchSpec(environment=backend.env, folder=folder)
     if command := backend.command:
         spec = replace(spec, command=command)
-        if spec.program_name != "ollama" and not spec.mentions("{port}"):
+        if not spec.launch.model_store and not spec.mentions("{port}"):
             raise UsageError(f"The command {spec.title} is not told its port.", 'Add "--port", "{port}" to it.')
         return spec
     if build := _BUILD.fullmatch(where):
@@ -186,7 +186,7 @@ def _is_file_path(name: str, folder: Path = Path()) -> bool:
 
 
 def _with_model(spec: LaunchSpec, model: str | None, name: str) -> LaunchSpec:
-    if spec.command and spec.program_name != "ollama" and not spec.mentions("{model}"):
+    if spec.command and not spec.launch.model_store and not spec.mentions("{model}"):
         return spec
     if model is None:
         raise UsageError(

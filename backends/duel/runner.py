@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from backends.duel.server_session import LOADING_POLL_S, ServerSession
-from backends.engines.probe import says_loading
+from backends.engines.info_routes import says_loading
 from backends.engines.server import Server
 from backends.model import events
 from backends.model.errors import BackendError
@@ -138,7 +138,7 @@ class Runner:
         return _InFlight(run, session, server, request, sending, body, self._reply(run, server, request, body))
 
     def _reply(self, run: int, server: Server, request: Request, body: dict[str, Any]) -> Reply:
-        max_tokens = (server.settings | request.overrides)["max_tokens"]
+        max_tokens = (server.requests.settings | request.overrides)["max_tokens"]
         return Reply(run, server.target, server.api, body, self._timeouts, max_tokens)
 
     def _renew(self, flight: _InFlight) -> None:
@@ -157,14 +157,14 @@ class Runner:
             ended, waited = await self._send_again(flight), True
         dropped: frozenset[str] = frozenset()
         while flight.reply.status in (400, 422) and not ended.refusal:
-            if not (keys := server.keys_to_drop(flight.body, flight.reply.error_body)):
+            if not (keys := server.requests.keys_to_drop(flight.body, flight.reply.error_body)):
                 break
             dropped |= keys
             flight.body = {key: value for key, value in flight.body.items() if key not in keys}
             self._renew(flight)
             ended = await self._send_again(flight)
         if flight.reply.status == 200:
-            server.refused_keys |= dropped
+            server.requests.refused_keys |= dropped
         if flight.sending.first_wait_ms is None and flight.reply.ttft_ms and ended.status == "ok":
             flight.sending.first_wait_ms = flight.reply.ttft_ms - (ended.usage.load_ms or 0)
         if ended.failure and not ended.refusal:

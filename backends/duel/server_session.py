@@ -5,7 +5,7 @@ import contextlib
 import re
 
 from backends.engines.detect import detect
-from backends.engines.probe import StillLoadingError
+from backends.engines.info_routes import StillLoadingError
 from backends.engines.server import Server
 from backends.engines.target import Target
 from backends.model.errors import BackendError, LlmduelError
@@ -75,7 +75,7 @@ class ServerSession:
             server = await self._detect(timeouts)
             self.models = [self.target.shown(name) for name in server.models]
             await server.open()
-            server.refuse_start_settings(self.side)
+            server.requests.refuse_start_settings(self.side, server.context, server.setup)
             if self.target.tokenizer:
                 await self._worker.open_source(self.target.tokenizer)
         except LlmduelError as problem:

@@ -1,15 +1,51 @@
 """Reads what an engine's row points to: its fingerprints, and the pages that tell of its models."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, Protocol
 
-from backends.engines.probe import Probe, Response
-from backends.engines.routes import Field, ModelRoute, Signature
-from backends.engines.table import Engine
-from backends.protocols.json_fields import all_at, at, count_at, text_at
+from backends.engines.engine import Engine, Field, ModelRoute, Signature
+from backends.model.errors import BackendError
+from backends.protocols.error_parsing import parse_error
+from backends.protocols.json_fields import all_at, at, count_at, parse_json, text_at
 
 _NOT_LOADED = ("not-loaded", "unloaded", "loading", "sleeping")
+
+
+class StillLoadingError(BackendError):
+    def __init__(self, url: str) -> None:
+        super().__init__(f"{url} is still loading its model.", "Try again when it is ready.")
+
+
+def says_loading(status: int, body: bytes) -> bool:
+    words = body.lower()
+    return status == 503 and b"loading" in words and not re.search(rb"fail|error (while )?loading", words)
+
+
+@dataclass(frozen=True)
+class Response:
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+    @cached_property
+    def json(self) -> Any:
+        """None unless the request succeeded."""
+        return parse_json(self.body) if self.status == 200 else None
+
+    def error(self) -> BackendError:
+        failure = parse_error(self.body, self.status).failure
+        return BackendError(failure.summary, failure.advice, failure.detail)
+
+
+class Probe(Protocol):
+    """Makes untimed requests. Engines are handed one, so that their rows can be imported without any HTTP."""
+
+    async def get(self, route: str) -> Response: ...
+
+    async def post(self, route: str, body: dict[str, Any]) -> Response: ...
 
 
 @dataclass(frozen=True)
@@ -37,20 +73,15 @@ class InfoRoutes:
         found = all_at((await self.get(field.route)).json, field.path) if field else []
         return [text for text in found if text and isinstance(text, str)]
 
-    async def show(self, marks: tuple[Signature, ...]) -> bool:
-        for mark in marks:
-            answer = await self.get(mark.route)
-            if mark.pattern is None:
-                if at(answer.json, *mark.path) is None:
-                    return False
-                continue
-            if mark.header:
-                text = answer.headers.get(mark.header.lower(), "")
-            else:
-                text = text_at(answer.json, *mark.path) if mark.path else answer.body.decode(errors="replace")
-            if not re.fullmatch(mark.pattern, text, re.IGNORECASE):
-                return False
-        return True
+    async def has(self, signature: Signature) -> bool:
+        answer = await self.get(signature.route)
+        if signature.pattern is None:
+            return at(answer.json, *signature.path) is not None
+        if signature.header:
+            text = answer.headers.get(signature.header, "")
+        else:
+            text = text_at(answer.json, *signature.path) if signature.path else answer.body.decode(errors="replace")
+        return bool(re.fullmatch(signature.pattern, text, re.IGNORECASE))
 
     async def facts(self, engine: Engine, model: str) -> ModelFacts:
         held = context_length = trained = loaded = None

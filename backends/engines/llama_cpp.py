@@ -1,20 +1,75 @@
-"""What llama.cpp's server says about itself, its model and a prompt."""
+"""llama.cpp: its row, and what its server says about itself, its model and a prompt."""
 
 import re
 from typing import Any
 from urllib.parse import urlencode
 
-from backends.engines.info_routes import InfoRoutes
-from backends.engines.probe import StillLoadingError, says_loading
+from backends.engines.engine import LISTING, Engine, Launch, ServerFlag, Signature, keys, owned_by
+from backends.engines.info_routes import InfoRoutes, StillLoadingError, says_loading
 from backends.engines.server import Render, Server
 from backends.model.errors import BackendError
 from backends.model.requests import Messages
 from backends.model.setup import SetupKey
+from backends.protocols.api import Dialect
 from backends.protocols.json_fields import at, count_at, list_at, text_at
 from backends.protocols.openai import OPENAI_CHAT
 
 _QUANTISATION = re.compile(
     r"(?<![a-z0-9])(I?Q[1-8](?:_(?:[01KSML]|X?XS|NL)){1,2}|BF16|F16|F32)(?![a-z0-9_])", re.IGNORECASE
+)
+
+LLAMA_CPP = Engine(
+    "llama.cpp",
+    "llama.cpp",
+    "Start llama-server with -c {n}, times the number of slots if you give --parallel.",
+    # Slots that share their cache do not divide -c among them.
+    cache_advice="Start llama-server with -c {n}.",
+    ports=(8080, 9931),
+    aliases={"llama-server": (), "llamacpp": (), "avalon": ()},
+    # /props proves nothing: other engines imitate it.
+    fingerprints=((Signature(LISTING, header="server", pattern=r"llama\.cpp"),), (owned_by("llamacpp"),)),
+    unload_route="/models/unload",
+    program="llama-server",
+    launch=Launch(
+        ("-m", "{model}", "--port", "{port}"),
+        # As variables, so that a command's own flags beat them. It shares its context among its slots.
+        lambda context_length, slots, name: {
+            "LLAMA_ARG_CTX_SIZE": str(context_length * slots),
+            "LLAMA_ARG_N_PARALLEL": str(slots),
+            "LLAMA_ARG_HOST": "127.0.0.1",
+            **({"LLAMA_ARG_ALIAS": name} if name else {}),
+        },
+        # conda-forge's builds call themselves build 1.
+        version_prefix="b",
+    ),
+    reads=keys(
+        "top_k min_p repeat_penalty typical_p top_n_sigma dynatemp_range dynatemp_exponent xtc_probability "
+        "xtc_threshold repeat_last_n dry_multiplier dry_base dry_allowed_length dry_penalty_last_n "
+        "dry_sequence_breakers mirostat mirostat_tau mirostat_eta samplers min_keep n_keep n_discard n_probs "
+        "post_sampling_probs ignore_eos logit_bias grammar json_schema cache_prompt id_slot lora tool_choice "
+        "parallel_tool_calls chat_template_kwargs reasoning_format"
+    ),
+    server_flags=(
+        ServerFlag(SetupKey.THREADS, ("-t", "--threads"), ("LLAMA_ARG_THREADS",)),
+        ServerFlag(SetupKey.BATCH, ("-b", "--batch-size"), ("LLAMA_ARG_BATCH",)),
+        ServerFlag(SetupKey.UBATCH, ("-ub", "--ubatch-size"), ("LLAMA_ARG_UBATCH",)),
+        ServerFlag(SetupKey.KV_CACHE, ("-ctk", "--cache-type-k"), ("LLAMA_ARG_CACHE_TYPE_K",)),
+        ServerFlag(SetupKey.KV_CACHE_VALUES, ("-ctv", "--cache-type-v"), ("LLAMA_ARG_CACHE_TYPE_V",)),
+        ServerFlag(SetupKey.FLASH_ATTENTION, ("-fa", "--flash-attn"), ("LLAMA_ARG_FLASH_ATTN",)),
+        ServerFlag(
+            SetupKey.SPECULATIVE_DECODING,
+            ("-md", "--model-draft", "--spec-draft-model", "--spec-type"),
+            ("LLAMA_ARG_SPEC_DRAFT_MODEL", "LLAMA_ARG_MODEL_DRAFT", "LLAMA_ARG_SPEC_TYPE"),
+        ),
+        ServerFlag(SetupKey.GPU_LAYERS, ("-ngl", "--gpu-layers", "--n-gpu-layers"), ("LLAMA_ARG_N_GPU_LAYERS",)),
+        ServerFlag(
+            SetupKey.CPU_MOE,
+            ("-cmoe", "--cpu-moe", "-ncmoe", "--n-cpu-moe"),
+            ("LLAMA_ARG_CPU_MOE", "LLAMA_ARG_N_CPU_MOE"),
+        ),
+    ),
+    dialect=Dialect(extras={"timings_per_token": True}),
+    truncates_only_at_limit=True,
 )
 
 
@@ -92,7 +147,7 @@ class LlamaServer(Server):
     async def _template(self, messages: Messages) -> Render | None:
         if self.asleep:
             return None
-        body = OPENAI_CHAT.body(self.engine.dialect, self.model, messages, self.settings)
+        body = OPENAI_CHAT.body(self.engine.dialect, self.model, messages, self.requests.settings)
         text = text_at((await self.probe.post(self._quietly("/apply-template"), body)).json, "prompt")
         return Render(text) if text else None
 

@@ -1,14 +1,26 @@
-"""What Ollama says about itself, its model and a prompt."""
+"""Ollama: its row, and what it says about itself, its model and a prompt."""
 
 import re
 from typing import Any
 
+from backends.engines.engine import (
+    OLLAMA_ONLY_KEYS,
+    SAMPLER_KEYS,
+    Engine,
+    Field,
+    Launch,
+    ServerFlag,
+    Signature,
+    TruncationRule,
+    older_than,
+    owned_by,
+)
 from backends.engines.info_routes import InfoRoutes
 from backends.engines.server import Render, Server
-from backends.engines.table import older_than
 from backends.model.errors import BackendError
 from backends.model.requests import Messages, Settings
 from backends.model.setup import Setup, SetupKey
+from backends.protocols.api import Dialect
 from backends.protocols.json_fields import at, count_at, list_at, text_at
 from backends.protocols.ollama import CHAT
 
@@ -17,6 +29,66 @@ _FIRST_WITH_TRUNCATE_FLAG = (0, 12, 6)
 _USUAL_HEAD_TOKENS = 4
 _BLOB = re.compile(r"^FROM (?P<path>.*(?P<name>sha256[-:][0-9a-f]+))", re.MULTILINE)
 _LOAD_SETTINGS = {"num_ctx", "num_batch", "num_gpu", "main_gpu", "use_mmap", "num_thread", "draft_num_predict", "shift"}
+_TELLS_VERSION = Signature("/api/version", ("version",), ".+")
+
+OLLAMA = Engine(
+    "ollama",
+    "Ollama",
+    "Start the server with OLLAMA_CONTEXT_LENGTH={n}. Its /v1 route ignores num_ctx.",
+    ports=(11434,),
+    # Many servers imitate the routes that a chat client reads, /api/version above all. None has a registry to push to.
+    fingerprints=(
+        (_TELLS_VERSION, Signature("/api/push", pattern="405 method not allowed")),
+        # Before 0.6.6, or behind a proxy that keeps that answer back.
+        (_TELLS_VERSION, owned_by("library"), Signature("/api/tags", ("models", 0, "digest"), "[0-9a-f]{64}")),
+    ),
+    host_variable="OLLAMA_HOST",
+    version=Field("/api/version", ("version",)),
+    apis=("chat", "generate", "openai", "anthropic"),
+    program="ollama",
+    launch=Launch(
+        ("serve",),
+        lambda context_length, slots, _: {
+            "OLLAMA_CONTEXT_LENGTH": str(context_length),
+            "OLLAMA_NUM_PARALLEL": str(slots),
+            "OLLAMA_KEEP_ALIVE": "-1",
+        },
+        ready_route="/api/version",
+        model_store=True,
+    ),
+    reads=frozenset(),
+    set_by_variables=True,
+    raw_api="generate",
+    # Those of its runner, which from 0.30 is llama-server.
+    server_flags=(
+        ServerFlag(SetupKey.SLOTS, ("-np", "--parallel"), ("OLLAMA_NUM_PARALLEL",)),
+        ServerFlag(SetupKey.THREADS, ("-t", "--threads"), request_key="num_thread"),
+        ServerFlag(SetupKey.BATCH, ("-b", "--batch-size"), request_key="num_batch"),
+        ServerFlag(SetupKey.KV_CACHE, ("--cache-type-k", "--kv-cache-type"), ("OLLAMA_KV_CACHE_TYPE",)),
+        ServerFlag(SetupKey.FLASH_ATTENTION, ("--flash-attn",), ("OLLAMA_FLASH_ATTENTION",)),
+        ServerFlag(SetupKey.SPECULATIVE_DECODING, ("--spec-type",), request_key="draft_num_predict"),
+        ServerFlag(SetupKey.GPU_LAYERS, ("-ngl", "--n-gpu-layers"), request_key="num_gpu"),
+    ),
+    dialect=Dialect(reasoning_switch="effort"),
+    guesses_opening_count=True,
+    openai_ignores=OLLAMA_ONLY_KEYS | SAMPLER_KEYS | {"repeat_last_n"},
+    truncates_only_at_limit=True,
+    truncation_rules=(
+        TruncationRule(
+            "Ollama up to 0.24 truncates a prompt to its context length", lambda context_length, head: context_length
+        ),
+        TruncationRule(
+            "Ollama 0.30.0 to 0.30.10 truncates a prompt to one token under its context length",
+            lambda context_length, head: context_length - 1,
+        ),
+        TruncationRule(
+            "Ollama from 0.30.11 truncates a prompt to about half its context length",
+            lambda context_length, head: context_length - max((context_length - head) // 2, 1),
+        ),
+    ),
+    context_key="num_ctx",
+    uncached_count_versions=((0, 30, 0),),
+)
 
 
 class OllamaServer(Server):
@@ -122,7 +194,7 @@ class OllamaServer(Server):
     @property
     def _effective_settings(self) -> Settings:
         """Those that a run has. They go along with every probe, as a request with others would reload the model."""
-        return {name: value for name, value in self.target.settings.items() if self.takes(name, value)}
+        return {name: value for name, value in self.target.settings.items() if self.requests.takes(name, value)}
 
     @property
     def load_settings(self) -> Settings:

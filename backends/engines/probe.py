@@ -1,18 +1,14 @@
 """Untimed requests: those that ask a server about itself between runs."""
 
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import msgspec
 
+from backends.engines.info_routes import Response
 from backends.engines.target import Target
 from backends.model.errors import BackendError
-from backends.protocols.error_parsing import SEE_LOG, parse_error
+from backends.protocols.error_parsing import SEE_LOG
 from backends.protocols.framing import Inflater
-from backends.protocols.json_fields import parse_json
 from backends.system.http import Client, Fault, HttpError, describe_connect_error
 
 QUICK_S = 10.0
@@ -33,33 +29,7 @@ class UnreachableError(BackendError):
         super().__init__(f"Cannot connect to {url}", advice, f"{cause}.")
 
 
-class StillLoadingError(BackendError):
-    def __init__(self, url: str) -> None:
-        super().__init__(f"{url} is still loading its model.", "Try again when it is ready.")
-
-
-def says_loading(status: int, body: bytes) -> bool:
-    words = body.lower()
-    return status == 503 and b"loading" in words and not re.search(rb"fail|error (while )?loading", words)
-
-
-@dataclass(frozen=True)
-class Response:
-    status: int
-    headers: Mapping[str, str]
-    body: bytes
-
-    @cached_property
-    def json(self) -> Any:
-        """None unless the request succeeded."""
-        return parse_json(self.body) if self.status == 200 else None
-
-    def error(self) -> BackendError:
-        failure = parse_error(self.body, self.status).failure
-        return BackendError(failure.summary, failure.advice, failure.detail)
-
-
-class Probe:
+class HttpProbe:
     def __init__(self, target: Target, quick_s: float = QUICK_S) -> None:
         self._target = target
         self._quick_s = quick_s

@@ -5,29 +5,18 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from backends.engines.info_routes import InfoRoutes
-from backends.engines.probe import Probe, Response
-from backends.engines.settings import reads, start_advice
-from backends.engines.table import Engine
-from backends.engines.target import DEFAULT_SETTINGS, Target
+from backends.engines.info_routes import InfoRoutes, Probe, Response
+from backends.engines.settings import APIS, RequestBuilder
 from backends.model.errors import BackendError, UsageError
 from backends.model.events import now
 from backends.model.observations import Backend
 from backends.model.requests import Messages, Settings
-from backends.model.setup import Setup, SetupKey
-from backends.protocols.anthropic import MESSAGES, MESSAGES_COUNTED_LAST
-from backends.protocols.api import Api, raw_text
+from backends.model.setup import Setup
+from backends.protocols.api import raw_text
 from backends.protocols.json_fields import count_at, list_at, text_at
-from backends.protocols.ollama import CHAT, GENERATE
-from backends.protocols.openai import COMPLETIONS, OPENAI_CHAT
 
-APIS = {api.name: api for api in (CHAT, GENERATE, OPENAI_CHAT, COMPLETIONS, MESSAGES)}
-
-# Without these a request would not be the same request, so a server that refuses one has failed.
-_ESSENTIAL_KEYS = {"model", "messages", "system", "prompt", "stream", "max_tokens"}
-_STANDARD_KEYS = {"temperature", "top_p", "seed", "presence_penalty", "frequency_penalty", "stream_options"}
 _PROMPT_KEYS = {"model", "messages", "system", "prompt", "chat_template_kwargs", "thinking", "tools"}
-_UNLOAD_LIMIT_S = 30
+_UNLOAD_TIMEOUT_S = 30
 
 
 @dataclass(frozen=True)
@@ -42,9 +31,9 @@ class Render:
 
 
 class Server:
-    def __init__(self, engine: Engine, target: Target, probe: Probe, listing: Response) -> None:
-        self.engine = engine
-        self.target = target
+    def __init__(self, requests: RequestBuilder, probe: Probe, listing: Response) -> None:
+        self.requests = requests
+        self.engine, self.target, self.api = requests.engine, requests.target, requests.api
         self.probe = probe
         self.models = [name for entry in list_at(listing.json, "data") if (name := text_at(entry, "id"))]
         self.model = ""
@@ -57,13 +46,12 @@ class Server:
         self.weights_file: str | None = None
         self.cpu_share: float | None = None
         self.head_tokens = 0
-        """How many of a prompt's first tokens stay when it is cut."""
+        """How many of a prompt's first tokens stay when it is truncated."""
         self.loaded: bool | None = None
         self.weights: str | None = None
         """Tells this model's worker process from another's, where a server has one for each."""
         self.vocabulary_key: str | None = None
         """Set when `vocabulary` has something to give, and changes whenever that does."""
-        self.refused_keys: frozenset[str] = frozenset()
         self._held_model: str | None = None
         self._listing = listing
 
@@ -73,15 +61,6 @@ class Server:
         self.version = version.removeprefix(self.engine.title).strip() or None
         held = (await pages.facts(self.engine, "")).held
         self.models = [held] if held else await pages.texts(self.engine.running) or self.models
-
-    @property
-    def api(self) -> Api:
-        api = APIS[(self.engine.raw_api if self.target.raw else self.target.asked_api) or self.engine.apis[0]]
-        return MESSAGES_COUNTED_LAST if api is MESSAGES and self.engine.guesses_opening_count else api
-
-    @property
-    def settings(self) -> Settings:
-        return self.target.settings | ({"raw": True} if self.target.raw and self.api.native else {})
 
     @property
     def asleep(self) -> bool:
@@ -131,10 +110,10 @@ class Server:
             or (self.version and self.target.shown(self.version)),
             context=self.context,
             trained_context=self.trained_context,
-            ignored=self._ignored(),
+            ignored=self.requests.ignored,
             local=address.loopback,
             origin=self.target.managed.origin() if self.target.managed else None,
-            unconfirmed=tuple(name for name in self.target.chosen if self._applies(name) is None),
+            unconfirmed=self.requests.unconfirmed,
             asked_context=self.target.chosen.get("num_ctx", self.target.context),
             asked_slots=self.target.slots,
             asked_model=self.target.shown(self._other_model) if self._other_model else None,
@@ -143,19 +122,7 @@ class Server:
 
     async def open(self) -> None:
         url = self.target.address.url
-        if self.target.asked_api == "completions" and not self.target.raw:
-            raise UsageError(f"The route given for {url} takes no chat template.", "Add --raw, or leave the route out.")
-        if self.target.raw and not self.engine.raw_api:
-            raise UsageError(
-                f"{url} is {self.engine.title}, which has no route without a template.", "Leave out --raw."
-            )
-        if self.target.raw and self.target.api not in (None, self.engine.raw_api, *self.engine.apis[:1]):
-            raise UsageError(f"--raw uses {self.api.route} on {url}.", "Leave out --api for this side.")
-        if not self.target.raw and self.api.name not in (*self.engine.apis, self.target.address.api):
-            raise UsageError(
-                f"{url} is {self.engine.title}, which has no {self.api.route}.",
-                f"Use --api {' or '.join(self.engine.apis)} for this side.",
-            )
+        self.requests.check_api()
         if not self.target.model and not self.models:
             raise BackendError(f"{url} has no models.", "Pull or load one, or name it: ADDRESS#MODEL.")
         if not self.target.model and len(self.models) > 1:
@@ -164,7 +131,6 @@ class Server:
                 "Name one with --model, or as ADDRESS#MODEL.",
             )
         self.model = self.target.model or self.models[0]
-        self.refused_keys = self.engine.openai_refuses - self._keys_of(self.target.chosen)
         await self._read_model()
         await self.refresh()
 
@@ -172,7 +138,7 @@ class Server:
         """Reads what stays the same while the server runs."""
 
     async def refresh(self) -> None:
-        """Reads what may change from run to run: the window, and whether the model is loaded."""
+        """Reads what may change from run to run: the context length, and whether the model is loaded."""
         facts = await InfoRoutes(self.probe).facts(self.engine, self.model)
         self._held_model, self.context, self.loaded = facts.held, facts.context_length, facts.loaded
         self.trained_context = facts.trained
@@ -190,7 +156,7 @@ class Server:
         await self.refresh()
         if self.loaded:
             await self._ask_to_unload()
-        deadline = now() + _UNLOAD_LIMIT_S
+        deadline = now() + _UNLOAD_TIMEOUT_S
         while self.loaded and now() < deadline:
             await asyncio.sleep(0.1)
             await self.refresh()
@@ -203,27 +169,7 @@ class Server:
         """Keeps an idle server from unloading its model, at no cost in heat."""
 
     def body(self, messages: Messages, overrides: Settings | None = None) -> dict[str, Any]:
-        settings = self.settings | (overrides or {})
-        body = self.api.body(self.engine.dialect, self.model, messages, settings)
-        return {key: value for key, value in body.items() if key not in self.refused_keys}
-
-    def keys_to_drop(self, body: dict[str, Any], server_error: bytes) -> frozenset[str]:
-        """Which of llmduel's own additions to leave out after an HTTP 400 or 422. The user's always stay."""
-        if self.api.native:
-            return frozenset()
-        optional = body.keys() - _ESSENTIAL_KEYS - self._keys_of(self.target.chosen)
-        named = optional & set(re.findall(r"\w+", server_error.decode(errors="replace")))
-        # An error may quote keys that it has nothing against, so those that matter most go last.
-        choices = (named - _STANDARD_KEYS, named - {"temperature"}, named, optional - _STANDARD_KEYS)
-        return frozenset(next(filter(None, choices), optional & {"stream_options"}))
-
-    def _keys_of(self, settings: Settings) -> set[str]:
-        spelled = self.api.spelled
-        return (
-            {key for item in settings.items() for key in spelled(self.engine.dialect, *item)}
-            if spelled
-            else set(settings)
-        )
+        return self.requests.body(self.model, messages, overrides)
 
     async def render(self, messages: Messages) -> Render | None:
         """None when the server will not show its templated prompt."""
@@ -239,10 +185,10 @@ class Server:
         self._require_loaded()
         api = self.api if self.target.raw else APIS[counting.api]
         try:
-            request = api.body(self.engine.dialect, self.model, messages, self.settings)
+            request = api.body(self.engine.dialect, self.model, messages, self.requests.settings)
         except UsageError:
             return None
-        body = {key: request[key] for key in request.keys() & _PROMPT_KEYS - self.refused_keys}
+        body = {key: request[key] for key in request.keys() & _PROMPT_KEYS - self.requests.refused_keys}
         if counting.prompt_key:
             body[counting.prompt_key] = body.pop("prompt" if self.target.raw else "messages")
         return count_at((await self.probe.post(counting.route, body)).json, counting.result) or None
@@ -258,26 +204,6 @@ class Server:
 
     async def vocabulary(self) -> bytes:
         raise BackendError("The server does not give out its vocabulary.")
-
-    def takes(self, name: str, value: Any) -> bool:
-        """False for a setting that the route has no place for, or that the server refused or is known to pass over."""
-        if self.api.native:
-            return True
-        passed_over = name in self.engine.openai_ignores and not (name == "top_k" and self.api.name == MESSAGES.name)
-        return not passed_over and not self.refused_keys >= self._keys_of({name: value})
-
-    def _applies(self, name: str) -> bool | None:
-        """None where nothing shows whether the server reads this setting."""
-        if name == "num_ctx" and self.target.chosen.get(name) == self.target.context and self.target.managed:
-            return True
-        if not self.takes(name, self.target.settings[name]):
-            return False
-        return name not in self.target.chosen or reads(self.engine, self.api.name, name)
-
-    def _ignored(self) -> tuple[str, ...]:
-        return tuple(
-            name for name in self.target.settings if self._applies(name) is False and not self._has_no_effect(name)
-        )
 
     @property
     def has_one_model(self) -> bool:
@@ -299,30 +225,6 @@ class Server:
             return None
         asked_letters, held_letters = (re.sub(r"\W|_", "", name.lower()) for name in (asked, held))
         return None if asked_letters in held_letters or held_letters in asked_letters else asked
-
-    def refuse_start_settings(self, side: str) -> None:
-        """For what was given to this server, and can only be set when it starts."""
-        target, place = self.target, f"{side.upper()} ({self.engine.title})"
-        for name in target.chosen:
-            if self._applies(name) is False and (advice := start_advice(self.engine, side, name)):
-                raise UsageError(f"{place} does not read {name} from a request.", advice)
-        if "context" in target.strict and target.context != self.context:
-            key = self.engine.context_key if self.api.native else None
-            raise UsageError(
-                f"--context is for a server that llmduel starts, and {place} is already running.",
-                f"Use --set {side}:{key}={target.context}."
-                if key
-                else self.engine.context_advice.format(n=target.context),
-            )
-        if "slots" in target.strict and target.slots != self.setup.get(SetupKey.SLOTS):
-            raise UsageError(
-                f"--slots is for a server that llmduel starts, and {place} is already running.",
-                start_advice(self.engine, side, "slots"),
-            )
-
-    def _has_no_effect(self, setting: str) -> bool:
-        greedy = self.target.settings["temperature"] == DEFAULT_SETTINGS["temperature"]
-        return greedy and setting in ("top_k", "min_p", "top_p", "seed")
 
     def _some_models(self) -> str:
         return self.target.shown(", ".join(self.models[:8])) + (", …" if len(self.models) > 8 else "")

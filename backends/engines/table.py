@@ -1,129 +1,35 @@
-"""What differs between server engines, as data."""
+"""Every engine. One that needs no code is a row here; one that does has a file, and a line in SERVER_CLASSES."""
 
-import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from backends.engines.routes import LISTING, CountRoute, Field, ModelRoute, Signature, owned_by
-from backends.engines.server_flags import LLAMA_CPP_FLAGS, OLLAMA_FLAGS, SGLANG_FLAGS, VLLM_FLAGS, ServerFlag
+from backends.engines.engine import (
+    LISTING,
+    OLLAMA_ONLY_KEYS,
+    SAMPLER_KEYS,
+    CountRoute,
+    Engine,
+    Field,
+    ModelRoute,
+    ServerFlag,
+    Signature,
+    keys,
+    owned_by,
+)
+from backends.engines.llama_cpp import LLAMA_CPP, LlamaServer
+from backends.engines.ollama import OLLAMA, OllamaServer
+from backends.engines.server import Server
 from backends.model.observations import Backend
+from backends.model.setup import SetupKey
 from backends.protocols.api import Dialect
 from backends.protocols.json_fields import EACH
 
-_OLLAMA_ONLY = frozenset(
-    {"num_ctx", "num_keep", "num_batch", "num_gpu", "num_thread", "keep_alive", "truncate", "shift"}
-)
 _RUNNING_COUNTS = {"stream_options": {"include_usage": True, "continuous_usage_stats": True}}
-_TELLS_VERSION = Signature("/api/version", ("version",), ".+")
 _PYTHON_HTTP = Signature(LISTING, header="server", pattern="BaseHTTP.*")
 _LISTED = ModelRoute(LISTING, context_length=("max_model_len",), loaded=("status", "value"))
-
-
-@dataclass(frozen=True)
-class TruncationRule:
-    """One way of cutting a prompt to fit. The first few tokens and the tail stay."""
-
-    description: str
-    kept: Callable[[int, int], int]
-    """The length that is left, from the window and the number of first tokens that stay."""
-
-
-@dataclass(frozen=True)
-class Engine:
-    name: str
-    title: str
-    context_advice: str
-    """How a person gives this server a larger window. `{n}` stands for the size."""
-    ports: tuple[int, ...] = ()
-    aliases: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    """Other spellings, and forks that cannot be told from it, each with its own usual ports if it has any."""
-    fingerprints: tuple[tuple[Signature, ...], ...] = ()
-    """A server is this engine if it has all the marks of any one. Each mark is looked for only after those before."""
-    version: Field | None = None
-    running: Field | None = None
-    """The names of the models that can answer, where the listing is a catalogue."""
-    pages: tuple[ModelRoute, ...] = ()
-    """Each fact is taken from the first page that has it."""
-    count: CountRoute | None = None
-    unload_route: str | None = None
-    apis: tuple[str, ...] = ("openai", "anthropic")
-    """The first is the default."""
-    raw_api: str | None = "completions"
-    """The route that takes a prompt with no chat template."""
-    program: str | None = None
-    """Finds the server's process when the system hides who owns its port."""
-    dialect: Dialect = field(default_factory=Dialect)
-    openai_ignores: frozenset[str] = _OLLAMA_ONLY
-    openai_refuses: frozenset[str] = frozenset()
-    """Keys that are left out from the start, unless the user chose them."""
-    guesses_opening_count: bool = False
-    """The prompt count that opens its Anthropic stream is an estimate."""
-    may_count_before_cutting: bool = False
-    truncates_only_at_limit: bool = False
-    """A low count on a prompt that fits the window cannot be a cut."""
-    server_flags: tuple[ServerFlag, ...] = ()
-    truncation_rules: tuple[TruncationRule, ...] = ()
-    context_key: str | None = None
-    """The request setting that sizes the window, on the engine's own routes."""
-    uncached_count_versions: tuple[tuple[int, ...], ...] = ()
-    """Releases whose prompt count leaves out cached tokens."""
-
-    def truncation_rule(self, context: int | None, read: int, head: int = 4) -> TruncationRule | None:
-        """The rule that gives this count. It is told by the count, as a build from source has no version."""
-        heads = (head, head + 1)  # BOS may stay as well
-        return next(
-            (rule for rule in self.truncation_rules for h in heads if context and rule.kept(context, h) == read), None
-        )
-
-
-OLLAMA = Engine(
-    "ollama",
-    "Ollama",
-    "Start the server with OLLAMA_CONTEXT_LENGTH={n}. Its /v1 route ignores num_ctx.",
-    ports=(11434,),
-    # Many servers imitate the routes that a chat client reads, /api/version above all. None has a registry to push to.
-    fingerprints=(
-        (_TELLS_VERSION, Signature("/api/push", pattern="405 method not allowed")),
-        # Before 0.6.6, or behind a proxy that keeps that answer back.
-        (_TELLS_VERSION, owned_by("library"), Signature("/api/tags", ("models", 0, "digest"), "[0-9a-f]{64}")),
-    ),
-    version=Field("/api/version", ("version",)),
-    apis=("chat", "generate", "openai", "anthropic"),
-    program="ollama",
-    raw_api="generate",
-    server_flags=OLLAMA_FLAGS,
-    dialect=Dialect(reasoning_switch="effort"),
-    guesses_opening_count=True,
-    openai_ignores=_OLLAMA_ONLY | {"repeat_penalty", "repeat_last_n", "top_k", "min_p"},
-    truncates_only_at_limit=True,
-    truncation_rules=(
-        TruncationRule("Ollama up to 0.24 cuts a prompt to its window", lambda context_length, head: context_length),
-        TruncationRule(
-            "Ollama 0.30.0 to 0.30.10 cuts a prompt to one token under its window",
-            lambda context_length, head: context_length - 1,
-        ),
-        TruncationRule(
-            "Ollama from 0.30.11 cuts a prompt to about half its window",
-            lambda context_length, head: context_length - max((context_length - head) // 2, 1),
-        ),
-    ),
-    context_key="num_ctx",
-    uncached_count_versions=((0, 30, 0),),
+_VLLM_KEYS = SAMPLER_KEYS | keys(
+    "ignore_eos min_tokens logit_bias n stop_token_ids skip_special_tokens chat_template_kwargs tool_choice"
 )
-LLAMA_CPP = Engine(
-    "llama.cpp",
-    "llama.cpp",
-    "Start llama-server with -c {n}, times the number of slots if you give --parallel.",
-    ports=(8080, 9931),
-    aliases={"llama-server": (), "llamacpp": (), "avalon": ()},
-    # /props proves nothing: other engines imitate it.
-    fingerprints=((Signature(LISTING, header="server", pattern=r"llama\.cpp"),), (owned_by("llamacpp"),)),
-    unload_route="/models/unload",
-    program="llama-server",
-    server_flags=LLAMA_CPP_FLAGS,
-    dialect=Dialect(extras={"timings_per_token": True}),
-    truncates_only_at_limit=True,
-)
+
 VLLM = Engine(
     "vllm",
     "vLLM",
@@ -133,7 +39,15 @@ VLLM = Engine(
     version=Field("/version", ("version",)),
     pages=(_LISTED,),
     count=CountRoute("/tokenize", "count"),
-    server_flags=VLLM_FLAGS,
+    reads=_VLLM_KEYS | {"truncate_prompt_tokens", "cache_salt"},
+    server_flags=(
+        ServerFlag(SetupKey.QUANTISATION, ("-q", "--quantization")),
+        ServerFlag(SetupKey.SLOTS, ("--max-num-seqs",)),
+        ServerFlag(SetupKey.BATCH, ("--max-num-batched-tokens",)),
+        ServerFlag(SetupKey.KV_CACHE, ("--kv-cache-dtype",)),
+        ServerFlag(SetupKey.SPECULATIVE_DECODING, ("--speculative-config",)),
+        ServerFlag(SetupKey.CPU_MOE, ("--cpu-offload-gb",)),
+    ),
     dialect=Dialect(penalty_keys=("repetition_penalty",), extras=_RUNNING_COUNTS),
 )
 SONAR = replace(
@@ -161,7 +75,15 @@ SGLANG = Engine(
         _LISTED,
     ),
     count=CountRoute("/tokenize", "count"),
-    server_flags=SGLANG_FLAGS,
+    reads=_VLLM_KEYS,
+    server_flags=(
+        ServerFlag(SetupKey.QUANTISATION, ("--quantization",)),
+        ServerFlag(SetupKey.SLOTS, ("--max-running-requests",)),
+        ServerFlag(SetupKey.BATCH, ("--chunked-prefill-size",)),
+        ServerFlag(SetupKey.KV_CACHE, ("--kv-cache-dtype",)),
+        ServerFlag(SetupKey.SPECULATIVE_DECODING, ("--speculative-algorithm",)),
+        ServerFlag(SetupKey.CPU_MOE, ("--cpu-offload-gb",)),
+    ),
     dialect=Dialect(penalty_keys=("repetition_penalty",), extras=_RUNNING_COUNTS),
 )
 TABBY = Engine(
@@ -178,6 +100,7 @@ TABBY = Engine(
         prompt_key="text",
         flaw="TabbyAPI's count leaves out the tokens that open the reply; give a tokenizer with --tokenizer",
     ),
+    reads=SAMPLER_KEYS,
     apis=("openai",),
     dialect=Dialect(penalty_keys=("repetition_penalty",)),
     truncates_only_at_limit=True,
@@ -189,7 +112,7 @@ EXO = Engine(
     ports=(52415,),
     fingerprints=((owned_by("exo"),),),
     running=Field("/ollama/api/ps", ("models", EACH, "name")),
-    # It sets no window of its own, so the model's is the one in force.
+    # It sets no context length of its own, so the model's is the one in force.
     pages=(ModelRoute(LISTING, context_length=("context_length",), trained=("context_length",)),),
     raw_api=None,
     dialect=Dialect(penalty_keys=("repetition_penalty",), reasoning_switch="flag"),
@@ -303,7 +226,7 @@ TRANSFORMERS = Engine(
     ),
     pages=(_LISTED,),
     apis=("openai",),
-    openai_ignores=_OLLAMA_ONLY | {"presence_penalty"},
+    openai_ignores=OLLAMA_ONLY_KEYS | {"presence_penalty"},
     openai_refuses=frozenset({"top_k", "min_p", "repeat_penalty"}),
 )
 OLLAMA_API = Engine(
@@ -332,6 +255,7 @@ ENGINES = {
         *(OLLAMA, STRATA, LM_STUDIO, TRANSFORMERS, MLX_LM, OLLAMA_API, OPENAI),
     )
 }
+SERVER_CLASSES: dict[str, type[Server]] = {OLLAMA.name: OllamaServer, LLAMA_CPP.name: LlamaServer}
 USUAL_ADDRESSES = {
     name: ports or engine.ports
     for engine in (OLLAMA, *ENGINES.values())
@@ -339,19 +263,11 @@ USUAL_ADDRESSES = {
     if engine.ports
 }
 """The ports on this machine that each name stands for."""
+START_SETTINGS = {
+    name: flag.key for engine in ENGINES.values() for flag in engine.server_flags for name in flag.spellings
+}
+"""Each engine's names for its start-up settings, so that one engine's name is understood for another."""
 
 
 def engine_of(backend: Backend | None) -> Engine:
     return ENGINES.get(backend.engine, OPENAI) if backend else OPENAI
-
-
-def release(version: str | None) -> tuple[int, ...]:
-    """A version as numbers that sort. Empty for a build from source, which calls itself 0.0.0."""
-    found = re.match(r"v?(\d+)\.(\d+)\.(\d+)", version or "")
-    numbers = tuple(map(int, found.groups())) if found else ()
-    return numbers if any(numbers) else ()
-
-
-def older_than(version: str | None, first: tuple[int, ...]) -> bool:
-    """A version that says nothing is taken to be recent."""
-    return () < release(version) < first

@@ -1,9 +1,9 @@
 """One side of a duel as the user described it, and the request settings that both sides start from."""
 
-from dataclasses import dataclass, field
+import ipaddress
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-from backends.engines.address import Address
 from backends.engines.api_keys import is_secret, masked
 from backends.model.errors import UsageError
 from backends.model.requests import Settings
@@ -22,6 +22,7 @@ DEFAULT_SETTINGS: Settings = {
     "max_tokens": 256,
 }
 
+SCHEME_PORTS = {"http": 80, "https": 443}
 _SYNONYMS = {
     "num_predict": "max_tokens",
     "n_predict": "max_tokens",
@@ -44,6 +45,51 @@ def checked_setting(given_name: str, value: Any) -> tuple[str, Any]:
     if name in DEFAULT_SETTINGS and name != "reasoning" and type(value) not in (int, float):
         raise UsageError(f"{given_name} cannot be {value!r}.", "Give a number, such as 0.7.")
     return name, value
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+    scheme: str = "http"
+    path: str = ""
+    other_ports: tuple[int, ...] = ()
+    """Tried when no LLM server is on `port`: an engine's usual port may have changed between releases."""
+    bases: tuple[str, ...] = ("/v1", "", "/api")
+    """What may stand between `path` and /chat/completions, likeliest first. Requests use the first."""
+    api: str | None = None
+    """The API whose route was pasted."""
+
+    @property
+    def authority(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return host if self.port == SCHEME_PORTS[self.scheme] else f"{host}:{self.port}"
+
+    @property
+    def url(self) -> str:
+        return f"{self.scheme}://{self.authority}{self.path}"
+
+    @property
+    def loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host.removeprefix("::ffff:")).is_loopback
+        except ValueError:
+            return self.host.rstrip(".").rpartition(".")[2] == "localhost"
+
+    @property
+    def place(self) -> tuple[str, int, str]:
+        """Equal for two spellings of one server's address."""
+        return ("127.0.0.1" if self.host in ("localhost", "::1") else self.host, self.port, self.path)
+
+    def locate(self, route: str) -> str:
+        """The whole path on this server of a route that is spelled as usual."""
+        return self.path + (self.bases[0] + route.removeprefix("/v1") if route.startswith("/v1/") else route)
+
+    def url_of(self, route: str) -> str:
+        return f"{self.scheme}://{self.authority}{self.locate(route)}"
+
+    def candidates(self) -> list["Address"]:
+        return [replace(self, port=port, other_ports=()) for port in (self.port, *self.other_ports)]
 
 
 class ManagedServer(Protocol):

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from backends.engines.api_keys import is_secret, masked
+from backends.engines.engine import Launch
+from backends.engines.table import ENGINES
 from backends.launch.builds import Build
 from backends.launch.downloads import Download
 from backends.launch.models import Model
@@ -15,8 +17,9 @@ from backends.launch.ollama import add_model, link_model, ollama_environment
 from backends.launch.server_process import ServerProcess, free_port
 from backends.model.errors import BackendError
 
-PROGRAMS = {"ollama": "ollama", "llama.cpp": "llama-server"}
-"""By package."""
+_LAUNCHES = {engine.name: engine.launch for engine in ENGINES.values() if engine.launch}
+_USUAL_ENGINE = "llama.cpp"
+"""Any other program is given this one's arguments and variables."""
 _SECRET_NAME = re.compile(r"(?i)[\w-]*(api.?key|token|secret|password)")
 
 
@@ -37,8 +40,15 @@ class LaunchSpec:
 
     @property
     def program_name(self) -> str:
-        name = PROGRAMS[self.build.package] if self.build else Path(self.program or self.command[0]).name.lower()
-        return "ollama" if "ollama" in name else name
+        if self.build:
+            return str(ENGINES[self.build.package].program)
+        return Path(self.program or self.command[0]).name.lower()
+
+    @property
+    def launch(self) -> Launch:
+        # From the end, since "ollama-server" holds "llama-server".
+        named = (name for name in reversed(_LAUNCHES) if str(ENGINES[name].program) in self.program_name)
+        return _LAUNCHES[next(named, _USUAL_ENGINE)]
 
     @property
     def takes_gguf(self) -> bool:
@@ -74,14 +84,13 @@ class Launcher:
     @property
     def model_name(self) -> str | None:
         """What requests must ask for, where the server will not simply have one model."""
-        model = self.spec.model if self.spec.program_name == "ollama" else None
+        model = self.spec.model if self.spec.launch.model_store else None
         return model.name.removesuffix(":latest") if model else None
 
     @property
     def version(self) -> str | None:
-        """conda-forge's llama.cpp calls itself build 1."""
-        build = self.spec.build
-        return f"b{build.version}" if build and build.package == "llama.cpp" else None
+        build, prefix = self.spec.build, self.spec.launch.version_prefix
+        return f"{prefix}{build.version}" if build and prefix else None
 
     @property
     def running(self) -> bool:
@@ -132,30 +141,23 @@ class Launcher:
             server.close()
 
     def _start(self, server: ServerProcess) -> float:
-        spec, model = self.spec, self.spec.model
+        spec, model, launch = self.spec, self.spec.model, self.spec.launch
         program = spec.build.program(spec.program_name) if spec.build else spec.program
         weights = str(model.gguf) if model else spec.model_text
 
         def filled(text: str) -> str:
             return text.replace("{port}", str(self.port)).replace("{model}", weights)
 
-        command = [filled(word) for word in spec.command]
-        own = {name: filled(value) for name, value in spec.environment.items()}
-        if spec.program_name == "ollama":
-            sizes = {"OLLAMA_CONTEXT_LENGTH": str(spec.context), "OLLAMA_NUM_PARALLEL": str(spec.slots)}
-            environment = ollama_environment(server, {**sizes, "OLLAMA_KEEP_ALIVE": "-1", **own})
-            took_s = server.start(command or [str(program), "serve"], environment, "/api/version", spec.folder)
-            if model and model.manifest:
-                link_model(server, model.name, model.manifest, model.blobs)
-            elif model:
-                add_model(server, model.name, [model.gguf])
-            return took_s
-        # As variables, so that a command's own flags beat them. llama-server shares its context among its slots.
-        sizes = {"LLAMA_ARG_CTX_SIZE": str(spec.context * spec.slots), "LLAMA_ARG_N_PARALLEL": str(spec.slots)}
-        named = {"LLAMA_ARG_ALIAS": model.name.removesuffix(":latest")} if model else {}
-        environment = {**os.environ, **sizes, **named, "LLAMA_ARG_HOST": "127.0.0.1", **own}
-        usual = [str(program), "-m", weights, "--port", str(self.port)]
-        return server.start(command or usual, environment, "/v1/models", spec.folder)
+        command = [filled(word) for word in spec.command] or [str(program), *map(filled, launch.arguments)]
+        variables = launch.variables(spec.context, spec.slots, model.name.removesuffix(":latest") if model else None)
+        variables |= {name: filled(value) for name, value in spec.environment.items()}
+        environment = ollama_environment(server, variables) if launch.model_store else {**os.environ, **variables}
+        took_s = server.start(command, environment, launch.ready_route, spec.folder)
+        if launch.model_store and model and model.manifest:
+            link_model(server, model.name, model.manifest, model.blobs)
+        elif launch.model_store and model:
+            add_model(server, model.name, [model.gguf])
+        return took_s
 
 
 def split_secrets(command: Sequence[str], environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:

@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 import psutil
 
-from backends.engines.address import Address
+from backends.engines.target import Address
 from backends.system.procfs import read_whole
 
 _WILDCARDS = ("0.0.0.0", "::")

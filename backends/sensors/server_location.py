@@ -9,8 +9,8 @@ from typing import Literal
 
 import psutil
 
-from backends.engines.address import Address
 from backends.engines.server import Server
+from backends.engines.target import Address
 from backends.model.reasons import Missing, MissingCause
 from backends.sensors import containers, ports
 from backends.sensors.process_usage import argument, command_of, descendants, name_of, process_of

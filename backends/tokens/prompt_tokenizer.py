@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from backends.engines.engine import older_than
 from backends.engines.server import Render, Server
-from backends.engines.table import older_than
 from backends.model.errors import Failure, LlmduelError
 from backends.model.reasons import CountMethod, Doubt, DoubtCause
 from backends.model.requests import Messages

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from backends.analysis.setups import SetupRow, setup_rows
 from backends.analysis.state import Duel
-from backends.engines.table import OLLAMA, engine_of
+from backends.engines.table import engine_of
 from backends.model.observations import Backend, Finding
 from backends.model.requests import SIDES, Side
 from backends.model.setup import SetupKey
@@ -71,11 +71,11 @@ def _unapplied(duel: Duel, side: Side, backend: Backend) -> Iterator[tuple[str, 
 
 def advice_on_ignored(backend: Backend, side: Side, key: str, size: object = "N") -> str:
     engine = engine_of(backend)
-    if engine is OLLAMA and backend.api not in engine.apis[:2]:
-        return f"Ollama's own route takes more settings: --api {side}:{engine.apis[0]}."
+    if engine.context_key and backend.api not in engine.apis[:2]:
+        return f"{engine.title}'s own route takes more settings: --api {side}:{engine.apis[0]}."
     if key != "num_ctx":
         return f"Set it on the server, if that has such an option, or leave it out for {side.upper()}."
-    return f"Use --set {side}:num_ctx={size}." if engine is OLLAMA else engine.context_advice.format(n=size)
+    return f"Use --set {side}:num_ctx={size}." if engine.context_key else engine.context_advice.format(n=size)
 
 
 def settings_differ(duel: Duel) -> Iterator[Finding]:

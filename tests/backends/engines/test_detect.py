@@ -5,7 +5,7 @@ import pytest
 
 from backends.engines.address import parse_address
 from backends.engines.detect import USUAL_PORTS, detect, discover
-from backends.engines.probe import StillLoadingError
+from backends.engines.info_routes import StillLoadingError
 from backends.engines.table import ENGINES
 from backends.model.errors import BackendError, UsageError
 from tests.support.driving import as_messages, target
@@ -167,7 +167,7 @@ async def test_a_route_that_an_engine_lacks_is_wrong_usage(serve, engine, keys):
 async def test_keys_are_given_up_in_order_when_an_error_quotes_the_whole_request(serve):
     server = await opened(serve("openai"))
     body = server.body(as_messages("Hi"))
-    keys = server.keys_to_drop(body, json.dumps(body).encode())
+    keys = server.requests.keys_to_drop(body, json.dumps(body).encode())
     assert keys == {"top_k", "min_p", "repeat_penalty", "repetition_penalty", "chat_template_kwargs"}
 
 

@@ -10,10 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backends.engines import probe
-from backends.engines.address import Address
 from backends.engines.api_keys import KeyMasker
 from backends.engines.detect import detect
-from backends.engines.target import Target
+from backends.engines.target import Address, Target
 from backends.model.errors import BackendError
 from backends.model.events import TextArrived
 from backends.protocols import framing
@@ -55,7 +54,7 @@ def test_each_fault_on_the_wire_ends_in_plain_words_and_leaves_the_other_side_be
 
 async def test_a_probes_answer_that_never_ends_is_given_up(serve, monkeypatch):
     monkeypatch.setattr(probe, "MAX_ANSWER_BYTES", 2**18)
-    asking = probe.Probe(target(serve("vllm", wire=endless)))
+    asking = probe.HttpProbe(target(serve("vllm", wire=endless)))
     with pytest.raises(BackendError, match="is over"):
         await asking.post("/v1/completions", {"prompt": "Hi"})
 

@@ -7,7 +7,8 @@ import pytest
 
 from backends.analysis.findings import findings
 from backends.analysis.verdicts import verdicts
-from backends.engines.server_flags import LLAMA_CPP_FLAGS, OLLAMA_FLAGS
+from backends.engines.llama_cpp import LLAMA_CPP
+from backends.engines.ollama import OLLAMA
 from backends.model.events import SensorsRead
 from backends.model.readings import CpuReading, MemoryReading
 from backends.sensors import cpu, cpu_load
@@ -59,10 +60,10 @@ def test_the_servers_own_load_is_no_bystanders(monkeypatch):
 
 def test_settings_come_from_the_request_then_the_command_line_then_the_variables():
     command = ["llama-server", "--threads=6", "-fa", "-ngl", "-1", "--api-key", "sesame"]
-    read = ChainMap(*(flag.read(command, {"LLAMA_ARG_BATCH": "64"}, {}) for flag in LLAMA_CPP_FLAGS))
+    read = ChainMap(*(flag.read(command, {"LLAMA_ARG_BATCH": "64"}, {}) for flag in LLAMA_CPP.server_flags))
     assert [read[key] for key in ("threads", "flash_attention", "gpu_layers", "batch")] == [6, "on", -1, 64]
     assert read["kv_cache"] is None
-    hidden = ChainMap(*(flag.read(["ollama", "serve"], None, {"num_thread": 2}) for flag in OLLAMA_FLAGS))
+    hidden = ChainMap(*(flag.read(["ollama", "serve"], None, {"num_thread": 2}) for flag in OLLAMA.server_flags))
     assert (hidden["threads"], hidden["batch"], "flash_attention" in hidden) == (2, None, False)
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from backends.analysis.findings import findings
 from backends.analysis.verdicts import verdicts
-from backends.engines.address import Address
+from backends.engines.target import Address
 from backends.model.readings import CpuReading, GpuReading, MemoryUse
 from backends.model.reasons import missing_text
 from backends.sensors import exporters

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from backends.engines.address import Address
+from backends.engines.target import Address
 from backends.model.reasons import missing_text
 from backends.sensors import containers, process_usage
 from backends.sensors.doctor import check_side

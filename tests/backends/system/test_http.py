@@ -68,6 +68,9 @@ def test_the_log_has_each_request_and_no_key_or_query(serve, caplog):
         f"GET {a.url}/v1/models: 200, ",
         f"POST {a.url}/v1/chat/completions: 200 (ok), ",
         f"POST {b.url}/v1/chat/completions: 500 (error), ",
+        f"{a.url} lacks a signature of llama.cpp: /v1/models header server matches",
+        f"{a.url} has a signature of vLLM: /v1/models data.0.owned_by matches 'vllm'",
+        f"{a.url} is taken for vLLM",
         f"GET {stand_in.url}: 200, {len(dcgm())} bytes in ",
     ):
         assert line in caplog.text

@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backends.engines.address import Address
-from backends.engines.target import Target
+from backends.engines.target import Address, Target
 from backends.model.observations import Refusal, Unread, Usage
 from backends.model.requests import Timeouts
 from backends.protocols import framing

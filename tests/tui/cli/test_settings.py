@@ -8,8 +8,9 @@ import pytest
 from backends.config.loading import Config
 from backends.config.options import OPTIONS
 from backends.config.side_editor import Entry, SideEditor
-from backends.engines.settings import reads
-from backends.engines.table import ENGINES
+from backends.engines.settings import RequestBuilder
+from backends.engines.table import ENGINES, START_SETTINGS
+from backends.engines.target import Address, Target
 from backends.model.errors import UsageError
 from tests.support.driving import llmduel, play, run_json, target
 
@@ -94,7 +95,7 @@ def test_ollama_gets_its_top_level_keys_beside_the_options(serve):
     ],
 )
 def test_what_each_route_reads(engine, api, name, answer):
-    assert reads(ENGINES[engine], api, name) is answer
+    assert RequestBuilder(ENGINES[engine], Target(Address("box", 1), api=api), START_SETTINGS).reads(name) is answer
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """The screens for servers that llmduel starts, and for recordings."""
 
-from backends.engines.address import Address
-from backends.engines.target import Target
+from backends.engines.target import Address, Target
 from backends.launch.launcher import Launcher
 from backends.recordings import library
 from backends.recordings.player import Player

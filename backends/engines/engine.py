@@ -1,0 +1,203 @@
+"""What a row of the engines' table can say."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from backends.model.requests import Settings
+from backends.model.setup import Setup, SetupKey, setup_value
+from backends.protocols.api import Dialect
+from backends.protocols.json_fields import EACH, JsonPath
+
+LISTING = "/v1/models"
+
+
+def keys(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+SAMPLER_KEYS = keys("top_k min_p repeat_penalty")
+OLLAMA_ONLY_KEYS = keys("num_ctx num_keep num_batch num_gpu num_thread keep_alive truncate shift")
+
+
+@dataclass(frozen=True)
+class Field:
+    route: str
+    path: JsonPath
+
+
+@dataclass(frozen=True)
+class Signature:
+    """Something in the answer to a GET that tells one engine from another."""
+
+    route: str
+    path: JsonPath = ()
+    """Without one, the pattern is for the body, whatever the status."""
+    pattern: str | None = None
+    """For the whole text, which is empty where there is none. Without a pattern, any value will do."""
+    header: str | None = None
+    """Read in place of the path."""
+
+    def __str__(self) -> str:
+        place = f"header {self.header}" if self.header else ".".join(map(str, self.path)) or "body"
+        return f"{self.route} {place} " + ("is present" if self.pattern is None else f"matches {self.pattern!r}")
+
+
+def owned_by(pattern: str) -> Signature:
+    return Signature(LISTING, ("data", 0, "owned_by"), pattern)
+
+
+@dataclass(frozen=True)
+class ModelRoute:
+    """A route that tells of models without loading one. The paths after `entries` start at one model's entry."""
+
+    route: str
+    entries: JsonPath | None = ("data", EACH)
+    """None where the whole page is about the one model that the server holds, which answers to any name."""
+    name: JsonPath = ("id",)
+    context_length: JsonPath | None = None
+    trained: JsonPath | None = None
+    loaded: JsonPath | None = None
+    posted: bool = False
+    """It is the answer to a request to tokenize."""
+    only_context: bool = False
+    """It is not asked for once the context length is known."""
+    reserved: int = 0
+    """By how many tokens the figure at `context_length` is under the context length."""
+
+
+@dataclass(frozen=True)
+class CountRoute:
+    route: str
+    result: str
+    api: str = "openai"
+    """Whose request it takes."""
+    prompt_key: str | None = None
+    """Where it wants the messages or the raw text, if not where that request has them."""
+    flaw: str = ""
+    """Why its count of messages is a few tokens from what the model reads."""
+
+
+@dataclass(frozen=True)
+class ServerFlag:
+    """A start-up setting that bears on speed. Only these are read from a process: its others may hold secrets."""
+
+    key: SetupKey
+    flags: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()
+    request_key: str | None = None
+
+    @property
+    def spellings(self) -> set[str]:
+        """What a person might call it in a request."""
+        words = (self.key, *self.flags, *(name.partition("_")[2].removeprefix("ARG_") for name in self.variables))
+        return {re.sub("[ -]", "_", word.lstrip("-").lower()) for word in words}
+
+    def read(self, command: Sequence[str], environment: Mapping[str, str] | None, chosen: Settings) -> Setup:
+        """Empty where the process's variables cannot be read, and could have set it."""
+        if self.request_key in chosen:
+            return {self.key: setup_value(str(chosen[self.request_key]))}
+        for place, word in reversed(list(enumerate(command))):
+            flag, equals, attached = word.partition("=")
+            if flag in self.flags:
+                following = command[place + 1] if place + 1 < len(command) else "-"
+                is_value = not following.startswith("-") or following[1:].isdigit()
+                value = attached if equals else following if is_value else "on"
+                return {self.key: setup_value(value)} if value else {}
+        if not command or (self.variables and environment is None):
+            return {}
+        values = (environment[name] for name in self.variables if environment and environment.get(name))
+        return {self.key: next(map(setup_value, values), None)}
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How llmduel starts an engine."""
+
+    arguments: tuple[str, ...]
+    """They follow the program, and may hold {model} and {port}."""
+    variables: Callable[[int, int, str | None], dict[str, str]]
+    """From the context length, the number of slots and the model's name."""
+    ready_route: str = LISTING
+    model_store: bool = False
+    """It is given a private store that holds the model, and its port, with no word of either in its command."""
+    version_prefix: str | None = None
+    """Set where a package's version, with this before it, is truer than what the build says of itself."""
+
+
+@dataclass(frozen=True)
+class TruncationRule:
+    """One way of truncating a prompt to fit. The first few tokens and the tail stay."""
+
+    description: str
+    kept: Callable[[int, int], int]
+    """The length that is left, from the context length and the number of first tokens that stay."""
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    title: str
+    context_advice: str
+    """How a person gives this server a larger context length. `{n}` stands for the size."""
+    cache_advice: str | None = None
+    """The same for a KV cache that is full, where that differs."""
+    ports: tuple[int, ...] = ()
+    host_variable: str | None = None
+    """Its own clients take its address from this."""
+    aliases: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """Other spellings, and forks that cannot be told from it, each with its own usual ports if it has any."""
+    fingerprints: tuple[tuple[Signature, ...], ...] = ()
+    """A server is this engine if it has all the signatures of any one. They are tried in order."""
+    version: Field | None = None
+    running: Field | None = None
+    """The names of the models that can answer, where the listing is a catalogue."""
+    pages: tuple[ModelRoute, ...] = ()
+    """Each fact is taken from the first page that has it."""
+    count: CountRoute | None = None
+    unload_route: str | None = None
+    apis: tuple[str, ...] = ("openai", "anthropic")
+    """The first is the default."""
+    raw_api: str | None = "completions"
+    """The route that takes a prompt with no chat template."""
+    program: str | None = None
+    """Finds the server's process when the system hides who owns its port."""
+    launch: Launch | None = None
+    reads: frozenset[str] | None = None
+    """The request keys that it reads beyond OpenAI's own. None where they are not known."""
+    dialect: Dialect = field(default_factory=Dialect)
+    openai_ignores: frozenset[str] = OLLAMA_ONLY_KEYS
+    openai_refuses: frozenset[str] = frozenset()
+    """Keys that are left out from the start, unless the user chose them."""
+    guesses_opening_count: bool = False
+    """The prompt count that opens its Anthropic stream is an estimate."""
+    may_count_before_cutting: bool = False
+    truncates_only_at_limit: bool = False
+    """A low count on a prompt that fits the context cannot be truncation."""
+    server_flags: tuple[ServerFlag, ...] = ()
+    set_by_variables: bool = False
+    """A user can give it variables, and none of those flags."""
+    truncation_rules: tuple[TruncationRule, ...] = ()
+    context_key: str | None = None
+    """The request setting that sets the context length, on the engine's own routes."""
+    uncached_count_versions: tuple[tuple[int, ...], ...] = ()
+    """Releases whose prompt count leaves out cached tokens."""
+
+    def truncation_rule(self, context: int | None, read: int, head: int = 4) -> TruncationRule | None:
+        """The rule that gives this count. It is told by the count, as a build from source has no version."""
+        heads = (head, head + 1)  # BOS may stay as well
+        return next(
+            (rule for rule in self.truncation_rules for h in heads if context and rule.kept(context, h) == read), None
+        )
+
+
+def release(version: str | None) -> tuple[int, ...]:
+    """A version as numbers that sort. Empty for a build from source, which calls itself 0.0.0."""
+    found = re.match(r"v?(\d+)\.(\d+)\.(\d+)", version or "")
+    numbers = tuple(map(int, found.groups())) if found else ()
+    return numbers if any(numbers) else ()
+
+
+def older_than(version: str | None, first: tuple[int, ...]) -> bool:
+    """A version that says nothing is taken to be recent."""
+    return () < release(version) < first
