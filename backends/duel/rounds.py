@@ -159,7 +159,7 @@ class RoundScheduler:
                     return (await session.counter(session.server).estimate(messages)).tokens
             return bounds(certain_text(messages)).guess
 
-        prompts = await workload.made(count)
+        prompts = await workload.fitted_prompts(count)
         longest = max(prompts, key=lambda messages: sum(len(message.content) for message in messages))
         for session in self._sessions:
             if workload.tokens and not self._plan.warmup:

@@ -13,7 +13,7 @@ SOAK_PROMPT = (
 RAW_ENDING = "\n\nHere is my answer, in full. The"
 """With no template to start its turn, a model may end at once. It goes on from an open sentence."""
 
-# Short enough for any window, and awkward enough that a wrong splitting rule gets it wrong.
+# Short enough for any context length, and awkward enough that a wrong splitting rule gets it wrong.
 UNMARKED_TEST_TEXT = (
     "It's dated 2031-04-17, and I'LL pay $1234567.89 (+=5%):\n"
     '    if (x_1 != y[20]) {\n\t\treturn  "naïve café";\n    }\n\nПривет, мир! 你好，世界。'

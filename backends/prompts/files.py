@@ -1,6 +1,6 @@
 """Reads prompts, and text files in general, as editors on any system save them."""
 
-import codecs
+import json
 import re
 import sys
 from collections.abc import Callable
@@ -15,13 +15,6 @@ from backends.model.requests import Message, Messages
 
 MAX_FILE_BYTES = 32 * 2**20
 
-# UTF-32's marks begin with UTF-16's, so they are tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _BODY_KEYS = ("model", "messages", "prompt", "system", "stream", "stream_options")
 _LOOKS_LIKE_MESSAGES = re.compile(r'\s*(\[\s*\{\s*"(role|content)"|\{.{0,2000}?"messages"\s*:\s*\[)', re.DOTALL)
 
@@ -45,27 +38,16 @@ def read_text(name: str, raw: bool = False) -> str:
         raise UsageError(f"{name} is over {MAX_FILE_BYTES >> 20} MiB.", "Use a part of it.")
     not_text = UsageError(f"{name} is not a text file.", "Save it as plain text, in UTF-8.")
     try:
-        text = data.decode(_encoding(data))
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         if b"\0" in data:
             raise not_text from None
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{name} is not UTF-8: see line {line}.", "Save it as UTF-8.") from None
     if "\0" in text or text.startswith("%PDF-"):
         raise not_text
     text = text.lstrip("\ufeff")
     return text if raw else re.sub(r"\r\r?\n|\r", "\n", text).rstrip("\x1a").rstrip()
-
-
-def _encoding(data: bytes) -> str:
-    if marked := next((name for mark, name in _MARKS if data.startswith(mark)), None):
-        return marked
-    # UTF-16 without a mark: in mostly Latin text, every other byte is zero.
-    even, odd = data[0:2000:2], data[1:2000:2]
-    for name, low, high in (("utf-16-le", even, odd), ("utf-16-be", odd, even)):
-        if high.count(0) > len(high) / 2 and 0 not in low:
-            return name
-    return "utf-8"
 
 
 def read_prompt_file(name: str, warn: Callable[[Failure], None] = lambda _: None, raw: bool = False) -> Messages:
@@ -80,7 +62,7 @@ def read_prompt_file(name: str, warn: Callable[[Failure], None] = lambda _: None
         if named_json or (_LOOKS_LIKE_MESSAGES.match(text) and not name.lower().endswith((".txt", ".md"))):
             raise UsageError(
                 f"{name} looks like chat messages, but {error}.",
-                "Mend it, or name it .txt to send it as plain text.",
+                "Fix it, or name it .txt to send it as plain text.",
             ) from None
         document = None
     messages = _messages(document, name)
@@ -89,7 +71,7 @@ def read_prompt_file(name: str, warn: Callable[[Failure], None] = lambda _: None
         if not messages and "model" in document and isinstance(prompt, str):
             messages = (Message("user", prompt),)
         if messages and (unused := [key for key in document if key not in _BODY_KEYS]):
-            advice = "Give those that matter with --set: tools lengthen a prompt, and num_ctx sizes the window."
+            advice = "Give those that matter with --set: tools lengthen a prompt, and num_ctx sets the context length."
             warn(Failure(f"Only the text of {name} is sent, and not its {', '.join(unused)}.", advice))
         messages = compose(messages, "", system if isinstance(system, str) else None)
     return messages or (Message("user", text),)
@@ -108,7 +90,7 @@ def read_prompt_list(name: str, raw: bool = False) -> tuple[Messages, ...]:
         document = msgspec.json.decode(text)
     except (ValueError, RecursionError) as error:
         if lines and name.lower().endswith(".json") and not lines[0][1].endswith("}"):
-            raise UsageError(f"{name} is not valid: {error}.", "Mend it.") from None
+            raise UsageError(f"{name} is not valid: {error}.", "Fix it.") from None
         document = None
     if _messages(document, name):
         prompts: tuple[Messages, ...] = (_prompt(document, name),)
@@ -128,7 +110,7 @@ def _json_line(line: str, place: str) -> Any:
     try:
         return msgspec.json.decode(line)
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{place} is not valid: {error}.", "Mend it.") from None
+        raise UsageError(f"{place} is not valid: {error}.", "Fix it.") from None
 
 
 def _prompt(entry: Any, place: str) -> Messages:

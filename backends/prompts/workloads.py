@@ -35,7 +35,7 @@ class Workload:
         """What a reply must hold to show that the model read the prompt."""
         return NEEDLE_CODE if self.name == "needle" else None
 
-    async def made(self, count: Callable[[Messages], Awaitable[int]]) -> tuple[Messages, ...]:
+    async def fitted_prompts(self, count: Callable[[Messages], Awaitable[int]]) -> tuple[Messages, ...]:
         """A generated prompt is brought to its length, template included, by `count`."""
         if self.tokens is None:
             return self.prompts

@@ -5,6 +5,7 @@ import pytest
 from backends.model.errors import UsageError
 from backends.prompts import files
 from backends.prompts.files import compose, read_prompt_file
+from backends.prompts.workloads import find_workload
 from tests.support.driving import as_messages
 
 TEXT = "Première ligne\n\n  second line 你好"
@@ -42,6 +43,7 @@ def test_other_json_is_a_prompt_as_it_stands(read, text):
         (b" \r\n", "is empty"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a text file"),
         ("ok\ncafé".encode("cp1252"), "not UTF-8: see line 2"),
+        (b"\xef\xbb\xbfok\n\xe9a", "not UTF-8: see line 2"),
         (b'[{"role": "user", "content": "Hi"},]', "looks like chat messages"),
         (b'[{"role": "user"}]', "Message 1 of prompt needs"),
         (b'[{"role": "user", "content": [{"type": "image_url"}]}]', "more than text"),
@@ -63,3 +65,8 @@ def test_a_json_file_of_messages_with_a_comment_is_not_sent_as_text(read):
 def test_typed_text_follows_the_file_and_a_system_text_replaces_its_own():
     from_file = as_messages([("system", "Old."), ("user", "A diary.")])
     assert compose(from_file, "Who?", "New.") == as_messages([("system", "New."), ("user", "A diary.\n\nWho?")])
+
+
+def test_a_workload_that_is_no_file_is_told_the_names():
+    with pytest.raises(UsageError, match=r"Cannot read chta.*Give chat, document"):
+        find_workload("chta", None)
