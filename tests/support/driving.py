@@ -74,7 +74,7 @@ def play(a, b, prompt="Hello there", timeouts=None, **plan):
 def llmduel(*arguments, stdin="", program=LLMDUEL):
     words = [str(getattr(argument, "url", argument)) for argument in arguments]
     done = subprocess.run([program, *words], input=stdin, capture_output=True, text=True, timeout=LIMIT_S)
-    assert "Traceback" not in done.stderr, done.stderr
+    assert "Traceback" not in done.stderr and "This is a bug" not in done.stderr, done.stderr
     return done
 
 

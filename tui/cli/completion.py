@@ -11,6 +11,7 @@ from argcomplete.completers import FilesCompleter
 
 from backends.config.options import OPTIONS
 from backends.model.errors import ExitStatus, UsageError
+from backends.model.requests import SIDES
 from tui.cli.parser import COMMANDS, SHELLS, command_in, parser_of
 
 
@@ -38,8 +39,6 @@ def complete() -> None:
             # Beside the names, a whole folder's files would be noise until a path has been begun.
             with_files = "/" in prefix or (prefix and not any(word.startswith(prefix) for word in words))
         else:
-            from backends.model.requests import SIDES
-
             option = OPTIONS[action.dest]
             side = next((f"{side}:" for side in SIDES if prefix.startswith(f"{side}:")), "")
             words = [side + word for word in (*option.completions(), *filter(str.islower, option.metavar.split("|")))]

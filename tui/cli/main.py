@@ -1,4 +1,4 @@
-"""The `llmduel` command."""
+"""The `llmduel` command. All else is imported when it is needed, so that --help is quick."""
 
 import argparse
 import atexit
@@ -7,7 +7,6 @@ import importlib
 import os
 import sys
 
-from backends.model.errors import ExitStatus, LlmduelError, UsageError
 from tui.cli.parser import COMMANDS, parse_arguments
 from tui.cli.startup import guard, imports_without_gc
 
@@ -20,20 +19,22 @@ def main() -> int:
     output, _ = guard("stdout"), guard("stderr")
     # Threads of py-rattler and of downloads call into Python after their work is done, and abort an interpreter that
     # is being torn down. So the process ends before that, in the first handler registered, which is the last to run.
-    ended: list[ExitStatus] = []
+    ended: list[int] = []
     atexit.register(lambda: ended and os._exit(ended[0]))
     status = _run()
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError):
             stream.flush()
     if output and output.fault:
-        lost = f"Cannot write to standard output: {output.fault.strerror}. Send it to a place that has room."
-        status = max(status, _report_error(lost, ExitStatus.BACKEND_FAILED))
+        from backends.model.errors import BackendError
+
+        lost = f"Cannot write to standard output: {output.fault.strerror}."
+        status = max(status, _report(BackendError(lost, "Send it to a place that has room.")))
     ended.append(status)
     return status
 
 
-def _run() -> ExitStatus:
+def _run() -> int:
     try:
         arguments = parse_arguments(sys.argv[1:])
         if arguments.command == "completion":
@@ -42,25 +43,11 @@ def _run() -> ExitStatus:
 
             return print_script(*arguments.operands)
         return dispatch(arguments)
-    except LlmduelError as problem:
-        return _report_error(
-            str(problem), ExitStatus.USAGE_ERROR if isinstance(problem, UsageError) else ExitStatus.BACKEND_FAILED
-        )
-    except KeyboardInterrupt:
-        return ExitStatus.INTERRUPTED
-    except OSError as error:
-        return _report_error(f"{error}. Check that the folder is writable and has room.", ExitStatus.BACKEND_FAILED)
-    except Exception as error:
-        import logging
-
-        from backends.system.files import log_file
-
-        logging.getLogger(__name__).info("llmduel failed", exc_info=True)
-        bug = f"llmduel failed: {error!r}. This is a bug; please report it, with the log in {log_file()}."
-        return _report_error(bug, ExitStatus.BACKEND_FAILED)
+    except (Exception, KeyboardInterrupt) as error:
+        return _report(error)
 
 
-def dispatch(arguments: argparse.Namespace) -> ExitStatus:
+def dispatch(arguments: argparse.Namespace) -> int:
     """Only the command's own module is imported, so that `run` never loads the screen."""
     command = COMMANDS[arguments.command]
     with imports_without_gc():
@@ -71,12 +58,25 @@ def dispatch(arguments: argparse.Namespace) -> ExitStatus:
         module = importlib.import_module(f"tui.cli.{command.module}")
     config = load_config(arguments, use_files=command.takes_sides)
     start_log(config, escape_controls)
-    status: ExitStatus = getattr(module, arguments.command or "live")(config)
+    status: int = getattr(module, arguments.command or "live")(config)
     return status
 
 
-def _report_error(text: str, status: ExitStatus) -> ExitStatus:
+def _report(error: BaseException) -> int:
+    import logging
+
+    from backends.model.errors import ExitStatus, LlmduelError, UsageError
+    from backends.system.files import log_file
     from tui.wording import escape_controls
 
+    if isinstance(error, KeyboardInterrupt):
+        return ExitStatus.INTERRUPTED
+    if isinstance(error, LlmduelError):
+        text = str(error)
+    elif isinstance(error, OSError):
+        text = f"{error}. Check that the folder is writable and has room."
+    else:
+        text = f"llmduel failed: {error!r}. This is a bug; please report it, with the log in {log_file()}."
+        logging.getLogger(__name__).error("llmduel failed", exc_info=error)
     print(f"llmduel: {escape_controls(text)}", file=sys.stderr)
-    return status
+    return ExitStatus.USAGE_ERROR if isinstance(error, UsageError) else ExitStatus.BACKEND_FAILED

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from backends.config.options import SECTIONS, Option, Options
-from backends.model.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,9 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise self.misuse(message)
 
-    def misuse(self, message: str) -> UsageError:
+    def misuse(self, message: str) -> Exception:
+        from backends.model.errors import UsageError
+
         return UsageError(f"{message[:1].upper()}{message[1:]}.", f"See `{self.prog} --help`.")
 
 

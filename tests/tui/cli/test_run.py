@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from backends.prompts.builtin import CHAT_PROMPT
+from backends.recordings.reader import recordings_folder
 from backends.system.files import config_folder, data_folder
 from tests.support.driving import LLMDUEL, codes, llmduel, run_json
 
@@ -44,7 +45,7 @@ def test_without_a_terminal_the_live_command_prints_the_table_and_records(serve)
 
 def test_no_save_leaves_no_recording(serve):
     run_json(serve(), serve(), "--no-save")
-    assert not data_folder().exists()
+    assert not recordings_folder().exists()
 
 
 @pytest.mark.parametrize(("condition", "status"), [("truncated", 1), ("thermal_throttle", 0)])
@@ -99,7 +100,7 @@ def test_wrong_usage_exits_2_before_anything_is_sent(serve, arguments, words):
 
 def test_an_unnamed_model_among_several_is_wrong_usage(serve):
     done = llmduel("run", serve(models=("x", "y")), serve())
-    assert (done.returncode, data_folder().exists()) == (2, False)
+    assert (done.returncode, recordings_folder().exists()) == (2, False)
     assert "x, y" in done.stderr
 
 
