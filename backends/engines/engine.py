@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from backends.model.requests import Settings
 from backends.model.setup import Setup, SetupKey, setup_value
@@ -20,14 +21,12 @@ SAMPLER_KEYS = keys("top_k min_p repeat_penalty")
 OLLAMA_ONLY_KEYS = keys("num_ctx num_keep num_batch num_gpu num_thread keep_alive truncate shift")
 
 
-@dataclass(frozen=True)
-class Field:
+class Field(Struct, frozen=True):
     route: str
     path: JsonPath
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(Struct, frozen=True):
     """Something in the answer to a GET that tells one engine from another."""
 
     route: str
@@ -47,8 +46,7 @@ def owned_by(pattern: str) -> Signature:
     return Signature(LISTING, ("data", 0, "owned_by"), pattern)
 
 
-@dataclass(frozen=True)
-class ModelRoute:
+class ModelRoute(Struct, frozen=True):
     """A route that tells of models without loading one. The paths after `entries` start at one model's entry."""
 
     route: str
@@ -66,8 +64,7 @@ class ModelRoute:
     """By how many tokens the figure at `context_length` is under the context length."""
 
 
-@dataclass(frozen=True)
-class CountRoute:
+class CountRoute(Struct, frozen=True):
     route: str
     result: str
     api: str = "openai"
@@ -78,8 +75,7 @@ class CountRoute:
     """Why its count of messages is a few tokens from what the model reads."""
 
 
-@dataclass(frozen=True)
-class ServerFlag:
+class ServerFlag(Struct, frozen=True):
     """A start-up setting that bears on speed. Only these are read from a process: its others may hold secrets."""
 
     key: SetupKey
@@ -110,8 +106,7 @@ class ServerFlag:
         return {self.key: next(map(setup_value, values), None)}
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(Struct, frozen=True):
     """How llmduel starts an engine."""
 
     arguments: tuple[str, ...]
@@ -125,8 +120,7 @@ class Launch:
     """Set where a package's version, with this before it, is truer than what the build says of itself."""
 
 
-@dataclass(frozen=True)
-class TruncationRule:
+class TruncationRule(Struct, frozen=True):
     """One way of truncating a prompt to fit. The first few tokens and the tail stay."""
 
     description: str
@@ -134,8 +128,7 @@ class TruncationRule:
     """The length that is left, from the context length and the number of first tokens that stay."""
 
 
-@dataclass(frozen=True)
-class Engine:
+class Engine(Struct, frozen=True):
     name: str
     title: str
     context_advice: str
@@ -145,7 +138,7 @@ class Engine:
     ports: tuple[int, ...] = ()
     host_variable: str | None = None
     """Its own clients take its address from this."""
-    aliases: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    aliases: Mapping[str, tuple[int, ...]] = {}
     """Other spellings, and forks that cannot be told from it, each with its own usual ports if it has any."""
     fingerprints: tuple[tuple[Signature, ...], ...] = ()
     """A server is this engine if it has all the signatures of any one. They are tried in order."""
@@ -165,7 +158,7 @@ class Engine:
     launch: Launch | None = None
     reads: frozenset[str] | None = None
     """The request keys that it reads beyond OpenAI's own. None where they are not known."""
-    dialect: Dialect = field(default_factory=Dialect)
+    dialect: Dialect = Dialect()
     openai_ignores: frozenset[str] = OLLAMA_ONLY_KEYS
     openai_refuses: frozenset[str] = frozenset()
     """Keys that are left out from the start, unless the user chose them."""

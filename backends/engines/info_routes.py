@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
 
+from msgspec import Struct
+
 from backends.engines.engine import Engine, Field, ModelRoute, Signature
 from backends.model.errors import BackendError
 from backends.protocols.error_parsing import parse_error
@@ -48,8 +50,7 @@ class Probe(Protocol):
     async def post(self, route: str, body: dict[str, Any]) -> Response: ...
 
 
-@dataclass(frozen=True)
-class ModelFacts:
+class ModelFacts(Struct, frozen=True):
     held: str | None = None
     """The name of the one model that the server holds, where it answers to any."""
     context_length: int | None = None

@@ -2,8 +2,9 @@
 
 import asyncio
 import re
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from backends.engines.info_routes import InfoRoutes, Probe, Response
 from backends.engines.settings import APIS, RequestBuilder
@@ -19,8 +20,7 @@ _PROMPT_KEYS = {"model", "messages", "system", "prompt", "chat_template_kwargs",
 _UNLOAD_TIMEOUT_S = 30
 
 
-@dataclass(frozen=True)
-class Render:
+class Render(Struct, frozen=True):
     """A prompt after the chat template."""
 
     text: str

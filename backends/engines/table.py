@@ -1,6 +1,6 @@
 """Every engine. One that needs no code is a row here; one that does has a file, and a line in SERVER_CLASSES."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from backends.engines.engine import (
     LISTING,

@@ -6,9 +6,10 @@ import platform
 import re
 import shutil
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from backends.launch.downloads import Download, OnBytes, download_errors, file_lock
 from backends.model.errors import UsageError
@@ -36,8 +37,7 @@ def _near(wanted: str, versions: set[str]) -> list[str]:
     return [*in_order[max(0, place - _NEAR_VERSIONS) : place], *in_order[place + 1 : place + 1 + _NEAR_VERSIONS]]
 
 
-@dataclass(frozen=True)
-class Build:
+class Build(Struct, frozen=True):
     package: str
     version: str
     gpu: bool = False

@@ -1,4 +1,4 @@
-"""The demo's two servers: released Ollama builds that differ in version and in window."""
+"""The demo's two servers: released Ollama builds that differ in version and in context length."""
 
 from backends.launch.builds import Build
 from backends.launch.hub import HubModel
@@ -11,7 +11,7 @@ OVERFLOW_PROMPT = vault_prompt(sentences=55)
 
 
 def demo_specs() -> list[LaunchSpec]:
-    """A's window is small so that a prompt can overflow it, and still be read in seconds on a laptop's CPU."""
+    """A's context is short so that a prompt can overflow it, and still be read in seconds on a laptop's CPU."""
     model = Model("smollm2:135m", SMALL_MODEL.path, hub=SMALL_MODEL)
     return [
         LaunchSpec(Build("ollama", "0.17.7"), model=model, context=512),

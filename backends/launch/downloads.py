@@ -5,8 +5,9 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from backends.model.errors import BackendError, LlmduelError
 from backends.system.files import cache_folder
@@ -18,8 +19,7 @@ _ITEMISED = ("builds", "models")
 _PARTS = (*_ITEMISED, "packages", "repodata", "vocabularies", "digests")
 
 
-@dataclass(frozen=True)
-class Download:
+class Download(Struct, frozen=True):
     title: str
     source: str
     size_bytes: int

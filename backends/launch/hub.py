@@ -2,9 +2,10 @@
 
 import re
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from backends.launch.builds import Build
 from backends.launch.downloads import Download, OnBytes, download_errors, file_lock
@@ -20,8 +21,7 @@ _CONVERTED = re.compile(
 _USUAL_QUANTISATION = "Q4_K_M"
 
 
-@dataclass(frozen=True)
-class HubModel:
+class HubModel(Struct, frozen=True):
     repository: str
     tag: str = ""
     """A part of the GGUF file's name, such as its quantisation."""

@@ -109,7 +109,7 @@ class Launcher:
                 log = masked(key, log)
         return log.decode()
 
-    def start(self, limit_s: float) -> float | None:
+    def start(self, timeout_s: float) -> float | None:
         """Gives the seconds until the server was ready, or None if it already ran. A later `stop` calls it off."""
         stops = self._stops
         with self._starting:
@@ -117,7 +117,7 @@ class Launcher:
                 return None
             self._discard()
             self.starts += 1
-            self._server = server = ServerProcess(self.spec.title, self.port, limit_s, lambda: self._stops != stops)
+            self._server = server = ServerProcess(self.spec.title, self.port, timeout_s, lambda: self._stops != stops)
             try:
                 return self._start(server)
             except BackendError:

@@ -2,8 +2,9 @@
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from backends.launch.downloads import Download
 from backends.launch.hub import HubModel, is_gguf
@@ -15,8 +16,7 @@ _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 _SERVICE_STORE = "/usr/share/ollama/.ollama/models"
 
 
-@dataclass(frozen=True)
-class Model:
+class Model(Struct, frozen=True):
     name: str
     """One that Ollama accepts."""
     gguf: Path

@@ -40,10 +40,10 @@ class ServerProcess:
         self,
         title: str,
         port: int | None = None,
-        limit_s: float = Timeouts.wait_s,
+        timeout_s: float = Timeouts.wait_s,
         cancelled: Callable[[], bool] = lambda: False,
     ) -> None:
-        self._limit_s = limit_s
+        self._timeout_s = timeout_s
         self._cancelled = cancelled
         self.title = title
         self.port = port or free_port()
@@ -86,10 +86,10 @@ class ServerProcess:
         ready_route: str,
         folder: Path | None = None,
     ) -> float:
-        """Gives the seconds until it was ready."""
+        """Gives the seconds until it was ready. It blocks, so it is not for the thread of an event loop."""
         # Made first, so that its imports are no part of a cold start.
         client = Client(self.url, _MAX_LISTING_BYTES)
-        deadline = now() + self._limit_s
+        deadline = now() + self._timeout_s
         self._supervisor = subprocess.Popen(
             [*python_command("backends.launch.supervisor"), self.folder, *command],
             stdin=subprocess.PIPE,
@@ -111,7 +111,7 @@ class ServerProcess:
                         return took_s
                 if now() > deadline:
                     raise BackendError(
-                        f"{self.title} was not ready in {self._limit_s:g} s.",
+                        f"{self.title} was not ready in {self._timeout_s:g} s.",
                         "See that it listens on {port}. If it is only slow, raise --wait-timeout.",
                     )
                 time.sleep(_POLL_S)

@@ -1,7 +1,8 @@
 """Anthropic's /v1/messages, which streams server-sent events."""
 
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from backends.model.errors import UsageError
 from backends.model.observations import Usage

@@ -1,8 +1,9 @@
 """What every streaming API provides: a request body, and a reading of each frame."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from backends.model.errors import UsageError
 from backends.model.observations import Usage
@@ -10,18 +11,16 @@ from backends.model.requests import Messages, Settings
 from backends.protocols.framing import Framing
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(Struct, frozen=True):
     """How one engine wants what the OpenAI and Anthropic APIs leave open."""
 
     penalty_keys: tuple[str, ...] = ("repeat_penalty",)
     reasoning_switch: Literal["template", "effort", "flag"] = "template"
-    extras: Mapping[str, Any] = field(default_factory=dict)
+    extras: Mapping[str, Any] = {}
     """Added to each OpenAI request."""
 
 
-@dataclass(frozen=True)
-class Update:
+class Update(Struct, frozen=True):
     text: str = ""
     reasoning: str = ""
     tokens: int | None = None
@@ -41,8 +40,7 @@ Spelling = Callable[[Dialect, str, Any], dict[str, Any]]
 """One setting under the keys that an engine takes. Empty where the API has no place for it."""
 
 
-@dataclass(frozen=True)
-class Api:
+class Api(Struct, frozen=True):
     name: str
     route: str
     framing: Callable[[], Framing]

@@ -1,3 +1,4 @@
+import asyncio
 import os
 
 import psutil
@@ -11,14 +12,14 @@ async def test_a_server_that_is_killed_in_its_reply_and_restarted_is_measured_ag
     port = free_port()
     command = [llama_cpp_bin / "llama-server", "-m", smol_gguf, "-np", "1", "--host", "127.0.0.1", "--port", str(port)]
     with ServerProcess("first", port) as first, ServerProcess("second", port) as second:
-        first.start([*command, "-c", "512"], os.environ, "/health")
+        await asyncio.to_thread(first.start, [*command, "-c", "512"], os.environ, "/health")
         endless = target(first.url, chosen={"max_tokens": 48, "ignore_eos": True})
         async with live(endless, serve(), (160, 45)) as (app, pilot):
             await pilot.press("H", "i", "enter")
             await until(app, "▌")
             psutil.Process(first._supervisor.pid).children()[0].kill()
             await until(app, "✗ The stream ended before", "One two three four", "Repeat")
-            second.start([*command, "-c", "1024"], os.environ, "/health")
+            await asyncio.to_thread(second.start, [*command, "-c", "1024"], os.environ, "/health")
             await finish(app, pilot, "ctrl+r")
             assert (shown(app).count("prompt intact"), "ctx 1,024" in shown(app), "✗" in shown(app)) == (2, True, False)
             assert app.live.duel.runs[0].usage.output_tokens == 48

@@ -164,10 +164,12 @@ async def test_a_route_that_an_engine_lacks_is_wrong_usage(serve, engine, keys):
         await opened(serve(engine), **keys)
 
 
-async def test_keys_are_given_up_in_order_when_an_error_quotes_the_whole_request(serve):
+async def test_keys_are_given_up_in_order_when_an_error_quotes_the_whole_request(serve, caplog):
     server = await opened(serve("openai"))
     body = server.body(as_messages("Hi"))
-    keys = server.requests.keys_to_drop(body, json.dumps(body).encode())
+    with caplog.at_level("INFO"):
+        keys = server.requests.keys_to_drop(body, json.dumps(body).encode())
+    assert f"sent again without {', '.join(sorted(keys))}" in caplog.text
     assert keys == {"top_k", "min_p", "repeat_penalty", "repetition_penalty", "chat_template_kwargs"}
 
 
