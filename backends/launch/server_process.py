@@ -87,8 +87,10 @@ class ServerProcess:
         folder: Path | None = None,
     ) -> float:
         """Gives the seconds until it was ready. It blocks, so it is not for the thread of an event loop."""
-        # Made first, so that its imports are no part of a cold start.
-        client = Client(self.url, _MAX_LISTING_BYTES)
+        client = Client(self.url, _MAX_LISTING_BYTES, log_repeats=False)
+        # The first request imports a good deal, which must be no part of a cold start.
+        with contextlib.suppress(HttpError):
+            client.request_blocking(self.url + ready_route, timeout_s=_POLL_S)
         deadline = now() + self._timeout_s
         self._supervisor = subprocess.Popen(
             [*python_command("backends.launch.supervisor"), self.folder, *command],

@@ -46,7 +46,7 @@ _log.addFilter(LOG_HOLD)
 logging.getLogger("httpcore").setLevel(logging.INFO)
 
 
-def log_request(method: str, url: str, outcome: object, size: int, seconds: float) -> None:
+def log_request(method: str, url: str, outcome: str, size: int, seconds: float) -> None:
     """A query may hold a secret, so it is left out."""
     _log.info("%s %s: %s, %d bytes in %.1f ms", method, url.partition("?")[0], outcome, size, seconds * 1000)
 
@@ -76,7 +76,7 @@ class HttpError(Exception):
 class Client:
     """For one origin. Use either `request`, or else `request_blocking` and then `close`."""
 
-    def __init__(self, url: str, max_bytes: int = 2**20, keep_alive: bool = False) -> None:
+    def __init__(self, url: str, max_bytes: int = 2**20, keep_alive: bool = False, log_repeats: bool = True) -> None:
         # httpx's optional command line would take as long to import as all the rest of it.
         sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
         import httpx
@@ -85,6 +85,7 @@ class Client:
         tls = ssl.create_default_context() if url.startswith("https:") else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._transport = httpx.AsyncHTTPTransport(tls, limits=httpx.Limits(max_keepalive_connections=int(keep_alive)))
         self._max_bytes = max_bytes
+        self._log_repeats, self._last_outcome = log_repeats, ""
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
 
     async def request(
@@ -134,7 +135,10 @@ class Client:
                 garbled = response is None and any(isinstance(each, h11.RemoteProtocolError) for each in causes)
                 failure = HttpError(Fault.NOT_HTTP if garbled else Fault.HUNG_UP)
         finally:
-            log_request(method, logged_url or url, status or failure or "cancelled", len(body), now() - start_t)
+            outcome = str(status or failure or "cancelled")
+            if self._log_repeats or outcome != self._last_outcome:
+                log_request(method, logged_url or url, outcome, len(body), now() - start_t)
+            self._last_outcome = outcome
             if response:
                 await response.aclose()
         raise failure

@@ -1,11 +1,13 @@
 import asyncio
 import logging
+import os
 import socket
 import subprocess
 import sys
 
 import pytest
 
+from backends.launch.server_process import ServerProcess
 from backends.sensors.exporters import Exporter
 from backends.system.http import Client
 from tests.support.driving import play, target
@@ -96,3 +98,13 @@ def test_nothing_is_logged_while_a_timed_request_is_in_flight(serve, caplog):
 def test_the_command_line_of_httpx_is_not_imported():
     code = "import sys, backends.system.http as http; http.Client('http://x'); assert 'click' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_started_server_is_logged_without_its_arguments_or_each_poll(caplog):
+    caplog.set_level(logging.INFO)
+    with ServerProcess("files") as server:
+        command = [sys.executable, "-m", "http.server", "-b", "127.0.0.1", str(server.port)]
+        server.start(command, os.environ, "/", server.folder)
+    for line in ("Started files on port", "files was ready after", "Stopping files on port", "/: 200, "):
+        assert caplog.text.count(line) == 1
+    assert (caplog.text.count("unreachable") < 3, "http.server" in caplog.text) == (True, False)
