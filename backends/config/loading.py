@@ -82,6 +82,10 @@ class Config(Options):
     def without_files(self) -> "Config":
         return replace(self, backends={}).with_layers(layer for layer in self.layers if layer.origin != "file")
 
+    def for_typed_sides(self) -> "Config":
+        """A file's noise = true must not replace a side that was typed or picked."""
+        return self.with_layers([*self.layers, new_layer(noise=False)]) if self.source("noise").file else self
+
     def source(self, *names: str) -> Layer:
         """The strongest layer that sets one of these, or an empty one."""
         layers = (layer for layer in reversed(self.layers) if layer.side in (None, self.side))
@@ -109,10 +113,7 @@ def load_config(arguments: argparse.Namespace, use_files: bool) -> Config:
                 raise UsageError(f"{path} holds a value that is too long or too deeply nested.", "Delete it.") from None
     config = config.with_layers([*config.layers, *_variables(), *_flags(arguments)])
     candidates = (config.of_side(side).source("server") for side in SIDES[1:])
-    if config.source("noise").file and any(layer.server and not layer.file for layer in candidates):
-        # A file's noise = true must not replace a side that was typed.
-        return config.with_layers([*config.layers, new_layer(noise=False)])
-    return config
+    return config.for_typed_sides() if any(layer.server and not layer.file for layer in candidates) else config
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ def live(config: Config) -> ExitStatus:
     names = named_sides(config)
     if not _has_terminal(config):
         return _without_screen(config, names)
+    config = config if names else config.for_typed_sides()
     first = opening_plan(config, rounds=1, warmup=0)
     if not names:
         from tui.app import PickerApp
