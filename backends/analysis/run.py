@@ -9,7 +9,8 @@ from backends.analysis.transcript import Transcript, most_tokens
 from backends.engines.engine import Engine
 from backends.engines.table import engine_of
 from backends.model import events
-from backends.model.observations import Backend, Failure, Unread, Usage
+from backends.model.errors import Failure
+from backends.model.observations import Backend, Unread, Usage
 from backends.model.readings import MemoryReading
 from backends.model.requests import Messages, Settings, Side, marked
 

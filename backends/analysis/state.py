@@ -7,7 +7,8 @@ from itertools import islice
 from backends.analysis.devices import limits_of
 from backends.analysis.run import Run
 from backends.model import events
-from backends.model.observations import Backend, ContextReport, Failure, SweepPoint
+from backends.model.errors import Failure
+from backends.model.observations import Backend, ContextReport, SweepPoint
 from backends.model.reasons import Missing
 from backends.model.requests import Messages, Side
 

@@ -15,9 +15,8 @@ from backends.duel.rounds import RoundScheduler
 from backends.duel.runner import Runner
 from backends.duel.server_session import ServerSession
 from backends.engines.target import Target
-from backends.model.errors import UsageError
+from backends.model.errors import Failure, UsageError
 from backends.model.events import AnyEvent, DuelEnded, DuelStarted, Emit, MachineSeen, Noticed, RunStarted, now
-from backends.model.observations import Failure
 from backends.model.requests import Side, Timeouts
 from backends.sensors.monitor import Monitor
 from backends.timing.client import TimingClient

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from backends.model.errors import Failure
 from backends.model.events import Cache, Mode
-from backends.model.observations import Failure, SweepPoint
+from backends.model.observations import SweepPoint
 from backends.model.requests import Message, Messages, Settings, Side
 from backends.prompts.builtin import RAW_ENDING, TEST_TEXT
 from backends.prompts.workloads import Workload

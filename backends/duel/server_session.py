@@ -8,7 +8,7 @@ from backends.engines.detect import detect
 from backends.engines.info_routes import StillLoadingError
 from backends.engines.server import Server
 from backends.engines.target import Target
-from backends.model.errors import BackendError, LlmduelError
+from backends.model.errors import BackendError, Failure, LlmduelError
 from backends.model.events import (
     BackendFailed,
     BackendLoading,
@@ -20,7 +20,6 @@ from backends.model.events import (
     SetupSeen,
     now,
 )
-from backends.model.observations import Failure
 from backends.model.requests import Messages, Side, Timeouts
 from backends.model.setup import SetupKey
 from backends.sensors.monitor import Monitor

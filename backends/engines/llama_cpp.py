@@ -100,8 +100,9 @@ class LlamaServer(Server):
             entry = next((each for each in entries if self.model in _names(each)), None)
             if entry is None:
                 raise BackendError(
-                    f"{self.target.address.url} has no model {self.model!r}. It has: {self._some_models()}.",
+                    f"{self.target.address.url} has no model {self.model!r}. It has",
                     "Name one of those.",
+                    f"{self._some_models()}.",
                 )
             props = (await self.probe.get("/props")).json
             self.version = text_at(props, "build_info") or None

@@ -124,8 +124,9 @@ class OllamaServer(Server):
         shown = await self.probe.post("/api/show", {"model": self.model})
         if shown.status == 404 and entry is None:
             raise BackendError(
-                f"{self.target.address.url} has no model {self.model!r}. It has: {self._some_models() or 'none'}.",
+                f"{self.target.address.url} has no model {self.model!r}. It has",
                 f"Name one of those, or run `ollama pull {self.model}`.",
+                f"{self._some_models() or 'none'}.",
             )
         self._on_mlx = text_at(shown.json, "details", "format") == "safetensors"
         blob = None if self._on_mlx else _BLOB.search(text_at(shown.json, "modelfile"))

@@ -9,7 +9,7 @@ from backends.engines.target import Target
 from backends.model.errors import BackendError
 from backends.protocols.error_parsing import SEE_LOG
 from backends.protocols.framing import Inflater
-from backends.system.http import Client, Fault, HttpError, describe_connect_error
+from backends.system.http import Client, Fault, HttpError, explain_connect_error
 
 QUICK_S = 10.0
 SLOW_S = 120.0
@@ -18,14 +18,7 @@ MAX_ANSWER_BYTES = 256 * 2**20
 
 
 class UnreachableError(BackendError):
-    def __init__(self, url: str, cause: str) -> None:
-        advice = "Start the server, or check the address."
-        if "mismatch" in cause:
-            advice = "Use the host name that its certificate was made for."
-        elif "CERTIFICATE" in cause:
-            advice = "Name the file of its certificate authority in SSL_CERT_FILE."
-        elif "SSL" in cause:
-            advice = "If the server does not use TLS, write http:// for https://."
+    def __init__(self, url: str, cause: str, advice: str) -> None:
         super().__init__(f"Cannot connect to {url}", advice, f"{cause}.")
 
 
@@ -57,7 +50,7 @@ class HttpProbe:
         address = self._target.address
         match error.fault:
             case Fault.UNREACHABLE:
-                return UnreachableError(address.url, describe_connect_error(error.cause, self._quick_s))
+                return UnreachableError(address.url, *explain_connect_error(error.cause, self._quick_s))
             case Fault.TIMEOUT:
                 return BackendError(
                     f"{address.url} took the connection, but did not answer {route} in {timeout_s:g} s.",

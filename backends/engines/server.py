@@ -127,8 +127,9 @@ class Server:
             raise BackendError(f"{url} has no models.", "Pull or load one, or name it: ADDRESS#MODEL.")
         if not self.target.model and len(self.models) > 1:
             raise UsageError(
-                f"{url} has {len(self.models)} models: {self._some_models()}.",
+                f"{url} has {len(self.models)} models",
                 "Name one with --model, or as ADDRESS#MODEL.",
+                f"{self._some_models()}.",
             )
         self.model = self.target.model or self.models[0]
         await self._read_model()

@@ -10,16 +10,8 @@ from typing import Literal
 
 import msgspec
 
-from backends.model.observations import (
-    Backend,
-    ContextReport,
-    Failure,
-    PromptCount,
-    Refusal,
-    SweepPoint,
-    Unread,
-    Usage,
-)
+from backends.model.errors import Failure
+from backends.model.observations import Backend, ContextReport, PromptCount, Refusal, SweepPoint, Unread, Usage
 from backends.model.readings import CpuReading, ExporterReading, GpuReading, MemoryReading
 from backends.model.reasons import Missing
 from backends.model.requests import Messages, Settings, Side

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from backends.model.errors import Failure as Failure
+from backends.model.errors import Failure
 from backends.model.reasons import CountMethod, Doubt, NoLimitCause
 from backends.model.requests import Record, Side, TextSpan
 

@@ -9,8 +9,7 @@ from typing import Any
 
 import msgspec
 
-from backends.model.errors import UsageError
-from backends.model.observations import Failure
+from backends.model.errors import Failure, UsageError
 from backends.model.requests import Message, Messages
 
 MAX_FILE_BYTES = 32 * 2**20

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import msgspec
 
-from backends.model.observations import Failure, Refusal
+from backends.model.errors import Failure
+from backends.model.observations import Refusal
 
 SEE_LOG = "See the server's log."
 _MAX_CHARS = 400

@@ -7,9 +7,8 @@ from itertools import islice
 from pathlib import Path
 
 from backends.analysis.state import Duel
-from backends.model.errors import UsageError
+from backends.model.errors import Failure, UsageError
 from backends.model.events import AnyEvent, DuelEnded, Noticed, RunEnded
-from backends.model.observations import Failure
 from backends.recordings.reader import is_being_written, read_recording, recordings_folder
 
 _OPENING_EVENTS = 2000

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import msgspec
 
+from backends.model.errors import Failure
 from backends.model.events import AnyEvent, DuelEnded, DuelStarted, Noticed, RunStarted, TextArrived, now
-from backends.model.observations import Failure
 from backends.recordings.reader import FORMAT, Header, recordings_folder
 
 if sys.platform != "win32":

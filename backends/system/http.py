@@ -14,6 +14,8 @@ from typing import NamedTuple
 from backends.model.events import now
 
 HEADERS = {"User-Agent": "llmduel", "Accept": "*/*", "Accept-Encoding": "identity"}
+_WRONG_HOST_CODES = (62, 64)
+"""OpenSSL's, for a certificate of another host name or IP address."""
 
 
 class LogHold(logging.Filter):
@@ -161,8 +163,17 @@ def _causes(error: BaseException | None) -> list[BaseException]:
     return [error, *_causes(error.__cause__ or error.__context__)] if error else []
 
 
-def describe_connect_error(error: OSError | None, timeout_s: float) -> str:
+def explain_connect_error(error: OSError | None, timeout_s: float) -> tuple[str, str]:
+    """The cause, and what to do about it."""
+    advice = "Start the server, or check the address."
     if isinstance(error, TimeoutError):
-        return f"no answer in {timeout_s:g} s"
+        return f"no answer in {timeout_s:g} s", advice
+    if isinstance(error, ssl.SSLCertVerificationError) and error.verify_code in _WRONG_HOST_CODES:
+        advice = "Use the host name that its certificate was made for."
+    elif isinstance(error, ssl.SSLCertVerificationError):
+        advice = "Name the file of its certificate authority in SSL_CERT_FILE."
+    elif isinstance(error, ssl.SSLError):
+        advice = "If the server does not use TLS, write http:// for https://."
+    # For a name with several addresses, asyncio keeps only the text of each refusal.
     refused = isinstance(error, ConnectionRefusedError) or "Connect call failed" in str(error)
-    return "nothing is listening" if refused else str(error or "") or "the connection was reset"
+    return "nothing is listening" if refused else str(error or "") or "the connection was reset", advice

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from backends.engines.probe import UnreachableError
+from backends.model.errors import Failure
 from backends.model.events import Emit, RequestSent, RunEnded, TimerLate, now
-from backends.model.observations import Failure
 from backends.system.http import LOG_HOLD, log_request
 from backends.system.ipc import Child
 from backends.timing.messages import BATCH_S, SLOW_BATCH_S, Batch, Close, Flush, Job, Kind, Send, Stamp
@@ -117,7 +117,7 @@ class TimingClient:
         elif stamp.kind is Kind.LATE:
             self._emit(TimerLate(stamp.t, reply.run, round(stamp.late_ms, 1)))
         elif stamp.kind is Kind.UNREACHABLE:
-            error = UnreachableError(reply.target.address.url, stamp.data.decode())
+            error = UnreachableError(reply.target.address.url, *msgspec.json.decode(stamp.data))
             reply.end(stamp.t, "error", error.failure)
         else:
             self._sizes[reply] += len(stamp.data)

@@ -17,7 +17,7 @@ from functools import cache
 import msgspec
 
 from backends.model.events import LATE_MS, now
-from backends.system.http import describe_connect_error
+from backends.system.http import explain_connect_error
 from backends.system.ipc import pack, payloads
 from backends.timing.messages import BATCH_S, Batch, Command, Flush, Job, Kind, Send, Stamp
 
@@ -144,9 +144,8 @@ class Connection(asyncio.BufferedProtocol):
                     happy_eyeballs_delay=_HAPPY_EYEBALLS_S,
                 )
         except OSError as error:
-            self._selector.put(
-                Stamp(job.id, Kind.UNREACHABLE, now(), describe_connect_error(error, _CONNECT_TIMEOUT_S).encode())
-            )
+            explained = msgspec.json.encode(explain_connect_error(error, _CONNECT_TIMEOUT_S))
+            self._selector.put(Stamp(job.id, Kind.UNREACHABLE, now(), explained))
             return
         if self.abandoned:
             self.close()

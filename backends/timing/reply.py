@@ -8,9 +8,9 @@ import msgspec
 
 from backends.engines.api_keys import KeyMasker
 from backends.engines.target import Target
-from backends.model.errors import BackendError
+from backends.model.errors import BackendError, Failure
 from backends.model.events import RunEnded, Status, TextArrived
-from backends.model.observations import Failure, Refusal, Unread, Usage
+from backends.model.observations import Refusal, Unread, Usage
 from backends.model.requests import Timeouts
 from backends.protocols.api import Api, Update
 from backends.protocols.error_parsing import SEE_LOG, parse_error

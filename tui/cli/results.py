@@ -9,8 +9,7 @@ from backends.analysis.fail_on import conditions_held, conditions_unchecked
 from backends.analysis.state import Duel
 from backends.config.loading import Config
 from backends.config.trust import check_result_file
-from backends.model.errors import BackendError, ExitStatus, UsageError
-from backends.model.observations import Failure
+from backends.model.errors import BackendError, ExitStatus, Failure, UsageError
 from backends.system.files import write_whole
 from tui.reports.json_report import json_report
 from tui.wording import escape_controls

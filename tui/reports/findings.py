@@ -8,7 +8,8 @@ from backends.analysis.findings import findings
 from backends.analysis.findings.setup import unapplied_settings
 from backends.analysis.state import Duel
 from backends.analysis.truncation import check_prompt
-from backends.model.observations import Failure, Finding
+from backends.model.errors import Failure
+from backends.model.observations import Finding
 from backends.model.requests import SIDES
 from tui import wording
 from tui.wording import escape_controls

@@ -8,7 +8,7 @@ from msgspec.structs import replace as changed
 
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
-from backends.model.observations import Failure
+from backends.model.errors import Failure
 
 _KEYWORD_SETTINGS = ("reasoning", "reasoning_effort", "keep_alive", "format")
 _STOP_REASONS = (None, "stop", "length", "tool_calls", "content_filter", "abort", "error", "load", "unload")

@@ -11,8 +11,7 @@ from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widgets import DirectoryTree, Input, Label
 
-from backends.model.errors import UsageError
-from backends.model.observations import Failure
+from backends.model.errors import Failure, UsageError
 from backends.model.requests import Messages
 from backends.prompts.files import read_prompt_file
 from tui.wording import escape_controls, one_line

@@ -14,7 +14,7 @@ from backends.analysis.losses import stopped_at
 from backends.analysis.outputs import repeats_marker
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
-from backends.model.observations import Failure
+from backends.model.errors import Failure
 from backends.model.requests import Side
 from tui import wording
 from tui.widgets.context_rows import context_rows

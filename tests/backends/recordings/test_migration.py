@@ -19,6 +19,7 @@ REWORDED = {
     "in a window of": "with a context length of",
     "its window of": "its context length of",
     "It cut ": "It truncated ",
+    "cuts a prompt to its window": "truncates a prompt to its context length",
     "replies part": "replies differ",
     "gauges could": "sensors could",
     "to mend": "to fix",

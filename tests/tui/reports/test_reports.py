@@ -18,8 +18,8 @@ from backends.duel.comparison import duel_job
 from backends.duel.plan import Plan
 from backends.duel.sweep import sweep_plans
 from backends.model import events
-from backends.model.errors import UsageError
-from backends.model.observations import Backend, ContextReport, Failure, Refusal, SweepPoint, Usage
+from backends.model.errors import Failure, UsageError
+from backends.model.observations import Backend, ContextReport, Refusal, SweepPoint, Usage
 from backends.model.readings import CpuReading, GpuReading, MemoryReading
 from backends.model.requests import SIDES, TextSpan
 from backends.recordings import library
