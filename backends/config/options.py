@@ -4,8 +4,8 @@ Each class is a section of --help, under its docstring. Nothing heavy is importe
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal
 
 from backends.config import values
 
@@ -46,206 +46,166 @@ class Option:
         return self.per_side or self.repeats
 
 
-def _switch(help: str, commands: tuple[str, ...] = _TIMED, **keys: Any) -> Option:
-    return Option("", help, values.switch, commands, **keys)
+def _option(*declaration: Any, default: object = None, **keys: Any) -> Any:
+    """Takes the arguments of Option."""
+    return field(default=default, metadata={"option": Option(*declaration, **keys)})
 
 
-def _choice(words: tuple[str, ...], help: str, **keys: Any) -> Option:
-    return Option("|".join(words), help, values.one_of(*words), **keys)
+def _switch(help: str, commands: tuple[str, ...] = _TIMED, **keys: Any) -> Any:
+    return _option("", help, values.switch, commands, default=False, **keys)
 
 
-def _per_side(metavar: str, help: str, parse: Callable[[str], object], **keys: Any) -> Option:
-    return Option(metavar, help, parse, _WITH_SERVERS, per_side=True, **keys)
+def _choice(words: tuple[str, ...], help: str, **keys: Any) -> Any:
+    return _option("|".join(words), help, values.one_of(*words), **keys)
+
+
+def _per_side(metavar: str, help: str, parse: Callable[[str], object], **keys: Any) -> Any:
+    return _option(metavar, help, parse, _WITH_SERVERS, per_side=True, **keys)
 
 
 @dataclass(frozen=True)
 class _OfOneCommand:
     """this command"""
 
-    over: Annotated[
-        tuple[str, list[Any]] | None,
-        Option(
-            "KEY=V1,V2",
-            "prompt_tokens, concurrency (up to 64), or a request setting",
-            values.over,
-            ("sweep",),
-            completions=lambda: ("concurrency=", "prompt_tokens="),
-        ),
-    ] = None
-    up_to: Annotated[int, Option("TOKENS", "the longest prompt to try", values.whole(256), ("context",))] = 300_000
-    delete: Annotated[bool, _switch("delete the recordings that are named", ("history",), sources="flag")] = False
-    speed: Annotated[float, Option("FACTOR", "from 0.125 to 64", values.positive, ("replay",), sources="flag")] = 1
-    format: Annotated[
-        str | None, _choice(FORMATS, "default: by --output's ending, or md", commands=("report",), sources="flag")
-    ] = None
-    output: Annotated[
-        str, Option("FILE", "default: standard output", values.some_text, ("report",), sources="flag")
-    ] = "-"
-    no_text: Annotated[bool, _switch("leave out prompts and replies", ("report",), sources="flag")] = False
-    clear: Annotated[bool, _switch("delete all of it", ("cache",), sources="flag")] = False
+    over: tuple[str, list[Any]] | None = _option(
+        "KEY=V1,V2",
+        "prompt_tokens, concurrency (up to 64), or a request setting",
+        values.over,
+        ("sweep",),
+        completions=lambda: ("concurrency=", "prompt_tokens="),
+    )
+    up_to: int = _option("TOKENS", "the longest prompt to try", values.whole(256), ("context",), default=300_000)
+    delete: bool = _switch("delete the recordings that are named", ("history",), sources="flag")
+    speed: float = _option("FACTOR", "from 0.125 to 64", values.positive, ("replay",), sources="flag", default=1)
+    format: str | None = _choice(FORMATS, "default: by --output's ending, or md", commands=("report",), sources="flag")
+    output: str = _option(
+        "FILE", "default: standard output", values.some_text, ("report",), sources="flag", default="-"
+    )
+    no_text: bool = _switch("leave out prompts and replies", ("report",), sources="flag")
+    clear: bool = _switch("delete all of it", ("cache",), sources="flag")
 
 
 @dataclass(frozen=True)
 class _Prompt:
     """what to send"""
 
-    prompt: Annotated[str | None, Option("TEXT", "the prompt; with --prompt-file, it follows the file's text")] = None
-    prompt_file: Annotated[str | None, Option("FILE", "text, or JSON chat messages; - is standard input")] = None
-    workload: Annotated[
-        str | None,
-        Option(
-            "NAME|TOKENS|FILE",
-            "chat, document, needle or soak; a prompt length; or a file of prompts",
-            values.some_text,
-            completions=values.workload_names,
-        ),
-    ] = None
-    system: Annotated[str | None, Option("TEXT", "a system message")] = None
-    raw: Annotated[bool, _switch("skip the chat template on both sides")] = False
-    max_tokens: Annotated[int | None, Option("N", "the longest reply; default: 256", values.whole(1))] = None
-    set: Annotated[
-        tuple[tuple[str, Any], ...],
-        _per_side(
-            "KEY=VALUE", "a request setting, such as a:num_ctx=8192", lambda text: (values.setting(text),), repeats=True
-        ),
-    ] = ()
+    prompt: str | None = _option("TEXT", "the prompt; with --prompt-file, it follows the file's text")
+    prompt_file: str | None = _option("FILE", "text, or JSON chat messages; - is standard input")
+    workload: str | None = _option(
+        "NAME|TOKENS|FILE",
+        "chat, document, needle or soak; a prompt length; or a file of prompts",
+        values.some_text,
+        completions=values.workload_names,
+    )
+    system: str | None = _option("TEXT", "a system message")
+    raw: bool = _switch("skip the chat template on both sides")
+    max_tokens: int | None = _option("N", "the longest reply; default: 256", values.whole(1))
+    set: tuple[tuple[str, Any], ...] = _per_side(
+        "KEY=VALUE",
+        "a request setting, such as a:num_ctx=8192",
+        lambda text: (values.setting(text),),
+        repeats=True,
+        default=(),
+    )
 
 
 @dataclass(frozen=True, repr=False)
 class _Servers:
     """the servers"""
 
-    model: Annotated[
-        str | None,
-        Option(
-            "NAME|FILE",
-            "for sides with no #MODEL; for a build: a GGUF file, Ollama model or Hugging Face name",
-            commands=_WITH_SERVERS,
-        ),
-    ] = None
-    api: Annotated[
-        str | None,
-        _per_side(
-            "ROUTE",
-            "chat or generate (Ollama's own), openai (/v1) or anthropic (/v1/messages)",
-            values.route,
-            completions=lambda: dict.fromkeys(values.ROUTES.values()),
-        ),
-    ] = None
-    api_key: Annotated[
-        str | None, _per_side("KEY", "sent as a bearer token, and never saved", values.api_key, sources="no_file")
-    ] = None
-    context: Annotated[
-        int | None,
-        _per_side("TOKENS", "the context length of a server that llmduel starts; default: 4096", values.whole(1)),
-    ] = None
-    slots: Annotated[int | None, _per_side("N", "how many requests it serves at once; default: 1", values.whole(1))] = (
-        None
+    model: str | None = _option(
+        "NAME|FILE",
+        "for sides with no #MODEL; for a build: a GGUF file, Ollama model or Hugging Face name",
+        commands=_WITH_SERVERS,
     )
-    one_at_a_time: Annotated[
-        bool, _switch("unload or stop each side before the other runs, for a model that fits only once")
-    ] = False
-    ports: Annotated[
-        tuple[int, ...] | None,
-        Option("N,N", "the loopback ports to look at when no servers are named", values.ports, (*_DUELS, "doctor")),
-    ] = None
-    wait_timeout: Annotated[
-        float, Option("SECONDS", "how long to wait for a reply to begin", values.positive, _WITH_SERVERS)
-    ] = 1800
-    stall_timeout: Annotated[float, Option("SECONDS", "how long a reply may pause", values.positive, _COMPARING)] = 60
-    trust: Annotated[
-        bool, _switch("allow what this folder's llmduel.toml would ask", _WITH_SERVERS, sources="no_file")
-    ] = False
+    api: str | None = _per_side(
+        "ROUTE",
+        "chat or generate (Ollama's own), openai (/v1) or anthropic (/v1/messages)",
+        values.route,
+        completions=lambda: dict.fromkeys(values.ROUTES.values()),
+    )
+    api_key: str | None = _per_side("KEY", "sent as a bearer token, and never saved", values.api_key, sources="no_file")
+    context: int | None = _per_side(
+        "TOKENS", "the context length of a server that llmduel starts; default: 4096", values.whole(1)
+    )
+    slots: int | None = _per_side("N", "how many requests it serves at once; default: 1", values.whole(1))
+    one_at_a_time: bool = _switch("unload or stop each side before the other runs, for a model that fits only once")
+    ports: tuple[int, ...] | None = _option(
+        "N,N", "the loopback ports to look at when no servers are named", values.ports, (*_DUELS, "doctor")
+    )
+    wait_timeout: float = _option(
+        "SECONDS", "how long to wait for a reply to begin", values.positive, _WITH_SERVERS, default=1800
+    )
+    stall_timeout: float = _option("SECONDS", "how long a reply may pause", values.positive, _COMPARING, default=60)
+    trust: bool = _switch("allow what this folder's llmduel.toml would ask", _WITH_SERVERS, sources="no_file")
 
 
 @dataclass(frozen=True)
 class _Rounds:
     """rounds and the verdict"""
 
-    rounds: Annotated[
-        int | Literal["auto"] | None, Option("N|auto", "default: 1 on the screen, auto for run", values.rounds)
-    ] = None
-    warmup: Annotated[
-        int | None, Option("N", "untimed runs for each side; default: 0 on the screen, 1 for run", values.whole(0))
-    ] = None
-    mode: Annotated[
-        Literal["alternating", "parallel"],
-        _choice(("alternating", "parallel"), "one side at a time (the default), or both at once"),
-    ] = "alternating"
-    time_limit: Annotated[float, Option("SECONDS", "for --rounds auto and for a soak", values.positive)] = 300
-    tolerance: Annotated[float, Option("SHARE", "a smaller gap counts as the same; 5% or 0.05", values.tolerance)] = (
-        0.03
+    rounds: int | Literal["auto"] | None = _option("N|auto", "default: 1 on the screen, auto for run", values.rounds)
+    warmup: int | None = _option(
+        "N", "untimed runs for each side; default: 0 on the screen, 1 for run", values.whole(0)
     )
-    cool_to: Annotated[
-        float | Literal["auto", "off"],
-        Option(
-            "CELSIUS|off",
-            "wait for this before each run; default: near the temperature after the warm-up",
-            values.cool_to,
-        ),
-    ] = "auto"
-    cache: Annotated[
-        Literal["bust", "allow"] | None,
-        _choice(
-            ("bust", "allow"),
-            "bust starts each round's prompt with a new marker; allow, the default for one round, sends it as given",
-        ),
-    ] = None
-    noise: Annotated[bool, _switch("run A against itself, to see this machine's noise; B may be left out", _DUELS)] = (
-        False
+    mode: Literal["alternating", "parallel"] = _choice(
+        ("alternating", "parallel"), "one side at a time (the default), or both at once", default="alternating"
     )
+    time_limit: float = _option("SECONDS", "for --rounds auto and for a soak", values.positive, default=300)
+    tolerance: float = _option("SHARE", "a smaller gap counts as the same; 5% or 0.05", values.tolerance, default=0.03)
+    cool_to: float | Literal["auto", "off"] = _option(
+        "CELSIUS|off",
+        "wait for this before each run; default: near the temperature after the warm-up",
+        values.cool_to,
+        default="auto",
+    )
+    cache: Literal["bust", "allow"] | None = _choice(
+        ("bust", "allow"),
+        "bust starts each round's prompt with a new marker; allow, the default for one round, sends it as given",
+    )
+    noise: bool = _switch("run A against itself, to see this machine's noise; B may be left out", _DUELS)
 
 
 @dataclass(frozen=True)
 class _Measuring:
     """token counts and sensors"""
 
-    tokenizer: Annotated[
-        str | None,
-        Option(
-            "FILE|NAME",
-            "a GGUF file, tokenizer.json, Hugging Face name or tiktoken encoding; the last two are downloaded",
-            values.some_text,
-            (*_TIMED, "doctor"),
-            per_side=True,
-        ),
-    ] = None
-    process: Annotated[
-        str | None,
-        _per_side("PID|NAME|CONTAINER", "the server's process, where its port does not lead to it", values.some_text),
-    ] = None
-    exporter: Annotated[
-        tuple[str, ...], _per_side("URL", "a Prometheus exporter on its machine", values.exporter, repeats=True)
-    ] = ()
+    tokenizer: str | None = _option(
+        "FILE|NAME",
+        "a GGUF file, tokenizer.json, Hugging Face name or tiktoken encoding; the last two are downloaded",
+        values.some_text,
+        (*_TIMED, "doctor"),
+        per_side=True,
+    )
+    process: str | None = _per_side(
+        "PID|NAME|CONTAINER", "the server's process, where its port does not lead to it", values.some_text
+    )
+    exporter: tuple[str, ...] = _per_side(
+        "URL", "a Prometheus exporter on its machine", values.exporter, repeats=True, default=()
+    )
 
 
 @dataclass(frozen=True)
 class _Output:
     """output"""
 
-    json: Annotated[
-        str | None,
-        Option("FILE|-", "write the result as JSON; with -, all else goes to standard error", str, _WITH_SERVERS),
-    ] = None
-    fail_on: Annotated[
-        tuple[str, ...],
-        Option(
-            "CODE",
-            "exit 1 on this finding, or on slower or undecided",
-            values.conditions,
-            _COMPARING,
-            repeats=True,
-            completions=values.condition_names,
-        ),
-    ] = ()
-    no_save: Annotated[bool, _switch("keep no recording", _COMPARING)] = False
-    verbose: Annotated[
-        bool,
-        _switch(
-            "print the log on standard error, unless the screen is up",
-            (*_WITH_SERVERS, "history", "replay", "report", "cache"),
-        ),
-    ] = False
+    json: str | None = _option(
+        "FILE|-", "write the result as JSON; with -, all else goes to standard error", str, _WITH_SERVERS
+    )
+    fail_on: tuple[str, ...] = _option(
+        "CODE",
+        "exit 1 on this finding, or on slower or undecided",
+        values.conditions,
+        _COMPARING,
+        repeats=True,
+        completions=values.condition_names,
+        default=(),
+    )
+    no_save: bool = _switch("keep no recording", _COMPARING)
+    verbose: bool = _switch(
+        "print the log on standard error, unless the screen is up",
+        (*_WITH_SERVERS, "history", "replay", "report", "cache"),
+    )
 
 
 @dataclass(frozen=True, repr=False)
@@ -256,7 +216,7 @@ class Options(_OfOneCommand, _Prompt, _Servers, _Rounds, _Measuring, _Output):
 
 
 SECTIONS: list[tuple[str | None, list[Option]]] = [
-    (section.__doc__, [replace(hint.__metadata__[0], name=name) for name, hint in section.__annotations__.items()])
+    (section.__doc__, [replace(each.metadata["option"], name=each.name) for each in fields(section)])
     for section in Options.__bases__
 ]
 OPTIONS = {option.name: option for _, options in SECTIONS for option in options}
