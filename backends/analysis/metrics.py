@@ -2,7 +2,8 @@
 
 import statistics
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from backends.analysis.run import Run
 from backends.analysis.truncation import check_prompt
@@ -179,8 +180,7 @@ def expected_wait_s(earlier: Iterable[Run], tokens: int) -> float | None:
     return tokens / fresh * took_ms / 1000 if fresh >= _FEWEST_TELLING_TOKENS else None
 
 
-@dataclass(frozen=True)
-class Metric:
+class Metric(Struct, frozen=True):
     key: str
     title: str
     of: Callable[[Run], float | None]

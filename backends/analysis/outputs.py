@@ -4,8 +4,9 @@ import difflib
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
@@ -17,8 +18,7 @@ _LOOP_TAIL_CHARS = 4000
 _LOOP_REPEATS, _LOOP_CHARS = 3, 120
 
 
-@dataclass(frozen=True)
-class Divergence:
+class Divergence(Struct, frozen=True):
     round: int
     char: int
     """How many characters the replies share."""

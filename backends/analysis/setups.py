@@ -1,7 +1,8 @@
 """The two set-ups side by side."""
 
-from dataclasses import dataclass
 from enum import Enum
+
+from msgspec import Struct
 
 from backends.analysis.state import Duel
 from backends.model.requests import SIDES, Side
@@ -30,8 +31,7 @@ class Unset(Enum):
     IGNORED = "not taken"
 
 
-@dataclass(frozen=True)
-class SetupRow:
+class SetupRow(Struct, frozen=True):
     key: str
     """A SetupKey, a key of the server's origin, or the name of a request setting."""
     name: str

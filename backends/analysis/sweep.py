@@ -5,6 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
+
 from backends.analysis import metrics
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
@@ -31,8 +33,7 @@ class Figures:
     failed: int
 
 
-@dataclass(frozen=True)
-class Point:
+class Point(Struct, frozen=True):
     value: Any
     at_once: int
     sides: dict[Side, Figures]

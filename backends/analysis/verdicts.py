@@ -9,6 +9,8 @@ from enum import Enum
 from typing import Literal
 from urllib.parse import urlsplit
 
+from msgspec import Struct
+
 from backends.analysis import metrics
 from backends.analysis.losses import shifted_tokens
 from backends.analysis.metrics import DECODE, METRICS, TOTAL, Metric, cache_hit, output_tokens, output_tokens_exact
@@ -216,8 +218,7 @@ def _machine(run: Run) -> object:
     return urlsplit(run.backend.url).hostname
 
 
-@dataclass(frozen=True)
-class Stalling:
+class Stalling(Struct, frozen=True):
     """Of the side that stalled in more rounds."""
 
     side: Side

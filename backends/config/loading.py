@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
+from msgspec import Struct
 
 from backends.config.options import OPTIONS, Option, Options
 from backends.model.errors import UsageError
@@ -27,7 +28,7 @@ _SERVER = Option("", "", name="server")
 Origin = Literal["file", "variable", "flag"]
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Layer(Options):
     """What one source gives, to every side or to one."""
 
@@ -52,7 +53,7 @@ class NamedBackend:
     layers: Sequence[Layer] = ()
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Config(Options):
     """The options in force, and the layers that they come from. `of_side` adds what is meant for one side."""
 
@@ -116,8 +117,7 @@ def load_config(arguments: argparse.Namespace, use_files: bool) -> Config:
     return config.for_typed_sides() if any(layer.server and not layer.file for layer in candidates) else config
 
 
-@dataclass(frozen=True)
-class _Text:
+class _Text(Struct, frozen=True):
     """An option's value as it was written."""
 
     option: Option

@@ -4,8 +4,8 @@ Each class is a section of --help, under its docstring. Nothing heavy is importe
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, Literal
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, NamedTuple
 
 from backends.config import values
 
@@ -16,8 +16,7 @@ _COMPARING = (*_TIMED, "context")
 _WITH_SERVERS = (*_COMPARING, "doctor")
 
 
-@dataclass(frozen=True)
-class Option:
+class Option(NamedTuple):
     metavar: str
     """Empty for a switch. Its words in small letters are completed, and so are files if it has FILE."""
     help: str
@@ -63,7 +62,7 @@ def _per_side(metavar: str, help: str, parse: Callable[[str], object], **keys: A
     return _option(metavar, help, parse, _WITH_SERVERS, per_side=True, **keys)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class _OfOneCommand:
     """this command"""
 
@@ -85,7 +84,7 @@ class _OfOneCommand:
     clear: bool = _switch("delete all of it", ("cache",), sources="flag")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class _Prompt:
     """what to send"""
 
@@ -109,7 +108,7 @@ class _Prompt:
     )
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class _Servers:
     """the servers"""
 
@@ -140,7 +139,7 @@ class _Servers:
     trust: bool = _switch("allow what this folder's llmduel.toml would ask", _WITH_SERVERS, sources="no_file")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class _Rounds:
     """rounds and the verdict"""
 
@@ -166,7 +165,7 @@ class _Rounds:
     noise: bool = _switch("run A against itself, to see this machine's noise; B may be left out", _DUELS)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class _Measuring:
     """token counts and sensors"""
 
@@ -185,7 +184,7 @@ class _Measuring:
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class _Output:
     """output"""
 
@@ -208,7 +207,7 @@ class _Output:
     )
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Options(_OfOneCommand, _Prompt, _Servers, _Rounds, _Measuring, _Output):
     """None is an option that was not given, and whose default depends on the command or the server."""
 
@@ -216,7 +215,7 @@ class Options(_OfOneCommand, _Prompt, _Servers, _Rounds, _Measuring, _Output):
 
 
 SECTIONS: list[tuple[str | None, list[Option]]] = [
-    (section.__doc__, [replace(each.metadata["option"], name=each.name) for each in fields(section)])
+    (section.__doc__, [each.metadata["option"]._replace(name=each.name) for each in fields(section)])
     for section in Options.__bases__
 ]
 OPTIONS = {option.name: option for _, options in SECTIONS for option in options}

@@ -4,11 +4,11 @@ import contextlib
 import hashlib
 import os
 import shlex
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 import msgspec
+from msgspec import Struct
 
 from backends.engines.api_keys import MASK
 from backends.launch.launcher import LaunchSpec, split_secrets
@@ -19,8 +19,7 @@ _TRUSTED = "trusted"
 _STREAMS = ("-", "/dev/stdout", "/dev/stderr", os.devnull)
 
 
-@dataclass(frozen=True)
-class Question:
+class Question(Struct, frozen=True):
     """With no terminal to ask at, `run` is refused and `send` goes ahead with a warning. A `notice` is only shown."""
 
     kind: Literal["run", "send", "notice"]

@@ -1,9 +1,9 @@
 """`llmduel context` for one side: how long a prompt it reads, what it does past that, and what its model recalls."""
 
 import secrets
-from dataclasses import dataclass
 from typing import Any, Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from backends.duel.context_search import ContextSearch, Scale
@@ -32,8 +32,7 @@ _TOKENS_PER_SENTENCE = 12
 _REFUSING_STATUSES = (400, 413, 422)
 
 
-@dataclass(frozen=True)
-class _Response:
+class _Response(Struct, frozen=True):
     read: int | None = None
     text: str = ""
     refused: bool = False

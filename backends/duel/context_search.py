@@ -5,7 +5,8 @@ prompts give the expected count of any other, with no tokenizer.
 """
 
 from collections import deque
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 _FIRST_TOKENS = 1024
 _GROWTH = 4
@@ -16,8 +17,7 @@ _UNEVEN_TOKENS = 4
 _UNEVEN_SHARE = 0.05
 
 
-@dataclass(frozen=True)
-class Scale:
+class Scale(Struct, frozen=True):
     """The line through two prompts that were read whole, each as (words, tokens)."""
 
     short: tuple[int, int]

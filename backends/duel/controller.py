@@ -151,7 +151,11 @@ class Controller:
             self._emit(DuelEnded(now(), failure=error.failure, usage_error=True))
         except Exception as error:
             logging.getLogger(__name__).exception("The comparison failed")
-            failure = Failure("llmduel failed", "This is a bug; please report it.", detail=f"{error!r}.")
+            failure = Failure(
+                "llmduel failed",
+                "This is a bug; please report it, with the log that `llmduel doctor` names.",
+                detail=f"{error!r}.",
+            )
             self._emit(DuelEnded(now(), failure=failure))
         else:
             self._emit(DuelEnded(now(), more=more))

@@ -1,1 +1,3 @@
 """Plain data that every package may import."""
+
+VERSION = "0.1.0"

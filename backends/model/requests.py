@@ -1,9 +1,9 @@
 """What is sent to a server: its side's letter, the messages and the settings."""
 
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import msgspec
+from msgspec import Struct
 
 Side = Literal["a", "b"]
 SIDES: tuple[Side, Side] = ("a", "b")
@@ -43,8 +43,7 @@ def shared_start(first: str, second: str) -> int:
     return low
 
 
-@dataclass(frozen=True)
-class Timeouts:
+class Timeouts(Struct, frozen=True):
     wait_s: float = 1800
     """For the first text: a model load or a long prefill can take many minutes."""
     stall_s: float = 60

@@ -24,19 +24,7 @@ TEST_TEXT = f"Explain: नमस्ते दुनिया สวัสดี�
 
 _PEOPLE = ("baker", "ferryman", "teacher", "miller", "nurse", "weaver", "gardener", "clerk", "smith", "pilot")
 _DEEDS = ("painted", "repaired", "borrowed", "cleaned", "sold", "measured", "carried", "found", "polished")
-_THINGS = (
-    "lantern",
-    "ladder",
-    "basket",
-    "window",
-    "wagon",
-    "kettle",
-    "bench",
-    "clock",
-    "boat",
-    "gate",
-    "drum",
-)
+_THINGS = ("lantern", "ladder", "basket", "window", "wagon", "kettle", "bench", "clock", "boat", "gate", "drum")
 _PLACES = ("harbor", "market", "school", "bridge", "orchard", "station", "library", "meadow", "tower")
 _SHORTEST_SENTENCE = 40
 _PADDING = ("the", "old", "man", "can", "see", "one", "red", "car")

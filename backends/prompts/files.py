@@ -60,8 +60,7 @@ def read_prompt_file(name: str, warn: Callable[[Failure], None] = lambda _: None
         named_json = name.lower().endswith(".json") and re.search(r"\brole\W?\s*:", text)
         if named_json or (_LOOKS_LIKE_MESSAGES.match(text) and not name.lower().endswith((".txt", ".md"))):
             raise UsageError(
-                f"{name} looks like chat messages, but {error}.",
-                "Fix it, or name it .txt to send it as plain text.",
+                f"{name} looks like chat messages, but {error}.", "Fix it, or name it .txt to send it as plain text."
             ) from None
         document = None
     messages = _messages(document, name)

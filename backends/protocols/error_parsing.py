@@ -2,9 +2,9 @@
 
 import html
 import re
-from dataclasses import dataclass
 
 import msgspec
+from msgspec import Struct
 
 from backends.model.errors import Failure
 from backends.model.observations import Refusal
@@ -14,9 +14,9 @@ _MAX_CHARS = 400
 _WORD_KEYS = ("message", "error", "errors", "detail", "msg")
 
 
-def _any_of(*wordings: str) -> re.Pattern[str]:
+def _any_of(*wordings: str) -> str:
     """In a wording, # stands for the number that is wanted."""
-    return re.compile("|".join(wordings).replace("#", r"\b(\d{1,10})\b"), re.IGNORECASE)
+    return "(?i)" + "|".join(wordings).replace("#", r"\b(\d{1,10})\b")
 
 
 _TOO_LONG = _any_of(
@@ -69,8 +69,7 @@ _ADVICE = {
 }
 
 
-@dataclass(frozen=True)
-class ServerError:
+class ServerError(Struct, frozen=True):
     failure: Failure
     refusal: Refusal | None = None
 
@@ -94,9 +93,9 @@ def parse_error(body: bytes, status: int | None = None) -> ServerError:
 def _refusal(text: str) -> Refusal | None:
     # A validation error ends by quoting the request, and a prompt can say anything.
     text = _THOUSANDS.sub("", _ECHO.split(text, maxsplit=1)[0])
-    if _CACHE_FULL.search(text):
+    if re.search(_CACHE_FULL, text):
         return Refusal(cache_full=True)
-    if not _TOO_LONG.search(text) or _OTHER_LIMIT.search(text):
+    if not re.search(_TOO_LONG, text) or re.search(_OTHER_LIMIT, text):
         return None
     return Refusal(_number(_PROMPT_TOKENS, text), _number(_CONTEXT, text))
 
@@ -126,6 +125,6 @@ def _words(value: object, depth: int = 0) -> str:
     return text
 
 
-def _number(pattern: re.Pattern[str], text: str) -> int | None:
-    found = pattern.search(text)
+def _number(pattern: str, text: str) -> int | None:
+    found = re.search(pattern, text)
     return int(next(filter(None, found.groups()))) if found else None

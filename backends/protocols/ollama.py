@@ -34,8 +34,7 @@ def _generate_body(dialect: Dialect, model: str, messages: Messages, settings: S
     roles = [message.role for message in messages]
     if roles not in (["user"], ["system", "user"]):
         raise UsageError(
-            "/api/generate takes one prompt and a system text, not a conversation.",
-            "Use --api chat for this side.",
+            "/api/generate takes one prompt and a system text, not a conversation.", "Use --api chat for this side."
         )
     system = {"system": messages[0].content} if "system" in roles else {}
     return {**_common(model, settings), "prompt": messages[-1].content, **system}

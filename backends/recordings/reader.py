@@ -59,8 +59,7 @@ def read_recording(path: Path) -> Iterator[AnyEvent]:
             raise UsageError(f"{path} is not an llmduel recording.", "Check the path.") from None
         if header.format > FORMAT:
             raise UsageError(
-                f"{path} has format {header.format}, and this llmduel reads up to {FORMAT}.",
-                "Upgrade llmduel.",
+                f"{path} has format {header.format}, and this llmduel reads up to {FORMAT}.", "Upgrade llmduel."
             )
         decode = from_format_1 if header.format < FORMAT else msgspec.json.Decoder(AnyEvent).decode
         for number, line in enumerate(file, 2):

@@ -6,11 +6,11 @@ import secrets
 import sys
 from collections.abc import Callable
 from datetime import datetime
-from importlib.metadata import version
 from pathlib import Path
 
 import msgspec
 
+from backends.model import VERSION
 from backends.model.errors import Failure
 from backends.model.events import AnyEvent, DuelEnded, DuelStarted, Noticed, RunStarted, TextArrived, now
 from backends.recordings.reader import FORMAT, Header, recordings_folder
@@ -32,7 +32,7 @@ class Recording:
             # The lock goes with the process, however that ends.
             with contextlib.suppress(OSError):
                 fcntl.flock(self._file, fcntl.LOCK_EX)
-        self._write(Header(FORMAT, version("llmduel")))
+        self._write(Header(FORMAT, VERSION))
 
     def append(self, event: AnyEvent) -> None:
         self._write(event)

@@ -3,10 +3,10 @@
 import contextlib
 import os
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 import psutil
+from msgspec import Struct
 
 from backends.model.events import now
 from backends.model.reasons import Missing, MissingCause
@@ -20,8 +20,7 @@ _SMALLEST_SERVER = 48 * 2**20
 """No engine with a model in it takes less, with all its children and all that is swapped out."""
 
 
-@dataclass(frozen=True)
-class LaunchInfo:
+class LaunchInfo(Struct, frozen=True):
     """How a server was started. Another user's variables and folder cannot be read."""
 
     command: list[str]

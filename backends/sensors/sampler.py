@@ -4,12 +4,12 @@ import contextlib
 import platform
 import re
 from collections.abc import Collection, Iterable
-from importlib.metadata import version
 from pathlib import Path
 
 import psutil
 from msgspec.structs import replace
 
+from backends.model import VERSION
 from backends.model.events import SensorsRead, now
 from backends.model.readings import GpuReading, MemoryReading
 from backends.model.reasons import Missing, MissingCause
@@ -199,6 +199,6 @@ def describe_machine(gpus: Gpus) -> dict[str, str]:
         "gpu": ", ".join(gpu.reading.name for gpu in gpus.read()),
         "driver": gpus.nvml.driver(),
         "python": platform.python_version(),
-        "llmduel": version("llmduel"),
+        "llmduel": VERSION,
     }
     return {name: fact for name, fact in facts.items() if fact}

@@ -8,6 +8,7 @@ from pathlib import PureWindowsPath
 from typing import Literal
 
 import psutil
+from msgspec import Struct
 
 from backends.engines.server import Server
 from backends.engines.target import Address
@@ -55,8 +56,7 @@ def location_of(server: Server) -> ServerLocation:
     )
 
 
-@dataclass(frozen=True)
-class FoundServer:
+class FoundServer(Struct, frozen=True):
     process: psutil.Process | None = None
     missing: Missing | None = None
     place: Place = "here"

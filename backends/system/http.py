@@ -5,6 +5,7 @@ httpx's transport is used without its client, so there are no proxies, redirects
 
 import asyncio
 import enum
+import importlib
 import logging
 import ssl
 import sys
@@ -75,18 +76,27 @@ class HttpError(Exception):
         self.cause = cause
 
 
+def load_httpx() -> None:
+    """With the parts that it would load at its first request. The timing process needs none of it."""
+    # httpx's optional command line would take as long to import as all the rest of it.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    for name in ("httpx", "httpcore", "anyio._backends._asyncio"):
+        importlib.import_module(name)
+
+
 class Client:
     """For one origin. Use either `request`, or else `request_blocking` and then `close`."""
 
     def __init__(self, url: str, max_bytes: int = 2**20, keep_alive: bool = False, log_repeats: bool = True) -> None:
-        # httpx's optional command line would take as long to import as all the rest of it.
-        sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+        load_httpx()
         import httpx
 
         # Loading the system's certificates takes tens of milliseconds, and plain HTTP needs none.
         tls = ssl.create_default_context() if url.startswith("https:") else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._transport = httpx.AsyncHTTPTransport(tls, limits=httpx.Limits(max_keepalive_connections=int(keep_alive)))
         self._max_bytes = max_bytes
+        self._localhost = ""
+        """The address of localhost that has answered. On Windows, the other is slow to fail."""
         self._log_repeats, self._last_outcome = log_repeats, ""
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
 
@@ -116,7 +126,11 @@ class Client:
         try:
             async with asyncio.timeout(connect_timeout_s or timeout_s) as deadline:
                 request = httpx.Request(method, url, headers=headers, content=json, extensions={"trace": trace})
+                if self._localhost and request.url.scheme == "http":
+                    request.url = request.url.copy_with(host=self._localhost)
                 response = await self._transport.handle_async_request(request)
+                if request.url.host == "localhost":
+                    self._localhost = response.extensions["network_stream"].get_extra_info("server_addr")[0]
                 async for piece in response.aiter_raw():
                     body += piece
                     if len(body) > self._max_bytes:

@@ -4,9 +4,9 @@ import asyncio
 import secrets
 import unicodedata
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from backends.engines.server import Server
@@ -29,8 +29,7 @@ SendProbe = Callable[[Messages], Awaitable[int | None]]
 """Sends a prompt for one token of reply, and gives the server's count of it."""
 
 
-@dataclass(frozen=True)
-class _Agreement:
+class _Agreement(Struct, frozen=True):
     near: bool = False
     doubt: Doubt | None = None
     """None when the counts were equal."""

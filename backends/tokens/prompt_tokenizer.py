@@ -1,7 +1,8 @@
 """Gets a prompt's templated text and its length, by the best means that a server allows."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from backends.engines.engine import older_than
 from backends.engines.server import Render, Server
@@ -11,7 +12,7 @@ from backends.model.requests import Messages
 from backends.tokens.worker import TokenWorker
 
 _FIRST_OLLAMA_ALL_ON_LLAMA_CPP = (0, 30, 0)
-_IDEOGRAPHS = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]")
+_IDEOGRAPHS = r"[\u3040-\u30ff\u3400-\u9fff]"
 _REPEATS = re.compile(r"(.)\1{2,}")
 _HAS_WORD = re.compile(r"[^\W_]")
 _THINKING = re.compile(r"\A.*</think>", re.DOTALL)
@@ -23,8 +24,7 @@ _ADDED_TOKENS = 2
 """BOS and EOS."""
 
 
-@dataclass(frozen=True)
-class Tokenized:
+class Tokenized(Struct, frozen=True):
     text: str
     render: Render | None
     tokens: int | None = None
@@ -92,8 +92,7 @@ class PromptTokenizer:
         return key
 
 
-@dataclass(frozen=True)
-class Bounds:
+class Bounds(Struct, frozen=True):
     low: int
     guess: int
     high: int
@@ -101,7 +100,7 @@ class Bounds:
 
 def bounds(text: str) -> Bounds:
     """No common tokenizer joins words across a space, and none makes more than one token of a byte."""
-    spaced, ideographs = _IDEOGRAPHS.subn(" ", _REPEATS.sub(r"\1", text))
+    spaced, ideographs = re.subn(_IDEOGRAPHS, " ", _REPEATS.sub(r"\1", text))
     words = sum(max(1, len(word) // _LONGEST_MEAN_TOKEN) for word in spaced.split() if _HAS_WORD.search(word))
     low = max(0, int(_MARGIN * (words + ideographs / _LONGEST_MEAN_IDEOGRAPH_TOKEN)) - _SLACK_TOKENS)
     # Some gateways do not tokenize at all, and report a quarter of the characters.

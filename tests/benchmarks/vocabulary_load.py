@@ -67,11 +67,7 @@ def report_counting():
     tokenizer, rng = from_cache("key"), random.Random(0)
     print(tokenizer.description)
     words = ["".join(rng.choices("etaoinshrdl", k=rng.randint(2, 9))) for _ in range(50_000)]
-    texts = {
-        "words": " ".join(rng.choices(words, k=700_000)),
-        "one letter": "a" * 10**6,
-        "spaces": " " * 10**6,
-    }
+    texts = {"words": " ".join(rng.choices(words, k=700_000)), "one letter": "a" * 10**6, "spaces": " " * 10**6}
     for name, text in texts.items():
         for part in (text[: len(text) // 10], text):
             started = time.perf_counter()

@@ -153,15 +153,7 @@ def write_gguf(path, metadata, **options):
 
 
 def judged_ids(llama_cpp_bin, model, text):
-    command = [
-        llama_cpp_bin / "llama-tokenize",
-        "-m",
-        model,
-        "--stdin",
-        "--ids",
-        "--no-escape",
-        "--log-disable",
-    ]
+    command = [llama_cpp_bin / "llama-tokenize", "-m", model, "--stdin", "--ids", "--no-escape", "--log-disable"]
     return json.loads(subprocess.run(command, input=text.encode(), capture_output=True, check=True).stdout)
 
 

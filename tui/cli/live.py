@@ -19,10 +19,10 @@ from backends.launch.launcher import LaunchSpec
 from backends.model.errors import ExitStatus
 from backends.prompts.builtin import CHAT_PROMPT
 from backends.recordings import library
+from backends.system.http import load_httpx
 from tui.cli.results import conclude, writes_json
 from tui.cli.sides import new_comparison
 from tui.cli.startup import imports_without_gc
-from tui.reports.terminal import closing_table
 
 
 @writes_json
@@ -56,6 +56,8 @@ def replay(config: Config) -> ExitStatus:
     path = library.find_recording(next(iter(config.operands), None))
     events, duel = library.load(path)
     if not _has_terminal(config):
+        from tui.reports.terminal import closing_table
+
         Console(highlight=False).print(closing_table(duel))
         return ExitStatus.DONE
     from tui.app import DuelApp
@@ -84,6 +86,7 @@ def _on_screen(config: Config, names: Sequence[str | LaunchSpec], first: Plan | 
         from tui.app import DuelApp
         from tui.screens.duel import DuelScreen
 
+        load_httpx()
     planner = Planner(empty_plan(config, rounds=1, warmup=0), config.system)
     with new_comparison(config, names) as comparison:
         screen = DuelScreen(comparison, planner, SideEditor(config, names, comparison.targets), first, overflow)

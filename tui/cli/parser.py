@@ -2,14 +2,15 @@
 
 import argparse
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
 from typing import NoReturn
 
+from msgspec import Struct
+
 from backends.config.options import SECTIONS, Option, Options
+from backends.model import VERSION
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(Struct, frozen=True):
     module: str
     """In tui.cli. Its function of the command's name takes the Config, and gives the exit status."""
     does: str
@@ -72,14 +73,6 @@ class _Parser(argparse.ArgumentParser):
         return UsageError(f"{message[:1].upper()}{message[1:]}.", f"See `{self.prog} --help`.")
 
 
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from importlib.metadata import version
-
-        print(f"llmduel {version('llmduel')}")
-        parser.exit()
-
-
 def command_in(arguments: Sequence[str]) -> str:
     """Empty for the live screen."""
     return arguments[0] if arguments and arguments[0] in COMMANDS else ""
@@ -99,7 +92,7 @@ def parser_of(name: str) -> _Parser:
     )
     parser.set_defaults(command=name)
     parser.add_argument("operands", nargs="*", help=argparse.SUPPRESS)
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    parser.add_argument("--version", action="version", version=f"llmduel {VERSION}", help="show the version and exit")
     for title, options in SECTIONS:
         section = parser.add_argument_group(title)
         for option in (option for option in options if name in option.commands):

@@ -11,7 +11,6 @@ from backends.config.loading import Config
 from backends.config.trust import check_result_file
 from backends.model.errors import BackendError, ExitStatus, Failure, UsageError
 from backends.system.files import write_whole
-from tui.reports.json_report import json_report
 from tui.wording import escape_controls
 
 
@@ -23,7 +22,7 @@ def writes_json(command: Callable[[Config], ExitStatus]) -> Callable[[Config], E
         try:
             return command(config)
         except (BackendError, KeyboardInterrupt):
-            write_json(config, json_report(Duel()))
+            _write_result(config, Duel())
             raise
 
     return guarded
@@ -61,11 +60,17 @@ def write_json(config: Config, report: bytes) -> ExitStatus:
     return ExitStatus.DONE if name == "-" else ExitStatus.BACKEND_FAILED
 
 
+def _write_result(config: Config, duel: Duel) -> ExitStatus:
+    from tui.reports.json_report import json_report
+
+    return write_json(config, json_report(duel)) if config.json else ExitStatus.DONE
+
+
 def conclude(config: Config, duel: Duel, interrupted: bool) -> ExitStatus:
     for condition, reason in conditions_unchecked(duel, config.fail_on).items():
         duel.notices.append(notice := Failure(f"--fail-on {condition} was not checked", detail=f"{reason}."))
         print(escape_controls(f"llmduel: warning: {notice.message}"), file=sys.stderr)
-    return max(write_json(config, json_report(duel)), _status(config, duel, interrupted))
+    return max(_write_result(config, duel), _status(config, duel, interrupted))
 
 
 def _status(config: Config, duel: Duel, interrupted: bool) -> ExitStatus:

@@ -15,7 +15,6 @@ from backends.model.errors import ExitStatus, UsageError
 from tui.cli.progress import ProgressDisplay
 from tui.cli.results import conclude, writes_json
 from tui.cli.sides import new_comparison
-from tui.reports.terminal import closing_table
 
 _NAME_SERVERS = "Give two, as in `llmduel run ollama llama.cpp`; set a and b in llmduel.toml; or try `llmduel demo`."
 
@@ -48,6 +47,8 @@ def run_duel(config: Config, names: Sequence[str | LaunchSpec], *plans: Plan) ->
 def _run_job(config: Config, comparison: Comparison, job: Job, steps: int | None = None) -> ExitStatus:
     with comparison, ProgressDisplay(comparison, steps) as progress:
         progress.follow(job)
+    from tui.reports.terminal import closing_table
+
     console = Console(stderr=config.json == "-", highlight=False)
     try:
         console.print(closing_table(comparison.duel))

@@ -1,6 +1,6 @@
 """What a report says, worked out once. The terminal, Markdown and HTML only lay it out."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from backends.analysis.state import Duel
 from backends.model.requests import SIDES, Side
@@ -11,8 +11,7 @@ from tui.reports.sweep import BarChart, sweep_charts, sweep_sentences, sweep_tab
 from tui.reports.tables import Table, context_table, figures_table, machine_table, setups_table
 
 
-@dataclass(frozen=True)
-class Report:
+class Report(Struct, frozen=True):
     headline: str
     summary: list[str]
     """The sentences that follow the headline."""

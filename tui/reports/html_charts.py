@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from msgspec import Struct
+
 from backends.analysis.metrics import decode_tps, output_tokens_exact
 from backends.analysis.state import Duel
 from backends.analysis.timeline import Series, Timeline
@@ -22,8 +24,7 @@ _Line = list[tuple[float, float] | None]
 """Each point's x and value. None breaks the line."""
 
 
-@dataclass(frozen=True)
-class Scale:
+class Scale(Struct, frozen=True):
     low: float
     high: float
     step: float
@@ -74,8 +75,7 @@ class Panel:
         )
 
 
-@dataclass(frozen=True)
-class Chart:
+class Chart(Struct, frozen=True):
     title: str
     panels: list[Panel]
     x_labels: list[tuple[float, str]]

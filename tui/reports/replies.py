@@ -1,7 +1,8 @@
 """Whether the sides say the same, the round that a report quotes, and a word diff."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from backends.analysis import outputs
 from backends.analysis.run import Run
@@ -55,8 +56,7 @@ def diff_extent(divergence: outputs.Divergence) -> str:
     return f"(the first {outputs.MOST_DIFFED_WORDS:,} words)" if longest > outputs.MOST_DIFFED_WORDS else ""
 
 
-@dataclass(frozen=True)
-class QuotedRound:
+class QuotedRound(Struct, frozen=True):
     place: str
     prompts: list[tuple[str, str]]
     replies: list[tuple[str, str]]

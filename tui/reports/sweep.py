@@ -1,7 +1,8 @@
 """A sweep's rows, bars and sentences, for every format."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from backends.analysis.findings.setup import unapplied_settings
 from backends.analysis.metrics import DECODE
@@ -36,8 +37,7 @@ _COLUMNS = {
 _CHARTED = {CONCURRENCY: ("total_tps", "slowest_ttft_ms")}
 
 
-@dataclass(frozen=True)
-class Bar:
+class Bar(Struct, frozen=True):
     point: str
     side: Side
     value: float | None
@@ -45,16 +45,14 @@ class Bar:
     marks: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class BarChart:
+class BarChart(Struct, frozen=True):
     title: str
     unit: str
     key: str
     bars: list[Bar]
 
 
-@dataclass(frozen=True)
-class _SideAtPoint:
+class _SideAtPoint(Struct, frozen=True):
     point: str
     side: Side
     part: Duel

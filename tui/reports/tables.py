@@ -1,8 +1,9 @@
 """The one type of table, which each format draws in its own way, and the tables of a duel."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from backends.analysis.metrics import DECODE, METRICS, Metric
 from backends.analysis.run import Run
@@ -30,14 +31,12 @@ RowKind = Literal["main", "minor", "differs", "continued"]
 """A minor row belongs to the row above it, and a continued one shares that row's name."""
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(Struct, frozen=True):
     cells: tuple[str, ...]
     kind: RowKind = "main"
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Struct, frozen=True):
     header: tuple[str, ...]
     rows: list[Row]
     numeric: range = range(0)

@@ -16,7 +16,6 @@ from backends.duel.planner import Planner, larger_contexts
 from backends.engines.target import ManagedServer
 from backends.model.events import AnyEvent, DuelEnded, DuelStarted, now
 from backends.model.requests import SIDES, Messages, Side
-from tui.screens.history import HistoryScreen
 from tui.screens.log import LogScreen
 from tui.screens.open_file import OpenFileScreen
 from tui.screens.panes import VIEW_KEYS, PanesScreen, key
@@ -46,13 +45,7 @@ class DuelScreen(PanesScreen):
         key("ctrl+g", "workload", "Workload", "Run to a verdict, or test for throttling or truncation"),
         key("ctrl+t", "mode", "Mode", "Switch between alternating and parallel"),
         key("f5", "restart('a')", "Restart A", "Start A's server anew, and repeat the last duel", show=False),
-        key(
-            "f6",
-            "restart('b')",
-            "Restart B",
-            "Start B's server anew, and repeat the last duel",
-            show=False,
-        ),
+        key("f6", "restart('b')", "Restart B", "Start B's server anew, and repeat the last duel", show=False),
         key("f12", "logs", "Logs", "Show the log of each server that llmduel started", show=False),
         key("ctrl+f", "history", "History", "List earlier duels, to replay or delete them", show=False),
         key("ctrl+b", "noise", "Noise", "Run A against itself, to see this machine's noise", show=False),
@@ -214,6 +207,8 @@ class DuelScreen(PanesScreen):
         self.app.push_screen(LogScreen({side: self._comparison.targets[side].log for side in self._managed}))
 
     def action_history(self) -> None:
+        from tui.screens.history import HistoryScreen
+
         self.app.push_screen(HistoryScreen())
 
     def action_workload(self) -> None:

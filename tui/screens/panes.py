@@ -15,7 +15,6 @@ from backends.analysis.state import Duel
 from backends.model.events import AnyEvent, SensorsRead, TextArrived, now
 from backends.model.requests import Side
 from tui.screens.prompt import PromptScreen
-from tui.screens.results import ResultsScreen
 from tui.widgets.device_strip import device_rows
 from tui.widgets.key_row import KeyRow
 from tui.widgets.pane import Pane
@@ -152,6 +151,8 @@ class PanesScreen(Screen[None]):
         return not self.duel.running and bool(self.duel.measured()) if action == "prompt" else self.offers(action)
 
     def action_results(self) -> None:
+        from tui.screens.results import ResultsScreen
+
         self.app.push_screen(ResultsScreen(self.duel))
 
     def action_prompt(self) -> None:

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import ClassVar
 
+from msgspec import Struct
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, VerticalScroll
@@ -57,8 +58,7 @@ class ChoiceInput(Input):
             self.action_end()
 
 
-@dataclass(frozen=True)
-class Setup:
+class Setup(Struct, frozen=True):
     change: Change
     rounds: int | None
     system: str | None

@@ -1,8 +1,9 @@
 """The strip under the panes: each GPU's heat, clock and what limits it; or the CPU, where there is no GPU."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
+
+from msgspec import Struct
 
 from backends.analysis.devices import cpus_of, gpus_of
 from backends.analysis.state import Duel
@@ -27,8 +28,7 @@ _LIMITS: dict[str, Span] = {
 }
 
 
-@dataclass(frozen=True)
-class _Device:
+class _Device(Struct, frozen=True):
     exporter: str
     sides: str
     draw: Callable[[int], Row]
@@ -107,10 +107,7 @@ def _with_charts(row: Callable[[int], Row], width: int, charts: int) -> Row:
 
 
 def _chart(values: list[float | None], width: int, low: float, high: float | None) -> Span:
-    return (
-        sparkline([value for value in values if value is not None], width, low, high).ljust(width),
-        "chart",
-    )
+    return (sparkline([value for value in values if value is not None], width, low, high).ljust(width), "chart")
 
 
 def _figure(value: float | None, unit: str, digits: int) -> Span:

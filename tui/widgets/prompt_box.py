@@ -21,7 +21,7 @@ class PromptBox(TextArea):
             show=False,
             tooltip="Send the prompt; so does Enter, outside the editor",
             id="send",
-        ),
+        )
     ]
 
     class Submitted(Message):

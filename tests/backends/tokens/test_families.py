@@ -9,15 +9,7 @@ import pytest
 from backends.tokens.families import FAMILIES
 from backends.tokens.sources import from_ollama, from_source
 from tests.support import vocabularies as built
-from tests.support.vocabularies import (
-    BOS,
-    TEXTS,
-    judged_counts,
-    judged_ids,
-    random_texts,
-    show_body,
-    write_gguf,
-)
+from tests.support.vocabularies import BOS, TEXTS, judged_counts, judged_ids, random_texts, show_body, write_gguf
 
 # The full stop keeps a text from opening with BOS, which llama-tokenize would count twice.
 SAMPLES = TEXTS + ["." + text for text in random_texts(seed=5, count=250)]

@@ -122,12 +122,6 @@ def test_the_count_equals_what_a_real_ollama_reads(smol_gguf, monkeypatch):
         show = client.post(f"{server.url}/api/show", json={"model": "smol", "verbose": True})
         tokenizer = from_ollama(show.content, None)
         for text in (TEXTS[1], TEXTS[5], TEXTS[9], "12345 a\x04b"):
-            request = {
-                "model": "smol",
-                "prompt": text,
-                "raw": True,
-                "stream": False,
-                "options": {"num_predict": 1},
-            }
+            request = {"model": "smol", "prompt": text, "raw": True, "stream": False, "options": {"num_predict": 1}}
             reply = client.post(f"{server.url}/api/generate", json=request).json()
             assert tokenizer.count(text) == reply["prompt_eval_count"]
