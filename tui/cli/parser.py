@@ -2,15 +2,13 @@
 
 import argparse
 from collections.abc import Container, Sequence
-from typing import NoReturn
-
-from msgspec import Struct
+from typing import NamedTuple, NoReturn
 
 from backends.config.options import SECTIONS, Option, Options
 from backends.model import VERSION
 
 
-class Command(Struct, frozen=True):
+class Command(NamedTuple):
     module: str
     """In tui.cli. Its function of the command's name takes the Config, and gives the exit status."""
     does: str
