@@ -124,7 +124,7 @@ def overhead_ms(run: Run) -> float | None:
 def cache_hit(run: Run) -> bool:
     """Whether the server reused more than its template's own prefix, by its word or by the evidence."""
     read, cached = run.usage.prompt_tokens, run.usage.cached_tokens
-    chars = sum(len(message.content) for message in run.messages)
+    chars = len(run.prompt.text)
     # Markers begin alike, and that much is reused in every round.
     marker_chars = len(run.started.marker)
     repeated = run.started.repeated_chars - marker_chars >= max(min(chars, _REPEATED_CHARS), chars * _REPEATED_SHARE)

@@ -96,7 +96,7 @@ def repeatable(duel: Duel, side: Side) -> bool | None:
 
 def _request(run: Run) -> tuple[object, ...]:
     server = run.backend and (run.backend.url, run.backend.version, run.backend.model)
-    return (server, run.started.marker, run.messages, repr(run.settings))
+    return (server, run.started.marker, run.prompt, repr(run.settings))
 
 
 def loops(run: Run) -> bool:

@@ -12,7 +12,7 @@ from backends.model import events
 from backends.model.errors import Failure
 from backends.model.observations import Backend, Unread, Usage
 from backends.model.readings import MemoryReading
-from backends.model.requests import Messages, Settings, Side, marked
+from backends.model.requests import Messages, Prompt, Settings, Side, marked
 
 _PACE_STEP_S = 0.25
 _BACKLOG_S = 0.005
@@ -121,7 +121,7 @@ def _highest(*values: int | None) -> int | None:
 @dataclass
 class Run:
     started: events.RunStarted
-    messages: Messages
+    prompt: Prompt
     """As given, without the marker."""
     backend: Backend | None
     settings: Settings
@@ -139,8 +139,12 @@ class Run:
         return self.started.side
 
     @property
+    def messages(self) -> Messages:
+        return self.prompt.messages
+
+    @property
     def sent_messages(self) -> Messages:
-        return marked(self.messages, self.started.marker)
+        return marked(self.prompt, self.started.marker).messages
 
     @property
     def engine(self) -> Engine:

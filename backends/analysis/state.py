@@ -10,7 +10,7 @@ from backends.model import events
 from backends.model.errors import Failure
 from backends.model.observations import Backend, ContextReport, SweepPoint
 from backends.model.reasons import Missing
-from backends.model.requests import Messages, Side
+from backends.model.requests import Prompt, Side
 
 _HISTORY = 120
 _RECENT_RUNS = 12
@@ -49,7 +49,7 @@ class Duel:
         self.oversized_workloads: dict[Side, events.WorkloadTooLong] = {}
         self.cooling: events.CoolingStarted | None = None
         self.waits: list[tuple[events.CoolingStarted, events.CoolingEnded]] = []
-        self._prompts: dict[int, Messages] = {}
+        self._prompts: dict[int, Prompt] = {}
         self._by_id: dict[int, Run] = {}
         self._watched: list[Run] = []
 
@@ -127,7 +127,7 @@ class Duel:
             case events.RunStarted():
                 self._start_run(event)
             case events.PromptAdded():
-                self._prompts[event.prompt] = event.messages
+                self._prompts[event.prompt] = event.content
             case events.BackendSeen():
                 self.backends[event.side] = event.backend
                 self.failures.pop(event.side, None)

@@ -101,7 +101,7 @@ def _only_fresh(run: Run, count: PromptCount, read: int) -> bool:
     """Whether a low count could be that of the uncached part alone."""
     if (cached := run.usage.cached_tokens) is not None:
         return cached > read
-    repeated_share = run.started.repeated_chars / max(1, sum(len(message.content) for message in run.messages))
+    repeated_share = run.started.repeated_chars / max(1, len(run.prompt.text))
     fresh = count.tokens * max(0, 1 - repeated_share)
     return read < _SMALLEST_CONTEXT or (
         repeated_share > _REPEATED_SHARE and read <= fresh * _FRESH_MARGIN + _CACHE_BLOCK

@@ -20,7 +20,6 @@ def empty_plan(config: Config, rounds: int | Literal["auto"], warmup: int) -> Pl
     if config.one_at_a_time and config.mode == "parallel":
         raise UsageError("--one-at-a-time cannot run both sides at once.", "Leave out --mode parallel.")
     return Plan(
-        (),
         mode=config.mode,
         rounds=None if rounds == "auto" else rounds,
         warmup=warmup if config.warmup is None else config.warmup,
@@ -47,12 +46,12 @@ def opening_plan(config: Config, rounds: int | Literal["auto"], warmup: int, def
     if default_prompt and raw:
         default_prompt += RAW_ENDING
     notices: list[Failure] = []
-    from_file = () if source.prompt_file is None else read_prompt_file(source.prompt_file, notices.append, raw)
+    from_file = Prompt() if source.prompt_file is None else read_prompt_file(source.prompt_file, notices.append, raw)
     typed = (source.prompt or "") if source.given else default_prompt
     if source.given and not from_file and not typed.strip():
         raise UsageError("The prompt is empty.", "Give some text, or leave out --prompt.")
-    messages = compose(from_file, typed, config.system)
-    return replace(empty_plan(config, rounds, warmup), messages=messages, notices=tuple(notices)) if messages else None
+    prompt = compose(from_file, typed, config.system)
+    return replace(empty_plan(config, rounds, warmup), prompt=prompt, notices=tuple(notices)) if prompt else None
 
 
 def run_plan(config: Config, rounds: int | Literal["auto"] = "auto") -> Plan:

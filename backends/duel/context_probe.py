@@ -15,7 +15,7 @@ from backends.model.errors import BackendError
 from backends.model.events import ContextProbed, Emit, now
 from backends.model.observations import ContextReport, Needle
 from backends.model.reasons import NoLimitCause
-from backends.model.requests import Message, Messages
+from backends.model.requests import Message, Prompt, user_prompt
 from backends.prompts.builtin import filler, needle_in, padding
 from backends.protocols.ollama import GENERATE
 
@@ -123,7 +123,7 @@ class ContextProbe:
             Message("assistant" if n % 2 else "user", padding(words // _TURNS, self._seed + 1000 + n))
             for n in range(_TURNS)
         ]
-        chat = await self._ask(tuple(turns), f"{_TURNS} messages of {tokens:,} tokens in all")
+        chat = await self._ask(Prompt(tuple(turns)), f"{_TURNS} messages of {tokens:,} tokens in all")
         if chat.refused:
             self._note(long_conversation="refuses")
         elif chat.read and chat.read < words // _TURNS * _TURNS * scale.per_word:
@@ -133,9 +133,7 @@ class ContextProbe:
         controls = {place: await self._ask_for_code(place, _CONTROL_SENTENCES) for place in _PLACES}
         # A second short document gives the tokens in a sentence, for this model.
         short, per_sentence = controls["end"][1], float(_TOKENS_PER_SENTENCE)
-        longer = await self._ask(
-            (Message("user", self._document(3 * _CONTROL_SENTENCES, 1, "10000")),), "a short document"
-        )
+        longer = await self._ask(user_prompt(self._document(3 * _CONTROL_SENTENCES, 1, "10000")), "a short document")
         if short and longer.read and longer.read > short:
             per_sentence = (longer.read - short) / (2 * _CONTROL_SENTENCES)
         sentences = _CONTROL_SENTENCES + max(0, int((tokens - _ANSWER_TOKENS - (short or 0)) / per_sentence))
@@ -150,9 +148,9 @@ class ContextProbe:
         self, place: Literal["start", "middle", "end"], sentences: int
     ) -> tuple[bool | None, int | None]:
         code = str(10_000 + secrets.randbelow(90_000))
-        prompt = self._document(sentences, _PLACES[place], code)
+        document = self._document(sentences, _PLACES[place], code)
         what = f"a code at the {place} of {sentences:,} sentences"
-        answer = await self._ask((Message("user", prompt),), what, max_tokens=_ANSWER_TOKENS)
+        answer = await self._ask(user_prompt(document), what, max_tokens=_ANSWER_TOKENS)
         return None if answer.refused else code in answer.text.replace(",", ""), answer.read
 
     def _document(self, sentences: int, place: float, code: str) -> str:
@@ -170,11 +168,11 @@ class ContextProbe:
     async def _ask_padded(self, words: int, what: str, may_refuse: bool = True) -> _Response:
         if self._counts_only_uncached:
             self._seed += 1
-        return await self._ask((Message("user", padding(words, self._seed)),), what, may_refuse=may_refuse)
+        return await self._ask(user_prompt(padding(words, self._seed)), what, may_refuse=may_refuse)
 
-    async def _ask(self, messages: Messages, what: str, max_tokens: int = 1, may_refuse: bool = True) -> _Response:
+    async def _ask(self, prompt: Prompt, what: str, max_tokens: int = 1, may_refuse: bool = True) -> _Response:
         self._note(doing=what)
-        ended, text = await self._runner.probe(self._session, messages, max_tokens)
+        ended, text = await self._runner.probe(self._session, prompt, max_tokens)
         # A KV cache that other clients have filled says nothing of the limit.
         too_long = not ended.refusal.cache_full if ended.refusal else ended.http_status in _REFUSING_STATUSES
         refused = may_refuse and too_long

@@ -86,7 +86,7 @@ class Controller:
 
     async def count_draft(self, plan: Plan) -> None:
         for session in self._sessions:
-            await session.count_draft(plan.messages and plan.messages_for(session.side))
+            await session.count_draft(plan.prompt and plan.prompt_for(session.side))
 
     async def compare(self, plan: Plan, more: bool = False) -> Duel:
         """Starts the sides, runs the plan's rounds, and gives the result. With `more`, another part is to follow."""

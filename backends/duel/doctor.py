@@ -9,7 +9,7 @@ from backends.engines.detect import detect
 from backends.engines.server import Server
 from backends.engines.target import Target
 from backends.model.errors import LlmduelError
-from backends.model.requests import Message
+from backends.model.requests import user_prompt
 from backends.prompts.builtin import TEST_TEXT
 from backends.sensors.doctor import Check, Subject, check_side
 from backends.sensors.server_location import location_of
@@ -69,9 +69,7 @@ async def _tokenizer(server: Server) -> Check:
         return Check(Subject.TOKENIZER, "known once the model is loaded", True)
     worker = TokenWorker()
     try:
-        tokenized = await PromptTokenizer(server, worker).tokenize(
-            (Message("user", TEST_TEXT),), server.renders_quietly
-        )
+        tokenized = await PromptTokenizer(server, worker).tokenize(user_prompt(TEST_TEXT), server.renders_quietly)
     finally:
         await worker.stop()
     if tokenized.obstacle:

@@ -8,7 +8,7 @@ from typing import Literal
 from backends.model.errors import Failure
 from backends.model.events import Cache, Mode
 from backends.model.observations import SweepPoint
-from backends.model.requests import Message, Messages, Settings, Side
+from backends.model.requests import Messages, Prompt, Settings, Side, user_prompt
 from backends.prompts.builtin import RAW_ENDING, TEST_TEXT
 from backends.prompts.workloads import Workload
 
@@ -17,7 +17,7 @@ WARMUP_TOKENS = 16
 
 @dataclass(frozen=True)
 class Plan:
-    messages: Messages
+    prompt: Prompt = field(default_factory=Prompt)
     mode: Mode = "alternating"
     rounds: int | None = 1
     """None goes on until decode speed is decided."""
@@ -29,7 +29,7 @@ class Plan:
     """For automatic rounds."""
     cool_to: float | Literal["auto", "off"] = "auto"
     workload: Workload | None = None
-    """Takes the place of `messages`."""
+    """Takes the place of `prompt`."""
     noise: bool = False
     """Runs A against itself."""
     one_at_a_time: bool = False
@@ -48,8 +48,10 @@ class Plan:
     overrides: Mapping[Side, Settings] = field(default_factory=dict)
     """Settings changed since llmduel started."""
 
-    def messages_for(self, side: Side) -> Messages:
-        return (*self.history.get(side, ()), *self.messages)
+    def prompt_for(self, side: Side, prompt: Prompt | None = None) -> Prompt:
+        """With this side's earlier turns. By default, the plan's own."""
+        prompt = prompt or self.prompt
+        return prompt.with_messages((*self.history.get(side, ()), *prompt.messages))
 
     @property
     def cools_by_default(self) -> bool:
@@ -61,9 +63,9 @@ class Plan:
         return self.cache == "bust" or (self.cache is None and self.rounds != 1)
 
 
-def warmup_prompt(raw: bool) -> Messages:
+def warmup_prompt(raw: bool) -> Prompt:
     """It doubles as the counter's test, which saves a probe."""
-    return (Message("user", TEST_TEXT + RAW_ENDING * raw),)
+    return user_prompt(TEST_TEXT + RAW_ENDING * raw)
 
 
 def new_markers(count: int) -> list[str]:

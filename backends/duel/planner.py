@@ -8,7 +8,7 @@ from backends.analysis.losses import fix_for
 from backends.analysis.state import Duel
 from backends.duel.plan import Plan
 from backends.model.events import Mode
-from backends.model.requests import SIDES, Messages, Settings, Side
+from backends.model.requests import SIDES, Prompt, Settings, Side
 from backends.prompts.builtin import CHAT_PROMPT
 from backends.prompts.files import compose
 from backends.prompts.workloads import Workload, find_workload
@@ -52,10 +52,12 @@ class Planner:
         self.system, self.last = system, None
         self.forget()
         if last and (workload := last.workload):
-            prompts = tuple(compose(prompt[had_system:], "", system) for prompt in workload.prompts)
+            prompts = tuple(
+                compose(prompt.with_messages(prompt.messages[had_system:]), "", system) for prompt in workload.prompts
+            )
             self.last = self._running(replace(workload, prompts=prompts, system=system))
         elif last and last.turn == 1:
-            self.last = self.fresh(last.messages[had_system:], "")
+            self.last = self.fresh(last.prompt.with_messages(last.prompt.messages[had_system:]), "")
 
     def workload(self, name: str, raw: bool) -> Plan:
         return self._running(find_workload(name, self.system, raw))
@@ -70,17 +72,15 @@ class Planner:
     def forget(self) -> None:
         self.conversation = Conversation()
 
-    def fresh(self, from_file: Messages, typed: str) -> Plan:
-        return replace(self._usual, messages=compose(from_file, typed, self.system))
+    def fresh(self, from_file: Prompt, typed: str) -> Plan:
+        return replace(self._usual, prompt=compose(from_file, typed, self.system))
 
-    def next(self, from_file: Messages, typed: str) -> Plan:
+    def next(self, from_file: Prompt, typed: str) -> Plan:
         if (turn := self.next_turn or 1) == 1:
             return self.fresh(from_file, typed)
         # A follow-up is sent once and as it is, as a chat program would send it.
         once = replace(self._usual, rounds=1, warmup=0, cache="allow")
-        return replace(
-            once, messages=compose(from_file, typed, None), turn=turn, history=dict(self.conversation.history)
-        )
+        return replace(once, prompt=compose(from_file, typed, None), turn=turn, history=dict(self.conversation.history))
 
     def repeat(self) -> Plan | None:
         if self.last is None:
@@ -89,12 +89,12 @@ class Planner:
 
     def restarted(self, side: Side) -> Plan:
         """The last duel again, with a warm-up, so that the restart's model load is not in its figures."""
-        plan = self.repeat() or self.fresh((), CHAT_PROMPT)
+        plan = self.repeat() or self.fresh(Prompt(), CHAT_PROMPT)
         return replace(plan, restart=side, warmup=max(1, plan.warmup))
 
     def noise(self) -> Plan:
         """A against itself, for as many rounds as a verdict takes."""
-        last = self.last if self.last and self.last.turn == 1 else self.fresh((), CHAT_PROMPT)
+        last = self.last if self.last and self.last.turn == 1 else self.fresh(Prompt(), CHAT_PROMPT)
         return replace(
             last, mode="alternating", rounds=None, warmup=1, noise=True, restart=None, overrides=self._usual.overrides
         )

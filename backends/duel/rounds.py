@@ -17,7 +17,7 @@ from backends.duel.runner import Request, Runner
 from backends.duel.server_session import ServerSession
 from backends.model.errors import BackendError, UsageError
 from backends.model.events import Emit, WorkloadTooLong, now
-from backends.model.requests import Messages, Timeouts, marked
+from backends.model.requests import Prompt, Timeouts, marked
 from backends.prompts.workloads import SHORTEST_TOKENS, Workload
 from backends.tokens.prompt_tokenizer import bounds, certain_text
 
@@ -49,7 +49,7 @@ class RoundScheduler:
             for session, marker in zip(self._sessions, self._markers(), strict=True):
                 await self._make_room(session)
                 await self._run([(session, Request(self._warmup, "warmup", 0, marker, {"max_tokens": WARMUP_TOKENS}))])
-        prompts = await self._prepare(plan.workload) if plan.workload else (plan.messages,)
+        prompts = await self._prepare(plan.workload) if plan.workload else (plan.prompt,)
         cooling, start_t = Cooling(plan, self._duel, self._emit, skip_cooling), now()
         for number, prompt in zip(itertools.count(1), itertools.cycle(prompts)):
             markers = [self._markers() if plan.busts_cache else [""] * len(self._sessions) for _ in range(plan.at_once)]
@@ -61,7 +61,7 @@ class RoundScheduler:
                     await cooling.wait(session.side, self._keep_awake)
                 await self._run(
                     [
-                        (each, Request((*plan.history.get(each.side, ()), *prompt), "measured", number, row[place]))
+                        (each, Request(plan.prompt_for(each.side, prompt), "measured", number, row[place]))
                         for place, each in group
                         for row in markers
                     ]
@@ -73,17 +73,17 @@ class RoundScheduler:
         if plan.must_compare and plan.at_once == 1 and not comparable(self._duel):
             await self._compare(prompts[:number], number + 1)
 
-    async def _compare(self, prompts: Sequence[Messages], first_round: int) -> None:
+    async def _compare(self, prompts: Sequence[Prompt], first_round: int) -> None:
         """Sends each prompt as it is. Every side finds it in the cache, as reuse changes the arithmetic."""
         if any(run.failed for run in self._duel.measured()):
             return
         for number, prompt in enumerate(prompts, first_round):
             for session in self._sessions:
                 await self._rewarm(session)
-                messages = (*self._plan.history.get(session.side, ()), *prompt)
+                request = Request(self._plan.prompt_for(session.side, prompt), "warmup", number)
                 if session.server:
-                    await self._runner.probe(session, messages)
-                await self._run([(session, Request(messages, "warmup", number))])
+                    await self._runner.probe(session, request.prompt)
+                await self._run([(session, request)])
 
     def _check_routes(self) -> None:
         """What a server or its route cannot do is refused before anything is sent."""
@@ -97,7 +97,7 @@ class RoundScheduler:
         for session in self._sessions:
             if plan.one_at_a_time and session.server and not session.target.managed:
                 session.server.require_unloading()
-            for prompt in plan.workload.prompts if plan.workload else (plan.messages_for(session.side),):
+            for prompt in plan.workload.prompts if plan.workload else (plan.prompt_for(session.side),):
                 if session.server:
                     session.server.body(prompt)
 
@@ -150,17 +150,17 @@ class RoundScheduler:
                 with contextlib.suppress(BackendError):
                     await session.server.keep_awake()
 
-    async def _prepare(self, workload: Workload) -> tuple[Messages, ...]:
+    async def _prepare(self, workload: Workload) -> tuple[Prompt, ...]:
         """Makes the prompts, and says at once if a context length is too small for them."""
 
-        async def count(messages: Messages) -> int:
+        async def count(prompt: Prompt) -> int:
             for session in self._sessions:
                 if session.server:
-                    return (await session.counter(session.server).estimate(messages)).tokens
-            return bounds(certain_text(messages)).guess
+                    return (await session.counter(session.server).estimate(prompt)).tokens
+            return bounds(certain_text(prompt)).guess
 
         prompts = await workload.fitted_prompts(count)
-        longest = max(prompts, key=lambda messages: sum(len(message.content) for message in messages))
+        longest = max(prompts, key=lambda prompt: len(prompt.text))
         for session in self._sessions:
             if workload.tokens and not self._plan.warmup:
                 await self._make_room(session)

@@ -16,7 +16,7 @@ from backends.engines.server import Server
 from backends.model import events
 from backends.model.errors import BackendError
 from backends.model.events import Emit, Purpose, RunEnded, now
-from backends.model.requests import Messages, Settings, Timeouts, marked, shared_start
+from backends.model.requests import Prompt, Settings, Timeouts, marked, shared_start
 from backends.timing.client import TimingClient
 from backends.timing.reply import Reply
 
@@ -36,8 +36,8 @@ class PromptHistory:
     def __init__(self) -> None:
         self._sent: defaultdict[tuple[object, ...], deque[SentPrompt]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
 
-    def note(self, server: Server, messages: Messages) -> SentPrompt:
-        text = "".join(message.content for message in messages)
+    def note(self, server: Server, prompt: Prompt) -> SentPrompt:
+        text = prompt.text
         earlier = self._sent[server.cache_identity]
         sending = SentPrompt(
             text,
@@ -50,15 +50,15 @@ class PromptHistory:
 
 @dataclass(frozen=True)
 class Request:
-    messages: Messages
+    prompt: Prompt
     purpose: Purpose
     round: int = 0
     marker: str = ""
     overrides: Settings = field(default_factory=dict)
 
     @property
-    def sent(self) -> Messages:
-        return marked(self.messages, self.marker)
+    def sent(self) -> Prompt:
+        return marked(self.prompt, self.marker)
 
 
 @dataclass
@@ -78,7 +78,7 @@ class Runner:
         self._timer = timer
         self._timeouts = timeouts
         self._ids = itertools.count(1)
-        self._prompts: dict[Messages, int] = {}
+        self._prompts: dict[Prompt, int] = {}
         self._history = PromptHistory()
 
     def begin_duel(self) -> None:
@@ -97,9 +97,9 @@ class Runner:
                     await flight.server.keep_awake()
             await self._follow_up(flight, ended)
 
-    async def probe(self, session: ServerSession, messages: Messages, max_tokens: int = 1) -> tuple[RunEnded, str]:
+    async def probe(self, session: ServerSession, prompt: Prompt, max_tokens: int = 1) -> tuple[RunEnded, str]:
         """A run that counts for nothing, on a side that has a server. Gives its end and its text."""
-        request = Request(messages, "probe", overrides={"max_tokens": max_tokens})
+        request = Request(prompt, "probe", overrides={"max_tokens": max_tokens})
         ((flight, ended),) = await self._stream([(session, request)])
         return ended, "".join(flight.reply.pieces)
 
@@ -125,12 +125,12 @@ class Runner:
     def _start(self, session: ServerSession, request: Request) -> _InFlight | None:
         server = session.server
         body = server.body(request.sent, request.overrides) if server else {}
-        if request.messages not in self._prompts:
-            self._prompts[request.messages] = len(self._prompts) + 1
-            self._emit(events.PromptAdded(now(), len(self._prompts), request.messages))
-        run, prompt = next(self._ids), self._prompts[request.messages]
+        if request.prompt not in self._prompts:
+            self._prompts[request.prompt] = len(self._prompts) + 1
+            self._emit(events.PromptAdded(now(), len(self._prompts), request.prompt))
+        run, number = next(self._ids), self._prompts[request.prompt]
         sending = self._history.note(server, request.sent) if server else SentPrompt("", 0, None)
-        started = events.RunStarted(now(), run, session.side, request.round, request.purpose, prompt, request.marker)
+        started = events.RunStarted(now(), run, session.side, request.round, request.purpose, number, request.marker)
         self._emit(replace(started, repeated_chars=sending.repeated_chars, first_wait_ms=sending.first_wait_ms))
         if server is None:
             self._emit(RunEnded(now(), run, "error", failure=session.failure))
@@ -189,8 +189,8 @@ class Runner:
             self._emit(events.ModelLoaded(now(), flight.run))
         context = server.context
 
-        async def send_probe(messages: Messages) -> int | None:
-            return (await self.probe(session, messages))[0].usage.prompt_tokens
+        async def send_probe(prompt: Prompt) -> int | None:
+            return (await self.probe(session, prompt))[0].usage.prompt_tokens
 
         may_probe = flight.request.purpose == "measured" and not server.asleep
         read = ended.usage.prompt_tokens

@@ -20,7 +20,7 @@ from backends.model.events import (
     SetupSeen,
     now,
 )
-from backends.model.requests import Messages, Side, Timeouts
+from backends.model.requests import Prompt, Side, Timeouts
 from backends.model.setup import SetupKey
 from backends.sensors.monitor import Monitor
 from backends.sensors.server_location import location_of
@@ -55,13 +55,13 @@ class ServerSession:
         """Whether a run has been made since the server was last asked what it has loaded."""
         self._workers: frozenset[int] | None = None
 
-    async def count_draft(self, messages: Messages) -> None:
+    async def count_draft(self, prompt: Prompt) -> None:
         """Loads no model, and so leaves a cold start cold."""
-        if not messages or (server := self.server) is None:
+        if not prompt or (server := self.server) is None:
             self._emit(DraftCounted(now(), self.side))
             return
         await self.publish_state(server)
-        count = await self.counter(server).estimate(messages)
+        count = await self.counter(server).estimate(prompt)
         asked = server.asked_context
         context = min(asked, server.trained_context or asked) if asked and asked > 0 else server.context
         self._emit(DraftCounted(now(), self.side, count, context, context == server.context))

@@ -8,7 +8,7 @@ from backends.engines.engine import LISTING, Engine, Launch, ServerFlag, Signatu
 from backends.engines.info_routes import InfoRoutes, StillLoadingError, says_loading
 from backends.engines.server import Render, Server
 from backends.model.errors import BackendError
-from backends.model.requests import Messages
+from backends.model.requests import Prompt
 from backends.model.setup import SetupKey
 from backends.protocols.api import Dialect
 from backends.protocols.json_fields import at, count_at, list_at, text_at
@@ -145,14 +145,14 @@ class LlamaServer(Server):
             # Only a task for its queue restarts the idle timer, and /tokenize is none.
             await self.probe.get(self._quietly("/slots"))
 
-    async def _template(self, messages: Messages) -> Render | None:
+    async def _template(self, prompt: Prompt) -> Render | None:
         if self.asleep:
             return None
-        body = OPENAI_CHAT.body(self.engine.dialect, self.model, messages, self.requests.settings)
+        body = OPENAI_CHAT.body(self.engine.dialect, self.model, prompt, self.requests.settings)
         text = text_at((await self.probe.post(self._quietly("/apply-template"), body)).json, "prompt")
         return Render(text) if text else None
 
-    async def count(self, messages: Messages, render: Render | None) -> int | None:
+    async def count(self, prompt: Prompt, render: Render | None) -> int | None:
         self._require_loaded()
         if render is None:
             return None

@@ -18,7 +18,7 @@ from backends.engines.engine import (
 from backends.engines.info_routes import InfoRoutes
 from backends.engines.server import Render, Server
 from backends.model.errors import BackendError
-from backends.model.requests import Messages, Settings
+from backends.model.requests import Prompt, Settings
 from backends.model.setup import Setup, SetupKey
 from backends.protocols.api import Dialect
 from backends.protocols.json_fields import at, count_at, list_at, text_at
@@ -155,32 +155,32 @@ class OllamaServer(Server):
         size, on_gpu = count_at(entry, "size"), count_at(entry, "size_vram")
         self.cpu_share = round(max(0, 1 - on_gpu / size), 2) if size and on_gpu is not None else None
 
-    async def _template(self, messages: Messages) -> Render | None:
+    async def _template(self, prompt: Prompt) -> Render | None:
         # A release that does not know the flag would take the request for a real one.
         if older_than(self.version, _FIRST_WITH_RENDER):
             return None
-        droppable = [index for index, message in enumerate(messages[:-1]) if message.role != "system"]
+        droppable = [index for index, message in enumerate(prompt.messages[:-1]) if message.role != "system"]
         if droppable and older_than(self.version, _FIRST_WITH_TRUNCATE_FLAG):
             return None
-        if (whole := await self._render(messages, truncate=False)) is None:
+        if (whole := await self._render(prompt, truncate=False)) is None:
             return None
-        if not droppable or (kept := await self._render(messages)) is None or kept == whole:
+        if not droppable or (kept := await self._render(prompt)) is None or kept == whole:
             return Render(whole)
         # Messages go from the front. Asking for the render of each guess works with any template.
         fewest, most = 1, len(droppable)
         while fewest < most:
             middle = (fewest + most) // 2
             gone = set(droppable[:middle])
-            rest = tuple(message for index, message in enumerate(messages) if index not in gone)
+            rest = prompt.with_messages(message for index, message in enumerate(prompt.messages) if index not in gone)
             if len(await self._render(rest, truncate=False) or "") <= len(kept):
                 most = middle
             else:
                 fewest = middle + 1
         return Render(whole, tuple(droppable[:fewest]), kept)
 
-    async def _render(self, messages: Messages, **flags: bool) -> str | None:
+    async def _render(self, prompt: Prompt, **flags: bool) -> str | None:
         api = self.api if self.api.native else CHAT
-        body = api.body(self.engine.dialect, self.model, messages, self._effective_settings | {"max_tokens": 1})
+        body = api.body(self.engine.dialect, self.model, prompt, self._effective_settings | {"max_tokens": 1})
         answer = await self.probe.post(api.route, body | {"stream": False, "_debug_render_only": True, **flags})
         return text_at(answer.json, "_debug_info", "rendered_template") or None
 
@@ -189,7 +189,8 @@ class OllamaServer(Server):
 
     async def keep_awake(self) -> None:
         await self.probe.post(
-            CHAT.route, CHAT.body(self.engine.dialect, self.model, (), self._effective_settings) | {"stream": False}
+            CHAT.route,
+            CHAT.body(self.engine.dialect, self.model, Prompt(), self._effective_settings) | {"stream": False},
         )
 
     @property

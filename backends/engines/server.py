@@ -11,7 +11,7 @@ from backends.engines.settings import APIS, RequestBuilder
 from backends.model.errors import BackendError, UsageError
 from backends.model.events import now
 from backends.model.observations import Backend
-from backends.model.requests import Messages, Settings
+from backends.model.requests import Prompt, Settings
 from backends.model.setup import Setup
 from backends.protocols.api import raw_text
 from backends.protocols.json_fields import count_at, list_at, text_at
@@ -169,24 +169,24 @@ class Server:
     async def keep_awake(self) -> None:
         """Keeps an idle server from unloading its model, at no cost in heat."""
 
-    def body(self, messages: Messages, overrides: Settings | None = None) -> dict[str, Any]:
-        return self.requests.body(self.model, messages, overrides)
+    def body(self, prompt: Prompt, overrides: Settings | None = None) -> dict[str, Any]:
+        return self.requests.body(self.model, prompt, overrides)
 
-    async def render(self, messages: Messages) -> Render | None:
+    async def render(self, prompt: Prompt) -> Render | None:
         """None when the server will not show its templated prompt."""
-        return Render(raw_text(messages)) if self.target.raw else await self._template(messages)
+        return Render(raw_text(prompt)) if self.target.raw else await self._template(prompt)
 
-    async def _template(self, messages: Messages) -> Render | None:
+    async def _template(self, prompt: Prompt) -> Render | None:
         return None
 
-    async def count(self, messages: Messages, render: Render | None) -> int | None:
+    async def count(self, prompt: Prompt, render: Render | None) -> int | None:
         """The templated prompt's length by the server's tokenize route; None when it has none."""
         if (counting := self.engine.count) is None:
             return None
         self._require_loaded()
         api = self.api if self.target.raw else APIS[counting.api]
         try:
-            request = api.body(self.engine.dialect, self.model, messages, self.requests.settings)
+            request = api.body(self.engine.dialect, self.model, prompt, self.requests.settings)
         except UsageError:
             return None
         body = {key: request[key] for key in request.keys() & _PROMPT_KEYS - self.requests.refused_keys}

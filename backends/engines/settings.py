@@ -8,7 +8,7 @@ from typing import Any
 from backends.engines.engine import Engine, keys
 from backends.engines.target import DEFAULT_SETTINGS, Target
 from backends.model.errors import UsageError
-from backends.model.requests import Messages, Settings
+from backends.model.requests import Prompt, Settings
 from backends.model.setup import Setup, SetupKey
 from backends.protocols.anthropic import MESSAGES, MESSAGES_COUNTED_LAST
 from backends.protocols.ollama import CHAT, GENERATE, TOP_LEVEL
@@ -71,9 +71,9 @@ class RequestBuilder:
                 f"Use --api {' or '.join(self.engine.apis)} for this side.",
             )
 
-    def body(self, model: str, messages: Messages, overrides: Settings | None = None) -> dict[str, Any]:
+    def body(self, model: str, prompt: Prompt, overrides: Settings | None = None) -> dict[str, Any]:
         settings = self.settings | (overrides or {})
-        body = self.api.body(self.engine.dialect, model, messages, settings)
+        body = self.api.body(self.engine.dialect, model, prompt, settings)
         return {key: value for key, value in body.items() if key not in self.refused_keys}
 
     def keys_to_drop(self, body: dict[str, Any], server_error: bytes) -> frozenset[str]:

@@ -40,7 +40,7 @@ class ServerProcess:
         self,
         title: str,
         port: int | None = None,
-        timeout_s: float = Timeouts.wait_s,
+        timeout_s: float = Timeouts().wait_s,
         cancelled: Callable[[], bool] = lambda: False,
     ) -> None:
         self._timeout_s = timeout_s

@@ -11,10 +11,19 @@ from typing import Literal
 import msgspec
 
 from backends.model.errors import Failure
-from backends.model.observations import Backend, ContextReport, PromptCount, Refusal, SweepPoint, Unread, Usage
+from backends.model.observations import (
+    Backend,
+    CallPiece,
+    ContextReport,
+    PromptCount,
+    Refusal,
+    SweepPoint,
+    Unread,
+    Usage,
+)
 from backends.model.readings import CpuReading, ExporterReading, GpuReading, MemoryReading
 from backends.model.reasons import Missing
-from backends.model.requests import Messages, Settings, Side
+from backends.model.requests import Prompt, Settings, Side
 from backends.model.setup import Setup
 
 now = time.perf_counter
@@ -114,7 +123,7 @@ class PromptAdded(Event, frozen=True, tag="prompt_added"):
     """A prompt is kept once, however many runs send it."""
 
     prompt: int
-    messages: Messages
+    content: Prompt
 
 
 class RunStarted(Event, frozen=True, tag="run_started"):
@@ -145,6 +154,7 @@ class TextArrived(RunEvent, frozen=True, tag="text"):
     reasoning: str = ""
     tokens: int | None = None
     """The server's running count, where it sends one."""
+    calls: tuple[CallPiece, ...] = ()
 
 
 class TimerLate(RunEvent, frozen=True, tag="timer_late"):

@@ -59,6 +59,15 @@ class Backend(Record, frozen=True):
     """It answers to any model's name."""
 
 
+class CallPiece(Record, frozen=True):
+    """A tool call in a reply, or the next piece of one. Names and arguments of one `index` are joined."""
+
+    index: int
+    name: str = ""
+    arguments: str = ""
+    id: str = ""
+
+
 class Usage(Record, frozen=True):
     """The server's own account of a request."""
 

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from backends.model.errors import Failure, UsageError
-from backends.model.requests import Message, Messages
+from backends.model.requests import Message, Messages, Prompt, user_prompt
 
 MAX_FILE_BYTES = 32 * 2**20
 
@@ -49,7 +49,7 @@ def read_text(name: str, raw: bool = False) -> str:
     return text if raw else re.sub(r"\r\r?\n|\r", "\n", text).rstrip("\x1a").rstrip()
 
 
-def read_prompt_file(name: str, warn: Callable[[Failure], None] = lambda _: None, raw: bool = False) -> Messages:
+def read_prompt_file(name: str, warn: Callable[[Failure], None] = lambda _: None, raw: bool = False) -> Prompt:
     """Plain text, a JSON array of chat messages, or a saved request body that holds one."""
     text = read_text(name, raw)
     if not text.strip():
@@ -71,11 +71,11 @@ def read_prompt_file(name: str, warn: Callable[[Failure], None] = lambda _: None
         if messages and (unused := [key for key in document if key not in _BODY_KEYS]):
             advice = "Give those that matter with --set: tools lengthen a prompt, and num_ctx sets the context length."
             warn(Failure(f"Only the text of {name} is sent, and not its {', '.join(unused)}.", advice))
-        messages = compose(messages, "", system if isinstance(system, str) else None)
-    return messages or (Message("user", text),)
+        messages = compose(Prompt(messages), "", system if isinstance(system, str) else None).messages
+    return Prompt(messages) or user_prompt(text)
 
 
-def read_prompt_list(name: str, raw: bool = False) -> tuple[Messages, ...]:
+def read_prompt_list(name: str, raw: bool = False) -> tuple[Prompt, ...]:
     """A prompt on each line; or JSON, as an array or line by line, of texts, conversations or request bodies."""
     text = read_text(name, raw)
     # Only LF ends a line: Unicode's other separators are text.
@@ -91,14 +91,14 @@ def read_prompt_list(name: str, raw: bool = False) -> tuple[Messages, ...]:
             raise UsageError(f"{name} is not valid: {error}.", "Fix it.") from None
         document = None
     if _messages(document, name):
-        prompts: tuple[Messages, ...] = (_prompt(document, name),)
+        prompts: tuple[Prompt, ...] = (_prompt(document, name),)
     elif isinstance(document, list | dict):
         entries = document if isinstance(document, list) else [document]
         prompts = tuple(_prompt(entry, f"Prompt {number} of {name}") for number, entry in enumerate(entries, 1))
     elif name.lower().endswith((".jsonl", ".ndjson")) or (lines and lines[0][1].startswith('{"')):
         prompts = tuple(_prompt(_json_line(line, place), place) for place, line in lines)
     else:
-        prompts = tuple((Message("user", line),) for _, line in lines)
+        prompts = tuple(user_prompt(line) for _, line in lines)
     if not prompts:
         raise UsageError(f"{name} holds no prompt.", "Put one on each line.")
     return prompts
@@ -111,14 +111,14 @@ def _json_line(line: str, place: str) -> Any:
         raise UsageError(f"{place} is not valid: {error}.", "Fix it.") from None
 
 
-def _prompt(entry: Any, place: str) -> Messages:
+def _prompt(entry: Any, place: str) -> Prompt:
     system = entry.get("system") if isinstance(entry, dict) else None
     text = entry.get("prompt", entry.get("text")) if isinstance(entry, dict) else entry
     if not (messages := _messages(entry, place)):
         if not isinstance(text, str) or not text.strip():
             raise UsageError(f"{place} is no prompt.", 'Give a text, or an object with "prompt", "text" or "messages".')
         messages = (Message("user", text),)
-    return compose(messages, "", system if isinstance(system, str) else None)
+    return compose(Prompt(messages), "", system if isinstance(system, str) else None)
 
 
 def _messages(document: Any, name: str) -> Messages:
@@ -142,13 +142,13 @@ def _message(entry: Any, place: str) -> Message:
     return Message(role.strip().lower(), content)
 
 
-def compose(from_file: Messages, typed: str, system: str | None) -> Messages:
+def compose(from_file: Prompt, typed: str, system: str | None) -> Prompt:
     """Typed text goes after a file's, as a question on it. A system text replaces the file's own."""
-    messages = list(from_file)
+    messages = list(from_file.messages)
     if typed and messages and messages[-1].role == "user":
-        messages[-1] = Message("user", f"{messages[-1].content}\n\n{typed}")
+        messages[-1] = msgspec.structs.replace(messages[-1], content=f"{messages[-1].content}\n\n{typed}")
     elif typed:
         messages.append(Message("user", typed))
     if system and messages:
         messages[: messages[0].role == "system"] = [Message("system", system)]
-    return tuple(messages)
+    return from_file.with_messages(messages)

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from backends.model.errors import UsageError
-from backends.model.requests import Message, Messages
+from backends.model.requests import Prompt, user_prompt
 from backends.prompts import builtin
 from backends.prompts.files import UnreadableFileError, compose, read_prompt_list
 
@@ -18,7 +18,7 @@ _FITTING_PASSES = 4
 @dataclass(frozen=True)
 class Workload:
     name: str
-    prompts: tuple[Messages, ...] = ()
+    prompts: tuple[Prompt, ...] = ()
     """Taken in turn. Empty for a prompt that is generated to `tokens`."""
     tokens: int | None = None
     max_tokens: int | None = None
@@ -35,7 +35,7 @@ class Workload:
         """What a reply must hold to show that the model read the prompt."""
         return NEEDLE_CODE if self.name == "needle" else None
 
-    async def fitted_prompts(self, count: Callable[[Messages], Awaitable[int]]) -> tuple[Messages, ...]:
+    async def fitted_prompts(self, count: Callable[[Prompt], Awaitable[int]]) -> tuple[Prompt, ...]:
         """A generated prompt is brought to its length, template included, by `count`."""
         if self.tokens is None:
             return self.prompts
@@ -48,14 +48,14 @@ class Workload:
             chars = max(0, round(chars * (self.tokens - bare) / (excess + self.tokens - bare)))
         return (self._generated(chars),)
 
-    def _generated(self, chars: int) -> Messages:
+    def _generated(self, chars: int) -> Prompt:
         diary = builtin.diary(chars)
         text = builtin.needle_in(diary, 0.5, NEEDLE_CODE) if self.name == "needle" else builtin.summary_prompt(diary)
-        return compose((), text + self.ending, self.system)
+        return compose(Prompt(), text + self.ending, self.system)
 
 
-def _asking(text: str) -> tuple[Messages, ...]:
-    return ((Message("user", text),),)
+def _asking(text: str) -> tuple[Prompt, ...]:
+    return (user_prompt(text),)
 
 
 BUILT_IN = {

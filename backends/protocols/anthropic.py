@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from backends.model.errors import UsageError
 from backends.model.observations import Usage
-from backends.model.requests import Messages, Settings
+from backends.model.requests import Prompt, Settings
 from backends.protocols import openai
 from backends.protocols.api import Api, Dialect, Update, as_dicts, with_settings
 from backends.protocols.framing import ServerSentEvents
@@ -26,7 +26,8 @@ _STOP_REASONS = {
 }
 
 
-def _body(dialect: Dialect, model: str, messages: Messages, settings: Settings) -> dict[str, Any]:
+def _body(dialect: Dialect, model: str, prompt: Prompt, settings: Settings) -> dict[str, Any]:
+    messages = prompt.messages
     if any(message.role == "system" for message in messages[1:]):
         raise UsageError("/v1/messages takes one system text, at the start.", "Use --api openai for this side.")
     body = with_settings({}, _spelled, dialect, settings)

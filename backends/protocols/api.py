@@ -6,8 +6,8 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from backends.model.errors import UsageError
-from backends.model.observations import Usage
-from backends.model.requests import Messages, Settings
+from backends.model.observations import CallPiece, Usage
+from backends.model.requests import Messages, Prompt, Settings
 from backends.protocols.framing import Framing
 
 
@@ -33,6 +33,7 @@ class Update(Struct, frozen=True):
     """The field in which it has output that is neither text nor reasoning, as far as llmduel knows."""
     loading: bool = False
     """The server says that it is loading the model."""
+    calls: tuple[CallPiece, ...] = ()
 
 
 Reader = Callable[[dict[str, Any]], Update]
@@ -44,7 +45,7 @@ class Api(Struct, frozen=True):
     name: str
     route: str
     framing: Callable[[], Framing]
-    body: Callable[[Dialect, str, Messages, Settings], dict[str, Any]]
+    body: Callable[[Dialect, str, Prompt, Settings], dict[str, Any]]
     reader: Callable[[], Reader]
     """Makes one for each reply."""
     spelled: Spelling | None = None
@@ -68,7 +69,7 @@ def as_dicts(messages: Messages) -> list[dict[str, Any]]:
     return [{"role": message.role, "content": message.content} for message in messages]
 
 
-def raw_text(messages: Messages) -> str:
-    if [message.role for message in messages] != ["user"]:
+def raw_text(prompt: Prompt) -> str:
+    if [message.role for message in prompt.messages] != ["user"]:
         raise UsageError("--raw sends one text, and has no place for roles.", "Put all of it into the prompt.")
-    return messages[0].content
+    return prompt.messages[0].content

@@ -4,7 +4,7 @@ from typing import Any
 
 from backends.model.errors import UsageError
 from backends.model.observations import Usage
-from backends.model.requests import Messages, Settings
+from backends.model.requests import Prompt, Settings
 from backends.protocols.api import Api, Dialect, Update, as_dicts, raw_text
 from backends.protocols.framing import JsonLines
 from backends.protocols.json_fields import at, count_at, number_at, text_at
@@ -24,20 +24,20 @@ def _common(model: str, settings: Settings) -> dict[str, Any]:
     return {"model": model, "stream": True, "options": named, **top}
 
 
-def _chat_body(dialect: Dialect, model: str, messages: Messages, settings: Settings) -> dict[str, Any]:
-    return {**_common(model, settings), "messages": as_dicts(messages)}
+def _chat_body(dialect: Dialect, model: str, prompt: Prompt, settings: Settings) -> dict[str, Any]:
+    return {**_common(model, settings), "messages": as_dicts(prompt.messages)}
 
 
-def _generate_body(dialect: Dialect, model: str, messages: Messages, settings: Settings) -> dict[str, Any]:
+def _generate_body(dialect: Dialect, model: str, prompt: Prompt, settings: Settings) -> dict[str, Any]:
     if settings.get("raw"):
-        return {**_common(model, settings), "prompt": raw_text(messages)}
-    roles = [message.role for message in messages]
+        return {**_common(model, settings), "prompt": raw_text(prompt)}
+    roles = [message.role for message in prompt.messages]
     if roles not in (["user"], ["system", "user"]):
         raise UsageError(
             "/api/generate takes one prompt and a system text, not a conversation.", "Use --api chat for this side."
         )
-    system = {"system": messages[0].content} if "system" in roles else {}
-    return {**_common(model, settings), "prompt": messages[-1].content, **system}
+    system = {"system": prompt.messages[0].content} if "system" in roles else {}
+    return {**_common(model, settings), "prompt": prompt.messages[-1].content, **system}
 
 
 def _read(frame: dict[str, Any]) -> Update:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from backends.model.observations import Usage
-from backends.model.requests import Messages, Settings
+from backends.model.requests import Prompt, Settings
 from backends.protocols.api import Api, Dialect, Update, as_dicts, raw_text, with_settings
 from backends.protocols.framing import ServerSentEvents
 from backends.protocols.json_fields import at, count_at, list_at, number_at, text_at
@@ -135,14 +135,14 @@ def _common(dialect: Dialect, model: str, settings: Settings) -> dict[str, Any]:
     return {**with_settings(extras, spelled, dialect, settings), "model": model, "stream": True}
 
 
-def _chat_body(dialect: Dialect, model: str, messages: Messages, settings: Settings) -> dict[str, Any]:
-    return {**_common(dialect, model, settings), "messages": as_dicts(messages)}
+def _chat_body(dialect: Dialect, model: str, prompt: Prompt, settings: Settings) -> dict[str, Any]:
+    return {**_common(dialect, model, settings), "messages": as_dicts(prompt.messages)}
 
 
-def _completion_body(dialect: Dialect, model: str, messages: Messages, settings: Settings) -> dict[str, Any]:
+def _completion_body(dialect: Dialect, model: str, prompt: Prompt, settings: Settings) -> dict[str, Any]:
     # Reasoning is switched in the template, and there is none.
     sampling = {name: value for name, value in settings.items() if name != "reasoning"}
-    return {**_common(dialect, model, sampling), "prompt": raw_text(messages)}
+    return {**_common(dialect, model, sampling), "prompt": raw_text(prompt)}
 
 
 def spelled(dialect: Dialect, name: str, value: Any) -> dict[str, Any]:

@@ -70,6 +70,8 @@ def from_format_1(line: bytes) -> AnyEvent:
     match event:
         case {"event": "setup_seen", "traits": dict(traits)}:
             event["setup"] = dict(_setup_entry(name, str(text)) for name, text in traits.items())
+        case {"event": "prompt_added", "messages": messages}:
+            event["content"] = {"messages": messages}
     migrated: AnyEvent = msgspec.convert(event, AnyEvent)
     return migrated
 

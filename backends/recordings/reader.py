@@ -99,9 +99,9 @@ class Checker:
                 self._started = event
                 self._prompts.clear()
             case events.PromptAdded():
-                if not event.messages:
+                if not event.content.messages:
                     raise ValueError("the prompt has no message")
-                self._prompts[event.prompt] = event.messages
+                self._prompts[event.prompt] = event.content.messages
             case events.RunStarted() if event.purpose != "probe":
                 if not self._started:
                     raise LookupError

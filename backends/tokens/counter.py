@@ -13,7 +13,7 @@ from backends.engines.server import Server
 from backends.engines.target import Target
 from backends.model.observations import MOST_TEMPLATE_CHARS, PromptCount
 from backends.model.reasons import Doubt, DoubtCause
-from backends.model.requests import Message, Messages
+from backends.model.requests import Message, Prompt
 from backends.prompts.builtin import TEST_TEXT, UNMARKED_TEST_TEXT
 from backends.tokens.cut_location import locate_cut, omitted_messages
 from backends.tokens.prompt_tokenizer import PromptTokenizer, Tokenized, bounds
@@ -25,7 +25,7 @@ _MARGIN = 0.15
 _SLACK_TOKENS = 16
 _USUAL_TOKENS_PER_MESSAGE = 5
 
-SendProbe = Callable[[Messages], Awaitable[int | None]]
+SendProbe = Callable[[Prompt], Awaitable[int | None]]
 """Sends a prompt for one token of reply, and gives the server's count of it."""
 
 
@@ -64,56 +64,58 @@ class PromptCounter:
         )
         return old == new
 
-    async def estimate(self, messages: Messages) -> PromptCount:
+    async def estimate(self, prompt: Prompt) -> PromptCount:
         """For a draft. Where the server cannot be asked for its template, the template's share is a guess."""
         tokenized = await self.prompt_tokenizer.tokenize(
-            messages, ask_server=self.prompt_tokenizer.server.renders_quietly
+            prompt, ask_server=self.prompt_tokenizer.server.renders_quietly
         )
-        guess = 0 if tokenized.templated else self._opening_tokens + _USUAL_TOKENS_PER_MESSAGE * len(messages)
+        guess = 0 if tokenized.templated else self._opening_tokens + _USUAL_TOKENS_PER_MESSAGE * len(prompt.messages)
         own_tokenizer = not self.prompt_tokenizer.server.target.tokenizer
-        agreement = self._agreements.get(_shape(messages, tokenized), _Agreement(own_tokenizer, _UNTESTED.doubt, guess))
+        agreement = self._agreements.get(_shape(prompt, tokenized), _Agreement(own_tokenizer, _UNTESTED.doubt, guess))
         count = await _bounded(tokenized, agreement)
         # The server's own count of its own render leaves no room for doubt about a draft's fitting.
         return replace(count, low=count.tokens) if tokenized.templated and own_tokenizer else count
 
     async def count(
-        self, messages: Messages, read: int | None, context: int | None, send_probe: SendProbe | None
+        self, prompt: Prompt, read: int | None, context: int | None, send_probe: SendProbe | None
     ) -> PromptCount:
         """`read` is the server's count of this prompt. A probe is sent only where it could settle a doubt."""
-        tokenized = await self.prompt_tokenizer.tokenize(messages)
-        count = await _bounded(tokenized, await self._agreement(messages, tokenized, read, context, send_probe), read)
+        tokenized = await self.prompt_tokenizer.tokenize(prompt)
+        count = await _bounded(tokenized, await self._agreement(prompt, tokenized, read, context, send_probe), read)
         kept = count.tokens
         if tokenized.render and tokenized.render.dropped:
             kept = tokenized.kept_tokens or bounds(tokenized.kept_text).guess
             count = replace(count, dropped=tokenized.render.dropped, kept_tokens=kept)
         if read and read < kept:
             count = replace(
-                count, cut=await locate_cut(self.prompt_tokenizer, messages, tokenized, kept, read, context)
+                count, cut=await locate_cut(self.prompt_tokenizer, prompt.messages, tokenized, kept, read, context)
             )
         if tokenized.templated and not self.prompt_tokenizer.server.renders_quietly:
-            bare = (await self.prompt_tokenizer.tokenize(messages, ask_server=False)).tokens or count.tokens
-            self._opening_tokens = count.tokens - bare - _USUAL_TOKENS_PER_MESSAGE * len(messages)
-        if tokenized.render and (omitted := omitted_messages(messages, tokenized.render.text)):
-            lost = await self.prompt_tokenizer.tokenize(tuple(messages[index] for index in omitted), ask_server=False)
+            bare = (await self.prompt_tokenizer.tokenize(prompt, ask_server=False)).tokens or count.tokens
+            self._opening_tokens = count.tokens - bare - _USUAL_TOKENS_PER_MESSAGE * len(prompt.messages)
+        if tokenized.render and (omitted := omitted_messages(prompt.messages, tokenized.render.text)):
+            lost = await self.prompt_tokenizer.tokenize(
+                Prompt(tuple(prompt.messages[index] for index in omitted)), ask_server=False
+            )
             more = lost.tokens or bounds(lost.text).guess
             count = replace(count, omitted=omitted, kept_tokens=kept, tokens=count.tokens + more, exact=False)
             count = replace(count, high=count.high + bounds(lost.text).high)
-        template = _template(messages, tokenized, self.prompt_tokenizer.server.target)
+        template = _template(prompt, tokenized, self.prompt_tokenizer.server.target)
         return replace(count, template=template)
 
     async def _agreement(
         self,
-        messages: Messages,
+        prompt: Prompt,
         tokenized: Tokenized,
         read: int | None,
         context: int | None,
         send_probe: SendProbe | None,
     ) -> _Agreement:
-        shape, counted = _shape(messages, tokenized), tokenized.kept_tokens or tokenized.tokens
+        shape, counted = _shape(prompt, tokenized), tokenized.kept_tokens or tokenized.tokens
         if counted and tokenized.obstacle:
             return _Agreement(near=True)
         if tokenized.templated and counted == read:
-            if TEST_TEXT in messages[-1].content:
+            if TEST_TEXT in prompt.messages[-1].content:
                 for has_marks in (True, False):
                     self._agreements.setdefault(_Shape(shape.roles, has_marks), _Agreement(near=True))
             return _Agreement(near=True)
@@ -152,7 +154,7 @@ class PromptCounter:
         """The count of a prompt that fits, and the server's count of it."""
         while text:
             last = Message(roles[-1], f"{secrets.token_hex(2)} {text}")
-            probe = (*(Message(role, "Yes.") for role in roles[:-1]), last)
+            probe = Prompt((*(Message(role, "Yes.") for role in roles[:-1]), last))
             if (counted := (await self.prompt_tokenizer.tokenize(probe)).tokens) is None:
                 break
             if room is None or counted * (1 + _MARGIN) < room:
@@ -162,21 +164,21 @@ class PromptCounter:
         return None
 
 
-def _template(messages: Messages, tokenized: Tokenized, target: Target) -> str | None:
+def _template(prompt: Prompt, tokenized: Tokenized, target: Target) -> str | None:
     if tokenized.render is None:
         return None
     text = tokenized.render.text
-    for message in reversed(messages):
+    for message in reversed(prompt.messages):
         before, found, after = text.rpartition(message.content.strip() or "\0")
         text = f"{before}{{{message.role}}}{after}" if found else text
     return target.shown(text)[:MOST_TEMPLATE_CHARS]
 
 
-def _shape(messages: Messages, tokenized: Tokenized) -> _Shape:
+def _shape(prompt: Prompt, tokenized: Tokenized) -> _Shape:
     has_marks = not tokenized.text.isascii() and any(
         unicodedata.category(char)[0] == "M" for char in set(tokenized.text)
     )
-    return _Shape(() if tokenized.templated else tuple(message.role for message in messages), has_marks)
+    return _Shape(() if tokenized.templated else tuple(message.role for message in prompt.messages), has_marks)
 
 
 async def _bounded(tokenized: Tokenized, agreement: _Agreement, read: int | None = None) -> PromptCount:

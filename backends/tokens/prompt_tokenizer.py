@@ -8,7 +8,7 @@ from backends.engines.engine import older_than
 from backends.engines.server import Render, Server
 from backends.model.errors import Failure, LlmduelError
 from backends.model.reasons import CountMethod, Doubt, DoubtCause
-from backends.model.requests import Messages
+from backends.model.requests import Prompt
 from backends.tokens.worker import TokenWorker
 
 _FIRST_OLLAMA_ALL_ON_LLAMA_CPP = (0, 30, 0)
@@ -48,12 +48,12 @@ class PromptTokenizer:
         self._worker = worker
         self._unusable: LlmduelError | None = None
 
-    async def tokenize(self, messages: Messages, ask_server: bool = True) -> Tokenized:
-        server, render, text = self.server, None, certain_text(messages)
+    async def tokenize(self, prompt: Prompt, ask_server: bool = True) -> Tokenized:
+        server, render, text = self.server, None, certain_text(prompt)
         try:
-            if ask_server and (render := await server.render(messages)):
+            if ask_server and (render := await server.render(prompt)):
                 text = render.text
-            if ask_server and not server.target.tokenizer and (tokens := await server.count(messages, render)):
+            if ask_server and not server.target.tokenizer and (tokens := await server.count(prompt, render)):
                 flaw = Doubt(DoubtCause.FAILED, failure=Failure(server.count_flaw)) if server.count_flaw else None
                 return Tokenized(text, render, tokens, CountMethod.SERVER, True, obstacle=flaw)
             if not (tokens := await self.count(text)):
@@ -109,7 +109,7 @@ def bounds(text: str) -> Bounds:
     return Bounds(low, max(low, size // 4, 1), size + _ADDED_TOKENS)
 
 
-def certain_text(messages: Messages) -> str:
+def certain_text(prompt: Prompt) -> str:
     """What any chat template passes on. Many trim each message, and leave out earlier reasoning."""
-    texts = (_THINKING.sub("", m.content) if m.role == "assistant" else m.content for m in messages)
+    texts = (_THINKING.sub("", m.content) if m.role == "assistant" else m.content for m in prompt.messages)
     return "\n".join(text.strip() for text in texts)

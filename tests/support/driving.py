@@ -13,7 +13,7 @@ from backends.duel.comparison import Comparison, duel_job
 from backends.duel.plan import Plan
 from backends.engines.address import parse_address
 from backends.engines.target import Target
-from backends.model.requests import Message, Timeouts
+from backends.model.requests import Message, Prompt, Timeouts, user_prompt
 
 LLMDUEL = str(Path(sys.executable).with_name("llmduel"))
 PROJECT = Path(__file__).parents[2]
@@ -45,8 +45,8 @@ def open_comparison(a, b, timeouts=None, save=False):
     return Comparison({"a": target(a), "b": target(b)}, timeouts or Timeouts(), save)
 
 
-def as_messages(prompt):
-    return (Message("user", prompt),) if isinstance(prompt, str) else tuple(Message(*pair) for pair in prompt)
+def as_prompt(prompt):
+    return user_prompt(prompt) if isinstance(prompt, str) else Prompt(tuple(Message(*pair) for pair in prompt))
 
 
 def follow(comparison, duel, condition):
@@ -60,7 +60,7 @@ def follow(comparison, duel, condition):
 
 
 def play_in(comparison, prompt="Hello there", **plan):
-    comparison.start(duel_job(Plan(as_messages(prompt), **plan)))
+    comparison.start(duel_job(Plan(as_prompt(prompt), **plan)))
     duel = follow(comparison, Duel(), lambda duel: duel.ended)
     assert duel.ended.failure is None or duel.ended.usage_error, duel.ended.failure
     return duel

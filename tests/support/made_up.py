@@ -5,7 +5,7 @@ from backends.model import events
 from backends.model.observations import Backend, PromptCount, Usage
 from backends.model.readings import CpuReading, MemoryReading
 from backends.model.reasons import CountMethod, Doubt, DoubtCause
-from backends.model.requests import SIDES, Message
+from backends.model.requests import SIDES, user_prompt
 
 
 class MadeUp(Duel):
@@ -42,7 +42,7 @@ class MadeUp(Duel):
         number = len(self.runs) + 1
         start = number * 1000
         known = self.prompt_ids.setdefault(prompt, number)
-        self.apply(events.PromptAdded(start, known, (Message("user", prompt),)))
+        self.apply(events.PromptAdded(start, known, user_prompt(prompt)))
         self.apply(events.RunStarted(start, number, side, round, purpose, known, marker, repeated, first_wait_ms))
         self.apply(events.RequestSent(start, number))
         for index, t in enumerate(times):

@@ -30,7 +30,7 @@ async def live(a, b, size=(80, 24), overflow="", first=None, save=False, config=
         side_editor = SideEditor(
             config or Config(), [target.address.url for target in comparison.targets.values()], comparison.targets
         )
-        app = DuelApp(DuelScreen(comparison, Planner(Plan(()), None), side_editor, first, overflow))
+        app = DuelApp(DuelScreen(comparison, Planner(Plan(), None), side_editor, first, overflow))
         async with app.run_test(size=size, notifications=True) as pilot:
             await until(app, "Ask both")
             yield app, pilot

@@ -15,7 +15,7 @@ from backends.duel.plan import Plan
 from backends.duel.planner import Planner, larger_contexts
 from backends.engines.target import ManagedServer
 from backends.model.events import AnyEvent, DuelEnded, DuelStarted, now
-from backends.model.requests import SIDES, Messages, Side
+from backends.model.requests import SIDES, Prompt, Side
 from tui.screens.log import LogScreen
 from tui.screens.open_file import OpenFileScreen
 from tui.screens.panes import VIEW_KEYS, PanesScreen, key
@@ -167,7 +167,7 @@ class DuelScreen(PanesScreen):
         self.wake()
 
     def action_overflow(self) -> None:
-        self._start(self._planner.fresh((), self._overflow_prompt))
+        self._start(self._planner.fresh(Prompt(), self._overflow_prompt))
 
     def action_repeat(self) -> None:
         self._start(self._planner.repeat())
@@ -188,7 +188,7 @@ class DuelScreen(PanesScreen):
         self._draft_changed()
 
     def action_open(self) -> None:
-        def attach(opened: tuple[str, Messages] | None) -> None:
+        def attach(opened: tuple[str, Prompt] | None) -> None:
             if opened:
                 self.prompt.attach(*opened)
                 self.prompt.focus()

@@ -12,7 +12,7 @@ from textual.screen import ModalScreen
 from textual.widgets import DirectoryTree, Input, Label
 
 from backends.model.errors import Failure, UsageError
-from backends.model.requests import Messages
+from backends.model.requests import Prompt
 from backends.prompts.files import read_prompt_file
 from tui.wording import escape_controls, one_line
 
@@ -24,7 +24,7 @@ class _Tree(DirectoryTree):
         return Text(one_line(str(label)))
 
 
-class OpenFileScreen(ModalScreen[tuple[str, Messages]]):
+class OpenFileScreen(ModalScreen[tuple[str, Prompt]]):
     CSS_PATH = "open_file.tcss"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss", "Back", id="back")]
 

@@ -8,7 +8,7 @@ from textual.content import Content
 from textual.message import Message
 from textual.widgets import TextArea
 
-from backends.model.requests import Messages
+from backends.model.requests import Prompt
 from tui import wording
 
 
@@ -31,21 +31,21 @@ class PromptBox(TextArea):
         super().__init__(placeholder="Ask both…", highlight_cursor_line=False)
         # A blinking cursor would repaint twice a second, for ever.
         self.cursor_blink = False
-        self.attached: Messages = ()
+        self.attached = Prompt()
         self._file_name = ""
         self._next_turn: int | None = None
 
     def on_mount(self) -> None:
         self._caption()
 
-    def attach(self, name: str, messages: Messages) -> None:
+    def attach(self, name: str, prompt: Prompt) -> None:
         """A file is held beside the box, not in it: an editor is slow on a long one."""
-        self._file_name, self.attached = name, messages
+        self._file_name, self.attached = name, prompt
         self._caption()
 
     def reset(self) -> None:
         self.clear()
-        self.attach("", ())
+        self.attach("", Prompt())
 
     def continue_with(self, turn: int | None) -> None:
         """The turn of the conversation that the next prompt will be; None where it starts afresh."""
@@ -58,7 +58,7 @@ class PromptBox(TextArea):
         self._caption()
 
     def _caption(self) -> None:
-        size = wording.plural(sum(len(message.content) for message in self.attached), "character")
+        size = wording.plural(len(self.attached.text), "character")
         titles = [f"conversation, turn {self._next_turn}"] if self._next_turn else []
         titles += [wording.one_line(self._file_name, 40), size] if self.attached else []
         self.border_title = Content(" · ".join(titles)) if titles else None

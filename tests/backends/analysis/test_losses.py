@@ -102,7 +102,7 @@ def test_messages_are_named_by_number_and_role(positions, named):
 def test_a_system_message_that_stayed_is_not_among_the_dropped():
     duel = MadeUp()
     run = duel.run(count=exact(906, dropped=(1, 2), kept_tokens=200), context=512, prompt_tokens=200)
-    run.messages = tuple(Message(role, "Hi") for role in ("system", "user", "assistant", "user"))
+    run.prompt = run.prompt.with_messages(Message(role, "Hi") for role in ("system", "user", "assistant", "user"))
     assert "Of 4 messages, it dropped messages 2–3 (user, assistant)." in findings(duel)[0].message
 
 

@@ -126,7 +126,7 @@ def test_a_side_that_stalls_clearly_more_often_is_named(slow_b, slow_a, sides):
 
 
 def test_automatic_rounds_go_on_while_one_side_may_be_stalling():
-    assert [should_stop(Plan(()), stalling_rounds(12, slow, b_tps=60), 12, 10) for slow in ({3}, {3, 7})] == [
+    assert [should_stop(Plan(), stalling_rounds(12, slow, b_tps=60), 12, 10) for slow in ({3}, {3, 7})] == [
         True,
         False,
     ]
@@ -170,13 +170,13 @@ def test_parallel_mode_is_fair_only_on_two_machines(urls, outcome):
 
 
 def test_automatic_rounds_stop_at_a_verdict_but_a_soak_does_not():
-    duel, soak = rounds(50, 60), Plan((), workload=find_workload("soak", None))
-    assert [should_stop(Plan(()), duel, 8, 10), should_stop(soak, duel, 99, 10), should_stop(soak, duel, 8, 300)] == [
+    duel, soak = rounds(50, 60), Plan(workload=find_workload("soak", None))
+    assert [should_stop(Plan(), duel, 8, 10), should_stop(soak, duel, 99, 10), should_stop(soak, duel, 8, 300)] == [
         True,
         False,
         True,
     ]
-    assert not should_stop(Plan(()), rounds(50, 50, noise=0.1), 8, 10)
+    assert not should_stop(Plan(), rounds(50, 50, noise=0.1), 8, 10)
 
 
 def test_a_clean_comparison_has_no_finding():

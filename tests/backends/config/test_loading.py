@@ -40,7 +40,7 @@ def test_a_sides_own_value_beats_a_common_one_only_within_a_source():
 
 def test_the_defaults_are_those_of_a_plan_made_in_code():
     config = Config()
-    assert (empty_plan(config, 1, 0), Timeouts(config.wait_timeout, config.stall_timeout)) == (Plan(()), Timeouts())
+    assert (empty_plan(config, 1, 0), Timeouts(config.wait_timeout, config.stall_timeout)) == (Plan(), Timeouts())
 
 
 def test_a_config_never_shows_its_key():

@@ -10,7 +10,7 @@ from backends.duel.comparison import duel_job
 from backends.duel.plan import Plan
 from backends.model.events import now
 from backends.model.requests import Timeouts
-from tests.support.driving import as_messages, follow, open_comparison, play, play_in, target, wait_until
+from tests.support.driving import as_prompt, follow, open_comparison, play, play_in, target, wait_until
 
 
 def order(duel):
@@ -33,7 +33,7 @@ def test_alternating_runs_never_overlap_and_the_lead_swaps(serve):
 def test_parallel_runs_are_both_in_flight_before_either_answers(serve):
     a, b = serve(hold_at=0, context_length=10**6), serve("vllm", hold_at=0, context_length=10**6)
     with open_comparison(a, b) as comparison:
-        comparison.start(duel_job(Plan(as_messages("x" * 300_000), mode="parallel")))
+        comparison.start(duel_job(Plan(as_prompt("x" * 300_000), mode="parallel")))
         wait_until(lambda: a.holding.is_set() and b.holding.is_set())
         asked = len(b.routes)
         b.release.set()
@@ -58,7 +58,7 @@ def test_each_round_gets_one_new_marker_for_both_sides(serve, plan, prompts):
 def test_stamps_are_taken_while_the_rest_of_llmduel_is_stuck(serve):
     a, stuck, free = serve(hold_at=0), threading.Event(), threading.Event()
     with open_comparison(a, serve()) as comparison:
-        comparison.start(duel_job(Plan(as_messages("Hi"))))
+        comparison.start(duel_job(Plan(as_prompt("Hi"))))
         duel = follow(comparison, Duel(), lambda duel: duel.runs and duel.runs[0].sent_t)
         timer = next(child for child in psutil.Process().children() if "timing.process" in child.cmdline()[-1])
         comparison._loop.call_soon_threadsafe(lambda: (stuck.set(), free.wait()))
@@ -78,7 +78,7 @@ def test_stamps_are_taken_while_the_rest_of_llmduel_is_stuck(serve):
 def test_a_timing_process_that_was_held_up_says_so(serve):
     a = serve(hold_at=0, gap_s=0.1)
     with open_comparison(a, serve()) as comparison:
-        comparison.start(duel_job(Plan(as_messages("Hi"))))
+        comparison.start(duel_job(Plan(as_prompt("Hi"))))
         duel = follow(comparison, Duel(), lambda duel: duel.runs and duel.runs[0].sent_t)
         timer = next(child for child in psutil.Process().children() if "timing.process" in child.cmdline()[-1])
         timer.suspend()
@@ -117,7 +117,7 @@ def test_automatic_rounds_stop_at_a_verdict(serve):
 def test_cancelling_hangs_up_keeps_the_text_and_leaves_the_session_usable(serve):
     a = serve(hold_at=2)
     with open_comparison(a, serve()) as comparison:
-        comparison.start(duel_job(Plan(as_messages("Hi"), rounds=3)))
+        comparison.start(duel_job(Plan(as_prompt("Hi"), rounds=3)))
         duel = follow(comparison, Duel(), lambda duel: duel.runs and duel.runs[0].stream.chunks == 2)
         comparison.cancel()
         follow(comparison, duel, lambda duel: duel.ended)
@@ -129,7 +129,7 @@ def test_cancelling_hangs_up_keeps_the_text_and_leaves_the_session_usable(serve)
 
 def test_a_duel_that_is_cancelled_at_once_still_ends(serve):
     with open_comparison(serve(), serve()) as comparison:
-        comparison.start(duel_job(Plan(as_messages("Hi"))))
+        comparison.start(duel_job(Plan(as_prompt("Hi"))))
         comparison.cancel()
         assert follow(comparison, Duel(), lambda duel: duel.ended).ended.cancelled
 
@@ -176,7 +176,7 @@ def test_proxy_variables_catch_nothing(serve, monkeypatch):
 def test_a_timing_process_that_dies_fails_one_run_and_is_replaced(serve):
     a = serve(hold_at=1)
     with open_comparison(a, serve()) as comparison:
-        comparison.start(duel_job(Plan(as_messages("Hi"))))
+        comparison.start(duel_job(Plan(as_prompt("Hi"))))
         a.holding.wait()
         next(child for child in psutil.Process().children() if "timing.process" in child.cmdline()[-1]).kill()
         assert statuses(follow(comparison, Duel(), lambda duel: duel.ended)) == ["error", "ok"]
@@ -186,9 +186,9 @@ def test_a_job_gets_each_result_and_may_decide_what_to_compare_next(serve):
     lengths = []
 
     async def job(controller):
-        first = await controller.compare(Plan(as_messages("Hi")))
+        first = await controller.compare(Plan(as_prompt("Hi")))
         lengths.append(len(first.runs))
-        second = await controller.compare(Plan(as_messages("Hi"), rounds=len(first.runs)))
+        second = await controller.compare(Plan(as_prompt("Hi"), rounds=len(first.runs)))
         lengths.extend([len(first.runs), len(second.runs)])
 
     with open_comparison(serve(), serve()) as comparison:

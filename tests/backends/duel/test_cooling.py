@@ -39,7 +39,7 @@ def wait(monkeypatch):
 
         monkeypatch.setattr(cooling.asyncio, "wait_for", wait_for)
         read()
-        waiter = Cooling(Plan((), **{"rounds": 3} | plan), duel, duel.apply, skip)
+        waiter = Cooling(Plan(**{"rounds": 3} | plan), duel, duel.apply, skip)
         read()
         for _ in range(2):
             await waiter.wait("a", keep_awake)

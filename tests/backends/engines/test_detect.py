@@ -8,7 +8,7 @@ from backends.engines.detect import USUAL_PORTS, detect, discover
 from backends.engines.info_routes import StillLoadingError
 from backends.engines.table import ENGINES
 from backends.model.errors import BackendError, UsageError
-from tests.support.driving import as_messages, target
+from tests.support.driving import as_prompt, target
 from tests.support.engine_pages import TRAINED
 
 
@@ -144,18 +144,18 @@ async def test_a_gateway_is_not_asked_for_its_health(serve):
 )
 async def test_reasoning_is_switched_in_each_engines_own_way(serve, engine, api, off):
     server = await opened(serve(engine), api=api)
-    assert off.items() <= server.body(as_messages("Hi")).items()
-    assert not off.items() <= server.body(as_messages("Hi"), {"reasoning": True}).items()
+    assert off.items() <= server.body(as_prompt("Hi")).items()
+    assert not off.items() <= server.body(as_prompt("Hi"), {"reasoning": True}).items()
 
 
 async def test_what_anthropics_route_has_no_place_for_is_named_or_refused(serve):
     server = await opened(serve("llama.cpp"), api="anthropic", chosen={"temperature": 1, "ignore_eos": True})
-    body = server.body(as_messages([("system", "Be brief."), ("user", "Hi")]))
+    body = server.body(as_prompt([("system", "Be brief."), ("user", "Hi")]))
     assert (body["system"], len(body["messages"]), body["top_k"], "seed" in body) == ("Be brief.", 1, 40, False)
     penalties = ("repeat_penalty", "presence_penalty", "frequency_penalty")
     assert server.describe().ignored == ("min_p", "seed", *penalties, "ignore_eos")
     with pytest.raises(UsageError, match="one system text"):
-        server.body(as_messages([("user", "Hi"), ("system", "Be brief.")]))
+        server.body(as_prompt([("user", "Hi"), ("system", "Be brief.")]))
 
 
 @pytest.mark.parametrize(("engine", "keys"), [("tabbyapi", {"api": "anthropic"}), ("strata", {"raw": True})])
@@ -166,7 +166,7 @@ async def test_a_route_that_an_engine_lacks_is_wrong_usage(serve, engine, keys):
 
 async def test_keys_are_given_up_in_order_when_an_error_quotes_the_whole_request(serve, caplog):
     server = await opened(serve("openai"))
-    body = server.body(as_messages("Hi"))
+    body = server.body(as_prompt("Hi"))
     with caplog.at_level("INFO"):
         keys = server.requests.keys_to_drop(body, json.dumps(body).encode())
     assert f"sent again without {', '.join(sorted(keys))}" in caplog.text
@@ -179,7 +179,7 @@ async def test_a_window_that_was_only_asked_for_is_not_shown(serve):
 
 async def test_the_same_settings_go_to_each_engine_under_its_own_names(serve):
     engines = ("ollama", "llama.cpp", "vllm")
-    ollama, llama, vllm = [(await opened(serve(engine))).body(as_messages("Hi")) for engine in engines]
+    ollama, llama, vllm = [(await opened(serve(engine))).body(as_prompt("Hi")) for engine in engines]
     for settings in (ollama["options"], llama, vllm):
         assert (settings["temperature"], settings["top_p"], settings["seed"]) == (0, 1, 42)
     assert (ollama["options"]["repeat_penalty"], llama["repeat_penalty"], vllm["repetition_penalty"]) == (1, 1, 1)

@@ -8,7 +8,7 @@ from backends.analysis.truncation import check_prompt
 from backends.engines.detect import detect
 from backends.model.errors import BackendError, UsageError
 from backends.prompts.builtin import filler
-from tests.support.driving import as_messages, open_comparison, play, play_in, target
+from tests.support.driving import as_prompt, open_comparison, play, play_in, target
 from tests.support.made_up import MadeUp, exact
 from tests.support.scripted import render, tokens_in
 
@@ -83,9 +83,9 @@ async def test_no_probe_wakes_a_llama_server(serve, router):
     server = await detect(target(scripted))
     await server.open()
     await server.keep_awake()
-    assert await server.render(as_messages("Hi")) is None
+    assert await server.render(as_prompt("Hi")) is None
     with pytest.raises(BackendError, match="would load it"):
-        await server.count(as_messages("Hi"), None)
+        await server.count(as_prompt("Hi"), None)
     asked = {"/v1/models", "/props", *(["/props?model=m&autoload=false"] if router else [])}
     assert set(scripted.routes) == asked
 

@@ -6,7 +6,7 @@ from backends.model.errors import UsageError
 from backends.prompts import files
 from backends.prompts.files import compose, read_prompt_file
 from backends.prompts.workloads import find_workload
-from tests.support.driving import as_messages
+from tests.support.driving import as_prompt
 
 TEXT = "Première ligne\n\n  second line 你好"
 CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": [{"type": "text", "text": "Hi"}]}]
@@ -24,17 +24,17 @@ def read(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_a_file_from_any_editor_reads_like_a_clean_one(read, encoding, line_end):
-    assert read((TEXT + " \n\n").replace("\n", line_end).encode(encoding)) == as_messages(TEXT)
+    assert read((TEXT + " \n\n").replace("\n", line_end).encode(encoding)) == as_prompt(TEXT)
 
 
 @pytest.mark.parametrize("document", [CHAT, {"model": "m", "messages": CHAT}])
 def test_messages_come_from_an_array_or_a_request_body(read, document):
-    assert read(json.dumps(document).encode("utf-16")) == as_messages([("system", "Be brief."), ("user", "Hi")])
+    assert read(json.dumps(document).encode("utf-16")) == as_prompt([("system", "Be brief."), ("user", "Hi")])
 
 
 @pytest.mark.parametrize("text", ["[1, 2]", '{"a": [{"role": 1}]}', "[note] Hi", "42"])
 def test_other_json_is_a_prompt_as_it_stands(read, text):
-    assert read(text) == as_messages(text)
+    assert read(text) == as_prompt(text)
 
 
 @pytest.mark.parametrize(
@@ -63,8 +63,8 @@ def test_a_json_file_of_messages_with_a_comment_is_not_sent_as_text(read):
 
 
 def test_typed_text_follows_the_file_and_a_system_text_replaces_its_own():
-    from_file = as_messages([("system", "Old."), ("user", "A diary.")])
-    assert compose(from_file, "Who?", "New.") == as_messages([("system", "New."), ("user", "A diary.\n\nWho?")])
+    from_file = as_prompt([("system", "Old."), ("user", "A diary.")])
+    assert compose(from_file, "Who?", "New.") == as_prompt([("system", "New."), ("user", "A diary.\n\nWho?")])
 
 
 def test_a_workload_that_is_no_file_is_told_the_names():

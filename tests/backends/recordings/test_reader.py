@@ -10,7 +10,7 @@ from backends.model.errors import UsageError
 from backends.recordings import library
 from backends.recordings.reader import read_recording
 from backends.system.files import data_folder
-from tests.support.driving import as_messages, follow, open_comparison, play_in, target, wait_until
+from tests.support.driving import as_prompt, follow, open_comparison, play_in, target, wait_until
 from tui.reports.json_report import json_report
 
 FORMAT_1 = Path(__file__).with_name("format-1.jsonl")
@@ -37,14 +37,14 @@ def test_a_recording_folds_to_the_same_report_and_holds_no_key(serve):
 
 def test_text_is_on_disk_while_the_reply_still_streams(serve):
     with open_comparison(serve(hold_at=2), serve(), save=True) as comparison:
-        comparison.start(duel_job(Plan(as_messages("Hi"))))
+        comparison.start(duel_job(Plan(as_prompt("Hi"))))
         follow(comparison, Duel(), lambda duel: duel.runs and duel.runs[0].text)
         assert wait_until(lambda: folded(comparison.recorder.path).runs[0].text == "One two")
 
 
 def test_a_running_duel_is_passed_over_and_not_called_killed(serve):
     with open_comparison(serve(hold_at=2), serve(), save=True) as comparison:
-        comparison.start(duel_job(Plan(as_messages("Hi"))))
+        comparison.start(duel_job(Plan(as_prompt("Hi"))))
         follow(comparison, Duel(), lambda duel: duel.runs and duel.runs[0].text)
         path = wait_until(lambda: comparison.recorder.path)
         wait_until(lambda: folded(path).runs)

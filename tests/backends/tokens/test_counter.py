@@ -7,7 +7,7 @@ from backends.analysis.truncation import check_prompt
 from backends.prompts.builtin import TEST_TEXT, filler
 from backends.tokens.prompt_tokenizer import bounds, certain_text
 from backends.tokens.sources import from_ollama
-from tests.support.driving import as_messages, open_comparison, play, play_in, target
+from tests.support.driving import as_prompt, open_comparison, play, play_in, target
 from tests.support.scripted import BYTE_TOKENS, render, tokens_in
 from tests.support.vocabularies import TEXTS, byte_level, show_body
 
@@ -93,7 +93,7 @@ def test_bounds_are_in_order_for_any_text(text):
 
 
 def test_reasoning_in_earlier_replies_is_not_counted_on():
-    history = as_messages([("assistant", f"<think>{LONG}</think>Yes."), ("user", "Why?")])
+    history = as_prompt([("assistant", f"<think>{LONG}</think>Yes."), ("user", "Why?")])
     assert certain_text(history) == "Yes.\nWhy?"
 
 

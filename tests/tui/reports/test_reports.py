@@ -24,7 +24,7 @@ from backends.model.readings import CpuReading, GpuReading, MemoryReading
 from backends.model.requests import SIDES, TextSpan
 from backends.recordings import library
 from tests.backends.recordings.test_reader import FORMAT_1
-from tests.support.driving import as_messages, follow, open_comparison
+from tests.support.driving import as_prompt, follow, open_comparison
 from tests.support.made_up import MadeUp, exact
 from tui import wording
 from tui.reports.export import FORMATS, export
@@ -122,7 +122,7 @@ def hostile_duel():
 
 
 def send_together(duel, side, starts):
-    duel.apply(events.PromptAdded(0, 0, as_messages("Hello there")))
+    duel.apply(events.PromptAdded(0, 0, as_prompt("Hello there")))
     for start in starts:
         number = len(duel.runs) + 1
         duel.apply(events.RunStarted(0, number, side, 1, "measured", 0))
@@ -162,7 +162,7 @@ def length_sweep():
 def soak(rounds):
     """Ten seconds to a round. The GPU throttles in the second half."""
     duel, t = MadeUp(), 0
-    duel.apply(events.PromptAdded(0, 0, as_messages("Tell a story.")))
+    duel.apply(events.PromptAdded(0, 0, as_prompt("Tell a story.")))
     for number in range(2 * rounds):
         side, hot = SIDES[number % 2], number >= rounds
         duel.apply(events.RunStarted(t, number, side, number // 2 + 1, "measured", 0))
@@ -365,7 +365,7 @@ def test_a_sweep_that_was_stopped_says_so():
 
 def test_the_json_of_a_real_sweep_holds_every_point(serve):
     with open_comparison(serve(), serve()) as comparison:
-        comparison.start(duel_job(*sweep_plans(Plan(as_messages("Hello there")), "concurrency", [1, 2], None)))
+        comparison.start(duel_job(*sweep_plans(Plan(as_prompt("Hello there")), "concurrency", [1, 2], None)))
         duel = follow(comparison, Duel(), lambda duel: duel.over)
     report = json.loads(export(duel, "json"))
     assert [run["point"] for run in report["runs"]] == [1, 1, 2, 2, 2, 2]

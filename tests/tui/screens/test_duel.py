@@ -232,7 +232,7 @@ async def test_one_key_runs_a_against_itself(serve):
 
 async def test_a_workload_that_is_too_long_offers_a_length_that_fits(serve):
     a = serve(context_length=2000)
-    first = Plan((), workload=find_workload("document", None))
+    first = Plan(workload=find_workload("document", None))
     async with live(a, serve(context_length=20_000), (160, 45), first=first) as (app, pilot):
         await until(app, "do not fit A's context length of 2,000", "F9 runs it at 1,400", "Repeat")
         await finish(app, pilot, "f9")

@@ -128,11 +128,11 @@ def test_what_is_typed_beats_the_config_and_sizes_a_server_that_llmduel_starts()
 
 
 def test_a_repeated_workload_takes_the_new_rounds_and_system_text():
-    planner = Planner(Plan((), rounds=2, noise=True), "Old")
+    planner = Planner(Plan(rounds=2, noise=True), "Old")
     planner.last = planner.workload("chat", raw=False)
     planner.set_up(3, "New")
     plan = planner.repeat()
-    assert (plan.rounds, plan.noise, [message.content for message in plan.workload.prompts[0][:-1]]) == (
+    assert (plan.rounds, plan.noise, [message.content for message in plan.workload.prompts[0].messages[:-1]]) == (
         3,
         False,
         ["New"],
