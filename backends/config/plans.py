@@ -7,6 +7,7 @@ from backends.config.loading import Config
 from backends.duel.plan import Plan
 from backends.duel.sweep import sweep_plans
 from backends.model.errors import Failure, UsageError
+from backends.model.requests import Prompt
 from backends.prompts.builtin import CHAT_PROMPT, RAW_ENDING
 from backends.prompts.files import compose, read_prompt_file
 from backends.prompts.workloads import find_workload
