@@ -4,16 +4,21 @@ BIN := .venv/bin
 PEERS ?= .venv/peers
 BENCHMARKS := accuracy footprint disturbance sizes verdict_rates
 
-.PHONY: demo test bench peers clean
+.PHONY: demo lint quick test bench peers clean
 
 demo: .venv/installed
 	@$(BIN)/llmduel demo
 
-test: .venv/installed-dev
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+quick: lint
+	$(BIN)/pytest --quiet --numprocesses auto -m 'not slow'
+
+test: lint
 	$(BIN)/pytest
 
 bench: .venv/installed-dev

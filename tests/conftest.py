@@ -16,6 +16,16 @@ from tests.support.scripted import Scripted
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+_SLOW_FIXTURES = {"serve", "llama_cpp_bin", "smol_gguf"}
+_SLOW_FOLDERS = {"real", "launch"}
+
+
+def pytest_collection_modifyitems(items):
+    """`make quick` leaves out the tests that start a server or need a download."""
+    for item in items:
+        if _SLOW_FIXTURES.intersection(item.fixturenames) or item.path.parent.name in _SLOW_FOLDERS:
+            item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(autouse=True)
 def private_folders(monkeypatch, tmp_path):

@@ -16,6 +16,8 @@ from tests.support.commands import COMMAND, write_config
 from tests.support.driving import llmduel, run_json
 from tui.cli.sides import confirm
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_command_from_this_folder_runs_only_once_it_is_trusted(serve):
     write_config(command=[*COMMAND, "--api-key", "sesame"], chunks=["From", " env"])
