@@ -43,7 +43,7 @@ def test_a_config_means_what_it_meant(meaning, monkeypatch):
     found = meaning | {
         "options": picked(config, meaning["options"]),
         "plan": picked(plan, meaning["plan"]),
-        "messages": [(message.role, message.content) for message in plan.messages],
+        "messages": [(message.role, message.content) for message in plan.prompt.messages],
         "workload": plan.workload and (plan.workload.name, plan.workload.tokens),
         "sides": sides,
     }
