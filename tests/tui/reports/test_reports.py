@@ -14,6 +14,7 @@ from msgspec.structs import replace as changed
 from rich.console import Console
 
 from backends.analysis.state import Duel
+from backends.config import options
 from backends.duel.comparison import duel_job
 from backends.duel.plan import Plan
 from backends.duel.sweep import sweep_plans
@@ -383,3 +384,7 @@ def test_an_hour_long_soak_makes_a_small_page_with_its_throttling_marked():
     assert len(data) < 100_000
     labels = set(Page(data.decode()).within("text"))
     assert {"round", "tok/s", "minutes", "GPU temperature, °C", "GPU clock, MHz", "thermal throttling"} <= labels
+
+
+def test_the_format_flag_offers_every_format():
+    assert tuple(FORMATS) == options.FORMATS
