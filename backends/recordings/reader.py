@@ -3,15 +3,16 @@
 import codecs
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from backends.model import events
 from backends.model.errors import UsageError
 from backends.model.events import AnyEvent
-from backends.model.requests import SIDES, Messages
+from backends.model.requests import SIDES, Messages, Prompt
 from backends.recordings.migration import from_format_1
 from backends.system.files import data_folder
 
@@ -34,6 +35,21 @@ class Header(msgspec.Struct):
     llmduel: str = ""
 
 
+class ImageStored(msgspec.Struct, tag_field="event", tag="image_stored"):
+    """A line that is no event. The prompts that follow have its name in place of the image's data."""
+
+    name: str
+    data: str
+
+
+def with_image_data(event: events.PromptAdded, change: Callable[[str], str]) -> events.PromptAdded:
+    messages = (
+        replace(message, images=tuple(replace(each, data=each.data and change(each.data)) for each in message.images))
+        for message in event.content.messages
+    )
+    return replace(event, content=event.content.with_messages(messages))
+
+
 def is_being_written(path: Path) -> bool:
     """Never on Windows, nor on a file system that has no locks."""
     if sys.platform != "win32":
@@ -48,6 +64,7 @@ def is_being_written(path: Path) -> bool:
 def read_recording(path: Path) -> Iterator[AnyEvent]:
     """A last line that a crash tore is left out."""
     checker = Checker()
+    images: dict[str, str] = {}
     try:
         file = path.open("rb")
     except OSError as error:
@@ -61,10 +78,15 @@ def read_recording(path: Path) -> Iterator[AnyEvent]:
             raise UsageError(
                 f"{path} has format {header.format}, and this llmduel reads up to {FORMAT}.", "Upgrade llmduel."
             )
-        decode = from_format_1 if header.format < FORMAT else msgspec.json.Decoder(AnyEvent).decode
+        decode = from_format_1 if header.format < FORMAT else msgspec.json.Decoder(AnyEvent | ImageStored).decode
         for number, line in enumerate(file, 2):
             try:
-                checker.check(event := decode(line))
+                if isinstance(event := decode(line), ImageStored):
+                    images[event.name] = event.data
+                    continue
+                if isinstance(event, events.PromptAdded):
+                    event = with_image_data(event, images.__getitem__)
+                checker.check(event)
             except LookupError:
                 raise UsageError(f"{path} lacks some of its lines.", "Use a copy that was not edited.") from None
             except (ValueError, RecursionError) as error:
@@ -99,8 +121,7 @@ class Checker:
                 self._started = event
                 self._prompts.clear()
             case events.PromptAdded():
-                if not event.content.messages:
-                    raise ValueError("the prompt has no message")
+                _check_prompt(event.content)
                 self._prompts[event.prompt] = event.content.messages
             case events.RunStarted() if event.purpose != "probe":
                 if not self._started:
@@ -122,8 +143,15 @@ class Checker:
                     raise ValueError("it names a message that the prompt does not have")
 
 
+def _check_prompt(prompt: Prompt) -> None:
+    if not prompt.messages:
+        raise ValueError("the prompt has no message")
+    if not all(image.data or image.url for message in prompt.messages for image in message.images):
+        raise ValueError("an image has neither data nor an address")
+
+
 def _numbers(value: object, depth: int = 0) -> Iterator[float]:
-    """Those that llmduel computes with. A setting is the server's to judge."""
+    """Those that llmduel computes with. A setting or a schema is the server's to judge."""
     if depth > _DEEPEST:
         raise ValueError("a value is nested too deeply")
     if isinstance(value, int | float):
@@ -132,7 +160,7 @@ def _numbers(value: object, depth: int = 0) -> Iterator[float]:
         for name in value.__struct_fields__:
             if not isinstance(field := getattr(value, name), str | None):
                 inner = _numbers(field, depth + 1)
-                yield from (0 for _ in inner) if name in ("settings", "value") else inner
+                yield from (0 for _ in inner) if name in ("settings", "value", "content") else inner
     elif isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _numbers(item, depth + 1)

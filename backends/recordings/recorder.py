@@ -12,8 +12,8 @@ import msgspec
 
 from backends.model import VERSION
 from backends.model.errors import Failure
-from backends.model.events import AnyEvent, DuelEnded, DuelStarted, Noticed, RunStarted, TextArrived, now
-from backends.recordings.reader import FORMAT, Header, recordings_folder
+from backends.model.events import AnyEvent, DuelEnded, DuelStarted, Noticed, PromptAdded, RunStarted, TextArrived, now
+from backends.recordings.reader import FORMAT, Header, ImageStored, recordings_folder, with_image_data
 
 if sys.platform != "win32":
     import fcntl
@@ -32,16 +32,24 @@ class Recording:
             # The lock goes with the process, however that ends.
             with contextlib.suppress(OSError):
                 fcntl.flock(self._file, fcntl.LOCK_EX)
+        self._images: dict[str, str] = {}
         self._write(Header(FORMAT, VERSION))
 
     def append(self, event: AnyEvent) -> None:
-        self._write(event)
+        self._write(with_image_data(event, self._stored) if isinstance(event, PromptAdded) else event)
         # Text waits for the next other event, and sensors are read twice a second.
         if not isinstance(event, TextArrived):
             self._file.flush()
 
     def close(self) -> None:
         self._file.close()
+
+    def _stored(self, data: str) -> str:
+        """The image's name. It is written once, however many prompts hold it."""
+        if data not in self._images:
+            self._images[data] = f"image {len(self._images) + 1}"
+            self._write(ImageStored(self._images[data], data))
+        return self._images[data]
 
     def _write(self, line: object) -> None:
         self._file.write(msgspec.json.encode(line) + b"\n")

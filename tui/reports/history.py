@@ -1,6 +1,6 @@
 """A recording in one line, for the command and for the screen."""
 
-from backends.model.requests import SIDES
+from backends.model.requests import SIDES, Messages
 from backends.recordings.library import Entry
 from tui import wording
 
@@ -16,6 +16,11 @@ def history_row(entry: Entry) -> tuple[str, ...]:
         else wording.DASH
         for side in SIDES
     )
-    prompt = next((run.messages[-1].content for run in duel.measured()), "")
+    prompt = next((_question(run.messages) for run in duel.measured()), "")
     sent = f"sweep of {duel.point.key}" if duel.point else (duel.started and duel.started.workload) or prompt
     return (*sides, wording.one_line(entry.fault, 200) or wording.one_line(sent, 20))
+
+
+def _question(messages: Messages) -> str:
+    """An agent's request ends with a tool's result, which tells little."""
+    return next((each for each in reversed(messages) if each.role == "user" and each.content), messages[-1]).content

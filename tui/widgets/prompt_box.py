@@ -58,9 +58,11 @@ class PromptBox(TextArea):
         self._caption()
 
     def _caption(self) -> None:
-        size = wording.plural(len(self.attached.text), "character")
+        images = sum(len(message.images) for message in self.attached.messages)
+        counts = {"character": len(self.attached.text), "tool": len(self.attached.tools), "image": images}
+        sizes = [wording.plural(count, noun) for noun, count in counts.items() if count]
         titles = [f"conversation, turn {self._next_turn}"] if self._next_turn else []
-        titles += [wording.one_line(self._file_name, 40), size] if self.attached else []
+        titles += [wording.one_line(self._file_name, 40), *sizes] if self.attached else []
         self.border_title = Content(" · ".join(titles)) if titles else None
         self.border_subtitle = "ctrl+j sends" if self.has_class("editor") else "^o open a file · ^n conversation"
         asking = "Follow up…" if (self._next_turn or 1) > 1 else "Ask both…"

@@ -1,6 +1,7 @@
 """A damaged recording or config gives a result or a message, and never a traceback."""
 
 import contextlib
+import copy
 import io
 import json
 import os
@@ -15,6 +16,7 @@ from backends.config.plans import run_plan
 from backends.config.sides import named_sides, target_of
 from backends.model.errors import UsageError
 from backends.recordings.reader import recordings_folder
+from tests.backends.recordings.test_images import agent_recording
 from tests.backends.recordings.test_reader import FORMAT_1
 from tui.cli.main import dispatch
 from tui.cli.parser import parse_arguments
@@ -44,10 +46,10 @@ def places(value):
             yield from places(value[key])
 
 
-def damaged(path, pick):
+def damaged(path, pick, kinds):
     lines = [json.loads(line) for line in path.read_text().splitlines()]
     # By kind first, or nearly all damage would fall on text and sensors.
-    kind = pick.choice(sorted({line.get("event", "") for line in lines}))
+    kind = pick.choice(kinds or sorted({line.get("event", "") for line in lines}))
     alike = [line for line in lines if line.get("event", "") == kind]
     line, how = pick.choice(alike), pick.random()
     if how < 0.2:
@@ -61,13 +63,14 @@ def damaged(path, pick):
             if how < 0.3:
                 del holder[key]
             else:
-                holder[key] = pick.choice(NUMBERS if type(holder[key]) in (int, float) and how < 0.9 else OTHERS)
+                values = NUMBERS if type(holder[key]) in (int, float) and how < 0.9 else OTHERS
+                holder[key] = copy.deepcopy(pick.choice(values))
     return "".join(json.dumps(line) + "\n" for line in lines)
 
 
-def read_every_way(seed):
+def read_every_way(seed, sources=(FORMAT_1, SWEEP), kinds=()):
     pick = random.Random(seed)
-    (path := recordings_folder() / "damaged.jsonl").write_text(damaged(pick.choice((FORMAT_1, SWEEP)), pick))
+    (path := recordings_folder() / "damaged.jsonl").write_text(damaged(pick.choice(sources), pick, kinds))
     assert "damaged" in command("history")
     try:
         assert command("replay", path)
@@ -82,6 +85,12 @@ def read_every_way(seed):
 def test_a_damaged_recording_is_read_or_refused_by_name():
     recordings_folder().mkdir(parents=True)
     assert {read_every_way(seed) for seed in range(CASES)} == {True, False}
+
+
+def test_damaged_tools_calls_and_images_are_read_or_refused_by_name():
+    source = agent_recording().rename("agent.jsonl")
+    kinds = ("prompt_added", "prompt_added", "text", "image_stored", "prompt_counted")
+    assert {read_every_way(seed, [source], kinds) for seed in range(CASES)} == {True, False}
 
 
 def test_history_lists_the_good_beside_the_bad():
