@@ -88,7 +88,12 @@ def engine_name(backend: Backend) -> str:
 def route(backend: Backend) -> str:
     """Empty for the engine's usual one."""
     usual = backend.api == engine_of(backend).apis[0]
-    routes = {"openai": "/v1", "completions": "/v1/completions", "anthropic": "/v1/messages"}
+    routes = {
+        "openai": "/v1",
+        "completions": "/v1/completions",
+        "anthropic": "/v1/messages",
+        "responses": "/v1/responses",
+    }
     return "" if usual else routes.get(backend.api, f"/api/{backend.api}")
 
 

@@ -98,7 +98,7 @@ def context_fix(backend: Backend | None, side: str, prompt_tokens: int, reply_to
     if not (backend and engine.context_key):
         return Fix(on_server)
     in_request = f"--set {side}:{engine.context_key}={size}"
-    if backend.api in ("openai", "anthropic"):
+    if backend.api in ("openai", "anthropic", "responses"):
         return Fix(f"{on_server} The server's own route takes it: --api {side}:{engine.apis[0]} {in_request}.")
     advice = (
         f"Set {engine.context_key} to {size} in the request ({in_request}), or {on_server[0].lower()}{on_server[1:]}"

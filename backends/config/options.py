@@ -119,7 +119,7 @@ class _Servers:
     )
     api: str | None = _per_side(
         "ROUTE",
-        "chat or generate (Ollama's own), openai (/v1) or anthropic (/v1/messages)",
+        "chat or generate (Ollama's own), openai (/v1), anthropic (/v1/messages) or responses",
         values.route,
         completions=lambda: dict.fromkeys(values.ROUTES.values()),
     )

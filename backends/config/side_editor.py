@@ -10,12 +10,13 @@ from backends.config.loading import Config, Layer, new_layer
 from backends.config.log import hide_keys
 from backends.config.sides import model_of, target_of
 from backends.config.trust import Question
-from backends.engines.target import Target, checked_setting
+from backends.engines.target import Target
 from backends.launch.downloads import Download
 from backends.launch.launcher import Launcher, LaunchSpec, missing_downloads
 from backends.model.errors import UsageError
 from backends.model.observations import Backend
 from backends.model.requests import SIDES, Settings, Side
+from backends.model.settings import checked_setting
 
 # These were given for one server, and say nothing of the next. Above all, its key must not travel.
 _OF_ONE_SERVER = ("server", "api_key", "api", "tokenizer", "process", "exporter")

@@ -11,12 +11,13 @@ from backends.config.loading import Config, NamedBackend, new_layer
 from backends.config.log import hide_keys
 from backends.config.trust import Question, is_foreign, is_outside, questions_on
 from backends.engines.address import parse_address
-from backends.engines.target import Address, Target, checked_setting
+from backends.engines.target import Address, Target
 from backends.launch.builds import Build, has_gpu_builds
 from backends.launch.launcher import Launcher, LaunchSpec, split_secrets
 from backends.launch.models import find_local_model, find_model
 from backends.model.errors import UsageError
 from backends.model.requests import SIDES, Settings, Side
+from backends.model.settings import checked_setting
 
 _BUILD = re.compile(r"(?:(ollama)|llama[.-]?(?:cpp|server))@[vb]?([\w.]*)", re.IGNORECASE)
 _PATH = re.compile(r"[.~]*[/\\]|[A-Za-z]:[/\\]")

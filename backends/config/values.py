@@ -119,6 +119,7 @@ ROUTES = {
     "/v1/chat/completions": "openai",
     "/v1": "openai",
     "/v1/messages": "anthropic",
+    "/v1/responses": "responses",
 }
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from backends.analysis.sweep import CONCURRENCY, PROMPT_TOKENS
 from backends.duel.plan import Plan
-from backends.engines.target import checked_setting
 from backends.model.errors import UsageError
 from backends.model.observations import SweepPoint
 from backends.model.requests import SIDES
+from backends.model.settings import checked_setting
 from backends.prompts.workloads import Workload, at_length
 
 MOST_AT_ONCE = 64

@@ -19,6 +19,7 @@ _APIS = {
     "/completions": "completions",
     "/chat/completions": "openai",
     "/messages": "anthropic",
+    "/responses": "responses",
     "/api/chat": "chat",
     "/api/generate": "generate",
 }
@@ -74,7 +75,7 @@ def _with_path(address: Address, typed: str) -> Address:
     bases = address.bases
     if ending["v1"]:
         bases = ("/v1",)
-    elif ending["route"] in ("/chat/completions", "/completions", "/messages"):
+    elif ending["route"] in ("/chat/completions", "/completions", "/messages", "/responses"):
         bases = ("",)
     elif _VERSIONED.search(path):
         bases = ("", "/v1")

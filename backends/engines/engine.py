@@ -149,7 +149,7 @@ class Engine(Struct, frozen=True):
     """Each fact is taken from the first page that has it."""
     count: CountRoute | None = None
     unload_route: str | None = None
-    apis: tuple[str, ...] = ("openai", "anthropic")
+    apis: tuple[str, ...] = ("openai", "anthropic", "responses")
     """The first is the default."""
     raw_api: str | None = "completions"
     """The route that takes a prompt with no chat template."""

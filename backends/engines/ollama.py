@@ -44,7 +44,7 @@ OLLAMA = Engine(
     ),
     host_variable="OLLAMA_HOST",
     version=Field("/api/version", ("version",)),
-    apis=("chat", "generate", "openai", "anthropic"),
+    apis=("chat", "generate", "openai", "anthropic", "responses"),
     program="ollama",
     launch=Launch(
         ("serve",),

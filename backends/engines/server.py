@@ -13,8 +13,8 @@ from backends.model.events import now
 from backends.model.observations import Backend
 from backends.model.requests import Prompt, Settings
 from backends.model.setup import Setup
-from backends.protocols.api import raw_text
 from backends.protocols.json_fields import count_at, list_at, text_at
+from backends.protocols.writing import raw_text
 
 _PROMPT_KEYS = {"model", "messages", "system", "prompt", "chat_template_kwargs", "thinking", "tools"}
 _UNLOAD_TIMEOUT_S = 30

@@ -13,11 +13,14 @@ from backends.model.setup import Setup, SetupKey
 from backends.protocols.anthropic import MESSAGES, MESSAGES_COUNTED_LAST
 from backends.protocols.ollama import CHAT, GENERATE, TOP_LEVEL
 from backends.protocols.openai import COMPLETIONS, OPENAI_CHAT
+from backends.protocols.responses import RESPONSES
 
-APIS = {api.name: api for api in (CHAT, GENERATE, OPENAI_CHAT, COMPLETIONS, MESSAGES)}
+APIS = {api.name: api for api in (CHAT, GENERATE, OPENAI_CHAT, COMPLETIONS, MESSAGES, RESPONSES)}
 
 # Without these a request would not be the same request, so a server that refuses one has failed.
 _ESSENTIAL_KEYS = {"model", "messages", "system", "prompt", "stream", "max_tokens"}
+_ESSENTIAL_KEYS |= {"input", "instructions", "max_output_tokens"}
+_ESSENTIAL_KEYS |= {"tools", "tool_choice", "response_format", "output_config", "text"}
 _STANDARD_KEYS = {"temperature", "top_p", "seed", "presence_penalty", "frequency_penalty", "stream_options"}
 _OPENAI_KEYS = keys(
     "max_tokens temperature top_p seed stop presence_penalty frequency_penalty reasoning reasoning_effort logprobs "

@@ -225,7 +225,7 @@ TRANSFORMERS = Engine(
         (Signature("/openapi.json", ("paths", "/load_model")), Signature("/openapi.json", ("paths", "/v1/responses"))),
     ),
     pages=(_LISTED,),
-    apis=("openai",),
+    apis=("openai", "responses"),
     openai_ignores=OLLAMA_ONLY_KEYS | {"presence_penalty"},
     openai_refuses=frozenset({"top_k", "min_p", "repeat_penalty"}),
 )

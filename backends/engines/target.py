@@ -2,10 +2,9 @@
 
 import ipaddress
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Protocol
 
 from backends.engines.api_keys import is_secret, masked
-from backends.model.errors import UsageError
 from backends.model.requests import Settings
 
 # Engines' own defaults differ, so each is sent. top_k and min_p matter only above temperature 0.
@@ -23,28 +22,6 @@ DEFAULT_SETTINGS: Settings = {
 }
 
 SCHEME_PORTS = {"http": 80, "https": 443}
-_SYNONYMS = {
-    "num_predict": "max_tokens",
-    "n_predict": "max_tokens",
-    "max_completion_tokens": "max_tokens",
-    "repetition_penalty": "repeat_penalty",
-    "think": "reasoning",
-    "enable_thinking": "reasoning",
-}
-_RESERVED = ("model", "messages", "prompt", "stream")
-_WHOLE_NUMBERS = ("max_tokens", "seed", "top_k", "num_ctx")
-
-
-def checked_setting(given_name: str, value: Any) -> tuple[str, Any]:
-    """A setting under its common name. One that llmduel does not know is the server's to judge."""
-    name = _SYNONYMS.get(given_name, given_name)
-    if name in _RESERVED:
-        raise UsageError(f"{name} is not a setting that can be changed.", "llmduel fills it in itself.")
-    if name in _WHOLE_NUMBERS and type(value) is not int:
-        raise UsageError(f"{given_name} cannot be {value!r}.", "Give a whole number, in digits only.")
-    if name in DEFAULT_SETTINGS and name != "reasoning" and type(value) not in (int, float):
-        raise UsageError(f"{given_name} cannot be {value!r}.", "Give a number, such as 0.7.")
-    return name, value
 
 
 @dataclass(frozen=True)

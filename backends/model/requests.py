@@ -10,6 +10,10 @@ from msgspec.structs import replace
 Side = Literal["a", "b"]
 SIDES: tuple[Side, Side] = ("a", "b")
 Settings = dict[str, Any]
+Extra = dict[str, Any]
+"""The keys of a saved request that llmduel does not read, where they stood. They go only to that request's API."""
+PART_BREAK = "\n"
+"""Stands in a message's content between the texts of two parts."""
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -28,6 +32,7 @@ class ToolCall(Record, frozen=True):
     arguments: str = ""
     """As the model wrote them, which should be JSON."""
     id: str = ""
+    extra: Extra = {}
 
 
 class Tool(Record, frozen=True):
@@ -35,6 +40,17 @@ class Tool(Record, frozen=True):
     description: str = ""
     parameters: dict[str, Any] | None = None
     """A JSON schema."""
+    extra: Extra = {}
+
+
+class Part(Record, frozen=True):
+    """The place of one part in a saved message. Its text, image or call is in the message's own fields."""
+
+    kind: Literal["text", "image", "call", "reasoning", "unknown", "item"]
+    """An item is an unknown entry among the messages."""
+    chars: int = 0
+    extra: Extra = {}
+    """For the last three kinds, the whole part."""
 
 
 class Message(Record, frozen=True):
@@ -47,6 +63,8 @@ class Message(Record, frozen=True):
     tool_name: str = ""
     """These two say which call a result answers."""
     reasoning: str = ""
+    parts: tuple[Part, ...] = ()
+    extra: Extra = {}
 
     def __hash__(self) -> int:
         return hash((self.role, self.content))
@@ -66,6 +84,9 @@ class Prompt(Record, frozen=True):
     """A JSON schema; an empty one asks for any JSON."""
     options: Settings = {}
     """Under their common names."""
+    api: str = ""
+    """The API of the saved request that it was read from."""
+    extra: Extra = {}
 
     def __hash__(self) -> int:
         return hash(self.messages)
@@ -86,8 +107,17 @@ def user_prompt(text: str) -> Prompt:
 
 
 def marked(prompt: Prompt, marker: str) -> Prompt:
+    """A template may start with the tools or with the first message, so the marker opens both."""
+    if not marker:
+        return prompt
     first, *rest = prompt.messages
-    return prompt.with_messages([replace(first, content=marker + first.content), *rest]) if marker else prompt
+    parts = first.parts
+    if parts and parts[0].kind == "text":
+        parts = (replace(parts[0], chars=len(marker) + parts[0].chars), *parts[1:])
+    elif parts:
+        parts = (Part("text", len(marker.removesuffix(PART_BREAK))), *parts)
+    tools = (*(replace(tool, description=marker + tool.description) for tool in prompt.tools[:1]), *prompt.tools[1:])
+    return replace(prompt, messages=(replace(first, content=marker + first.content, parts=parts), *rest), tools=tools)
 
 
 class TextSpan(Record, frozen=True):

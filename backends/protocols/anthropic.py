@@ -1,16 +1,27 @@
 """Anthropic's /v1/messages, which streams server-sent events."""
 
+import itertools
 from typing import Any
 
 from msgspec.structs import replace
 
 from backends.model.errors import UsageError
-from backends.model.observations import Usage
-from backends.model.requests import Prompt, Settings
-from backends.protocols import openai
-from backends.protocols.api import Api, Dialect, Update, as_dicts, with_settings
+from backends.model.observations import CallPiece, Usage
+from backends.model.requests import Image, Message, Messages, Prompt, Settings
+from backends.protocols import openai, saved
+from backends.protocols.api import Api, Dialect, Update, with_settings
 from backends.protocols.framing import ServerSentEvents
-from backends.protocols.json_fields import at, count_at, list_at, text_at
+from backends.protocols.json_fields import at, count_at, json_text, list_at, text_at
+from backends.protocols.writing import (
+    NO_PARAMETERS,
+    Json,
+    arguments_object,
+    as_read_by,
+    content,
+    media_type,
+    merged,
+    present,
+)
 
 # Servers drop any other key without a word, so it is left out here, where the user can be told.
 _TAKEN = {"max_tokens", "temperature", "top_p", "top_k", "stop_sequences", "thinking", "output_config"}
@@ -18,7 +29,9 @@ _TAKEN |= {"tools", "tool_choice", "metadata", "chat_template_kwargs"}
 _SMALLEST_BUDGET = 1024
 _PROMPT_PARTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _READ = {"text", "text_delta", "thinking", "thinking_delta", "signature_delta", "citations_delta"}
+_CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 _STOP_REASONS = {
+    "tool_use": "tool_calls",
     "end_turn": "stop",
     "stop_sequence": "stop",
     "max_tokens": "length",
@@ -26,17 +39,78 @@ _STOP_REASONS = {
 }
 
 
-def _body(dialect: Dialect, model: str, prompt: Prompt, settings: Settings) -> dict[str, Any]:
-    messages = prompt.messages
-    if any(message.role == "system" for message in messages[1:]):
-        raise UsageError("/v1/messages takes one system text, at the start.", "Use --api openai for this side.")
-    body = with_settings({}, _spelled, dialect, settings)
+def read_prompt(body: saved.Fields) -> Prompt:
+    messages = (*saved.read_system(body), *saved.read_messages(body))
+    tools, choice = saved.read_tools(body), saved.read_tool_choice(body)
+    schema = saved.read_format(body.inner("output_config"), "format")
+    return Prompt(messages, tools, choice, schema or saved.read_format(body, "output_format"))
+
+
+def _body(dialect: Dialect, model: str, prompt: Prompt, settings: Settings) -> Json:
+    prompt = as_read_by(MESSAGES.name, prompt)
+    opening = tuple(itertools.takewhile(lambda message: message.role == "system", prompt.messages))
+    messages, choice, schema = prompt.messages[len(opening) :], prompt.tool_choice, prompt.response_format
+    if prompt.api != MESSAGES.name and any(message.role == "system" for message in messages):
+        raise UsageError("/v1/messages takes system text only at the start.", "Use --api openai for this side.")
+    tools = [
+        {"name": tool.name, **present(description=tool.description), "input_schema": tool.parameters or NO_PARAMETERS}
+        | tool.extra
+        for tool in prompt.tools
+    ]
+    known = present(
+        system=_content(opening[0]) if len(opening) == 1 else [b for each in opening for b in _blocks(_content(each))],
+        tools=tools,
+        tool_choice=choice and ({"type": _CHOICES[choice]} if choice in _CHOICES else {"type": "tool", "name": choice}),
+        output_config=schema is not None
+        and {"format": {"type": "json_schema", "schema": schema or {"type": "object"}}},
+    )
+    body = merged(known, prompt.extra)
+    saved_thinking = body.pop("thinking", None)
+    body = with_settings(body, _spelled, dialect, settings)
     if at(body, "thinking", "type") == "enabled":
         # The API demands a budget. Only max_tokens is meant to end the reasoning, as on the other routes.
-        body["thinking"] = {"budget_tokens": max(_SMALLEST_BUDGET, settings["max_tokens"] - 1)} | body["thinking"]
-    if messages[0].role == "system":
-        body["system"], messages = messages[0].content, messages[1:]
-    return {**body, "model": model, "messages": as_dicts(messages), "stream": True}
+        budgeted = {"budget_tokens": max(_SMALLEST_BUDGET, settings["max_tokens"] - 1)} | body["thinking"]
+        body["thinking"] = budgeted if at(saved_thinking, "type") in (None, "disabled") else saved_thinking
+    return {**body, "model": model, "messages": _turns(messages), "stream": True}
+
+
+def _turns(messages: Messages) -> list[Json]:
+    """Results of tools are blocks of one user's turn, which also takes what the user says next."""
+    turns: list[Json] = []
+    answering = False
+    for message in messages:
+        if message.role == "tool":
+            result = {"type": "tool_result", "tool_use_id": message.tool_call_id, "content": _content(message)}
+            turn: Json = {"role": "user", "content": [merged(result, message.extra)]}
+        else:
+            turn = merged({"role": message.role, "content": _content(message)}, message.extra)
+        if answering and turn["role"] == "user":
+            turn["content"] = turns.pop()["content"] + _blocks(turn["content"])
+        turns.append(turn)
+        answering = message.role == "tool"
+    return turns
+
+
+def _content(message: Message) -> str | list[Json]:
+    calls = tuple(
+        merged(
+            {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments_object(call) or {}}, call.extra
+        )
+        for call in message.tool_calls
+    )
+    said = content(message, "text", _image, calls)
+    if message.reasoning and not any(part.kind == "reasoning" for part in message.parts):
+        return [{"type": "thinking", "thinking": message.reasoning, "signature": ""}, *_blocks(said)]
+    return said
+
+
+def _blocks(said: str | list[Json]) -> list[Json]:
+    return said if isinstance(said, list) else [{"type": "text", "text": said}] if said else []
+
+
+def _image(image: Image) -> Json:
+    inline = {"type": "base64", "media_type": media_type(image), "data": image.data}
+    return {"type": "image", "source": {"type": "url", "url": image.url} if image.url else inline}
 
 
 def _spelled(dialect: Dialect, name: str, value: Any) -> dict[str, Any]:
@@ -53,6 +127,9 @@ class _Reader:
     def __init__(self, trusts_opening: bool = True) -> None:
         self._trusts_opening = trusts_opening
         self._counts: dict[str, int] = {}
+        self._calls: list[int | None] = []
+        """The index of each call's block."""
+        self._without_input: set[int | None] = set()
 
     def __call__(self, frame: dict[str, Any]) -> Update:
         match frame.get("type"):
@@ -63,7 +140,13 @@ class _Reader:
             case "content_block_start" | "content_block_delta":
                 block = frame.get("delta") or frame.get("content_block")
                 kind = text_at(block, "type")
+                if kind == "tool_use":
+                    return Update(calls=(self._open_call(count_at(frame, "index"), block),))
+                if kind == "input_json_delta":
+                    return self._argue(count_at(frame, "index"), text_at(block, "partial_json"))
                 return Update(text_at(block, "text"), text_at(block, "thinking"), unread="" if kind in _READ else kind)
+            case "content_block_stop" if count_at(frame, "index") in self._without_input:
+                return self._argue(count_at(frame, "index"), "{}")
             case "message_delta":
                 return self._ending(frame.get("usage"), text_at(frame, "delta", "stop_reason"))
             case "message_stop":
@@ -72,8 +155,24 @@ class _Reader:
                 blocks = list_at(frame, "content")
                 text, reasoning = ("".join(text_at(block, key) for block in blocks) for key in ("text", "thinking"))
                 ending = self._ending(frame.get("usage"), text_at(frame, "stop_reason"))
-                return replace(ending, text=text, reasoning=reasoning)
+                uses = (block for block in blocks if text_at(block, "type") == "tool_use")
+                calls = tuple(self._open_call(None, block, "{}") for block in uses)
+                return replace(ending, text=text, reasoning=reasoning, calls=calls)
         return Update()
+
+    def _open_call(self, index: int | None, block: Any, no_input: str = "") -> CallPiece:
+        self._calls.append(index)
+        if not (arguments := json_text(at(block, "input") or no_input)):
+            self._without_input.add(index)
+        return CallPiece(len(self._calls) - 1, text_at(block, "name"), arguments, text_at(block, "id"))
+
+    def _argue(self, index: int | None, arguments: str) -> Update:
+        """A tool that the server runs itself has arguments too, and is no call."""
+        if not arguments or index not in self._calls:
+            return Update()
+        self._without_input.discard(index)
+        latest = max(place for place, each in enumerate(self._calls) if each == index)
+        return Update(calls=(CallPiece(latest, arguments=arguments),))
 
     def _note(self, usage: Any) -> None:
         """A later value takes the place of an earlier one."""

@@ -5,9 +5,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from backends.model.errors import UsageError
 from backends.model.observations import CallPiece, Usage
-from backends.model.requests import Messages, Prompt, Settings
+from backends.model.requests import Prompt, Settings
 from backends.protocols.framing import Framing
 
 
@@ -63,13 +62,3 @@ def with_settings(body: dict[str, Any], spelled: Spelling, dialect: Dialect, set
             both_tables = isinstance(fragment, dict) and isinstance(body.get(key), dict)
             body[key] = body[key] | fragment if both_tables else fragment
     return body
-
-
-def as_dicts(messages: Messages) -> list[dict[str, Any]]:
-    return [{"role": message.role, "content": message.content} for message in messages]
-
-
-def raw_text(prompt: Prompt) -> str:
-    if [message.role for message in prompt.messages] != ["user"]:
-        raise UsageError("--raw sends one text, and has no place for roles.", "Put all of it into the prompt.")
-    return prompt.messages[0].content

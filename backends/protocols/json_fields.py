@@ -23,6 +23,11 @@ def parse_json(data: bytes) -> Any:
         return None
 
 
+def json_text(value: Any) -> str:
+    """A string is taken to be JSON already."""
+    return value if isinstance(value, str) else "" if value is None else msgspec.json.encode(value).decode()
+
+
 def at(value: Any, *path: str | int) -> Any:
     for step in path:
         try:

@@ -3,11 +3,13 @@
 from typing import Any
 
 from backends.model.errors import UsageError
-from backends.model.observations import Usage
-from backends.model.requests import Prompt, Settings
-from backends.protocols.api import Api, Dialect, Update, as_dicts, raw_text
+from backends.model.observations import CallPiece, Usage
+from backends.model.requests import Message, Prompt, Settings
+from backends.protocols import saved
+from backends.protocols.api import Api, Dialect, Update
 from backends.protocols.framing import JsonLines
-from backends.protocols.json_fields import at, count_at, number_at, text_at
+from backends.protocols.json_fields import at, count_at, json_text, list_at, number_at, text_at
+from backends.protocols.writing import Json, arguments_object, as_read_by, function_tools, merged, present, raw_text
 
 _NAMES = {"max_tokens": "num_predict", "reasoning": "think"}
 _ON_BOTH_ROUTES = {"think", "truncate", "shift", "keep_alive", "format", "logprobs", "top_logprobs", "runner"}
@@ -18,35 +20,100 @@ TOP_LEVEL = {
 """The keys that stand beside `options`, by route."""
 
 
-def _common(model: str, settings: Settings) -> dict[str, Any]:
+def read_chat(body: saved.Fields) -> Prompt:
+    messages = (*saved.read_system(body), *saved.read_messages(body))
+    return Prompt(messages, saved.read_tools(body), saved.read_tool_choice(body), _read_format(body))
+
+
+def read_generate(body: saved.Fields) -> Prompt:
+    question = Message("user", body.take("prompt", str), saved.read_images(body))
+    return Prompt((*saved.read_system(body), question), response_format=_read_format(body))
+
+
+def _read_format(body: saved.Fields) -> Json | None:
+    if body.has("format", dict):
+        return body.take("format", dict)
+    return {} if body.take("format", str) else saved.read_format(body, "response_format")
+
+
+def _common(model: str, prompt: Prompt, settings: Settings, **known: Any) -> Json:
     named = {_NAMES.get(name, name): value for name, value in settings.items()}
     top = {name: named.pop(name) for name in list(named) if any(name in keys for keys in TOP_LEVEL.values())}
-    return {"model": model, "stream": True, "options": named, **top}
+    wanted = prompt.response_format is not None and (prompt.response_format or "json")
+    body = merged(present(format=wanted, **known), prompt.extra)
+    return {**body, "model": model, "stream": True, "options": named, **top}
 
 
-def _chat_body(dialect: Dialect, model: str, prompt: Prompt, settings: Settings) -> dict[str, Any]:
-    return {**_common(model, settings), "messages": as_dicts(prompt.messages)}
+def _chat_body(dialect: Dialect, model: str, prompt: Prompt, settings: Settings) -> Json:
+    prompt = as_read_by(CHAT.name, prompt)
+    body = _common(model, prompt, settings, tools=function_tools(prompt))
+    return body | {"messages": list(map(_message, prompt.messages))}
 
 
-def _generate_body(dialect: Dialect, model: str, prompt: Prompt, settings: Settings) -> dict[str, Any]:
+def _message(message: Message) -> Json:
+    calls = [
+        merged(
+            {**present(id=call.id), "function": {"name": call.name, "arguments": arguments_object(call) or {}}},
+            call.extra,
+        )
+        for call in message.tool_calls
+    ]
+    more = present(
+        thinking=message.reasoning,
+        images=_images(message),
+        tool_calls=calls,
+        tool_name=message.tool_name,
+        tool_call_id=message.tool_call_id,
+    )
+    return merged({"role": message.role, "content": message.content, **more}, message.extra)
+
+
+def _images(message: Message) -> list[str]:
+    return [image.data for image in message.images if image.data]
+
+
+def _generate_body(dialect: Dialect, model: str, prompt: Prompt, settings: Settings) -> Json:
+    prompt = as_read_by(GENERATE.name, prompt)
     if settings.get("raw"):
-        return {**_common(model, settings), "prompt": raw_text(prompt)}
+        return {**_common(model, prompt, settings), "prompt": raw_text(prompt)}
     roles = [message.role for message in prompt.messages]
-    if roles not in (["user"], ["system", "user"]):
+    if prompt.tools or roles not in (["user"], ["system", "user"]):
+        what = "tools" if prompt.tools else "a conversation"
         raise UsageError(
-            "/api/generate takes one prompt and a system text, not a conversation.", "Use --api chat for this side."
+            f"/api/generate takes one prompt and a system text, not {what}.", "Use --api chat for this side."
         )
     system = {"system": prompt.messages[0].content} if "system" in roles else {}
-    return {**_common(model, settings), "prompt": prompt.messages[-1].content, **system}
+    question = prompt.messages[-1]
+    return {**_common(model, prompt, settings, images=_images(question)), "prompt": question.content, **system}
 
 
-def _read(frame: dict[str, Any]) -> Update:
-    text = text_at(frame, "message", "content") or text_at(frame, "response")
-    reasoning = text_at(frame, "message", "thinking") or text_at(frame, "thinking")
-    unread = "tool_calls" if at(frame, "message", "tool_calls") else ""
-    if frame.get("done") is not True:
-        return Update(text, reasoning, unread=unread)
-    usage = Usage(
+class _Reader:
+    def __init__(self) -> None:
+        self._calls = 0
+
+    def __call__(self, frame: Json) -> Update:
+        text = text_at(frame, "message", "content") or text_at(frame, "response")
+        reasoning = text_at(frame, "message", "thinking") or text_at(frame, "thinking")
+        # Each call comes whole. Some releases give all of them the index 0.
+        calls = tuple(
+            CallPiece(
+                index,
+                text_at(call, "function", "name"),
+                json_text(at(call, "function", "arguments")),
+                text_at(call, "id"),
+            )
+            for index, call in enumerate(
+                list_at(frame, "message", "tool_calls") or list_at(frame, "tool_calls"), self._calls
+            )
+        )
+        self._calls += len(calls)
+        if frame.get("done") is not True:
+            return Update(text, reasoning, calls=calls)
+        return Update(text, reasoning, None, _usage(frame), True, text_at(frame, "done_reason") or None, calls=calls)
+
+
+def _usage(frame: Json) -> Usage:
+    return Usage(
         # Old releases send 0 or nothing after a cache hit. Neither is a count.
         prompt_tokens=count_at(frame, "prompt_eval_count") or None,
         cached_tokens=count_at(frame, "prompt_eval_cached_count"),
@@ -55,7 +122,6 @@ def _read(frame: dict[str, Any]) -> Update:
         prefill_ms=_milliseconds(frame, "prompt_eval_duration"),
         decode_ms=_milliseconds(frame, "eval_duration"),
     )
-    return Update(text, reasoning, None, usage, True, text_at(frame, "done_reason") or None, unread=unread)
 
 
 def _milliseconds(frame: dict[str, Any], key: str) -> float | None:
@@ -63,5 +129,5 @@ def _milliseconds(frame: dict[str, Any], key: str) -> float | None:
     return nanoseconds / 1e6 if nanoseconds else None
 
 
-CHAT = Api("chat", "/api/chat", JsonLines, _chat_body, lambda: _read)
-GENERATE = Api("generate", "/api/generate", JsonLines, _generate_body, lambda: _read)
+CHAT = Api("chat", "/api/chat", JsonLines, _chat_body, _Reader)
+GENERATE = Api("generate", "/api/generate", JsonLines, _generate_body, _Reader)

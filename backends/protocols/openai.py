@@ -2,11 +2,23 @@
 
 from typing import Any
 
-from backends.model.observations import Usage
-from backends.model.requests import Prompt, Settings
-from backends.protocols.api import Api, Dialect, Update, as_dicts, raw_text, with_settings
+from backends.model.observations import CallPiece, Usage
+from backends.model.requests import Image, Message, Prompt, Settings, user_prompt
+from backends.protocols import saved
+from backends.protocols.api import Api, Dialect, Update, with_settings
 from backends.protocols.framing import ServerSentEvents
-from backends.protocols.json_fields import at, count_at, list_at, number_at, text_at
+from backends.protocols.json_fields import at, count_at, json_text, list_at, number_at, text_at
+from backends.protocols.writing import (
+    CHOICE_WORDS,
+    Json,
+    as_read_by,
+    content,
+    function_tools,
+    image_url,
+    merged,
+    present,
+    raw_text,
+)
 
 # Gateways repeat one text under several of these, so only the first that has any is read.
 _REASONING_KEYS = (
@@ -19,8 +31,8 @@ _REASONING_KEYS = (
 )
 _REASONING_PARTS = ("thinking", "reasoning")
 _CACHED_KEYS = ("cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens")
-_TOOL_KEYS = ("tool_calls", "function_call")
 _NOT_OUTPUT = {"role", "id", "type", "channel", "format", "data", "signature", "thought_signature", "annotations"}
+_CALL_KEYS = ("tool_calls", "function_call")
 _BANNER_RULE, _BANNER_END = "━━━━━\n", " \n"
 _DEEPEST = 4
 
@@ -31,6 +43,8 @@ class Reader:
         self._streamed = False
         self._banner_keys: set[str] | None = None
         self._banner_rules = 0
+        self._calls: list[CallPiece] = []
+        """How each call opened, with the server's own index."""
 
     def __call__(self, frame: dict[str, Any]) -> Update:
         self._frames += 1
@@ -41,12 +55,17 @@ class Reader:
         text, reasoning = _texts(choice, delta)
         if self._in_banner(frame, reasoning):
             return Update(loading=True)
-        self._streamed |= bool((text or reasoning) and at(choice, "delta"))
+        calls = self._pieces(delta)
+        self._streamed |= bool((text or reasoning or calls) and at(choice, "delta"))
         stop_reason = text_at(choice, "finish_reason") or None
         # The frames that open and close a reply carry labels of all kinds.
-        labels_only = text or reasoning or stop_reason or (self._frames == 1 and "role" in delta)
-        unread = (key for key in (_TOOL_KEYS if labels_only else delta) if _holds_text(key, delta.get(key)))
-        usage = _usage(frame.get("usage") or at(choice, "usage") or at(frame, "x_groq", "usage"), frame.get("timings"))
+        labels_only = text or reasoning or calls or stop_reason or (self._frames == 1 and "role" in delta)
+        unread = (
+            key for key in (() if labels_only else delta) if key not in _CALL_KEYS and _holds_text(key, delta[key])
+        )
+        usage = read_usage(
+            frame.get("usage") or at(choice, "usage") or at(frame, "x_groq", "usage"), frame.get("timings")
+        )
         return Update(
             text=text,
             reasoning=reasoning,
@@ -55,7 +74,25 @@ class Reader:
             finished=stop_reason is not None,
             stop_reason=stop_reason,
             unread=next(unread, ""),
+            calls=calls,
         )
+
+    def _pieces(self, delta: Json) -> tuple[CallPiece, ...]:
+        legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else []
+        pieces = map(self._piece, list_at(delta, "tool_calls") or legacy)
+        return tuple(piece for piece in pieces if piece.name or piece.arguments or piece.id)
+
+    def _piece(self, call: Any) -> CallPiece:
+        """Some servers give no index, or the same to every call, and some repeat the name and id in each piece."""
+        given, call_id, name = count_at(call, "index"), text_at(call, "id"), text_at(call, "function", "name")
+        arguments = json_text(at(call, "function", "arguments"))
+        for index, opened in reversed(list(enumerate(self._calls))):
+            if given in (None, opened.index):
+                if name and (call_id != opened.id if call_id else given is None):
+                    break
+                return CallPiece(index, "" if name == opened.name else name, arguments)
+        self._calls.append(CallPiece(given or 0, name, id=call_id))
+        return CallPiece(len(self._calls) - 1, name, arguments, call_id)
 
     def _in_banner(self, frame: dict[str, Any], reasoning: str) -> bool:
         """While it loads a model, llama-swap streams its progress as reasoning, between two rules."""
@@ -100,7 +137,7 @@ def _holds_text(key: str, value: Any, depth: int = 0) -> bool:
     return isinstance(value, str)
 
 
-def _usage(usage: Any, timings: Any) -> Usage | None:
+def read_usage(usage: Any, timings: Any) -> Usage | None:
     if not (usage or timings):
         return None
     fresh, cached = count_at(timings, "prompt_n"), count_at(timings, "cache_n")
@@ -130,19 +167,63 @@ def _milliseconds(usage: Any, key: str) -> float | None:
     return seconds * 1000 if seconds else None
 
 
-def _common(dialect: Dialect, model: str, settings: Settings) -> dict[str, Any]:
-    extras = {"stream_options": {"include_usage": True}, **dialect.extras}
-    return {**with_settings(extras, spelled, dialect, settings), "model": model, "stream": True}
+def read_chat(body: saved.Fields) -> Prompt:
+    messages = (*saved.read_system(body), *saved.read_messages(body))
+    tools, choice = saved.read_tools(body), saved.read_tool_choice(body)
+    return Prompt(messages, tools, choice, saved.read_format(body, "response_format"))
 
 
-def _chat_body(dialect: Dialect, model: str, prompt: Prompt, settings: Settings) -> dict[str, Any]:
-    return {**_common(dialect, model, settings), "messages": as_dicts(prompt.messages)}
+def read_completion(body: saved.Fields) -> Prompt:
+    if len(list_at(body.left, "prompt")) == 1:
+        (body.left["prompt"],) = body.left["prompt"]
+    return Prompt(
+        user_prompt(body.take("prompt", str)).messages, response_format=saved.read_format(body, "response_format")
+    )
 
 
-def _completion_body(dialect: Dialect, model: str, prompt: Prompt, settings: Settings) -> dict[str, Any]:
+def _common(dialect: Dialect, model: str, prompt: Prompt, settings: Settings, **known: Any) -> Json:
+    schema = prompt.response_format
+    wanted = (
+        {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
+        if schema
+        else {"type": "json_object"}
+    )
+    body = merged(present(response_format=schema is not None and wanted, **known), prompt.extra)
+    body |= {"stream_options": {"include_usage": True}, **dialect.extras}
+    return {**with_settings(body, spelled, dialect, settings), "model": model, "stream": True}
+
+
+def _chat_body(dialect: Dialect, model: str, prompt: Prompt, settings: Settings) -> Json:
+    prompt = as_read_by(OPENAI_CHAT.name, prompt)
+    name = prompt.tool_choice
+    choice = name if name in ("", *CHOICE_WORDS) else {"type": "function", "function": {"name": name}}
+    body = _common(dialect, model, prompt, settings, tools=function_tools(prompt), tool_choice=choice)
+    return body | {"messages": list(map(_message, prompt.messages))}
+
+
+def _message(message: Message) -> Json:
+    calls = [
+        merged(
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments or "{}"}},
+            call.extra,
+        )
+        for call in message.tool_calls
+    ]
+    more = present(tool_calls=calls, tool_call_id=message.tool_call_id)
+    if message.reasoning and "reasoning" not in message.extra:
+        more["reasoning_content"] = message.reasoning
+    return merged({"role": message.role, "content": content(message, "text", _image), **more}, message.extra)
+
+
+def _image(image: Image) -> Json:
+    return {"type": "image_url", "image_url": {"url": image_url(image)}}
+
+
+def _completion_body(dialect: Dialect, model: str, prompt: Prompt, settings: Settings) -> Json:
+    prompt = as_read_by(COMPLETIONS.name, prompt)
     # Reasoning is switched in the template, and there is none.
     sampling = {name: value for name, value in settings.items() if name != "reasoning"}
-    return {**_common(dialect, model, sampling), "prompt": raw_text(prompt)}
+    return {**_common(dialect, model, prompt, sampling), "prompt": raw_text(prompt)}
 
 
 def spelled(dialect: Dialect, name: str, value: Any) -> dict[str, Any]:

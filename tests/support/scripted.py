@@ -22,8 +22,48 @@ WAIT_S = 30
 BYTE_TOKENS = [SPELLING[byte] for byte in range(256)]
 
 
-def render(messages):
-    return "".join(f"<{message['role']}>{message['content']}\n" for message in messages) + "<assistant>"
+def render(messages, tools=()):
+    """Messages and tools in any API's shape give the same text. Tools come first, as in many templates."""
+    offered = "".join(f"<tools>{_compact(_function(tool))}\n" for tool in tools or ())
+    return offered + "".join(map(_turn, messages)) + "<assistant>"
+
+
+def _compact(value):
+    return json.dumps(json.loads(value) if isinstance(value, str) else value, separators=(",", ":"), ensure_ascii=False)
+
+
+def _function(tool):
+    tool = tool.get("function", tool)
+    return [tool.get("name"), tool.get("description", ""), tool.get("parameters", tool.get("input_schema"))]
+
+
+def _text(content):
+    return content if isinstance(content, str) else "\n".join(part["text"] for part in content or () if "text" in part)
+
+
+def _turn(message):
+    parts = message["content"] if isinstance(message.get("content"), list) else []
+    results = [part for part in parts if part.get("type") == "tool_result"]
+    answered = "".join(f"<tool>{_text(part.get('content'))}\n" for part in results)
+    calls = [call["function"] for call in message.get("tool_calls", ())]
+    calls += [part for part in parts if part.get("type") == "tool_use"]
+    called = "".join(f"<call>{call['name']}{_compact(call.get('arguments', call.get('input')))}" for call in calls)
+    said = f"<{message['role']}>{_text(message.get('content'))}{called}\n"
+    return answered if results and results == parts else answered + said
+
+
+def _from_items(items):
+    messages = []
+    for item in items:
+        if item.get("type") == "function_call":
+            if not messages or messages[-1]["role"] != "assistant":
+                messages.append({"role": "assistant", "content": ""})
+            messages[-1].setdefault("tool_calls", []).append({"function": item})
+        elif item.get("type") == "function_call_output":
+            messages.append({"role": "tool", "content": item["output"]})
+        elif "role" in item:
+            messages.append(dict(item))
+    return messages
 
 
 def tokens_in(text):
@@ -42,8 +82,13 @@ class Exchange:
 
     @property
     def messages(self):
-        system = [{"role": "system", "content": self.body["system"]}] if "system" in self.body else []
-        return [*system, *(self.body.get("messages") or [{"role": "user", "content": self.body["prompt"]}])]
+        system = [{"role": "system", "content": self.body[k]} for k in ("system", "instructions") if k in self.body]
+        messages = self.body.get("messages") or _from_items(self.body.get("input", ()))
+        return [*system, *(messages or [{"role": "user", "content": self.body["prompt"]}])]
+
+    @property
+    def tools(self):
+        return self.body.get("tools")
 
     @property
     def raw(self):
@@ -51,7 +96,9 @@ class Exchange:
 
     @property
     def max_tokens(self):
-        given = self.body.get("max_tokens") or self.body.get("max_completion_tokens")
+        given = (
+            self.body.get("max_tokens") or self.body.get("max_completion_tokens") or self.body.get("max_output_tokens")
+        )
         return given or self.body.get("options", {}).get("num_predict", sys.maxsize)
 
 
@@ -63,6 +110,9 @@ class Scripted:
     context_length: int = 4096
     chunks: tuple = ("One", " two", " three", " four")
     reasoning: tuple = ()
+    calls: tuple = ()
+    """Sent after the text, each as a name and the pieces of its arguments. Ollama sends a call whole."""
+    renders_tools: bool = True
     tokens_per_chunk: int = 1
     """Each chunk's text is sent this many times over."""
     hidden_tokens: int = 0
@@ -129,6 +179,9 @@ class Scripted:
         self.release.set()
         self._http.shutdown()
         self._http.server_close()
+
+    def render(self, exchange, messages=None):
+        return render(messages or exchange.messages, exchange.tools if self.renders_tools else ())
 
     @property
     def runs(self):
@@ -206,26 +259,28 @@ class Handler(BaseHTTPRequestHandler):
                 self.script.on_waking()
                 self.answer(200, {"done": True, "done_reason": "load"})
             case "ollama", _ if exchange.body.get("_debug_render_only"):
-                self.answer(200, {"_debug_info": {"rendered_template": render(self.kept(exchange))}})
+                self.answer(
+                    200, {"_debug_info": {"rendered_template": self.script.render(exchange, self.kept(exchange))}}
+                )
             case "llama.cpp", "/apply-template":
-                self.answer(200, {"prompt": render(exchange.messages)})
+                self.answer(200, {"prompt": self.script.render(exchange)})
             case "llama.cpp", "/tokenize":
                 self.answer(200, {"tokens": list(exchange.body["content"].encode())})
             case "vllm" | "sonar" | "sglang", "/tokenize":
-                count = tokens_in(exchange.body.get("prompt") or render(exchange.messages))
+                count = tokens_in(exchange.body.get("prompt") or self.script.render(exchange))
                 self.answer(200, {"count": count, "max_model_len": self.script.context_length})
             case "tabbyapi", "/v1/token/encode":
                 text = exchange.body["text"]
                 text = text if isinstance(text, str) else render(text).removesuffix("<assistant>")
                 self.answer(200, {"length": tokens_in(text)})
             case "strata", "/v1/messages/count_tokens":
-                self.answer(200, {"input_tokens": tokens_in(render(exchange.messages))})
+                self.answer(200, {"input_tokens": tokens_in(self.script.render(exchange))})
             case ("llama.cpp", "/models/unload") | ("strata", "/unload"):
                 self.script.loaded, self.script.unloads = False, self.script.unloads + 1
                 self.answer(200, {"success": True})
             case ("ollama", "/api/chat" | "/api/generate") | (
                 _,
-                "/v1/chat/completions" | "/v1/completions" | "/v1/messages",
+                "/v1/chat/completions" | "/v1/completions" | "/v1/messages" | "/v1/responses",
             ):
                 self.script.exchanges.append(exchange)
                 try:
@@ -260,14 +315,14 @@ class Handler(BaseHTTPRequestHandler):
         )
         while script.engine == "ollama" and exchange.body.get("truncate", True):
             old = [message for message in messages[:-1] if message["role"] != "system"]
-            if not old or tokens_in(render(messages)) <= script.loaded_window:
+            if not old or tokens_in(script.render(exchange, messages)) <= script.loaded_window:
                 break
             messages.remove(old[0])
         return messages
 
     def generate(self, exchange):
         script = self.script
-        text, context_length = render(self.kept(exchange)).encode(), script.loaded_window
+        text, context_length = script.render(exchange, self.kept(exchange)).encode(), script.loaded_window
         text = exchange.body["prompt"].encode() if exchange.raw else text
         count = len(text)
         if script.before_reply:
@@ -303,11 +358,15 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Type", "application/x-ndjson" if native else "text/event-stream")
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
-        pieces = [(text, True) for text in script.reasoning] + [(text, False) for text in chunks]
+        texts = [(text, True) for text in script.reasoning] + [(text, False) for text in chunks]
+        pieces = [frames.piece(exchange.route, text * script.tokens_per_chunk, thought) for text, thought in texts]
+        for index, (name, *arguments) in enumerate(script.calls):
+            whole = script.engine == "ollama"
+            pieces += frames.call(exchange.route, index, name, ["".join(arguments)] if whole else arguments, whole)
         sent = pieces[: exchange.max_tokens]
         for frame in frames.opening(exchange.route, read, script.cached):
             self.frame(exchange, frame)
-        for index, (text, thought) in enumerate(sent):
+        for index, frame in enumerate(sent):
             if index == script.hold_at:
                 script.holding.set()
                 self.hold(exchange)
@@ -316,12 +375,10 @@ class Handler(BaseHTTPRequestHandler):
                 self.close_connection = True
                 return
             time.sleep(max(0, exchange.turn_t + script.first_after_s + index * script.gap_s - time.perf_counter()))
-            frame = frames.piece(exchange.route, text * script.tokens_per_chunk, thought)
             self.frame(exchange, frame, exchange.chunk_times)
         written = len(sent) * script.tokens_per_chunk + script.hidden_tokens
-        for frame in frames.ending(
-            exchange.route, read, written, "stop" if sent == pieces else "length", script.cached
-        ):
+        reason = "length" if sent != pieces else "tool_calls" if script.calls and not native else "stop"
+        for frame in frames.ending(exchange.route, read, written, reason, script.cached):
             self.frame(exchange, frame)
         self.wfile.write(b"0\r\n\r\n")
 
