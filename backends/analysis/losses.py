@@ -10,14 +10,22 @@ from backends.engines.table import engine_of
 from backends.model.observations import Backend
 from backends.model.requests import Settings, TextSpan
 
-Loss = Literal["left_out_by_template", "messages_dropped", "tokens_cut", "rejected", "context_shift"]
+Loss = Literal["left_out_by_template", "tools_left_out", "messages_dropped", "tokens_cut", "rejected", "context_shift"]
 _STEP_TOKENS = 1024
 _ESTIMATE_HEADROOM = 1.5
+_TEMPLATE_FIXES: dict[Loss, str] = {
+    "left_out_by_template": "Move that text into a user message, or give the model a template that has a place for it.",
+    "tools_left_out": (
+        "Use a model made for tools, or a template that renders them: TEMPLATE in Ollama's Modelfile, "
+        "--jinja and --chat-template-file for llama-server, --chat-template for vLLM."
+    ),
+}
 
 
 def losses(run: Run) -> list[Loss]:
     found: dict[Loss, object] = {
         "left_out_by_template": omitted_messages(run),
+        "tools_left_out": tools_omitted(run),
         "messages_dropped": dropped_messages(run),
         "tokens_cut": cut_tokens(run),
         "rejected": run.ended and run.ended.refusal,
@@ -32,6 +40,10 @@ def dropped_messages(run: Run) -> tuple[int, ...]:
 
 def omitted_messages(run: Run) -> tuple[int, ...]:
     return run.counted.count.omitted if run.counted and check_prompt(run).state == "truncated" else ()
+
+
+def tools_omitted(run: Run) -> bool:
+    return run.counted is not None and run.counted.count.tools_omitted and check_prompt(run).state == "truncated"
 
 
 def missing_messages(run: Run) -> tuple[int, ...]:
@@ -55,6 +67,11 @@ def cut_tokens(run: Run) -> int:
 
 def cut_spans(run: Run) -> tuple[TextSpan, ...]:
     return run.counted.count.cut if run.counted and cut_tokens(run) else ()
+
+
+def cut_is_placed(run: Run) -> bool:
+    count = run.counted.count if run.counted and cut_tokens(run) else None
+    return bool(count and (count.cut or count.partly_cut or count.wholly_cut))
 
 
 def context_use(run: Run) -> tuple[int, int] | None:
@@ -110,8 +127,14 @@ def fix_for(run: Run, at_once: int = 1) -> Fix | None:
     """None for a run that had room enough. `at_once` is how many requests its server was sent together."""
     if not losses(run) and stopped_at(run) != "window":
         return None
-    if losses(run) == ["left_out_by_template"]:
-        return Fix("Move that text into a user message, or give the model a template that has a place for it.")
+    for_template = " ".join(_TEMPLATE_FIXES[loss] for loss in losses(run) if loss in _TEMPLATE_FIXES)
+    if for_template and set(losses(run)) <= _TEMPLATE_FIXES.keys():
+        return Fix(for_template)
+    fix = _room_fix(run, at_once)
+    return Fix(f"{fix.advice} {for_template}".rstrip(), fix.settings)
+
+
+def _room_fix(run: Run, at_once: int) -> Fix:
     check, count = check_prompt(run), run.counted.count if run.counted else None
     if check.state not in ("truncated", "rejected"):
         tokens = check.read or 0

@@ -19,7 +19,8 @@ from backends.model.errors import BackendError, UsageError
 from backends.model.events import Emit, WorkloadTooLong, now
 from backends.model.requests import Prompt, Timeouts, marked
 from backends.prompts.workloads import SHORTEST_TOKENS, Workload
-from backends.tokens.prompt_tokenizer import bounds, certain_text
+from backends.tokens.parts import certain_text
+from backends.tokens.prompt_tokenizer import bounds
 
 _HEADROOM_TOKENS = 64
 """For a marker, and for the other side's template."""

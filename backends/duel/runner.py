@@ -195,5 +195,7 @@ class Runner:
         may_probe = flight.request.purpose == "measured" and not server.asleep
         read = ended.usage.prompt_tokens
         counter = session.counter(server)
-        count = await counter.count(flight.request.sent, read, context, send_probe if may_probe else None)
+        count = await counter.count(
+            flight.request.prompt, read, context, send_probe if may_probe else None, flight.request.marker
+        )
         self._emit(events.PromptCounted(now(), flight.run, count, context))

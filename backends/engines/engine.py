@@ -73,6 +73,7 @@ class CountRoute(Struct, frozen=True):
     """Where it wants the messages or the raw text, if not where that request has them."""
     flaw: str = ""
     """Why its count of messages is a few tokens from what the model reads."""
+    takes_tools: bool = True
 
 
 class ServerFlag(Struct, frozen=True):

@@ -1,12 +1,13 @@
 """llama.cpp: its row, and what its server says about itself, its model and a prompt."""
 
 import re
+from itertools import pairwise
 from typing import Any
 from urllib.parse import urlencode
 
 from backends.engines.engine import LISTING, Engine, Launch, ServerFlag, Signature, keys, owned_by
 from backends.engines.info_routes import InfoRoutes, StillLoadingError, says_loading
-from backends.engines.server import Render, Server
+from backends.engines.server import Render, Server, without_images
 from backends.model.errors import BackendError
 from backends.model.requests import Prompt
 from backends.model.setup import SetupKey
@@ -17,6 +18,8 @@ from backends.protocols.openai import OPENAI_CHAT
 _QUANTISATION = re.compile(
     r"(?<![a-z0-9])(I?Q[1-8](?:_(?:[01KSML]|X?XS|NL)){1,2}|BF16|F16|F32)(?![a-z0-9_])", re.IGNORECASE
 )
+_DIVIDER = 2**31 - 1
+"""/tokenize takes token numbers among texts, and gives them back as they are. No vocabulary has this one."""
 
 LLAMA_CPP = Engine(
     "llama.cpp",
@@ -145,12 +148,11 @@ class LlamaServer(Server):
             # Only a task for its queue restarts the idle timer, and /tokenize is none.
             await self.probe.get(self._quietly("/slots"))
 
-    async def _template(self, prompt: Prompt) -> Render | None:
+    async def _template(self, prompt: Prompt) -> str | None:
         if self.asleep:
             return None
-        body = OPENAI_CHAT.body(self.engine.dialect, self.model, prompt, self.requests.settings)
-        text = text_at((await self.probe.post(self._quietly("/apply-template"), body)).json, "prompt")
-        return Render(text) if text else None
+        body = OPENAI_CHAT.body(self.engine.dialect, self.model, without_images(prompt), self.requests.settings)
+        return text_at((await self.probe.post(self._quietly("/apply-template"), body)).json, "prompt") or None
 
     async def count(self, prompt: Prompt, render: Render | None) -> int | None:
         self._require_loaded()
@@ -158,6 +160,14 @@ class LlamaServer(Server):
             return None
         body = {"model": self.model, "content": render.text, "add_special": True, "parse_special": True}
         return len(list_at((await self.probe.post(self._quietly("/tokenize"), body)).json, "tokens")) or None
+
+    async def count_each(self, texts: list[str]) -> list[int] | None:
+        self._require_loaded()
+        content = [piece for text in texts for piece in (text, _DIVIDER)]
+        body = {"model": self.model, "content": content, "add_special": False, "parse_special": True}
+        tokens = list_at((await self.probe.post(self._quietly("/tokenize"), body)).json, "tokens")
+        ends = [place for place, token in enumerate(tokens) if token == _DIVIDER]
+        return [end - last - 1 for last, end in pairwise([-1, *ends])] if len(ends) == len(texts) else None
 
 
 def _names(entry: Any) -> list[Any]:

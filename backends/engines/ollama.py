@@ -155,28 +155,37 @@ class OllamaServer(Server):
         size, on_gpu = count_at(entry, "size"), count_at(entry, "size_vram")
         self.cpu_share = round(max(0, 1 - on_gpu / size), 2) if size and on_gpu is not None else None
 
-    async def _template(self, prompt: Prompt) -> Render | None:
+    async def _template(self, prompt: Prompt) -> str | None:
         # A release that does not know the flag would take the request for a real one.
         if older_than(self.version, _FIRST_WITH_RENDER):
             return None
-        droppable = [index for index, message in enumerate(prompt.messages[:-1]) if message.role != "system"]
-        if droppable and older_than(self.version, _FIRST_WITH_TRUNCATE_FLAG):
+        if _droppable(prompt) and older_than(self.version, _FIRST_WITH_TRUNCATE_FLAG):
             return None
-        if (whole := await self._render(prompt, truncate=False)) is None:
-            return None
-        if not droppable or (kept := await self._render(prompt)) is None or kept == whole:
+        return await self._render(prompt, truncate=False)
+
+    async def _fitted(self, prompt: Prompt, whole: str) -> Render:
+        """Messages go from the front, one at a time: a tool's result can stay when its call has gone."""
+        if len(prompt.messages) < 2 or (kept := await self._render(prompt)) is None or kept == whole:
             return Render(whole)
-        # Messages go from the front. Asking for the render of each guess works with any template.
-        fewest, most = 1, len(droppable)
+        # Releases that fill the context from the end also lose a system message that is the first not to fit.
+        system = [
+            index
+            for index, message in enumerate(prompt.messages[:-1])
+            if message.role == "system" and (text := message.content.strip()) in whole and text not in kept
+        ]
+        droppable = _droppable(prompt)
+        # Asking for the render of each guess works with any template.
+        fewest, most = 0 if system else 1, len(droppable)
         while fewest < most:
             middle = (fewest + most) // 2
-            gone = set(droppable[:middle])
+            gone = {*system, *droppable[:middle]}
             rest = prompt.with_messages(message for index, message in enumerate(prompt.messages) if index not in gone)
             if len(await self._render(rest, truncate=False) or "") <= len(kept):
                 most = middle
             else:
                 fewest = middle + 1
-        return Render(whole, tuple(droppable[:fewest]), kept)
+        dropped = tuple(sorted((*system, *droppable[:fewest])))
+        return Render(whole, dropped, kept) if dropped else Render(whole)
 
     async def _render(self, prompt: Prompt, **flags: bool) -> str | None:
         api = self.api if self.api.native else CHAT
@@ -211,3 +220,7 @@ class OllamaServer(Server):
     def _entry(self, entries: list[Any]) -> Any:
         names = {self.model.lower(), f"{self.model.lower()}:latest"}
         return next((entry for entry in entries if text_at(entry, "name").lower() in names), None)
+
+
+def _droppable(prompt: Prompt) -> list[int]:
+    return [index for index, message in enumerate(prompt.messages[:-1]) if message.role != "system"]

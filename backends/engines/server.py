@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from backends.engines.info_routes import InfoRoutes, Probe, Response
 from backends.engines.settings import APIS, RequestBuilder
@@ -17,6 +18,7 @@ from backends.protocols.json_fields import count_at, list_at, text_at
 from backends.protocols.writing import raw_text
 
 _PROMPT_KEYS = {"model", "messages", "system", "prompt", "chat_template_kwargs", "thinking", "tools"}
+_PROMPT_KEYS |= {"tool_choice", "reasoning_effort", "response_format", "documents"}
 _UNLOAD_TIMEOUT_S = 30
 
 
@@ -28,6 +30,11 @@ class Render(Struct, frozen=True):
     """Positions of the messages that the server leaves out to make it fit."""
     kept_text: str | None = None
     """The render without those messages, where there are any."""
+
+
+def without_images(prompt: Prompt) -> Prompt:
+    """For a count, which is of the text alone. A server would fetch and decode each image again."""
+    return prompt.with_messages(replace(message, images=()) for message in prompt.messages) if prompt.images else prompt
 
 
 class Server:
@@ -172,18 +179,36 @@ class Server:
     def body(self, prompt: Prompt, overrides: Settings | None = None) -> dict[str, Any]:
         return self.requests.body(self.model, prompt, overrides)
 
+    def sends_tools(self, prompt: Prompt) -> bool:
+        """Some routes have no field for them."""
+        return bool(self.body(prompt).get("tools"))
+
     async def render(self, prompt: Prompt) -> Render | None:
         """None when the server will not show its templated prompt."""
-        return Render(raw_text(prompt)) if self.target.raw else await self._template(prompt)
+        if (whole := await self.whole_render(prompt)) is None:
+            return None
+        return Render(whole) if self.target.raw else await self._fitted(prompt, whole)
 
-    async def _template(self, prompt: Prompt) -> Render | None:
+    async def whole_render(self, prompt: Prompt) -> str | None:
+        """With no message dropped."""
+        return raw_text(prompt) if self.target.raw else await self._template(prompt)
+
+    async def _template(self, prompt: Prompt) -> str | None:
+        return None
+
+    async def _fitted(self, prompt: Prompt, whole: str) -> Render:
+        return Render(whole)
+
+    async def count_each(self, texts: list[str]) -> list[int] | None:
+        """The tokens of each text, in one request; None when the server has no route for that."""
         return None
 
     async def count(self, prompt: Prompt, render: Render | None) -> int | None:
         """The templated prompt's length by the server's tokenize route; None when it has none."""
-        if (counting := self.engine.count) is None:
+        if (counting := self.engine.count) is None or (prompt.tools and not counting.takes_tools):
             return None
         self._require_loaded()
+        prompt = without_images(prompt)
         api = self.api if self.target.raw else APIS[counting.api]
         try:
             request = api.body(self.engine.dialect, self.model, prompt, self.requests.settings)

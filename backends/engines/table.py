@@ -98,6 +98,7 @@ TABBY = Engine(
         "/v1/token/encode",
         "length",
         prompt_key="text",
+        takes_tools=False,
         flaw="TabbyAPI's count leaves out the tokens that open the reply; give a tokenizer with --tokenizer",
     ),
     reads=SAMPLER_KEYS,

@@ -81,6 +81,15 @@ class Usage(Record, frozen=True):
     decode_ms: float | None = None
 
 
+class PartCount(Record, frozen=True):
+    """The tokens of one message or one tool."""
+
+    tokens: int
+    estimated: bool = False
+    unseen: bool = False
+    """There is a render, and it was not found there."""
+
+
 class PromptCount(Record, frozen=True):
     """The length of a templated prompt, found apart from the reply."""
 
@@ -101,6 +110,15 @@ class PromptCount(Record, frozen=True):
     """The render, with each message's text left out."""
     omitted: tuple[int, ...] = ()
     """Positions of the messages for which the template has no place."""
+    tools_omitted: bool = False
+    """The template has no place for the tools."""
+    tools_dropped: bool = False
+    """The template put them into a message that was dropped."""
+    parts: tuple[PartCount, ...] = ()
+    """Each message, and then each tool."""
+    partly_cut: tuple[int, ...] = ()
+    wholly_cut: tuple[int, ...] = ()
+    """Positions in `parts`, inferred as `cut` is."""
 
 
 class Needle(Record, frozen=True):

@@ -65,6 +65,8 @@ class DoubtCause(Worded):
     GUESSED = "guessed", "The count is a guess: llmduel does not know how this model splits text"
     TEST_DIFFERED = "test_differed", "The count was {counted} on a test prompt, and the server's {read}"
     MISCOUNTED = "miscounted", "Counting fault: the server made {read:,} tokens of a prompt counted as {counted:,}"
+    IMAGES = "images", "An image's tokens are not known to llmduel, so the count is of the text alone"
+    TOOLS_UNSEEN = "tools_unseen", "The server does not show how its template spells tools, calls and results"
     BAD_VOCABULARY = "bad_vocabulary", "{failure}; give a tokenizer with --tokenizer"
     FAILED = "failed", "{failure}"
 

@@ -98,6 +98,10 @@ class Prompt(Record, frozen=True):
     def text(self) -> str:
         return "".join(message.content for message in self.messages)
 
+    @property
+    def images(self) -> tuple[Image, ...]:
+        return tuple(image for message in self.messages for image in message.images)
+
     def with_messages(self, messages: Iterable[Message]) -> "Prompt":
         return replace(self, messages=tuple(messages))
 

@@ -13,9 +13,11 @@ from backends.engines.server import Server
 from backends.engines.target import Target
 from backends.model.observations import MOST_TEMPLATE_CHARS, PromptCount
 from backends.model.reasons import Doubt, DoubtCause
-from backends.model.requests import Message, Prompt
+from backends.model.requests import Message, Prompt, marked
 from backends.prompts.builtin import TEST_TEXT, UNMARKED_TEST_TEXT
-from backends.tokens.cut_location import locate_cut, omitted_messages
+from backends.tokens.breakdown import USUAL_TOKENS_PER_MESSAGE, Breakdown, break_down
+from backends.tokens.cut_location import locate_cut, with_losses
+from backends.tokens.parts import certain_text, places, uses_tools, with_parts_replaced
 from backends.tokens.prompt_tokenizer import PromptTokenizer, Tokenized, bounds
 from backends.tokens.worker import TokenWorker
 
@@ -23,7 +25,11 @@ _NEAR = 0.05
 # A tokenizer that came near on the test may still split other ASCII text its own way, but not by more than this.
 _MARGIN = 0.15
 _SLACK_TOKENS = 16
-_USUAL_TOKENS_PER_MESSAGE = 5
+_MOST_IMAGE_TOKENS = 16_384
+_MOST_PLACEHOLDER_TOKENS = 48
+"""Of the text that stands for an image in a render."""
+_MOST_TOOL_INSTRUCTION_TOKENS = 2000
+_REMEMBERED_PROMPTS = 256
 
 SendProbe = Callable[[Prompt], Awaitable[int | None]]
 """Sends a prompt for one token of reply, and gives the server's count of it."""
@@ -53,7 +59,8 @@ class PromptCounter:
     def __init__(self, server: Server, worker: TokenWorker) -> None:
         self.prompt_tokenizer = PromptTokenizer(server, worker)
         self._agreements: dict[_Shape, _Agreement] = {}
-        self._opening_tokens = _USUAL_TOKENS_PER_MESSAGE - 2
+        self._breakdowns: dict[Prompt, Breakdown] = {}
+        self._opening_tokens = USUAL_TOKENS_PER_MESSAGE - 2
         """What the template adds, beyond its share for each message."""
 
     def serves(self, server: Server) -> bool:
@@ -69,38 +76,47 @@ class PromptCounter:
         tokenized = await self.prompt_tokenizer.tokenize(
             prompt, ask_server=self.prompt_tokenizer.server.renders_quietly
         )
-        guess = 0 if tokenized.templated else self._opening_tokens + _USUAL_TOKENS_PER_MESSAGE * len(prompt.messages)
+        guess = 0 if tokenized.templated else self._opening_tokens + USUAL_TOKENS_PER_MESSAGE * len(prompt.messages)
         own_tokenizer = not self.prompt_tokenizer.server.target.tokenizer
         agreement = self._agreements.get(_shape(prompt, tokenized), _Agreement(own_tokenizer, _UNTESTED.doubt, guess))
-        count = await _bounded(tokenized, agreement)
+        count = await _bounded(prompt, tokenized, agreement)
         # The server's own count of its own render leaves no room for doubt about a draft's fitting.
         return replace(count, low=count.tokens) if tokenized.templated and own_tokenizer else count
 
     async def count(
-        self, prompt: Prompt, read: int | None, context: int | None, send_probe: SendProbe | None
+        self, given: Prompt, read: int | None, context: int | None, send_probe: SendProbe | None, marker: str = ""
     ) -> PromptCount:
         """`read` is the server's count of this prompt. A probe is sent only where it could settle a doubt."""
-        tokenized = await self.prompt_tokenizer.tokenize(prompt)
-        count = await _bounded(tokenized, await self._agreement(prompt, tokenized, read, context, send_probe), read)
+        prompt, tokenizer = marked(given, marker), self.prompt_tokenizer
+        tokenized = await tokenizer.tokenize(prompt)
+        agreement = await self._agreement(prompt, tokenized, read, context, send_probe)
+        count = await _bounded(prompt, tokenized, agreement, read)
         kept = count.tokens
         if tokenized.render and tokenized.render.dropped:
             kept = tokenized.kept_tokens or bounds(tokenized.kept_text).guess
             count = replace(count, dropped=tokenized.render.dropped, kept_tokens=kept)
-        if read and read < kept:
-            count = replace(
-                count, cut=await locate_cut(self.prompt_tokenizer, prompt.messages, tokenized, kept, read, context)
-            )
-        if tokenized.templated and not self.prompt_tokenizer.server.renders_quietly:
-            bare = (await self.prompt_tokenizer.tokenize(prompt, ask_server=False)).tokens or count.tokens
-            self._opening_tokens = count.tokens - bare - _USUAL_TOKENS_PER_MESSAGE * len(prompt.messages)
-        if tokenized.render and (omitted := omitted_messages(prompt.messages, tokenized.render.text)):
-            lost = await self.prompt_tokenizer.tokenize(
-                Prompt(tuple(prompt.messages[index] for index in omitted)), ask_server=False
-            )
-            more = lost.tokens or bounds(lost.text).guess
-            count = replace(count, omitted=omitted, kept_tokens=kept, tokens=count.tokens + more, exact=False)
-            count = replace(count, high=count.high + bounds(lost.text).high)
-        template = _template(prompt, tokenized, self.prompt_tokenizer.server.target)
+        if tokenized.templated and not (tokenizer.server.renders_quietly or uses_tools(prompt)):
+            bare = (await tokenizer.tokenize(prompt, ask_server=False)).tokens or count.tokens
+            self._opening_tokens = count.tokens - bare - USUAL_TOKENS_PER_MESSAGE * len(prompt.messages)
+        if (found := self._breakdowns.get(given)) is None:
+            found = await break_down(tokenizer, prompt, tokenized, count.tokens, read)
+            if len(self._breakdowns) >= _REMEMBERED_PROMPTS:
+                self._breakdowns.clear()
+            # A count that failed may work in the next round.
+            if tokenized.tokens:
+                self._breakdowns[given] = found
+        count = replace(count, parts=found.parts, omitted=found.omitted, tools_omitted=found.tools_omitted)
+        if found.omitted or found.tools_omitted:
+            tokens, high = count.tokens + found.omitted_tokens, count.high + 4 * found.omitted_tokens
+            count = replace(count, kept_tokens=kept, tokens=tokens, high=high, exact=False)
+        # Images and tools that no render shows would shift the place by an unknown amount.
+        placeable = not prompt.images and (tokenized.render or not uses_tools(prompt))
+        cut = (
+            await locate_cut(tokenizer, tokenized, kept, read, context) if placeable and read and read < kept else None
+        )
+        if cut or count.dropped:
+            count = await asyncio.to_thread(with_losses, count, prompt, tokenized.kept_text, cut)
+        template = await asyncio.to_thread(_template, prompt, tokenized, count, tokenizer.server.target)
         return replace(count, template=template)
 
     async def _agreement(
@@ -114,6 +130,10 @@ class PromptCounter:
         shape, counted = _shape(prompt, tokenized), tokenized.kept_tokens or tokenized.tokens
         if counted and tokenized.obstacle:
             return _Agreement(near=True)
+        if prompt.images or (uses_tools(prompt) and not tokenized.templated):
+            # No test speaks for such a prompt, and its count says nothing of the tokenizer.
+            own_count = tokenized.templated and not self.prompt_tokenizer.server.target.tokenizer
+            return self._agreements.get(shape, _Agreement(own_count, _UNTESTED.doubt))
         if tokenized.templated and counted == read:
             if TEST_TEXT in prompt.messages[-1].content:
                 for has_marks in (True, False):
@@ -164,13 +184,12 @@ class PromptCounter:
         return None
 
 
-def _template(prompt: Prompt, tokenized: Tokenized, target: Target) -> str | None:
+def _template(prompt: Prompt, tokenized: Tokenized, count: PromptCount, target: Target) -> str | None:
     if tokenized.render is None:
         return None
-    text = tokenized.render.text
-    for message in reversed(prompt.messages):
-        before, found, after = text.rpartition(message.content.strip() or "\0")
-        text = f"{before}{{{message.role}}}{after}" if found else text
+    names = [*(message.role for message in prompt.messages), *("definition" for _ in prompt.tools)]
+    found = zip(places(prompt, tokenized.text, count.omitted), names, strict=True)
+    text = with_parts_replaced(tokenized.text, [(at, f"{{{name}}}") for at, name in found if at and at[0] < at[1]])
     return target.shown(text)[:MOST_TEMPLATE_CHARS]
 
 
@@ -181,7 +200,7 @@ def _shape(prompt: Prompt, tokenized: Tokenized) -> _Shape:
     return _Shape(() if tokenized.templated else tuple(message.role for message in prompt.messages), has_marks)
 
 
-async def _bounded(tokenized: Tokenized, agreement: _Agreement, read: int | None = None) -> PromptCount:
+async def _bounded(prompt: Prompt, tokenized: Tokenized, agreement: _Agreement, read: int | None = None) -> PromptCount:
     if tokenized.guessed and (tokenized.kept_tokens or tokenized.tokens or 0) + agreement.added != read:
         # A wrong rule can pass any one test, and be far out on the next text.
         agreement = _Agreement(doubt=Doubt(DoubtCause.GUESSED), added=agreement.added)
@@ -195,4 +214,11 @@ async def _bounded(tokenized: Tokenized, agreement: _Agreement, read: int | None
             spread += len(tokenized.text.encode()) - len(tokenized.text.encode("ascii", "ignore"))
         low, high = max(0, tokens - spread), tokens + spread
     doubt = tokenized.obstacle or agreement.doubt
+    if uses_tools(prompt) and not (tokenized.templated or tokenized.render):
+        # A template may leave them all out, or indent them and add instructions.
+        low = min(low, (await asyncio.to_thread(bounds, certain_text(prompt))).low)
+        high, doubt = 2 * blind.high + _MOST_TOOL_INSTRUCTION_TOKENS, Doubt(DoubtCause.TOOLS_UNSEEN)
+    if images := len(prompt.images):
+        low, high = max(0, low - images * _MOST_PLACEHOLDER_TOKENS), high + images * _MOST_IMAGE_TOKENS
+        doubt = Doubt(DoubtCause.IMAGES)
     return PromptCount(tokens, low, high, tokenized.method, exact=not doubt, doubt=doubt)

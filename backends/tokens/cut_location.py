@@ -1,66 +1,53 @@
-"""Works out which characters of a prompt were truncated, from the server's truncation rule."""
+"""Works out which parts of a prompt were lost, from the server's render and its truncation rule."""
 
-import re
-from collections.abc import Iterator
+from msgspec.structs import replace
 
 from backends.model.errors import LlmduelError
-from backends.model.requests import Messages, TextSpan
+from backends.model.observations import PromptCount
+from backends.model.requests import Prompt, TextSpan
+from backends.tokens.parts import Place, part_texts, places
 from backends.tokens.prompt_tokenizer import PromptTokenizer, Tokenized
-
-_PHRASE = re.compile(r"\b[A-Za-z0-9][A-Za-z0-9 ]{5,60}")
-_SAMPLED_CHARS = 2000
 
 
 async def locate_cut(
-    prompt_tokenizer: PromptTokenizer,
-    messages: Messages,
-    tokenized: Tokenized,
-    tokens: int,
-    read: int,
-    context: int | None,
-) -> tuple[TextSpan, ...]:
-    """`tokens` is the prompt's length after any messages were dropped. Empty where no known rule gives `read`."""
+    prompt_tokenizer: PromptTokenizer, tokenized: Tokenized, tokens: int, read: int, context: int | None
+) -> Place | None:
+    """`tokens` is the prompt's length after any messages were dropped. None where no known rule gives `read`."""
     server, text = prompt_tokenizer.server, tokenized.kept_text
     if not server.engine.truncation_rule(context, read, server.head_tokens):
-        return ()
+        return None
     try:
         head = server.head_tokens + await prompt_tokenizer.count("")
         # Counted from the end, which also holds where the text lacks the template's opening.
         lost_until = await prompt_tokenizer.count(text) - (read - head)
         start = await prompt_tokenizer.offset(text, head) if tokenized.render else 0
-        end = await prompt_tokenizer.offset(text, lost_until)
+        return start, await prompt_tokenizer.offset(text, lost_until)
     except LlmduelError:
-        start, end = 0, len(text) * (tokens - read) // tokens
-    return tuple(spans(messages, tokenized.render.dropped if tokenized.render else (), text, start, end))
+        return 0, len(text) * (tokens - read) // tokens
 
 
-def omitted_messages(messages: Messages, render: str) -> tuple[int, ...]:
-    """Those of which a render holds no trace. A template may escape or trim a text, so plain phrases are looked for.
-
-    Earlier replies are not judged: templates leave out their reasoning on purpose.
-    """
-    omitted = []
-    for index, message in enumerate(messages):
-        phrases = [phrase.strip() for phrase in _PHRASE.findall(message.content[:_SAMPLED_CHARS])]
-        if message.role != "assistant" and phrases and not any(phrase in render for phrase in phrases):
-            omitted.append(index)
-    return tuple(omitted)
-
-
-def spans(messages: Messages, dropped: tuple[int, ...], text: str, start: int, end: int) -> Iterator[TextSpan]:
-    """The parts of the messages that lie between two positions of their rendered text.
-
-    The text is searched from its end, because a template may move a system message but not the last one.
-    """
-    limit, found = len(text), []
-    for index, message in reversed(list(enumerate(messages))):
-        if index in dropped or not (core := message.content.strip()):
+def with_losses(count: PromptCount, prompt: Prompt, text: str, cut: Place | None) -> PromptCount:
+    """`text` is what was left after any messages were dropped, and `cut` is the truncated range of it."""
+    found = places(prompt, text, (*count.dropped, *count.omitted))
+    tools = range(len(prompt.messages), len(found))
+    # Some templates put the tools into one message, and they go when it does.
+    if count.dropped and not any(found[index] for index in tools):
+        count = replace(count, tools_dropped=any(not count.parts[index].unseen for index in tools))
+    spans = []
+    partly: list[int] = []
+    wholly: list[int] = []
+    for index, (place, own_text) in enumerate(zip(found, part_texts(prompt), strict=True)):
+        if not (cut and place and own_text) or (first := max(cut[0], place[0])) >= (last := min(cut[1], place[1])):
             continue
-        place = text.rfind(core, 0, limit)
-        if place < 0 and (place := text.find(core)) < 0:
+        (wholly if (first, last) == place else partly).append(index)
+        if index in tools:
             continue
-        limit, indent = place, message.content.index(core)
-        first, last = max(start, place) - place, min(end, place + len(core)) - place
-        if first < last:
-            found.append(TextSpan(index, indent + first, indent + last))
-    return reversed(found)
+        content = prompt.messages[index].content
+        indent = len(content) - len(content.lstrip())
+        # A text that the template has escaped, or followed with calls, is longer in the render.
+        if core := content.strip():
+            begins = text.startswith(core, place[0])
+            start, end = first - place[0], min(last - place[0], len(core))
+            if (first, last) == place or (begins and start < end):
+                spans.append(TextSpan(index, indent + start, indent + (end if begins else len(core))))
+    return replace(count, cut=tuple(spans), partly_cut=tuple(partly), wholly_cut=tuple(wholly))

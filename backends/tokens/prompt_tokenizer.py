@@ -1,5 +1,6 @@
 """Gets a prompt's templated text and its length, by the best means that a server allows."""
 
+import contextlib
 import re
 
 from msgspec import Struct
@@ -9,13 +10,13 @@ from backends.engines.server import Render, Server
 from backends.model.errors import Failure, LlmduelError
 from backends.model.reasons import CountMethod, Doubt, DoubtCause
 from backends.model.requests import Prompt
+from backends.tokens.parts import part_texts
 from backends.tokens.worker import TokenWorker
 
 _FIRST_OLLAMA_ALL_ON_LLAMA_CPP = (0, 30, 0)
 _IDEOGRAPHS = r"[\u3040-\u30ff\u3400-\u9fff]"
 _REPEATS = re.compile(r"(.)\1{2,}")
 _HAS_WORD = re.compile(r"[^\W_]")
-_THINKING = re.compile(r"\A.*</think>", re.DOTALL)
 _LONGEST_MEAN_TOKEN = 16
 _LONGEST_MEAN_IDEOGRAPH_TOKEN = 3
 _MARGIN = 0.8
@@ -49,7 +50,7 @@ class PromptTokenizer:
         self._unusable: LlmduelError | None = None
 
     async def tokenize(self, prompt: Prompt, ask_server: bool = True) -> Tokenized:
-        server, render, text = self.server, None, certain_text(prompt)
+        server, render, text = self.server, None, "\n".join(part_texts(prompt))
         try:
             if ask_server and (render := await server.render(prompt)):
                 text = render.text
@@ -68,6 +69,21 @@ class PromptTokenizer:
 
     async def count(self, text: str) -> int:
         return await self._worker.count(await self._open_tokenizer(), text)
+
+    async def count_each(self, texts: list[str]) -> list[int] | None:
+        """Without BOS and EOS. None where there is only the count of a whole prompt."""
+        with contextlib.suppress(LlmduelError):
+            if not self.server.target.tokenizer and (counts := await self.server.count_each(texts)):
+                return counts
+            key = await self._open_tokenizer()
+            added = await self._worker.count(key, "")
+            return [max(0, await self._worker.count(key, text) - added) for text in texts]
+        return None
+
+    async def whole_render(self, prompt: Prompt) -> str | None:
+        with contextlib.suppress(LlmduelError):
+            return await self.server.whole_render(prompt)
+        return None
 
     async def offset(self, text: str, tokens: int) -> int:
         return await self._worker.offset(await self._open_tokenizer(), text, tokens)
@@ -107,9 +123,3 @@ def bounds(text: str) -> Bounds:
     low = min(low, int(_MARGIN * len(text) / 4))
     size = len(text.encode())
     return Bounds(low, max(low, size // 4, 1), size + _ADDED_TOKENS)
-
-
-def certain_text(prompt: Prompt) -> str:
-    """What any chat template passes on. Many trim each message, and leave out earlier reasoning."""
-    texts = (_THINKING.sub("", m.content) if m.role == "assistant" else m.content for m in prompt.messages)
-    return "\n".join(text.strip() for text in texts)

@@ -1,14 +1,22 @@
 """What a report says, worked out once. The terminal, Markdown and HTML only lay it out."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from backends.analysis.run import Run
 from backends.analysis.state import Duel
+from backends.analysis.token_use import telling_run
+from backends.analysis.truncation import check_prompt
 from backends.model.requests import SIDES, Side
 from tui import wording
 from tui.reports.findings import Entry, finding_entries
 from tui.reports.replies import reply_comparison
 from tui.reports.sweep import BarChart, sweep_charts, sweep_sentences, sweep_table
 from tui.reports.tables import Table, context_table, figures_table, machine_table, setups_table
+from tui.reports.token_use import token_table
+
+_PART_ROWS = {True: 40, False: 12}
+"""By whether the report is detailed."""
 
 
 class Report(Struct, frozen=True):
@@ -20,6 +28,9 @@ class Report(Struct, frozen=True):
     figures: Table
     bar_charts: list[BarChart]
     findings: list[Entry]
+    token_use: dict[Side, Table]
+    """For each side, of one prompt."""
+    lossy_sides: list[Side]
     appendix: dict[str, Table]
     """By title."""
 
@@ -36,6 +47,8 @@ def report_of(duel: Duel, detailed: bool = True) -> Report:
     else:
         summary, figures, sides = [], context_table(duel), sorted(duel.context_reports)
     appendix = {"Set-ups": setups_table(duel), "Machine": machine_table(duel)}
+    runs = {side: run for side in sides if (run := telling_run(duel, side))}
+    token_use = {side: token_table(run, duel.private, _PART_ROWS[detailed]) for side, run in runs.items()}
     return Report(
         headline=wording.headline(duel),
         summary=summary,
@@ -44,8 +57,17 @@ def report_of(duel: Duel, detailed: bool = True) -> Report:
         figures=figures,
         bar_charts=sweep_charts(duel) if duel.point else [],
         findings=findings,
+        token_use={side: _placed(table, duel, runs[side]) for side, table in token_use.items() if table.rows},
+        lossy_sides=[side for side, run in runs.items() if check_prompt(run).state in ("truncated", "rejected")],
         appendix={title: table for title, table in appendix.items() if table.rows},
     )
+
+
+def _placed(table: Table, duel: Duel, run: Run) -> Table:
+    """Says which run it is of, as prompts and context lengths can differ."""
+    point = next(part.point for part in duel.parts if any(each is run for each in part.runs))
+    where = f"{wording.point_name(point)}, " if point else ""
+    return replace(table, caption=f"{where}{wording.round_name(run, duel.turn)} · {table.caption}")
 
 
 def _server(duel: Duel, side: Side) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from backends.analysis import losses, metrics, outputs
+from backends.analysis import losses, metrics, outputs, token_use
 from backends.analysis.findings import findings
 from backends.analysis.run import Run
 from backends.analysis.setups import setup
@@ -36,6 +36,9 @@ def json_report(duel: Duel) -> bytes:
         "workload": started.workload if started else None,
         "backends": {side: _backend(duel.backends.get(side)) for side in SIDES},
         "runs": [run_object(run, part) for part in parts for run in part.runs],
+        "token_use": [
+            _token_use(run, part) for part in parts for side in SIDES for run in token_use.distinct_runs(part, side)
+        ],
         "verdicts": _verdicts(duel),
         "outlier_rounds": {key: judged.outlier_rounds for key, judged in verdicts(duel).items()},
         # The last point's figures would pass for those of the whole sweep.
@@ -129,6 +132,17 @@ def run_object(run: Run, part: Duel) -> dict[str, Any]:
         "gpu_temp_max_c": run.peaks.gpu_temp_c,
         "gpu_clock_min_mhz": run.peaks.lowest_clock_mhz,
     }
+
+
+def _token_use(run: Run, duel: Duel) -> dict[str, Any]:
+    context = check_prompt(run).context
+    parts = [
+        msgspec.structs.asdict(part)
+        | {"share": _rounded(part.tokens / context) if context else None, "tool": None if duel.private else part.tool}
+        for part in token_use.parts_of(run)
+    ]
+    place = {"side": run.side, "round": run.started.round, "point": duel.point.value if duel.point else None}
+    return place | {"context": context, "parts": parts}
 
 
 def _summary(summary: Summary) -> dict[str, Any]:

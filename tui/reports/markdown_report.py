@@ -47,6 +47,9 @@ def _paragraphs(duel: Duel) -> Iterator[str]:
         yield f"- **{entry.label}** {inline(clipped(f'{entry.message} {entry.advice}', _FINDING_CHARS))}"
         if entry.log:
             yield textwrap.indent(block(clipped(entry.log, _FINDING_CHARS)), "  ")
+    for side, table in report.token_use.items():
+        yield f"### Where {side.upper()}'s prompt tokens go"
+        yield from _table(table)
     for title, table in report.appendix.items():
         yield f"### {title}"
         yield from _table(table)

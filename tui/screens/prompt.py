@@ -1,8 +1,10 @@
 """The prompt as each side was sent it, with what that side lost marked."""
 
 from collections.abc import Iterator
+from itertools import groupby
 from typing import ClassVar
 
+from rich.cells import cell_len, set_cell_size
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
@@ -13,15 +15,18 @@ from backends.analysis import losses
 from backends.analysis.conversation import name_messages
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
+from backends.analysis.token_use import Fate, parts_of
 from backends.analysis.truncation import check_prompt
 from backends.model.requests import SIDES
 from tui import wording
+from tui.reports.token_use import token_table
 from tui.widgets.key_row import KeyRow
 from tui.widgets.reply_view import ReplyView
-from tui.widgets.spans import Span
+from tui.widgets.spans import Span, shortened
 
 _EDGE_CHARS = 1500
 """How much is shown at each end of a long text."""
+_PART_ROWS, _NARROWEST_NAME = 24, 8
 
 
 class PromptScreen(Screen[None]):
@@ -52,9 +57,27 @@ class PromptScreen(Screen[None]):
 
 
 def _fill(view: ReplyView, run: Run | None) -> None:
-    for block in (*_notes(run), *_blocks(run)) if run else [("Nothing was sent to this side.", "muted")]:
+    nothing = [("Nothing was sent to this side.", "muted")]
+    for block in (*_token_rows(run, view.size.width - 1), *_notes(run), *_blocks(run)) if run else nothing:
         view.append(*block, new_block=True)
     view.paint(cursor=False)
+
+
+def _token_rows(run: Run, width: int) -> Iterator[Span]:
+    table = token_table(run, private=False, most_rows=_PART_ROWS)
+    if not table.rows:
+        return
+    lines = [("part", "tokens", "ctx", "state"), *(row.cells for row in table.rows)]
+    widths = [max(cell_len(line[column]) for line in lines) for column in range(len(table.header))]
+    name_width = max(_NARROWEST_NAME, min(widths[0], width - sum(widths[1:]) - len(widths[1:])))
+    styles = ["plain", *("warning" if row.kind == "differs" else "plain" for row in table.rows)]
+    texts = (
+        f"{set_cell_size(shortened(name, name_width), name_width)} {tokens:>{widths[1]}} {share:>{widths[2]}} {state}"
+        for name, tokens, share, state in lines
+    )
+    for style, rows in groupby(zip(texts, styles, strict=True), lambda row: row[1]):
+        yield "\n".join(text.rstrip() for text, _ in rows), style
+    yield table.caption, "muted"
 
 
 def _notes(run: Run) -> Iterator[Span]:
@@ -66,7 +89,9 @@ def _notes(run: Run) -> Iterator[Span]:
         yield "The server refused the prompt, and read none of it.", "warning"
     if missing := losses.missing_messages(run):
         yield f"✗ marks what the server's chat template left out: {name_messages(run.messages, missing)}.", "warning"
-    if losses.cut_spans(run):
+    if losses.tools_omitted(run):
+        yield "The server's chat template left out the tools.", "warning"
+    if losses.cut_is_placed(run):
         yield "✗ marks the truncated text. Its position is inferred from the server's truncation rule.", "warning"
     elif losses.cut_tokens(run):
         yield "The server does not tell which part it left out. `llmduel context` tests for that.", "warning"
@@ -76,6 +101,8 @@ def _notes(run: Run) -> Iterator[Span]:
 
 def _blocks(run: Run) -> Iterator[Span]:
     dropped = set(losses.missing_messages(run))
+    fates = {(part.kind, part.index): part.fate for part in parts_of(run) if part.fate.lost}
+    gone = {key for key, fate in fates.items() if fate is not Fate.PARTLY_CUT}
     cuts = {cut.message: cut for cut in losses.cut_spans(run)}
     for index, message in enumerate(messages := run.sent_messages):
         text = message.content
@@ -86,6 +113,14 @@ def _blocks(run: Run) -> Iterator[Span]:
         else:
             parts = [(text, "lost" if index in dropped else "plain")]
         yield from ((_abridged(part), style) for part, style in parts if part.strip())
+        for call in message.tool_calls:
+            yield _abridged(f"→ {call.name} {call.arguments}"), "lost" if ("message", index) in gone else "plain"
+        if message.images:
+            yield f"[{wording.plural(len(message.images), 'image')}]", "lost" if index in dropped else "muted"
+    for index, tool in enumerate(run.prompt.tools):
+        yield f"tool {tool.name}{f' · {fate.words}' if (fate := fates.get(('tool', index))) else ''}", "muted"
+        if tool.description:
+            yield _abridged(tool.description), "lost" if ("tool", index) in gone else "plain"
 
 
 def _abridged(text: str) -> str:

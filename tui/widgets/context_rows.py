@@ -51,6 +51,8 @@ def _loss_notes(duel: Duel, run: Run, first_loss: int | None, width: int) -> lis
         notes.append(f"dropped{when}: {name_messages(run.messages, dropped)}")
     if omitted := losses.omitted_messages(run):
         notes.append(f"the template left out {name_messages(run.messages, omitted)}")
+    if losses.tools_omitted(run):
+        notes.append("the template left out the tools")
     if losses.shifted_tokens(run):
         notes.append("context shifted during the reply")
     return [((shortened(f"▲ {note}", width), "warning"),) for note in notes]

@@ -8,8 +8,10 @@ from backends.analysis.losses import context_fix, fix_for
 from backends.analysis.metrics import cache_hit
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
+from backends.analysis.token_use import Fate, dominant, parts_of, total
 from backends.analysis.truncation import PromptCheck, check_prompt
 from backends.model.observations import Finding
+from backends.model.reasons import DoubtCause
 
 _QUOTED_WORDS, _QUOTED_CHARS = 5, 60
 
@@ -19,8 +21,10 @@ def truncated(duel: Duel) -> Iterator[Finding]:
         if (check := check_prompt(run)).state == "truncated":
             read = f"read {check.read:,}" if check.read else "read only part"
             seen = f"{run.side.upper()} {read} of the prompt's {_sent(check)}, and did not say so."
-            details = (_omitted(run), _dropped(run), _truncated_part(run, check, duel.private), _bounds(run, check))
-            yield Finding("truncated", run.side, "warning", seen, _advice(run), " ".join(filter(None, details)))
+            cause, shrink = _dominant(run, check, duel.private)
+            lost = (_omitted(run), _lost_tools(run), _dropped(run), _truncated_part(run, check, duel.private))
+            detail = " ".join(filter(None, (cause, *lost, _bounds(run, check))))
+            yield Finding("truncated", run.side, "warning", seen, _advice(run) + shrink, detail)
     for side, report in duel.context_reports.items():
         if report.limit and {report.long_message, report.long_conversation} & {"cuts", "drops"}:
             message = f"Past {report.limit:,} tokens, {side.upper()} reads only part of a prompt, and does not say so."
@@ -33,7 +37,9 @@ def rejected_too_long(duel: Duel) -> Iterator[Finding]:
         if (check := check_prompt(run)).state == "rejected":
             at_once = _sent_together(duel, run)
             message, detail = _cache_full(run, check, at_once) if check.cache_full else (_refused(run, check), "")
-            yield Finding("rejected_too_long", run.side, "warning", message, _advice(run, at_once), detail)
+            cause, shrink = ("", "") if check.cache_full else _dominant(run, check, duel.private)
+            advice = _advice(run, at_once) + shrink
+            yield Finding("rejected_too_long", run.side, "warning", message, advice, detail or cause)
     for side, report in duel.context_reports.items():
         if report.limit and report.long_message == "refuses":
             message = f"{side.upper()} refuses a prompt that does not fit its context length of {report.limit:,}."
@@ -114,6 +120,30 @@ def _omitted(run: Run) -> str:
     return f"Its chat template leaves out {name_messages(run.messages, omitted)}." if omitted else ""
 
 
+def _dominant(run: Run, check: PromptCheck, private: bool) -> tuple[str, str]:
+    """What fills the context length, and the end of the advice."""
+    if not {"messages_dropped", "tokens_cut", "rejected"} & set(losses.losses(run)) or not (parts := dominant(run)):
+        return "", ""
+    amount = f"{'~' if any(part.estimated for part in parts) else ''}{total(parts):,} tokens"
+    amount += f" of a context length of {check.context:,}" if check.context else ""
+    first = parts[0]
+    if first.kind == "tool":
+        subject = "Your tool takes" if len(parts) == 1 else f"Your {len(parts):,} tools take"
+        return f"{subject} {amount}.", " Or offer fewer tools, or shorten their descriptions."
+    name = f" of {first.tool[:_QUOTED_CHARS]}" if first.tool and not private else ""
+    cause = f"The tool result{name} in message {(first.index or 0) + 1} takes {amount}."
+    return cause, " Or have that tool return less at a time."
+
+
+def _lost_tools(run: Run) -> str:
+    if losses.tools_omitted(run):
+        return "Its chat template leaves out the tools, so the model was not told of them."
+    fates = [part.fate for part in parts_of(run) if part.kind == "tool" and part.fate.lost]
+    if Fate.DROPPED in fates:
+        return "Its chat template puts the tools into a message that was dropped, so they went too."
+    return f"Truncation took all or part of {len(fates):,} of the {len(run.prompt.tools):,} tools." if fates else ""
+
+
 def _dropped(run: Run) -> str:
     if not (dropped := losses.dropped_messages(run)):
         return ""
@@ -126,9 +156,10 @@ def _truncated_part(run: Run, check: PromptCheck, private: bool) -> str:
     amount = f"{'' if check.exact else '~'}{tokens:,} token{'' if tokens == 1 else 's'}"
     rule = run.engine.truncation_rule(check.context, check.read)
     because = f" {rule.description}." if rule else ""
-    if not (spans := losses.cut_spans(run)):
+    if not losses.cut_is_placed(run):
         return f"It left out {amount}; which ones, it does not tell.{because}"
-    if private:
+    # A quotation from the messages would pass over the tools that went with them.
+    if private or run.prompt.tools or not (spans := losses.cut_spans(run)):
         return f"It truncated {amount} near the start.{because}"
     first, last, sent = spans[0], spans[-1], run.sent_messages
     opening = sent[first.message].content[first.start : first.end].split(maxsplit=2 * _QUOTED_WORDS)
@@ -143,6 +174,8 @@ def _truncated_part(run: Run, check: PromptCheck, private: bool) -> str:
 def _bounds(run: Run, check: PromptCheck) -> str:
     if check.exact or not run.counted:
         return ""
+    if run.prompt.images:
+        return f"{DoubtCause.IMAGES.words}."
     return f"The count is an estimate, from {run.counted.count.low:,} to {run.counted.count.high:,}."
 
 

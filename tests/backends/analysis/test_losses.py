@@ -5,8 +5,8 @@ from backends.analysis.conversation import Conversation, name_messages
 from backends.analysis.findings import findings
 from backends.analysis.losses import context_fix, fix_for, losses, stopped_at
 from backends.model.observations import Backend, Refusal
-from backends.model.requests import Message, TextSpan
-from backends.tokens.cut_location import spans
+from backends.model.requests import Message, Prompt, TextSpan
+from backends.tokens.cut_location import with_losses
 from tests.support.made_up import MadeUp, estimate, exact
 
 
@@ -72,7 +72,10 @@ def test_only_a_fix_that_a_request_can_carry_is_offered_as_one(api, tokens, sett
 def test_a_cut_is_mapped_back_across_messages_that_the_template_trimmed():
     messages = (Message("system", "  be brief"), Message("user", "gone"), Message("user", "say be brief"))
     text = "<s>be brief<u>say be brief<a>"
-    assert list(spans(messages, (1,), text, 6, 17)) == [TextSpan(0, 5, 10), TextSpan(2, 0, 3)]
+    assert with_losses(exact(30, dropped=(1,)), Prompt(messages), text, (6, 17)).cut == (
+        TextSpan(0, 5, 10),
+        TextSpan(2, 0, 3),
+    )
 
 
 def test_a_question_that_got_no_answer_is_left_out_of_the_history():

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from backends.analysis.truncation import check_prompt
 from backends.prompts.builtin import TEST_TEXT, filler
-from backends.tokens.prompt_tokenizer import bounds, certain_text
+from backends.tokens.parts import certain_text
+from backends.tokens.prompt_tokenizer import bounds
 from backends.tokens.sources import from_ollama
 from tests.support.driving import as_prompt, open_comparison, play, play_in, target
 from tests.support.scripted import BYTE_TOKENS, render, tokens_in
