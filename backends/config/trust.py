@@ -55,7 +55,7 @@ def is_outside(path: str, file: Path) -> bool:
 
 
 def questions_on(spec: LaunchSpec, file: Path | None) -> list[Question]:
-    """`file` is where the recipe stands."""
+    """`file` is the one that describes the server."""
     if not (file and is_foreign(file)) or (spec.build and not spec.environment):
         return []
     words = split_secrets(spec.command or [spec.title], spec.environment)

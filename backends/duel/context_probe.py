@@ -27,7 +27,7 @@ _CONTROL_SENTENCES = 4
 _ANSWER_TOKENS = 48
 _PLACES: dict[Literal["start", "middle", "end"], float] = {"start": 0, "middle": 0.5, "end": 1}
 _BLIND_TOKENS = 4096
-"""The document's length where neither counts nor a window give one."""
+"""The document's length where neither counts nor a context length give one."""
 _TOKENS_PER_SENTENCE = 12
 _REFUSING_STATUSES = (400, 413, 422)
 
@@ -161,7 +161,7 @@ class ContextProbe:
         if read is None or found.longest_read is None:
             return None
         if length <= found.longest_read:
-            # An engine that is not known may count a prompt first, and cut it afterwards.
+            # An engine that is not known may count a prompt first, and truncate it afterwards.
             return True if found.limit or (server and server.engine.truncates_only_at_limit) else None
         return place > 1 - read / length if server and server.engine.truncation_rule(found.limit, read) else None
 

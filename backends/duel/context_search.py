@@ -57,7 +57,7 @@ class ContextSearch:
 
     @property
     def limit(self) -> int | None:
-        """The window that the result implies. Some servers read a prompt that fills it, and some one token less."""
+        """The context length that this implies. Some servers read a prompt that fills it, and some one token less."""
         if self.failing is None:
             return None
         between = range(self.longest_tokens, self.scale.tokens(self.failing) + 1)
@@ -81,7 +81,7 @@ class ContextSearch:
         return self._roundest(fitting, self.failing)
 
     def tell(self, words: int, read: int | None, refused_at: int | None = None) -> bool:
-        """`read` is None for a refusal, which may name the window. Says whether the prompt was read whole."""
+        """`read` is None for a refusal, which may name the context length. Says whether the prompt was read whole."""
         if read is not None and self.scale.tracks(words, read):
             self.scale = Scale(self.scale.short, (words, read))
             return True
@@ -94,12 +94,12 @@ class ContextSearch:
         if read is None:
             self._context_lengths |= {refused_at} if refused_at else set()
             return [refused_at - 1, refused_at] if refused_at else []
-        # A server keeps its whole window, or a few tokens over half of it.
+        # A server keeps its whole context length, or a few tokens over half of it.
         doubled = 2 * read // _ROUND_SIZE * _ROUND_SIZE
         return [read] if read % _ROUND_SIZE in (0, _ROUND_SIZE - 1) else [doubled - 1, doubled, read]
 
     def _roundest(self, fitting: int, failing: int) -> int:
-        """Halves the range, at a round number of tokens where there is one: windows are round."""
+        """Halves the range, at a round number of tokens where there is one: context lengths are round."""
         low, high = self.scale.tokens(fitting), self.scale.tokens(failing)
         step = 1 << high.bit_length()
         while step >= _ROUND_SIZE:

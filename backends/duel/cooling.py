@@ -1,4 +1,4 @@
-"""The wait before a run for a card to cool."""
+"""The wait before a run for a GPU to cool."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ _MARGIN_C = 3
 _USUAL_LIMIT_S = 60
 _ASKED_LIMIT_S = 600
 _PLATEAU_S = 30
-"""A card that has not lost a degree in this long is as cool as it will get."""
+"""A GPU that has not lost a degree in this long is as cool as it will get."""
 _POLL_S = 0.25
 _KEEP_AWAKE_S = 2
 

@@ -120,7 +120,7 @@ class ServerSession:
         await self.publish_state(server)
 
     async def after_run(self, server: Server, ended: RunEnded) -> bool:
-        """Reads the window that the run really had, and says whether the run had to load the model."""
+        """Reads the context length that the run really had, and says whether the run had to load the model."""
         was_loaded, was_asleep, old_context, old_workers = server.loaded, server.asleep, server.context, self._workers
         await self.publish_state(server)
         await self._read_setup(server)

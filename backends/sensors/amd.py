@@ -83,9 +83,9 @@ class Amd:
         if not self._devices:
             return []
         clients = {pid: self._clients(pid) for pid in pids}
-        return [self._card(device, clients) for device in self._devices]
+        return [self._sample(device, clients) for device in self._devices]
 
-    def _card(self, device: _Device, clients: dict[int, list[dict[str, str]] | None]) -> GpuSample:
+    def _sample(self, device: _Device, clients: dict[int, list[dict[str, str]] | None]) -> GpuSample:
         users: dict[int, int | None] = {}
         ruled_out, counted = set(), set()
         for pid, opened in clients.items():

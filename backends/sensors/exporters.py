@@ -124,11 +124,11 @@ class Exporter:
 
 
 def whole_memory(pages: Iterable[Page | None]) -> tuple[MemoryUse | None, MemoryUse | None]:
-    """Of all cards, and of all machines. With an exporter silent, a sum would be too low, so there is none."""
+    """Of all GPUs, and of all machines. With an exporter silent, a sum would be too low, so there is none."""
     pages = list(pages)
     if len(known := [page for page in pages if page]) < len(pages):
         return None, None
-    # Two exporters may describe one card.
+    # Two exporters may describe one GPU.
     gpus = {uuid: gpu for page in known for uuid, gpu in page.gpus.items()}.values()
     on_gpus = [None if gpu.used_bytes is None else MemoryUse(gpu.used_bytes, gpu.total_bytes) for gpu in gpus]
     return _sum(on_gpus), _sum([page.memory for page in known if page.cpu])

@@ -27,16 +27,16 @@ from tui.widgets.summary import own_load, status_row
 
 _TYPING_PAUSE_S = 0.3
 _HINT = "Type a prompt, open a file with ctrl+o, or get a verdict with ctrl+g."
-_DEMO_HINT = "Press F3 to send a prompt that overflows A's window and fits B's."
+_DEMO_HINT = "Press F3 to send a prompt that overflows A's context length and fits B's."
 
 
 class DuelScreen(PanesScreen):
     AUTO_FOCUS = "PromptBox"
     BINDINGS: ClassVar[list[BindingType]] = [
         key("escape", "cancel", "Cancel", "Stop the duel, and keep what has arrived"),
-        key("ctrl+s", "skip", "Skip wait", "Stop waiting for the card to cool"),
-        key("f9", "fix", "Fix", "Run again with a larger window, or a workload that fits"),
-        key("f3", "overflow", "Overflow", "Send a prompt that overflows A's window and fits B's"),
+        key("ctrl+s", "skip", "Skip wait", "Stop waiting for the GPU to cool"),
+        key("f9", "fix", "Fix", "Run again with a larger context length, or a workload that fits"),
+        key("f3", "overflow", "Overflow", "Send a prompt that overflows A's context length and fits B's"),
         key("ctrl+r", "repeat", "Repeat", "Send the last prompt again"),
         key("ctrl+n", "converse", "Chat", "Switch between single prompts and a conversation", show=False),
         key("ctrl+o", "open", "Open", "Open a text file, or JSON chat messages, as the prompt", show=False),
@@ -44,8 +44,8 @@ class DuelScreen(PanesScreen):
         key("f7", "setup", "Set-up", "Change a server, a model, the settings or the rounds"),
         key("ctrl+g", "workload", "Workload", "Run to a verdict, or test for throttling or truncation"),
         key("ctrl+t", "mode", "Mode", "Switch between alternating and parallel"),
-        key("f5", "restart('a')", "Restart A", "Start A's server anew, and repeat the last duel", show=False),
-        key("f6", "restart('b')", "Restart B", "Start B's server anew, and repeat the last duel", show=False),
+        key("f5", "restart('a')", "Restart A", "Restart A's server, and repeat the last duel", show=False),
+        key("f6", "restart('b')", "Restart B", "Restart B's server, and repeat the last duel", show=False),
         key("f12", "logs", "Logs", "Show the log of each server that llmduel started", show=False),
         key("ctrl+f", "history", "History", "List earlier duels, to replay or delete them", show=False),
         key("ctrl+b", "noise", "Noise", "Run A against itself, to see this machine's noise", show=False),
