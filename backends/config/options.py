@@ -89,7 +89,7 @@ class _Prompt:
     """what to send"""
 
     prompt: str | None = _option("TEXT", "the prompt; with --prompt-file, it follows the file's text")
-    prompt_file: str | None = _option("FILE", "text, or JSON chat messages; - is standard input")
+    prompt_file: str | None = _option("FILE", "text, a saved request or an exported chat; - is standard input")
     workload: str | None = _option(
         "NAME|TOKENS|FILE",
         "chat, document, needle or soak; a prompt length; or a file of prompts",

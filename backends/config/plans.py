@@ -37,16 +37,17 @@ def empty_plan(config: Config, rounds: int | Literal["auto"], warmup: int) -> Pl
 def opening_plan(config: Config, rounds: int | Literal["auto"], warmup: int, default_prompt: str = "") -> Plan | None:
     """What to send at once, if anything."""
     source, raw = config.prompt_source, config.raw
+    notices: list[Failure] = []
     if source.workload is not None:
         if source.prompt is not None or source.prompt_file is not None:
             raise UsageError("A workload brings its own prompts.", "Give either --workload or a prompt.")
         plan = empty_plan(config, "auto" if rounds == 1 else rounds, 1)
-        return replace(plan, workload=find_workload(source.workload, config.system, raw))
+        workload = find_workload(source.workload, config.system, raw, notices.append)
+        return replace(plan, workload=workload, notices=tuple(notices))
     if config.noise:
         rounds, warmup, default_prompt = "auto", 1, CHAT_PROMPT
     if default_prompt and raw:
         default_prompt += RAW_ENDING
-    notices: list[Failure] = []
     from_file = Prompt() if source.prompt_file is None else read_prompt_file(source.prompt_file, notices.append, raw)
     typed = (source.prompt or "") if source.given else default_prompt
     if source.given and not from_file and not typed.strip():

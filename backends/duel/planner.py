@@ -79,6 +79,9 @@ class Planner:
         if (turn := self.next_turn or 1) == 1:
             return self.fresh(from_file, typed)
         # A follow-up is sent once and as it is, as a chat program would send it.
+        if not from_file and self.last:
+            # The tools and options of an earlier turn's file stay.
+            from_file = self.last.prompt.with_messages(())
         once = replace(self._usual, rounds=1, warmup=0, cache="allow")
         return replace(once, prompt=compose(from_file, typed, None), turn=turn, history=dict(self.conversation.history))
 

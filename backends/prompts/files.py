@@ -1,24 +1,37 @@
 """Reads prompts, and text files in general, as editors on any system save them."""
 
+import io
 import json
 import re
+import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from backends.model.errors import Failure, UsageError
-from backends.model.requests import Message, Messages, Prompt, user_prompt
+from backends.model.requests import Message, Prompt, user_prompt
+from backends.prompts.notes import Notes, Omission
+from backends.prompts.records import is_message, read_chat, read_question, too_deep
+from backends.prompts.tables import table_rows
 
-MAX_FILE_BYTES = 32 * 2**20
+MAX_FILE_BYTES, MAX_PROMPTS = 32 * 2**20, 100_000
+Warn = Callable[[Failure], None]
 
-_BODY_KEYS = ("model", "messages", "prompt", "system", "stream", "stream_options")
-_LOOKS_LIKE_MESSAGES = re.compile(r'\s*(\[\s*\{\s*"(role|content)"|\{.{0,2000}?"messages"\s*:\s*\[)', re.DOTALL)
+_JSON = (".json", ".jsonl", ".ndjson")
+_LOOKS_LIKE_JSON = re.compile(r"""\A[\s\[]*+\{\s*+["']|\A\s*+\[\s*+"|["'](messages|conversations)["']\s*+:\s*+\[""")
+_LOOKS_LIKE_MESSAGES = re.compile(r'\s*+(\[\s*+\{\s*+"(role|content)"|\{.{0,2000}?"messages"\s*+:\s*+\[)', re.DOTALL)
+_NAMES_A_ROLE = re.compile(r"\brole\W?\s*+:")
 
 
 class UnreadableFileError(UsageError):
+    pass
+
+
+class _InvalidJsonError(UsageError):
     pass
 
 
@@ -49,97 +62,141 @@ def read_text(name: str, raw: bool = False) -> str:
     return text if raw else re.sub(r"\r\r?\n|\r", "\n", text).rstrip("\x1a").rstrip()
 
 
-def read_prompt_file(name: str, warn: Callable[[Failure], None] = lambda _: None, raw: bool = False) -> Prompt:
-    """Plain text, a JSON array of chat messages, or a saved request body that holds one."""
-    text = read_text(name, raw)
-    if not text.strip():
-        raise UsageError(f"{'Standard input' if name == '-' else name} is empty.", "Put a prompt in it.")
+def read_prompt_file(name: str, warn: Warn = lambda _: None, raw: bool = False) -> Prompt:
+    """The file's one request or conversation. Any other file is a text to ask about, with a note if it is data."""
+    file = _File(name, raw)
+    if not file.text.strip():
+        raise UsageError(f"{file.name} is empty.", "Put a prompt in it.")
+    if not (file.named_table or file.name.lower().endswith(_JSON) or _LOOKS_LIKE_JSON.search(file.text)):
+        return user_prompt(file.text)
+    named_text = name.lower().endswith((".txt", ".md"))
+    # Sent as text, a request with a typing mistake in it would be measured as something else.
+    meant_as_chat = not named_text and bool(
+        _LOOKS_LIKE_MESSAGES.match(file.text) or (name.lower().endswith(".json") and _NAMES_A_ROLE.search(file.text))
+    )
     try:
-        document = msgspec.json.decode(text)
-    except (ValueError, RecursionError) as error:
-        named_json = name.lower().endswith(".json") and re.search(r"\brole\W?\s*:", text)
-        if named_json or (_LOOKS_LIKE_MESSAGES.match(text) and not name.lower().endswith((".txt", ".md"))):
-            raise UsageError(
-                f"{name} looks like chat messages, but {error}.", "Fix it, or name it .txt to send it as plain text."
-            ) from None
-        document = None
-    messages = _messages(document, name)
-    if isinstance(document, dict):
-        prompt, system = (document.get(key) for key in ("prompt", "system"))
-        if not messages and "model" in document and isinstance(prompt, str):
-            messages = (Message("user", prompt),)
-        if messages and (unused := [key for key in document if key not in _BODY_KEYS]):
-            advice = "Give those that matter with --set: tools lengthen a prompt, and num_ctx sets the context length."
-            warn(Failure(f"Only the text of {name} is sent, and not its {', '.join(unused)}.", advice))
-        messages = compose(Prompt(messages), "", system if isinstance(system, str) else None).messages
-    return Prompt(messages) or user_prompt(text)
+        prompts = file.prompts()
+    except _InvalidJsonError as error:
+        if meant_as_chat:
+            advice = "Fix it, or name it .txt to send it as plain text."
+            raise UsageError(f"{file.name} looks like chat messages. {error.message}", advice) from None
+        prompts = ()
+    except UsageError:
+        if file.is_request:
+            raise
+        prompts = ()
+    if len(prompts) == file.chats == 1 and (file.is_request or not named_text):
+        file.tell(warn, 1)
+        return prompts[0]
+    if not prompts or file.by_line:
+        advice = 'To send it as a chat, write it as an array of messages with "role" and "content".'
+        warn(Failure(f"{file.name} is sent as plain text: it is no request or chat that llmduel knows.", advice))
+        return user_prompt(file.text)
+    holds = f"{file.name} holds {len(prompts):,} prompt{'s' * (len(prompts) > 1)}"
+    advice = f"To send {'each in turn' if len(prompts) > 1 else 'only that'}, use --workload {shlex.quote(name)}."
+    if file.chats and not named_text and _LOOKS_LIKE_MESSAGES.match(file.text):
+        raise UsageError(f"{holds}.", f"{advice} To send the file as plain text, name it .txt.")
+    warn(Failure(f"{holds}, but the whole file is sent as one plain text.", advice))
+    return user_prompt(file.text)
 
 
-def read_prompt_list(name: str, raw: bool = False) -> tuple[Prompt, ...]:
-    """A prompt on each line; or JSON, as an array or line by line, of texts, conversations or request bodies."""
-    text = read_text(name, raw)
-    # Only LF ends a line: Unicode's other separators are text.
-    lines = [
-        (f"Line {number} of {name}", line.removesuffix("\r") if raw else line.strip())
-        for number, line in enumerate(text.split("\n"), 1)
-        if line.strip()
-    ]
-    try:
-        document = msgspec.json.decode(text)
-    except (ValueError, RecursionError) as error:
-        if lines and name.lower().endswith(".json") and not lines[0][1].endswith("}"):
-            raise UsageError(f"{name} is not valid: {error}.", "Fix it.") from None
-        document = None
-    if _messages(document, name):
-        prompts: tuple[Prompt, ...] = (_prompt(document, name),)
-    elif isinstance(document, list | dict):
-        entries = document if isinstance(document, list) else [document]
-        prompts = tuple(_prompt(entry, f"Prompt {number} of {name}") for number, entry in enumerate(entries, 1))
-    elif name.lower().endswith((".jsonl", ".ndjson")) or (lines and lines[0][1].startswith('{"')):
-        prompts = tuple(_prompt(_json_line(line, place), place) for place, line in lines)
-    else:
-        prompts = tuple(user_prompt(line) for _, line in lines)
-    if not prompts:
-        raise UsageError(f"{name} holds no prompt.", "Put one on each line.")
+def read_prompt_list(name: str, warn: Warn = lambda _: None, raw: bool = False) -> tuple[Prompt, ...]:
+    file = _File(name, raw)
+    if not (prompts := file.prompts()):
+        raise UsageError(f"{file.name} holds no prompt.", "Put one on each line.")
+    file.tell(warn, len(prompts))
     return prompts
 
 
-def _json_line(line: str, place: str) -> Any:
-    try:
-        return msgspec.json.decode(line)
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{place} is not valid: {error}.", "Fix it.") from None
+class _File:
+    """Finds the records of a file, whatever holds them: JSON, JSON lines, a table, or lines of text."""
 
+    def __init__(self, name: str, raw: bool) -> None:
+        self.text = read_text(name, raw)
+        self.name = "Standard input" if name == "-" else name
+        self.named_table = name.lower().endswith((".csv", ".tsv"))
+        self.is_request = self.by_line = self._in_table = False
+        self.chats = 0
+        self._listed = True
+        self._raw = raw
+        self._notes = Notes()
 
-def _prompt(entry: Any, place: str) -> Prompt:
-    system = entry.get("system") if isinstance(entry, dict) else None
-    text = entry.get("prompt", entry.get("text")) if isinstance(entry, dict) else entry
-    if not (messages := _messages(entry, place)):
-        if not isinstance(text, str) or not text.strip():
+    def prompts(self) -> tuple[Prompt, ...]:
+        records = list(islice(self._records(), MAX_PROMPTS + 1))
+        if len(records) > MAX_PROMPTS:
+            raise UsageError(f"{self.name} holds more than {MAX_PROMPTS:,} prompts.", "Use a part of it.")
+        prompts = [self._prompt(record, place) for place, record in records]
+        self._notes.omitted[Omission.EMPTY] += sum(not prompt for prompt in prompts)
+        return tuple(filter(None, prompts))
+
+    def tell(self, warn: Warn, prompts: int) -> None:
+        for note in self._notes.about(self.name, prompts):
+            warn(note)
+        if self.by_line and (self.named_table or _LOOKS_LIKE_JSON.search(self.text)):
+            warn(
+                Failure(
+                    f"Each line of {self.name} is sent as plain text: it is not valid JSON, and has no heading row.",
+                    'If it is a table, head a column "prompt". If it is JSON, name it .json to see what is wrong.',
+                )
+            )
+
+    def _prompt(self, record: Any, place: str) -> Prompt:
+        if (prompt := read_chat(record, place, self._notes, self._listed)) is not None:
+            self.chats += 1
+        elif (prompt := read_question(record, place, self._notes)) is None and not self._in_table:
             raise UsageError(f"{place} is no prompt.", 'Give a text, or an object with "prompt", "text" or "messages".')
-        messages = (Message("user", text),)
-    return compose(Prompt(messages), "", system if isinstance(system, str) else None)
+        return prompt or Prompt()
+
+    def _records(self) -> Iterator[tuple[str, Any]]:
+        name, first = self.name.lower(), next(self._lines(), ("", ""))[1]
+        document = None
+        try:
+            document = _decode(self.text, self.name)
+        except _InvalidJsonError:
+            if (first and name.endswith(".json") and not first.endswith(("}", "]"))) or self._is_broken_chat(first):
+                raise
+        if isinstance(document, list | dict):
+            return self._in_document(document, name.endswith(_JSON[1:]))
+        if name.endswith(_JSON) or first.startswith(('{"', '[{"')):
+            lines = list(islice(self._lines(), MAX_PROMPTS + 1))
+            records = [(place, _decode(line, place)) for place, line in lines]
+            if records and all(is_message(record) and "content" in record for _, record in records):
+                return self._in_document([record for _, record in records], False)
+            return iter(records)
+        if (rows := table_rows(self.text, self.name, self.named_table, self._raw)) is not None:
+            self._in_table, self._notes.formats["a table with a heading row"] = True, None
+            return rows
+        self.by_line = True
+        return self._lines()
+
+    def _is_broken_chat(self, first_line: str) -> bool:
+        return not first_line.endswith(("}", "]")) and bool(_LOOKS_LIKE_MESSAGES.match(self.text))
+
+    def _in_document(self, document: list[Any] | dict[str, Any], listed: bool) -> Iterator[tuple[str, Any]]:
+        match document:
+            case {"messages": list(messages)} | list(messages) if any(map(is_message, messages)):
+                self.is_request = any(isinstance(message, dict) and "role" in message for message in messages)
+            case {"prompts": list(records)} | {"requests": list(records)} | {"data": list(records)} | list(records):
+                return ((f"Prompt {number} of {self.name}", record) for number, record in enumerate(records, 1))
+            case {"model": _} if {"prompt", "input"} & document.keys():
+                self.is_request = True
+        self._listed = listed
+        return iter([(self.name, document)])
+
+    def _lines(self) -> Iterator[tuple[str, str]]:
+        # Only LF ends a line: Unicode's other separators are text. Joined files have a byte order mark each.
+        for number, line in enumerate(io.StringIO(self.text), 1):
+            if text := line.lstrip("\ufeff").strip():
+                yield f"Line {number} of {self.name}", line.removesuffix("\n").removesuffix("\r") if self._raw else text
 
 
-def _messages(document: Any, name: str) -> Messages:
-    """Empty where the document is not a conversation."""
-    entries = document.get("messages") if isinstance(document, dict) else document
-    if isinstance(entries, list) and any(isinstance(entry, dict) and "role" in entry for entry in entries):
-        return tuple(_message(entry, f"Message {number} of {name}") for number, entry in enumerate(entries, 1))
-    return ()
-
-
-def _message(entry: Any, place: str) -> Message:
-    role, content = (entry.get("role"), entry.get("content")) if isinstance(entry, dict) else (None, None)
-    if isinstance(content, list) and all(
-        isinstance(part, dict) and isinstance(part.get("text"), str) for part in content
-    ):
-        content = "\n".join(part["text"] for part in content)
-    if isinstance(entry, dict) and (isinstance(content, list) or entry.get("images") or entry.get("tool_calls")):
-        raise UsageError(f"{place} holds more than text.", "Take out its images, files or tool calls.")
-    if not isinstance(role, str) or not role.strip() or not isinstance(content, str):
-        raise UsageError(f'{place} needs a "role" and a "content", both text.', "Add what is missing.")
-    return Message(role.strip().lower(), content)
+def _decode(text: str, place: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except RecursionError:
+        raise _InvalidJsonError(too_deep(place).message, "Flatten it.") from None
+    except ValueError as error:
+        raise _InvalidJsonError(f"{place} is not valid: {error}.", "Fix it.") from None
 
 
 def compose(from_file: Prompt, typed: str, system: str | None) -> Prompt:

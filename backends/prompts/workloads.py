@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from backends.model.errors import UsageError
 from backends.model.requests import Prompt, user_prompt
 from backends.prompts import builtin
-from backends.prompts.files import UnreadableFileError, compose, read_prompt_list
+from backends.prompts.files import UnreadableFileError, Warn, compose, read_prompt_list
 
 SHORTEST_TOKENS, LONGEST_TOKENS = 64, 1_000_000
 NEEDLE_CODE = "48213"
@@ -89,7 +89,7 @@ def at_length(workload: Workload, tokens: int) -> Workload:
     return replace(workload, tokens=tokens)
 
 
-def find_workload(given: str, system: str | None, raw: bool = False) -> Workload:
+def find_workload(given: str, system: str | None, raw: bool = False, warn: Warn = lambda _: None) -> Workload:
     """A name, a length in tokens, `NAME:LENGTH`, or a file."""
     if sized := re.fullmatch(r"(?:(document|needle):)?([0-9][0-9,_]{0,12})", given):
         workload = at_length(BUILT_IN[sized[1] or "document"], int(re.sub("[,_]", "", sized[2])))
@@ -97,7 +97,7 @@ def find_workload(given: str, system: str | None, raw: bool = False) -> Workload
         workload = BUILT_IN[given]
     else:
         try:
-            workload = Workload("file", read_prompt_list(given, raw))
+            workload = Workload("file", read_prompt_list(given, warn, raw))
         except UnreadableFileError as error:
             raise UsageError(error.message, f"Give {', '.join(BUILT_IN)}, a length in tokens, or a file.") from None
     ending = builtin.RAW_ENDING if raw and workload.name != "file" else ""

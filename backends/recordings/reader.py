@@ -21,6 +21,7 @@ _HEADER_BYTES = 10_000
 _LARGEST = 2**64
 _LATEST_S = 1e11
 _DEEPEST = 100
+_SERVERS_TO_JUDGE = ("settings", "value", "options", "parameters", "response_format", "extra")
 
 if sys.platform != "win32":
     import fcntl
@@ -151,7 +152,7 @@ def _check_prompt(prompt: Prompt) -> None:
 
 
 def _numbers(value: object, depth: int = 0) -> Iterator[float]:
-    """Those that llmduel computes with. A setting or a schema is the server's to judge."""
+    """Those that llmduel computes with."""
     if depth > _DEEPEST:
         raise ValueError("a value is nested too deeply")
     if isinstance(value, int | float):
@@ -160,7 +161,7 @@ def _numbers(value: object, depth: int = 0) -> Iterator[float]:
         for name in value.__struct_fields__:
             if not isinstance(field := getattr(value, name), str | None):
                 inner = _numbers(field, depth + 1)
-                yield from (0 for _ in inner) if name in ("settings", "value", "content") else inner
+                yield from (0 for _ in inner) if name in _SERVERS_TO_JUDGE else inner
     elif isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _numbers(item, depth + 1)

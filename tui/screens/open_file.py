@@ -35,7 +35,7 @@ class OpenFileScreen(ModalScreen[tuple[str, Prompt]]):
     def compose(self) -> ComposeResult:
         with Vertical() as box:
             box.border_title, box.border_subtitle = "Open a prompt file", "tab to browse · esc to go back"
-            yield Input(placeholder="Path of a text file, or of JSON chat messages", compact=True)
+            yield Input(placeholder="Path of a text file, a saved request or an exported chat", compact=True)
             yield Label(markup=False)
             yield _Tree(Path())
 

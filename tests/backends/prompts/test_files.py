@@ -29,7 +29,8 @@ def test_a_file_from_any_editor_reads_like_a_clean_one(read, encoding, line_end)
 
 @pytest.mark.parametrize("document", [CHAT, {"model": "m", "messages": CHAT}])
 def test_messages_come_from_an_array_or_a_request_body(read, document):
-    assert read(json.dumps(document).encode("utf-16")) == as_prompt([("system", "Be brief."), ("user", "Hi")])
+    messages = read(json.dumps(document).encode("utf-16")).messages
+    assert [(each.role, each.content) for each in messages] == [("system", "Be brief."), ("user", "Hi")]
 
 
 @pytest.mark.parametrize("text", ["[1, 2]", '{"a": [{"role": 1}]}', "[note] Hi", "42"])
@@ -46,7 +47,6 @@ def test_other_json_is_a_prompt_as_it_stands(read, text):
         (b"\xef\xbb\xbfok\n\xe9a", "not UTF-8: see line 2"),
         (b'[{"role": "user", "content": "Hi"},]', "looks like chat messages"),
         (b'[{"role": "user"}]', "Message 1 of prompt needs"),
-        (b'[{"role": "user", "content": [{"type": "image_url"}]}]', "more than text"),
         (b"x" * (2**20 + 1), "over 1 MiB"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
