@@ -1,12 +1,16 @@
 """Through the real binding and the real command. The scripted servers' process is this one."""
 
+import itertools
+import json
 import os
+from pathlib import Path
 
 import pytest
 
 from backends.model.events import SensorsRead
 from backends.model.reasons import missing_text
 from backends.recordings.reader import read_recording
+from backends.sensors.gpu_sample import nvidia_limits
 from backends.system.files import data_folder
 from tests.support.driving import codes, run_json
 from tests.support.nvml import COOL, GIB, HOT
@@ -86,3 +90,30 @@ def test_the_servers_own_load_on_the_gpu_is_not_flagged(gpus, serve):
     gpus(card | {"busy": 0})
     report = run_json(serve(gap_s=0.3, before_reply=lambda _: gpus(card | {"busy": 98})), serve(gap_s=0.3))
     assert not [each for each in report["findings"] if "GPU 0" in each["message"]]
+
+
+H200 = json.loads(Path(__file__).with_name("h200.json").read_text())
+H200_ROWS = [dict(zip(H200["columns"], row, strict=True)) for row in H200["rows"]]
+
+
+@pytest.mark.parametrize(("phase", "flagged"), [("alone", False), ("shared", True)])
+def test_a_real_h200_is_called_busy_only_while_another_program_used_it(gpus, serve, phase, flagged):
+    rows = itertools.cycle(row for row in H200_ROWS if row["phase"] == phase)
+    pids = {"635": ME, "661": 1}
+
+    def show(row, busy):
+        held = {pids[pid]: size << 20 for pid, size in H200["processes"].items()}
+        load = {pids[pid]: share for pid, share in row["load"].items()}
+        figures = {"temp": row["temp"], "clock": row["clock"], "reasons": row["smi_reasons"], "busy": busy}
+        gpus(figures | {"total": H200["total_bytes"], "used": row["used"] << 20, "compute": held, "load": load})
+
+    show(H200_ROWS[1], 0)
+    a, b = (serve(before_reply=lambda _: show(row := next(rows), row["busy"]), gap_s=0.1) for _ in "ab")
+    report = run_json(a, b, "--cool-to", "off", rounds=3)
+    assert any("GPU 0" in each["message"] for each in report["findings"]) is flagged
+    assert ("power_cap", None) in codes(report)
+    assert {run["peak_vram_bytes"] >> 20 for run in report["runs"]} == {H200["smi_processes"]["635"]}
+
+
+def test_the_reasons_that_nvidia_smi_gave_on_a_real_h200_are_named_as_they_were_read():
+    assert [list(nvidia_limits(row["smi_reasons"])) for row in H200_ROWS] == [row["limits"] for row in H200_ROWS]
