@@ -8,6 +8,12 @@ from typing import Any
 from backends.prompts.notes import Omission
 
 Body = dict[str, Any]
+ROLES = {
+    **dict.fromkeys(("human", "user"), "user"),
+    **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model", "assistant"), "assistant"),
+    **dict.fromkeys(("observation", "tool", "function_response"), "tool"),
+    **dict.fromkeys(("system", "developer"), "system"),
+}
 
 _OPEN_WEBUI_STEPS = re.compile(r'<details type=".*?(?:</details>\s*|\Z)', re.DOTALL)
 """Open WebUI keeps reasoning and tool calls inside the answer's text."""
@@ -32,8 +38,8 @@ def exported_chat(record: Any, omitted: Counter[Omission]) -> tuple[str, Body] |
             return None
     # Many chat templates refuse two messages in a row from one role.
     messages: list[tuple[str, list[Body | str]]] = []
-    for role, part in turns:
-        if role not in ("system", "user", "assistant"):
+    for speaker, part in turns:
+        if (role := ROLES[speaker.strip().lower()]) == "tool":
             omitted[Omission.STEP] += 1
         elif isinstance(part, dict) or (part and part.strip()):
             if not messages or messages[-1][0] != role:
@@ -64,7 +70,7 @@ def _chatgpt(branch: list[Body], omitted: Counter[Omission]) -> Iterator[tuple[s
         role, content = message["author"]["role"], message["content"]
         if content.get("content_type") == "user_editable_context":
             yield from (("system", content.get(key)) for key in ("user_profile", "user_instructions"))
-        elif "parts" not in content or role == "tool" or message.get("recipient") not in ("all", None):
+        elif "parts" not in content or message.get("recipient") not in ("all", None):
             omitted[Omission.STEP] += 1
         else:
             texts = [part.get("text") if isinstance(part, dict) else part for part in content["parts"]]
@@ -80,7 +86,7 @@ def _claude(chat: Body, omitted: Counter[Omission]) -> Iterator[tuple[str, Any]]
         nodes = {message["uuid"]: message for message in messages}
         messages = _branch(nodes, chat.get("current_leaf_message_uuid"), "parent_message_uuid", omitted)
     for message in messages:
-        role = "user" if message["sender"] == "human" else message["sender"]
+        role = ROLES[message["sender"].strip().lower()]
         yield from ((role, attached.get("extracted_content")) for attached in message.get("attachments") or ())
         omitted[Omission.ATTACHMENT] += len(message.get("files") or ())
         yield from _texts(role, message.get("content") or [{"type": "text", "text": message["text"]}], omitted)

@@ -7,20 +7,13 @@ import msgspec
 
 from backends.model.errors import UsageError
 from backends.model.requests import Prompt, user_prompt
-from backends.prompts.exports import Body, exported_chat
+from backends.prompts.exports import ROLES, Body, exported_chat
 from backends.prompts.notes import Notes, Omission
 from backends.protocols.requests import read_request
 
 MAX_DEPTH, MAX_MESSAGES, MAX_TOOLS = 64, 20_000, 1000
 PROMPT_FIELDS = ("prompt", "instruction", "text", "question", "query", "user_prompt", "problem", "input")
 """The first that a record has is its prompt."""
-
-_ROLES = {
-    **dict.fromkeys(("human", "user"), "user"),
-    **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model", "assistant"), "assistant"),
-    **dict.fromkeys(("observation", "tool", "function_response"), "tool"),
-    "system": "system",
-}
 
 
 def is_message(record: Any) -> bool:
@@ -132,7 +125,7 @@ def _data_set_chat(record: Any, omitted: Counter[Omission]) -> tuple[str, Body] 
 
 def _sharegpt(turn: Body) -> Body:
     if (speaker := turn["from"].strip().lower()) != "function_call":
-        return {"role": _ROLES[speaker], "content": turn["value"]}
+        return {"role": ROLES[speaker], "content": turn["value"]}
     calls = msgspec.json.decode(turn["value"])
     return {"role": "assistant", "tool_calls": calls if isinstance(calls, list) else [calls]}
 

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from backends.model import events
 from backends.model.errors import UsageError
 from backends.model.events import AnyEvent
-from backends.model.requests import SIDES, Messages, Prompt
+from backends.model.observations import PromptCount
+from backends.model.requests import SIDES, Prompt
 from backends.recordings.migration import from_format_1
 from backends.system.files import data_folder
 
@@ -102,8 +103,8 @@ class Checker:
 
     def __init__(self) -> None:
         self._started: events.DuelStarted | None = None
-        self._prompts: dict[int, Messages] = {}
-        self._runs: dict[int, Messages] = {}
+        self._prompts: dict[int, Prompt] = {}
+        self._runs: dict[int, Prompt] = {}
         self._sent_t: dict[int, float] = {}
         self._answered: set[int] = set()
 
@@ -123,7 +124,7 @@ class Checker:
                 self._prompts.clear()
             case events.PromptAdded():
                 _check_prompt(event.content)
-                self._prompts[event.prompt] = event.content.messages
+                self._prompts[event.prompt] = event.content
             case events.RunStarted() if event.purpose != "probe":
                 if not self._started:
                     raise LookupError
@@ -138,10 +139,8 @@ class Checker:
                 if isinstance(event, events.RunEnded) and min(_numbers(event.usage), default=0) < 0:
                     raise ValueError("a count or a duration is negative")
                 self._answered.add(event.run)
-            case events.PromptCounted(count=count) if messages := self._runs.get(event.run):
-                places = (*count.dropped, *count.omitted, *(span.message for span in count.cut))
-                if not all(0 <= place < len(messages) for place in places):
-                    raise ValueError("it names a message that the prompt does not have")
+            case events.PromptCounted(count=count) if prompt := self._runs.get(event.run):
+                _check_count(count, prompt)
 
 
 def _check_prompt(prompt: Prompt) -> None:
@@ -149,6 +148,18 @@ def _check_prompt(prompt: Prompt) -> None:
         raise ValueError("the prompt has no message")
     if not all(image.data or image.url for message in prompt.messages for image in message.images):
         raise ValueError("an image has neither data nor an address")
+
+
+def _check_count(count: PromptCount, prompt: Prompt) -> None:
+    places = (*count.dropped, *count.omitted, *(span.message for span in count.cut))
+    if not all(0 <= place < len(prompt.messages) for place in places):
+        raise ValueError("it names a message that the prompt does not have")
+    if len(count.parts) not in (0, len(prompt.messages) + len(prompt.tools)):
+        raise ValueError("it needs one count for each message and tool of the prompt")
+    if not all(0 <= place < len(count.parts) for place in (*count.partly_cut, *count.wholly_cut)):
+        raise ValueError("it names a message or a tool that was not counted")
+    if any(part.tokens < 0 for part in count.parts):
+        raise ValueError("a count is negative")
 
 
 def _numbers(value: object, depth: int = 0) -> Iterator[float]:

@@ -9,6 +9,7 @@ from msgspec.structs import replace as changed
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.model.errors import Failure
+from backends.model.requests import Settings
 
 _KEYWORD_SETTINGS = ("reasoning", "reasoning_effort", "keep_alive", "format")
 _STOP_REASONS = (None, "stop", "length", "tool_calls", "content_filter", "abort", "error", "load", "unload")
@@ -21,7 +22,7 @@ class _Redacted(Duel):
         vars(self).update(vars(duel))
         self.private = True
         self._parts = [_Redacted(part, texts) for part in duel.parts] if len(duel.parts) > 1 else [self]
-        self.runs = [_run(run) for run in duel.runs]
+        self.runs = [_run(run, texts) for run in duel.runs]
         self.failures = {side: _failure(failure) for side, failure in duel.failures.items()}
         self.notices = [_failure(notice) for notice in duel.notices]
         self.context_reports = {
@@ -31,10 +32,7 @@ class _Redacted(Duel):
         if duel.ended and duel.ended.failure:
             self.ended = changed(duel.ended, failure=_failure(duel.ended.failure))
         if duel.started:
-            settings = {
-                side: {key: _setting(key, value, texts) for key, value in given.items()}
-                for side, given in duel.started.settings.items()
-            }
+            settings = {side: _settings(given, texts) for side, given in duel.started.settings.items()}
             point = duel.point and changed(duel.point, value=_setting(duel.point.key, duel.point.value, texts))
             self.started = changed(duel.started, settings=settings, point=point)
 
@@ -48,7 +46,8 @@ def redacted(duel: Duel) -> Duel:
     return _Redacted(duel, []) if duel.private and not isinstance(duel, _Redacted) else duel
 
 
-def _run(run: Run) -> Run:
+def _run(run: Run, texts: list[object]) -> Run:
+    run = replace(run, settings=_settings(run.settings, texts))
     if run.ended and run.failure:
         run = replace(run, ended=changed(run.ended, failure=_failure(run.failure)))
     if run.ended and run.ended.stop_reason not in _STOP_REASONS:
@@ -62,6 +61,10 @@ def _run(run: Run) -> Run:
 def _failure(failure: Failure) -> Failure:
     """The detail and the log go whole: a search for the prompt would miss an escaped copy."""
     return Failure(f"{failure.summary} (details left out)." if failure.detail else failure.summary, failure.advice)
+
+
+def _settings(settings: Settings, texts: list[object]) -> Settings:
+    return {key: _setting(key, value, texts) for key, value in settings.items()}
 
 
 def _setting(key: str, value: Any, texts: list[object]) -> Any:

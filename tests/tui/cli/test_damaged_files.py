@@ -16,8 +16,8 @@ from backends.config.plans import run_plan
 from backends.config.sides import named_sides, target_of
 from backends.model.errors import UsageError
 from backends.recordings.reader import recordings_folder
-from tests.backends.recordings.test_images import agent_recording
 from tests.backends.recordings.test_reader import FORMAT_1
+from tests.support.agent import play_agent
 from tui.cli.main import dispatch
 from tui.cli.parser import parse_arguments
 from tui.cli.results import check_json_file
@@ -87,9 +87,9 @@ def test_a_damaged_recording_is_read_or_refused_by_name():
     assert {read_every_way(seed) for seed in range(CASES)} == {True, False}
 
 
-def test_damaged_tools_calls_and_images_are_read_or_refused_by_name():
-    source = agent_recording().rename("agent.jsonl")
-    kinds = ("prompt_added", "prompt_added", "text", "image_stored", "prompt_counted")
+def test_damaged_tools_calls_and_images_are_read_or_refused_by_name(serve):
+    source = play_agent(serve).rename("agent.jsonl")
+    kinds = ("prompt_added", "prompt_added", "text", "image_stored", "prompt_counted", "prompt_counted")
     assert {read_every_way(seed, [source], kinds) for seed in range(CASES)} == {True, False}
 
 

@@ -1,0 +1,31 @@
+"""From an agent's request to every report of its recording."""
+
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from backends.config.options import FORMATS
+from backends.recordings.library import load
+from tests.support.agent import AGENT, PICTURE, play_agent
+from tests.tui.cli.test_damaged_files import command
+
+WITHOUT_IMAGES = AGENT.with_messages(replace(message, images=()) for message in AGENT.messages)
+
+
+def report(path, format, *flags):
+    command("report", path, "--format", format, "--output", "report", *flags)
+    return Path("report").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("context_length", [120, 4096])
+@pytest.mark.parametrize("prompt", [AGENT, WITHOUT_IMAGES], ids=["images", "text"])
+def test_no_text_withholds_tools_calls_results_images_and_options(serve, prompt, context_length):
+    path = play_agent(serve, prompt, context_length)
+    assert [(run.ok, run.prompt) for run in load(path)[1].measured()] == [(True, prompt)] * 4
+    assert path.read_text().count(PICTURE) == (prompt is AGENT)
+    assert command("replay", path)
+    assert "SECRET" in report(path, "json")
+    for format in FORMATS:
+        lines = report(path, format, "--no-text").splitlines()
+        assert [line for line in lines if "secret" in line.lower() or PICTURE[:16] in line] == []
