@@ -2,7 +2,9 @@
 
 from itertools import groupby
 
+from backends.analysis.run import Run
 from backends.analysis.state import Duel
+from backends.analysis.tool_calls import parsed_arguments, with_calls
 from backends.analysis.truncation import check_prompt
 from backends.model.requests import SIDES, Message, Messages, Side
 
@@ -23,6 +25,13 @@ def name_messages(messages: Messages, positions: tuple[int, ...]) -> str:
     return f"message{'s' * (len(positions) > 1)} {listed}"
 
 
+def _answer(run: Run) -> Message | None:
+    """Servers refuse a history with a call that is not JSON, so such a one stays as text."""
+    sound = tuple(call for call in run.calls if parsed_arguments(call) is not None)
+    text = with_calls(run.text, [call for call in run.calls if call not in sound])
+    return Message("assistant", text, tool_calls=sound) if text or sound else None
+
+
 class Conversation:
     def __init__(self) -> None:
         self.turn = 0
@@ -36,14 +45,14 @@ class Conversation:
             return
         if duel.turn == 1:
             self.history = {}
-        self.turn = duel.turn if any(run.text for run in duel.measured()) else duel.turn - 1
+        self.turn = duel.turn if any(map(_answer, duel.measured())) else duel.turn - 1
         self.first_loss = {side: turn for side, turn in self.first_loss.items() if turn < duel.turn}
         for side in SIDES:
             if not (runs := duel.measured(side)):
                 continue
             run = runs[-1]
             # A question that got no answer is left out: many templates refuse two user turns in a row.
-            self.history[side] = (*run.messages, Message("assistant", run.text)) if run.text else run.messages[:-1]
+            self.history[side] = (*run.messages, answer) if (answer := _answer(run)) else run.messages[:-1]
             if check_prompt(run).state in ("truncated", "rejected"):
                 self.first_loss.setdefault(side, duel.turn)
 

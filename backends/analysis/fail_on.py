@@ -7,6 +7,7 @@ from backends.analysis.devices import cpus_of, gpus_of
 from backends.analysis.findings import RULES, findings
 from backends.analysis.metrics import DECODE
 from backends.analysis.state import Duel
+from backends.analysis.tool_calls import Flaw
 from backends.analysis.truncation import check_prompt
 from backends.analysis.verdicts import FEWEST_CLEAR_STALLS, stalling, verdict
 from backends.model.requests import SIDES
@@ -50,6 +51,10 @@ def _blind_spots(duel: Duel) -> Iterator[tuple[str, str]]:
             yield "truncated", f"{name}'s prompt could not be checked ({doubt})"
         if (report := duel.context_reports.get(side)) and not report.limit:
             yield "truncated", f"{name}'s limit was not found"
+        if not any(run.ok and run.tools for run in runs):
+            yield "bad_tool_call", f"{name} finished no request that offered tools"
+        elif any(fault.flaw is Flaw.UNCHECKED for run in runs if run.ok for fault in run.call_faults):
+            yield "bad_tool_call", f"{name} called a tool whose schema is invalid, remote or too slow to check"
         if outputs.repeatable(duel, side) is None:
             yield "not_repeatable", f"{name} was not sent one prompt twice; give --cache allow and several rounds"
         if not all(run.counted and run.counted.context for run in runs):

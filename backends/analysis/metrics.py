@@ -15,6 +15,7 @@ MIN_PREFILL_TOKENS = 256
 _BURST_S, _FAST_BURST_S, _BURST_TPS = 0.005, 0.1, 5000
 _TEXTLESS_TOKENS = 4
 """An end token, and the tags around reasoning."""
+_UNSTREAMED_SHARE = 0.02
 _CLOCK_MARGIN = 1.15
 _FEWEST_PREFILL_STEPS = 2
 _HIGHEST_PREFILL_RATIO, _IMPOSSIBLE_PREFILL_RATIO = 300, 1500
@@ -58,10 +59,24 @@ def output_tokens_exact(run: Run) -> bool:
 
 def decode_tps(run: Run) -> float | None:
     span_s = run.stream.last_t - run.stream.first_t
-    if run.failed or run.unread or span_s < _BURST_S or hides_tokens(run):
+    if run.failed or run.unread or span_s < _BURST_S or holds_back_calls(run) or hides_tokens(run):
         return None
     rate = _timed_tokens(run) / span_s
     return None if span_s < _FAST_BURST_S and rate > _BURST_TPS else rate
+
+
+def holds_back_calls(run: Run) -> bool:
+    """Whether tool calls leave it unknown how many tokens were made while the reply streamed.
+
+    Even a streamed call has tokens that are counted and never sent: its tags, and the JSON around its name.
+    """
+    stream = run.stream
+    if not stream.call_chunks or _counted_on(run):
+        return False
+    unstreamed = output_tokens(run) - stream.chunks
+    return min(stream.call_chunks.values()) <= 1 or unstreamed > max(
+        _TEXTLESS_TOKENS, stream.chunks * _UNSTREAMED_SHARE
+    )
 
 
 def hides_tokens(run: Run) -> bool:
@@ -93,6 +108,8 @@ def _counted_on(run: Run) -> int:
 
 def _streamed_tokens(run: Run) -> int:
     tokens, chunks = output_tokens(run), run.stream.chunks
+    if run.stream.call_chunks:
+        return chunks
     if not run.transcript.has_reasoning:
         tokens = max(chunks, tokens - (run.usage.reasoning_tokens or 0))
     # Some servers count the end token, which has no text. A total that fills its chunks evenly has none.
@@ -165,7 +182,8 @@ def prefill_tps(run: Run) -> float | None:
     if not (run.ok and read and wait_ms) or run.loaded_model or (cached is None and cache_hit(run)):
         return None
     fresh = read - (cached or 0)
-    return fresh / wait_ms * 1000 if fresh >= MIN_PREFILL_TOKENS else None
+    # The wait for a tool call includes the decoding of its name, or of all of it.
+    return fresh / wait_ms * 1000 if fresh >= MIN_PREFILL_TOKENS and not run.stream.opening_calls else None
 
 
 def expected_wait_s(earlier: Iterable[Run], tokens: int) -> float | None:

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
+from backends.analysis.tool_calls import normalised, with_calls
 from backends.model.requests import SIDES, Side, shared_start
 
 MOST_DIFFED_WORDS = 2000
@@ -26,7 +27,7 @@ class Divergence(Struct, frozen=True):
     """The first word that differs, from 1."""
     a: str
     b: str
-    """Each whole reply, reasoning first."""
+    """Each whole reply, reasoning first and tool calls last."""
     timed: bool = True
 
     @property
@@ -34,8 +35,9 @@ class Divergence(Struct, frozen=True):
         return f"round {self.round}" if self.timed else "the untimed round"
 
 
-def whole(run: Run) -> str:
-    return f"{run.reasoning}\n\n{run.text}" if run.reasoning else run.text
+def whole(run: Run, as_written: bool = False) -> str:
+    answer = with_calls(run.text, run.calls if as_written else [*map(normalised, run.calls)])
+    return f"{reasoning}\n\n{answer}" if (reasoning := run.reasoning.strip()) else answer
 
 
 def repeats_marker(run: Run) -> bool:

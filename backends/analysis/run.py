@@ -1,18 +1,20 @@
 """One run, folded from its events."""
 
 from array import array
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from backends.analysis import tool_calls
 from backends.analysis.devices import cpus_of, gpus_of, resting
-from backends.analysis.transcript import Transcript, most_tokens
+from backends.analysis.transcript import Kind, Transcript, most_tokens
 from backends.engines.engine import Engine
 from backends.engines.table import engine_of
 from backends.model import events
 from backends.model.errors import Failure
 from backends.model.observations import Backend, Unread, Usage
 from backends.model.readings import MemoryReading
-from backends.model.requests import Messages, Prompt, Settings, Side, marked
+from backends.model.requests import Messages, Prompt, Settings, Side, ToolCall, marked
 
 _PACE_STEP_S = 0.25
 _BACKLOG_S = 0.005
@@ -23,7 +25,7 @@ _HOT_C = 85
 
 @dataclass
 class Stream:
-    """Running totals over the chunks that carried text."""
+    """Running totals over the chunks that carried output."""
 
     chunks: int = 0
     opening_chunks: int = 0
@@ -33,7 +35,11 @@ class Stream:
     first_tokens: int | None = None
     last_tokens: int | None = None
     gaps_s: "array[float]" = field(default_factory=lambda: array("f"))
-    """Between one read and the next."""
+    """Between one read and the next. A server is silent while it makes out a tool call, so that gap is left out."""
+    call_chunks: Counter[int] = field(default_factory=Counter)
+    """How many pieces each tool call's arguments came in."""
+    opening_calls: dict[int, ToolCall] = field(default_factory=dict)
+    """Where the reply opens with a tool call: as much of its calls as came at once."""
     pace: list[tuple[float, float]] = field(default_factory=list)
     """Tokens per second up to each moment, for the eye only."""
     _mark: tuple[float, int] = (0, 0)
@@ -45,8 +51,13 @@ class Stream:
     def add(self, chunk: events.TextArrived) -> None:
         if not self.chunks:
             self.first_t = chunk.t
-        elif chunk.t > self.last_t:
+        elif chunk.t > self.last_t and all(self.call_chunks[piece.index] for piece in chunk.calls):
             self.gaps_s.append(chunk.t - self.last_t)
+        for piece in chunk.calls:
+            self.call_chunks[piece.index] += bool(piece.arguments)
+            if (self.opening_calls or not self.chunks) and chunk.t - self.first_t < _BACKLOG_S:
+                known = self.opening_calls.get(piece.index, ToolCall(""))
+                self.opening_calls[piece.index] = ToolCall(known.name + piece.name, known.arguments + piece.arguments)
         self.chunks += 1
         self.last_t, self.last_tokens = chunk.t, chunk.tokens
         if chunk.t == self.first_t:
@@ -134,6 +145,15 @@ class Run:
     loaded_model: bool = False
     counted: events.PromptCounted | None = None
 
+    def __post_init__(self) -> None:
+        if self.raw and not self.transcript.chars:
+            self.transcript = Transcript(reads_think_tags=False)
+
+    @property
+    def raw(self) -> bool:
+        """An old recording tells only by the route."""
+        return self.backend is not None and (self.backend.raw or self.backend.api == "completions")
+
     @property
     def side(self) -> Side:
         return self.started.side
@@ -182,11 +202,25 @@ class Run:
 
     @property
     def text(self) -> str:
-        return self.transcript.text(reasoning=False)
+        return self.transcript.text(Kind.TEXT)
 
     @property
     def reasoning(self) -> str:
-        return self.transcript.text(reasoning=True)
+        return self.transcript.text(Kind.REASONING)
+
+    @property
+    def calls(self) -> tuple[ToolCall, ...]:
+        return self.transcript.calls()
+
+    @property
+    def tools(self) -> dict[str, object]:
+        return tool_calls.offered_tools(self.prompt, self.settings)
+
+    @cached_property
+    def call_faults(self) -> list[tool_calls.Fault]:
+        """Only for a run that has ended."""
+        at_limit = self.runaway or (self.ended is not None and self.ended.stop_reason == "length")
+        return list(tool_calls.faults(self.calls, self.text, self.tools, at_limit))
 
     @cached_property
     def most_text_tokens(self) -> float:
@@ -197,8 +231,10 @@ class Run:
         match event:
             case events.TextArrived():
                 self.stream.add(event)
-                self.transcript.add(event.reasoning, reasoning=True)
-                self.transcript.add(event.text, reasoning=False)
+                self.transcript.add(event.reasoning, Kind.REASONING)
+                self.transcript.add(event.text, Kind.TEXT)
+                for piece in event.calls:
+                    self.transcript.add_call(piece)
             case events.TimerLate():
                 self.timer_delays.append(event)
             case events.RequestSent():

@@ -1,12 +1,27 @@
-"""A reply's text. Its chunks are joined as they pile up: a soak keeps hundreds of thousands."""
+"""A reply's text, reasoning and tool calls. Chunks are joined as they pile up: a soak keeps a great many."""
 
 import re
+import sys
 from array import array
 from collections.abc import Sequence
+from enum import Enum, auto
 from itertools import accumulate, groupby, pairwise
 
-Piece = tuple[str, bool]
-"""Text, and whether it is reasoning."""
+from backends.analysis.tool_calls import CALL_LABEL
+from backends.model.observations import CallPiece
+from backends.model.requests import ToolCall
+
+
+class Kind(Enum):
+    TEXT = auto()
+    REASONING = auto()
+    CALL = auto()
+
+
+Piece = tuple[str, Kind]
+_OPEN, _CLOSE, _UNCLOSED = "<think>", "</think>", sys.maxsize
+_LONE_CLOSE = re.compile(rf"(?<![ `'\"“(]){_CLOSE}|{_CLOSE}(?=\n\n|\w)")
+"""Not one that stands in a sentence, or in quotes."""
 _MOST_LOOSE = 256
 _PIECES = re.compile(r" ?[A-Za-z][a-z]{0,2}| [^\s\d]|.", re.DOTALL)
 _ONE_WORD = re.compile(r" ?[A-Za-z]+")
@@ -17,42 +32,98 @@ _MARGIN = 1.05
 
 
 class Transcript:
-    def __init__(self) -> None:
+    def __init__(self, reads_think_tags: bool = True) -> None:
         self.chars = 0
         self.has_reasoning = False
+        self.thought: tuple[int, int] | None = None
+        """Where the text is thinking, between its tags. A change of this changes the kind of text already given."""
         self._joined: list[Piece] = []
         self._loose: list[Piece] = []
         self._chunk_chars = array("I")
+        self._tail: str | None = "" if reads_think_tags else None
+        """The end of the text, for as long as a think tag may still come."""
+        self._call_parts: dict[int, tuple[list[str], list[str], list[str]]] = {}
+        self._last_call: int | None = None
 
-    def add(self, text: str, reasoning: bool) -> None:
+    def add(self, text: str, kind: Kind) -> None:
         if not text:
             return
         self.chars += len(text)
-        self.has_reasoning |= reasoning
+        self.has_reasoning |= kind is Kind.REASONING
         self._chunk_chars.append(len(text))
-        self._loose.append((text, reasoning))
+        self._loose.append((text, kind))
         if len(self._loose) >= _MOST_LOOSE:
             self.join()
+        if kind is not Kind.TEXT:
+            self._tail = None
+        elif self._tail is not None:
+            recent = self._tail + text
+            self._tail = recent[-len(_CLOSE) - 1 :]
+            if _CLOSE in recent or (_OPEN in recent and not self.thought):
+                self._find_thought()
+
+    def _find_thought(self) -> None:
+        text = "".join(text for text, _ in self._stored(0))
+        start, end = text.find(_OPEN), text.find(_CLOSE)
+        if start >= 0 and not text[:start].strip():
+            self.thought = (start + len(_OPEN), _UNCLOSED if end < 0 else end)
+        elif end >= 0 and not 0 <= start < end:
+            # The template may have opened it. An odd number of backticks puts the tag in code.
+            if _LONE_CLOSE.match(text, end) and not text.count("`", 0, end) % 2:
+                self.thought = (0, end)
+            elif len(text) < end + len(_CLOSE) + 2:
+                return
+        self.has_reasoning = self.thought is not None
+        if end >= 0 or not self.thought:
+            self._tail = None
+
+    def add_call(self, piece: CallPiece) -> None:
+        names, arguments, ids = self._call_parts.setdefault(piece.index, ([], [], []))
+        resumed = piece.index == self._last_call
+        opening = "" if resumed else "\n" * (self._last_call is not None) + CALL_LABEL + "".join(names)
+        space = " " if piece.arguments and not (resumed and arguments) else ""
+        self.add(opening + piece.name + space + piece.arguments, Kind.CALL)
+        self._last_call = piece.index
+        for parts, part in ((names, piece.name), (arguments, piece.arguments), (ids, piece.id)):
+            parts += filter(None, [part])
+
+    def calls(self) -> tuple[ToolCall, ...]:
+        return tuple(
+            ToolCall("".join(names), "".join(arguments), ids[0] if ids else "")
+            for names, arguments, ids in self._call_parts.values()
+        )
 
     def join(self) -> None:
         self._joined += _joined(self._loose)
         self._loose = []
+        for _, arguments, _ in self._call_parts.values():
+            arguments[:] = filter(None, ["".join(arguments)])
 
     def since(self, chars: int = 0) -> list[Piece]:
-        """All that follows so many characters. Its cost is that of the new text alone."""
+        """All that follows so many characters, less think tags. Its cost is that of the new text alone."""
+        pieces = self._stored(chars)
+        if not self.thought or not pieces or pieces[0][1] is not Kind.TEXT:
+            return pieces
+        (text, _), *rest = pieces
+        start, end, answer = (max(0, place - chars) for place in (*self.thought, self.thought[1] + len(_CLOSE)))
+        return [piece for piece in ((text[start:end], Kind.REASONING), (text[answer:], Kind.TEXT), *rest) if piece[0]]
+
+    def _stored(self, chars: int) -> list[Piece]:
         pieces, wanted = [], self.chars - chars
-        for text, reasoning in (piece for part in (self._loose, self._joined) for piece in reversed(part)):
+        for text, kind in (piece for part in (self._loose, self._joined) for piece in reversed(part)):
             if wanted <= 0:
                 break
-            pieces.append((text[-wanted:], reasoning))
+            pieces.append((text[-wanted:], kind))
             wanted -= len(text)
         return _joined(pieces[::-1])
 
-    def text(self, reasoning: bool) -> str:
-        return "".join(text for text, kind in (*self._joined, *self._loose) if kind == reasoning)
+    def text(self, kind: Kind) -> str:
+        text = "".join(text for text, its_kind in self.since() if its_kind is kind)
+        # Servers that take the tags out take the space after them too.
+        return text.lstrip() if self.thought else text
 
     def chunks(self) -> list[str]:
-        whole = "".join(text for text, _ in self.since())
+        whole = "".join(text for text, _ in self._stored(0))
         return [whole[start:end] for start, end in pairwise(accumulate(self._chunk_chars, initial=0))]
 
 

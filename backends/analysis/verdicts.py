@@ -13,17 +13,30 @@ from msgspec import Struct
 
 from backends.analysis import metrics
 from backends.analysis.losses import shifted_tokens
-from backends.analysis.metrics import DECODE, METRICS, TOTAL, Metric, cache_hit, output_tokens, output_tokens_exact
+from backends.analysis.metrics import (
+    DECODE,
+    METRICS,
+    TOTAL,
+    TTFT,
+    Metric,
+    cache_hit,
+    output_tokens,
+    output_tokens_exact,
+)
+from backends.analysis.outputs import whole
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.analysis.stats import beyond_fence, mean_interval
+from backends.analysis.tool_calls import normalised, parsed_arguments
 from backends.analysis.truncation import check_prompt
-from backends.model.requests import SIDES, Side
+from backends.model.requests import SIDES, Side, ToolCall
 
 _LENGTH_TOLERANCE = 0.05
 _PAST_TOLERANCE = 0.26
 """How far past the tolerance a winner's estimate must lie, as a share of the interval's half-width."""
 _EXCUSABLE_SHARE = 0.25
+_OPENING_CHARS = 16
+"""Of a streamed call's arguments, so many may come along with its name."""
 _TUNNELLED = object()
 _SLOW_DECODE = 0.85
 _SLOW_TTFT, _NOTICEABLE_MS = 1.5, 50
@@ -56,6 +69,7 @@ class Unfair(Enum):
     TRUNCATED = "{culprit}'s prompt was truncated"
     CONTEXT_SHIFT = "{culprit}'s context shifted"
     CACHE_HIT = "{culprit}'s prompt came from its cache"
+    HELD_CALL = "{culprit}'s TTFT includes more of a tool call"
     REPLY_LENGTHS = "the replies differ in length"
 
 
@@ -158,7 +172,7 @@ def _counted_alike(a: Run, b: Run) -> bool:
     """Chunks stand in for tokens only where both sides split the same text into as many."""
     if output_tokens_exact(a) and output_tokens_exact(b):
         return True
-    return (a.reasoning, a.text, output_tokens(a)) == (b.reasoning, b.text, output_tokens(b))
+    return (whole(a), output_tokens(a)) == (whole(b), output_tokens(b))
 
 
 def _unfair(judged: Verdict, duel: Duel, paired: list[tuple[Run, Run]], metric: Metric) -> Verdict | None:
@@ -175,15 +189,29 @@ def _unfair(judged: Verdict, duel: Duel, paired: list[tuple[Run, Run]], metric: 
         return judged.undecided(Unfair.CONTEXT_SHIFT, shifted.side)
     if metric is not DECODE and (cached := next(filter(cache_hit, runs), None)):
         return judged.undecided(Unfair.CACHE_HIT, cached.side)
+    if metric is TTFT and (unlike := next((pair for pair in paired if _held(pair[0]) != _held(pair[1])), None)):
+        later = max(unlike, key=lambda run: sum(len(call.name + call.arguments) for call in _held(run)))
+        return judged.undecided(Unfair.HELD_CALL, later.side)
     if metric is TOTAL and paired:
         by_tokens = all(output_tokens_exact(run) for pair in paired for run in pair)
         a, b = (
-            sum(output_tokens(run) if by_tokens else len(run.reasoning + run.text) for run in side)
+            sum(output_tokens(run) if by_tokens else len(whole(run)) for run in side)
             for side in zip(*paired, strict=True)
         )
         if abs(b - a) > _LENGTH_TOLERANCE * a:
             return judged.undecided(Unfair.REPLY_LENGTHS)
     return None
+
+
+def _held(run: Run) -> list[ToolCall]:
+    """What the server had decoded before its first output: a streamed call's name, or whole calls."""
+    return [
+        ToolCall(call.name) if _only_begun(call) else normalised(call) for call in run.stream.opening_calls.values()
+    ]
+
+
+def _only_begun(call: ToolCall) -> bool:
+    return not call.arguments or (len(call.arguments) <= _OPENING_CHARS and parsed_arguments(call) is None)
 
 
 def _context(run: Run) -> int | None:

@@ -1,6 +1,7 @@
 """Takes an API key out of whatever a server says, since some repeat what they were sent."""
 
 import re
+from collections import defaultdict
 from functools import cache
 
 from msgspec.structs import replace
@@ -9,6 +10,8 @@ from backends.model.events import TextArrived
 
 MASK = "[key]"
 _SHORTEST_SECRET = 6
+_HELD_PER_CHAR = 4
+"""Chunks, for each of the key's characters. A text that ends on its first must not hold up a long call after it."""
 _PLACEHOLDERS = {"ollama", "lm-studio", "not-needed"}
 
 
@@ -45,15 +48,33 @@ class KeyMasker:
         if not key:
             return [chunk]
         chunks = [*self._held, chunk]
-        text = "".join(each.reasoning + each.text for each in chunks).replace(key, "*" * len(key))
-        open_from = len(text) - next((n for n in range(len(key) - 1, 0, -1) if text.endswith(key[:n])), 0)
-        passed: list[TextArrived] = []
-        self._held, end = [], 0
+        # Calls that stream side by side are each a text of their own.
+        lanes: defaultdict[int | None, str] = defaultdict(str)
         for each in chunks:
-            start, middle = end, end + len(each.reasoning)
-            end = middle + len(each.text)
-            screened = replace(each, reasoning=text[start:middle], text=text[middle:end])
-            (passed if end <= open_from else self._held).append(screened)
+            lanes[None] += each.reasoning + each.text
+            for piece in each.calls:
+                lanes[piece.index] += piece.name + piece.arguments
+        starred = {lane: text.replace(key, "*" * len(key)) for lane, text in lanes.items()}
+        open_from = {
+            lane: len(text) - next((n for n in range(len(key) - 1, 0, -1) if text.endswith(key[:n])), 0)
+            for lane, text in starred.items()
+        }
+        taken = dict.fromkeys(lanes, 0)
+
+        def take(lane: int | None, text: str) -> str:
+            taken[lane] += len(text)
+            return starred[lane][taken[lane] - len(text) : taken[lane]]
+
+        passed: list[TextArrived] = []
+        self._held, most_held = [], _HELD_PER_CHAR * len(key)
+        for each in chunks:
+            calls = tuple(
+                replace(piece, name=take(piece.index, piece.name), arguments=take(piece.index, piece.arguments))
+                for piece in each.calls
+            )
+            screened = replace(each, reasoning=take(None, each.reasoning), text=take(None, each.text), calls=calls)
+            waits = any(taken[lane] > open_from[lane] for lane in lanes) and len(chunks) - len(passed) <= most_held
+            (self._held if waits else passed).append(screened)
         return passed
 
     def release(self) -> list[TextArrived]:

@@ -125,6 +125,7 @@ class Server:
             asked_slots=self.target.slots,
             asked_model=self.target.shown(self._other_model) if self._other_model else None,
             one_model=self.has_one_model,
+            raw=self.target.raw,
         )
 
     async def open(self) -> None:

@@ -57,6 +57,8 @@ class Backend(Record, frozen=True):
     """Set where the server answers with another."""
     one_model: bool = False
     """It answers to any model's name."""
+    raw: bool = False
+    """It is sent text with no chat template."""
 
 
 class CallPiece(Record, frozen=True):

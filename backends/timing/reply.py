@@ -10,7 +10,7 @@ from backends.engines.api_keys import KeyMasker
 from backends.engines.target import Target
 from backends.model.errors import BackendError, Failure
 from backends.model.events import RunEnded, Status, TextArrived
-from backends.model.observations import Refusal, Unread, Usage
+from backends.model.observations import CallPiece, Refusal, Unread, Usage
 from backends.model.requests import Timeouts
 from backends.protocols.api import Api, Update
 from backends.protocols.error_parsing import SEE_LOG, parse_error
@@ -50,6 +50,9 @@ class Reply:
         self._http = h11.Connection(h11.CLIENT)
         self._framing: Framing = api.framing()
         self._texts: list[TextArrived] = []
+        self._calls_begun: set[int] = set()
+        self._waiting_id = (0, "")
+        self._offers_tools = bool(body.get("tools"))
         self._usage = Usage()
         self._unread: Unread | None = None
         self._runaway = False
@@ -162,13 +165,15 @@ class Reply:
 
     def _apply(self, t: float, update: Update) -> None:
         self.loaded_model |= update.loading
-        if update.text or update.reasoning:
-            self._texts += self._screen.pass_on(TextArrived(t, self.run, update.text, update.reasoning, update.tokens))
+        if (calls := self._with_output(update.calls)) or update.text or update.reasoning:
+            chunk = TextArrived(t, self.run, update.text, update.reasoning, update.tokens, calls)
+            self._texts += self._screen.pass_on(chunk)
             if not self.pieces and self._last_news_t is not None and not self._unread:
                 self.ttft_ms = (t - self._last_news_t) * 1000
             self.pieces.append(update.reasoning + update.text)
             self._last_news_t = t
-            self._text_left -= math.ceil(len(update.text) / _CHUNK_CHARS)
+            written = (update.text, *(piece.name + piece.arguments + piece.id for piece in calls))
+            self._text_left -= sum(math.ceil(len(text) / _CHUNK_CHARS) for text in written)
             self._reasoning_left -= math.ceil(len(update.reasoning) / _CHUNK_CHARS)
         if update.unread and not self._unread:
             self._unread = Unread(self.target.shown(update.unread)[:40], first=not self.pieces)
@@ -182,6 +187,19 @@ class Reply:
         elif min(self._text_left, self._reasoning_left) < 0 and not update.finished:
             self._runaway = self._finished_t is None
             self.end(self._finished_t or t, "ok")
+
+    def _with_output(self, pieces: tuple[CallPiece, ...]) -> tuple[CallPiece, ...]:
+        """An id alone is not the model's output, and waits for the first piece that is. A repeated one is left out."""
+        kept = []
+        for piece in pieces:
+            if piece.name or piece.arguments:
+                waiting = self._waiting_id[1] if self._waiting_id[0] == piece.index else ""
+                call_id = "" if piece.index in self._calls_begun else self.target.shown(piece.id or waiting)
+                kept.append(msgspec.structs.replace(piece, id=call_id))
+                self._calls_begun.add(piece.index)
+            elif piece.id:
+                self._waiting_id = (piece.index, piece.id)
+        return tuple(kept)
 
     def _report_error(self, t: float, body: bytes, status: int | None, garbled: bool = False) -> None:
         server_error = parse_error(self.target.without_key(body), status)
@@ -215,7 +233,8 @@ class Reply:
             return
         if self.pieces:
             message = f"The server stalled: no text for {limit_s:g} s."
-            self.end(t, "incomplete", Failure(message, f"{SEE_LOG} If it is only slow, raise --stall-timeout."))
+            slow = "slow, or holds back a long tool call" if self._offers_tools else "slow"
+            self.end(t, "incomplete", Failure(message, f"{SEE_LOG} If it is only {slow}, raise --stall-timeout."))
         else:
             message = f"The server sent no text in {limit_s:g} s."
             self.end(t, "error", Failure(message, f"{SEE_LOG} If it is only slow, raise --wait-timeout."))

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 from typing import Any
 
@@ -18,7 +19,7 @@ COLUMNS = (
     *(f"prompt_{name}" for name in _FROM_PROMPT),
     *("model_loaded", "server_load_ms", "server_prefill_ms", "server_decode_ms", "overhead_ms", "stalls"),
     *("longest_gap_ms", "peak_rss_bytes", "peak_vram_bytes", "gpu_temp_max_c", "gpu_clock_min_mhz", "cpu_temp_max_c"),
-    *("error", "reasoning", "text"),
+    *("error", "reasoning", "text", "tool_calls"),
 )
 _CELL_CHARS = 16_000
 """Excel's cell holds 32,767 UTF-16 units, and a character may take two."""
@@ -40,6 +41,7 @@ def _row(run: Run, part: Duel) -> list[str]:
     known |= {f"{group}_{name}": value for group in ("prompt", "server") for name, value in known[group].items()}
     known |= {name: getattr(run.backend or part.backends.get(run.side), name, None) for name in _FROM_BACKEND}
     known |= {"sweep_key": part.point and part.point.key, "sweep_value": known["point"]}
+    known["tool_calls"] = json.dumps(known["tool_calls"], ensure_ascii=False) if known["tool_calls"] else None
     return [_cell(known[name]) for name in COLUMNS]
 
 

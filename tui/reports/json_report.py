@@ -97,6 +97,9 @@ def run_object(run: Run, part: Duel) -> dict[str, Any]:
         "log": (failure.log or None) if failure else None,
         "text": None if part.private else run.text,
         "reasoning": None if part.private else run.reasoning,
+        "tool_calls": None
+        if part.private
+        else [{"name": call.name, "arguments": call.arguments} for call in run.calls],
         **{metric.key: _rounded(metric.of(run)) for metric in metrics.METRICS},
         "output_tokens": metrics.output_tokens(run) or None,
         "output_tokens_exact": metrics.output_tokens_exact(run),

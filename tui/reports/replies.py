@@ -7,6 +7,7 @@ from msgspec import Struct
 from backends.analysis import outputs
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
+from backends.analysis.tool_calls import with_calls
 from backends.model.requests import SIDES
 from tui.wording import escape_controls, one_line, point_name
 
@@ -74,7 +75,7 @@ def quoted_round(duel: Duel, most_chars: int) -> QuotedRound | None:
     prompts = [(f"Prompt to {run.side.upper()}", _prompt(run)) for run in runs]
     if len({text for _, text in prompts}) == 1:
         prompts = [("Prompt", prompts[0][1])]
-    replies = [(_reply_title(run), outputs.whole(run)) for run in runs]
+    replies = [(_reply_title(run), outputs.whole(run, as_written=True)) for run in runs]
     return QuotedRound(
         f"round {number}" + (f", at {point_name(part.point)}" if part.point else ""),
         [(title, clipped(text, most_chars)) for title, text in prompts],
@@ -104,7 +105,7 @@ def _prompt(run: Run) -> str:
     messages = run.sent_messages
     if len(messages) == 1:
         return messages[0].content
-    return "\n\n".join(f"{one_line(message.role, 40)}: {message.content}" for message in messages)
+    return "\n\n".join(f"{one_line(each.role, 40)}: {with_calls(each.content, each.tool_calls)}" for each in messages)
 
 
 def _reply_title(run: Run) -> str:

@@ -44,6 +44,7 @@ def _ttft(run: Run | None, width: int, t: float) -> Row:
         return (*_gauge("TTFT", f"{t - run.sent_t:.1f} s…", "warning"), ("waiting", "muted"))
     tokens = f"{wording.about(metrics.output_tokens_exact(run))}{metrics.output_tokens(run):,}"
     cause = "load" if run.loaded_model else "cached" if run.counted and metrics.cache_hit(run) else ""
+    cause = cause or ("to call" if run.stream.opening_calls else "")
     left = (*_gauge("TTFT", wording.duration(ttft)), (cause, "warning"))
     return spread(left, ((tokens, "strong"), (" tok", "muted")), width)
 
@@ -58,6 +59,8 @@ def _speed(run: Run | None, width: int) -> Row:
 def _why_no_rate(run: Run) -> str:
     if not run.ok:
         return "run failed" if run.failed else ""
+    if metrics.holds_back_calls(run):
+        return "tool call held back"
     return "unseen output" if run.unread or metrics.hides_tokens(run) else "one burst"
 
 

@@ -14,6 +14,8 @@ from backends.analysis.losses import stopped_at
 from backends.analysis.outputs import repeats_marker
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
+from backends.analysis.tool_calls import with_calls
+from backends.analysis.transcript import Kind
 from backends.model.errors import Failure
 from backends.model.requests import Side
 from tui import wording
@@ -50,6 +52,7 @@ class Pane(Vertical):
         self.url = url
         self._run: Run | None = None
         self._chars_shown = 0
+        self._thought_shown: tuple[int, int] | None = None
         self._earlier_turns: list[Span] = []
         self._finished = self._as_markdown = self._wants_plain = False
         self._failure_shown: Failure | None = None
@@ -133,8 +136,10 @@ class Pane(Vertical):
             self.border_title, self.border_subtitle = Content(title), Content(subtitle)
 
     def _feed(self, run: Run | None, failure: Failure | None, with_history: bool) -> None:
-        if run is not self._run or self._failure_shown not in (None, failure):
+        thought = run.transcript.thought if run else None
+        if run is not self._run or self._failure_shown not in (None, failure) or thought != self._thought_shown:
             self.reply.clear()
+            self._thought_shown = thought
             self._run, self._chars_shown, self._failure_shown, self._as_markdown = run, 0, None, False
             if run and not run.started.round:
                 self.reply.append("Warming up, with a prompt of llmduel's own.", "muted")
@@ -165,7 +170,8 @@ class Pane(Vertical):
 
     def action_copy(self) -> None:
         if self._run and self._run.transcript.chars:
-            self.app.copy_to_clipboard(wording.escape_controls(self._run.text or self._run.reasoning, keep_tabs=True))
+            reply = with_calls(self._run.text, self._run.calls) or self._run.reasoning
+            self.app.copy_to_clipboard(wording.escape_controls(reply, keep_tabs=True))
             self.notify(f"Copied {self.side.upper()}'s reply.")
 
 
@@ -173,9 +179,11 @@ def _turns(run: Run) -> Iterator[Span]:
     for message in run.messages:
         if message.role == "assistant":
             yield message.content, "plain"
+            yield with_calls("", message.tool_calls), "call"
         elif message.role == "user":
             yield f"› {wording.one_line(message.content)}", "chart"
 
 
 def _blocks(run: Run, after_chars: int, style: str) -> Iterator[Span]:
-    return ((text, "reasoning" if reasoning else style) for text, reasoning in run.transcript.since(after_chars))
+    styles = {Kind.TEXT: style, Kind.REASONING: "reasoning", Kind.CALL: "call"}
+    return ((text, styles[kind]) for text, kind in run.transcript.since(after_chars))

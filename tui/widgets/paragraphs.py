@@ -11,7 +11,7 @@ Place = tuple[int, int]
 """A paragraph, and a row within it."""
 
 MARKDOWN = "markdown"
-_GUTTERS = {"reasoning": "│ ", "lost": "✗ "}
+_GUTTERS = {"reasoning": "│ ", "call": "» ", "lost": "✗ "}
 _LONGEST_CHARS = 2000
 """A paragraph that grows past this is kept in parts."""
 _BLANK: Span = ("", "plain")

@@ -22,7 +22,7 @@ _SHARE = 0.005
 class Rows(Widget):
     STYLES = (
         *("plain", "strong", "muted", "faint", "chart", "key"),
-        *("good", "warning", "bad", "alarm", "reasoning", "lost"),
+        *("good", "warning", "bad", "alarm", "reasoning", "call", "lost"),
     )
     COMPONENT_CLASSES: ClassVar[set[str]] = {f"rows--{style}" for style in STYLES}
     ALLOW_SELECT = False
@@ -39,6 +39,7 @@ class Rows(Widget):
         & > .rows--bad { color: $text-error; text-style: bold; }
         & > .rows--alarm { color: $text-error; text-style: bold reverse; }
         & > .rows--reasoning { color: $foreground-muted; text-style: italic; }
+        & > .rows--call { color: $text-accent; }
         & > .rows--lost { color: $text-error; }
     }
     """

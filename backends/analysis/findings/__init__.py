@@ -15,6 +15,7 @@ RULES: dict[str, Callable[[Duel], Iterator[Finding]]] = {
     "setting_ignored": setup.setting_ignored,
     "workload_too_long": setup.workload_too_long,
     "runaway_reply": replies.runaway_reply,
+    "bad_tool_call": replies.bad_tool_call,
     "unseen_output": replies.unseen_output,
     "thermal_throttle": hardware.thermal_throttle,
     "contention": noise.contention,

@@ -3,12 +3,26 @@
 from collections.abc import Iterator
 
 from backends.analysis import metrics, outputs
+from backends.analysis.losses import stopped_at
+from backends.analysis.run import Run
 from backends.analysis.state import Duel
+from backends.analysis.tool_calls import Fault, Flaw
 from backends.analysis.truncation import check_prompt
 from backends.model.observations import Finding
 from backends.model.requests import SIDES
 
-_QUOTED_CHARS = 30
+_QUOTED_CHARS, _FAULT_CHARS = 30, 120
+_CHECK_TEMPLATE = "If the other side's call is sound, compare the chat templates and the builds."
+_FLAWS = {
+    Flaw.NOT_OFFERED: ("called {tool}, which the request did not offer", _CHECK_TEMPLATE),
+    Flaw.NOT_JSON: ("called {tool} with arguments that are not a JSON object", _CHECK_TEMPLATE),
+    Flaw.BREAKS_SCHEMA: ("called {tool} with arguments that break its schema", _CHECK_TEMPLATE),
+    Flaw.LEFT_AS_TEXT: (
+        "left a tool call as text in its reply",
+        "Check that the server has a tool-call parser turned on, and a chat template that fits the model.",
+    ),
+}
+_OTHER_REASONING_SWITCHES = {"reasoning_effort", "chat_template_kwargs", "thinking"}
 
 
 def outputs_differ(duel: Duel) -> Iterator[Finding]:
@@ -47,15 +61,53 @@ def reply_loops(duel: Duel) -> Iterator[Finding]:
 def runaway_reply(duel: Duel) -> Iterator[Finding]:
     for run in duel.runs:
         if run.runaway:
-            chars = len(run.reasoning + run.text)
+            chars = len(outputs.whole(run, as_written=True))
             message = f"{run.side.upper()} ignored max_tokens: llmduel hung up after {chars:,} characters of one reply."
             advice = "Set a limit on the server, and check that it has stopped generating."
             yield Finding("runaway_reply", run.side, "warning", message, advice, "That run has no total time.")
 
 
+def bad_tool_call(duel: Duel) -> Iterator[Finding]:
+    for side in SIDES:
+        runs = [run for run in duel.answers(side) if run.ok]
+        faulty = [(run, bad) for run in runs if (bad := [f for f in run.call_faults if f.flaw is not Flaw.UNCHECKED])]
+        if faulty:
+            run, faults = faulty[0]
+            what, advice = _fault_words(run, faults[0], duel.private)
+            detail = f"{len(faulty)} of {len(runs)} replies had a bad call." if len(runs) > 1 else ""
+            yield Finding("bad_tool_call", side, "warning", f"{side.upper()} {what}.", advice, detail)
+
+
+def _fault_words(run: Run, fault: Fault, private: bool) -> tuple[str, str]:
+    if fault.flaw is Flaw.TRUNCATED:
+        if stopped_at(run) == "window":
+            return "ran out of context in the middle of a tool call", "Raise the context length."
+        return f"was cut off by max_tokens={run.settings['max_tokens']:,} during a tool call", "Raise --max-tokens."
+    what, advice = _FLAWS[fault.flaw]
+    if private:
+        return what.format(tool="a tool"), advice
+    quote = f": {_short(fault.quote, _FAULT_CHARS)}" if fault.quote else ""
+    return what.format(tool=f"“{_short(fault.name, 2 * _QUOTED_CHARS)}”") + quote, advice
+
+
+def _short(text: str, chars: int) -> str:
+    """Keeps both ends: a schema's complaint comes after the value."""
+    line = " ".join(text.split())
+    return line if len(line) <= chars else f"{line[: chars // 2]}…{line[-chars // 2 :]}"
+
+
+def unwanted_reasoning(run: Run) -> Iterator[tuple[str, str, str]]:
+    """For `setting_ignored`: the setting's name, what was seen, and what to do."""
+    sent = not run.raw and run.backend and "reasoning" not in run.backend.ignored
+    told_not_to = run.settings.get("reasoning") is False and _OTHER_REASONING_SWITCHES.isdisjoint(run.settings)
+    if sent and told_not_to and run.reasoning.strip():
+        seen = f"{run.side.upper()} reasoned although it was sent reasoning=false."
+        yield "reasoning", seen, "Turn it off on the server, or let both sides reason with --set reasoning=true."
+
+
 def unseen_output(duel: Duel) -> Iterator[Finding]:
     for run in duel.measured():
-        side, advice = run.side.upper(), "Turn reasoning and tools off on the server, or try another route with --api."
+        side, advice = run.side.upper(), "Turn reasoning off on the server, or try another route with --api."
         if run.ok and run.unread:
             lost = "TTFT and no decode speed" if metrics.began_unseen(run) else "decode speed"
             message = f"{side} sent output in “{run.unread.field}”, which llmduel does not read."

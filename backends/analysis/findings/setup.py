@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from backends.analysis.findings.replies import unwanted_reasoning
 from backends.analysis.setups import SetupRow, setup_rows
 from backends.analysis.state import Duel
 from backends.engines.table import engine_of
@@ -64,6 +65,7 @@ def _unapplied(duel: Duel, side: Side, backend: Backend) -> Iterator[tuple[str, 
         seen = f"{name} answers to any name, and ran {backend.model} in place of {backend.asked_model}."
         yield "model", seen, "Start the server with that model."
     for run in runs:
+        yield from unwanted_reasoning(run)
         limit, tokens = run.settings["max_tokens"], run.usage.output_tokens or 0
         if 0 < limit < tokens - _OVERSHOOT_TOKENS and not (run.reasoning or run.usage.reasoning_tokens):
             yield "max_tokens", f"{name} wrote past max_tokens={limit:,}.", "Set the limit on the server."

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backends.analysis.findings import findings
-from backends.analysis.transcript import Transcript
+from backends.analysis.transcript import Kind, Transcript
 from backends.analysis.verdicts import verdicts
 from backends.model.events import SensorsRead, TimerLate
 from backends.model.readings import CpuReading, MemoryReading
@@ -13,7 +13,7 @@ LATE = "llmduel's timing was late"
 HERE = {"a": MemoryReading()}
 
 
-@given(st.lists(st.tuples(st.text(min_size=1, max_size=5), st.booleans()), max_size=8), st.integers(0, 3000))
+@given(st.lists(st.tuples(st.text(min_size=1, max_size=5), st.sampled_from(Kind)), max_size=8), st.integers(0, 3000))
 def test_a_transcript_gives_back_its_chunks_and_any_end_of_its_text(pattern, seen):
     transcript, chunks = Transcript(), pattern * 90
     for chunk in chunks:
