@@ -301,7 +301,6 @@ def test_a_reply_that_never_begins_is_given_up():
 
 
 COUNTS = {"prompt_tokens": 7, "completion_tokens": 9}
-TOOL_CALL = delta(tool_calls=[{"function": {"name": "look", "arguments": ""}}])
 
 
 @pytest.mark.parametrize(
@@ -341,8 +340,7 @@ def test_llama_swaps_banner_is_a_model_load_and_no_text(closing, keys):
     [
         ([delta(musing="hm"), delta(content="x")], Unread("musing", first=True)),
         ([delta(content=[{"type": "idea", "idea": "hm"}]), delta(content="x")], Unread("content", first=True)),
-        ([TOOL_CALL, delta(content="x")], Unread("tool_calls", first=True)),
-        ([delta(content="x"), TOOL_CALL], Unread("tool_calls", first=False)),
+        ([delta(content="x"), delta(musing="hm")], Unread("musing", first=False)),
         ([delta(role="assistant", phase="answer"), delta(content="x", echo="x"), delta(tool_calls=[], n=1)], None),
     ],
 )
@@ -353,10 +351,28 @@ def test_output_in_a_field_that_is_not_read_is_noted(sent, unread):
     assert (reply.ttft_ms is None) == bool(unread and unread.first)
 
 
-def test_a_reply_that_is_only_a_tool_call_says_so():
-    assert "'tool_calls'" in read(HEAD + sse(TOOL_CALL, FINISH))[1].failure.message
-    call = {"type": "content_block_start", "content_block": {"type": "tool_use"}}
-    assert read(HEAD + sse(call, HI, {"type": "message_stop"}), api=MESSAGES)[1].unread == Unread("tool_use", True)
+def call_piece(call_id="", **function):
+    return delta(tool_calls=[{"index": 0, "id": call_id, "function": function}])
+
+
+def test_a_reply_that_is_only_a_tool_call_is_output_and_an_id_alone_is_not():
+    texts, ended = read(HEAD + sse(call_piece("id-sesame")), sse(call_piece(name="f", arguments="{}"), FINISH))
+    assert (ended.status, ended.unread, [text.t for text in texts]) == ("ok", None, [2])
+    assert texts[0].calls[0].id == "id-[key]"
+
+
+def test_a_tool_call_holds_off_the_stall_timeout_only_while_it_grows():
+    reply = new_reply()
+    reply.received(1, HEAD + sse(call_piece(name="f")))
+    for t in (9, 18):
+        reply.received(t, sse(call_piece(arguments="x")))
+    assert (reply.ended, reply.ttft_ms) == (None, 1000)
+    reply.received(29, sse(call_piece("again", arguments="")))
+    assert reply.ended.status == "incomplete"
+
+
+def test_a_tool_call_can_run_away():
+    assert read(HEAD + sse(call_piece(name="f"), *[call_piece(arguments="x")] * 1200))[1].runaway
 
 
 def packed_head(encoding):

@@ -81,6 +81,16 @@ async def test_a_reply_becomes_markdown_only_when_the_duel_is_over_and_t_shows_i
         await until(app, "**Bold** text")
 
 
+async def test_thinking_and_a_tool_call_are_marked_and_stay_text(serve):
+    a = serve(chunks=("Hm.", "\n</th", "ink>", "Wait."), calls=(("find", '{"q": "[b]**x**', '\x9b2J"}'),), hold_at=1)
+    async with live(a, serve(), (140, 30)) as (app, pilot):
+        await pilot.press("x", "enter")
+        await until(app, "│ Hm.▌")
+        a.release.set()
+        await until(app, "Repeat", "│ │ Hm.", "│ Wait.", '» tool call: find {"q":"[b]**x**')
+        assert "think>" not in shown(app) and "\x9b" not in shown(app)
+
+
 async def test_keys_are_answered_in_the_middle_of_two_long_streams(serve):
     script = {"chunks": (" word",) * 20_000, "gap_s": 0.0002, "hold_at": 10_000, "context_length": 10**5}
     a, b = serve(**script), serve(**script)
