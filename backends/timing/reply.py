@@ -219,6 +219,9 @@ class Reply:
         elif self._unread:
             message = f"The server finished with output only in {self._unread.field!r}, which llmduel does not read."
             self.end(self._finished_t, "empty", Failure(message, "Try another prompt, or another route with --api."))
+        elif self._offers_tools and self._stop_reason == "length":
+            message = "The server reached its token limit and sent nothing, probably in the middle of a tool call."
+            self.end(self._finished_t, "empty", Failure(message, "Raise --max-tokens."))
         else:
             advice = "Try another prompt, or a higher --max-tokens."
             self.end(self._finished_t, "empty", Failure("The server finished without any text.", advice))

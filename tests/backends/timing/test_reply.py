@@ -371,6 +371,13 @@ def test_a_tool_call_holds_off_the_stall_timeout_only_while_it_grows():
     assert reply.ended.status == "incomplete"
 
 
+def test_a_held_back_tool_call_that_meets_the_limit_is_named():
+    reply = Reply(1, Target(Address("box", 1)), CHAT, {"tools": [{}]}, Timeouts(), 16)
+    reply.received(1, HEAD + lines({"done": True, "done_reason": "length"}))
+    reply.closed(2)
+    assert (reply.ended.status, "tool call" in reply.ended.failure.message) == ("empty", True)
+
+
 def test_a_tool_call_can_run_away():
     assert read(HEAD + sse(call_piece(name="f"), *[call_piece(arguments="x")] * 1200))[1].runaway
 
