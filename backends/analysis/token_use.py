@@ -20,6 +20,7 @@ class Fate(Worded):
     PARTLY_CUT = "partly_cut", "partly cut"
     CUT = "cut"
     DROPPED = "dropped"
+    PARTLY_DROPPED = "partly_dropped", "partly dropped"
     LEFT_OUT = "left_out_by_template", "left out"
     REFUSED = "refused"
     UNKNOWN = "unknown", "not known"
@@ -67,24 +68,26 @@ def parts_of(run: Run) -> list[PartUse]:
         PartUse("tool", index, *figures(len(messages) + index), tool=tool.name)
         for index, tool in enumerate(prompt.tools)
     ]
-    own = check.sent - sum(count.tokens for count in counts)
+    # The count in a refusal is of what the template passed on.
+    by_server = run.ended and run.ended.refusal and run.ended.refusal.prompt_tokens
+    own = check.sent - total([part for part in (*messages, *tools) if not (by_server and part.fate is Fate.LEFT_OUT)])
     estimated = own < 0 or not check.exact or any(count.estimated for count in counts)
     # It is spread over the whole prompt, and some of it goes with any part.
-    fate = Fate.PARTLY_CUT if losses.cut_tokens(run) or losses.dropped_messages(run) else rest
+    fate = Fate.PARTLY_CUT if losses.cut_tokens(run) else Fate.PARTLY_DROPPED if losses.dropped_messages(run) else rest
     opening = next((place for place, part in enumerate(messages) if part.role != "system"), len(messages))
     return [*messages[:opening], *tools, *messages[opening:], PartUse("template", None, max(0, own), estimated, fate)]
 
 
 def _known_fates(run: Run) -> dict[int, Fate]:
     """By position among the messages and then the tools."""
-    if not run.counted or check_prompt(run).state != "truncated":
+    if not run.counted or check_prompt(run).state not in ("truncated", "rejected"):
         return {}
     count, tools = run.counted.count, range(len(run.messages), len(run.counted.count.parts))
     cut = losses.cut_tokens(run)
     positions = {
         Fate.PARTLY_CUT: count.partly_cut if cut else (),
         Fate.CUT: count.wholly_cut if cut else (),
-        Fate.DROPPED: (*count.dropped, *(tools if count.tools_dropped else ())),
+        Fate.DROPPED: (*losses.dropped_messages(run), *(tools if count.tools_dropped else ())),
         Fate.LEFT_OUT: (*count.omitted, *(tools if count.tools_omitted else ())),
     }
     return {index: fate for fate, indexes in positions.items() for index in indexes}

@@ -46,6 +46,8 @@ def open_comparison(a, b, timeouts=None, save=False):
 
 
 def as_prompt(prompt):
+    if isinstance(prompt, Prompt):
+        return prompt
     return user_prompt(prompt) if isinstance(prompt, str) else Prompt(tuple(Message(*pair) for pair in prompt))
 
 

@@ -265,7 +265,9 @@ class Handler(BaseHTTPRequestHandler):
             case "llama.cpp", "/apply-template":
                 self.answer(200, {"prompt": self.script.render(exchange)})
             case "llama.cpp", "/tokenize":
-                self.answer(200, {"tokens": list(exchange.body["content"].encode())})
+                pieces = content if isinstance(content := exchange.body["content"], list) else [content]
+                tokens = [token for each in pieces for token in (each.encode() if isinstance(each, str) else [each])]
+                self.answer(200, {"tokens": tokens})
             case "vllm" | "sonar" | "sglang", "/tokenize":
                 count = tokens_in(exchange.body.get("prompt") or self.script.render(exchange))
                 self.answer(200, {"count": count, "max_model_len": self.script.context_length})

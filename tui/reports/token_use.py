@@ -7,6 +7,7 @@ from tui import wording
 from tui.reports.tables import Row, Table
 
 _NAME_CHARS = 40
+_LARGE_SHARE = 0.07
 
 
 def token_table(run: Run, private: bool, most_rows: int) -> Table:
@@ -16,6 +17,7 @@ def token_table(run: Run, private: bool, most_rows: int) -> Table:
     def row(name: str, group: list[PartUse], estimated: bool, state: str) -> Row:
         about, tokens = wording.about(not estimated), total(group)
         share = f"{tokens / check.context:,.0%}" if check.context else wording.DASH
+        share = "<1%" if tokens and check.context and tokens * 100 < check.context else share
         return Row((name, f"{about}{tokens:,}", share, state), "differs" if state and group[0].fate.lost else "main")
 
     images = bool(run.prompt.images)
@@ -30,17 +32,16 @@ def token_table(run: Run, private: bool, most_rows: int) -> Table:
         "~ is an estimate" if any(part.estimated for part in parts) else "",
         "an image's tokens are not known, and are not in its row" if images else "",
     )
-    rows += [row("total", parts, not check.exact, "")] if parts else []
+    rows += [row("total", parts, not check.exact or total(parts) != check.sent, "")] if parts else []
     return Table(("part", "tokens", "of context", "state"), rows, range(1, 3), " · ".join(filter(None, notes)))
 
 
 def _folded(parts: list[PartUse], most_rows: int) -> list[list[PartUse]]:
-    """The largest parts keep their own rows. Between them, parts of one kind and fate share one."""
+    """Large parts and the last message keep their own rows. Between them, parts of one kind and fate share one."""
     if len(parts) <= most_rows:
         return [[part] for part in parts]
-    by_size = sorted(parts, key=lambda part: -part.tokens)
-    usual = by_size[len(parts) // 2].tokens
-    alone = {parts[-2], *(part for part in by_size[: most_rows // 4] if part.tokens > 1.5 * usual)}
+    largest, least = sorted(parts, key=lambda part: -part.tokens)[: most_rows // 4], _LARGE_SHARE * total(parts)
+    alone = {parts[-2], *(part for part in largest if part.tokens > least)}
     groups: dict[tuple[object, ...], list[PartUse]] = {}
     stretch = 0
     for part in parts:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import ClassVar
 
-from rich.cells import cell_len, set_cell_size
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
@@ -26,7 +25,7 @@ from tui.widgets.spans import Span, shortened
 
 _EDGE_CHARS = 1500
 """How much is shown at each end of a long text."""
-_PART_ROWS, _NARROWEST_NAME = 24, 8
+_PART_ROWS, _STATE_CELLS = 24, 7
 
 
 class PromptScreen(Screen[None]):
@@ -60,7 +59,8 @@ def _fill(view: ReplyView, run: Run | None) -> None:
     nothing = [("Nothing was sent to this side.", "muted")]
     for block in (*_token_rows(run, view.size.width - 1), *_notes(run), *_blocks(run)) if run else nothing:
         view.append(*block, new_block=True)
-    view.paint(cursor=False)
+    # A view that was drawn while empty follows the end.
+    view.action_top()
 
 
 def _token_rows(run: Run, width: int) -> Iterator[Span]:
@@ -68,11 +68,11 @@ def _token_rows(run: Run, width: int) -> Iterator[Span]:
     if not table.rows:
         return
     lines = [("part", "tokens", "ctx", "state"), *(row.cells for row in table.rows)]
-    widths = [max(cell_len(line[column]) for line in lines) for column in range(len(table.header))]
-    name_width = max(_NARROWEST_NAME, min(widths[0], width - sum(widths[1:]) - len(widths[1:])))
+    tokens_width, share_width = (max(len(line[column]) for line in lines) for column in (1, 2))
     styles = ["plain", *("warning" if row.kind == "differs" else "plain" for row in table.rows)]
+    # The name comes last, as it is the one cell that can be too long for half a screen.
     texts = (
-        f"{set_cell_size(shortened(name, name_width), name_width)} {tokens:>{widths[1]}} {share:>{widths[2]}} {state}"
+        shortened(f"{tokens:>{tokens_width}} {share:>{share_width}} {state:<{_STATE_CELLS}} {name}", width)
         for name, tokens, share, state in lines
     )
     for style, rows in groupby(zip(texts, styles, strict=True), lambda row: row[1]):
