@@ -88,7 +88,7 @@ def _notes(run: Run) -> Iterator[Span]:
     elif check.state == "rejected":
         yield "The server refused the prompt, and read none of it.", "warning"
     if missing := losses.missing_messages(run):
-        yield f"✗ marks what the server's chat template left out: {name_messages(run.messages, missing)}.", "warning"
+        yield f"✗ marks what the server left out: {name_messages(run.messages, missing)}.", "warning"
     if losses.tools_omitted(run):
         yield "The server's chat template left out the tools.", "warning"
     if losses.cut_is_placed(run):
