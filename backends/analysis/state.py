@@ -183,7 +183,13 @@ class Duel:
             self._watched = []
         if event.purpose != "probe":
             settings = self.started.settings[event.side] if self.started else {}
-            run = Run(event, self._prompts[event.prompt], self.backends.get(event.side), settings)
+            chosen, prompt = (
+                self.started.chosen.get(event.side, ()) if self.started else (),
+                self._prompts[event.prompt],
+            )
+            if prompt.options:
+                settings = settings | {name: value for name, value in prompt.options.items() if name not in chosen}
+            run = Run(event, prompt, self.backends.get(event.side), settings)
             self.recent.append(run)
             self.runs.append(run)
             self._by_id[event.run] = run

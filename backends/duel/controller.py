@@ -1,9 +1,10 @@
 """Owns the timing process, the sensors and the sides, and sees each job through to its end."""
 
 import asyncio
+import json
 import logging
 import math
-from collections.abc import AsyncIterator, Awaitable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import datetime
@@ -86,6 +87,7 @@ class Controller:
 
     async def count_draft(self, plan: Plan) -> None:
         for session in self._sessions:
+            session.use_options(plan.prompt.options)
             await session.count_draft(plan.prompt and plan.prompt_for(session.side))
 
     async def compare(self, plan: Plan, more: bool = False) -> Duel:
@@ -113,7 +115,7 @@ class Controller:
         )
 
         async def play() -> None:
-            for notice in plan.notices:
+            for notice in (*plan.notices, *_on_options(plan, self._sessions)):
                 self._emit(Noticed(now(), notice))
             self._runner.begin_duel()
             self._emit(MachineSeen(now(), await self._monitor.machine()))
@@ -130,10 +132,12 @@ class Controller:
         side = "a" if plan.noise else side
         given, workload = self._targets[side], plan.workload
         usual = {"max_tokens": workload.max_tokens} if workload and workload.max_tokens else {}
-        return replace(given, chosen=usual | given.chosen | plan.overrides.get(side, {}))
+        return replace(given, chosen=usual | given.chosen | plan.overrides.get(side, {}), options=plan.shared_options)
 
     async def probe_context(self, ceiling: int) -> Duel:
         async def each_side() -> None:
+            for session in self._sessions:
+                session.use_options({})
             await self.connect()
             for session in self._sessions:
                 await ContextProbe(session, self._runner, self._emit, ceiling).run()
@@ -162,3 +166,21 @@ class Controller:
         finally:
             self._monitor.busy = False
         return self._duel.snapshot()
+
+
+def _on_options(plan: Plan, sessions: list[ServerSession]) -> Iterator[Failure]:
+    """Which of a saved request's options are used, and which give way to the user's."""
+    shared, used, overridden = plan.shared_options, [], []
+    for name in dict.fromkeys(name for prompt in plan.prompts for name in prompt.options):
+        sides = [each.side.upper() for each in sessions if not each.target.follows_file(name)]
+        if len(sides) < len(sessions):
+            used.append(
+                f"{name}={json.dumps(shared[name], ensure_ascii=False)}" if name in shared else f"{name} by prompt"
+            )
+        if sides:
+            overridden.append(name if len(sides) == len(sessions) else f"{name} on {', '.join(sides)}")
+    advice = f"Your settings override its {', '.join(overridden)}." if overridden else "--set overrides them."
+    if used:
+        yield Failure("The file's own options are used", advice, detail=f"{', '.join(used)}.")
+    elif overridden:
+        yield Failure("None of the file's own options is used.", advice)

@@ -54,6 +54,16 @@ class Plan:
         return prompt.with_messages((*self.history.get(side, ()), *prompt.messages))
 
     @property
+    def prompts(self) -> tuple[Prompt, ...]:
+        return self.workload.prompts if self.workload else (self.prompt,)
+
+    @property
+    def shared_options(self) -> Settings:
+        """The options that all its prompts have in common."""
+        first, *rest = [prompt.options for prompt in self.prompts] or [{}]
+        return {name: value for name, value in first.items() if all(each.get(name) == value for each in rest)}
+
+    @property
     def cools_by_default(self) -> bool:
         soaks = self.workload is not None and self.workload.soaks
         return self.cool_to == "auto" and self.mode == "alternating" and self.rounds != 1 and not soaks

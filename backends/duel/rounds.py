@@ -46,6 +46,8 @@ class RoundScheduler:
     async def play(self, skip_cooling: asyncio.Event) -> None:
         plan = self._plan
         self._check_routes()
+        for session in self._sessions:
+            session.use_options(plan.prompts[0].options if plan.prompts else {})
         for _ in range(plan.warmup):
             for session, marker in zip(self._sessions, self._markers(), strict=True):
                 await self._make_room(session)
@@ -58,7 +60,7 @@ class RoundScheduler:
             order.rotate(1 - number)
             for group in [list(order)] if plan.mode == "parallel" else [[entry] for entry in order]:
                 for _, session in group:
-                    await self._rewarm(session)
+                    await self._rewarm(session, prompt)
                     await cooling.wait(session.side, self._keep_awake)
                 await self._run(
                     [
@@ -80,7 +82,7 @@ class RoundScheduler:
             return
         for number, prompt in enumerate(prompts, first_round):
             for session in self._sessions:
-                await self._rewarm(session)
+                await self._rewarm(session, prompt)
                 request = Request(self._plan.prompt_for(session.side, prompt), "warmup", number)
                 if session.server:
                     await self._runner.probe(session, request.prompt)
@@ -138,8 +140,9 @@ class RoundScheduler:
         await session.publish_state(server)
         return self._plan.mode != "parallel" and (server.loaded is False or server.displaced_by(other.server))
 
-    async def _rewarm(self, session: ServerSession) -> None:
-        if (await self._make_room(session) or await self._displaced(session)) and session.server:
+    async def _rewarm(self, session: ServerSession, prompt: Prompt) -> None:
+        reloads = session.use_options(prompt.options)
+        if (await self._make_room(session) or await self._displaced(session) or reloads) and session.server:
             await self._runner.probe(session, marked(self._warmup, new_marker()), WARMUP_TOKENS)
         self._note_run(session)
 

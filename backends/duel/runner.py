@@ -156,8 +156,9 @@ class Runner:
             await asyncio.sleep(LOADING_POLL_S)
             ended, waited = await self._send_again(flight), True
         dropped: frozenset[str] = frozenset()
+        saved_keys = flight.request.prompt.extra
         while flight.reply.status in (400, 422) and not ended.refusal:
-            if not (keys := server.requests.keys_to_drop(flight.body, flight.reply.error_body)):
+            if not (keys := server.requests.keys_to_drop(flight.body, flight.reply.error_body, saved_keys)):
                 break
             dropped |= keys
             flight.body = {key: value for key, value in flight.body.items() if key not in keys}
@@ -169,6 +170,9 @@ class Runner:
             flight.sending.first_wait_ms = flight.reply.ttft_ms - (ended.usage.load_ms or 0)
         if ended.failure and not ended.refusal:
             ended = replace(ended, failure=flight.session.with_log(ended.failure))
+        limit = (server.requests.settings | flight.request.overrides)["max_tokens"]
+        if server.api.hides_limit and ended.stop_reason == "stop" and 0 < limit <= (ended.usage.output_tokens or 0):
+            ended = replace(ended, stop_reason="length")
         self._end(flight, ended)
         # The last request's TTFT leaves out the wait, and so is no cold start.
         flight.session.note_first_token(server, None if waited else flight.reply.ttft_ms)

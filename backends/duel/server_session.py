@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import re
+from dataclasses import replace
 
 from backends.engines.detect import detect
 from backends.engines.info_routes import StillLoadingError
@@ -20,7 +21,7 @@ from backends.model.events import (
     SetupSeen,
     now,
 )
-from backends.model.requests import Prompt, Side, Timeouts
+from backends.model.requests import Prompt, Settings, Side, Timeouts
 from backends.model.setup import SetupKey
 from backends.sensors.monitor import Monitor
 from backends.sensors.server_location import location_of
@@ -54,6 +55,15 @@ class ServerSession:
         self._timed_cold = False
         """Whether a run has been made since the server was last asked what it has loaded."""
         self._workers: frozenset[int] | None = None
+
+    def use_options(self, options: Settings) -> bool:
+        """A saved request's, for all that is sent from now on. Says whether they make the model load again."""
+        self.target = replace(self.target, options=options)
+        if (server := self.server) is None:
+            return False
+        before = server.load_settings
+        server.requests.target = replace(server.requests.target, options=options)
+        return server.load_settings != before
 
     async def count_draft(self, prompt: Prompt) -> None:
         """Loads no model, and so leaves a cold start cold."""

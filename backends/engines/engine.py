@@ -161,6 +161,8 @@ class Engine(Struct, frozen=True):
     """The request keys that it reads beyond OpenAI's own. None where they are not known."""
     dialect: Dialect = Dialect()
     openai_ignores: frozenset[str] = OLLAMA_ONLY_KEYS
+    passes_over: Mapping[str, frozenset[str]] = {}
+    """By API, the further settings and parts of a request that it does not read there."""
     openai_refuses: frozenset[str] = frozenset()
     """Keys that are left out from the start, unless the user chose them."""
     guesses_opening_count: bool = False

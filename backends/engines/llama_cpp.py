@@ -71,7 +71,13 @@ LLAMA_CPP = Engine(
             ("LLAMA_ARG_CPU_MOE", "LLAMA_ARG_N_CPU_MOE"),
         ),
     ),
-    dialect=Dialect(extras={"timings_per_token": True}),
+    # Build 9222 passes over a format that has no schema.
+    dialect=Dialect(extras={"timings_per_token": True}, any_json={"schema": {"type": "object"}}),
+    passes_over={
+        "openai": keys("named_tool_choice"),
+        "anthropic": keys("named_tool_choice response_format"),
+        "responses": keys("named_tool_choice response_format"),
+    },
     truncates_only_at_limit=True,
 )
 

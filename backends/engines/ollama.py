@@ -12,6 +12,7 @@ from backends.engines.engine import (
     ServerFlag,
     Signature,
     TruncationRule,
+    keys,
     older_than,
     owned_by,
 )
@@ -69,7 +70,12 @@ OLLAMA = Engine(
         ServerFlag(SetupKey.SPECULATIVE_DECODING, ("--spec-type",), request_key="draft_num_predict"),
         ServerFlag(SetupKey.GPU_LAYERS, ("-ngl", "--n-gpu-layers"), request_key="num_gpu"),
     ),
-    dialect=Dialect(reasoning_switch="effort"),
+    dialect=Dialect(reasoning_switch="effort", thought_key="reasoning", thought_item_key="encrypted_content"),
+    passes_over={
+        "openai": keys("tool_choice"),
+        "anthropic": keys("tool_choice response_format"),
+        "responses": keys("tool_choice json_object seed stop presence_penalty frequency_penalty"),
+    },
     guesses_opening_count=True,
     openai_ignores=OLLAMA_ONLY_KEYS | SAMPLER_KEYS | {"repeat_last_n"},
     truncates_only_at_limit=True,
@@ -205,7 +211,7 @@ class OllamaServer(Server):
     @property
     def _effective_settings(self) -> Settings:
         """Those that a run has. They go along with every probe, as a request with others would reload the model."""
-        return {name: value for name, value in self.target.settings.items() if self.requests.takes(name, value)}
+        return {name: value for name, value in self.requests.settings.items() if self.requests.takes(name, value)}
 
     @property
     def load_settings(self) -> Settings:

@@ -100,7 +100,7 @@ class Server:
     @property
     def asked_context(self) -> int | None:
         key = self.engine.context_key
-        return self.target.chosen.get(key) if key and self.api.native else None
+        return self.requests.given.get(key) if key and self.api.native else None
 
     def displaced_by(self, other: "Server") -> bool:
         """Whether the other side's requests make this one's server load the model again."""
@@ -121,7 +121,7 @@ class Server:
             local=address.loopback,
             origin=self.target.managed.origin() if self.target.managed else None,
             unconfirmed=self.requests.unconfirmed,
-            asked_context=self.target.chosen.get("num_ctx", self.target.context),
+            asked_context=self.requests.given.get("num_ctx", self.target.context),
             asked_slots=self.target.slots,
             asked_model=self.target.shown(self._other_model) if self._other_model else None,
             one_model=self.has_one_model,

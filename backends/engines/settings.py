@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from backends.engines.engine import Engine, keys
@@ -54,9 +54,16 @@ class RequestBuilder:
         self.target = target
         api = APIS[(engine.raw_api if target.raw else target.asked_api) or engine.apis[0]]
         self.api = MESSAGES_COUNTED_LAST if api is MESSAGES and engine.guesses_opening_count else api
-        self.settings = target.settings | ({"raw": True} if target.raw and api.native else {})
         self.refused_keys = engine.openai_refuses - self._keys_of(target.chosen)
         self._start_settings = dict.fromkeys(_SET_AT_START) | dict(start_settings)
+
+    @property
+    def given(self) -> Settings:
+        return self.target.given
+
+    @property
+    def settings(self) -> Settings:
+        return self.target.settings | ({"raw": True} if self.target.raw and self.api.native else {})
 
     def check_api(self) -> None:
         url = self.target.address.url
@@ -77,13 +84,13 @@ class RequestBuilder:
     def body(self, model: str, prompt: Prompt, overrides: Settings | None = None) -> dict[str, Any]:
         settings = self.settings | (overrides or {})
         body = self.api.body(self.engine.dialect, model, prompt, settings)
-        return {key: value for key, value in body.items() if key not in self.refused_keys}
+        return {key: value for key, value in body.items() if key not in self.refused_keys or key in prompt.extra}
 
-    def keys_to_drop(self, body: dict[str, Any], server_error: bytes) -> frozenset[str]:
+    def keys_to_drop(self, body: dict[str, Any], server_error: bytes, saved_keys: Iterable[str] = ()) -> frozenset[str]:
         """Which of llmduel's own additions to leave out after an HTTP 400 or 422. The user's always stay."""
         if self.api.native:
             return frozenset()
-        optional = body.keys() - _ESSENTIAL_KEYS - self._keys_of(self.target.chosen)
+        optional = body.keys() - _ESSENTIAL_KEYS - self._keys_of(self.target.chosen) - set(saved_keys)
         named = optional & set(re.findall(r"\w+", server_error.decode(errors="replace")))
         # An error may quote keys that it has nothing against, so those that matter most go last.
         choices = (named - _STANDARD_KEYS, named - {"temperature"}, named, optional - _STANDARD_KEYS)
@@ -105,6 +112,7 @@ class RequestBuilder:
         if self.api.native:
             return True
         passed_over = name in self.engine.openai_ignores and not (name == "top_k" and self.api.name == MESSAGES.name)
+        passed_over |= name in self.engine.passes_over.get(self.api.name, ())
         return not passed_over and not self.refused_keys >= self._keys_of({name: value})
 
     def _applies(self, name: str) -> bool | None:
@@ -113,7 +121,7 @@ class RequestBuilder:
             return True
         if not self.takes(name, self.target.settings[name]):
             return False
-        return name not in self.target.chosen or self.reads(name)
+        return name not in self.given or self.reads(name)
 
     def reads(self, name: str) -> bool | None:
         """None where that is not known."""
@@ -134,7 +142,7 @@ class RequestBuilder:
 
     @property
     def unconfirmed(self) -> tuple[str, ...]:
-        return tuple(name for name in self.target.chosen if self._applies(name) is None)
+        return tuple(name for name in self.given if self._applies(name) is None)
 
     def refuse_start_settings(self, side: str, context_length: int | None, setup: Setup) -> None:
         """For what was given to this server, and can only be set when it starts."""

@@ -109,10 +109,20 @@ class Target:
     """These two as the user asked for them. They take effect only when llmduel starts the server."""
     strict: frozenset[str] = frozenset()
     """Those of the two that were typed for this server although it is already running."""
+    options: Settings = field(default_factory=dict)
+    """Those of the saved request that is being sent."""
+
+    def follows_file(self, name: str) -> bool:
+        """Whether a saved request's option of this name stands. What the user gave overrides it."""
+        return name not in self.chosen and not (name == "num_ctx" and self.context)
+
+    @property
+    def given(self) -> Settings:
+        return {name: value for name, value in self.options.items() if self.follows_file(name)} | self.chosen
 
     @property
     def settings(self) -> Settings:
-        return DEFAULT_SETTINGS | self.chosen
+        return DEFAULT_SETTINGS | self.given
 
     @property
     def asked_api(self) -> str | None:

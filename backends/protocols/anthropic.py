@@ -65,12 +65,12 @@ def _body(dialect: Dialect, model: str, prompt: Prompt, settings: Settings) -> J
         and {"format": {"type": "json_schema", "schema": schema or {"type": "object"}}},
     )
     body = merged(known, prompt.extra)
-    saved_thinking = body.pop("thinking", None)
+    saved_thinking = body.pop("thinking") if isinstance(body.get("thinking"), dict) else {}
     body = with_settings(body, _spelled, dialect, settings)
     if at(body, "thinking", "type") == "enabled":
         # The API demands a budget. Only max_tokens is meant to end the reasoning, as on the other routes.
         budgeted = {"budget_tokens": max(_SMALLEST_BUDGET, settings["max_tokens"] - 1)} | body["thinking"]
-        body["thinking"] = budgeted if at(saved_thinking, "type") in (None, "disabled") else saved_thinking
+        body["thinking"] = saved_thinking if "type" in saved_thinking else budgeted | saved_thinking
     return {**body, "model": model, "messages": _turns(messages), "stream": True}
 
 

@@ -17,6 +17,12 @@ class Dialect(Struct, frozen=True):
     reasoning_switch: Literal["template", "effort", "flag"] = "template"
     extras: Mapping[str, Any] = {}
     """Added to each OpenAI request."""
+    any_json: Mapping[str, Any] = {}
+    """Added to a response format that asks for JSON with no schema."""
+    thought_key: str = "reasoning_content"
+    """Where an earlier turn's reasoning stands in an OpenAI chat message."""
+    thought_item_key: str | None = None
+    """The same in a reasoning item of /v1/responses, where the item's content is not read."""
 
 
 class Update(Struct, frozen=True):
@@ -49,6 +55,8 @@ class Api(Struct, frozen=True):
     """Makes one for each reply."""
     spelled: Spelling | None = None
     """None for an engine's own API, which takes every setting."""
+    hides_limit: bool = False
+    """Servers say that a reply is complete although max_tokens ended it."""
 
     @property
     def native(self) -> bool:

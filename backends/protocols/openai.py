@@ -186,7 +186,7 @@ def _common(dialect: Dialect, model: str, prompt: Prompt, settings: Settings, **
     wanted = (
         {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
         if schema
-        else {"type": "json_object"}
+        else {"type": "json_object", **dialect.any_json}
     )
     body = merged(present(response_format=schema is not None and wanted, **known), prompt.extra)
     body |= {"stream_options": {"include_usage": True}, **dialect.extras}
@@ -198,10 +198,10 @@ def _chat_body(dialect: Dialect, model: str, prompt: Prompt, settings: Settings)
     name = prompt.tool_choice
     choice = name if name in ("", *CHOICE_WORDS) else {"type": "function", "function": {"name": name}}
     body = _common(dialect, model, prompt, settings, tools=function_tools(prompt), tool_choice=choice)
-    return body | {"messages": list(map(_message, prompt.messages))}
+    return body | {"messages": [_message(dialect, message) for message in prompt.messages]}
 
 
-def _message(message: Message) -> Json:
+def _message(dialect: Dialect, message: Message) -> Json:
     calls = [
         merged(
             {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments or "{}"}},
@@ -210,8 +210,7 @@ def _message(message: Message) -> Json:
         for call in message.tool_calls
     ]
     more = present(tool_calls=calls, tool_call_id=message.tool_call_id)
-    if message.reasoning and "reasoning" not in message.extra:
-        more["reasoning_content"] = message.reasoning
+    more |= present(**{dialect.thought_key: message.reasoning})
     return merged({"role": message.role, "content": content(message, "text", _image), **more}, message.extra)
 
 

@@ -89,6 +89,8 @@ def _options(body: Fields) -> Settings:
         given["reasoning"] = bool(switch) and (given.get("reasoning") or True)
     if kind := text_at(body.left, "thinking", "type"):
         given["reasoning"] = kind != "disabled"
+        if kind in ("enabled", "disabled"):
+            body.inner("thinking").take("type", str)
     given |= {key: value for key, value in body.take("options", dict).items() if value is not None}
     try:
         return dict(checked_setting(key, value) for key, value in given.items())

@@ -75,16 +75,21 @@ def _body(dialect: Dialect, model: str, prompt: Prompt, settings: Settings) -> J
         text=schema is not None and {"format": wanted},
     )
     body = with_settings(merged(known, prompt.extra), _spelled, dialect, settings)
-    return body | {"model": model, "input": [item for each in messages for item in _items(each)], "stream": True}
+    return body | {
+        "model": model,
+        "input": [item for each in messages for item in _items(dialect, each)],
+        "stream": True,
+    }
 
 
-def _items(message: Message) -> Iterator[Json]:
+def _items(dialect: Dialect, message: Message) -> Iterator[Json]:
     if item := _item_of(message, "item"):
         yield item
         return
     if thought := message.reasoning:
         parts = {"summary": [], "content": [{"type": "reasoning_text", "text": thought}]}
-        yield _item_of(message, "reasoning") or {"type": "reasoning", **parts}
+        own = {dialect.thought_item_key: thought} if dialect.thought_item_key else {}
+        yield _item_of(message, "reasoning") or {"type": "reasoning", **parts, **own}
     spoken = replace(message, parts=tuple(part for part in message.parts if part.kind != "reasoning"))
     said = content(spoken, "output_text" if message.role == "assistant" else "input_text", _image)
     if message.role == "tool":
@@ -103,6 +108,8 @@ def _image(image: Image) -> Json:
 def _spelled(dialect: Dialect, name: str, value: Any) -> Json:
     if name == "max_tokens":
         return {"max_output_tokens": value}
+    if name == "response_format":
+        return {}
     if name == "reasoning" and isinstance(value, dict):
         return {name: value}
     spelled = openai.spelled(dialect, name, value)
@@ -192,4 +199,4 @@ class _Reader:
         )
 
 
-RESPONSES = Api("responses", "/v1/responses", _Events, _body, _Reader, _spelled)
+RESPONSES = Api("responses", "/v1/responses", _Events, _body, _Reader, _spelled, hides_limit=True)

@@ -9,12 +9,14 @@ from backends.engines.table import engine_of
 from backends.model.observations import Backend, Finding
 from backends.model.requests import SIDES, Side
 from backends.model.setup import SetupKey
+from backends.protocols.left_out import HINTS, left_out
 
 _WEIGHTS = (SetupKey.QUANTISATION, SetupKey.WEIGHTS, SetupKey.WEIGHTS_DIGEST, SetupKey.PARAMETERS)
 _NAMED_ELSEWHERE = (SetupKey.TEMPLATE, SetupKey.CPU_SHARE)
 _CONTEXT_PADDING = 256
 """llama.cpp rounds a context length up to a multiple of this."""
 _OVERSHOOT_TOKENS = 8
+_MOST_NAMED = 12
 
 
 def setting_ignored(duel: Duel) -> Iterator[Finding]:
@@ -23,6 +25,11 @@ def setting_ignored(duel: Duel) -> Iterator[Finding]:
         doubts = [name for name in backend.unconfirmed if name not in unapplied_settings(duel, side)]
         # A chart over a setting says that it was applied.
         warns = known or (duel.point and duel.point.key in doubts)
+        if lost := _left_out(duel, side, backend):
+            warns = warns or not HINTS.issuperset(lost)
+            shown = ", ".join(lost[:_MOST_NAMED]) + (", …" if len(lost) > _MOST_NAMED else "")
+            seen = f"{side.upper()} does not take these parts of the request on this route: {shown}."
+            known.append(("", seen, _advice_on_left_out(duel, side, backend)))
         if doubts:
             seen = (
                 f"Unconfirmed: {side.upper()} may drop {', '.join(doubts)} without a word, as servers do unknown keys."
@@ -33,6 +40,20 @@ def setting_ignored(duel: Duel) -> Iterator[Finding]:
             first, *rest = dict.fromkeys(seen_each)
             advice = " ".join(dict.fromkeys(advice_each))
             yield Finding("setting_ignored", side, "warning" if warns else "note", first, advice, " ".join(rest))
+
+
+def _left_out(duel: Duel, side: Side, backend: Backend) -> list[str]:
+    passed_over = engine_of(backend).passes_over.get(backend.api, frozenset())
+    prompts = {run.started.prompt: run.prompt for run in duel.measured(side)}.values()
+    return list(dict.fromkeys(name for prompt in prompts for name in left_out(prompt, backend.api, passed_over)))
+
+
+def _advice_on_left_out(duel: Duel, side: Side, backend: Backend) -> str:
+    prompt, engine = duel.measured(side)[0].prompt, engine_of(backend)
+    passed_over = engine.passes_over.get(prompt.api, frozenset())
+    if prompt.api != backend.api and prompt.api in engine.apis and not left_out(prompt, prompt.api, passed_over):
+        return f"--api {side}:{prompt.api} sends the request as it was saved."
+    return "Take them out of the request to ask every side the same."
 
 
 def unapplied_settings(duel: Duel, side: Side) -> set[str]:
@@ -46,13 +67,16 @@ def _unapplied(duel: Duel, side: Side, backend: Backend) -> Iterator[tuple[str, 
     context = next((run.counted.context for run in runs if run.counted), None)
     asked = max(0, backend.asked_context or 0)
     in_force = bool(asked and context and asked <= context < asked + _CONTEXT_PADDING)
-    for key in backend.ignored:
-        if key in chosen and not (key == "num_ctx" and context):
+    asked_for = {*chosen, *(key for run in runs for key in run.prompt.options)}
+    # Each prompt of a workload may have options of its own.
+    ignored = (key for each in (backend, *(run.backend for run in runs)) if each for key in each.ignored)
+    for key in dict.fromkeys(ignored):
+        if key in asked_for and not (key == "num_ctx" and context):
             yield key, f"{name} does not read {key} on this route.", advice_on_ignored(backend, side, key)
     if asked and context and not in_force:
         if backend.trained_context == context < asked:
             advice = f"This model was trained on at most {context:,} tokens."
-        elif "num_ctx" in backend.ignored or "num_ctx" not in chosen:
+        elif "num_ctx" in backend.ignored or "num_ctx" not in asked_for:
             advice = advice_on_ignored(backend, side, "num_ctx", asked)
         else:
             advice = "The server chose another length; its log may say why."
