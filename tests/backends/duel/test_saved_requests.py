@@ -44,7 +44,7 @@ def test_a_files_options_reach_both_sides_unless_overridden(serve):
 def test_each_prompt_of_a_workload_has_its_own_options_and_no_run_reloads(serve):
     a, b = serve(), serve("llama.cpp")
     prompts = tuple(request(options={"num_ctx": size, "num_predict": size // 500}) for size in (1024, 2048))
-    workload = replace(find_workload("chat", None, False), prompts=prompts)
+    workload = replace(find_workload("chat", None, False), prompts=prompts, max_tokens=None)
     duel = play(a, b, Plan(workload=workload, rounds=2, warmup=1))
     runs = duel.measured("a")
     assert [(run.counted.context, run.settings["max_tokens"]) for run in runs] == [(1024, 2), (2048, 4)]
