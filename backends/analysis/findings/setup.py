@@ -64,8 +64,10 @@ def _unapplied(duel: Duel, side: Side, backend: Backend) -> Iterator[tuple[str, 
     """Each setting that was asked for and is known not to be in force: its name, what was seen, and what to do."""
     name, runs = side.upper(), duel.measured(side)
     chosen = duel.started.chosen.get(side, ()) if duel.started else ()
-    context = next((run.counted.context for run in runs if run.counted), None)
-    asked = max(0, backend.asked_context or 0)
+    # Both from one run, as each prompt of a workload may ask for its own length.
+    counted = ((run.counted.context, run.backend or backend) for run in runs if run.counted)
+    context, then = next(counted, (None, backend))
+    asked = max(0, then.asked_context or 0)
     in_force = bool(asked and context and asked <= context < asked + _CONTEXT_PADDING)
     asked_for = {*chosen, *(key for run in runs for key in run.prompt.options)}
     # Each prompt of a workload may have options of its own.
