@@ -12,7 +12,6 @@ from backends.analysis.verdicts import Verdict, verdict
 from backends.engines.table import engine_of
 from backends.model.observations import Backend, SweepPoint
 from backends.model.readings import size_text
-from backends.model.requests import SIDES
 
 DASH = "–"
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -159,12 +158,12 @@ def point_name(point: SweepPoint) -> str:
 
 
 def _total_speeds(found: list[Point]) -> str:
-    queueing = [side.upper() for side in SIDES if longest_queue(found, side)]
+    queueing = [side.upper() for side in found[0].sides if longest_queue(found, side)]
     queues = " Both queue." if len(queueing) == 2 else "".join(f" {side} queues." for side in queueing)
     measured = [point for point in found if any(figures.total_tps for figures in point.sides.values())]
     if not (most := max(measured, key=lambda point: point.at_once, default=None)):
         return f"No total speed has been measured.{queues}"
-    a, b = (rate(most.sides[side].total_tps) for side in SIDES)
+    a, b = (rate(most.sides[side].total_tps) for side in most.sides)
     return f"Total tok/s with {plural(most.at_once, 'request')} at once: A {a}, B {b}.{queues}"
 
 

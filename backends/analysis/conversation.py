@@ -6,7 +6,7 @@ from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.analysis.tool_calls import parsed_arguments, with_calls
 from backends.analysis.truncation import check_prompt
-from backends.model.requests import SIDES, Message, Messages, Side
+from backends.model.requests import Message, Messages, Side
 
 _MOST_RANGES = 3
 
@@ -47,7 +47,7 @@ class Conversation:
             self.history = {}
         self.turn = duel.turn if any(map(_answer, duel.measured())) else duel.turn - 1
         self.first_loss = {side: turn for side, turn in self.first_loss.items() if turn < duel.turn}
-        for side in SIDES:
+        for side in duel.sides:
             if not (runs := duel.measured(side)):
                 continue
             run = runs[-1]

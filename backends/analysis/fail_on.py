@@ -10,7 +10,6 @@ from backends.analysis.state import Duel
 from backends.analysis.tool_calls import Flaw
 from backends.analysis.truncation import check_prompt
 from backends.analysis.verdicts import FEWEST_CLEAR_STALLS, stalling, verdict
-from backends.model.requests import SIDES
 
 CONDITIONS = (*RULES, "slower", "undecided")
 
@@ -45,7 +44,7 @@ def _blind_spots(duel: Duel) -> Iterator[tuple[str, str]]:
         yield "outputs_differ", "the sides did not both finish the very same prompt, one request at a time"
     if not (duel.started and duel.started.answer):
         yield "needle_missed", "it needs --workload needle"
-    for side in reversed(SIDES):
+    for side in reversed(duel.sides):
         name, runs = side.upper(), duel.measured(side)
         if doubt := next((check.reason for check in map(check_prompt, runs) if check.state == "unknown"), None):
             yield "truncated", f"{name}'s prompt could not be checked ({doubt})"

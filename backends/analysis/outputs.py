@@ -11,7 +11,7 @@ from msgspec import Struct
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.analysis.tool_calls import normalised, with_calls
-from backends.model.requests import SIDES, Side, shared_start
+from backends.model.requests import Side, shared_start
 
 MOST_DIFFED_WORDS = 2000
 _WORD = re.compile(r"\s*\S+|\s+")
@@ -53,7 +53,7 @@ def _own_words(run: Run) -> str:
 
 def comparable(duel: Duel) -> list[tuple[Run, Run]]:
     """The rounds in which both sides finished the very same prompt."""
-    a, b = ({run.started.round: run for run in duel.answers(side) if run.ok} for side in SIDES)
+    a, b = ({run.started.round: run for run in duel.answers(side) if run.ok} for side in duel.sides)
     return [(a[n], b[n]) for n in a if n in b and a[n].started.marker == b[n].started.marker]
 
 

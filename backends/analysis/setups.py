@@ -5,7 +5,7 @@ from enum import Enum
 from msgspec import Struct
 
 from backends.analysis.state import Duel
-from backends.model.requests import SIDES, Side
+from backends.model.requests import Side
 from backends.model.setup import SetupKey, Weights
 
 _LABELS: dict[str, str] = {
@@ -44,7 +44,7 @@ class SetupRow(Struct, frozen=True):
 
 def setup_rows(duel: Duel) -> list[SetupRow]:
     """The differences first."""
-    a, b = (_values(duel, side) for side in SIDES)
+    a, b = (_values(duel, side) for side in duel.sides)
     one_engine = len({backend.engine for backend in duel.backends.values()}) == 1
 
     def row(key: str) -> SetupRow:

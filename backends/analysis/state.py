@@ -2,6 +2,7 @@
 
 import copy
 from collections import deque
+from collections.abc import Iterable
 from itertools import islice
 
 from backends.analysis.devices import limits_of
@@ -10,7 +11,7 @@ from backends.model import events
 from backends.model.errors import Failure
 from backends.model.observations import Backend, ContextReport, SweepPoint
 from backends.model.reasons import Missing
-from backends.model.requests import Prompt, Side
+from backends.model.requests import SIDES, Prompt, Side
 
 _HISTORY = 120
 _RECENT_RUNS = 12
@@ -21,7 +22,8 @@ _SATURATED_PERCENT, _SATURATED_READINGS = 75, 8
 class Duel:
     """The latest duel. What is known of the backends and the machine carries over from one to the next."""
 
-    def __init__(self) -> None:
+    def __init__(self, sides: Iterable[Side] = SIDES[:2]) -> None:
+        self.sides = tuple(sides)
         self.backends: dict[Side, Backend] = {}
         self.failures: dict[Side, Failure] = {}
         self.loading: set[Side] = set()
@@ -157,6 +159,9 @@ class Duel:
                 earlier = [*self._earlier_points, self.snapshot()] if event.point and event.point.index else []
                 self.clear()
                 self.started, self.drafts, self._earlier_points = event, {}, earlier
+                self.sides = tuple(sorted(event.settings))
+                self.backends = {side: seen for side, seen in self.backends.items() if side in self.sides}
+                self.failures = {side: seen for side, seen in self.failures.items() if side in self.sides}
             case events.MachineSeen():
                 self.machine = event.facts
             case events.ColdStarted():

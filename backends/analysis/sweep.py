@@ -12,7 +12,7 @@ from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.analysis.summary import summarise
 from backends.analysis.truncation import check_prompt
-from backends.model.requests import SIDES, Side
+from backends.model.requests import Side
 
 PROMPT_TOKENS, CONCURRENCY = "prompt_tokens", "concurrency"
 
@@ -41,7 +41,7 @@ class Point(Struct, frozen=True):
 
 def points(duel: Duel) -> list[Point]:
     return [
-        Point(point.value, part.at_once, {side: _figures(part, side) for side in SIDES})
+        Point(point.value, part.at_once, {side: _figures(part, side) for side in duel.sides})
         for part in duel.parts
         if part.started and (point := part.started.point)
     ]

@@ -29,7 +29,7 @@ from backends.analysis.state import Duel
 from backends.analysis.stats import beyond_fence, mean_interval
 from backends.analysis.tool_calls import normalised, parsed_arguments
 from backends.analysis.truncation import check_prompt
-from backends.model.requests import SIDES, Side, ToolCall
+from backends.model.requests import Side, ToolCall
 
 _LENGTH_TOLERANCE = 0.05
 _PAST_TOLERANCE = 0.26
@@ -105,7 +105,7 @@ def counts(run: Run) -> bool:
 
 
 def pairs(duel: Duel) -> list[tuple[Run, Run]]:
-    a, b = ({run.started.round: run for run in duel.measured(side) if counts(run)} for side in SIDES)
+    a, b = ({run.started.round: run for run in duel.measured(side) if counts(run)} for side in duel.sides)
     return [(a[number], b[number]) for number in a if number in b]
 
 
@@ -118,7 +118,7 @@ def verdict(duel: Duel, metric: Metric) -> Verdict:
         return _NO_FIGURES.undecided(Unfair.CONCURRENT if len(duel.parts) == 1 else Unfair.SWEEP)
     paired = pairs(duel)
     if not paired:
-        if failed := [side for side in SIDES if any(run.failed for run in duel.measured(side))]:
+        if failed := [side for side in duel.sides if any(run.failed for run in duel.measured(side))]:
             return _NO_FIGURES.undecided(Undecided.FAILED, *failed)
         if any(run.mistimed for run in duel.measured()):
             return _NO_FIGURES.undecided(Undecided.TIMER_LATE)
@@ -222,7 +222,7 @@ def share_a_device(duel: Duel) -> bool:
     """In parallel mode on one machine, unless each side is seen on GPUs of its own."""
     if not duel.started or duel.started.mode != "parallel":
         return False
-    a, b = ([run for run in duel.measured(side) if run.stream.chunks and run.backend] for side in SIDES)
+    a, b = ([run for run in duel.measured(side) if run.stream.chunks and run.backend] for side in duel.sides)
     if not a or not b:
         return False
     exporters_a, exporters_b = (set(seen.exporters if (seen := runs[0].peaks.location) else ()) for runs in (a, b))

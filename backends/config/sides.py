@@ -31,7 +31,7 @@ Ask = Callable[[Question], None]
 
 def named_sides(config: Config) -> list[str]:
     """Empty if none is named."""
-    names = [config.of_side(SIDES[0] if config.noise else side).source("server").server for side in SIDES]
+    names = [config.of_side(SIDES[0] if config.noise else side).source("server").server for side in SIDES[:2]]
     if any(names) and not all(names):
         raise UsageError("Only one of the two sides is set.", "Set both a and b, or give two addresses.")
     return names if all(names) else []
@@ -52,7 +52,7 @@ def targets(config: Config, names: Sequence[str | LaunchSpec], ask: Ask) -> dict
         sides[side] = replace(
             target, strict=typed, context=target.context or folder.context, slots=target.slots or folder.slots
         )
-    return dict.fromkeys(SIDES, sides[SIDES[0]]) if config.noise else sides
+    return dict.fromkeys(SIDES[:2], sides[SIDES[0]]) if config.noise else sides
 
 
 def model_of(config: Config, side: Side, given: str) -> str | None:

@@ -43,7 +43,7 @@ class Comparison:
 
     def __init__(self, targets: Mapping[Side, Target], timeouts: Timeouts, save: bool) -> None:
         self.targets = targets
-        self.duel = Duel()
+        self.duel = Duel(targets)
         """The result, as far as its events have been taken."""
         self._events: queue.SimpleQueue[AnyEvent] = queue.SimpleQueue()
         self.recorder = Recorder(self._events.put) if save else None

@@ -29,7 +29,7 @@ class Controller:
         self.skip_cooling = asyncio.Event()
         self._publish = emit
         self._timeouts = timeouts
-        self._duel = Duel()
+        self._duel = Duel(targets)
         self._timer = TimingClient(self._emit, lambda: self._duel.cpu_saturated)
         self._monitor = Monitor(self._emit)
         self._worker = TokenWorker()
@@ -92,6 +92,8 @@ class Controller:
 
     async def compare(self, plan: Plan, more: bool = False) -> Duel:
         """Starts the sides, runs the plan's rounds, and gives the result. With `more`, another part is to follow."""
+        if plan.sides and plan.sides != self._targets:
+            await self.change_to(plan.sides)
         for session in self._sessions:
             session.target = self._target(session.side, plan)
         self._emit(
@@ -127,6 +129,11 @@ class Controller:
             await rounds.play(self.skip_cooling)
 
         return await self._run_to_end(play(), more)
+
+    def finish(self) -> None:
+        """Ends a job whose last part was run with `more`, as its result was needed to know that it was the last."""
+        if not self._duel.over:
+            self._emit(DuelEnded(now()))
 
     def _target(self, side: Side, plan: Plan) -> Target:
         side = "a" if plan.noise else side

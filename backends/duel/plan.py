@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from backends.engines.target import Target
 from backends.model.errors import Failure
 from backends.model.events import Cache, Mode
 from backends.model.observations import SweepPoint
@@ -18,6 +19,8 @@ WARMUP_TOKENS = 16
 @dataclass(frozen=True)
 class Plan:
     prompt: Prompt = field(default_factory=Prompt)
+    sides: Mapping[Side, Target] | None = None
+    """Other sides than the last duel's. A server of llmduel's own that is not among them is stopped."""
     mode: Mode = "alternating"
     rounds: int | None = 1
     """None goes on until decode speed is decided."""

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from backends.model.errors import Failure
 from backends.model.reasons import CountMethod, Doubt, NoLimitCause
-from backends.model.requests import Record, Side, TextSpan
+from backends.model.requests import Record, Settings, Side, TextSpan
 
 MOST_TEMPLATE_CHARS = 2000
 Overflow = Literal["cuts", "drops", "refuses"]
@@ -16,6 +16,11 @@ class SweepPoint(Record, frozen=True):
     value: Any
     index: int
     count: int
+    """An upper bound, where a strategy decides on its parts as it goes."""
+    strategy: Literal["", "best", "explain"] = ""
+    """Empty for a plain sweep, which runs the same sides at each value of `key`."""
+    sides: dict[Side, Settings] = {}  # noqa: RUF012 - msgspec copies it
+    """The start-up settings that were varied, for each side of this part."""
 
 
 class Refusal(Record, frozen=True):

@@ -1,14 +1,15 @@
 """What is sent to a server: its side's letter, the prompt and the settings."""
 
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-Side = Literal["a", "b"]
-SIDES: tuple[Side, Side] = ("a", "b")
+Side = Literal["a", "b", "c", "d", "e", "f", "g", "h"]
+SIDES: tuple[Side, ...] = get_args(Side)
+"""Every letter that a side can have. A is the baseline. `Duel.sides` has those in use."""
 Settings = dict[str, Any]
 Extra = dict[str, Any]
 """The keys of a saved request that llmduel does not read, where they stood. They go only to that request's API."""

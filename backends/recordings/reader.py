@@ -13,7 +13,7 @@ from backends.model import events
 from backends.model.errors import UsageError
 from backends.model.events import AnyEvent
 from backends.model.observations import PromptCount
-from backends.model.requests import SIDES, Prompt
+from backends.model.requests import Prompt
 from backends.recordings.migration import from_format_1
 from backends.system.files import data_folder
 
@@ -114,7 +114,9 @@ class Checker:
             raise ValueError("a number is out of range")
         match event:
             case events.DuelStarted():
-                if any(type(event.settings.get(side, {}).get("max_tokens")) is not int for side in SIDES):
+                if any(
+                    type(event.settings.get(side, {}).get("max_tokens")) is not int for side in ("a", *event.settings)
+                ):
                     raise ValueError("each side's settings need a whole number for max_tokens")
                 if event.at_once < 1 or not 0 <= event.tolerance < 1:
                     raise ValueError("at_once or tolerance is out of range")

@@ -7,7 +7,7 @@ from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.analysis.token_use import telling_run
 from backends.analysis.truncation import check_prompt
-from backends.model.requests import SIDES, Side
+from backends.model.requests import Side
 from tui import wording
 from tui.reports.findings import Entry, finding_entries
 from tui.reports.replies import reply_comparison
@@ -37,7 +37,7 @@ class Report(Struct, frozen=True):
 
 def report_of(duel: Duel, detailed: bool = True) -> Report:
     """Of a duel, a sweep or `llmduel context`."""
-    findings, sides = finding_entries(duel), list(SIDES)
+    findings, sides = finding_entries(duel), list(duel.sides)
     # Where the replies differ, a finding may say so already.
     summary = [] if any(entry.code == "outputs_differ" for entry in findings) else [reply_comparison(duel)]
     if duel.point:

@@ -10,7 +10,6 @@ from backends.analysis.state import Duel
 from backends.analysis.truncation import check_prompt
 from backends.model.errors import Failure
 from backends.model.observations import Finding
-from backends.model.requests import SIDES
 from tui import wording
 from tui.wording import escape_controls
 
@@ -76,7 +75,7 @@ def _findings(duel: Duel) -> Iterator[Entry]:
         severity = group[0].severity
         yield Entry(severity, severity, escape_controls(f"{code}: {message}"), escape_controls(advice), code=code)
     doubts: dict[str, list[str]] = {}
-    for side in SIDES:
+    for side in duel.sides:
         checks = (check_prompt(run) for part in duel.parts for run in part.measured(side) if run.ok)
         if doubt := next((check.reason for check in checks if check.state == "unknown"), None):
             doubts.setdefault(doubt, []).append(side.upper())

@@ -1,6 +1,6 @@
 """A recording in one line, for the command and for the screen."""
 
-from backends.model.requests import SIDES, Messages
+from backends.model.requests import Messages
 from backends.recordings.library import Entry
 from tui import wording
 
@@ -14,7 +14,7 @@ def history_row(entry: Entry) -> tuple[str, ...]:
         f"{wording.engine_name(backend)} {wording.one_line(backend.model, 24) * differ}".strip()
         if (backend := duel.backends.get(side))
         else wording.DASH
-        for side in SIDES
+        for side in duel.sides
     )
     prompt = next((_question(run.messages) for run in duel.measured()), "")
     sent = f"sweep of {duel.point.key}" if duel.point else (duel.started and duel.started.workload) or prompt

@@ -11,7 +11,7 @@ from msgspec import Struct
 from backends.analysis.metrics import decode_tps, output_tokens_exact
 from backends.analysis.state import Duel
 from backends.analysis.timeline import Series, Timeline
-from backends.model.requests import SIDES, Side
+from backends.model.requests import Side
 from tui import wording
 from tui.reports.sweep import Bar, BarChart
 
@@ -114,7 +114,7 @@ def _speed_by_round(duel: Duel) -> Chart | None:
     across = Scale(0.5, last + 0.5, _round_step(max(1, last / 12)))
     unit = "tok/s" if all(map(output_tokens_exact, runs)) else "~ tok/s, from counting chunks"
     panel = Panel(unit, _scale_for([rate for _, _, rate in rates]))
-    for side in SIDES:
+    for side in duel.sides:
         groups: list[list[tuple[int, float]]] = [[] for _ in range(math.ceil(last / together))]
         for whose, number, rate in rates:
             if whose == side:
@@ -134,12 +134,13 @@ def _bars(chart: BarChart) -> Chart:
     top = max((bar.value or 0 for bar in chart.bars), default=0)
     # Above the tallest bar there is room for its figure and its mark.
     panel = Panel(chart.unit, _scale_for([top * 1.18]), height=190)
-    room = (_RIGHT - _LEFT) / len(chart.bars) * len(SIDES)
-    pitch = min(_WIDEST_PITCH, room * 0.84 / len(SIDES))
+    count = len({bar.side for bar in chart.bars})
+    room = (_RIGHT - _LEFT) / len(chart.bars) * count
+    pitch = min(_WIDEST_PITCH, room * 0.84 / count)
     every = math.ceil(min(12, max(len(bar.point) for bar in chart.bars) + 1) * _CHAR_WIDTH / room)
     labels, legend = [], {"■ A, left": "a", "■ B, right": "b"}
     for index, bar in enumerate(chart.bars):
-        point, place = divmod(index, len(SIDES))
+        point, place = divmod(index, count)
         middle = _LEFT + (point + 0.5) * room
         if place == 0 and point % every == 0:
             labels.append((middle, wording.one_line(bar.point, int(room * every / _CHAR_WIDTH) - 1)))
@@ -148,7 +149,7 @@ def _bars(chart: BarChart) -> Chart:
             for mark in marks:
                 legend[f"{mark[0].upper()} = {mark.lower()}"] = ""
             marks = [mark[0].upper() for mark in marks]
-        x = middle + (place - (len(SIDES) - 1) / 2) * pitch
+        x = middle + (place - (count - 1) / 2) * pitch
         figure = bar.text if len(bar.text) * _CHAR_WIDTH <= pitch else ""
         panel.bars.append((bar, x, min(_WIDEST_BAR, pitch * 0.9), figure, "".join(marks)))
     return Chart(chart.title, [panel], labels, chart.key, legend)
@@ -157,7 +158,7 @@ def _bars(chart: BarChart) -> Chart:
 def _over_time(duel: Duel) -> Chart | None:
     timeline, across = Timeline(duel.parts, _TIME_BINS), Scale(0, _TIME_BINS, 1)
     wanted: dict[tuple[str, str], dict[str, Series]] = {
-        ("request speed", "~ tok/s"): {side: timeline.speed(side) for side in SIDES},
+        ("request speed", "~ tok/s"): {side: timeline.speed(side) for side in duel.sides},
         (f"{timeline.device} temperature", "°C"): {"heat": timeline.temperature_c()},
         (f"{timeline.device} clock", "MHz"): {"clock": timeline.clock_mhz()},
     }

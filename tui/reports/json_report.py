@@ -15,7 +15,7 @@ from backends.analysis.sweep import Point, points
 from backends.analysis.truncation import check_prompt
 from backends.analysis.verdicts import verdicts
 from backends.model.observations import Backend, ContextReport
-from backends.model.requests import SIDES, Side
+from backends.model.requests import Side
 from tui.reports.privacy import redacted
 from tui.reports.replies import compared_parts, divergence_of
 
@@ -27,17 +27,20 @@ def json_report(duel: Duel) -> bytes:
     duel = redacted(duel)
     parts = duel.parts
     started = parts[0].started
-    summaries = {side: _summary(summarise(duel, side)) for side in SIDES}
+    summaries = {side: _summary(summarise(duel, side)) for side in duel.sides}
     report: dict[str, Any] = {
         "format": FORMAT,
         "date": started.date if started else None,
         "machine": duel.machine or None,
         "mode": started.mode if started else None,
         "workload": started.workload if started else None,
-        "backends": {side: _backend(duel.backends.get(side)) for side in SIDES},
+        "backends": {side: _backend(duel.backends.get(side)) for side in duel.sides},
         "runs": [run_object(run, part) for part in parts for run in part.runs],
         "token_use": [
-            _token_use(run, part) for part in parts for side in SIDES for run in token_use.distinct_runs(part, side)
+            _token_use(run, part)
+            for part in parts
+            for side in duel.sides
+            for run in token_use.distinct_runs(part, side)
         ],
         "verdicts": _verdicts(duel),
         "outlier_rounds": {key: judged.outlier_rounds for key, judged in verdicts(duel).items()},
@@ -67,7 +70,7 @@ def _verdicts(duel: Duel) -> dict[str, Any]:
 
 
 def _setups(duel: Duel) -> dict[Side, dict[str, str | None]]:
-    return {side: {**setup(duel, side), **({"template": None} if duel.private else {})} for side in SIDES}
+    return {side: {**setup(duel, side), **({"template": None} if duel.private else {})} for side in duel.sides}
 
 
 def _point(point: Point, part: Duel) -> dict[str, Any]:
@@ -76,7 +79,7 @@ def _point(point: Point, part: Duel) -> dict[str, Any]:
         "at_once": point.at_once,
         **{side: _all_rounded(asdict(figures)) for side, figures in point.sides.items()},
         "verdicts": _verdicts(part) if point.at_once == 1 else None,
-        "summary": {side: _summary(summarise(part, side)) for side in SIDES},
+        "summary": {side: _summary(summarise(part, side)) for side in part.sides},
         "setups": _setups(part),
     }
 
@@ -160,7 +163,7 @@ def _outputs(duel: Duel) -> dict[str, Any]:
         part, divergence = found
         difference = {"round": divergence.round, "char": divergence.char, "word": divergence.word}
         difference |= {"point": part.point.value} if part.point else {}
-    repeats = {side: {outputs.repeatable(part, side) for part in parts} - {None} for side in SIDES}
+    repeats = {side: {outputs.repeatable(part, side) for part in parts} - {None} for side in duel.sides}
     return {
         "identical": found is None if any(map(outputs.comparable, parts)) else None,
         "first_difference": difference,

@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from backends.analysis.state import Duel
-from backends.model.requests import SIDES
 from tui.reports.content import report_of
 from tui.reports.replies import LEFT_OUT, bracketed, clipped, diff_extent, diff_pieces, quoted_round
 from tui.reports.tables import Table
@@ -83,7 +82,7 @@ def _texts(duel: Duel) -> Iterator[str]:
         diff = clipped("".join(bracketed(*piece) for piece in diff_pieces(quoted.divergence)), 2 * _QUOTED_CHARS)
         # A code block scrolls sideways, where a change would be out of sight.
         wrapped = "\n".join(textwrap.fill(line, _DIFF_COLUMNS) for line in diff.split("\n"))
-        key = " ".join(bracketed(side, f"only {side.upper()}") for side in SIDES)
+        key = " ".join(bracketed(side, f"only {side.upper()}") for side in duel.sides)
         yield _folded(f"Word diff: {key} {diff_extent(quoted.divergence)}".strip(), wrapped)
 
 

@@ -8,7 +8,6 @@ from backends.analysis import outputs
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.analysis.tool_calls import with_calls
-from backends.model.requests import SIDES
 from tui.wording import escape_controls, one_line, point_name
 
 # The brackets carry the meaning, and the colours only help.
@@ -71,7 +70,7 @@ def quoted_round(duel: Duel, most_chars: int) -> QuotedRound | None:
         return None
     part, number, divergence = chosen
     by_side = {run.side: run for run in part.answers() if run.started.round == number}
-    runs = [by_side[side] for side in SIDES if side in by_side]
+    runs = [by_side[side] for side in duel.sides if side in by_side]
     prompts = [(f"Prompt to {run.side.upper()}", _prompt(run)) for run in runs]
     if len({text for _, text in prompts}) == 1:
         prompts = [("Prompt", prompts[0][1])]

@@ -10,7 +10,7 @@ from backends.analysis.state import Duel
 from backends.analysis.summary import summarise
 from backends.analysis.sweep import CONCURRENCY, PROMPT_TOKENS, Figures, longest_queue, points
 from backends.analysis.verdicts import verdict
-from backends.model.requests import SIDES, Side
+from backends.model.requests import Side
 from tui import wording
 from tui.reports.tables import Row, Table
 from tui.wording import DASH
@@ -115,7 +115,7 @@ def sweep_charts(duel: Duel) -> list[BarChart]:
 
 def sweep_sentences(duel: Duel) -> Iterator[str]:
     found = points(duel)
-    for side in SIDES:
+    for side in duel.sides:
         if queue := longest_queue(found, side):
             figures = queue.sides[side]
             yield (
@@ -124,7 +124,7 @@ def sweep_sentences(duel: Duel) -> Iterator[str]:
             )
         elif (most := max((point.sides[side].served_at_once or 0 for point in found), default=0)) > 1:
             yield f"{side.upper()} served {most} requests at once, with no queue."
-    a, b = (summarise(duel.parts[0], side).cold_start_ms for side in SIDES)
+    a, b = (summarise(duel.parts[0], side).cold_start_ms for side in duel.sides)
     if a or b:
         yield f"Cold start: A {wording.duration(a)}, B {wording.duration(b)}."
 

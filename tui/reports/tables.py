@@ -13,7 +13,6 @@ from backends.analysis.summary import Summary, summarise
 from backends.analysis.truncation import check_prompt
 from backends.analysis.verdicts import verdict
 from backends.model.observations import ContextReport, Needle
-from backends.model.requests import SIDES
 from tui import wording
 from tui.wording import DASH, escape_controls
 
@@ -46,13 +45,13 @@ class Table(Struct, frozen=True):
 
 def figures_table(duel: Duel, detailed: bool) -> Table:
     """Without detail, only the rows that bear on the verdict or show that something is wrong."""
-    numeric = range(1, 1 + len(SIDES))
+    numeric = range(1, 1 + len(duel.sides))
     rows = [row for row in _figure_rows(duel, detailed) if any(row.cells[place] != DASH for place in numeric)]
-    return Table(("median", *map(str.upper, SIDES), "B / A (95%)", "verdict"), rows, numeric)
+    return Table(("median", *map(str.upper, duel.sides), "B / A (95%)", "verdict"), rows, numeric)
 
 
 def _figure_rows(duel: Duel, detailed: bool) -> Iterator[Row]:
-    sides = [summarise(duel, side) for side in SIDES]
+    sides = [summarise(duel, side) for side in duel.sides]
 
     def row(title: str, cell: Callable[[Summary], str], kind: RowKind = "main") -> Row:
         return Row((title, *map(cell, sides), "", ""), kind)
@@ -79,7 +78,7 @@ def _figure_rows(duel: Duel, detailed: bool) -> Iterator[Row]:
     if detailed:
         yield row("anonymous", lambda each: wording.size(each.peak_rss_anonymous_bytes), "minor")
         yield row("file-backed", lambda each: wording.size(each.peak_rss_file_bytes), "minor")
-    yield Row(("prompt", *(_prompt(duel.measured(side)) for side in SIDES), "", ""))
+    yield Row(("prompt", *(_prompt(duel.measured(side)) for side in duel.sides), "", ""))
     if detailed or not all(0 < each.finished == each.runs for each in sides):
         yield row("runs finished", lambda each: f"{each.finished} of {each.runs}")
 
@@ -116,7 +115,9 @@ def setups_table(duel: Duel) -> Table:
         shown = tuple(DASH if cell is None else escape_controls(cell).replace("\n", "↵") for cell in cells)
         rows.append(Row(shown, "differs" if trait.differs else "main"))
     where = f" · as at {wording.point_name(duel.point)}" if duel.point else ""
-    return Table(("", *map(str.upper, SIDES)), rows, caption=f"{_DIFFERS} differs · {DASH} could not be read{where}")
+    return Table(
+        ("", *map(str.upper, duel.sides)), rows, caption=f"{_DIFFERS} differs · {DASH} could not be read{where}"
+    )
 
 
 def machine_table(duel: Duel) -> Table:

@@ -8,7 +8,6 @@ from rich.text import Text
 
 from backends.analysis import outputs
 from backends.analysis.state import Duel
-from backends.model.requests import SIDES
 from tui.reports.content import report_of
 from tui.reports.findings import Entry
 from tui.reports.privacy import redacted
@@ -90,9 +89,9 @@ def _bar_chart(chart: BarChart) -> RenderableType:
 
 def replies_diff(duel: Duel) -> RenderableType:
     lines = [Text(reply_comparison(duel), "bold")]
-    lines += [Text(f"{side.upper()} {_REPEATS[outputs.repeatable(duel, side)]}") for side in SIDES]
+    lines += [Text(f"{side.upper()} {_REPEATS[outputs.repeatable(duel, side)]}") for side in duel.sides]
     if not duel.private and (found := divergence_of(duel)):
-        a, b = ((bracketed(side, f"only {side.upper()}"), _DIFF_STYLES[side]) for side in SIDES)
+        a, b = ((bracketed(side, f"only {side.upper()}"), _DIFF_STYLES[side]) for side in duel.sides)
         key = Text.assemble("\n", a, "  ", b, (f"  {diff_extent(found[1])}".rstrip(), "dim"))
         diff = Text.assemble(
             *((bracketed(whose, words), _DIFF_STYLES[whose]) for whose, words in diff_pieces(found[1]))

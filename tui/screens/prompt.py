@@ -16,7 +16,6 @@ from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.analysis.token_use import Fate, parts_of
 from backends.analysis.truncation import check_prompt
-from backends.model.requests import SIDES
 from tui import wording
 from tui.reports.token_use import token_table
 from tui.widgets.key_row import KeyRow
@@ -42,7 +41,7 @@ class PromptScreen(Screen[None]):
 
     def compose(self) -> ComposeResult:
         with Horizontal():
-            for side in SIDES:
+            for side in self._duel.sides:
                 runs = self._duel.measured(side)
                 run = next((run for run in reversed(runs) if run.counted), runs[-1] if runs else None)
                 view = ReplyView(from_top=True)

@@ -31,7 +31,7 @@ class ReplayScreen(PanesScreen):
 
     def __init__(self, title: str, events: Sequence[AnyEvent], speed: float = 1, can_leave: bool = False) -> None:
         self._transport = Rows("transport")
-        super().__init__(Duel(), dict.fromkeys(SIDES, ""), self._transport)
+        super().__init__(Duel(), dict.fromkeys(SIDES[:2], ""), self._transport)
         self._title = wording.one_line(title)
         self._player = Player(events, speed)
         self._can_leave = can_leave

@@ -11,7 +11,7 @@ from backends.analysis.verdicts import counts
 from backends.model.observations import Finding
 from backends.model.readings import MemoryReading
 from backends.model.reasons import MissingCause, missing_text
-from backends.model.requests import SIDES, Side
+from backends.model.requests import Side
 
 
 def thermal_throttle(duel: Duel) -> Iterator[Finding]:
@@ -34,7 +34,7 @@ def thermal_throttle(duel: Duel) -> Iterator[Finding]:
 
 
 def _cost(duel: Duel) -> str:
-    for side in SIDES:
+    for side in duel.sides:
         rates = [("thermal" in run.peaks.limits, rate) for run in duel.measured(side) if (rate := decode_tps(run))]
         cool, hot = ([rate for throttled, rate in rates if throttled == wanted] for wanted in (False, True))
         if cool and hot and (after := statistics.median(hot)) < 0.99 * (before := statistics.median(cool)):
@@ -57,7 +57,7 @@ def slowdown_of(duel: Duel, side: Side) -> tuple[float, float] | None:
 
 
 def slowing_down(duel: Duel) -> Iterator[Finding]:
-    if slowdowns := {side: fall for side in SIDES if (fall := slowdown_of(duel, side))}:
+    if slowdowns := {side: fall for side in duel.sides if (fall := slowdown_of(duel, side))}:
         falls = " and ".join(f"{side.upper()} from {a:.1f} to {b:.1f} tok/s" for side, (a, b) in slowdowns.items())
         message, detail = f"Decode speed fell steadily, {falls}.", "An average depends on how long the test ran."
         advice = "Heat is the usual cause. Let the machine rest, or run --workload soak to find where it settles."
@@ -86,7 +86,7 @@ def _only(sides: Collection[Side]) -> Side | None:
 
 
 def swapping(duel: Duel) -> Iterator[Finding]:
-    for side in SIDES:
+    for side in duel.sides:
         if swapped := max((run.peaks.large_swap_bytes or 0 for run in duel.measured(side)), default=0):
             message = f"{swapped / 2**30:.1f} GiB of {side.upper()}'s server was swapped out, and is not in its RSS."
             yield Finding("swapping", side, "warning", message, "Free some memory, or use a smaller model or context.")
@@ -95,7 +95,7 @@ def swapping(duel: Duel) -> Iterator[Finding]:
 def no_gauges(duel: Duel) -> Iterator[Finding]:
     if not duel.measured() or not duel.timeline:
         return
-    for side in SIDES:
+    for side in duel.sides:
         missing = duel.timeline[-1].memory.get(side, MemoryReading()).rss_missing
         misnamed = missing and missing.cause in (MissingCause.NO_MATCH, MissingCause.SEVERAL_MATCH)
         faults = [missing_text(missing)] if misnamed else []

@@ -10,7 +10,6 @@ from backends.analysis.stats import outliers
 from backends.analysis.verdicts import counts, share_a_device, stalling
 from backends.model.events import BUSY_PERCENT
 from backends.model.observations import Finding
-from backends.model.requests import SIDES
 
 _FEWEST_SAMPLES = 4
 _BUSY_GPU_PERCENT = 10
@@ -97,7 +96,7 @@ def stalls_often(duel: Duel) -> Iterator[Finding]:
 
 def outlier(duel: Duel) -> Iterator[Finding]:
     advice = "Run again on a quiet machine, or for more rounds."
-    for side in SIDES:
+    for side in duel.sides:
         # A slowdown, or a throttled run, has a finding of its own.
         if slowdown_of(duel, side):
             continue

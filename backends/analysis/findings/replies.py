@@ -9,7 +9,6 @@ from backends.analysis.state import Duel
 from backends.analysis.tool_calls import Fault, Flaw
 from backends.analysis.truncation import check_prompt
 from backends.model.observations import Finding
-from backends.model.requests import SIDES
 
 _QUOTED_CHARS, _FAULT_CHARS = 30, 120
 _CHECK_TEMPLATE = "If the other side's call is sound, compare the chat templates and the builds."
@@ -39,7 +38,7 @@ def outputs_differ(duel: Duel) -> Iterator[Finding]:
 
 
 def not_repeatable(duel: Duel) -> Iterator[Finding]:
-    for side in SIDES:
+    for side in duel.sides:
         if (
             duel.started
             and duel.started.settings[side].get("temperature") == 0
@@ -51,7 +50,7 @@ def not_repeatable(duel: Duel) -> Iterator[Finding]:
 
 
 def reply_loops(duel: Duel) -> Iterator[Finding]:
-    if sides := [side for side in SIDES for run in duel.measured(side)[-1:] if run.ok and outputs.loops(run)]:
+    if sides := [side for side in duel.sides for run in duel.measured(side)[-1:] if run.ok and outputs.loops(run)]:
         side = sides[0] if len(sides) == 1 else None
         whose = f"{side.upper()}'s reply ends" if side else "Both replies end"
         message = f"{whose} in a loop, which speculative decoding runs through unusually fast."
@@ -68,7 +67,7 @@ def runaway_reply(duel: Duel) -> Iterator[Finding]:
 
 
 def bad_tool_call(duel: Duel) -> Iterator[Finding]:
-    for side in SIDES:
+    for side in duel.sides:
         runs = [run for run in duel.answers(side) if run.ok]
         faulty = [(run, bad) for run in runs if (bad := [f for f in run.call_faults if f.flaw is not Flaw.UNCHECKED])]
         if faulty:

@@ -7,7 +7,7 @@ from backends.analysis.setups import SetupRow, setup_rows
 from backends.analysis.state import Duel
 from backends.engines.table import engine_of
 from backends.model.observations import Backend, Finding
-from backends.model.requests import SIDES, Side
+from backends.model.requests import Side
 from backends.model.setup import SetupKey
 from backends.protocols.left_out import HINTS, left_out
 
@@ -113,7 +113,7 @@ def settings_differ(duel: Duel) -> Iterator[Finding]:
     weights = [row for key in _WEIGHTS for row in differing if row.key == key]
     others = "; ".join(_contrast(row) for row in differing if row not in weights)
     if weights:
-        a, b = (duel.backends[side].model for side in SIDES)
+        a, b = (duel.backends[side].model for side in duel.sides)
         message = (
             f"The sides run different weights, A {a} ({weights[0].a}) and B {b} ({weights[0].b}), "
             f"so this compares the models as well as the servers."
@@ -136,7 +136,7 @@ def _contrast(row: SetupRow) -> str:
 
 
 def template_differs(duel: Duel) -> Iterator[Finding]:
-    a, b = (next((run.counted.count for run in duel.measured(side) if run.counted), None) for side in SIDES)
+    a, b = (next((run.counted.count for run in duel.measured(side) if run.counted), None) for side in duel.sides)
     # One engine writes BOS into its render and another adds it later, which changes the text but not the count.
     if duel.turn == 1 and a and b and a.template and b.template and a.template != b.template and a.tokens != b.tokens:
         message = f"The chat templates differ: one prompt comes to {a.tokens:,} tokens on A and {b.tokens:,} on B."
