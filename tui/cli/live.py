@@ -58,7 +58,7 @@ def replay(config: Config) -> ExitStatus:
     if not _has_terminal(config):
         from tui.reports.terminal import closing_table
 
-        Console(highlight=False).print(closing_table(duel))
+        Console(highlight=False).print(closing_table(duel), crop=False)
         return ExitStatus.DONE
     from tui.app import DuelApp
     from tui.screens.replay import ReplayScreen

@@ -11,6 +11,7 @@ from backends.config.loading import Config
 from backends.config.trust import check_result_file
 from backends.model.errors import BackendError, ExitStatus, Failure, UsageError
 from backends.system.files import write_whole
+from tui.reports.strategies import account_of
 from tui.wording import escape_controls
 
 
@@ -80,7 +81,9 @@ def _status(config: Config, duel: Duel, interrupted: bool) -> ExitStatus:
         *(run.failed for part in duel.parts for run in part.runs),
         *(report.failure for report in duel.context_reports.values()),
     ]
-    if any(failures) or (duel.ended and duel.ended.failure):
+    account = account_of(duel)
+    failed = any(failures) if account is None or account.failed is None else account.failed
+    if failed or (duel.ended and duel.ended.failure):
         return ExitStatus.BACKEND_FAILED
     if held := conditions_held(duel, config.fail_on):
         for condition, seen in held.items():

@@ -51,7 +51,7 @@ def _run_job(config: Config, comparison: Comparison, job: Job, steps: int | None
 
     console = Console(stderr=config.json == "-", highlight=False)
     try:
-        console.print(closing_table(comparison.duel))
+        console.print(closing_table(comparison.duel), crop=False)
         if comparison.recorder and comparison.recorder.path:
             console.print(Text(f"Recorded in {comparison.recorder.path}", "dim"), soft_wrap=True)
     finally:

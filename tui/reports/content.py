@@ -11,6 +11,7 @@ from backends.model.requests import Side
 from tui import wording
 from tui.reports.findings import Entry, finding_entries
 from tui.reports.replies import reply_comparison
+from tui.reports.strategies import account_of
 from tui.reports.sweep import BarChart, sweep_charts, sweep_sentences, sweep_table
 from tui.reports.tables import Table, context_table, figures_table, machine_table, setups_table
 from tui.reports.token_use import token_table
@@ -33,6 +34,10 @@ class Report(Struct, frozen=True):
     lossy_sides: list[Side]
     appendix: dict[str, Table]
     """By title."""
+    sections: dict[str, Table]
+    """Those that follow the figures, by title."""
+    command: tuple[str, str] | None
+    """A title, and a line to paste into a shell."""
 
 
 def report_of(duel: Duel, detailed: bool = True) -> Report:
@@ -40,7 +45,9 @@ def report_of(duel: Duel, detailed: bool = True) -> Report:
     findings, sides = finding_entries(duel), list(duel.sides)
     # Where the replies differ, a finding may say so already.
     summary = [] if any(entry.code == "outputs_differ" for entry in findings) else [reply_comparison(duel)]
-    if duel.point:
+    if account := account_of(duel):
+        summary, figures = account.summary, account.figures
+    elif duel.point:
         summary, figures = [*sweep_sentences(duel), *summary], sweep_table(duel)
     elif duel.started:
         figures = figures_table(duel, detailed)
@@ -50,16 +57,18 @@ def report_of(duel: Duel, detailed: bool = True) -> Report:
     runs = {side: run for side in sides if (run := telling_run(duel, side))}
     token_use = {side: token_table(run, duel.private, _PART_ROWS[detailed]) for side, run in runs.items()}
     return Report(
-        headline=wording.headline(duel),
+        headline=account.headline if account else wording.headline(duel),
         summary=summary,
-        method=_method(duel),
-        sides={side: _server(duel, side) for side in sides},
+        method=_method(duel, account.method if account else ""),
+        sides=(account and account.sides) or {side: _server(duel, side) for side in sides},
         figures=figures,
-        bar_charts=sweep_charts(duel) if duel.point else [],
+        bar_charts=sweep_charts(duel) if duel.point and not account else [],
         findings=findings,
         token_use={side: _placed(table, duel, runs[side]) for side, table in token_use.items() if table.rows},
         lossy_sides=[side for side, run in runs.items() if check_prompt(run).state in ("truncated", "rejected")],
         appendix={title: table for title, table in appendix.items() if table.rows},
+        sections=account.sections if account else {},
+        command=account.command if account else None,
     )
 
 
@@ -83,14 +92,14 @@ def _server(duel: Duel, side: Side) -> str:
     return " · ".join(parts)
 
 
-def _method(duel: Duel) -> str:
+def _method(duel: Duel, strategy: str) -> str:
     if not (started := duel.parts[0].started):
         return ""
     rounds = len({run.started.round for run in duel.measured()})
     parts = (
         started.date.replace("T", " "),
         started.mode,
-        f"sweep over {started.point.key}" if started.point else wording.plural(rounds, "round"),
+        strategy or (f"sweep over {started.point.key}" if started.point else wording.plural(rounds, "round")),
         f"workload {started.workload}" if started.workload else "",
         f"cache {started.cache}",
         f"tolerance {started.tolerance * 100:g}%",

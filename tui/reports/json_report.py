@@ -18,6 +18,7 @@ from backends.model.observations import Backend, ContextReport
 from backends.model.requests import Side
 from tui.reports.privacy import redacted
 from tui.reports.replies import compared_parts, divergence_of
+from tui.reports.strategies import account_of
 
 FORMAT = 1
 _FINDING_KEYS = ("code", "side", "severity", "message", "advice")
@@ -50,8 +51,12 @@ def json_report(duel: Duel) -> bytes:
         "outputs": _outputs(duel),
         "notices": list(dict.fromkeys(notice.message for part in parts for notice in part.notices)),
         "findings": [{name: getattr(finding, name) for name in _FINDING_KEYS} for finding in findings(duel)],
-        "sweep": duel.point and {"key": duel.point.key, "points": list(map(_point, points(duel), parts))},
+        "sweep": None,
     }
+    if account := account_of(duel):
+        report |= account.json
+    elif duel.point:
+        report["sweep"] = {"key": duel.point.key, "points": list(map(_point, points(duel), parts))}
     if duel.context_reports:
         report["context"] = {side: _context(context) for side, context in duel.context_reports.items()}
     return msgspec.json.format(msgspec.json.encode(report)) + b"\n"

@@ -40,6 +40,11 @@ def _paragraphs(duel: Duel) -> Iterator[str]:
     yield "\n".join(f"- **{side.upper()}** {inline(server)}" for side, server in report.sides.items())
     yield f"Measured with llmduel: {inline(report.method)}"
     yield from _table(report.figures)
+    for title, table in report.sections.items():
+        yield f"### {inline(title)}"
+        yield from _table(table)
+    if report.command:
+        yield from (f"### {inline(report.command[0])}", block(report.command[1]))
     if report.findings:
         yield "### Findings"
     for entry in report.findings:

@@ -32,11 +32,19 @@ def closing_table(duel: Duel, detailed: bool = False) -> RenderableType:
     verdict = [Text(report.headline, "bold"), *map(Text, report.summary)]
     figures: list[RenderableType] = [Text(f"{side.upper()}  {server}") for side, server in report.sides.items()]
     figures += [drawn_table(report.figures), *map(_bar_chart, report.bar_charts)] if report.figures.rows else []
+    for title, table in report.sections.items():
+        figures += [Text(title, "bold"), drawn_table(table), Text()]
     for side, table in report.token_use.items():
         if side in report.lossy_sides:
             figures += [Text(f"Where {side.upper()}'s prompt tokens go", "bold"), drawn_table(table), Text()]
     findings = _findings(report.findings)
-    return Group(*verdict, findings, Text(), *figures) if detailed else Group(*verdict, Text(), *figures, findings)
+    body = (findings, Text(), *figures) if detailed else (Text(), *figures, findings)
+    return Group(*verdict, *body, *_command(*report.command) if report.command else ())
+
+
+def _command(title: str, line: str) -> list[RenderableType]:
+    """The terminal wraps it, so that it is copied as one line."""
+    return [Text(), Text(title, "bold"), Text(line, no_wrap=True, overflow="ignore")]
 
 
 def drawn_table(table: Table) -> RichTable:

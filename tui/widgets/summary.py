@@ -5,6 +5,7 @@ from backends.analysis.findings.setup import workload_too_long
 from backends.analysis.state import Duel
 from backends.model.events import Mode
 from tui import wording
+from tui.reports.strategies import headline
 from tui.widgets.spans import Row, labelled, shortened, spread, width_of
 
 
@@ -46,7 +47,7 @@ def summary_rows(duel: Duel, width: int, hint: str) -> list[Row]:
     warnings += [notice.message for notice in duel.notices]
     count: Row = ((f"  {wording.plural(len(warnings), 'warning')} · F2", "warning"),) if warnings else ()
     decided = duel.ended is not None or any(run.started.round > 1 for run in duel.runs)
-    verdict = wording.headline(duel) if decided else "" if duel.running else hint
+    verdict = headline(duel) if decided else "" if duel.running else hint
     first = spread(((shortened(verdict, width - width_of(count)), "plain" if decided else "muted"),), count, width)
     if duel.fitting_length:
         warnings[0] = f"{next(workload_too_long(duel)).message} F9 runs it at {duel.fitting_length:,}."

@@ -1,0 +1,43 @@
+"""What a job that chooses its own parts says in a report, in place of a plain sweep's points."""
+
+from importlib import import_module
+from typing import Any
+
+from msgspec import Struct
+
+from backends.analysis.state import Duel
+from backends.model.requests import Side
+from tui import wording
+from tui.reports.tables import Table
+
+_MODULES: dict[str, str] = {}
+"""By `SweepPoint.strategy`: the module in this package whose `account(duel)` gives it. Each imports this one."""
+
+
+class Account(Struct, frozen=True):
+    headline: str
+    summary: list[str]
+    method: str
+    """What was done, in a few words."""
+    figures: Table
+    json: dict[str, Any]
+    """Keys of the result's top level."""
+    sections: dict[str, Table] = {}
+    """Further tables, by title."""
+    sides: dict[Side, str] | None = None
+    """What each side is, where the last part's servers would mislead."""
+    command: tuple[str, str] | None = None
+    """A title, and a line to paste into a shell."""
+    failed: bool | None = None
+    """Whether the job failed, where a failed run does not decide that."""
+
+
+def account_of(duel: Duel) -> Account | None:
+    if not (module := _MODULES.get(duel.point.strategy if duel.point else "")):
+        return None
+    account: Account = import_module(f"{__package__}.{module}").account(duel)
+    return account
+
+
+def headline(duel: Duel) -> str:
+    return account.headline if (account := account_of(duel)) else wording.headline(duel)
