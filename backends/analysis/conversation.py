@@ -1,5 +1,6 @@
 """The turns so far, as each side has heard and answered them."""
 
+from collections.abc import Iterable
 from itertools import groupby
 
 from backends.analysis.run import Run
@@ -21,8 +22,13 @@ def name_messages(messages: Messages, positions: tuple[int, ...]) -> str:
         names.append(f"{numbers} ({', '.join(dict.fromkeys(messages[position].role for position in each))})")
     if more := sum(map(len, ranges[_MOST_RANGES:])):
         names.append(f"{more:,} more up to {positions[-1] + 1}")
-    listed = " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
-    return f"message{'s' * (len(positions) > 1)} {listed}"
+    return f"message{'s' * (len(positions) > 1)} {listed(names)}"
+
+
+def listed(names: Iterable[str]) -> str:
+    """As in "A, B and C"."""
+    *most, last = names
+    return f"{', '.join(most)} and {last}" if most else last
 
 
 def _answer(run: Run) -> Message | None:

@@ -10,19 +10,22 @@ from backends.analysis.state import Duel
 from backends.analysis.tool_calls import Flaw
 from backends.analysis.truncation import check_prompt
 from backends.analysis.verdicts import FEWEST_CLEAR_STALLS, stalling, verdict
+from backends.model.requests import Side
 
 CONDITIONS = (*RULES, "slower", "undecided")
+_NEED_TWO_SIDES = ("slower", "undecided", "stalls_often", "outputs_differ", "template_differs", "contention")
 
 
 def conditions_held(duel: Duel, conditions: Iterable[str]) -> dict[str, str]:
     """Each with what was seen. In a sweep, one point is enough."""
     held = {finding.code: finding.message for finding in reversed(findings(duel))}
     for part in duel.parts:
-        decode = verdict(part, DECODE)
-        if decode.outcome == "a":
-            held["slower"] = f"B decodes at {decode.ratio:.2f} times A's speed."
-        elif decode.outcome == "undecided":
-            held["undecided"] = f"No verdict on decode speed: {decode.reason}."
+        for side in reversed(part.candidates):
+            decode = verdict(part, DECODE, side)
+            if decode.outcome == "a":
+                held["slower"] = f"{side.upper()} decodes at {decode.ratio:.2f} times A's speed."
+            elif decode.outcome == "undecided":
+                held["undecided"] = f"No verdict on {_decode_speed(part, side)}: {decode.reason}."
     return {condition: held[condition] for condition in conditions if condition in held}
 
 
@@ -35,13 +38,22 @@ def conditions_unchecked(duel: Duel, conditions: Iterable[str]) -> dict[str, str
     return {condition: gaps[condition] for condition in conditions if condition in gaps and condition not in held}
 
 
+def _decode_speed(duel: Duel, side: Side) -> str:
+    return f"{side.upper()}'s decode speed" if len(duel.candidates) > 1 else "decode speed"
+
+
 def _blind_spots(duel: Duel) -> Iterator[tuple[str, str]]:
-    if (decode := verdict(duel, DECODE)).outcome == "undecided":
-        yield "slower", f"there is no verdict on decode speed ({decode.reason}); --fail-on undecided fails on that"
-    if not (stalls := stalling(duel)) or stalls.suspected or stalls.rounds < 2 * FEWEST_CLEAR_STALLS:
-        yield "stalls_often", "there were too few rounds to tell; give more --rounds"
-    if duel.at_once > 1 or not outputs.comparable(duel):
-        yield "outputs_differ", "the sides did not both finish the very same prompt, one request at a time"
+    if not duel.candidates:
+        yield from dict.fromkeys(_NEED_TWO_SIDES, "it needs two sides or more").items()
+    for side in reversed(duel.candidates):
+        if (decode := verdict(duel, DECODE, side)).outcome == "undecided":
+            missing = f"there is no verdict on {_decode_speed(duel, side)} ({decode.reason})"
+            yield "slower", f"{missing}; --fail-on undecided fails on that"
+        if not (stalls := stalling(duel, side)) or stalls.suspected or stalls.rounds < 2 * FEWEST_CLEAR_STALLS:
+            yield "stalls_often", "there were too few rounds to tell; give more --rounds"
+        if duel.at_once > 1 or not outputs.comparable(duel, side):
+            pair = f"A and {side.upper()}" if len(duel.candidates) > 1 else "the sides"
+            yield "outputs_differ", f"{pair} did not both finish the very same prompt, one request at a time"
     if not (duel.started and duel.started.answer):
         yield "needle_missed", "it needs --workload needle"
     for side in reversed(duel.sides):

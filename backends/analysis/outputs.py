@@ -1,4 +1,4 @@
-"""Whether the two sides say the same, and whether each says the same twice."""
+"""Whether each side says what A says, and whether each says the same twice."""
 
 import difflib
 import re
@@ -27,8 +27,9 @@ class Divergence(Struct, frozen=True):
     """The first word that differs, from 1."""
     a: str
     b: str
-    """Each whole reply, reasoning first and tool calls last."""
+    """Each whole reply, reasoning first and tool calls last. `b` is that of `side`."""
     timed: bool = True
+    side: Side = "b"
 
     @property
     def place(self) -> str:
@@ -51,20 +52,20 @@ def _own_words(run: Run) -> str:
     return re.sub(rf"(?:{re.escape(marker.strip())}|{number[0]})\s*", "", whole(run))
 
 
-def comparable(duel: Duel) -> list[tuple[Run, Run]]:
-    """The rounds in which both sides finished the very same prompt."""
-    a, b = ({run.started.round: run for run in duel.answers(side) if run.ok} for side in duel.sides)
+def comparable(duel: Duel, side: Side = "b") -> list[tuple[Run, Run]]:
+    """The rounds in which A and this side finished the very same prompt."""
+    a, b = ({run.started.round: run for run in duel.answers(each) if run.ok} for each in ("a", side))
     return [(a[n], b[n]) for n in a if n in b and a[n].started.marker == b[n].started.marker]
 
 
-def first_divergence(duel: Duel) -> Divergence | None:
-    for run_a, run_b in comparable(duel):
+def first_divergence(duel: Duel, side: Side = "b") -> Divergence | None:
+    for run_a, run_b in comparable(duel, side):
         if not _alike(run_a, run_b):
             a, b = _own_words(run_a), _own_words(run_b)
             shared = a[: shared_start(a, b)]
             inside_word = bool(shared[-1:].strip()) and any(text[len(shared) :][:1].strip() for text in (a, b))
             word = len(shared.split()) + (not inside_word)
-            return Divergence(run_a.started.round, len(shared), word, a, b, run_a.started.purpose == "measured")
+            return Divergence(run_a.started.round, len(shared), word, a, b, run_a.started.purpose == "measured", side)
     return None
 
 

@@ -1,6 +1,7 @@
-"""The two set-ups side by side."""
+"""The set-ups side by side."""
 
 from enum import Enum
+from itertools import combinations
 
 from msgspec import Struct
 
@@ -35,27 +36,31 @@ class SetupRow(Struct, frozen=True):
     key: str
     """A SetupKey, a key of the server's origin, or the name of a request setting."""
     name: str
-    a: str | None
-    b: str | None
+    values: dict[Side, str | None]
+    """None could not be read."""
     differs: bool
     ignored: bool
     """A side does not read this setting."""
 
 
-def setup_rows(duel: Duel) -> list[SetupRow]:
-    """The differences first."""
-    a, b = (_values(duel, side) for side in duel.sides)
-    one_engine = len({backend.engine for backend in duel.backends.values()}) == 1
+def setup_rows(duel: Duel, *sides: Side) -> list[SetupRow]:
+    """Of these sides, or of all. The differences first."""
+    found = {side: _values(duel, side) for side in sides or duel.sides}
+    engines = {side: backend.engine for side, backend in duel.backends.items()}
+
+    def comparable(key: str, x: Side, y: Side) -> bool:
+        """What is unknown on one side is no difference, and one engine's default is unknown to another."""
+        values, one_engine = (found[x].get(key), found[y].get(key)), engines.get(x) == engines.get(y)
+        return None not in values and (one_engine or (Unset.DEFAULT not in values and key != "variant"))
 
     def row(key: str) -> SetupRow:
-        """What is unknown on one side is no difference, and one engine's default is unknown to another."""
-        values = (a.get(key), b.get(key))
-        first, second = (None if value is None else _text(key, value) for value in values)
-        comparable = None not in values and (one_engine or (Unset.DEFAULT not in values and key != "variant"))
-        differs = first != second and comparable and key not in _NAMES_ONLY
-        return SetupRow(key, _label(key), first, second, differs, Unset.IGNORED in values)
+        values = {side: each.get(key) for side, each in found.items()}
+        texts = {side: None if value is None else _text(key, value) for side, value in values.items()}
+        differs = any(texts[x] != texts[y] and comparable(key, x, y) for x, y in combinations(found, 2))
+        return SetupRow(key, _label(key), texts, differs and key not in _NAMES_ONLY, Unset.IGNORED in values.values())
 
-    return sorted(map(row, a | b), key=lambda each: not each.differs)
+    keys = dict.fromkeys(key for each in found.values() for key in each)
+    return sorted(map(row, keys), key=lambda each: not each.differs)
 
 
 def setup(duel: Duel, side: Side) -> dict[str, str]:

@@ -61,6 +61,11 @@ class Duel:
         self.recent.clear()
 
     @property
+    def candidates(self) -> tuple[Side, ...]:
+        """The sides that are compared with A."""
+        return self.sides[1:]
+
+    @property
     def running(self) -> bool:
         return self.started is not None and self.ended is None
 

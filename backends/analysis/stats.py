@@ -23,13 +23,13 @@ _LONGEST_SERIES = 40
 _OUTLIER_Z = 7
 
 
-def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
-    """None with too few values, which is under four."""
+def mean_interval(values: Sequence[float], comparisons: int = 1) -> tuple[float, float] | None:
+    """None with too few values: under four, or five for several comparisons, which share the 5% (Bonferroni)."""
     n = len(values)
     if n < 2:
         return None
     weight = n + _MIXTURE_PRECISION
-    share = (1 - (_ALPHA**2 * _MIXTURE_PRECISION / weight) ** (1 / n)) * weight / n
+    share = (1 - ((_ALPHA / comparisons) ** 2 * _MIXTURE_PRECISION / weight) ** (1 / n)) * weight / n
     if share >= 1:
         return None
     mean = statistics.fmean(values)

@@ -1,4 +1,4 @@
-"""B against A on each metric, from the rounds in which both sides ran cleanly."""
+"""Each side against A on each metric, from the rounds in which both ran cleanly."""
 
 import math
 import statistics
@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
+from itertools import combinations
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -49,6 +50,7 @@ _SUSPICIOUS_SHARE = 1 / 6
 class Undecided(Enum):
     """Why there is no winner. `{culprit}` is a side or a device."""
 
+    ONE_SIDE = "there is only one side"
     TOO_FEW_ROUNDS = "too few rounds"
     TOO_EARLY = "too early to tell"
     NEAR_TOLERANCE = "too close to the tolerance"
@@ -66,6 +68,7 @@ class Unfair(Enum):
     NO_TOKEN_COUNT = "a server gives no token count"
     THROTTLING = "the {culprit} was throttling"
     SHARED_DEVICE = "both sides ran at once on one device"
+    SHARED_WITH_A_THIRD = "{culprit} ran at once on one device"
     TRUNCATED = "{culprit}'s prompt was truncated"
     CONTEXT_SHIFT = "{culprit}'s context shifted"
     CACHE_HIT = "{culprit}'s prompt came from its cache"
@@ -75,7 +78,7 @@ class Unfair(Enum):
 
 @dataclass(frozen=True)
 class Verdict:
-    outcome: Literal["a", "b", "same", "undecided"]
+    outcome: Side | Literal["same", "undecided"]
     ratio: float | None = None
     low: float | None = None
     high: float | None = None
@@ -104,23 +107,35 @@ def counts(run: Run) -> bool:
     return run.started.purpose == "measured" and run.ok and not run.loaded_model and not run.mistimed
 
 
-def pairs(duel: Duel) -> list[tuple[Run, Run]]:
-    a, b = ({run.started.round: run for run in duel.measured(side) if counts(run)} for side in duel.sides)
+def pairs(duel: Duel, side: Side = "b") -> list[tuple[Run, Run]]:
+    """A's run and this side's, of each round that counts for both."""
+    a, b = ({run.started.round: run for run in duel.measured(each) if counts(run)} for each in ("a", side))
     return [(a[number], b[number]) for number in a if number in b]
 
 
-def verdicts(duel: Duel) -> dict[str, Verdict]:
-    return {metric.key: verdict(duel, metric) for metric in METRICS}
+def _runs_of_pair(duel: Duel, side: Side) -> list[Run]:
+    return [run for run in duel.measured() if run.side in ("a", side)]
 
 
-def verdict(duel: Duel, metric: Metric) -> Verdict:
+def comparisons(duel: Duel) -> dict[Side, dict[str, Verdict]]:
+    return {side: verdicts(duel, side) for side in duel.candidates}
+
+
+def verdicts(duel: Duel, side: Side = "b") -> dict[str, Verdict]:
+    return {metric.key: verdict(duel, metric, side) for metric in METRICS}
+
+
+def verdict(duel: Duel, metric: Metric, side: Side = "b") -> Verdict:
+    if not duel.candidates:
+        return _NO_FIGURES.undecided(Undecided.ONE_SIDE)
     if duel.at_once > 1 or len(duel.parts) > 1:
         return _NO_FIGURES.undecided(Unfair.CONCURRENT if len(duel.parts) == 1 else Unfair.SWEEP)
-    paired = pairs(duel)
+    paired = pairs(duel, side)
     if not paired:
-        if failed := [side for side in duel.sides if any(run.failed for run in duel.measured(side))]:
+        runs = _runs_of_pair(duel, side)
+        if failed := sorted({run.side for run in runs if run.failed}):
             return _NO_FIGURES.undecided(Undecided.FAILED, *failed)
-        if any(run.mistimed for run in duel.measured()):
+        if any(run.mistimed for run in runs):
             return _NO_FIGURES.undecided(Undecided.TIMER_LATE)
     if metric is DECODE and not all(_counted_alike(a, b) for a, b in paired):
         return _NO_FIGURES.undecided(Unfair.NO_TOKEN_COUNT)
@@ -128,16 +143,23 @@ def verdict(duel: Duel, metric: Metric) -> Verdict:
     for a, b in paired:
         if (of_a := metric.of(a)) and (of_b := metric.of(b)):
             by_prompt[a.started.prompt][a.started.round] = of_b / of_a
-    judged = judge(list(by_prompt.values()), duel.started.tolerance if duel.started else 0, metric.higher_is_better)
-    if unfair := _unfair(judged, duel, paired, metric):
+    tolerance = duel.started.tolerance if duel.started else 0
+    judged = judge(list(by_prompt.values()), tolerance, metric.higher_is_better, side, len(duel.candidates))
+    if unfair := _unfair(judged, duel, side, paired, metric):
         return unfair
-    if stalled := _one_sided(judged, by_prompt.values(), metric, len(paired)):
+    if stalled := _one_sided(judged, by_prompt.values(), metric, len(paired), side):
         return judged.undecided(Undecided.SLOW_ROUNDS, stalled)
     return judged.undecided(Undecided.NOT_MEASURABLE) if paired and not by_prompt else judged
 
 
-def judge(by_prompt: Sequence[Mapping[int, float]], tolerance: float, higher_is_better: bool) -> Verdict:
-    """From each round's B / A. A round is an outlier only among those of its prompt: another may favour one side."""
+def judge(
+    by_prompt: Sequence[Mapping[int, float]],
+    tolerance: float,
+    higher_is_better: bool,
+    side: Side = "b",
+    comparisons: int = 1,
+) -> Verdict:
+    """From each round's ratio to A. A round is an outlier only among those of its prompt: another may favour a side."""
     outliers = sorted(
         list(ratios)[place] for ratios in by_prompt for place in beyond_fence([*map(math.log, ratios.values())])
     )
@@ -146,7 +168,7 @@ def judge(by_prompt: Sequence[Mapping[int, float]], tolerance: float, higher_is_
         return _NO_FIGURES.undecided(Undecided.TOO_FEW_ROUNDS)
     mean = statistics.fmean(logs)
     judged = Verdict("undecided", math.exp(mean), outlier_rounds=tuple(outliers))
-    if (interval := mean_interval(logs)) is None:
+    if (interval := mean_interval(logs, comparisons)) is None:
         return judged.undecided(Undecided.TOO_FEW_ROUNDS)
     low, high = map(math.exp, interval)
     judged, margin = replace(judged, low=low, high=high), _PAST_TOLERANCE * (mean - interval[0])
@@ -155,17 +177,19 @@ def judge(by_prompt: Sequence[Mapping[int, float]], tolerance: float, higher_is_
     if low <= 1 <= high:
         return judged.undecided(Undecided.TOO_EARLY)
     if math.exp(mean - margin) > 1 + tolerance or math.exp(mean + margin) < 1 - tolerance:
-        return replace(judged, outcome="b" if (low > 1) == higher_is_better else "a")
+        return replace(judged, outcome=side if (low > 1) == higher_is_better else "a")
     return judged.undecided(Undecided.NEAR_TOLERANCE)
 
 
-def _one_sided(judged: Verdict, by_prompt: Iterable[Mapping[int, float]], metric: Metric, rounds: int) -> Side | None:
+def _one_sided(
+    judged: Verdict, by_prompt: Iterable[Mapping[int, float]], metric: Metric, rounds: int, candidate: Side
+) -> Side | None:
     """The side that would be excused: the rounds left out are many, and go against it, yet it does not lose."""
     ratios = [ratio for each in by_prompt for number, ratio in each.items() if number in judged.outlier_rounds]
-    against_b = sum(1 if (ratio < (judged.ratio or 1)) == metric.higher_is_better else -1 for ratio in ratios)
-    side: Side = "b" if against_b > 0 else "a"
+    against = sum(1 if (ratio < (judged.ratio or 1)) == metric.higher_is_better else -1 for ratio in ratios)
+    side: Side = candidate if against > 0 else "a"
     excused = judged.outcome in ("same", side)
-    return side if excused and abs(against_b) >= max(2, rounds * _EXCUSABLE_SHARE) else None
+    return side if excused and abs(against) >= max(2, rounds * _EXCUSABLE_SHARE) else None
 
 
 def _counted_alike(a: Run, b: Run) -> bool:
@@ -175,12 +199,14 @@ def _counted_alike(a: Run, b: Run) -> bool:
     return (whole(a), output_tokens(a)) == (whole(b), output_tokens(b))
 
 
-def _unfair(judged: Verdict, duel: Duel, paired: list[tuple[Run, Run]], metric: Metric) -> Verdict | None:
-    runs = duel.measured()
+def _unfair(judged: Verdict, duel: Duel, side: Side, paired: list[tuple[Run, Run]], metric: Metric) -> Verdict | None:
+    runs = _runs_of_pair(duel, side)
     if hot := next((run for run in runs if "thermal" in run.peaks.limits), None):
         return judged.undecided(Unfair.THROTTLING, hot.peaks.throttled_device)
-    if share_a_device(duel):
+    if ("a", side) in (sharing := sharing_a_device(duel)):
         return judged.undecided(Unfair.SHARED_DEVICE)
+    if crowded := next((pair for pair in sharing if "a" in pair or side in pair), None):
+        return judged.undecided(Unfair.SHARED_WITH_A_THIRD, *crowded)
     if truncated := next((run for run in runs if check_prompt(run).state == "truncated"), None):
         return judged.undecided(Unfair.TRUNCATED, truncated.side)
     # A shorter context decodes faster. Two sides that shift at one length have the same job.
@@ -195,8 +221,8 @@ def _unfair(judged: Verdict, duel: Duel, paired: list[tuple[Run, Run]], metric: 
     if metric is TOTAL and paired:
         by_tokens = all(output_tokens_exact(run) for pair in paired for run in pair)
         a, b = (
-            sum(output_tokens(run) if by_tokens else len(whole(run)) for run in side)
-            for side in zip(*paired, strict=True)
+            sum(output_tokens(run) if by_tokens else len(whole(run)) for run in of_one_side)
+            for of_one_side in zip(*paired, strict=True)
         )
         if abs(b - a) > _LENGTH_TOLERANCE * a:
             return judged.undecided(Unfair.REPLY_LENGTHS)
@@ -218,13 +244,15 @@ def _context(run: Run) -> int | None:
     return run.counted.context if run.counted else None
 
 
-def share_a_device(duel: Duel) -> bool:
-    """In parallel mode on one machine, unless each side is seen on GPUs of its own."""
+def sharing_a_device(duel: Duel) -> list[tuple[Side, Side]]:
+    """The pairs of sides that ran at once on one machine, unless each is seen on GPUs of its own."""
     if not duel.started or duel.started.mode != "parallel":
-        return False
-    a, b = ([run for run in duel.measured(side) if run.stream.chunks and run.backend] for side in duel.sides)
-    if not a or not b:
-        return False
+        return []
+    runs = {side: [run for run in duel.measured(side) if run.stream.chunks and run.backend] for side in duel.sides}
+    return [(x, y) for x, y in combinations(duel.sides, 2) if runs[x] and runs[y] and _one_device(runs[x], runs[y])]
+
+
+def _one_device(a: list[Run], b: list[Run]) -> bool:
     exporters_a, exporters_b = (set(seen.exporters if (seen := runs[0].peaks.location) else ()) for runs in (a, b))
     machine = _machine(a[0])
     if machine != _machine(b[0]):
@@ -250,6 +278,7 @@ class Stalling(Struct, frozen=True):
     """Of the side that stalled in more rounds."""
 
     side: Side
+    other: Side
     rounds: int
     stalled: frozenset[int]
     others: frozenset[int]
@@ -267,11 +296,11 @@ class Stalling(Struct, frozen=True):
         return not self.clear and len(self.stalled) - len(self.others) >= self.rounds * _SUSPICIOUS_SHARE
 
 
-def stalling(duel: Duel) -> Stalling | None:
-    if not (paired := pairs(duel)):
+def stalling(duel: Duel, side: Side = "b") -> Stalling | None:
+    if not (paired := pairs(duel, side)):
         return None
     a, b = (_stalled_rounds(runs) for runs in zip(*paired, strict=True))
-    return Stalling("a", len(paired), a, b) if len(a) > len(b) else Stalling("b", len(paired), b, a)
+    return Stalling("a", side, len(paired), a, b) if len(a) > len(b) else Stalling(side, "a", len(paired), b, a)
 
 
 def _stalled_rounds(runs: tuple[Run, ...]) -> frozenset[int]:

@@ -6,7 +6,8 @@ import json
 import os
 import shlex
 import tomllib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -21,9 +22,11 @@ from backends.prompts.files import read_text
 from backends.system.files import config_folder
 
 FILE_NAME = "llmduel.toml"
-_BACKEND_OPTIONS = ("model", "set", "api", "tokenizer", "context", "slots", "process", "exporter")
+_BACKEND_OPTIONS = ("model", "label", "set", "api", "tokenizer", "context", "slots", "process", "exporter")
 _FILE_OPTIONS = {name for name, option in OPTIONS.items() if option.sources == "all"}
 _SERVER = Option("", "", name="server")
+_FREE_TEXT = ("tokenizer", "process", "exporter", "api_key")
+"""Their values may begin with a letter and a colon, as c:/models does."""
 
 Origin = Literal["file", "variable", "flag"]
 
@@ -59,6 +62,8 @@ class Config(Options):
 
     command: str = ""
     operands: Sequence[str] = ()
+    sides: Sequence[Side] = ()
+    """Those that were typed, or else up to the last that a variable or a file names."""
     layers: Sequence[Layer] = ()
     """Weakest first."""
     backends: Mapping[str, NamedBackend] = field(default_factory=dict)
@@ -103,18 +108,48 @@ def new_layer(origin: Origin = "flag", file: Path | None = None, side: Side | No
 
 
 def load_config(arguments: argparse.Namespace, use_files: bool) -> Config:
-    config = Config(command=getattr(arguments, "command", ""), operands=getattr(arguments, "operands", ()))
-    for path in (config_folder() / FILE_NAME, Path(FILE_NAME)) if use_files else ():
-        if os.path.lexists(path):
-            try:
-                config = _with_file(config, path)
-            except tomllib.TOMLDecodeError as error:
-                raise UsageError(f"{path} is not valid TOML: {error}.", "Fix that line.") from None
-            except (ValueError, RecursionError):
-                raise UsageError(f"{path} holds a value that is too long or too deeply nested.", "Delete it.") from None
-    config = config.with_layers([*config.layers, *_variables(), *_flags(arguments)])
-    candidates = (config.of_side(side).source("server") for side in SIDES[1:])
-    return config.for_typed_sides() if any(layer.server and not layer.file for layer in candidates) else config
+    paths = (config_folder() / FILE_NAME, Path(FILE_NAME)) if use_files else ()
+    tables = {path: _read_table(path) for path in paths if os.path.lexists(path)}
+    named = (
+        count
+        for count, side in enumerate(SIDES, 1)
+        if os.environ.get(f"LLMDUEL_{side.upper()}") or any(table.get(side) for table in tables.values())
+    )
+    sides = SIDES[: len(arguments.sides) or max(named, default=0)]
+    config = Config(command=getattr(arguments, "command", ""), operands=getattr(arguments, "operands", ()), sides=sides)
+    for path, table in tables.items():
+        with _reading(path):
+            config = _with_file(config, path, table)
+    config = config.with_layers([*config.layers, *_variables(sides), *_flags(arguments, sides)])
+    candidates = (config.of_side(side).source("server") for side in sides[1:])
+    config = config.for_typed_sides() if any(layer.server and not layer.file for layer in candidates) else config
+    _check_prefixes(config)
+    return config
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.", "Fix that line.") from None
+    except (ValueError, RecursionError):
+        raise UsageError(f"{path} holds a value that is too long or too deeply nested.", "Delete it.") from None
+
+
+def _read_table(path: Path) -> dict[str, Any]:
+    with _reading(path):
+        return tomllib.loads(read_text(str(path)))
+
+
+def _check_prefixes(config: Config) -> None:
+    """Only those of flags: a file or a variable may provide for more sides than were typed."""
+    sides = SIDES[: max(len(config.sides), 2 if config.noise or not config.sides else 1)]
+    for layer in config.layers:
+        if layer.origin == "flag" and layer.side and layer.side not in sides:
+            flag = OPTIONS[min(layer.given)].flag
+            there = f"the sides are {', '.join(sides)}" if len(sides) > 1 else "the only side is a"
+            raise UsageError(f"{flag} names side {layer.side}, but {there}.", "Add a server, or change the letter.")
 
 
 class _Text(Struct, frozen=True):
@@ -126,15 +161,15 @@ class _Text(Struct, frozen=True):
     side: Side | None = None
 
 
-def _flags(arguments: argparse.Namespace) -> list[Layer]:
+def _flags(arguments: argparse.Namespace, sides: Sequence[Side]) -> list[Layer]:
     texts = [_Text(_SERVER, [name], side.upper(), side) for side, name in zip(SIDES, arguments.sides, strict=False)]
     for name, option in OPTIONS.items():
         if (given := getattr(arguments, name, None)) is not None:
             texts.append(_Text(option, given if option.takes_several else [given], option.flag))
-    return _layers(texts, "flag")
+    return _layers(texts, "flag", sides)
 
 
-def _variables() -> list[Layer]:
+def _variables(sides: Sequence[Side]) -> list[Layer]:
     texts = []
     for side in SIDES:
         if given := os.environ.get(variable := f"LLMDUEL_{side.upper()}"):
@@ -143,7 +178,7 @@ def _variables() -> list[Layer]:
         if option.sources != "flag" and (given := os.environ.get(option.variable)):
             words = _split(given, option.variable) if option.takes_several else [given]
             texts.append(_Text(option, words, option.variable))
-    return _layers(texts, "variable")
+    return _layers(texts, "variable", sides)
 
 
 def _split(text: str, place: str, posix: bool = True) -> list[str]:
@@ -153,14 +188,14 @@ def _split(text: str, place: str, posix: bool = True) -> list[str]:
         raise UsageError(f"{place} has an unclosed quote.", "Close it.") from None
 
 
-def _with_file(config: Config, path: Path) -> Config:
-    table, backends = tomllib.loads(read_text(str(path))), {}
+def _with_file(config: Config, path: Path, table: dict[str, Any]) -> Config:
+    backends = {}
     for name, backend in _table(table.pop("backends", {}), f"backends in {path}").items():
         place = f"[backends.{name}] in {path}"
         backends[name] = _backend(_table(backend, place), place, path)
     texts = _file_texts(table, _FILE_OPTIONS, SIDES, str(path))
     texts += [_Text(_SERVER, [table[side]], f"{side} in {path}", side) for side in SIDES if side in table]
-    common, *of_sides = _layers(texts, "file", path)
+    common, *of_sides = _layers(texts, "file", config.sides, path)
     if common.prompt_file not in (None, "-"):
         common = replace(common, prompt_file=str(path.parent / os.path.expanduser(str(common.prompt_file))))
     return replace(
@@ -175,7 +210,7 @@ def _backend(table: dict[str, Any], place: str, file: Path) -> NamedBackend:
     table = {key.replace("-", "_"): value for key, value in table.items()}
     command, variables = table.pop("command", None), table.pop("env", {})
     layers = _layers(
-        _file_texts(table, _BACKEND_OPTIONS, ("url", "api_key_env", "command", "env"), place), "file", file
+        _file_texts(table, _BACKEND_OPTIONS, ("url", "api_key_env", "command", "env"), place), "file", SIDES[:2], file
     )
     if ("url" in table) == (command is not None):
         raise UsageError(
@@ -239,21 +274,22 @@ def _as_typed(option: Option, value: Any) -> list[str]:
     return words if option.takes_several else [",".join(words)]
 
 
-def _layers(texts: Iterable[_Text], origin: Origin, file: Path | None = None) -> list[Layer]:
+def _layers(texts: Iterable[_Text], origin: Origin, sides: Sequence[Side], file: Path | None = None) -> list[Layer]:
     """One for every side, and above it one for each side that is given something of its own."""
     given: dict[Side | None, dict[str, Any]] = {None: {}}
     for text in texts:
-        option, parsed = text.option, [_parse(text, word) for word in text.words]
+        option, parsed = text.option, [_parse(text, word, sides) for word in text.words]
         for side in {side for side, _ in parsed} if option.per_side else {text.side}:
             found = [value for wanted in dict.fromkeys((None, side)) for whose, value in parsed if whose == wanted]
             given.setdefault(side, {})[option.name] = sum(found, ()) if option.repeats else found[-1]
     return [new_layer(origin, file, side, **values) for side, values in given.items()]
 
 
-def _parse(text: _Text, word: str) -> tuple[Side | None, Any]:
+def _parse(text: _Text, word: str, sides: Sequence[Side]) -> tuple[Side | None, Any]:
     # A drive letter such as B:\ is a path.
     may_name_side = text.option.per_side and word[2:3] != "\\"
-    prefix = next((side for side in SIDES if may_name_side and word[:2].lower() == f"{side}:"), None)
+    letters = SIDES[: max(2, len(sides))] if text.option.name in _FREE_TEXT else SIDES
+    prefix = next((side for side in letters if may_name_side and word[:2].lower() == f"{side}:"), None)
     try:
         value = text.option.parse(word[2:] if prefix else word)
         msgspec.json.encode(value)

@@ -97,7 +97,7 @@ class _Prompt:
         completions=values.workload_names,
     )
     system: str | None = _option("TEXT", "a system message")
-    raw: bool = _switch("skip the chat template on both sides")
+    raw: bool = _switch("skip the chat template on every side")
     max_tokens: int | None = _option("N", "the longest reply; default: 256", values.whole(1))
     set: tuple[tuple[str, Any], ...] = _per_side(
         "KEY=VALUE",
@@ -117,6 +117,9 @@ class _Servers:
         "for sides with no #MODEL; for a build: a GGUF file, Ollama model or Hugging Face name",
         commands=_WITH_SERVERS,
     )
+    label: str | None = _per_side(
+        "TEXT", "a side's name; default: its name in llmduel.toml, or what tells it from the others", values.some_text
+    )
     api: str | None = _per_side(
         "ROUTE",
         "chat or generate (Ollama's own), openai (/v1), anthropic (/v1/messages) or responses",
@@ -128,7 +131,7 @@ class _Servers:
         "TOKENS", "the context length of a server that llmduel starts; default: 4096", values.whole(1)
     )
     slots: int | None = _per_side("N", "how many requests it serves at once; default: 1", values.whole(1))
-    one_at_a_time: bool = _switch("unload or stop each side before the other runs, for a model that fits only once")
+    one_at_a_time: bool = _switch("unload or stop each side before the next runs, for a model that fits only once")
     ports: tuple[int, ...] | None = _option(
         "N,N", "the loopback ports to look at when no servers are named", values.ports, (*_DUELS, "doctor")
     )
@@ -148,7 +151,7 @@ class _Rounds:
         "N", "untimed runs for each side; default: 0 on the screen, 1 for run", values.whole(0)
     )
     mode: Literal["alternating", "parallel"] = _choice(
-        ("alternating", "parallel"), "one side at a time (the default), or both at once", default="alternating"
+        ("alternating", "parallel"), "one side at a time (the default), or all at once", default="alternating"
     )
     time_limit: float = _option("SECONDS", "for --rounds auto and for a soak", values.positive, default=300)
     tolerance: float = _option("SHARE", "a smaller gap counts as the same; 5% or 0.05", values.tolerance, default=0.03)

@@ -19,7 +19,7 @@ def empty_plan(config: Config, rounds: int | Literal["auto"], warmup: int) -> Pl
     """With no prompt yet. `rounds` and `warmup` are the command's defaults."""
     rounds = config.rounds or rounds
     if config.one_at_a_time and config.mode == "parallel":
-        raise UsageError("--one-at-a-time cannot run both sides at once.", "Leave out --mode parallel.")
+        raise UsageError("--one-at-a-time cannot run the sides at once.", "Leave out --mode parallel.")
     return Plan(
         mode=config.mode,
         rounds=None if rounds == "auto" else rounds,

@@ -31,10 +31,13 @@ Ask = Callable[[Question], None]
 
 def named_sides(config: Config) -> list[str]:
     """Empty if none is named."""
-    names = [config.of_side(SIDES[0] if config.noise else side).source("server").server for side in SIDES[:2]]
-    if any(names) and not all(names):
-        raise UsageError("Only one of the two sides is set.", "Set both a and b, or give two addresses.")
-    return names if all(names) else []
+    names = [config.of_side(side).source("server").server for side in config.sides]
+    if config.noise:
+        return names[:1] * 2 if any(names[:1]) else []
+    if not all(names):
+        unset, last = config.sides[names.index("")], config.sides[-1]
+        raise UsageError(f"Side {last} is set, but {unset} is not.", f"Set {unset} too, or give the addresses.")
+    return names
 
 
 def targets(config: Config, names: Sequence[str | LaunchSpec], ask: Ask) -> dict[Side, Target]:
@@ -84,7 +87,8 @@ def target_of(config: Config, side: Side, given: str | LaunchSpec, ask: Ask, key
     side_file = config.of_side(side).source("server").file
     backend = _backend(config, given, side_file)
     options = config.of_side(side, backend)
-    target = replace(_bare_target(options), model=model_of(config, side, given))
+    label = options.label or (name if backend.layers else None)
+    target = replace(_bare_target(options), model=model_of(config, side, given), label=label)
     if (spec := _launch_spec(backend)) is None:
         if backend.env:
             raise UsageError(
@@ -217,6 +221,7 @@ def _bare_target(options: Config) -> Target:
         Address("", 0),
         chosen=settings,
         raw=options.raw,
+        label=options.label,
         api=options.api,
         tokenizer=options.tokenizer,
         process=options.process,

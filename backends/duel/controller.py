@@ -107,6 +107,7 @@ class Controller:
                 tolerance=plan.tolerance,
                 settings={session.side: session.target.settings for session in self._sessions},
                 chosen={session.side: tuple(session.target.chosen) for session in self._sessions},
+                labels={each.side: each.target.label for each in self._sessions if each.target.label},
                 turn=plan.turn,
                 noise=plan.noise,
                 at_once=plan.at_once,

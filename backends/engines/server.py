@@ -126,6 +126,7 @@ class Server:
             asked_model=self.target.shown(self._other_model) if self._other_model else None,
             one_model=self.has_one_model,
             raw=self.target.raw,
+            label=self.target.label,
         )
 
     async def open(self) -> None:

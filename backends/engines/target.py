@@ -99,6 +99,8 @@ class Target:
     api_key: str | None = field(default=None, repr=False)
     tokenizer: str | None = None
     raw: bool = False
+    label: str | None = None
+    """From --label, or else its name in llmduel.toml."""
     managed: ManagedServer | None = None
     process: str | None = None
     """Names the server's process or container, where its port does not lead to it."""

@@ -62,6 +62,8 @@ class DuelStarted(Event, frozen=True, tag="duel_started"):
     point: SweepPoint | None = None
     chosen: dict[Side, tuple[str, ...]] = {}
     """The names of the settings that the user gave. The others are llmduel's defaults."""
+    labels: dict[Side, str] = {}
+    """Those that the user gave, also for a side that never answers."""
 
 
 class MachineSeen(Event, frozen=True, tag="machine_seen"):

@@ -58,6 +58,7 @@ class Backend(Record, frozen=True):
     """Settings that the user gave, and that this server may have dropped without a word."""
     asked_context: int | None = None
     asked_slots: int | None = None
+    label: str | None = None
     asked_model: str | None = None
     """Set where the server answers with another."""
     one_model: bool = False

@@ -38,7 +38,7 @@ def entry(path: Path) -> Entry:
     try:
         for event in islice(read_recording(path), _OPENING_EVENTS):
             duel.apply(event)
-            if duel.runs and duel.runs[-1].started.round and len(duel.backends) == 2:
+            if duel.runs and duel.runs[-1].started.round and len(duel.backends) == len(duel.sides):
                 break
     except (UsageError, OSError) as error:
         return Entry(path, duel, str(error))

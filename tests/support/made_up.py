@@ -11,10 +11,11 @@ from backends.model.requests import SIDES, user_prompt
 class MadeUp(Duel):
     def __init__(self, mode="alternating", engine="ollama", version="0.20.7", urls=("http://a", "http://b")):
         super().__init__()
+        sides = SIDES[: len(urls)]
         self.prompt_ids = {}
-        settings = {side: {"max_tokens": 256} for side in SIDES}
+        settings = {side: {"max_tokens": 256} for side in sides}
         self.apply(events.DuelStarted(0, "2026-01-01", mode, None, 0, "allow", 0.03, settings))
-        for side, url in zip(SIDES, urls, strict=True):
+        for side, url in zip(sides, urls, strict=True):
             self.apply(events.BackendSeen(0, side, Backend(engine, url, "m", "chat", version)))
 
     def run(
@@ -58,9 +59,9 @@ class MadeUp(Duel):
             self.apply(events.PromptCounted(end, number, count, context))
         return self.runs[-1]
 
-    def round_at(self, number, a_tps, b_tps, **keys):
+    def round_at(self, number, *speeds, **keys):
         keys = {"output_tokens": 3} | keys
-        for side, tps in (("a", a_tps), ("b", b_tps)):
+        for side, tps in zip(self.sides, speeds, strict=True):
             self.run(side, number, [0.1 + index / tps for index in range(3)], **keys)
 
 

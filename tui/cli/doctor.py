@@ -23,7 +23,7 @@ from tui.wording import escape_controls
 
 def doctor(config: Config) -> ExitStatus:
     check_json_file(config)
-    names, ports = config.operands or named_sides(config), USUAL_PORTS if config.ports is None else config.ports
+    names, ports = named_sides(config), USUAL_PORTS if config.ports is None else config.ports
     servers: dict[str, Target]
     if names:
         servers = {f"{side.upper()}  {each.address.url}": each for side, each in ready_targets(config, names).items()}

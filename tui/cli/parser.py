@@ -7,13 +7,15 @@ from typing import NamedTuple, NoReturn
 from backends.config.options import SECTIONS, Option, Options
 from backends.model import VERSION
 
+_MOST_SIDES = 8
+
 
 class Command(NamedTuple):
     module: str
     """In tui.cli. Its function of the command's name takes the Config, and gives the exit status."""
     does: str
-    operands: str = "[A B]"
-    counts: Container[int] = (0, 2)
+    operands: str = "[A [B ...]]"
+    counts: Container[int] = range(_MOST_SIDES + 1)
 
     @property
     def takes_sides(self) -> bool:
@@ -25,15 +27,13 @@ COMMANDS = {
     "": Command("live", "the live screen"),
     "run": Command("run", "compare without the screen: progress, a table, an exit status"),
     "demo": Command("live", "download two Ollama builds and a small model, and compare them", "", (0,)),
-    "context": Command("run", "find how long a prompt a server really reads", "A [B]", (0, 1, 2)),
+    "context": Command("run", "find how long a prompt a server really reads", "A [B ...]"),
     "sweep": Command("run", "compare at each value of one setting"),
     "history": Command("recordings", "list or delete recordings", "[NAME...]", range(10**6)),
     "replay": Command("live", "play a recording on the live screen; by default the latest", "[FILE]", (0, 1)),
     "report": Command("recordings", "export a recording as Markdown, HTML, CSV or JSON", "[FILE]", (0, 1)),
     "cache": Command("cache", "list or clear the downloaded builds and models", "", (0,)),
-    "doctor": Command(
-        "doctor", "say which servers, sensors and tokenizers can be used, and why not the others", "[A [B]]", (0, 1, 2)
-    ),
+    "doctor": Command("doctor", "say which servers, sensors and tokenizers can be used, and why not the others"),
     "completion": Command(
         "completion",
         'print a shell\'s completion script, for eval "$(llmduel completion bash)"',
@@ -41,7 +41,7 @@ COMMANDS = {
         (1,),
     ),
 }
-_ABOUT = "Send one prompt to two LLM servers, and compare speed, memory, heat and truncation."
+_ABOUT = "Send one prompt to up to eight LLM servers, and compare speed, memory, heat and truncation."
 _EXAMPLES = """\
 examples:
   try a new build against the old one
@@ -51,7 +51,8 @@ examples:
   find out whether a long prompt is truncated, and where
     llmduel run ollama llama.cpp --model qwen3:8b --prompt-file report.txt"""
 _SIDES = """\
-A is the baseline and B the candidate. Each is one of these, with an optional #MODEL:
+There are one to eight sides, A to H. A is the baseline, and each other is compared with it.
+Each is one of these, with an optional #MODEL:
   a URL or host:port            an engine at its usual address, such as ollama
   a name from llmduel.toml      the path of a llama-server or ollama program to start
   ollama@VERSION or llama.cpp@VERSION, to download from conda-forge and start
@@ -78,7 +79,7 @@ def command_in(arguments: Sequence[str]) -> str:
 
 def parser_of(name: str) -> _Parser:
     command = COMMANDS[name]
-    listing = "\n".join(f"  llmduel {word or '[A B]':<12}{each.does}" for word, each in COMMANDS.items())
+    listing = "\n".join(f"  llmduel {word or 'A [B ...]':<12}{each.does}" for word, each in COMMANDS.items())
     about = command.does if name else f"{_ABOUT}\n\n{_EXAMPLES}\n\ncommands:\n{listing}"
     parser = _Parser(
         prog=f"llmduel {name}".strip(),
@@ -117,8 +118,8 @@ def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
     parser, command = parser_of(name), COMMANDS[name]
     parsed = parser.parse_intermixed_args(arguments[bool(name) :])
     parsed.sides, count = parsed.operands if command.takes_sides else [], len(parsed.operands)
-    if count in command.counts or (count == 1 and command.takes_sides and getattr(parsed, "noise", None)):
+    if count in command.counts:
         return parsed
-    if command.takes_sides:
-        raise parser.misuse(f"expected a command or two servers, A and B, but got {count}")
+    if command.takes_sides and count > _MOST_SIDES:
+        raise parser.misuse(f"there can be up to {_MOST_SIDES} sides, but {count} were given")
     raise parser.misuse(f"{name} takes {command.operands or 'no addresses or files'}")

@@ -16,7 +16,9 @@ from tui.cli.progress import ProgressDisplay
 from tui.cli.results import conclude, writes_json
 from tui.cli.sides import new_comparison
 
-_NAME_SERVERS = "Give two, as in `llmduel run ollama llama.cpp`; set a and b in llmduel.toml; or try `llmduel demo`."
+_NAME_SERVERS = (
+    "Give one to eight, as in `llmduel run ollama llama.cpp`; set a and b in llmduel.toml; or try `llmduel demo`."
+)
 
 
 @writes_json
@@ -31,8 +33,8 @@ def sweep(config: Config) -> ExitStatus:
 
 @writes_json
 def context(config: Config) -> ExitStatus:
-    if not (names := config.operands or named_sides(config)):
-        raise UsageError("No server is named.", "Give one or two, as in `llmduel context ollama#MODEL`.")
+    if not (names := named_sides(config)):
+        raise UsageError("No server is named.", "Give one or more, as in `llmduel context ollama#MODEL`.")
     return _run_job(config, new_comparison(config, names, save=False), context_job(config.up_to))
 
 

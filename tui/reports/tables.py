@@ -111,7 +111,7 @@ def _prompt(runs: list[Run]) -> str:
 def setups_table(duel: Duel) -> Table:
     rows = []
     for trait in setup_rows(duel):
-        cells = (f"{_DIFFERS} {trait.name}" if trait.differs else trait.name, trait.a, trait.b)
+        cells = (f"{_DIFFERS} {trait.name}" if trait.differs else trait.name, *trait.values.values())
         shown = tuple(DASH if cell is None else escape_controls(cell).replace("\n", "↵") for cell in cells)
         rows.append(Row(shown, "differs" if trait.differs else "main"))
     where = f" · as at {wording.point_name(duel.point)}" if duel.point else ""

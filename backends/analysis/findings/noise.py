@@ -3,11 +3,12 @@
 import statistics
 from collections.abc import Iterator
 
+from backends.analysis.conversation import listed
 from backends.analysis.findings.hardware import slowdown_of
 from backends.analysis.metrics import DECODE, TTFT
 from backends.analysis.state import Duel
 from backends.analysis.stats import outliers
-from backends.analysis.verdicts import counts, share_a_device, stalling
+from backends.analysis.verdicts import counts, sharing_a_device, stalling
 from backends.model.events import BUSY_PERCENT
 from backends.model.observations import Finding
 
@@ -19,8 +20,10 @@ _OUTLYING = ((DECODE, "tok/s", 0.2, 0), (TTFT, "ms TTFT", 0.5, 50))
 
 
 def contention(duel: Duel) -> Iterator[Finding]:
-    if share_a_device(duel):
+    if sharing := sorted({side.upper() for pair in sharing_a_device(duel) for side in pair}):
         message = "Both sides ran at once on one machine, so each slowed the other."
+        if len(duel.sides) > 2:
+            message = f"{listed(sharing)} each ran at once with another side on the same machine, which slowed them."
         yield Finding("contention", None, "warning", message, "Use alternating mode to compare speed.")
 
 
@@ -79,19 +82,19 @@ def timer_late(duel: Duel) -> Iterator[Finding]:
 
 
 def stalls_often(duel: Duel) -> Iterator[Finding]:
-    if not (found := stalling(duel)) or not found.clear:
-        return
-    # A slowdown, or a throttled run, has a finding of its own.
-    if slowdown_of(duel, found.side) or any("thermal" in run.peaks.limits for run in duel.measured(found.side)):
-        return
-    message = (
-        f"{found.side.upper()} stalled in {len(found.stalled)} of {found.rounds} rounds, and "
-        f"{'A' if found.side == 'b' else 'B'} in {len(found.others) or 'none'}: it paused, or fell far below its own "
-        "usual speed."
-    )
-    detail = "A verdict describes the usual round, and may not show this."
-    advice = "See each round with `llmduel report --format csv`, and the server's log for what it did meanwhile."
-    yield Finding("stalls_often", found.side, "warning", message, advice, detail)
+    for found in (stalling(duel, side) for side in duel.candidates):
+        if not found or not found.clear:
+            continue
+        # A slowdown, or a throttled run, has a finding of its own.
+        if slowdown_of(duel, found.side) or any("thermal" in run.peaks.limits for run in duel.measured(found.side)):
+            continue
+        message = (
+            f"{found.side.upper()} stalled in {len(found.stalled)} of {found.rounds} rounds, and "
+            f"{found.other.upper()} in {len(found.others) or 'none'}: it paused, or fell far below its own usual speed."
+        )
+        detail = "A verdict describes the usual round, and may not show this."
+        advice = "See each round with `llmduel report --format csv`, and the server's log for what it did meanwhile."
+        yield Finding("stalls_often", found.side, "warning", message, advice, detail)
 
 
 def outlier(duel: Duel) -> Iterator[Finding]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from backends.analysis import metrics, outputs
+from backends.analysis.conversation import listed
 from backends.analysis.losses import stopped_at
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
@@ -25,16 +26,18 @@ _OTHER_REASONING_SWITCHES = {"reasoning_effort", "chat_template_kwargs", "thinki
 
 
 def outputs_differ(duel: Duel) -> Iterator[Finding]:
-    if divergence := outputs.first_divergence(duel):
+    for divergence in filter(None, (outputs.first_divergence(duel, side) for side in duel.candidates)):
+        side, several = divergence.side, len(duel.candidates) > 1
         start = len(divergence.a[: divergence.char].rpartition(" ")[0])
         a, b = (
             " ".join(text[max(start, divergence.char - 10) :][:_QUOTED_CHARS].split())
             for text in (divergence.a, divergence.b)
         )
-        quotes = "" if duel.private else f": A has “{a}”, B has “{b}”"
-        message = f"The replies differ at word {divergence.word:,} in {divergence.place}{quotes}."
+        quotes = "" if duel.private else f": A has “{a}”, {side.upper()} has “{b}”"
+        whose = f"A's and {side.upper()}'s" if several else "The"
+        message = f"{whose} replies differ at word {divergence.word:,} in {divergence.place}{quotes}."
         advice = "Builds, templates and settings can each change a reply, even at temperature 0."
-        yield Finding("outputs_differ", None, "note", message, advice)
+        yield Finding("outputs_differ", side if several else None, "note", message, advice)
 
 
 def not_repeatable(duel: Duel) -> Iterator[Finding]:
@@ -52,7 +55,7 @@ def not_repeatable(duel: Duel) -> Iterator[Finding]:
 def reply_loops(duel: Duel) -> Iterator[Finding]:
     if sides := [side for side in duel.sides for run in duel.measured(side)[-1:] if run.ok and outputs.loops(run)]:
         side = sides[0] if len(sides) == 1 else None
-        whose = f"{side.upper()}'s reply ends" if side else "Both replies end"
+        whose = f"{side.upper()}'s reply ends" if side else f"The replies of {listed(map(str.upper, sides))} end"
         message = f"{whose} in a loop, which speculative decoding runs through unusually fast."
         yield Finding("reply_loops", side, "note", message, "Try another prompt, or --set repeat_penalty=1.1.")
 
@@ -101,7 +104,7 @@ def unwanted_reasoning(run: Run) -> Iterator[tuple[str, str, str]]:
     told_not_to = run.settings.get("reasoning") is False and _OTHER_REASONING_SWITCHES.isdisjoint(run.settings)
     if sent and told_not_to and run.reasoning.strip():
         seen = f"{run.side.upper()} reasoned although it was sent reasoning=false."
-        yield "reasoning", seen, "Turn it off on the server, or let both sides reason with --set reasoning=true."
+        yield "reasoning", seen, "Turn it off on the server, or let every side reason with --set reasoning=true."
 
 
 def unseen_output(duel: Duel) -> Iterator[Finding]:

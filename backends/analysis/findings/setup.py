@@ -1,7 +1,8 @@
-"""Findings on whether the two sides were given the same job."""
+"""Findings on whether the sides were given the same job."""
 
 from collections.abc import Iterator
 
+from backends.analysis.conversation import listed
 from backends.analysis.findings.replies import unwanted_reasoning
 from backends.analysis.setups import SetupRow, setup_rows
 from backends.analysis.state import Duel
@@ -86,7 +87,7 @@ def _unapplied(duel: Duel, side: Side, backend: Backend) -> Iterator[tuple[str, 
     slots = duel.setups[side].setup.get(SetupKey.SLOTS) if side in duel.setups else None
     if backend.asked_slots and isinstance(slots, int) and slots != backend.asked_slots:
         yield "slots", f"{name} has {slots} slots, not the {backend.asked_slots} asked for.", "Set them on the server."
-    # One --model for two sides names the model for the side that has several.
+    # One --model for all sides names the model for the side that has several.
     if backend.asked_model and all(other.model != backend.asked_model for other in duel.backends.values()):
         seen = f"{name} answers to any name, and ran {backend.model} in place of {backend.asked_model}."
         yield "model", seen, "Start the server with that model."
@@ -113,12 +114,10 @@ def settings_differ(duel: Duel) -> Iterator[Finding]:
     weights = [row for key in _WEIGHTS for row in differing if row.key == key]
     others = "; ".join(_contrast(row) for row in differing if row not in weights)
     if weights:
-        a, b = (duel.backends[side].model for side in duel.sides)
-        message = (
-            f"The sides run different weights, A {a} ({weights[0].a}) and B {b} ({weights[0].b}), "
-            f"so this compares the models as well as the servers."
-        )
-        advice = "To compare servers, load one file in both."
+        known = ((side, value) for side, value in weights[0].values.items() if value)
+        each = listed(f"{side.upper()} {duel.backends[side].model} ({value})" for side, value in known)
+        message = f"The sides run different weights, {each}, so this compares the models as well as the servers."
+        advice = "To compare servers, load one file in each."
         yield Finding("settings_differ", None, "warning", message, advice, others and f"Also: {others}.")
     elif others:
         message = f"The set-ups differ, which may account for a gap: {others}."
@@ -132,16 +131,27 @@ def settings_differ(duel: Duel) -> Iterator[Finding]:
 
 
 def _contrast(row: SetupRow) -> str:
-    return f"{row.name} {row.a} against {row.b}"
+    if len(row.values) == 2:
+        return f"{row.name} {row.values['a']} against {row.values['b']}"
+    return f"{row.name} {listed(f'{value} on {side.upper()}' for side, value in row.values.items() if value)}"
 
 
 def template_differs(duel: Duel) -> Iterator[Finding]:
-    a, b = (next((run.counted.count for run in duel.measured(side) if run.counted), None) for side in duel.sides)
+    firsts = {
+        side: next((run.counted.count for run in duel.measured(side) if run.counted), None) for side in duel.sides
+    }
+    rendered = {side: count for side, count in firsts.items() if count and count.template}
+    if duel.turn > 1 or not (a := rendered.get("a")):
+        return
     # One engine writes BOS into its render and another adds it later, which changes the text but not the count.
-    if duel.turn == 1 and a and b and a.template and b.template and a.template != b.template and a.tokens != b.tokens:
-        message = f"The chat templates differ: one prompt comes to {a.tokens:,} tokens on A and {b.tokens:,} on B."
+    if others := [
+        f"{count.tokens:,} on {side.upper()}"
+        for side, count in rendered.items()
+        if count.template != a.template and count.tokens != a.tokens
+    ]:
+        message = f"The chat templates differ: one prompt comes to {listed([f'{a.tokens:,} tokens on A', *others])}."
         detail = "The models are not asked quite the same."
-        yield Finding("template_differs", None, "note", message, "Give both a --system text, or use --raw.", detail)
+        yield Finding("template_differs", None, "note", message, "Give each a --system text, or use --raw.", detail)
 
 
 def cpu_offload(duel: Duel) -> Iterator[Finding]:

@@ -6,7 +6,7 @@ from rich.cells import cell_len
 
 from backends.analysis.devices import temperature_c
 from backends.analysis.findings import findings
-from backends.analysis.verdicts import share_a_device
+from backends.analysis.verdicts import sharing_a_device
 from backends.model.events import BackendSeen, SensorsRead
 from backends.model.readings import CpuReading, ExporterReading, GpuReading, MemoryReading, MemoryUse
 from backends.model.reasons import Missing, MissingCause
@@ -126,8 +126,8 @@ def test_which_local_ports_share_a_machine(a, b, shared):
     duel = MadeUp("parallel", urls=("http://localhost:1", "http://localhost:2"))
     for side, backend in list(duel.backends.items()):
         duel.apply(BackendSeen(0, side, replace(backend, local=True)))
-    assert share_a_device(played(a, b, duel=duel)) == shared
+    assert bool(sharing_a_device(played(a, b, duel=duel))) == shared
 
 
 def test_this_machine_under_another_name_is_still_shared():
-    assert share_a_device(played(HERE, HERE, duel=MadeUp("parallel", urls=("http://localhost", "http://mybox"))))
+    assert sharing_a_device(played(HERE, HERE, duel=MadeUp("parallel", urls=("http://localhost", "http://mybox"))))

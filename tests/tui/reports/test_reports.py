@@ -79,7 +79,7 @@ def sheet(duel):
 
 
 def begin(duel, point=None, at_once=1, **settings):
-    both = {side: {"max_tokens": 256, **settings} for side in SIDES}
+    both = {side: {"max_tokens": 256, **settings} for side in SIDES[:2]}
     start = events.DuelStarted(0, "2026-01-01", "alternating", 1, 0, "allow", 0.03, both, at_once=at_once, point=point)
     duel.apply(start)
 
@@ -202,8 +202,8 @@ def test_the_terminal_leads_with_the_verdict_and_leaves_out_rows_that_say_nothin
 @pytest.mark.parametrize("others", [(), ("seed",)])
 def test_a_finding_for_both_sides_is_one_entry_and_an_ignored_setting_is_named_once(others):
     duel = MadeUp()
-    duel.apply(changed(duel.started, chosen=dict.fromkeys(SIDES, ("top_k",))))
-    for side in SIDES:
+    duel.apply(changed(duel.started, chosen=dict.fromkeys(SIDES[:2], ("top_k",))))
+    for side in SIDES[:2]:
         duel.apply(events.BackendSeen(0, side, changed(duel.backends[side], ignored=("top_k", *others))))
     duel.round_at(1, 50, 60)
     printed = " ".join(terminal(duel).split())
