@@ -152,7 +152,8 @@ class ServerSession:
         match setup.get(SetupKey.GPU_LAYERS), setup.get(SetupKey.LAYERS):
             case int(on_gpu), int(layers) if share is None and on_gpu >= 0 and self._monitor.has_gpus(self.side):
                 share = round(max(0, 1 - on_gpu / layers), 2)
-        self._emit(SetupSeen(now(), self.side, setup, share))
+        extras = self.target.managed.extras() if self.target.managed else None
+        self._emit(SetupSeen(now(), self.side, setup, share, extras=extras))
 
     async def publish_state(self, server: Server) -> None:
         """Says what the server has loaded now."""

@@ -1,7 +1,7 @@
 """What a row of the engines' table can say."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -76,6 +76,17 @@ class CountRoute(Struct, frozen=True):
     takes_tools: bool = True
 
 
+def split_flags(words: Sequence[str]) -> Iterator[tuple[str, str | None, Sequence[str]]]:
+    """Each flag, its value if it has one, and the words that spell the two. Any other word comes as a flag."""
+    place = 0
+    while place < len(words):
+        flag, equals, attached = words[place].partition("=")
+        following = words[place + 1] if place + 1 < len(words) else "-"
+        takes_next = flag.startswith("-") and not equals and not re.match(r"-(?![\d.])", following)
+        yield flag, attached if equals else following if takes_next else None, words[place : place + 1 + takes_next]
+        place += 1 + takes_next
+
+
 class ServerFlag(Struct, frozen=True):
     """A start-up setting that bears on speed. Only these are read from a process: its others may hold secrets."""
 
@@ -83,6 +94,15 @@ class ServerFlag(Struct, frozen=True):
     flags: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
     request_key: str | None = None
+    negations: tuple[str, ...] = ()
+    """Flags that turn it off."""
+
+    def words(self, value: object) -> list[str]:
+        if self.negations:
+            return [self.flags[0] if value else self.negations[0]]
+        if self.key is SetupKey.CPU_MOE:
+            return [self.flags[1]] if value is True else [self.flags[-1], str(value)] if value else []
+        return [self.flags[0], ("on" if value else "off") if isinstance(value, bool) else str(value)]
 
     @property
     def spellings(self) -> set[str]:
@@ -94,13 +114,11 @@ class ServerFlag(Struct, frozen=True):
         """Empty where the process's variables cannot be read, and could have set it."""
         if self.request_key in chosen:
             return {self.key: setup_value(str(chosen[self.request_key]))}
-        for place, word in reversed(list(enumerate(command))):
-            flag, equals, attached = word.partition("=")
+        for flag, value, _ in reversed(list(split_flags(command))):
+            if flag in self.negations:
+                return {self.key: "off"}
             if flag in self.flags:
-                following = command[place + 1] if place + 1 < len(command) else "-"
-                is_value = not following.startswith("-") or following[1:].isdigit()
-                value = attached if equals else following if is_value else "on"
-                return {self.key: setup_value(value)} if value else {}
+                return {} if value == "" else {self.key: setup_value(value or "on")}
         if not command or (self.variables and environment is None):
             return {}
         values = (environment[name] for name in self.variables if environment and environment.get(name))
@@ -178,6 +196,9 @@ class Engine(Struct, frozen=True):
     """The request setting that sets the context length, on the engine's own routes."""
     uncached_count_versions: tuple[tuple[int, ...], ...] = ()
     """Releases whose prompt count leaves out cached tokens."""
+
+    def flag_for(self, name: str) -> ServerFlag | None:
+        return next((flag for flag in self.server_flags if flag.key == name), None)
 
     def truncation_rule(self, context: int | None, read: int, head: int = 4) -> TruncationRule | None:
         """The rule that gives this count. It is told by the count, as a build from source has no version."""

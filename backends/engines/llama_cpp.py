@@ -70,6 +70,7 @@ LLAMA_CPP = Engine(
             ("-cmoe", "--cpu-moe", "-ncmoe", "--n-cpu-moe"),
             ("LLAMA_ARG_CPU_MOE", "LLAMA_ARG_N_CPU_MOE"),
         ),
+        ServerFlag(SetupKey.MMAP, ("--mmap",), ("LLAMA_ARG_MMAP",), negations=("--no-mmap",)),
     ),
     # Build 9222 passes over a format that has no schema.
     dialect=Dialect(extras={"timings_per_token": True}, any_json={"schema": {"type": "object"}}),

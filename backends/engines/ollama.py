@@ -69,6 +69,7 @@ OLLAMA = Engine(
         ServerFlag(SetupKey.FLASH_ATTENTION, ("--flash-attn",), ("OLLAMA_FLASH_ATTENTION",)),
         ServerFlag(SetupKey.SPECULATIVE_DECODING, ("--spec-type",), request_key="draft_num_predict"),
         ServerFlag(SetupKey.GPU_LAYERS, ("-ngl", "--n-gpu-layers"), request_key="num_gpu"),
+        ServerFlag(SetupKey.MMAP, ("--mmap",), request_key="use_mmap", negations=("--no-mmap",)),
     ),
     dialect=Dialect(reasoning_switch="effort", thought_key="reasoning", thought_item_key="encrypted_content"),
     passes_over={

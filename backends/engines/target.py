@@ -88,6 +88,8 @@ class ManagedServer(Protocol):
 
     def origin(self) -> dict[str, str]: ...
 
+    def extras(self) -> dict[str, bool | str]: ...
+
 
 @dataclass(frozen=True)
 class Target:

@@ -2,25 +2,38 @@
 
 import os
 import re
+import shlex
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from backends.engines.api_keys import is_secret, masked
-from backends.engines.engine import Launch
+from backends.engines.api_keys import MASK, is_secret, masked
+from backends.engines.engine import Engine, Launch, split_flags
 from backends.engines.table import ENGINES
 from backends.launch.builds import Build
 from backends.launch.downloads import Download
 from backends.launch.models import Model
 from backends.launch.ollama import add_model, link_model, ollama_environment
 from backends.launch.server_process import ServerProcess, free_port
-from backends.model.errors import BackendError
+from backends.model.errors import BackendError, UsageError
+from backends.model.setup import ARG, ENV
 
 _LAUNCHES = {engine.name: engine.launch for engine in ENGINES.values() if engine.launch}
 _USUAL_ENGINE = "llama.cpp"
 """Any other program is given this one's arguments and variables."""
-_SECRET_NAME = re.compile(r"(?i)[\w-]*(api.?key|token|secret|password)")
+_SECRET_NAME = re.compile(r"(?i)[\w-]*(api.?key|token|secret|password|[_-]key)|-hft")
+_MOVING_FLAGS = re.compile(r"--(host(name)?|port|listen|bind|uds|reuse.port|api.prefix)")
+_MOVING_VARIABLES = re.compile(r"(?i)((LLAMA_ARG|OLLAMA|UVICORN)_)?(HOST|PORT|REUSE_PORT|API_PREFIX)")
+_SIZES = (
+    "-c",
+    "--ctx-size",
+    "-np",
+    "--parallel",
+    "LLAMA_ARG_CTX_SIZE",
+    "LLAMA_ARG_N_PARALLEL",
+    "OLLAMA_CONTEXT_LENGTH",
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +50,9 @@ class LaunchSpec:
     """What stands for {model} where llmduel has no file for it."""
     context: int = 4096
     slots: int = 1
+    arguments: Sequence[str] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """These two were typed or varied, and never come from a file. They beat all the rest, and are recorded."""
 
     @property
     def program_name(self) -> str:
@@ -49,6 +65,18 @@ class LaunchSpec:
         # From the end, since "ollama-server" holds "llama-server".
         named = (name for name in reversed(_LAUNCHES) if str(ENGINES[name].program) in self.program_name)
         return _LAUNCHES[next(named, _USUAL_ENGINE)]
+
+    @property
+    def engine(self) -> Engine | None:
+        """None for a command whose flags llmduel does not know."""
+        return next(each for each in ENGINES.values() if each.launch is self.launch) if self.takes_gguf else None
+
+    @property
+    def secrets(self) -> list[str]:
+        words = [*(self.command or [self.program_name]), *self.arguments]
+        found = split_secrets(words, {**self.environment, **self.variables})
+        # llama-server takes several keys, with commas between them.
+        return [key for _, secret in found for key in secret.split(",") if is_secret(key)]
 
     @property
     def takes_gguf(self) -> bool:
@@ -97,16 +125,31 @@ class Launcher:
         return self._server is not None and self._server.alive and not self._starting.locked()
 
     def origin(self) -> dict[str, str]:
-        """A command's arguments are left out: they may hold a key."""
-        return self.spec.build.origin() if self.spec.build else {"program": self.spec.title}
+        """A command's own arguments are left out: they may hold a key under any name."""
+        spec = self.spec
+        typed = {"args": masked_words(["", *spec.arguments], {})[1:], "env": masked_words([], spec.variables)}
+        shown = {
+            key: " ".join(w if MASK in w else shlex.quote(w) for w in words) for key, words in typed.items() if words
+        }
+        return (spec.build.origin() if spec.build else {"program": spec.title}) | shown
+
+    def extras(self) -> dict[str, bool | str]:
+        spec = self.spec
+        flags = spec.engine.server_flags if spec.engine else ()
+        common = {*_SIZES, *(word for flag in flags for word in (*flag.flags, *flag.negations, *flag.variables))}
+        given = [(ARG, flag, value) for flag, value, _ in split_flags(spec.arguments) if flag.startswith("-")]
+        given += [(ENV, name, value) for name, value in spec.variables.items()]
+        return {
+            kind + name: True if value is None else value
+            for kind, name, value in given
+            if name not in common and not _SECRET_NAME.fullmatch(name)
+        }
 
     def log(self) -> str:
         """A server may print its own command line."""
         log = (self._server.log() if self._server else self._last_log).encode()
-        for _, secret in split_secrets(self.spec.command, self.spec.environment):
-            # llama-server takes several keys, with commas between them.
-            for key in filter(is_secret, secret.split(",")):
-                log = masked(key, log)
+        for key in self.spec.secrets:
+            log = masked(key, log)
         return log.decode()
 
     def start(self, timeout_s: float) -> float | None:
@@ -149,8 +192,9 @@ class Launcher:
             return text.replace("{port}", str(self.port)).replace("{model}", weights)
 
         command = [filled(word) for word in spec.command] or [str(program), *map(filled, launch.arguments)]
+        command += spec.arguments
         variables = launch.variables(spec.context, spec.slots, model.name.removesuffix(":latest") if model else None)
-        variables |= {name: filled(value) for name, value in spec.environment.items()}
+        variables |= {name: filled(value) for name, value in spec.environment.items()} | dict(spec.variables)
         environment = ollama_environment(server, variables) if launch.model_store else {**os.environ, **variables}
         took_s = server.start(command, environment, launch.ready_route, spec.folder)
         if launch.model_store and model and model.manifest:
@@ -158,6 +202,23 @@ class Launcher:
         elif launch.model_store and model:
             add_model(server, model.name, [model.gguf])
         return took_s
+
+
+def refuse_moving(spec: LaunchSpec) -> None:
+    """Before it starts. Where it really listens is checked again afterwards."""
+    flags = (word.partition("=")[0] for word in spec.arguments)
+    # Some servers take the start of a flag for the whole.
+    moving = [flag for flag in flags if _MOVING_FLAGS.fullmatch(flag) or flag in ("--ho", "--hos", "--po", "--por")]
+    if moving := moving + list(filter(_MOVING_VARIABLES.fullmatch, spec.variables)):
+        raise UsageError(
+            f"{moving[0]} would change where {spec.title} listens, and llmduel keeps it on a port of 127.0.0.1.",
+            "Leave it out, or start the server yourself and give its address.",
+        )
+
+
+def masked_words(command: Sequence[str], environment: Mapping[str, str]) -> list[str]:
+    """The variables, and then the words."""
+    return [start + MASK * bool(secret) for start, secret in split_secrets(command, environment)]
 
 
 def split_secrets(command: Sequence[str], environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:

@@ -24,7 +24,7 @@ from backends.model.observations import (
 from backends.model.readings import CpuReading, ExporterReading, GpuReading, MemoryReading
 from backends.model.reasons import Missing
 from backends.model.requests import Prompt, Settings, Side
-from backends.model.setup import Setup
+from backends.model.setup import Setup, SetupKey, Source
 
 now = time.perf_counter
 Mode = Literal["alternating", "parallel"]
@@ -97,6 +97,12 @@ class SetupSeen(Event, frozen=True, tag="setup_seen"):
     side: Side
     setup: Setup
     cpu_share: float | None = None
+    sources: dict[SetupKey, Source] = {}
+    extras: dict[str, bool | str] | None = None
+    """For a server that llmduel started: its flags and variables that have no common name, less any key."""
+    unused_cpu_features: tuple[str, ...] = ()
+    """The machine has them, and the build was compiled without."""
+    sees_gpu: bool | None = None
 
 
 class WorkloadTooLong(Event, frozen=True, tag="workload_too_long"):

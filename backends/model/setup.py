@@ -19,6 +19,10 @@ class SetupKey(StrEnum):
     GPU_LAYERS = auto()
     CPU_MOE = auto()
     """Any weights that a flag keeps on the CPU: a count of expert layers, or gigabytes."""
+    MMAP = auto()
+    DEVICE = auto()
+    CPU_FEATURES = auto()
+    """Those that the build was compiled for."""
     CPU_SHARE = auto()
     QUANTISATION = auto()
     WEIGHTS = auto()
@@ -28,13 +32,45 @@ class SetupKey(StrEnum):
     TEMPLATE = auto()
 
 
+START_SETTINGS = (
+    SetupKey.THREADS,
+    SetupKey.BATCH,
+    SetupKey.UBATCH,
+    SetupKey.FLASH_ATTENTION,
+    SetupKey.KV_CACHE,
+    SetupKey.KV_CACHE_VALUES,
+    SetupKey.GPU_LAYERS,
+    SetupKey.CPU_MOE,
+    SetupKey.MMAP,
+    SetupKey.CONTEXT,
+    SetupKey.SLOTS,
+    SetupKey.MODEL,
+)
+"""Those that llmduel can give to a server that it starts."""
+ARG, ENV = "arg:", "env:"
+"""Before a flag or a variable that has no common name."""
+
+
+class Source(StrEnum):
+    """Where a value was read."""
+
+    LOG = auto()
+    SERVER = auto()
+    FLAG = auto()
+    VARIABLE = auto()
+    REQUEST = auto()
+    DEFAULT = auto()
+    """Not seen: it is the engine's documented default, and nothing was found that changes it."""
+    FILE = auto()
+
+
 class Weights(msgspec.Struct, frozen=True):
     megabytes: int
     id: str
     """A hash of samples from the file."""
 
 
-SetupValue = int | float | str | Weights | None
+SetupValue = bool | int | float | str | Weights | None
 """Text is the server's own word, such as `q8_0`. None is the server's default."""
 Setup = dict[SetupKey, SetupValue]
 """What could not be read is left out."""
@@ -43,3 +79,18 @@ Setup = dict[SetupKey, SetupValue]
 def setup_value(word: str) -> int | str:
     """A word from a command line or a variable."""
     return int(word) if word.isascii() and word.removeprefix("-").isdigit() and len(word) < 19 else word
+
+
+def normal(key: SetupKey, value: object) -> SetupValue:
+    """One spelling for what engines and people write in several: a switch is a bool, and a count an int."""
+    if value is None or isinstance(value, Weights):
+        return value
+    if key not in START_SETTINGS or key is SetupKey.MODEL:
+        return value if isinstance(value, int | float) else str(value)
+    word = str(value).strip().lower()
+    if key in (SetupKey.FLASH_ATTENTION, SetupKey.MMAP) or (key is SetupKey.CPU_MOE and not word.isdigit()):
+        if word in ("on", "true", "1", "enabled", "yes"):
+            return True
+        if word in ("off", "false", "0", "disabled", "no"):
+            return False
+    return setup_value(word)

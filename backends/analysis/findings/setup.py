@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from backends.analysis.conversation import listed
+from backends.analysis.effective import CONTEXT_PADDING
 from backends.analysis.findings.replies import unwanted_reasoning
 from backends.analysis.setups import SetupRow, setup_rows
 from backends.analysis.state import Duel
@@ -14,8 +15,6 @@ from backends.protocols.left_out import HINTS, left_out
 
 _WEIGHTS = (SetupKey.QUANTISATION, SetupKey.WEIGHTS, SetupKey.WEIGHTS_DIGEST, SetupKey.PARAMETERS)
 _NAMED_ELSEWHERE = (SetupKey.TEMPLATE, SetupKey.CPU_SHARE)
-_CONTEXT_PADDING = 256
-"""llama.cpp rounds a context length up to a multiple of this."""
 _OVERSHOOT_TOKENS = 8
 _MOST_NAMED = 12
 
@@ -69,7 +68,7 @@ def _unapplied(duel: Duel, side: Side, backend: Backend) -> Iterator[tuple[str, 
     counted = ((run.counted.context, run.backend or backend) for run in runs if run.counted)
     context, then = next(counted, (None, backend))
     asked = max(0, then.asked_context or 0)
-    in_force = bool(asked and context and asked <= context < asked + _CONTEXT_PADDING)
+    in_force = bool(asked and context and asked <= context < asked + CONTEXT_PADDING)
     asked_for = {*chosen, *(key for run in runs for key in run.prompt.options)}
     # Each prompt of a workload may have options of its own.
     ignored = (key for each in (backend, *(run.backend for run in runs)) if each for key in each.ignored)

@@ -1,0 +1,75 @@
+"""The start-up settings that each side really ran with, as typed values that mean the same on every engine."""
+
+from msgspec import Struct
+
+from backends.analysis.state import Duel
+from backends.model.requests import Side
+from backends.model.setup import START_SETTINGS, SetupKey, normal
+
+CONTEXT_PADDING = 256
+"""llama.cpp rounds a context length up to a multiple of this."""
+_WEIGHTS = (SetupKey.WEIGHTS, SetupKey.WEIGHTS_DIGEST, SetupKey.QUANTISATION, SetupKey.PARAMETERS)
+
+
+class Difference(Struct, frozen=True):
+    name: str
+    """A common name, `arg:FLAG` or `env:NAME`."""
+    a: object
+    b: object
+    """On the first side and on the second. None is a flag or a variable that the side was not given."""
+
+
+def effective(duel: Duel, side: Side) -> dict[str, object]:
+    """Under the common names, less the model. What could not be seen is left out."""
+    found: dict[SetupKey, object] = dict(duel.setups[side].setup.items()) if side in duel.setups else {}
+    counted = (run.counted.context for run in duel.measured(side) if run.counted)
+    found[SetupKey.CONTEXT] = next(counted, None) or (duel.backends[side].context if side in duel.backends else None)
+    return {str(key): normal(key, found[key]) for key in START_SETTINGS if found.get(key) is not None}
+
+
+def alike(name: str, first: object, second: object) -> bool:
+    """Left to itself, a server turns flash attention on wherever it can, and puts all that fits on the GPU."""
+    if name == SetupKey.FLASH_ATTENTION:
+        return (first is False) == (second is False)
+    if name == SetupKey.GPU_LAYERS:
+        return first == second or {first, second} <= {"auto", "all", -1}
+    return first == second
+
+
+def took_effect(duel: Duel, side: Side, name: str, value: object) -> bool | None:
+    """None where it cannot be seen."""
+    if name not in START_SETTINGS or (seen := effective(duel, side).get(name)) is None:
+        return None
+    asked = normal(SetupKey(name), value)
+    if name == SetupKey.CONTEXT and isinstance(asked, int) and isinstance(seen, int):
+        return asked <= seen < asked + CONTEXT_PADDING
+    if name == SetupKey.GPU_LAYERS and asked != seen:
+        layers = duel.setups[side].setup.get(SetupKey.LAYERS)
+        if not (isinstance(asked, int) and asked >= 0 and isinstance(seen, int) and isinstance(layers, int)):
+            return None
+        return asked >= seen >= layers
+    return None if asked != seen and "auto" in (asked, seen) else asked == seen
+
+
+def differences(duel: Duel, a: Side, b: Side) -> list[Difference]:
+    """What is unknown on one side is no difference. A model is given by its name; `weights_of` gives its file."""
+    first, second = effective(duel, a), effective(duel, b)
+    # One name sets both halves of the KV cache, so the values are named only where that would leave them apart.
+    keys = first.get(SetupKey.KV_CACHE)
+    if keys and keys != second.get(SetupKey.KV_CACHE, keys):
+        second[SetupKey.KV_CACHE_VALUES] = keys
+    found = [
+        Difference(name, value, second[name])
+        for name, value in first.items()
+        if name in second and not alike(name, value, second[name])
+    ]
+    if a not in duel.setups or b not in duel.setups:
+        return found
+    one, other = duel.setups[a], duel.setups[b]
+    telling = next((key for key in _WEIGHTS if one.setup.get(key) and other.setup.get(key)), None)
+    if telling and one.setup[telling] != other.setup[telling]:
+        found.insert(0, Difference(str(SetupKey.MODEL), duel.backends[a].model, duel.backends[b].model))
+    if one.extras is not None and other.extras is not None:
+        pairs = (Difference(name, one.extras.get(name), other.extras.get(name)) for name in one.extras | other.extras)
+        found += [pair for pair in pairs if pair.a != pair.b]
+    return found

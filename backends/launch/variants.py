@@ -1,0 +1,190 @@
+"""A side as a value: the same server with other start-up settings, spelled as its engine takes them."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from dataclasses import replace
+
+from backends.engines.engine import ServerFlag, split_flags
+from backends.engines.target import Address, Target
+from backends.launch.launcher import Launcher, LaunchSpec, masked_words, refuse_moving
+from backends.launch.models import find_model
+from backends.model.errors import UsageError
+from backends.model.setup import ARG, ENV, START_SETTINGS, SetupKey, normal
+
+_LEAST = dict.fromkeys((SetupKey.THREADS, SetupKey.BATCH, SetupKey.UBATCH, SetupKey.CONTEXT, SetupKey.SLOTS), 1)
+_LEAST |= {SetupKey.GPU_LAYERS: -1, SetupKey.CPU_MOE: 0}
+_SWITCHES = (SetupKey.FLASH_ATTENTION, SetupKey.MMAP, SetupKey.CPU_MOE)
+_WORDS = {SetupKey.FLASH_ATTENTION: ("auto",), SetupKey.GPU_LAYERS: ("auto", "all")}
+_CONTEXT = ServerFlag(SetupKey.CONTEXT, ("-c", "--ctx-size"), ("LLAMA_ARG_CTX_SIZE",))
+_SLOTS = ServerFlag(SetupKey.SLOTS, ("-np", "--parallel"), ("LLAMA_ARG_N_PARALLEL", "OLLAMA_NUM_PARALLEL"))
+
+
+def can_set(target: Target, name: str) -> bool:
+    """Whether `vary` takes this name for this side. Never for a server that is already running."""
+    if not isinstance(target.managed, Launcher):
+        return False
+    spec = target.managed.spec
+    engine = spec.engine
+    if name.startswith((ARG, ENV)):
+        return name.startswith(ENV) or not (engine and engine.set_by_variables)
+    if name == SetupKey.MODEL:
+        return spec.model is not None
+    if engine is None or name not in START_SETTINGS:
+        return False
+    if name in (SetupKey.CONTEXT, SetupKey.SLOTS):
+        return True
+    if (flag := engine.flag_for(name)) is None:
+        return False
+    if flag.request_key:
+        return target.asked_api in (None, *engine.apis[:2])
+    return bool(flag.variables) or not engine.set_by_variables
+
+
+def vary(target: Target, settings: Mapping[str, object]) -> Target:
+    """A new server, not yet started. For `arg:FLAG`, True is the bare flag; None or False takes a flag away."""
+    if not isinstance(target.managed, Launcher):
+        raise UsageError(
+            f"{target.address.url} is already running, so llmduel cannot start it with other settings.",
+            "Name a build or a program in its place, such as llama.cpp@9222 or ./llama-server.",
+        )
+    spec = target.managed.spec
+    for name, given in settings.items():
+        if not can_set(target, name):
+            names = [*(key for key in START_SETTINGS if can_set(target, key)), f"{ARG}FLAG", f"{ENV}NAME"]
+            usable = ", ".join(each for each in names if can_set(target, each))
+            raise UsageError(f"llmduel cannot set {name} on {spec.title}.", f"It can set {usable}.")
+        if name.startswith(ARG):
+            spec = _with_argument(spec, name.removeprefix(ARG), given)
+        elif name.startswith(ENV):
+            spec = _with_variable(spec, name.removeprefix(ENV), given)
+        elif name == SetupKey.MODEL:
+            spec = replace(spec, model=find_model(str(given)))
+        else:
+            target, spec = _with_setting(target, spec, SetupKey(name), _checked(SetupKey(name), given))
+    refuse_moving(spec)
+    launcher = Launcher(spec)
+    model = launcher.model_name if spec.model else target.model
+    return replace(target, address=Address("127.0.0.1", launcher.port), model=model, managed=launcher)
+
+
+def weights_of(target: Target) -> str | None:
+    """The `model` that gives another side the weights of this one, if llmduel starts it."""
+    model = target.managed.spec.model if isinstance(target.managed, Launcher) else None
+    return str(model.gguf) if model else None
+
+
+def how_to_start(target: Target) -> str:
+    """To paste into a shell. Ollama's request options follow as a comment. Empty for a server that is running."""
+    if not isinstance(target.managed, Launcher):
+        return ""
+    spec = target.managed.spec
+    weights = str(spec.model.gguf) if spec.model else spec.model_text
+    words = list(spec.command) or [str(spec.program or spec.program_name), *spec.launch.arguments]
+    variables = {**spec.environment, **spec.variables}
+    flags = spec.engine.server_flags if spec.engine else ()
+    if spec.launch.model_store:
+        sizes = spec.launch.variables(spec.context, spec.slots, None)
+        variables = {name: value for name, value in sizes.items() if name != "OLLAMA_KEEP_ALIVE"} | variables
+    elif spec.engine:
+        for flag, size in ((_CONTEXT, spec.context * spec.slots), (_SLOTS, spec.slots)):
+            words += [] if _own_size(spec, flag) is not None else [flag.flags[0], str(size)]
+    words += spec.arguments
+    if "--port" in words[:-1] and words[(place := words.index("--port")) + 1] == "{port}":
+        del words[place : place + 2]
+    shown = [
+        word.replace("{model}", weights).replace("{port}", "PORT").replace(os.path.expanduser("~/"), "~/")
+        for word in masked_words(words, variables)
+    ]
+    assignments = [f"{name}={_quoted(value)}" for name, _, value in (e.partition("=") for e in shown[: len(variables)])]
+    line = " ".join([*assignments, *map(_quoted, shown[len(variables) :])])
+    keys = [flag.request_key for flag in flags if flag.request_key in target.chosen]
+    options = ", ".join(f'"{key}": {str(target.chosen[key]).lower()}' for key in keys if key)
+    return f'{line}  # in each request: "options": {{{options}}}' if options else line
+
+
+def _quoted(word: str) -> str:
+    return "~/" + shlex.quote(word[2:]) if word.startswith("~/") else shlex.quote(word)
+
+
+def _checked(key: SetupKey, given: object) -> object:
+    value = normal(key, given)
+    if key in (SetupKey.KV_CACHE, SetupKey.KV_CACHE_VALUES):
+        valid, expected = isinstance(value, str) and value[:1].isalpha(), ["a type such as f16 or q8_0"]
+    else:
+        counts = key in _LEAST and type(value) is int and value >= _LEAST[key]
+        valid = counts or (key in _SWITCHES and isinstance(value, bool)) or value in _WORDS.get(key, ())
+        expected = [f"a whole number from {_LEAST[key]} up"] if key in _LEAST else []
+        expected += ["on", "off"] * (key in _SWITCHES) + [*_WORDS.get(key, ())]
+    if not valid:
+        raise UsageError(f"{key} cannot be {given!r}.", f"Give {' or '.join(expected)}.")
+    return value
+
+
+def _with_setting(target: Target, spec: LaunchSpec, key: SetupKey, value: object) -> tuple[Target, LaunchSpec]:
+    if key in (SetupKey.CONTEXT, SetupKey.SLOTS) and isinstance(value, int):
+        if key is SetupKey.SLOTS:
+            return replace(target, slots=value), _with_sizes(spec, None, value)
+        chosen = target.chosen | ({"num_ctx": value} if "num_ctx" in target.chosen else {})
+        return replace(target, context=value, chosen=chosen), _with_sizes(spec, value, None)
+    engine = spec.engine
+    assert engine
+    both = (key, SetupKey.KV_CACHE_VALUES) if key is SetupKey.KV_CACHE else (key,)
+    for flag in filter(None, map(engine.flag_for, both)):
+        spec = _without(spec, flag)
+        if flag.request_key:
+            option = {"auto": -1, "all": 999}.get(str(value), value)
+            target = replace(target, chosen=target.chosen | {flag.request_key: option})
+        elif engine.set_by_variables:
+            spec = _with_variable(spec, flag.variables[0], None if value == "auto" else value)
+        else:
+            spec = replace(spec, arguments=(*spec.arguments, *flag.words(value)))
+    return target, spec
+
+
+def _own_size(spec: LaunchSpec, flag: ServerFlag) -> int | None:
+    words, variables = [spec.program_name, *spec.command[1:], *spec.arguments], {**spec.environment, **spec.variables}
+    size = flag.read(words, variables, {}).get(flag.key)
+    return size if isinstance(size, int) and size > 0 else None
+
+
+def _with_sizes(spec: LaunchSpec, context: int | None, slots: int | None) -> LaunchSpec:
+    """llama-server divides one context among its slots, so the two are always set together."""
+    old_slots = _own_size(spec, _SLOTS) or spec.slots
+    slots = slots or old_slots
+    if context:
+        spec = _with_variable(spec, "OLLAMA_CONTEXT_LENGTH", None)
+    context = context or (_own_size(spec, _CONTEXT) or 0) // old_slots or spec.context
+    for flag, size in ((_CONTEXT, context * slots), (_SLOTS, slots)):
+        spec = _without(spec, flag)
+        if _own_size(spec, flag) is not None:
+            spec = replace(spec, arguments=(*spec.arguments, *flag.words(size)))
+    return replace(spec, context=context, slots=slots)
+
+
+def _without(spec: LaunchSpec, flag: ServerFlag) -> LaunchSpec:
+    """A command's own words stay, as they may be a wrapper's. Of two flags, llama-server takes the later."""
+    for name in flag.variables:
+        spec = _with_variable(spec, name, None)
+    kept = (words for name, _, words in split_flags(spec.arguments) if name not in (*flag.flags, *flag.negations))
+    return replace(spec, arguments=tuple(word for words in kept for word in words))
+
+
+def _with_argument(spec: LaunchSpec, name: str, value: object) -> LaunchSpec:
+    if not name.startswith("-"):
+        raise UsageError(f"{ARG}{name} names no flag.", f"Write it with its dashes, as in {ARG}--mlock.")
+    spec = _without(spec, ServerFlag(SetupKey.MODEL, (name,)))
+    known = next((flag for flag in (spec.engine.server_flags if spec.engine else ()) if name in flag.flags), None)
+    if isinstance(value, bool) and known and known.key is SetupKey.FLASH_ATTENTION:
+        value = "on" if value else "off"
+    words = [] if value is None or value is False else [name] if value is True else [name, str(value)]
+    return replace(spec, arguments=(*spec.arguments, *words))
+
+
+def _with_variable(spec: LaunchSpec, name: str, value: object) -> LaunchSpec:
+    if not name or "=" in name:
+        raise UsageError(f"{ENV}{name} names no variable.", f"Write it as in {ENV}OMP_PROC_BIND.")
+    environment, variables = ({k: v for k, v in e.items() if k != name} for e in (spec.environment, spec.variables))
+    if value is not None:
+        variables[name] = str(int(value) if isinstance(value, bool) else value)
+    return replace(spec, environment=environment, variables=variables)
