@@ -37,6 +37,19 @@ def mean_interval(values: Sequence[float], comparisons: int = 1) -> tuple[float,
     return mean - radius, mean + radius
 
 
+def difference_interval(old: Sequence[float], new: Sequence[float], comparisons: int = 1) -> tuple[float, float] | None:
+    """For new's mean less old's, from unpaired samples of any two sizes and spreads.
+
+    The two half-widths add in quadrature (Banerjee, 1960), which covers at least 95% if each is no narrower than a t
+    interval's. These are wider, which leaves room for samples that ended on a verdict.
+    """
+    first, second = mean_interval(old, comparisons), mean_interval(new, comparisons)
+    if not (first and second):
+        return None
+    gap, radius = (sum(second) - sum(first)) / 2, math.hypot(first[1] - first[0], second[1] - second[0]) / 2
+    return gap - radius, gap + radius
+
+
 def beyond_fence(logs: Sequence[float]) -> list[int]:
     """Positions of the logarithms that lie far from their median, on either side.
 

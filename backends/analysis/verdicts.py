@@ -32,7 +32,7 @@ from backends.analysis.tool_calls import normalised, parsed_arguments
 from backends.analysis.truncation import check_prompt
 from backends.model.requests import Side, ToolCall
 
-_LENGTH_TOLERANCE = 0.05
+LENGTH_TOLERANCE = 0.05
 _PAST_TOLERANCE = 0.26
 """How far past the tolerance a winner's estimate must lie, as a share of the interval's half-width."""
 _EXCUSABLE_SHARE = 0.25
@@ -53,6 +53,7 @@ class Undecided(Enum):
     ONE_SIDE = "there is only one side"
     TOO_FEW_ROUNDS = "too few rounds"
     TOO_EARLY = "too early to tell"
+    TOO_NOISY = "the gap is within the noise"
     NEAR_TOLERANCE = "too close to the tolerance"
     NOT_MEASURABLE = "not measurable"
     FAILED = "{culprit} failed"
@@ -73,6 +74,7 @@ class Unfair(Enum):
     CONTEXT_SHIFT = "{culprit}'s context shifted"
     CACHE_HIT = "{culprit}'s prompt came from its cache"
     HELD_CALL = "{culprit}'s TTFT includes more of a tool call"
+    OTHER_PROMPTS = "the prompts differ"
     REPLY_LENGTHS = "the replies differ in length"
 
 
@@ -166,9 +168,16 @@ def judge(
     logs = [math.log(ratio) for ratios in by_prompt for number, ratio in ratios.items() if number not in outliers]
     if not logs:
         return _NO_FIGURES.undecided(Undecided.TOO_FEW_ROUNDS)
-    mean = statistics.fmean(logs)
-    judged = Verdict("undecided", math.exp(mean), outlier_rounds=tuple(outliers))
-    if (interval := mean_interval(logs, comparisons)) is None:
+    judged = decide(statistics.fmean(logs), mean_interval(logs, comparisons), tolerance, higher_is_better, side)
+    return replace(judged, outlier_rounds=tuple(outliers))
+
+
+def decide(
+    mean: float, interval: tuple[float, float] | None, tolerance: float, higher_is_better: bool, side: Side = "b"
+) -> Verdict:
+    """From the logarithm of a ratio to A, and its interval."""
+    judged = Verdict("undecided", math.exp(mean))
+    if interval is None:
         return judged.undecided(Undecided.TOO_FEW_ROUNDS)
     low, high = map(math.exp, interval)
     judged, margin = replace(judged, low=low, high=high), _PAST_TOLERANCE * (mean - interval[0])
@@ -224,7 +233,7 @@ def _unfair(judged: Verdict, duel: Duel, side: Side, paired: list[tuple[Run, Run
             sum(output_tokens(run) if by_tokens else len(whole(run)) for run in of_one_side)
             for of_one_side in zip(*paired, strict=True)
         )
-        if abs(b - a) > _LENGTH_TOLERANCE * a:
+        if abs(b - a) > LENGTH_TOLERANCE * a:
             return judged.undecided(Unfair.REPLY_LENGTHS)
     return None
 

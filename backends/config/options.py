@@ -154,7 +154,9 @@ class _Rounds:
         ("alternating", "parallel"), "one side at a time (the default), or all at once", default="alternating"
     )
     time_limit: float = _option("SECONDS", "for --rounds auto and for a soak", values.positive, default=300)
-    tolerance: float = _option("SHARE", "a smaller gap counts as the same; 5% or 0.05", values.tolerance, default=0.03)
+    tolerance: float = _option(
+        "SHARE", "a smaller gap counts as the same; 5% or 0.05", values.tolerance, (*_TIMED, "compare"), default=0.03
+    )
     cool_to: float | Literal["auto", "off"] = _option(
         "CELSIUS|off",
         "wait for this before each run; default: near the temperature after the warm-up",
@@ -192,7 +194,7 @@ class _Output:
     """output"""
 
     json: str | None = _option(
-        "FILE|-", "write the result as JSON; with -, all else goes to standard error", str, _WITH_SERVERS
+        "FILE|-", "write the result as JSON; with -, all else goes to standard error", str, (*_WITH_SERVERS, "compare")
     )
     fail_on: tuple[str, ...] = _option(
         "CODE",
@@ -206,7 +208,7 @@ class _Output:
     no_save: bool = _switch("keep no recording", _COMPARING)
     verbose: bool = _switch(
         "print the log on standard error, unless the screen is up",
-        (*_WITH_SERVERS, "history", "replay", "report", "cache"),
+        (*_WITH_SERVERS, "history", "replay", "report", "compare", "cache"),
     )
 
 

@@ -32,6 +32,7 @@ COMMANDS = {
     "history": Command("recordings", "list or delete recordings", "[NAME...]", range(10**6)),
     "replay": Command("live", "play a recording on the live screen; by default the latest", "[FILE]", (0, 1)),
     "report": Command("recordings", "export a recording as Markdown, HTML, CSV or JSON", "[FILE]", (0, 1)),
+    "compare": Command("compare", "two recordings side by side", "OLD NEW", (2,)),
     "cache": Command("cache", "list or clear the downloaded builds and models", "", (0,)),
     "doctor": Command("doctor", "say which servers, sensors and tokenizers can be used, and why not the others"),
     "completion": Command(

@@ -1,0 +1,110 @@
+import json
+import math
+import random
+import shutil
+
+import pytest
+from msgspec.structs import replace
+
+from backends.analysis.change import matched_sides, matches
+from backends.analysis.stats import difference_interval
+from backends.analysis.verdicts import Undecided, Unfair
+from backends.model.errors import UsageError
+from backends.recordings import library
+from tests.support.driving import PROJECT, llmduel
+from tests.support.made_up import MadeUp, exact
+from tui.reports.change import change_json
+
+RELEASED = PROJECT / "tests/backends/recordings/format-1"
+
+
+def recording(a_tps, b_tps, rounds=8, labels=None, version="0.20.7", **keys):
+    duel = MadeUp(version=version)
+    duel.started = replace(duel.started, labels=labels or {})
+    for number in range(1, rounds + 1):
+        wobble = 1 + 0.004 * (number % 3)
+        duel.round_at(number, a_tps * wobble, b_tps * wobble, **keys)
+    return duel
+
+
+def decode(old, new, tolerance=0.03):
+    return [match.verdicts["decode_tps"] for match in matches(old, new, tolerance)]
+
+
+def test_each_side_is_judged_against_its_old_self():
+    old, new = recording(40, 50), recording(40, 40, rounds=12)
+    same, slower = decode(old, new)
+    assert (same.outcome, slower.outcome) == ("same", "a")
+    assert slower.low < 0.8 < slower.high
+    assert decode(old, new, tolerance=0.3)[1].outcome == "same"
+
+
+def test_sides_follow_their_labels_when_the_order_changed():
+    old = recording(40, 50, labels={"a": "stock", "b": "tuned"})
+    new = recording(50, 40, labels={"a": "tuned", "b": "stock"})
+    assert matched_sides(old, new) == {"a": "b", "b": "a"}
+    assert {judged.outcome for judged in decode(old, new)} == {"same"}
+    assert matched_sides(old, recording(50, 40, labels={"a": "tuned", "b": "other"})) == {"b": "a"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "metric", "cause"),
+    [
+        ({"rounds": 3}, "decode_tps", Undecided.TOO_FEW_ROUNDS),
+        ({"prompt": "Another"}, "decode_tps", Unfair.OTHER_PROMPTS),
+        ({"count": exact(900), "prompt_tokens": 512, "context": 512}, "decode_tps", Unfair.TRUNCATED),
+        ({"prompt_tokens": 100, "cached_tokens": 99}, "ttft_ms", Unfair.CACHE_HIT),
+        ({"output_tokens": None}, "decode_tps", Unfair.NO_TOKEN_COUNT),
+    ],
+)
+def test_a_spoilt_recording_gives_no_winner(keys, metric, cause):
+    clean, spoilt = recording(40, 40), recording(80, 80, **keys)
+    for pair in ((clean, spoilt), (spoilt, clean)):
+        judged = matches(*pair, 0.03)[0].verdicts[metric]
+        assert (judged.outcome, judged.cause) == ("undecided", cause)
+
+
+def test_another_mix_of_prompts_is_not_another_speed():
+    old, new = MadeUp(), MadeUp()
+    for duel, prompts in ((old, "xy" * 5), (new, "xy" * 5 + "x" * 20)):
+        for number, prompt in enumerate(prompts, 1):
+            duel.round_at(number, *[{"x": 80, "y": 40}[prompt]] * 2, prompt=prompt)
+    assert decode(old, new)[0].ratio == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("sizes", "spreads"), [((4, 30), (1, 0.1)), ((5, 5), (1, 1)), ((30, 6), (1, 3))])
+def test_the_unpaired_interval_covers_the_true_gap(sizes, spreads):
+    chance = random.Random(1)
+    samples = (
+        ([chance.gauss(0, sd) for _ in range(n)] for n, sd in zip(sizes, spreads, strict=True)) for _ in range(1000)
+    )
+    intervals = [difference_interval(*pair) for pair in samples]
+    assert sum(not low <= 0 <= high for low, high in intervals) <= 50
+    assert all(math.isfinite(high - low) for low, high in intervals)
+
+
+def test_differences_are_listed():
+    old, new = recording(40, 40), recording(40, 40, version="0.21.0", prompt="Another")
+    old.machine, new.machine = {"cpu": "one", "os": "Linux"}, {"cpu": "other", "os": "Linux", "gpu": "new"}
+    report = json.loads(change_json({"old": ("x", old), "new": ("y", new)}, matches(old, new, 0.03)))
+    assert [(each["kind"], each["side"], each["name"]) for each in report["differences"]] == [
+        ("machine", None, "cpu"),
+        ("prompt", None, "text"),
+        ("settings", "a", "version"),
+        ("settings", "b", "version"),
+    ]
+
+
+def test_a_sweep_is_not_compared_with_a_single_duel():
+    with pytest.raises(UsageError, match="old recording is a sweep over"):
+        matches(library.load(RELEASED / "sweep.jsonl")[1], recording(40, 40), 0.03)
+
+
+def test_released_sweeps_are_compared_point_by_point():
+    shutil.copy(old := RELEASED / "sweep.jsonl", "today.jsonl")
+    done = llmduel("compare", old, "today.jsonl", "--json", "-", "--tolerance", "5%")
+    found = json.loads(done.stdout)["matches"]
+    points = [part.point.value for part in library.load(old)[1].parts]
+    assert [(each["point"], each["new"]["side"]) for each in found] == [(at, side) for at in points for side in "ab"]
+    assert done.returncode == 0 and "leaves out drift" in " ".join(done.stderr.split())
+    assert "would overwrite" in llmduel("compare", old, "today.jsonl", "--json", "today.jsonl").stderr

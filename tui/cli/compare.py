@@ -1,0 +1,26 @@
+"""`llmduel compare`."""
+
+from pathlib import Path
+
+from rich.console import Console
+
+from backends.analysis.change import AGES, matches
+from backends.config.loading import Config
+from backends.model.errors import ExitStatus, UsageError
+from backends.recordings import library
+from tui.cli.results import check_json_file, write_json
+from tui.reports.change import change_json, change_table
+
+
+def compare(config: Config) -> ExitStatus:
+    check_json_file(config)
+    paths = [library.find_recording(name) for name in config.operands]
+    if paths[0].samefile(paths[1]):
+        raise UsageError("OLD and NEW are the same recording.", "Give two names from `llmduel history`.")
+    if config.json and Path(config.json).exists() and any(path.samefile(config.json) for path in paths):
+        raise UsageError(f"--json would overwrite the recording {config.json}.", "Give it another name.")
+    recordings = {age: (path.stem, library.load(path)[1]) for age, path in zip(AGES, paths, strict=True)}
+    old, new = (duel for _, duel in recordings.values())
+    found = matches(old, new, config.tolerance)
+    Console(stderr=config.json == "-", highlight=False).print(change_table(recordings, found))
+    return write_json(config, change_json(recordings, found))
