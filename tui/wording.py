@@ -154,7 +154,7 @@ def point_value(value: object) -> str:
 
 
 def point_name(point: SweepPoint) -> str:
-    return f"{one_line(point.key, 40)}={point_value(point.value)}"
+    return one_line(point.name) if point.strategy else f"{one_line(point.key, 40)}={point_value(point.value)}"
 
 
 def _total_speeds(found: list[Point]) -> str:

@@ -13,8 +13,13 @@ from backends.analysis.state import Duel
 from backends.analysis.summary import summarise
 from backends.analysis.truncation import check_prompt
 from backends.model.requests import Side
+from backends.model.setup import ARG, ENV, START_SETTINGS
 
 PROMPT_TOKENS, CONCURRENCY = "prompt_tokens", "concurrency"
+
+
+def is_start_setting(name: str) -> bool:
+    return name in START_SETTINGS or name.startswith((ARG, ENV))
 
 
 @dataclass(frozen=True)

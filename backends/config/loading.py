@@ -176,7 +176,8 @@ def _variables(sides: Sequence[Side]) -> list[Layer]:
             texts.append(_Text(_SERVER, [given], variable, side))
     for option in OPTIONS.values():
         if option.sources != "flag" and (given := os.environ.get(option.variable)):
-            words = _split(given, option.variable) if option.takes_several else [given]
+            # The values of one sweep may have spaces and quotes.
+            words = _split(given, option.variable) if option.takes_several and option.name != "over" else [given]
             texts.append(_Text(option, words, option.variable))
     return _layers(texts, "variable", sides)
 
@@ -271,7 +272,8 @@ def _as_typed(option: Option, value: Any) -> list[str]:
     if isinstance(value, dict) and option.name == "set":
         return [f"{key}={json.dumps(item, default=str)}" for key, item in value.items()]
     words = [str(item) for item in value] if isinstance(value, list) else [str(value)]
-    return words if option.takes_several else [",".join(words)]
+    one_sweep = option.name == "over" and not all("=" in word for word in words)
+    return words if option.takes_several and not one_sweep else [",".join(words)]
 
 
 def _layers(texts: Iterable[_Text], origin: Origin, sides: Sequence[Side], file: Path | None = None) -> list[Layer]:

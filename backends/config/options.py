@@ -66,12 +66,15 @@ def _per_side(metavar: str, help: str, parse: Callable[[str], object], **keys: A
 class _OfOneCommand:
     """this command"""
 
-    over: tuple[str, list[Any]] | None = _option(
+    over: tuple[tuple[str, list[Any]], ...] = _option(
         "KEY=V1,V2",
-        "prompt_tokens, concurrency (up to 64), or a request setting",
-        values.over,
+        "prompt_tokens, concurrency or a request setting; with one side, also threads, kv_cache and the other "
+        "start-up settings, arg:FLAG or env:NAME, and it repeats",
+        lambda text: (values.over(text),),
         ("sweep",),
-        completions=lambda: ("concurrency=", "prompt_tokens="),
+        repeats=True,
+        completions=values.sweep_keys,
+        default=(),
     )
     up_to: int = _option("TOKENS", "the longest prompt to try", values.whole(256), ("context",), default=300_000)
     delete: bool = _switch("delete the recordings that are named", ("history",), sources="flag")

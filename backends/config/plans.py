@@ -1,18 +1,27 @@
 """Turns options into plans, with their prompts."""
 
+import math
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
+from backends.analysis.sweep import is_start_setting
 from backends.config.loading import Config
+from backends.config.log import hide_keys
+from backends.config.trust import is_foreign
+from backends.duel.best import BestSweep, secrets_in
 from backends.duel.plan import Plan
-from backends.duel.sweep import sweep_plans
+from backends.duel.sweep import is_load, set_at_start, sweep_plans
+from backends.engines.target import Target
 from backends.model.errors import Failure, UsageError
 from backends.model.requests import Prompt
+from backends.model.settings import checked_setting
+from backends.model.setup import ARG, ENV, SetupKey
 from backends.prompts.builtin import CHAT_PROMPT, RAW_ENDING
 from backends.prompts.files import compose, read_prompt_file
 from backends.prompts.workloads import find_workload
 
 _SWEEP_ROUNDS = 3
+_MOST_COMBINATIONS = 128
 
 
 def empty_plan(config: Config, rounds: int | Literal["auto"], warmup: int) -> Plan:
@@ -64,8 +73,43 @@ def run_plan(config: Config, rounds: int | Literal["auto"] = "auto") -> Plan:
 
 
 def plans_of_sweep(config: Config) -> list[Plan]:
-    if config.over is None:
+    """The same sides at each value of one setting: of several, the last."""
+    if not config.over:
         raise UsageError("A sweep needs a setting to vary.", "Give --over, as in --over concurrency=1,2,4.")
+    if key := next((key for key, _ in config.over if is_start_setting(key)), None):
+        raise set_at_start(key, "so a sweep over it takes exactly one side")
     first = run_plan(config, _SWEEP_ROUNDS)
+    *others, (key, values) = config.over
+    if others:
+        notice = Failure(f"Only {key} is varied, as a sweep of several sides takes one --over.", "Name one side.")
+        first = replace(first, notices=(*first.notices, notice))
     document = replace(find_workload("document", config.system, config.raw), max_tokens=64)
-    return sweep_plans(first, *config.over, first.workload if first.workload and first.workload.tokens else document)
+    return sweep_plans(first, key, values, first.workload if first.workload and first.workload.tokens else document)
+
+
+def ranks(config: Config) -> bool:
+    """Whether a sweep of one side looks for the best combination."""
+    loads = [key for key, _ in config.over if is_load(key)]
+    if loads and len(config.over) > 1:
+        raise UsageError(f"{loads[0]} cannot be combined with another --over.", "Sweep over it on its own.")
+    return bool(config.over) and not loads
+
+
+def best_sweep(config: Config, target: Target) -> BestSweep:
+    grid: dict[str, list[Any]] = {}
+    file = config.source("over").file
+    for key, values in config.over:
+        if is_start_setting(key) and not target.managed:
+            raise set_at_start(key, f"and {target.address.url} is already running")
+        if (key.startswith((ARG, ENV)) or key == SetupKey.MODEL) and is_foreign(file) and not config.trust:
+            raise UsageError(f"over in {file} would start a server with {key}.", "Type that --over, or give --trust.")
+        for value in values:
+            name, value = (key, value) if is_start_setting(key) else checked_setting(key, value)
+            hide_keys(part for secret in secrets_in({name: value}) for part in secret.split(","))
+            if value not in grid.setdefault(name, []):
+                grid[name].append(value)
+    if (count := math.prod(map(len, grid.values()))) > _MOST_COMBINATIONS:
+        raise UsageError(f"That makes {count:,} combinations.", f"Give fewer values, for up to {_MOST_COMBINATIONS}.")
+    plan = run_plan(config, _SWEEP_ROUNDS)
+    # A visit has no verdict to wait for.
+    return BestSweep(target, grid, replace(plan, rounds=plan.rounds or _SWEEP_ROUNDS))

@@ -94,7 +94,7 @@ def _value(text: str) -> Any:
 def over(text: str) -> tuple[str, list[Any]]:
     key, _, listed = (part.strip() for part in text.partition("="))
     values = [value.strip() for value in listed.split(",")]
-    if not re.fullmatch(r"[\w.-]+", key) or not all(values):
+    if not re.fullmatch(r"(arg:|env:)?[\w.-]+", key) or not all(values) or "\0" in listed:
         raise ValueError("KEY=V1,V2, such as concurrency=1,2,4 or prompt_tokens=500,2000")
     # A thousands separator would make two points of one.
     for high, low in re.findall(r"(?<![\d.])(?=(\d{1,3}),(\d{3})(?![\d.]))", listed):
@@ -104,7 +104,20 @@ def over(text: str) -> tuple[str, list[Any]]:
             or (key in ("num_ctx", "prompt_tokens") and int(high) < 64)
         ):
             raise ValueError(f"KEY=V1,V2 with {high}{low} if {high},{low} is one number, or a space after that comma")
-    return key, [_value(value) for value in values]
+    return key, [_word(key, value) if ":" in key or key == "model" else _value(value) for value in values]
+
+
+def _word(key: str, text: str) -> Any:
+    """A program gets it as it was typed. For a flag, on and off say whether it is given."""
+    if key.startswith("arg:") and text in ("on", "off"):
+        return text == "on"
+    return int(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,8}", text) else text
+
+
+def sweep_keys() -> Iterable[str]:
+    from backends.model.setup import START_SETTINGS
+
+    return [f"{key}=" for key in ("concurrency", "prompt_tokens", *START_SETTINGS)]
 
 
 def api_key(text: str) -> str:

@@ -93,7 +93,11 @@ class Controller:
     async def compare(self, plan: Plan, more: bool = False) -> Duel:
         """Starts the sides, runs the plan's rounds, and gives the result. With `more`, another part is to follow."""
         if plan.sides and plan.sides != self._targets:
-            await self.change_to(plan.sides)
+            try:
+                await self.change_to(plan.sides)
+            except asyncio.CancelledError:
+                self._emit(DuelEnded(now(), cancelled=True))
+                return self._duel.snapshot()
         for session in self._sessions:
             session.target = self._target(session.side, plan)
         self._emit(

@@ -39,6 +39,8 @@ class Plan:
     """Frees each side's memory before the next runs."""
     must_compare: bool = False
     """Adds untimed runs where the timed ones give no replies to the very same prompt."""
+    gives_up: bool = False
+    """Ends with the first round that has a failure, so that a server which cannot start is not started again."""
     at_once: int = 1
     point: SweepPoint | None = None
     restart: Side | None = None

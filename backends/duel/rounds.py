@@ -48,10 +48,12 @@ class RoundScheduler:
         self._check_routes()
         for session in self._sessions:
             session.use_options(plan.prompts[0].options if plan.prompts else {})
-        for _ in range(plan.warmup):
+        for _ in itertools.takewhile(lambda _: not self._gave_up, range(plan.warmup)):
             for session, marker in zip(self._sessions, self._markers(), strict=True):
                 await self._make_room(session)
                 await self._run([(session, Request(self._warmup, "warmup", 0, marker, {"max_tokens": WARMUP_TOKENS}))])
+        if self._gave_up:
+            return
         prompts = await self._prepare(plan.workload) if plan.workload else (plan.prompt,)
         cooling, start_t = Cooling(plan, self._duel, self._emit, skip_cooling), now()
         for number, prompt in zip(itertools.count(1), itertools.cycle(prompts)):
@@ -69,12 +71,18 @@ class RoundScheduler:
                         for row in markers
                     ]
                 )
+            if self._gave_up:
+                return
             if number == plan.rounds or (
                 plan.rounds is None and should_stop(plan, self._duel, number, now() - start_t)
             ):
                 break
         if plan.must_compare and plan.at_once == 1 and not comparable(self._duel):
             await self._compare(prompts[:number], number + 1)
+
+    @property
+    def _gave_up(self) -> bool:
+        return self._plan.gives_up and any(run.failed for run in self._duel.runs)
 
     async def _compare(self, prompts: Sequence[Prompt], first_round: int) -> None:
         """Sends each prompt as it is. Every side finds it in the cache, as reuse changes the arithmetic."""

@@ -14,17 +14,29 @@ from backends.prompts.workloads import Workload, at_length
 
 MOST_AT_ONCE = 64
 _SYNONYMS = {"length": PROMPT_TOKENS, "prompt_length": PROMPT_TOKENS, "tokens": PROMPT_TOKENS, "requests": CONCURRENCY}
-_SET_AT_START = {
-    "slots": "Give each side its own, as in --slots b:4, and sweep over concurrency.",
-    "context": "On Ollama, sweep over num_ctx. Elsewhere, give each side its own, as in --context b:8192.",
+_PER_SIDE = {
+    "slots": " Or give each side its own, as in --slots b:4, and sweep over concurrency.",
+    "context": " On Ollama, you can also sweep over num_ctx.",
+    "threads": " On Ollama, you can also sweep over num_thread.",
 }
+
+
+def is_load(key: str) -> bool:
+    """Whether it changes the work and not the server, so that no value is the best."""
+    return _SYNONYMS.get(key, key) in (PROMPT_TOKENS, CONCURRENCY)
+
+
+def set_at_start(key: str, obstacle: str) -> UsageError:
+    return UsageError(
+        f"{key} is set when a server starts, {obstacle}.",
+        f"Name one build or program, as in `llmduel sweep llama.cpp@9222 --model FILE --over {key}=V1,V2`."
+        + _PER_SIDE.get(key, ""),
+    )
 
 
 def sweep_plans(plan: Plan, key: str, values: Sequence[Any], document: Workload) -> list[Plan]:
     """`document` is what a sweep over the prompt's length makes its prompts from."""
     key = _SYNONYMS.get(key, key)
-    if key in _SET_AT_START:
-        raise UsageError(f"A sweep cannot vary {key}, which is set when a server starts.", _SET_AT_START[key])
     if key in (PROMPT_TOKENS, CONCURRENCY) and not all(type(value) is int for value in values):
         raise UsageError(f"{key} takes whole numbers.", f"Write, for example, --over {key}=128,256.")
     key = checked_setting(key, values[0])[0]

@@ -21,6 +21,27 @@ class SweepPoint(Record, frozen=True):
     """Empty for a plain sweep, which runs the same sides at each value of `key`."""
     sides: dict[Side, Settings] = {}  # noqa: RUF012 - msgspec copies it
     """The start-up settings that were varied, for each side of this part."""
+    grid: dict[str, list[Any]] = {}  # noqa: RUF012
+    """In the first part of a search for the best: every setting's values."""
+    command: str = ""
+    """Starts this part's only side by hand."""
+
+    @property
+    def name(self) -> str:
+        if self.strategy == "best":
+            return " vs ".join(map(settings_text, self.sides.values()))
+        return f"{self.key}={self.value}"
+
+    def value_of(self, side: Side) -> Any:
+        return self.sides.get(side) if self.strategy == "best" else self.value
+
+
+def value_text(value: object) -> str:
+    return ("off", "on")[value] if isinstance(value, bool) else str(value)
+
+
+def settings_text(settings: Settings) -> str:
+    return " ".join(f"{name}={value_text(value)}" for name, value in settings.items())
 
 
 class Refusal(Record, frozen=True):

@@ -28,7 +28,7 @@ COMMANDS = {
     "run": Command("run", "compare without the screen: progress, a table, an exit status"),
     "demo": Command("live", "download two Ollama builds and a small model, and compare them", "", (0,)),
     "context": Command("run", "find how long a prompt a server really reads", "A [B ...]"),
-    "sweep": Command("run", "compare at each value of one setting"),
+    "sweep": Command("sweep", "compare at each value of a setting, or find one side's best settings"),
     "history": Command("recordings", "list or delete recordings", "[NAME...]", range(10**6)),
     "replay": Command("live", "play a recording on the live screen; by default the latest", "[FILE]", (0, 1)),
     "report": Command("recordings", "export a recording as Markdown, HTML, CSV or JSON", "[FILE]", (0, 1)),

@@ -1,4 +1,4 @@
-"""`llmduel run`, `sweep` and `context`: progress on standard error, then a table."""
+"""`llmduel run` and `context`: progress on standard error, then a table."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from backends.config.loading import Config
-from backends.config.plans import plans_of_sweep, run_plan
+from backends.config.plans import run_plan
 from backends.config.sides import named_sides
 from backends.duel.comparison import Comparison, Job, context_job, duel_job
 from backends.duel.plan import Plan
@@ -27,15 +27,10 @@ def run(config: Config) -> ExitStatus:
 
 
 @writes_json
-def sweep(config: Config) -> ExitStatus:
-    return run_duel(config, named_sides(config), *plans_of_sweep(config))
-
-
-@writes_json
 def context(config: Config) -> ExitStatus:
     if not (names := named_sides(config)):
         raise UsageError("No server is named.", "Give one or more, as in `llmduel context ollama#MODEL`.")
-    return _run_job(config, new_comparison(config, names, save=False), context_job(config.up_to))
+    return run_job(config, new_comparison(config, names, save=False), context_job(config.up_to))
 
 
 def run_duel(config: Config, names: Sequence[str | LaunchSpec], *plans: Plan) -> ExitStatus:
@@ -43,10 +38,10 @@ def run_duel(config: Config, names: Sequence[str | LaunchSpec], *plans: Plan) ->
         raise UsageError("No servers are named.", _NAME_SERVERS)
     runs = [plan.rounds * plan.at_once + plan.warmup for plan in plans if plan.rounds]
     steps = len(names) * sum(runs) if len(runs) == len(plans) else None
-    return _run_job(config, new_comparison(config, names), duel_job(*plans), steps)
+    return run_job(config, new_comparison(config, names), duel_job(*plans), steps)
 
 
-def _run_job(config: Config, comparison: Comparison, job: Job, steps: int | None = None) -> ExitStatus:
+def run_job(config: Config, comparison: Comparison, job: Job, steps: int | None = None) -> ExitStatus:
     with comparison, ProgressDisplay(comparison, steps) as progress:
         progress.follow(job)
     from tui.reports.terminal import closing_table

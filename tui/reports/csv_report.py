@@ -8,6 +8,7 @@ from typing import Any
 
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
+from backends.model.observations import value_text
 from tui.reports.json_report import run_object
 from tui.reports.replies import clipped
 
@@ -41,6 +42,8 @@ def _row(run: Run, part: Duel) -> list[str]:
     known |= {f"{group}_{name}": value for group in ("prompt", "server") for name, value in known[group].items()}
     known |= {name: getattr(run.backend or part.backends.get(run.side), name, None) for name in _FROM_BACKEND}
     known |= {"sweep_key": part.point and part.point.key, "sweep_value": known["point"]}
+    if part.point and part.point.strategy == "best":
+        known["sweep_value"] = ",".join(map(value_text, part.point.sides.get(run.side, {}).values()))
     known["tool_calls"] = json.dumps(known["tool_calls"], ensure_ascii=False) if known["tool_calls"] else None
     return [_cell(known[name]) for name in COLUMNS]
 

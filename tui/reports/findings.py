@@ -44,6 +44,9 @@ def _failures(duel: Duel) -> Iterator[Entry]:
     for (label, message), cases in list(alike.items())[:_MOST_FAILURES]:
         values = dict.fromkeys(wording.point_value(part.point.value) for part, _ in cases if part.point)
         where = f"At {duel.point.key}={', '.join(values)}: " if duel.point and values else ""
+        if duel.point and duel.point.strategy:
+            names = dict.fromkeys(wording.point_name(part.point) for part, _ in cases if part.point)
+            where = f"At {'; '.join(names)}: "
         log = next((failure.log for _, failure in cases if failure.log), "")
         log = "" if (label, log) in logs_shown else log
         logs_shown.add((label, log))

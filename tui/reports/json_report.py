@@ -97,7 +97,7 @@ def run_object(run: Run, part: Duel) -> dict[str, Any]:
         "round": run.started.round,
         "warmup": run.started.purpose == "warmup",
         "turn": part.turn,
-        "point": part.point.value if part.point else None,
+        "point": part.point.value_of(run.side) if part.point else None,
         "marker": run.started.marker or None,
         "status": ended.status if ended else "incomplete",
         "error": failure.message if failure else None,
@@ -152,7 +152,7 @@ def _token_use(run: Run, duel: Duel) -> dict[str, Any]:
         | {"share": _rounded(part.tokens / context) if context else None, "tool": None if duel.private else part.tool}
         for part in token_use.parts_of(run)
     ]
-    place = {"side": run.side, "round": run.started.round, "point": duel.point.value if duel.point else None}
+    place = {"side": run.side, "round": run.started.round, "point": duel.point and duel.point.value_of(run.side)}
     return place | {"context": context, "parts": parts}
 
 

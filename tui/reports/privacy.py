@@ -9,7 +9,9 @@ from msgspec.structs import replace as changed
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.model.errors import Failure
+from backends.model.observations import SweepPoint
 from backends.model.requests import Settings
+from backends.model.setup import START_SETTINGS
 
 _KEYWORD_SETTINGS = ("reasoning", "reasoning_effort", "keep_alive", "format")
 _STOP_REASONS = (None, "stop", "length", "tool_calls", "content_filter", "abort", "error", "load", "unload")
@@ -33,7 +35,7 @@ class _Redacted(Duel):
             self.ended = changed(duel.ended, failure=_failure(duel.ended.failure))
         if duel.started:
             settings = {side: _settings(given, texts) for side, given in duel.started.settings.items()}
-            point = duel.point and changed(duel.point, value=_setting(duel.point.key, duel.point.value, texts))
+            point = duel.point and _point(duel.point, texts)
             self.started = changed(duel.started, settings=settings, point=point)
 
     @property
@@ -61,6 +63,21 @@ def _run(run: Run, texts: list[object]) -> Run:
 def _failure(failure: Failure) -> Failure:
     """The detail and the log go whole: a search for the prompt would miss an escaped copy."""
     return Failure(f"{failure.summary} (details left out)." if failure.detail else failure.summary, failure.advice)
+
+
+def _point(point: SweepPoint, texts: list[object]) -> SweepPoint:
+    """A command line may hold any text. Start-up settings with a common name hold none."""
+
+    def shown(key: str, value: Any) -> Any:
+        return value if point.strategy and key in START_SETTINGS else _setting(key, value, texts)
+
+    return changed(
+        point,
+        value=shown(point.key, point.value),
+        grid={key: [shown(key, value) for value in values] for key, values in point.grid.items()},
+        sides={side: {key: shown(key, value) for key, value in own.items()} for side, own in point.sides.items()},
+        command="",
+    )
 
 
 def _settings(settings: Settings, texts: list[object]) -> Settings:

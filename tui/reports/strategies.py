@@ -10,7 +10,7 @@ from backends.model.requests import Side
 from tui import wording
 from tui.reports.tables import Table
 
-_MODULES: dict[str, str] = {}
+_MODULES = {"best": "best"}
 """By `SweepPoint.strategy`: the module in this package whose `account(duel)` gives it. Each imports this one."""
 
 

@@ -53,6 +53,6 @@ def findings(duel: Duel) -> list[Finding]:
                 continue
             for finding in rule(part):
                 if point := part.point:
-                    finding = replace(finding, summary=f"At {point.key}={point.value}: {finding.summary}")
+                    finding = replace(finding, summary=f"At {point.name}: {finding.summary}")
                 found.setdefault((finding.code, finding.side), finding)
     return sorted(found.values(), key=lambda finding: finding.severity != "warning")

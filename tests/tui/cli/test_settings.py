@@ -110,7 +110,7 @@ def test_a_thousands_separator_in_a_sweep_is_asked_about(text):
     "text", ["prompt_tokens=64,128,256,512", "num_batch=32,512", "max_tokens=8, 192", "top_p=0.1,0.125"]
 )
 def test_short_values_in_a_sweep_stay_apart(text):
-    assert len(OPTIONS["over"].parse(text)[1]) == text.count(",") + 1
+    assert len(OPTIONS["over"].parse(text)[0][1]) == text.count(",") + 1
 
 
 @pytest.mark.parametrize(("flag", "sent"), [("--prompt-file", " def f():\r\n"), ("--workload", " def f():")])

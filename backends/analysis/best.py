@@ -1,0 +1,208 @@
+"""Ranks the combinations of a sweep with one side, and reads the duel that confirms the best."""
+
+import itertools
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from enum import StrEnum, auto
+from typing import Any
+
+from msgspec import Struct
+
+from backends.analysis.effective import took_effect
+from backends.analysis.findings.hardware import swapping
+from backends.analysis.findings.setup import unapplied_settings
+from backends.analysis.metrics import DECODE, TTFT
+from backends.analysis.state import Duel
+from backends.analysis.summary import summarise
+from backends.analysis.sweep import is_start_setting
+from backends.analysis.truncation import check_prompt
+from backends.analysis.verdicts import Verdict, verdict
+from backends.model.errors import Failure
+from backends.model.requests import Settings, Side
+
+FORWARDS = (True, False, False, True)
+"""Each pass's direction. A steady drift cancels within each half, and one that bends cancels over all four."""
+_HALF = len(FORWARDS) // 2
+_HOPELESS_SHARE = 1 / 3
+"""Of the leader's speed. After one pass, drift may account for any smaller gap."""
+
+Speeds = Sequence[Sequence[float | None]]
+"""For each combination, its decode speed in each pass so far. None is a visit that rules it out."""
+
+
+class Fault(StrEnum):
+    """Why a combination cannot win."""
+
+    FAILED = auto()
+    TRUNCATED = auto()
+    REJECTED = auto()
+    IGNORED = auto()
+    UNMEASURED = auto()
+
+
+class Combination(Struct, frozen=True):
+    settings: Settings
+    visits: int
+    decode_tps: float | None
+    exact: bool
+    ttft_ms: float | None
+    peak_rss_bytes: int | None
+    peak_vram_bytes: int | None
+    fault: Fault | None
+    failure: Failure | None
+    ignored: list[str]
+    unconfirmed: list[str]
+    command: str
+
+
+class Ranking(Struct, frozen=True):
+    grid: Mapping[str, Sequence[Any]]
+    combinations: list[Combination]
+    """In the grid's order."""
+    order: list[Combination]
+    """Those that can win, fastest first, before the confirmation."""
+    confirmation: Duel | None
+    """Of the runner-up as A and the leader as B."""
+    verdict: Verdict | None
+    retried: bool
+    """The confirmation was run again, one side at a time."""
+
+    @property
+    def reversed(self) -> bool:
+        return self.verdict is not None and self.verdict.outcome == "a"
+
+    @property
+    def confirmed(self) -> bool:
+        return self.verdict is not None and self.verdict.outcome in ("a", "b")
+
+    @property
+    def final(self) -> list[Combination]:
+        return [*self.order[1::-1], *self.order[2:]] if self.reversed else self.order
+
+
+def combinations_of(grid: Mapping[str, Sequence[Any]]) -> list[Settings]:
+    """The last key changes fastest."""
+    return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+
+
+def next_pass(speeds: Speeds, done: int, tolerance: float) -> list[int]:
+    """The combinations to visit after `done` passes, in order. Empty once more visits could change no finalist."""
+    left = list(range(len(speeds)))
+    if done:
+        left = [place for place in by_speed(speeds) if len(speeds[place]) == done]
+        seen = {place: list(filter(None, speeds[place])) for place in left}
+        if left and done <= _HALF:
+            # A clear loser was slower in its best visit than the leader in its worst.
+            bar = min(seen[left[0]]) * (1 - tolerance if done == _HALF else _HOPELESS_SHARE)
+            left = [*left[:2], *(place for place in left[2:] if max(seen[place]) >= bar)]
+        if done == len(FORWARDS) or len(left) < (3 if done == _HALF else 2):
+            return []
+    return sorted(left, reverse=not FORWARDS[done])
+
+
+def by_speed(speeds: Speeds) -> list[int]:
+    """Those that can win, fastest first."""
+    found = levelled(speeds)
+    return sorted((place for place in found if all(speeds[place])), key=lambda place: -found[place])
+
+
+def levelled(speeds: Speeds) -> dict[int, float]:
+    """Geometric means. The later passes lack the losers, so the machine's change since the earlier is taken out."""
+    logs = {place: [*map(math.log, filter(None, each))] for place, each in enumerate(speeds) if any(each)}
+    means = {place: statistics.fmean(each[:_HALF]) for place, each in logs.items()}
+    finalists = [place for place, each in logs.items() if len(each) == len(FORWARDS)]
+    changes = {place: statistics.fmean(logs[place][_HALF:]) - means[place] for place in finalists}
+    for place, change in changes.items():
+        means[place] += (change - statistics.fmean(changes.values())) / 2
+    return {place: math.exp(mean) for place, mean in means.items()}
+
+
+def speed_of(visit: Duel) -> float | None:
+    """None rules its combination out."""
+    return None if _fault(visit) else _decode_tps(visit)
+
+
+def crowded(confirmation: Duel, alone: Sequence[Duel]) -> bool:
+    """Whether a side did worse beside the other than in its own last visit: it failed, swapped or left the GPU."""
+
+    def cpu_share(duel: Duel, side: Side) -> float:
+        return (duel.setups[side].cpu_share or 0) if side in duel.setups else 0
+
+    return (
+        any(run.failed for run in confirmation.runs)
+        or (any(swapping(confirmation)) and not any(any(swapping(visit)) for visit in alone))
+        or any(
+            cpu_share(confirmation, side) > cpu_share(visit, "a")
+            for side, visit in zip(confirmation.sides, alone, strict=True)
+        )
+    )
+
+
+def ranking_of(duel: Duel) -> Ranking:
+    parts = duel.parts
+    grid = parts[0].point.grid if parts[0].point else {}
+    # A visit that was cut short before it had a figure says nothing against its combination.
+    visits = [part for part in parts if len(part.sides) == 1 and (_decode_tps(part) or _finished(part))]
+    groups = [(each, [part for part in visits if _settings(part) == each]) for each in combinations_of(grid)]
+    speeds = levelled([[*map(_decode_tps, own)] for _, own in groups])
+    combinations = [_combination(*group, speeds.get(place)) for place, group in enumerate(groups)]
+    order = [combinations[place] for place in by_speed([[*map(speed_of, own)] for _, own in groups])]
+    if len(order) < 2 or not (duels := [part for part in parts if len(part.sides) > 1]):
+        return Ranking(grid, combinations, order, None, None, False)
+    return Ranking(grid, combinations, order, duels[-1], verdict(duels[-1], DECODE), len(duels) > 1)
+
+
+def _combination(settings: Settings, visits: list[Duel], decode_tps: float | None) -> Combination:
+    summaries = [summarise(visit, "a") for visit in visits]
+    waits = [ms for each in summaries if (ms := each.spreads[TTFT.key].median)]
+    effects = [effect for visit in visits if _decode_tps(visit) for effect in _effects(visit).items()]
+    return Combination(
+        settings=settings,
+        visits=len(visits),
+        decode_tps=decode_tps,
+        exact=all(each.output_tokens_exact for each in summaries),
+        ttft_ms=statistics.median(waits) if waits else None,
+        peak_rss_bytes=max(filter(None, (each.peak_rss_bytes for each in summaries)), default=None),
+        peak_vram_bytes=max(filter(None, (each.peak_vram_bytes for each in summaries)), default=None),
+        fault=next(filter(None, map(_fault, visits)), None),
+        failure=next((run.failure for visit in visits for run in visit.runs if run.failure), None),
+        ignored=[name for name in settings if (name, False) in effects],
+        unconfirmed=[name for name in settings if {seen for key, seen in effects if key == name} == {None}],
+        command=next((visit.point.command for visit in visits if visit.point), ""),
+    )
+
+
+def _finished(visit: Duel) -> bool:
+    return visit.ended is not None and not (visit.ended.cancelled or visit.ended.failure)
+
+
+def _settings(visit: Duel) -> Settings:
+    return visit.point.sides.get("a", {}) if visit.point else {}
+
+
+def _decode_tps(visit: Duel) -> float | None:
+    return summarise(visit, "a").spreads[DECODE.key].median
+
+
+def _fault(visit: Duel) -> Fault | None:
+    states = {check_prompt(run).state for run in visit.measured()}
+    held = {
+        Fault.REJECTED: "rejected" in states,
+        Fault.FAILED: any(run.failed for run in visit.runs),
+        Fault.TRUNCATED: "truncated" in states,
+        Fault.UNMEASURED: not _decode_tps(visit),
+        Fault.IGNORED: False in _effects(visit).values(),
+    }
+    return next((fault for fault, holds in held.items() if holds), None)
+
+
+def _effects(visit: Duel) -> dict[str, bool | None]:
+    """Whether each setting took effect. None where that cannot be seen."""
+    unapplied, doubts = unapplied_settings(visit, "a"), visit.backends["a"].unconfirmed if visit.backends else ()
+    return {
+        name: took_effect(visit, "a", name, value)
+        if is_start_setting(name)
+        else name not in unapplied and (None if name in doubts else True)
+        for name, value in _settings(visit).items()
+    }

@@ -1,0 +1,103 @@
+"""A sweep with one side: visits each combination of settings alone, then confirms the best in a duel."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from backends.analysis.best import FORWARDS, by_speed, combinations_of, crowded, next_pass, speed_of
+from backends.analysis.state import Duel
+from backends.analysis.sweep import is_start_setting
+from backends.duel.controller import Controller
+from backends.duel.plan import Plan
+from backends.engines.api_keys import MASK
+from backends.engines.target import Target
+from backends.launch.launcher import split_secrets
+from backends.launch.variants import how_to_start, vary
+from backends.model.observations import SweepPoint
+from backends.model.requests import SIDES, Settings
+from backends.model.setup import ARG, ENV
+
+Grid = Mapping[str, Sequence[Any]]
+_CONFIRMATIONS = 2
+"""With both sides up, and failing that, one at a time."""
+
+
+class BestSweep:
+    """A job. Making it checks every combination, and starts nothing."""
+
+    def __init__(self, target: Target, grid: Grid, plan: Plan) -> None:
+        # Request settings change fastest, so that one start serves all of them.
+        grid = dict(sorted(grid.items(), key=lambda item: not is_start_setting(item[0])))
+        at_start = {name: values for name, values in grid.items() if is_start_setting(name)}
+        in_request = {name: values for name, values in grid.items() if name not in at_start}
+        servers = [vary(target, each) if each else target for each in combinations_of(at_start)]
+        self.targets = [
+            replace(server, chosen=server.chosen | each) for server in servers for each in combinations_of(in_request)
+        ]
+        self._grid = {name: _masked(name, values) for name, values in grid.items()}
+        self._settings = combinations_of(self._grid)
+        self._plan = replace(plan, mode="alternating", cache=plan.cache or "bust", gives_up=True)
+        self._parts = 0
+
+    def starts(self, passes: int = len(FORWARDS)) -> int:
+        """For so many passes over every combination. A server stays up from one visit to the next that uses it."""
+        visits = (each.managed for forwards in FORWARDS[:passes] for each in self.targets[:: 1 if forwards else -1])
+        return sum(server is not None for server, _ in itertools.groupby(visits))
+
+    async def __call__(self, controller: Controller) -> None:
+        try:
+            await self._run(controller)
+        finally:
+            controller.finish()
+
+    async def _run(self, controller: Controller) -> None:
+        speeds: list[list[float | None]] = [[] for _ in self.targets]
+        latest: dict[int, Duel] = {}
+        for done in itertools.count():
+            if not (places := next_pass(speeds, done, self._plan.tolerance)):
+                break
+            for place in places:
+                latest[place] = visit = await self._compare(controller, self._plan, place)
+                if visit.over:
+                    return
+                speeds[place].append(speed_of(visit))
+        if len(finalists := by_speed(speeds)[:2][::-1]) < 2:
+            return
+        plan = replace(self._plan, rounds=None)
+        duel = await self._compare(controller, plan, *finalists)
+        if not (duel.over or plan.one_at_a_time) and crowded(duel, [latest[place] for place in finalists]):
+            managed = self.targets[0].managed
+            if managed and len({id(self.targets[place].managed) for place in finalists}) > 1:
+                await self._compare(controller, replace(plan, one_at_a_time=True), *finalists)
+
+    async def _compare(self, controller: Controller, plan: Plan, *places: int) -> Duel:
+        sides = dict(zip(SIDES, places, strict=False))
+        point = SweepPoint(
+            ",".join(self._grid),
+            None,
+            self._parts,
+            len(self.targets) * len(FORWARDS) + _CONFIRMATIONS,
+            "best",
+            {side: self._settings[place] for side, place in sides.items()},
+            grid={} if self._parts else self._grid,
+            command=how_to_start(self.targets[places[0]]) if len(places) == 1 else "",
+        )
+        self._parts += 1
+        targets = {side: self.targets[place] for side, place in sides.items()}
+        alone = plan.one_at_a_time and len(places) > 1
+        return await controller.compare(replace(plan, sides=targets, point=point, one_at_a_time=alone), more=True)
+
+
+def secrets_in(settings: Settings) -> list[str]:
+    """The keys among the values of `arg:` and `env:` settings."""
+    words = ["program"]
+    for name, value in settings.items():
+        words += [name.removeprefix(ARG), str(value)] if name.startswith(ARG) else []
+    variables = {name.removeprefix(ENV): str(value) for name, value in settings.items() if name.startswith(ENV)}
+    return [secret for _, secret in split_secrets(words, variables) if secret]
+
+
+def _masked(name: str, values: Sequence[Any]) -> list[Any]:
+    """Numbered, as a combination is known by its values."""
+    return [f"{MASK} {number}" if secrets_in({name: value}) else value for number, value in enumerate(values, 1)]

@@ -1,0 +1,207 @@
+"""A sweep with one side: its ranking, its grid, what the confirmation showed, and the line to paste."""
+
+import json
+import math
+import re
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from backends.analysis.best import Combination, Fault, Ranking, ranking_of
+from backends.analysis.state import Duel
+from backends.analysis.sweep import is_start_setting
+from backends.model.errors import Failure
+from backends.model.observations import settings_text, value_text
+from tui import wording
+from tui.reports.strategies import Account
+from tui.reports.tables import Row, Table
+from tui.wording import DASH, one_line
+
+_MARKS = {
+    Fault.FAILED: "FAILED",
+    Fault.TRUNCATED: "TRUNCATED",
+    Fault.REJECTED: "TOO LONG",
+    Fault.IGNORED: "IGNORED",
+    Fault.UNMEASURED: "no figure",
+}
+_REASONS = {
+    Fault.TRUNCATED: "it did not read the whole prompt",
+    Fault.REJECTED: "it refused the prompt",
+    Fault.UNMEASURED: "its decode speed could not be measured",
+}
+_CAUSES = (r"out of memory|cannot allocate|(failed|unable) to allocate", r"error|invalid|unsupported|requires|failed")
+"""In a server's log, the most telling first."""
+_BAR_CELLS = 8
+
+
+def account(duel: Duel) -> Account:
+    ranking = ranking_of(duel)
+    visited = [each for each in ranking.combinations if each.visits]
+    # The last part may be one that failed, and then knows no server or the previous one.
+    backend = next((run.backend for part in duel.parts for run in part.runs if run.ok and run.backend), None)
+    server = wording.engine_name(backend) if backend else "not reached"
+    server += f" · {one_line(backend.model)}" if backend and "model" not in ranking.grid else ""
+    finalists = zip(duel.sides, ranking.order[1::-1], strict=False) if ranking.confirmation else ()
+    return Account(
+        headline=_headline(ranking) + (" Stopped early." if duel.ended and duel.ended.cancelled else ""),
+        summary=list(_sentences(ranking)),
+        method=f"sweep over {', '.join(ranking.grid)}",
+        figures=_ranks(ranking),
+        json={"sweep": _json(ranking)},
+        sections=_grid(ranking),
+        sides={side: f"{server} · {_name(each)}" for side, each in finalists} or {"a": server},
+        command=_command(ranking),
+        failed=all(each.fault is Fault.FAILED for each in visited),
+    )
+
+
+def _name(combination: Combination) -> str:
+    return one_line(settings_text(combination.settings))
+
+
+def _headline(ranking: Ranking) -> str:
+    if not ranking.order:
+        return "No combination can be ranked."
+    best, *others = map(_name, ranking.final)
+    if not (judged := ranking.verdict):
+        return f"Fastest, but not confirmed: {best}." if others else f"Only {best} can be ranked."
+    if ranking.confirmed:
+        return f"Best, confirmed: {best}."
+    if judged.outcome == "same":
+        return f"A tie: {best} and {others[0]} decode at the same speed."
+    if judged.low and not judged.unfair:
+        return f"No confirmed best: {best} and {others[0]} cannot be told apart."
+    return f"Fastest, but not confirmed: {best}."
+
+
+def _sentences(ranking: Ranking) -> Iterator[str]:
+    if (duel := ranking.confirmation) and (judged := ranking.verdict):
+        rounds = wording.plural(len({run.started.round for run in duel.measured()}), "round")
+        if judged.ratio:
+            yield f"In a fresh duel of {rounds}, the leader (B) / the runner-up (A) = {wording.ratio(judged)}."
+        if ranking.reversed:
+            yield f"That reverses the ranking, in which {_name(ranking.order[0])} led."
+        elif judged.outcome == "undecided":
+            yield f"The duel gave no verdict: {judged.reason}."
+        if ranking.retried:
+            yield "The two did not fit in memory together, so the duel ran them one at a time."
+    if ranking.order and (unseen := ranking.final[0].unconfirmed):
+        yield f"llmduel cannot see whether {one_line(', '.join(unseen))} took effect."
+
+
+def _reason(combination: Combination) -> str | None:
+    if combination.fault is Fault.IGNORED:
+        return f"{', '.join(combination.ignored)} did not take effect"
+    if combination.fault is Fault.FAILED:
+        return _cause(combination.failure) if combination.failure else "a run failed"
+    return _REASONS[combination.fault] if combination.fault else None
+
+
+def _cause(failure: Failure) -> str:
+    lines = (line for words in _CAUSES for line in failure.log.splitlines() if re.search(words, line, re.IGNORECASE))
+    return next(lines, failure.message).strip()
+
+
+def _in_order(ranking: Ranking) -> list[tuple[int | None, Combination]]:
+    """Each with its rank. Those without one follow."""
+    return [*enumerate(ranking.final, 1), *((None, each) for each in ranking.combinations if each not in ranking.order)]
+
+
+def _note(combination: Combination) -> str:
+    if combination.fault:
+        return f"{_MARKS[combination.fault]}: {one_line(_reason(combination) or '', 160)}"
+    if combination.unconfirmed:
+        return f"unconfirmed: {one_line(', '.join(combination.unconfirmed))}"
+    return "" if combination.visits else "not reached"
+
+
+def _ranks(ranking: Ranking) -> Table:
+    ranks, rows = zip(*_in_order(ranking), strict=True)
+    names = {
+        "rank": [str(rank or DASH) for rank in ranks],
+        "settings": [*map(_name, rows)],
+    }
+    figures = {
+        "decode tok/s": [wording.rate(each.decode_tps, each.exact) for each in rows],
+        "TTFT": [wording.duration(each.ttft_ms) for each in rows],
+        "peak VRAM": [wording.size(each.peak_vram_bytes) for each in rows],
+        "peak RSS": [wording.size(each.peak_rss_bytes) for each in rows],
+        "visits": [str(each.visits) for each in rows],
+    }
+    figures = {title: cells for title, cells in figures.items() if set(cells) != {DASH}}
+    notes = [*map(_note, rows)]
+    columns = names | figures | ({"note": notes} if any(notes) else {})
+    return Table(
+        tuple(columns),
+        [Row(cells) for cells in zip(*columns.values(), strict=True)],
+        range(len(names), len(names) + len(figures)),
+        "Each ran alone. The highest of many figures flatters; only the duel tests a gap.",
+    )
+
+
+def _grid(ranking: Ranking) -> dict[str, Table]:
+    """The last key that varies makes the columns, and the others the rows."""
+    if len(keys := [key for key, values in ranking.grid.items() if len(values) > 1]) < 2:
+        return {}
+    *down, across = keys
+    fastest = max((each.decode_tps or 0 for each in ranking.order), default=0)
+
+    def cell(each: Combination) -> str:
+        if each.fault or not each.decode_tps:
+            return _MARKS[each.fault] if each.fault else DASH
+        bar = ("█" * math.ceil(each.decode_tps / fastest * _BAR_CELLS - 0.5)).ljust(_BAR_CELLS, "░")
+        return f"{'* ' * (each is ranking.final[0])}{wording.rate(each.decode_tps, each.exact)} {bar}"
+
+    rows: dict[str, list[str]] = {}
+    for each in ranking.combinations:
+        rows.setdefault(", ".join(value_text(each.settings[key]) for key in down), []).append(cell(each))
+    header = (", ".join(down), *(f"{across} {value_text(value)}" for value in ranking.grid[across]))
+    table = Table(
+        tuple(map(one_line, header)),
+        [Row((one_line(title), *cells)) for title, cells in rows.items()],
+        range(1, len(header)),
+        "* ranks first. A full bar is the highest speed.",
+    )
+    return {"Decode speed in tok/s": table}
+
+
+def _command(ranking: Ranking) -> tuple[str, str] | None:
+    if not ranking.order:
+        return None
+    best = ranking.final[0]
+    sent = {name: value for name, value in best.settings.items() if not is_start_setting(name)}
+    if best.command:
+        comment = f"  # in each request: {json.dumps(sent, ensure_ascii=False)[1:-1]}" if sent else ""
+        return f"To start it with {_name(best)}", wording.escape_controls(best.command + comment)
+    flags = shlex.join(word for name, value in sent.items() for word in ("--set", settings_text({name: value})))
+    return ("To send it with llmduel", wording.escape_controls(flags)) if sent == best.settings else None
+
+
+def _json(ranking: Ranking) -> dict[str, Any]:
+    best, judged = next(iter(ranking.final), None), ranking.verdict
+    return {
+        "key": ",".join(ranking.grid),
+        "points": [],
+        "best": best and {"settings": best.settings, "confirmed": ranking.confirmed, "command": best.command or None},
+        "confirmation": judged
+        and {
+            "a": ranking.order[1].settings,
+            "b": ranking.order[0].settings,
+            **{name: getattr(judged, name) for name in ("outcome", "ratio", "low", "high", "reason")},
+        },
+        "combinations": [
+            {
+                "settings": each.settings,
+                "rank": rank,
+                "visits": each.visits,
+                "decode_tps": each.decode_tps and round(each.decode_tps, 3),
+                "ttft_ms": each.ttft_ms and round(each.ttft_ms, 3),
+                "peak_rss_bytes": each.peak_rss_bytes,
+                "peak_vram_bytes": each.peak_vram_bytes,
+                "fault": each.fault,
+                "reason": _reason(each),
+                "unconfirmed": each.unconfirmed,
+            }
+            for rank, each in _in_order(ranking)
+        ],
+    }
