@@ -1,19 +1,22 @@
 """How figures and other people's text are written, on every screen and in every report."""
 
 import re
+from collections.abc import Iterable
 
 from backends.analysis.devices import temperature_c
-from backends.analysis.metrics import DECODE
+from backends.analysis.labels import labels
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
-from backends.analysis.sweep import CONCURRENCY, Point, longest_queue, points
-from backends.analysis.truncation import PromptCheck
-from backends.analysis.verdicts import Verdict, verdict
+from backends.analysis.truncation import PromptCheck, check_prompt
+from backends.analysis.verdicts import Verdict
 from backends.engines.table import engine_of
 from backends.model.observations import Backend, SweepPoint
 from backends.model.readings import size_text
+from backends.model.requests import Side
 
 DASH = "–"
+_LABEL_CHARS = 40
+_WORST_FIRST = ("truncated", "rejected", "unknown", "intact")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -30,6 +33,12 @@ def _picture(found: re.Match[str]) -> str:
 
 def one_line(text: str, most: int = 300) -> str:
     return " ".join(escape_controls(text[:most]).split()) + ("…" if len(text) > most else "")
+
+
+def squeezed(text: str, most: int) -> str:
+    """Keeps both ends: labels differ at either."""
+    start = (most - 1) // 2
+    return text if len(text) <= most else f"{text[:start]}…{text[start + 1 - most :]}"
 
 
 def duration(ms: float | None) -> str:
@@ -54,6 +63,21 @@ def about(exact: bool) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Iterable[str]) -> str:
+    *others, last = items
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def side_labels(duel: Duel) -> dict[Side, str]:
+    """Empty for a side of which nothing is known yet but its letter."""
+    return {side: "" if text == side.upper() else one_line(text, _LABEL_CHARS) for side, text in labels(duel).items()}
+
+
+def side_names(duel: Duel) -> dict[Side, str]:
+    """Each letter with its label."""
+    return {side: f"{side.upper()} {label}".rstrip() for side, label in side_labels(duel).items()}
 
 
 def round_name(run: Run, turn: int = 1) -> str:
@@ -82,6 +106,11 @@ def sensor_source(exporters: list[str]) -> str:
 
 def engine_name(backend: Backend) -> str:
     return one_line(f"{engine_of(backend).title} {backend.version or ''}", 40)
+
+
+def extra_label(label: str, backend: Backend) -> str:
+    """Empty where the engine's name or the model's, which stand beside it, say as much."""
+    return "" if label in (engine_name(backend), engine_of(backend).title, backend.version, backend.model) else label
 
 
 def route(backend: Backend) -> str:
@@ -114,6 +143,11 @@ def prompt_flag(check: PromptCheck) -> tuple[str, str]:
     return "cannot tell", one_line(check.reason)
 
 
+def worst_check(runs: Iterable[Run]) -> PromptCheck | None:
+    checks = (check_prompt(run) for run in runs if run.counted)
+    return min(checks, key=lambda check: _WORST_FIRST.index(check.state), default=None)
+
+
 def ratio(judged: Verdict) -> str:
     if judged.ratio is None:
         return DASH
@@ -127,26 +161,11 @@ def outcome(judged: Verdict) -> str:
     return "the same" if judged.outcome == "same" else f"{judged.outcome.upper()} is faster"
 
 
-def headline(duel: Duel) -> str:
-    if not duel.started:
-        limits = (
-            f"{side.upper()} reads {found.limit:,} tokens" if found.limit else f"{side.upper()}'s was not found"
-            for side, found in sorted(duel.context_reports.items())
-        )
-        return f"Context length: {'; '.join(limits)}." if duel.context_reports else "Nothing was measured."
-    if point := duel.point:
-        answer = _total_speeds(points(duel)) if point.key == CONCURRENCY else _outcomes_by_point(duel, point.key)
-        stopped = duel.ended and duel.over and (duel.ended.cancelled or point.index + 1 < point.count)
-        return answer + (f" Stopped in point {point.index + 1} of {point.count}." if stopped else "")
-    judged = verdict(duel, DECODE)
-    if duel.started and duel.started.noise and judged.low and not judged.unfair:
-        return f"A against itself: {ratio(judged)}. A gap inside that range is noise on this machine."
-    figures = "" if judged.ratio is None else f" B / A = {ratio(judged)}"
-    if left_out := judged.outlier_rounds:
-        figures += f", without outlying round{'s' * (len(left_out) > 1)} {one_line(', '.join(map(str, left_out)), 40)}"
-    if judged.outcome == "undecided":
-        return f"No verdict on decode speed: {judged.reason}.{'' if judged.unfair else figures}"
-    return f"Decode speed: {outcome(judged)}.{figures}"
+def against_baseline(judged: Verdict) -> str:
+    """The outcome, for a row that is the side's own."""
+    if judged.outcome in ("undecided", "same"):
+        return outcome(judged)
+    return "slower" if judged.outcome == "a" else "faster"
 
 
 def point_value(value: object) -> str:
@@ -155,23 +174,3 @@ def point_value(value: object) -> str:
 
 def point_name(point: SweepPoint) -> str:
     return one_line(point.name) if point.strategy else f"{one_line(point.key, 40)}={point_value(point.value)}"
-
-
-def _total_speeds(found: list[Point]) -> str:
-    queueing = [side.upper() for side in found[0].sides if longest_queue(found, side)]
-    queues = " Both queue." if len(queueing) == 2 else "".join(f" {side} queues." for side in queueing)
-    measured = [point for point in found if any(figures.total_tps for figures in point.sides.values())]
-    if not (most := max(measured, key=lambda point: point.at_once, default=None)):
-        return f"No total speed has been measured.{queues}"
-    a, b = (rate(most.sides[side].total_tps) for side in most.sides)
-    return f"Total tok/s with {plural(most.at_once, 'request')} at once: A {a}, B {b}.{queues}"
-
-
-def _outcomes_by_point(duel: Duel, key: str) -> str:
-    values: dict[str, list[str]] = {}
-    for part in duel.parts:
-        judged = verdict(part, DECODE)
-        said = "no verdict" if judged.outcome == "undecided" else outcome(judged)
-        values.setdefault(said, []).append(point_value(part.point and part.point.value))
-    outcomes = "; ".join(f"{said} at {', '.join(each)}" for said, each in values.items())
-    return f"Decode speed by {one_line(key, 40)}: {outcomes}."

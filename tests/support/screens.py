@@ -26,13 +26,19 @@ async def until(app, *texts, condition=lambda: True):
 
 @asynccontextmanager
 async def live(a, b, size=(80, 24), overflow="", first=None, save=False, config=None):
-    with open_comparison(a, b, save=save) as comparison:
+    async with watching(open_comparison(a, b, save=save), size, overflow, first, config) as watched:
+        yield watched
+
+
+@asynccontextmanager
+async def watching(comparison, size=(80, 24), overflow="", first=None, config=None):
+    with comparison:
         side_editor = SideEditor(
             config or Config(), [target.address.url for target in comparison.targets.values()], comparison.targets
         )
         app = DuelApp(DuelScreen(comparison, Planner(Plan(), None), side_editor, first, overflow))
         async with app.run_test(size=size, notifications=True) as pilot:
-            await until(app, "Ask both")
+            await until(app, "Ask")
             yield app, pilot
 
 

@@ -101,7 +101,8 @@ def _settled(duel: Duel, run: Run) -> bool:
 
 def _line(duel: Duel, run: Run) -> str:
     point = wording.point_name(duel.point) + "  " if duel.point else ""
-    start = f"{point}{wording.round_name(run):<9} {run.side.upper()}  "
+    names = wording.side_names(duel)
+    start = f"{point}{wording.round_name(run):<9} {names[run.side]:<{max(map(len, names.values()))}}  "
     if run.ended and not run.ok:
         return start + (wording.one_line(run.failure.message) if run.failure else "cancelled")
     if not run.stream.chunks:

@@ -10,6 +10,8 @@ from backends.analysis.truncation import check_prompt
 from backends.model.requests import Side
 from tui import wording
 from tui.reports.findings import Entry, finding_entries
+from tui.reports.headline import plain_headline
+from tui.reports.ranking import RANKED_FROM, detail_tables, ranked_table
 from tui.reports.replies import reply_comparison
 from tui.reports.strategies import account_of
 from tui.reports.sweep import BarChart, sweep_charts, sweep_sentences, sweep_table
@@ -26,6 +28,8 @@ class Report(Struct, frozen=True):
     """The sentences that follow the headline."""
     method: str
     sides: dict[Side, str]
+    names: dict[Side, str]
+    """Each letter with its label."""
     figures: Table
     bar_charts: list[BarChart]
     findings: list[Entry]
@@ -44,11 +48,15 @@ def report_of(duel: Duel, detailed: bool = True) -> Report:
     """Of a duel, a sweep or `llmduel context`."""
     findings, sides = finding_entries(duel), list(duel.sides)
     # Where the replies differ, a finding may say so already.
-    summary = [] if any(entry.code == "outputs_differ" for entry in findings) else [reply_comparison(duel)]
+    compared = duel.candidates and all(entry.code != "outputs_differ" for entry in findings)
+    summary = [reply_comparison(duel)] if compared else []
+    sections: dict[str, Table] = {}
     if account := account_of(duel):
-        summary, figures = account.summary, account.figures
+        summary, figures, sections = account.summary, account.figures, account.sections
     elif duel.point:
         summary, figures = [*sweep_sentences(duel), *summary], sweep_table(duel)
+    elif duel.started and len(sides) >= RANKED_FROM:
+        figures, sections = ranked_table(duel), detail_tables(duel) if detailed else {}
     elif duel.started:
         figures = figures_table(duel, detailed)
     else:
@@ -56,18 +64,20 @@ def report_of(duel: Duel, detailed: bool = True) -> Report:
     appendix = {"Set-ups": setups_table(duel), "Machine": machine_table(duel)}
     runs = {side: run for side in sides if (run := telling_run(duel, side))}
     token_use = {side: token_table(run, duel.private, _PART_ROWS[detailed]) for side, run in runs.items()}
+    labels = wording.side_labels(duel)
     return Report(
-        headline=account.headline if account else wording.headline(duel),
+        headline=account.headline if account else plain_headline(duel),
         summary=summary,
         method=_method(duel, account.method if account else ""),
-        sides=(account and account.sides) or {side: _server(duel, side) for side in sides},
+        sides=(account and account.sides) or {side: _server(duel, side, labels.get(side, "")) for side in sides},
+        names={side: side.upper() for side in sides} | wording.side_names(duel),
         figures=figures,
         bar_charts=sweep_charts(duel) if duel.point and not account else [],
         findings=findings,
         token_use={side: _placed(table, duel, runs[side]) for side, table in token_use.items() if table.rows},
         lossy_sides=[side for side, run in runs.items() if check_prompt(run).state in ("truncated", "rejected")],
         appendix={title: table for title, table in appendix.items() if table.rows},
-        sections=account.sections if account else {},
+        sections=sections,
         command=account.command if account else None,
     )
 
@@ -79,17 +89,18 @@ def _placed(table: Table, duel: Duel, run: Run) -> Table:
     return replace(table, caption=f"{where}{wording.round_name(run, duel.turn)} · {table.caption}")
 
 
-def _server(duel: Duel, side: Side) -> str:
+def _server(duel: Duel, side: Side, label: str) -> str:
     if not (backend := duel.backends.get(side)):
-        return "not reached"
+        return f"{label} · not reached" if label else "not reached"
     context_lengths = {seen.context for part in duel.parts if (seen := part.backends.get(side))} - {None}
     parts = (
+        wording.extra_label(label, backend),
         wording.engine_name(backend),
         wording.one_line(backend.model),
         "ctx varies" if len(context_lengths) > 1 else wording.context_length(backend),
         wording.one_line(backend.url + wording.route(backend)),
     )
-    return " · ".join(parts)
+    return " · ".join(filter(None, parts))
 
 
 def _method(duel: Duel, strategy: str) -> str:
@@ -98,11 +109,11 @@ def _method(duel: Duel, strategy: str) -> str:
     rounds = len({run.started.round for run in duel.measured()})
     parts = (
         started.date.replace("T", " "),
-        started.mode,
+        started.mode if duel.candidates else "",
         strategy or (f"sweep over {started.point.key}" if started.point else wording.plural(rounds, "round")),
         f"workload {started.workload}" if started.workload else "",
         f"cache {started.cache}",
-        f"tolerance {started.tolerance * 100:g}%",
+        f"tolerance {started.tolerance * 100:g}%" if duel.candidates else "",
         "stopped early" if duel.ended and duel.ended.cancelled else "",
     )
     return wording.one_line(" · ".join(filter(None, parts)))

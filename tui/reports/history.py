@@ -10,7 +10,7 @@ HISTORY_COLUMNS = ("A", "B", "sent")
 def history_row(entry: Entry) -> tuple[str, ...]:
     duel = entry.opening
     differ = len({backend.model for backend in duel.backends.values()}) > 1
-    sides = (
+    first, *others = (
         f"{wording.engine_name(backend)} {wording.one_line(backend.model, 24) * differ}".strip()
         if (backend := duel.backends.get(side))
         else wording.DASH
@@ -18,7 +18,8 @@ def history_row(entry: Entry) -> tuple[str, ...]:
     )
     prompt = next((_question(run.messages) for run in duel.measured()), "")
     sent = f"sweep of {duel.point.key}" if duel.point else (duel.started and duel.started.workload) or prompt
-    return (*sides, wording.one_line(entry.fault, 200) or wording.one_line(sent, 20))
+    second = "".join(others[:1]) + (f" and {len(others) - 1} more" if others[1:] else "")
+    return (first, second, wording.one_line(entry.fault, 200) or wording.one_line(sent, 20))
 
 
 def _question(messages: Messages) -> str:

@@ -11,7 +11,7 @@ from msgspec import Struct
 from backends.analysis.metrics import decode_tps, output_tokens_exact
 from backends.analysis.state import Duel
 from backends.analysis.timeline import Series, Timeline
-from backends.model.requests import Side
+from backends.model.requests import SIDES, Side
 from tui import wording
 from tui.reports.sweep import Bar, BarChart
 
@@ -20,6 +20,19 @@ _MOST_DOTS = 120
 _WIDEST_BAR, _WIDEST_PITCH, _CHAR_WIDTH = 56, 72, 7
 _TIME_BINS, _TIME_PANEL_HEIGHT, _PANEL_GAP = 390, 96, 12
 _LIMITS = {"thermal": "thermal throttling", "hardware": "hardware slowdown", "power": "power cap"}
+_SHAPES = {
+    "●": "M{l} {y}a{r} {r} 0 1 0 {d} 0a{r} {r} 0 1 0 -{d} 0",
+    "◆": "M{x} {T}L{R} {y} {x} {B} {L} {y}z",
+    "■": "M{l} {t}h{d}v{d}h-{d}z",
+    "▲": "M{x} {T}L{R} {b}H{L}z",
+    "▼": "M{x} {B}L{R} {t}H{L}z",
+    "◄": "M{L} {y}l{d} {r}v-{d}z",
+    "►": "M{R} {y}l-{d} {r}v-{d}z",
+    "⧗": "M{l} {T}h{d}L{l} {B}h{d}z",
+}
+"""Outlines about (x, y). l, t and b are one radius r from it, the capitals a little more, and d is twice r."""
+_SIGNS = dict(zip(SIDES, _SHAPES, strict=True))
+_MOST_MARKS_ON_A_LINE = 12
 _Line = list[tuple[float, float] | None]
 """Each point's x and value. None breaks the line."""
 
@@ -66,6 +79,12 @@ class Panel:
     def y(self, value: float) -> float:
         return self.bottom - self.scale.share(value) * self.height
 
+    def mark(self, side: Side, x: float, value: float, r: float) -> str:
+        y, wide = self.y(value), r * 1.2
+        places = {"x": x, "y": y, "r": r, "d": 2 * r, "l": x - r, "t": y - r, "b": y + r}
+        places |= {"L": x - wide, "R": x + wide, "T": y - wide, "B": y + wide}
+        return _SHAPES[_SIGNS[side]].format_map({name: f"{place:.1f}" for name, place in places.items()})
+
     def path(self, line: _Line) -> str:
         """A point on its own is drawn as a dot."""
         return "".join(
@@ -84,6 +103,8 @@ class Chart(Struct, frozen=True):
     """Each text's CSS class."""
     bands: Sequence[tuple[str, float, float, str]] = ()
     """Throttled spans: the reason, the left and right edges, and a label where it fits."""
+    lettered: bool = False
+    """Each bar has its side's letter under it."""
     width, left, right = _WIDTH, _LEFT, _RIGHT
 
 
@@ -103,6 +124,10 @@ def _scale_for(values: Sequence[float], from_zero: bool = True) -> Scale:
     low = 0 if from_zero else min(*values, high * 0.8)
     step = _round_step((high - low) / 4)
     return Scale(math.floor(low / step) * step, math.ceil(high / step) * step, step)
+
+
+def _signs(duel: Duel) -> dict[str, str]:
+    return {f"{_SIGNS[side]} {name}": side for side, name in wording.side_names(duel).items()}
 
 
 def _speed_by_round(duel: Duel) -> Chart | None:
@@ -126,7 +151,7 @@ def _speed_by_round(duel: Duel) -> Chart | None:
             for group in groups
         ]
         panel.dots += ((side, *point, 4 if len(groups) <= 40 else 2.2) for point in line if point)
-    legend = {"● A": "a", "◆ B": "b"} | ({f"each mark is the median of {together} rounds": ""} if together > 1 else {})
+    legend = _signs(duel) | ({f"each mark is the median of {together} rounds": ""} if together > 1 else {})
     return Chart("Decode speed by round", [panel], across.x_labels, "round", legend)
 
 
@@ -138,7 +163,8 @@ def _bars(chart: BarChart) -> Chart:
     room = (_RIGHT - _LEFT) / len(chart.bars) * count
     pitch = min(_WIDEST_PITCH, room * 0.84 / count)
     every = math.ceil(min(12, max(len(bar.point) for bar in chart.bars) + 1) * _CHAR_WIDTH / room)
-    labels, legend = [], {"■ A, left": "a", "■ B, right": "b"}
+    places = (", left", ", right") if count == 2 else ("",) * count
+    labels, legend = [], {f"■ {bar.name}{place}": str(bar.side) for bar, place in zip(chart.bars, places, strict=False)}
     for index, bar in enumerate(chart.bars):
         point, place = divmod(index, count)
         middle = _LEFT + (point + 0.5) * room
@@ -152,27 +178,35 @@ def _bars(chart: BarChart) -> Chart:
         x = middle + (place - (count - 1) / 2) * pitch
         figure = bar.text if len(bar.text) * _CHAR_WIDTH <= pitch else ""
         panel.bars.append((bar, x, min(_WIDEST_BAR, pitch * 0.9), figure, "".join(marks)))
-    return Chart(chart.title, [panel], labels, chart.key, legend)
+    return Chart(chart.title, [panel], labels, chart.key, legend, lettered=count > 2)
 
 
 def _over_time(duel: Duel) -> Chart | None:
     timeline, across = Timeline(duel.parts, _TIME_BINS), Scale(0, _TIME_BINS, 1)
+    names = wording.side_names(duel)
+    # Two lines differ in weight. More carry their sides' marks.
+    speeds = {side + " thick" * (side == "a" and len(names) <= 2): timeline.speed(side) for side in names}
     wanted: dict[tuple[str, str], dict[str, Series]] = {
-        ("request speed", "~ tok/s"): {side: timeline.speed(side) for side in duel.sides},
+        ("request speed", "~ tok/s"): speeds,
         (f"{timeline.device} temperature", "°C"): {"heat": timeline.temperature_c()},
         (f"{timeline.device} clock", "MHz"): {"clock": timeline.clock_mhz()},
     }
     bands = list(_bands(timeline, across))
-    legend = {"━ A": "a", "━ B, thinner": "b"} | {_LIMITS[limit]: f"band {limit}" for limit, *_ in bands}
+    weights = {f"━ {name}{', thinner' * (side == 'b')}": str(side) for side, name in names.items()}
+    legend = (weights if len(names) <= 2 else _signs(duel)) | {_LIMITS[limit]: f"band {limit}" for limit, *_ in bands}
     panels: list[Panel] = []
     for (name, unit), lines in wanted.items():
         if not (known := [value for series in lines.values() for value in series if value is not None]):
             legend[f"no readings of {name}"] = ""
             continue
         above = panels[-1].bottom + _PANEL_GAP if panels else 0
-        panel = Panel(f"{name}, {unit}", _scale_for(known, from_zero="a" in lines), _TIME_PANEL_HEIGHT, above)
+        panel = Panel(f"{name}, {unit}", _scale_for(known, from_zero=lines is speeds), _TIME_PANEL_HEIGHT, above)
         for css, series in lines.items():
             panel.lines[css] = [None if y is None else (across.x(place + 0.5), y) for place, y in enumerate(series)]
+        for side in names if lines is speeds and len(names) > 2 else ():
+            stretches = [list(filter(None, group)) for known, group in groupby(panel.lines[side], bool) if known]
+            chosen = stretches[:: math.ceil(len(stretches) / _MOST_MARKS_ON_A_LINE) or 1]
+            panel.dots += ((side, *stretch[len(stretch) // 2], 3.5) for stretch in chosen)
         panels.append(panel)
     if source := wording.sensor_source(timeline.exporters):
         legend[source] = ""

@@ -5,6 +5,7 @@ undone backslashes, and spares only code. So a word that could be one of those g
 words and figures have none of these shapes, which is why nothing here needs to know who wrote a word.
 """
 
+import html
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -52,7 +53,7 @@ def _paragraphs(duel: Duel) -> Iterator[str]:
         if entry.log:
             yield textwrap.indent(block(clipped(entry.log, _FINDING_CHARS)), "  ")
     for side, table in report.token_use.items():
-        yield f"### Where {side.upper()}'s prompt tokens go"
+        yield f"### Where the prompt's tokens go: {inline(report.names[side])}"
         yield from _table(table)
     for title, table in report.appendix.items():
         yield f"### {title}"
@@ -77,22 +78,28 @@ def _short(text: str) -> str:
 def _texts(duel: Duel) -> Iterator[str]:
     if duel.private:
         yield LEFT_OUT
-    if not (quoted := quoted_round(duel, _QUOTED_CHARS)):
+    most_chars = _QUOTED_CHARS * 2 // max(2, len(duel.sides))
+    if not (quoted := quoted_round(duel, most_chars)):
         return
     yield "### Prompt and replies"
     yield f"From {inline(quoted.place + '.')}"
     for title, text in (*quoted.prompts, *quoted.replies):
         yield _folded(title, text)
-    if quoted.divergence:
-        diff = clipped("".join(bracketed(*piece) for piece in diff_pieces(quoted.divergence)), 2 * _QUOTED_CHARS)
+    for a, other, divergence in quoted.diffs:
+        diff = clipped("".join(bracketed(*piece) for piece in diff_pieces(divergence)), 2 * most_chars)
         # A code block scrolls sideways, where a change would be out of sight.
         wrapped = "\n".join(textwrap.fill(line, _DIFF_COLUMNS) for line in diff.split("\n"))
-        key = " ".join(bracketed(side, f"only {side.upper()}") for side in duel.sides)
-        yield _folded(f"Word diff: {key} {diff_extent(quoted.divergence)}".strip(), wrapped)
+        key = f"{bracketed('a', f'only {a}')} {bracketed('b', f'only {other}')}"
+        yield _folded(f"Word diff: {key} {diff_extent(divergence)}".strip(), wrapped)
 
 
-def _folded(own_title: str, text: str) -> str:
-    return f"<details><summary>{own_title}</summary>\n\n{block(text)}\n\n</details>"
+def _folded(title: str, text: str) -> str:
+    """The title is HTML, where Markdown's escapes do not count, and it may hold a label."""
+    words = (
+        f"<code>{html.escape(word, quote=False)}</code>" if _LIVE.search(word) else html.escape(word, quote=False)
+        for word in title.split()
+    )
+    return f"<details><summary>{' '.join(words)}</summary>\n\n{block(text)}\n\n</details>"
 
 
 def inline(text: str) -> str:

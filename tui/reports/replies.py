@@ -8,7 +8,8 @@ from backends.analysis import outputs
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.analysis.tool_calls import with_calls
-from tui.wording import escape_controls, one_line, point_name
+from backends.model.requests import Side
+from tui.wording import escape_controls, listed, one_line, point_name, side_names
 
 # The brackets carry the meaning, and the colours only help.
 BRACKETS = {"both": ("", ""), "a": ("[-", "-]"), "b": ("{+", "+}")}
@@ -20,22 +21,42 @@ def compared_parts(duel: Duel) -> list[Duel]:
     return [part for part in duel.parts if part.at_once == 1]
 
 
-def divergence_of(duel: Duel) -> tuple[Duel, outputs.Divergence] | None:
-    """With the point of a sweep at which it was seen."""
-    return next(((part, found) for part in compared_parts(duel) if (found := outputs.first_divergence(part))), None)
+def divergence_of(duel: Duel, side: Side = "b") -> tuple[Duel, outputs.Divergence] | None:
+    """From A, with the point of a sweep at which it was seen."""
+    parts = compared_parts(duel)
+    return next(((part, found) for part in parts if (found := outputs.first_divergence(part, side))), None)
+
+
+def divergences(duel: Duel) -> list[tuple[Duel, outputs.Divergence]]:
+    return [found for side in duel.candidates if (found := divergence_of(duel, side))]
 
 
 def reply_comparison(duel: Duel) -> str:
     if not (parts := compared_parts(duel)):
         return "The replies to requests sent together are not compared."
-    if not (rounds := sum(len(outputs.comparable(part)) for part in parts)):
+    rounds = {side: sum(len(outputs.comparable(part, side)) for part in parts) for side in duel.candidates}
+    if not any(rounds.values()):
         return "The replies cannot be compared: the sides have not finished the very same prompt."
-    if found := divergence_of(duel):
-        part, divergence = found
-        where = f", at {point_name(part.point)}" if part.point else ""
-        return f"The replies differ at word {divergence.word:,} of {divergence.place}{where}."
-    alone = " with one request at a time" if len(parts) < len(duel.parts) else ""
-    return f"The replies are identical{f' in all {rounds} rounds' if rounds > 1 else ''}{alone}."
+    found = divergences(duel)
+    if len(rounds) > 1 and (found or not all(rounds.values())):
+        differing = [divergence.side for _, divergence in found]
+        groups = {
+            "identical for": [side for side in rounds if rounds[side] and side not in differing],
+            "different for": differing,
+            "not comparable for": [side for side in rounds if not rounds[side]],
+        }
+        said = (f"{words} {listed(map(str.upper, sides))}" for words, sides in groups.items() if sides)
+        return f"Against A's, the replies are {'; '.join(said)}."
+    if found:
+        part, divergence = found[0]
+        return f"The replies differ at word {divergence.word:,} of {divergence.place}{_at_point(part)}."
+    alone, fewest = " with one request at a time" if len(parts) < len(duel.parts) else "", min(rounds.values())
+    every = f" in all {fewest} rounds" if fewest > 1 and fewest == max(rounds.values()) else ""
+    return f"The replies are identical{every}{alone}."
+
+
+def _at_point(part: Duel) -> str:
+    return f", at {point_name(part.point)}" if part.point else ""
 
 
 def diff_pieces(divergence: outputs.Divergence) -> Iterator[tuple[str, str]]:
@@ -61,25 +82,32 @@ class QuotedRound(Struct, frozen=True):
     prompts: list[tuple[str, str]]
     replies: list[tuple[str, str]]
     """Each with its title."""
-    divergence: outputs.Divergence | None
+    diffs: list[tuple[str, str, outputs.Divergence]]
+    """For each side that differs from A: the two names, and where it first does."""
 
 
 def quoted_round(duel: Duel, most_chars: int) -> QuotedRound | None:
-    """The round in which the replies first differ, or else the first that both sides finished."""
-    if duel.private or not (chosen := _chosen_round(duel)):
+    """The round in which the replies first differ, or else the first that A and another side finished."""
+    found = [] if duel.private else divergences(duel)
+    if duel.private or not (chosen := (found[0][0], found[0][1].round) if found else _first_round(duel)):
         return None
-    part, number, divergence = chosen
+    (part, number), names = chosen, side_names(duel)
     by_side = {run.side: run for run in part.answers() if run.started.round == number}
     runs = [by_side[side] for side in duel.sides if side in by_side]
-    prompts = [(f"Prompt to {run.side.upper()}", _prompt(run)) for run in runs]
-    if len({text for _, text in prompts}) == 1:
-        prompts = [("Prompt", prompts[0][1])]
-    replies = [(_reply_title(run), outputs.whole(run, as_written=True)) for run in runs]
+    takers: dict[str, list[str]] = {}
+    for run in runs:
+        takers.setdefault(_prompt(run), []).append(run.side.upper())
+    prompts = [(f"Prompt to {listed(sides)}" if len(takers) > 1 else "Prompt", text) for text, sides in takers.items()]
+    replies = [(_reply_title(run, names[run.side]), outputs.whole(run, as_written=True)) for run in runs]
+    elsewhere = [
+        "" if (seen.point, each.round) == (part.point, number) else f", in {each.place}{_at_point(seen)}"
+        for seen, each in found
+    ]
     return QuotedRound(
-        f"round {number}" + (f", at {point_name(part.point)}" if part.point else ""),
+        f"round {number}{_at_point(part)}",
         [(title, clipped(text, most_chars)) for title, text in prompts],
         [(title, clipped(text, most_chars) or "(no text)") for title, text in replies],
-        divergence,
+        [(names["a"], names[each.side] + where, each) for (_, each), where in zip(found, elsewhere, strict=True)],
     )
 
 
@@ -91,13 +119,11 @@ def clipped(text: str, most_chars: int) -> str:
     return escape_controls(text, keep_tabs=True)
 
 
-def _chosen_round(duel: Duel) -> tuple[Duel, int, outputs.Divergence | None] | None:
-    if found := divergence_of(duel):
-        return found[0], found[1].round, found[1]
-    finished = ((part, a) for part in duel.parts for a, _ in outputs.comparable(part))
+def _first_round(duel: Duel) -> tuple[Duel, int] | None:
+    finished = ((part, a) for part in duel.parts for side in part.candidates for a, _ in outputs.comparable(part, side))
     begun = ((part, run) for part in duel.parts for run in part.measured())
     first = next(finished, None) or next(begun, None)
-    return (first[0], first[1].started.round, None) if first else None
+    return (first[0], first[1].started.round) if first else None
 
 
 def _prompt(run: Run) -> str:
@@ -107,7 +133,5 @@ def _prompt(run: Run) -> str:
     return "\n\n".join(f"{one_line(each.role, 40)}: {with_calls(each.content, each.tool_calls)}" for each in messages)
 
 
-def _reply_title(run: Run) -> str:
-    return (
-        f"{run.side.upper()}'s reply{', reasoning first' if run.reasoning else ''}{'' if run.ok else ' (unfinished)'}"
-    )
+def _reply_title(run: Run, name: str) -> str:
+    return f"Reply of {name}{', reasoning first' if run.reasoning else ''}{'' if run.ok else ' (unfinished)'}"

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from backends.analysis.state import Duel
 from backends.model.requests import Side
-from tui import wording
+from tui.reports.headline import plain_headline
 from tui.reports.tables import Table
 
 _MODULES = {"best": "best"}
@@ -39,5 +39,5 @@ def account_of(duel: Duel) -> Account | None:
     return account
 
 
-def headline(duel: Duel) -> str:
-    return account.headline if (account := account_of(duel)) else wording.headline(duel)
+def headline(duel: Duel, labelled: bool = True) -> str:
+    return account.headline if (account := account_of(duel)) else plain_headline(duel, labelled)

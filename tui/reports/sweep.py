@@ -29,6 +29,7 @@ _CHARTS = {
     "total_tps": ("Total speed", "tok/s"),
     "slowest_ttft_ms": ("Slowest time to first token", "ms"),
 }
+_LABEL_CHARS = 11
 _USUAL = ("decode_tps", "ttft_ms")
 _COLUMNS = {
     CONCURRENCY: (*_USUAL, "total_tps", "slowest_ttft_ms", "served_at_once"),
@@ -40,6 +41,8 @@ _CHARTED = {CONCURRENCY: ("total_tps", "slowest_ttft_ms")}
 class Bar(Struct, frozen=True):
     point: str
     side: Side
+    name: str
+    """The side's letter and label."""
     value: float | None
     text: str
     marks: tuple[str, ...]
@@ -86,28 +89,33 @@ class _SideAtPoint(Struct, frozen=True):
 
 def sweep_table(duel: Duel) -> Table:
     key, entries = _key(duel), _entries(duel)
-    names = _COLUMNS.get(key, _USUAL)
+    names, sides = _COLUMNS.get(key, _USUAL), _short_names(duel)
     columns = [
         (key, [entry.point if entry.side == "a" else "" for entry in entries]),
-        ("side", [entry.side.upper() for entry in entries]),
+        *([("side", [sides[entry.side] for entry in entries])] if duel.candidates else []),
         *((_TITLES[name], [entry.cell(name) for entry in entries]) for name in names),
     ]
-    if key != CONCURRENCY:
-        columns.append(("decode B / A (95%)", [_verdict(entry) for entry in entries]))
+    numeric = range(len(columns) - len(names), len(columns))
+    if key != CONCURRENCY and duel.candidates:
+        title = "decode B / A (95%)" if len(duel.sides) == 2 else "decode vs A (95%)"
+        columns.append((title, [_verdict(entry) for entry in entries]))
     if any(entry.marks for entry in entries):
         columns.append(("problem", [", ".join(entry.marks) for entry in entries]))
     lines = zip(*(cells for _, cells in columns), strict=True)
     rows = [Row(cells, "main" if cells[0] else "continued") for cells in lines]
-    return Table(tuple(title for title, _ in columns), rows, range(2, 2 + len(names)))
+    return Table(tuple(title for title, _ in columns), rows, numeric)
 
 
 def sweep_charts(duel: Duel) -> list[BarChart]:
-    key, entries = _key(duel), _entries(duel)
+    key, entries, sides = _key(duel), _entries(duel), _short_names(duel)
     return [
         BarChart(
             *_CHARTS[name],
             key,
-            [Bar(each.point, each.side, getattr(each.figures, name), each.cell(name), each.marks) for each in entries],
+            [
+                Bar(each.point, each.side, sides[each.side], getattr(each.figures, name), each.cell(name), each.marks)
+                for each in entries
+            ],
         )
         for name in _CHARTED.get(key, _USUAL)
     ]
@@ -124,9 +132,15 @@ def sweep_sentences(duel: Duel) -> Iterator[str]:
             )
         elif (most := max((point.sides[side].served_at_once or 0 for point in found), default=0)) > 1:
             yield f"{side.upper()} served {most} requests at once, with no queue."
-    a, b = (summarise(duel.parts[0], side).cold_start_ms for side in duel.sides)
-    if a or b:
-        yield f"Cold start: A {wording.duration(a)}, B {wording.duration(b)}."
+    starts = {side.upper(): summarise(duel.parts[0], side).cold_start_ms for side in duel.sides}
+    if any(starts.values()):
+        yield f"Cold start: {', '.join(f'{side} {wording.duration(ms)}' for side, ms in starts.items())}."
+
+
+def _short_names(duel: Duel) -> dict[Side, str]:
+    """A sweep has many columns."""
+    labels = wording.side_labels(duel).items()
+    return {side: f"{side.upper()} {wording.squeezed(label, _LABEL_CHARS)}".rstrip() for side, label in labels}
 
 
 def _key(duel: Duel) -> str:
@@ -142,5 +156,10 @@ def _entries(duel: Duel) -> list[_SideAtPoint]:
 
 
 def _verdict(entry: _SideAtPoint) -> str:
-    """It spans a point's two rows: the ratio, and under it the outcome."""
-    return (wording.ratio if entry.side == "a" else wording.outcome)(verdict(entry.part, DECODE))
+    """With two sides it spans a point's rows: the ratio, and under it the outcome."""
+    if len(entry.part.sides) == 2:
+        return (wording.ratio if entry.side == "a" else wording.outcome)(verdict(entry.part, DECODE))
+    if entry.side == "a":
+        return ""
+    judged = verdict(entry.part, DECODE, entry.side)
+    return f"{wording.ratio(judged) if judged.ratio else ''} {wording.against_baseline(judged)}".lstrip()

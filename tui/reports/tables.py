@@ -1,25 +1,24 @@
 """The one type of table, which each format draws in its own way, and the tables of a duel."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Literal
 
 from msgspec import Struct
 
 from backends.analysis.metrics import DECODE, METRICS, Metric
-from backends.analysis.run import Run
 from backends.analysis.setups import setup_rows
 from backends.analysis.state import Duel
 from backends.analysis.summary import Summary, summarise
-from backends.analysis.truncation import check_prompt
 from backends.analysis.verdicts import verdict
 from backends.model.observations import ContextReport, Needle
+from backends.model.requests import Side
 from tui import wording
 from tui.wording import DASH, escape_controls
 
 _DIFFERS = "≠"
 _MEMORY_TOLERANCE = 0.1
 """Two copies of one server can be several per cent apart."""
-_WORST_FIRST = ("truncated", "rejected", "unknown", "intact")
+_MOST_SETUP_COLUMNS = 3
 _CONVERSATIONS = {
     "cuts": "is truncated in the same way",
     "drops": "loses whole messages, silently",
@@ -44,46 +43,68 @@ class Table(Struct, frozen=True):
 
 
 def figures_table(duel: Duel, detailed: bool) -> Table:
-    """Without detail, only the rows that bear on the verdict or show that something is wrong."""
-    numeric = range(1, 1 + len(duel.sides))
-    rows = [row for row in _figure_rows(duel, detailed) if any(row.cells[place] != DASH for place in numeric)]
-    return Table(("median", *map(str.upper, duel.sides), "B / A (95%)", "verdict"), rows, numeric)
+    """Of one side or two. Without detail, only the rows that bear on the verdict or show that something is wrong."""
+    sides = {side: summarise(duel, side) for side in duel.sides}
+    others = (row for rows in other_figures(duel, sides, detailed).values() for row in rows)
+    header = ("median", *wording.side_names(duel).values(), *(("B / A (95%)", "verdict") if duel.candidates else ()))
+    rows = [
+        Row((*row.cells, "", "")[: len(header)], row.kind) for row in (*_metric_rows(duel, sides, detailed), *others)
+    ]
+    return Table(header, rows, range(1, 1 + len(sides)))
 
 
-def _figure_rows(duel: Duel, detailed: bool) -> Iterator[Row]:
-    sides = [summarise(duel, side) for side in duel.sides]
+def _known(rows: Iterable[Row], sides: int) -> list[Row]:
+    return [row for row in rows if any(cell != DASH for cell in row.cells[1 : 1 + sides])]
 
-    def row(title: str, cell: Callable[[Summary], str], kind: RowKind = "main") -> Row:
-        return Row((title, *map(cell, sides), "", ""), kind)
 
+def _metric_rows(duel: Duel, sides: Mapping[Side, Summary], detailed: bool) -> list[Row]:
+    rows = []
     for metric in METRICS:
         judged = verdict(duel, metric)
-        medians = (_figure(metric, each.spreads[metric.key].median, each) for each in sides)
-        yield Row((metric.title, *medians, wording.ratio(judged), wording.outcome(judged)))
+        medians = (figure(metric, each.spreads[metric.key].median, each) for each in sides.values())
+        rows.append(Row((metric.title, *medians, wording.ratio(judged), wording.outcome(judged))))
         if detailed:
-            p95s = (_figure(metric, each.spreads[metric.key].p95, each) for each in sides)
-            yield Row(("p95", *p95s, "", ""), "minor")
-    if detailed or len({each.output_tokens for each in sides}) > 1:
-        yield row("reply tokens", _tokens)
-    if detailed or any(each.stalls for each in sides):
-        yield row("stalls", lambda each: DASH if each.stalls is None else f"{each.stalls:,}")
-        yield row("longest gap", lambda each: wording.duration(each.longest_gap_ms), "minor")
-    if detailed:
-        yield row("server's prefill", lambda each: wording.duration(each.server_prefill_ms))
-        yield row("server's decode", lambda each: wording.duration(each.server_decode_ms))
-        yield row("server's overhead", lambda each: wording.duration(each.overhead_ms))
-    yield row("cold start", lambda each: wording.duration(each.cold_start_ms))
-    yield _memory("peak VRAM", *(each.peak_vram_bytes for each in sides))
-    yield _memory("peak RSS", *(each.peak_rss_bytes for each in sides))
-    if detailed:
-        yield row("anonymous", lambda each: wording.size(each.peak_rss_anonymous_bytes), "minor")
-        yield row("file-backed", lambda each: wording.size(each.peak_rss_file_bytes), "minor")
-    yield Row(("prompt", *(_prompt(duel.measured(side)) for side in duel.sides), "", ""))
-    if detailed or not all(0 < each.finished == each.runs for each in sides):
-        yield row("runs finished", lambda each: f"{each.finished} of {each.runs}")
+            p95s = (figure(metric, each.spreads[metric.key].p95, each) for each in sides.values())
+            rows.append(Row(("p95", *p95s), "minor"))
+    return _known(rows, len(sides))
 
 
-def _figure(metric: Metric, value: float | None, summary: Summary) -> str:
+def other_figures(duel: Duel, summaries: Mapping[Side, Summary], detailed: bool) -> dict[str, list[Row]]:
+    """Those that get no verdict, under a title for each kind. A row has a cell for each side."""
+    sides = list(summaries.values())
+
+    def row(title: str, cell: Callable[[Summary], str], kind: RowKind = "main", shown: bool = detailed) -> list[Row]:
+        return [Row((title, *map(cell, sides)), kind)] if shown else []
+
+    stalled = detailed or any(each.stalls for each in sides)
+    unfinished = detailed or not all(0 < each.finished == each.runs for each in sides)
+    groups = {
+        "Replies": (
+            *row("reply tokens", _tokens, shown=detailed or len({each.output_tokens for each in sides}) > 1),
+            *row("stalls", lambda each: DASH if each.stalls is None else f"{each.stalls:,}", shown=stalled),
+            *row("longest gap", lambda each: wording.duration(each.longest_gap_ms), "minor", stalled),
+        ),
+        "The servers' own times": (
+            *row("server's prefill", lambda each: wording.duration(each.server_prefill_ms)),
+            *row("server's decode", lambda each: wording.duration(each.server_decode_ms)),
+            *row("server's overhead", lambda each: wording.duration(each.overhead_ms)),
+            *row("cold start", lambda each: wording.duration(each.cold_start_ms), shown=True),
+        ),
+        "Memory": (
+            _memory("peak VRAM", *(each.peak_vram_bytes for each in sides)),
+            _memory("peak RSS", *(each.peak_rss_bytes for each in sides)),
+            *row("anonymous", lambda each: wording.size(each.peak_rss_anonymous_bytes), "minor"),
+            *row("file-backed", lambda each: wording.size(each.peak_rss_file_bytes), "minor"),
+        ),
+        "Runs": (
+            Row(("prompt", *(_prompt(duel, side) for side in summaries))),
+            *row("runs finished", lambda each: f"{each.finished} of {each.runs}", shown=unfinished),
+        ),
+    }
+    return {title: _known(rows, len(sides)) for title, rows in groups.items()}
+
+
+def figure(metric: Metric, value: float | None, summary: Summary) -> str:
     if value is None or not metric.higher_is_better:
         return wording.duration(value)
     return f"{wording.rate(value, metric is not DECODE or summary.output_tokens_exact)} tok/s"
@@ -94,30 +115,47 @@ def _tokens(summary: Summary) -> str:
     return DASH if tokens is None else f"{wording.about(summary.output_tokens_exact)}{tokens:,.0f}"
 
 
-def _memory(title: str, a: int | None, b: int | None) -> Row:
-    if not (a and b):
-        return Row((title, wording.size(a), wording.size(b), "", ""))
+def _memory(title: str, *peaks: int | None) -> Row:
+    cells = (title, *map(wording.size, peaks))
+    if len(peaks) != 2 or not ((a := peaks[0]) and (b := peaks[1])):
+        return Row(cells)
     less = "" if abs(b / a - 1) < _MEMORY_TOLERANCE else f"{'B' if b < a else 'A'} uses less"
-    return Row((title, wording.size(a), wording.size(b), f"{b / a:.2f}", less))
+    return Row((*cells, f"{b / a:.2f}", less))
 
 
-def _prompt(runs: list[Run]) -> str:
-    if not (checks := [check_prompt(run) for run in runs if run.counted]):
-        return DASH
-    state, _ = wording.prompt_flag(min(checks, key=lambda check: _WORST_FIRST.index(check.state)))
-    return state.removeprefix("prompt ")
+def _prompt(duel: Duel, side: Side) -> str:
+    check = wording.worst_check(duel.measured(side))
+    return wording.prompt_flag(check)[0].removeprefix("prompt ") if check else DASH
 
 
 def setups_table(duel: Duel) -> Table:
-    rows = []
+    """A column for each side while they fit. Beyond that, a row for each value, with the sides that have it."""
+    names, rows = wording.side_names(duel), list[Row]()
+    in_columns = len(names) <= _MOST_SETUP_COLUMNS
     for trait in setup_rows(duel):
-        cells = (f"{_DIFFERS} {trait.name}" if trait.differs else trait.name, *trait.values.values())
-        shown = tuple(DASH if cell is None else escape_controls(cell).replace("\n", "↵") for cell in cells)
-        rows.append(Row(shown, "differs" if trait.differs else "main"))
-    where = f" · as at {wording.point_name(duel.point)}" if duel.point else ""
-    return Table(
-        ("", *map(str.upper, duel.sides)), rows, caption=f"{_DIFFERS} differs · {DASH} could not be read{where}"
+        title = _setup_cell(f"{_DIFFERS} {trait.name}" if trait.differs else trait.name)
+        cells = {side: _setup_cell(value) for side, value in trait.values.items()}
+        kind: RowKind = "differs" if trait.differs else "main"
+        rows += [Row((title, *cells.values()), kind)] if in_columns else _rows_by_value(title, cells, kind)
+    notes = (
+        f"{_DIFFERS} differs" if duel.candidates else "",
+        f"{DASH} could not be read",
+        f"as at {wording.point_name(duel.point)}" if duel.point else "",
     )
+    if not in_columns:
+        rows[:0] = _rows_by_value("label", wording.side_labels(duel), "main")
+    header = ("", *names.values()) if in_columns else ("", "sides", "value")
+    return Table(header, rows, caption=" · ".join(filter(None, notes)))
+
+
+def _setup_cell(text: str | None) -> str:
+    return DASH if text is None else escape_controls(text).replace("\n", "↵")
+
+
+def _rows_by_value(title: str, cells: Mapping[Side, str], kind: RowKind) -> Iterator[Row]:
+    for place, value in enumerate(values := dict.fromkeys(cells.values())):
+        sides = " ".join(side.upper() for side, cell in cells.items() if cell == value) if len(values) > 1 else "all"
+        yield Row(("", sides, value), "continued") if place else Row((title, sides, value), kind)
 
 
 def machine_table(duel: Duel) -> Table:
@@ -127,7 +165,8 @@ def machine_table(duel: Duel) -> Table:
 
 def context_table(duel: Duel) -> Table:
     """What `llmduel context` found."""
-    sides = {side.upper(): _context_cells(found) for side, found in sorted(duel.context_reports.items())}
+    names, reports = wording.side_names(duel), sorted(duel.context_reports.items())
+    sides = {names.get(side, side.upper()): _context_cells(found) for side, found in reports}
     titles = dict.fromkeys(title for cells in sides.values() for title in cells)
     titles_in_order = sorted(titles, key=lambda title: title == "requests")
     rows = [

@@ -1,5 +1,7 @@
 """A report for the terminal: after `run`, `sweep`, `context` and `replay`, and on the results screen."""
 
+from itertools import cycle
+
 from rich import box
 from rich.cells import cell_len
 from rich.console import Group, RenderableType
@@ -8,17 +10,19 @@ from rich.text import Text
 
 from backends.analysis import outputs
 from backends.analysis.state import Duel
+from backends.model.requests import SIDES
+from tui import wording
 from tui.reports.content import report_of
 from tui.reports.findings import Entry
 from tui.reports.privacy import redacted
-from tui.reports.replies import bracketed, diff_extent, diff_pieces, divergence_of, reply_comparison
+from tui.reports.replies import bracketed, diff_extent, diff_pieces, divergences, reply_comparison
 from tui.reports.sweep import BarChart
 from tui.reports.tables import Table
 
 _STYLES = {"failure": "bold red", "warning": "bold yellow", "note": ""}
-_BAR_STYLES = {"a": ("█", "cyan"), "b": ("▒", "magenta")}
+_BAR_STYLES = dict(zip(SIDES, zip(cycle("█▒"), cycle(("cyan", "magenta", "green", "blue"))), strict=False))
 _DIFF_STYLES = {"both": "", "a": "cyan", "b": "green"}
-_BAR_CELLS, _BAR_LABEL_CELLS, _ROW_TITLE_CELLS = 30, 13, 22
+_BAR_CELLS, _BAR_LABEL_CELLS, _ROW_TITLE_CELLS, _HEADER_CELLS = 30, 13, 22, 11
 _REPEATS = {
     True: "gives the same reply to the same prompt.",
     False: "gives different replies to the same prompt.",
@@ -36,7 +40,7 @@ def closing_table(duel: Duel, detailed: bool = False) -> RenderableType:
         figures += [Text(title, "bold"), drawn_table(table), Text()]
     for side, table in report.token_use.items():
         if side in report.lossy_sides:
-            figures += [Text(f"Where {side.upper()}'s prompt tokens go", "bold"), drawn_table(table), Text()]
+            figures += [Text(f"Where the prompt's tokens go: {report.names[side]}", "bold"), drawn_table(table), Text()]
     findings = _findings(report.findings)
     body = (findings, Text(), *figures) if detailed else (Text(), *figures, findings)
     return Group(*verdict, *body, *_command(*report.command) if report.command else ())
@@ -55,7 +59,10 @@ def drawn_table(table: Table) -> RichTable:
     drawn.add_column(Text(table.header[0]), overflow="fold", width=min(widest, _ROW_TITLE_CELLS))
     for place, title in enumerate(table.header[1:], 1):
         if place in table.numeric:
-            drawn.add_column(Text(title.replace(" ", "\n", 1)), justify="right", no_wrap=True)
+            # A side's label gives way, as it stands in full above the table.
+            room = max(_HEADER_CELLS, *(cell_len(row.cells[place]) for row in table.rows), 0)
+            lines = (wording.squeezed(line, room) for line in title.split(" ", 1))
+            drawn.add_column(Text("\n".join(lines)), justify="right", no_wrap=True)
         else:
             drawn.add_column(Text(title), overflow="fold")
     for title, row in zip(titles, table.rows, strict=True):
@@ -87,7 +94,7 @@ def _bar_chart(chart: BarChart) -> RenderableType:
         drawn = block * max(1, round(bar.value / longest * _BAR_CELLS)) + " " if bar.value else ""
         table.add_row(
             Text(bar.point if bar.side == "a" else ""),
-            bar.side.upper(),
+            Text(bar.name),
             Text(bar.text),
             Text.assemble((drawn, colour), (", ".join(bar.marks), "bold yellow")),
         )
@@ -96,13 +103,12 @@ def _bar_chart(chart: BarChart) -> RenderableType:
 
 
 def replies_diff(duel: Duel) -> RenderableType:
-    lines = [Text(reply_comparison(duel), "bold")]
-    lines += [Text(f"{side.upper()} {_REPEATS[outputs.repeatable(duel, side)]}") for side in duel.sides]
-    if not duel.private and (found := divergence_of(duel)):
-        a, b = ((bracketed(side, f"only {side.upper()}"), _DIFF_STYLES[side]) for side in duel.sides)
-        key = Text.assemble("\n", a, "  ", b, (f"  {diff_extent(found[1])}".rstrip(), "dim"))
-        diff = Text.assemble(
-            *((bracketed(whose, words), _DIFF_STYLES[whose]) for whose, words in diff_pieces(found[1]))
-        )
+    lines, names = [Text(reply_comparison(duel), "bold")] if duel.candidates else [], wording.side_names(duel)
+    lines += [Text(f"{name} {_REPEATS[outputs.repeatable(duel, side)]}") for side, name in names.items()]
+    for _, found in () if duel.private else divergences(duel):
+        owners = (("a", names["a"]), ("b", names[found.side]))
+        a, b = ((bracketed(whose, f"only {name}"), _DIFF_STYLES[whose]) for whose, name in owners)
+        key = Text.assemble("\n", a, "  ", b, (f"  {diff_extent(found)}".rstrip(), "dim"))
+        diff = Text.assemble(*((bracketed(whose, words), _DIFF_STYLES[whose]) for whose, words in diff_pieces(found)))
         lines += [key, Text(), diff]
     return Group(*lines)

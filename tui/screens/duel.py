@@ -4,7 +4,7 @@ import gc
 from collections.abc import Iterator
 from typing import ClassVar
 
-from textual.binding import BindingType
+from textual.binding import Binding, BindingType
 from textual.timer import Timer
 
 from backends.analysis.conversation import Conversation
@@ -18,15 +18,17 @@ from backends.model.events import AnyEvent, DuelEnded, DuelStarted, now
 from backends.model.requests import SIDES, Prompt, Side
 from tui.screens.log import LogScreen
 from tui.screens.open_file import OpenFileScreen
-from tui.screens.panes import VIEW_KEYS, PanesScreen, key
+from tui.screens.panes import PAGE_KEYS, VIEW_KEYS, PanesScreen, key
 from tui.screens.setup import Setup, SetupScreen
 from tui.screens.workloads import WorkloadScreen
 from tui.widgets.prompt_box import PromptBox
 from tui.widgets.spans import Row
 from tui.widgets.summary import own_load, status_row
+from tui.wording import side_labels, side_names
 
 _TYPING_PAUSE_S = 0.3
 _HINT = "Type a prompt, open a file with ctrl+o, or get a verdict with ctrl+g."
+_ALONE_HINT = "Type a prompt, open a file with ctrl+o, or run a workload with ctrl+g."
 _DEMO_HINT = "Press F3 to send a prompt that overflows A's context length and fits B's."
 
 
@@ -34,6 +36,7 @@ class DuelScreen(PanesScreen):
     AUTO_FOCUS = "PromptBox"
     BINDINGS: ClassVar[list[BindingType]] = [
         key("escape", "cancel", "Cancel", "Stop the duel, and keep what has arrived"),
+        *PAGE_KEYS,
         key("ctrl+s", "skip", "Skip wait", "Stop waiting for the GPU to cool"),
         key("f9", "fix", "Fix", "Run again with a larger context length, or a workload that fits"),
         key("f3", "overflow", "Overflow", "Send a prompt that overflows A's context length and fits B's"),
@@ -42,14 +45,17 @@ class DuelScreen(PanesScreen):
         key("ctrl+o", "open", "Open", "Open a text file, or JSON chat messages, as the prompt", show=False),
         *VIEW_KEYS,
         key("f7", "setup", "Set-up", "Change a server, a model, the settings or the rounds"),
-        key("ctrl+g", "workload", "Workload", "Run to a verdict, or test for throttling or truncation"),
+        key("ctrl+g", "workload", "Workload", "Measure speed, or test for throttling or truncation"),
         key("ctrl+t", "mode", "Mode", "Switch between alternating and parallel"),
         key("f5", "restart('a')", "Restart A", "Restart A's server, and repeat the last duel", show=False),
         key("f6", "restart('b')", "Restart B", "Restart B's server, and repeat the last duel", show=False),
+        Binding(
+            "r", "restart_pane", "Restart", False, tooltip="In a pane: restart its server, and repeat", id="restart"
+        ),
         key("f12", "logs", "Logs", "Show the log of each server that llmduel started", show=False),
         key("ctrl+f", "history", "History", "List earlier duels, to replay or delete them", show=False),
         key("ctrl+b", "noise", "Noise", "Run A against itself, to see this machine's noise", show=False),
-        key("ctrl+l", "clear", "Clear", "Empty both panes, the prompt and the conversation", show=False),
+        key("ctrl+l", "clear", "Clear", "Empty the panes, the prompt and the conversation", show=False),
         key("f4", "editor", "Editor", "Switch the prompt between one line and an editor", show=False),
     ]
 
@@ -61,11 +67,12 @@ class DuelScreen(PanesScreen):
         first: Plan | None,
         overflow_prompt: str,
     ) -> None:
-        self.prompt = PromptBox()
+        self.prompt = PromptBox(len(comparison.targets))
         super().__init__(
             comparison.duel, {side: target.address.url for side, target in comparison.targets.items()}, self.prompt
         )
-        self.hint = _DEMO_HINT if overflow_prompt else _HINT
+        self._usual_hint = _HINT if len(comparison.targets) > 1 else _ALONE_HINT
+        self.hint = _DEMO_HINT if overflow_prompt else self._usual_hint
         self.cleared = Duel()
         """The last duel, once it has been cleared from the screen."""
         self._comparison = comparison
@@ -129,14 +136,19 @@ class DuelScreen(PanesScreen):
     def offers(self, action: str) -> bool:
         return {
             "overflow": bool(self._overflow_prompt),
-            "mode": not self._planner.one_at_a_time,
+            "mode": not self._planner.one_at_a_time and len(self._comparison.targets) > 1,
+            "restart_pane": bool(self._managed),
             "logs": bool(self._managed),
             **{f"restart('{side}')": side in self._managed for side in SIDES},
-        }.get(action, True)
+        }.get(action, super().offers(action))
 
     @property
     def _managed(self) -> dict[Side, ManagedServer]:
         return {side: target.managed for side, target in self._comparison.targets.items() if target.managed}
+
+    @property
+    def _focused_side(self) -> Side | None:
+        return next((pane.side for pane in self.panes if pane.has_focus_within), None)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         idle = not self.duel.running and not self._starting
@@ -147,6 +159,7 @@ class DuelScreen(PanesScreen):
             "skip": self.duel.cooling is not None,
             "repeat": idle and self._planner.last is not None,
             "restart": bool(parameters) and parameters[0] in self._managed,
+            "restart_pane": self._focused_side in self._managed,
             "clear": idle,
             "setup": idle,
         }.get(action, super().check_action(action, parameters))
@@ -156,7 +169,7 @@ class DuelScreen(PanesScreen):
 
     def on_prompt_box_submitted(self) -> None:
         if self._planner.conversing and self.duel.running:
-            self.notify("A follow-up needs both replies. Wait for them, or press Escape.")
+            self.notify("A follow-up needs every reply. Wait, or press Escape.")
             return
         self._start(self._draft())
         self.prompt.reset()
@@ -203,8 +216,13 @@ class DuelScreen(PanesScreen):
     def action_restart(self, side: Side) -> None:
         self._start(self._planner.restarted(side))
 
+    def action_restart_pane(self) -> None:
+        if side := self._focused_side:
+            self.action_restart(side)
+
     def action_logs(self) -> None:
-        self.app.push_screen(LogScreen({side: self._comparison.targets[side].log for side in self._managed}))
+        targets, names = self._comparison.targets, side_names(self.duel)
+        self.app.push_screen(LogScreen({names[side]: targets[side].log for side in self._managed}))
 
     def action_history(self) -> None:
         from tui.screens.history import HistoryScreen
@@ -221,8 +239,9 @@ class DuelScreen(PanesScreen):
         planner = self._planner
         self._side_editor.seen = dict(self.duel.backends)
         entries = self._side_editor.entries(planner.overrides)
+        labels = side_labels(self.duel)
         self.app.push_screen(
-            SetupScreen(self._side_editor, entries, self._comparison.models(), planner.rounds, planner.system),
+            SetupScreen(self._side_editor, entries, labels, self._comparison.models(), planner.rounds, planner.system),
             self._set_up,
         )
 
@@ -234,9 +253,10 @@ class DuelScreen(PanesScreen):
             self._connect()
             self._clear()
             self.duel.forget_backends()
-            self.hint = _HINT
+            self.hint = self._usual_hint
             for pane in self.panes:
-                pane.url = setup.change.targets[pane.side].address.url
+                if target := setup.change.targets.get(pane.side):
+                    pane.url = target.address.url
             self.draw()
 
     def action_clear(self) -> None:

@@ -6,11 +6,12 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
+from textual.content import Content
 from textual.screen import Screen
 
-from backends.model.requests import Side
 from tui.widgets.key_row import KeyRow
 from tui.widgets.reply_view import ReplyView
+from tui.widgets.side_grid import SideGrid
 
 _TICK_S = 1
 
@@ -20,21 +21,28 @@ class LogScreen(Screen[None]):
     SCOPED_CSS = False
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape,f12", "dismiss", "Back", tooltip="Go back to the duel", id="back"),
-        Binding("tab", "app.focus_next", "Other side", tooltip="Scroll the other side", id="other-side"),
+        Binding("tab", "next_side", "Next side", tooltip="Go to the next side", id="other-side"),
     ]
 
-    def __init__(self, logs: Mapping[Side, Callable[[], str]]) -> None:
+    def __init__(self, logs: Mapping[str, Callable[[], str]]) -> None:
+        """By the side's name."""
         super().__init__()
         self._logs = logs
         self._views = {side: ReplyView() for side in logs}
-        self._shown: dict[Side, str] = {}
+        self._shown: dict[str, str] = {}
 
     def compose(self) -> ComposeResult:
-        for side, view in self._views.items():
-            with Vertical() as box:
-                box.border_title = f"{side.upper()}'s log"
-                yield view
+        boxes = {name: Vertical(view) for name, view in self._views.items()}
+        for name, box in boxes.items():
+            box.border_title = Content(f"Log of {name}")
+        yield SideGrid(*boxes.values(), stacked=True)
         yield KeyRow()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "next_side" or len(self._logs) > 1
+
+    def action_next_side(self) -> None:
+        self.query_one(SideGrid).focus_next()
 
     def on_mount(self) -> None:
         self._update()

@@ -5,20 +5,24 @@ from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Horizontal
 from textual.screen import Screen
 from textual.timer import Timer
 from textual.widget import Widget
 
 from backends.analysis.conversation import Conversation
+from backends.analysis.findings import findings
 from backends.analysis.state import Duel
-from backends.model.events import AnyEvent, SensorsRead, TextArrived, now
+from backends.model.events import AnyEvent, DuelStarted, SensorsRead, TextArrived, now
 from backends.model.requests import Side
+from tui import wording
+from tui.reports.ranking import RANKED_FROM, Standing, ranking
 from tui.screens.prompt import PromptScreen
 from tui.widgets.device_strip import device_rows
 from tui.widgets.key_row import KeyRow
 from tui.widgets.pane import Pane
 from tui.widgets.rows import RedrawBudget, Rows
+from tui.widgets.scoreboard import scoreboard_rows
+from tui.widgets.side_grid import SideGrid
 from tui.widgets.spans import Row
 from tui.widgets.summary import summary_rows
 
@@ -32,6 +36,10 @@ def key(keys: str, action: str, name: str, tooltip: str, show: bool = True) -> B
     return Binding(keys, action, name, tooltip=tooltip, id=action, show=show, priority=True)
 
 
+PAGE_KEYS = (
+    key("pagedown", "turn(1)", "More sides", "Show the next sides' panes; • marks those in view"),
+    key("pageup", "turn(-1)", "Earlier sides", "Show the previous sides' panes", show=False),
+)
 VIEW_KEYS = (
     key("f2", "results", "Results", "Show the results, findings, heat, set-ups and the replies' diff"),
     key("f8", "prompt", "Prompt", "Show the prompt, with what each side lost marked"),
@@ -41,7 +49,7 @@ VIEW_KEYS = (
 class PanesScreen(Screen[None]):
     CSS_PATH = "panes.tcss"
     SCOPED_CSS = False
-    ALLOW_IN_MAXIMIZED_VIEW = "#status, #devices, #summary, KeyRow"
+    ALLOW_IN_MAXIMIZED_VIEW = "#status, #devices, #scoreboard, #summary, KeyRow"
     BINDINGS: ClassVar[list[BindingType]] = []
     hint = ""
 
@@ -50,8 +58,12 @@ class PanesScreen(Screen[None]):
         self.duel = duel
         self.panes = [Pane(side, url) for side, url in urls.items()]
         self.status, self.devices, self.summary = Rows("status"), Rows("devices"), Rows("summary")
+        self.grid, self.scoreboard = SideGrid(*self.panes, id="panes"), Rows("scoreboard")
+        self.scoreboard.display = False
         self.controls = controls
-        self._drawn_width = 0
+        self._standings: list[Standing] = []
+        self._following = True
+        self._drawn_widths: list[int] = []
         self._tick_timer: Timer | None = None
         self._tick_s = self._lively_until = self._figures_due = 0.0
         self._verdict_budget = RedrawBudget()
@@ -59,7 +71,8 @@ class PanesScreen(Screen[None]):
 
     def compose(self) -> ComposeResult:
         yield self.status
-        yield Horizontal(*self.panes, id="panes")
+        yield self.grid
+        yield self.scoreboard
         yield self.devices
         yield self.summary
         yield self.controls
@@ -100,21 +113,51 @@ class PanesScreen(Screen[None]):
         """The time on the events' clock, the top line, and the turns so far."""
         raise NotImplementedError
 
+    @property
+    def _in_view(self) -> list[Pane]:
+        return [pane for pane in self.panes if pane in self.grid.in_view]
+
+    def _running_pane(self) -> Pane | None:
+        """Of several, one that is in view."""
+        running = [pane for pane in self.panes if (run := self.duel.latest(pane.side)) and not run.ended]
+        return min(running, key=lambda pane: pane not in self.grid.in_view, default=None)
+
+    def _place_panes(self) -> None:
+        """A duel names its own sides: one side against itself has two."""
+        for side in self.duel.sides:
+            if all(pane.side != side for pane in self.panes):
+                self.panes.append(Pane(side, ""))
+                self.grid.mount(self.panes[-1])
+        before = self._in_view
+        self.grid.boxes = [pane for pane in self.panes if pane.side in self.duel.sides]
+        self.grid.set_class(len(self.grid.boxes) >= RANKED_FROM, "many")
+        self.grid.lay_out()
+        reading = any(pane.has_focus_within for pane in before)
+        if self.grid.paged and self._following and not reading and (running := self._running_pane()) in self.grid.boxes:
+            assert running
+            self.grid.reveal(running)
+        if before != self._in_view:
+            self.call_after_refresh(self._tick)
+
     def _tick(self) -> None:
-        width = sum(pane.size.width for pane in self.panes)
-        text = news = width != self._drawn_width
-        self._drawn_width = width
+        widths = [pane.size.width for pane in self.panes]
+        text = news = widths != self._drawn_widths
+        self._drawn_widths = widths
         for event in self.take():
+            self._following |= isinstance(event, DuelStarted)
             # A run's text and the gauges change all the time. The verdict changes only between runs.
             text |= isinstance(event, TextArrived)
             news |= not isinstance(event, TextArrived | SensorsRead)
             self._figures_stale = True
         self._verdict_stale |= news
         if self.is_current:
+            if news:
+                self._place_panes()
+                self._draw_names()
             if news or ((self._figures_stale or self.duel.running) and now() >= self._figures_due):
                 self._draw_figures()
-            for pane in self.panes if text or news else ():
-                pane.feed(self.duel)
+            if text or news:
+                self._feed()
             if self._verdict_stale and (self._verdict_budget.open or not self.duel.running):
                 self._draw_verdict()
         if news:
@@ -122,33 +165,68 @@ class PanesScreen(Screen[None]):
         self._keep_pace()
 
     def draw(self) -> None:
+        self._place_panes()
+        self._draw_names()
         self._draw_figures()
         self._draw_verdict()
-        for pane in self.panes:
+        self._feed()
+
+    @property
+    def _drawn(self) -> list[Pane]:
+        """A pane that is out of view costs nothing, and catches up once it has a size again."""
+        return [pane for pane in self._in_view if pane.size.width]
+
+    def _feed(self) -> None:
+        for pane in self._drawn:
             pane.feed(self.duel)
+
+    def _draw_names(self) -> None:
+        labels = wording.side_labels(self.duel)
+        for pane in self.panes:
+            pane.labels = labels
+        self._draw_scoreboard()
+
+    def _draw_scoreboard(self) -> None:
+        self.scoreboard.display = bool(self._standings)
+        if self._standings:
+            in_view = [pane.side for pane in self._in_view]
+            self.scoreboard.fit(scoreboard_rows(self._standings, in_view, self.status.size.width, self.size.height))
 
     def _draw_figures(self) -> None:
         self._figures_stale, self._figures_due = False, now() + _FIGURES_S
         t, status, conversation = self.moment()
         self.status.show([status])
-        heads = [pane.head_rows(self.duel, conversation, t) for pane in self.panes]
-        # Both replies start level, to be read side by side.
-        height = 0 if self.maximized else max(map(len, heads))
-        for pane, (*rows, rule) in zip(self.panes, heads, strict=True):
+        heads = {pane: pane.head_rows(self.duel, conversation, t) for pane in self._drawn}
+        # The replies start level, to be read side by side.
+        height = 0 if self.maximized else max(map(len, heads.values()), default=0)
+        for pane, (*rows, rule) in heads.items():
             pane.head.fit([*rows, *[()] * (height - len(rows) - 1), rule])
         self.devices.fit(device_rows(self.duel, self.status.size.width))
 
     def _draw_verdict(self) -> None:
         self._verdict_stale = False
         with self._verdict_budget.spending():
-            self.summary.fit(summary_rows(self.duel, self.status.size.width, self.hint))
+            found = findings(self.duel)
+            self._standings = ranking(self.duel.parts[-1], found) if len(self.duel.sides) >= RANKED_FROM else []
+            self.summary.fit(summary_rows(self.duel, found, self.status.size.width, self.hint))
+        self._draw_scoreboard()
 
     def offers(self, action: str) -> bool:
         """Whether an action can ever apply here."""
-        return True
+        return not action.startswith("turn(") or len(self.duel.sides) >= RANKED_FROM
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action.startswith("turn"):
+            return self.grid.paged and not self.maximized
         return not self.duel.running and bool(self.duel.measured()) if action == "prompt" else self.offers(action)
+
+    def action_turn(self, pages: int) -> None:
+        """The view stays where it is put, until the next duel or until it is back at the running side."""
+        self.grid.turn(pages)
+        self._following = self._running_pane() in self.grid.in_view
+        if any(pane.has_focus_within for pane in self.panes):
+            self.call_after_refresh(self._in_view[0].reply.focus)
+        self.call_after_refresh(self._tick)
 
     def action_results(self) -> None:
         from tui.screens.results import ResultsScreen

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Horizontal, Vertical
+from textual.containers import Vertical
 from textual.content import Content
 from textual.screen import Screen
 
@@ -16,15 +16,17 @@ from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.analysis.token_use import Fate, parts_of
 from backends.analysis.truncation import check_prompt
+from backends.model.requests import Side
 from tui import wording
 from tui.reports.token_use import token_table
 from tui.widgets.key_row import KeyRow
 from tui.widgets.reply_view import ReplyView
+from tui.widgets.side_grid import SideGrid
 from tui.widgets.spans import Span, shortened
 
 _EDGE_CHARS = 1500
 """How much is shown at each end of a long text."""
-_PART_ROWS, _STATE_CELLS = 24, 7
+_PART_ROWS, _STATE_CELLS, _LEAST_ROWS = 24, 7, 20
 
 
 class PromptScreen(Screen[None]):
@@ -32,7 +34,7 @@ class PromptScreen(Screen[None]):
     SCOPED_CSS = False
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape,f8", "dismiss", "Back", tooltip="Go back to the duel", id="back"),
-        Binding("tab", "app.focus_next", "Other side", tooltip="Scroll the other side", id="other-side"),
+        Binding("tab", "next_side", "Next side", tooltip="Go to the next side", id="other-side"),
     ]
 
     def __init__(self, duel: Duel) -> None:
@@ -40,26 +42,41 @@ class PromptScreen(Screen[None]):
         self._duel = duel
 
     def compose(self) -> ComposeResult:
-        with Horizontal():
-            for side in self._duel.sides:
-                runs = self._duel.measured(side)
-                run = next((run for run in reversed(runs) if run.counted), runs[-1] if runs else None)
-                view = ReplyView(from_top=True)
-                # Once its width is known, which decides where a long paragraph is divided.
-                self.call_after_refresh(_fill, view, run)
-                with Vertical() as box:
-                    flag = " ".join(wording.prompt_flag(check_prompt(run))) if run else ""
-                    box.border_title = Content(f"{side.upper()}  {flag}")
-                    yield view
+        yield SideGrid(*map(self._box, self._duel.sides), least_height=_LEAST_ROWS)
         yield KeyRow()
 
+    def _box(self, side: Side) -> Vertical:
+        runs = self._duel.measured(side)
+        run = next((run for run in reversed(runs) if run.counted), runs[-1] if runs else None)
+        box = Vertical(_PromptView(run))
+        box.border_title = Content(f"{side.upper()}  {' '.join(wording.prompt_flag(check_prompt(run))) if run else ''}")
+        box.border_subtitle = Content(wording.side_labels(self._duel)[side])
+        return box
 
-def _fill(view: ReplyView, run: Run | None) -> None:
-    nothing = [("Nothing was sent to this side.", "muted")]
-    for block in (*_token_rows(run, view.size.width - 1), *_notes(run), *_blocks(run)) if run else nothing:
-        view.append(*block, new_block=True)
-    # A view that was drawn while empty follows the end.
-    view.action_top()
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "next_side" or len(self._duel.sides) > 1
+
+    def action_next_side(self) -> None:
+        self.query_one(SideGrid).focus_next()
+
+
+class _PromptView(ReplyView):
+    def __init__(self, run: Run | None) -> None:
+        super().__init__(from_top=True)
+        self._run, self._filled_width = run, 0
+
+    def on_resize(self) -> None:
+        self.call_after_refresh(self._fill)
+
+    def _fill(self) -> None:
+        """Once its width is known, which decides the table's, and where a long paragraph is divided."""
+        if (width := self.size.width) in (0, self._filled_width):
+            return
+        run, self._filled_width = self._run, width
+        nothing = [("Nothing was sent to this side.", "muted")]
+        self.replace((*_token_rows(run, width - 1), *_notes(run), *_blocks(run)) if run else nothing)
+        # A view that was drawn while empty follows the end.
+        self.action_top()
 
 
 def _token_rows(run: Run, width: int) -> Iterator[Span]:

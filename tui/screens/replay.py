@@ -7,11 +7,10 @@ from textual.binding import Binding, BindingType
 
 from backends.analysis.conversation import Conversation
 from backends.analysis.state import Duel
-from backends.model.events import AnyEvent
-from backends.model.requests import SIDES
+from backends.model.events import AnyEvent, DuelStarted
 from backends.recordings.player import Player
 from tui import wording
-from tui.screens.panes import VIEW_KEYS, PanesScreen, key
+from tui.screens.panes import PAGE_KEYS, VIEW_KEYS, PanesScreen, key
 from tui.widgets.rows import Rows
 from tui.widgets.spans import Row, bar, shortened, width_of
 from tui.widgets.summary import status_row
@@ -21,6 +20,7 @@ class ReplayScreen(PanesScreen):
     AUTO_FOCUS = ""
     BINDINGS: ClassVar[list[BindingType]] = [
         key("escape", "back", "Back", "Leave the replay"),
+        *PAGE_KEYS,
         key("space", "pause", "Pause", "Pause, or go on"),
         Binding("plus,equals_sign", "speed(2)", "Faster", tooltip="Double the speed", id="faster", key_display="+"),
         Binding("minus", "speed(0.5)", "Slower", tooltip="Halve the speed", id="slower", key_display="-"),
@@ -31,7 +31,9 @@ class ReplayScreen(PanesScreen):
 
     def __init__(self, title: str, events: Sequence[AnyEvent], speed: float = 1, can_leave: bool = False) -> None:
         self._transport = Rows("transport")
-        super().__init__(Duel(), dict.fromkeys(SIDES[:2], ""), self._transport)
+        first = next((event for event in events if isinstance(event, DuelStarted)), None)
+        self._sides = sorted(first.settings) if first else Duel().sides
+        super().__init__(Duel(self._sides), dict.fromkeys(self._sides, ""), self._transport)
         self._title = wording.one_line(title)
         self._player = Player(events, speed)
         self._can_leave = can_leave
@@ -53,7 +55,7 @@ class ReplayScreen(PanesScreen):
         return self._player.t, status_row(self.duel, mode, self.status.size.width), Conversation()
 
     def offers(self, action: str) -> bool:
-        return action != "back" or self._can_leave
+        return self._can_leave if action == "back" else super().offers(action)
 
     def action_back(self) -> None:
         self.dismiss()
@@ -65,7 +67,7 @@ class ReplayScreen(PanesScreen):
         self._player.change_speed(factor)
 
     def action_again(self) -> None:
-        self.duel = Duel()
+        self.duel = Duel(self._sides)
         self._player.rewind()
 
     def action_end(self) -> None:

@@ -1,4 +1,4 @@
-"""The results, the heat chart, both set-ups and the replies' diff, kept up to date as rounds finish."""
+"""The results, the heat chart, the set-ups and the replies' diff, kept up to date as rounds finish."""
 
 from collections.abc import Callable
 from functools import partial

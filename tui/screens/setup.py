@@ -79,12 +79,14 @@ class SetupScreen(ModalScreen[Setup]):
         self,
         side_editor: SideEditor,
         entries: Mapping[Side, Entry],
+        labels: Mapping[Side, str],
         models: Mapping[Side, Sequence[str]],
         rounds: int | None,
         system: str | None,
     ) -> None:
         super().__init__()
         self._side_editor = side_editor
+        self._labels = labels
         self._inputs = {
             side: {
                 name: ChoiceInput(
@@ -99,19 +101,20 @@ class SetupScreen(ModalScreen[Setup]):
         }
         self._rounds = ChoiceInput(str(rounds or "auto"), "a number, or auto", ("1", "5", "auto"))
         self._system = ChoiceInput((system or "").replace("\n", "↵"), "none")
-        self._note = Label(markup=False)
+        self._note = Label(markup=False, id="note")
         self._working = False
         self._offered: Change | None = None
         self._ready: Setup | None = None
 
     def compose(self) -> ComposeResult:
-        groups = {side.upper(): inputs for side, inputs in self._inputs.items()}
+        groups = [(side.upper(), self._labels[side], inputs) for side, inputs in self._inputs.items()]
+        shared = {1: "", 2: "Both"}.get(len(groups), "All")
         with VerticalScroll(can_focus=False) as box:
             box.border_title, box.border_subtitle = "Set-up", "enter applies · tab moves · ↑↓ choose · esc goes back"
-            for title, inputs in (groups | {"Both": {"rounds": self._rounds, "system": self._system}}).items():
-                for place, (name, field) in enumerate(inputs.items()):
-                    heading = Label("" if place else title, classes="title")
-                    yield Horizontal(heading, Label(name, classes="name"), field, classes="" if place else "first")
+            for title, label, inputs in (*groups, (shared, "", {"rounds": self._rounds, "system": self._system})):
+                yield Label(f"{title}  {label}", classes="title", markup=False)
+                for name, field in inputs.items():
+                    yield Horizontal(Label(name, classes="name"), field)
             yield self._note
 
     def on_input_submitted(self) -> None:

@@ -1,16 +1,19 @@
 """Speed, temperature and clock on one time axis, with the runs and the throttled spans marked under it."""
 
+from itertools import cycle
+
 from backends.analysis.state import Duel
 from backends.analysis.timeline import Series, Timeline
 from backends.model.requests import SIDES
 from tui import wording
-from tui.widgets.spans import Row, Span, merged, shortened
+from tui.widgets.spans import Row, Span, merged, shortened, wrap
 
 _AXIS = 9
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _OTHER_ROWS = 4
 _MIDDLE_TICK_FROM = 7
-_SIDE_STYLES = {"a": "chart", "b": "good"}
+_SIDE_STYLES = dict(zip(SIDES, cycle(("chart", "good", "call", "plain")), strict=False))
+"""The letters under the chart tell the sides apart. Colours only help."""
 _LIMIT_MARKS: dict[str, Span] = {
     "thermal": ("T", "alarm"),
     "hardware": ("H", "warning"),
@@ -33,13 +36,16 @@ def heat_rows(duel: Duel, width: int, height: int) -> list[Row]:
         (f"{timeline.device} °C", origin, timeline.temperature_c(), ["warning"] * timeline.bins),
         (f"{timeline.device} MHz", origin, timeline.clock_mhz(), ["muted"] * timeline.bins),
     ]
+    named = (name.replace(" ", "\xa0") for name in wording.side_names(duel).values())
+    names = [line.replace("\xa0", " ") for line in wrap("  ".join(named), timeline.bins) if line]
     drawn = sum(any(values) for _, _, values, _ in panels)
-    tall = max(2, (height - _OTHER_ROWS - len(panels)) // max(1, drawn))
+    tall = max(2, (height - _OTHER_ROWS - len(panels) - len(names)) // max(1, drawn))
     rows: list[Row] = [
         *(row for panel in panels for row in _panel(*panel, tall)),
         (_label("runs"), *runs),
         (_label("limit"), *limits),
         (_label(""), (_time_axis(timeline), "muted")),
+        *((_label(""), (line, "muted")) for line in names),
         (_label(""), (_KEY, "muted")),
     ]
     return list(map(merged, rows))

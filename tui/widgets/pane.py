@@ -1,6 +1,6 @@
 """One side of the duel: its server, its gauges and its reply."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
 from rich.cells import cell_len
@@ -17,6 +17,7 @@ from backends.analysis.state import Duel
 from backends.analysis.tool_calls import with_calls
 from backends.analysis.transcript import Kind
 from backends.model.errors import Failure
+from backends.model.observations import Backend
 from backends.model.requests import Side
 from tui import wording
 from tui.widgets.context_rows import context_rows
@@ -50,6 +51,8 @@ class Pane(Vertical):
         self.head = Rows()
         self.reply = ReplyView()
         self.url = url
+        self.labels: Mapping[Side, str] = {}
+        """Of every side."""
         self._run: Run | None = None
         self._chars_shown = 0
         self._thought_shown: tuple[int, int] | None = None
@@ -91,26 +94,28 @@ class Pane(Vertical):
 
     def _title(self, duel: Duel, width: int) -> tuple[str, list[Row]]:
         """In a narrow pane, the model's name moves from the border to a row of its own."""
-        name, room = self.side.upper(), width - _TITLE_MARGIN
-        # Both panes make the same choice, so that their gauges stay level.
+        room = width - _TITLE_MARGIN
+        # All panes make the same choice, so that their gauges stay level.
         lengths = (
-            cell_len(wording.engine_name(known) + known.model + wording.route(known))
-            for known in duel.backends.values()
+            cell_len(" · ".join((*self._names(side, known), _model(known)))) for side, known in duel.backends.items()
         )
-        one_line = max(lengths, default=0) + len("A   ·  · ctx 000,000") <= room
+        one_line = max(lengths, default=0) + len("A   · ctx 000,000") <= room
+        letter = self.side.upper()
         if (backend := duel.backends.get(self.side)) is None:
-            return shortened(f"{name}  {self.url}", room), [] if one_line else [()]
-        engine, model, context_length = (
-            wording.engine_name(backend),
-            wording.one_line(backend.model),
-            wording.context_length(backend),
-        )
-        model = f"{model} · {route}" if (route := wording.route(backend)) else model
+            known = " · ".join(dict.fromkeys(filter(None, (self.labels.get(self.side), self.url))))
+            return shortened(f"{letter}  {known}", room), [] if one_line else [()]
+        names, model = self._names(self.side, backend), _model(backend)
+        context_length = wording.context_length(backend)
         if one_line:
-            return f"{name}  {engine} · {model} · {context_length}", []
-        title = f"{name}  {shortened(engine, room - len(context_length) - 6)} · {context_length}"
+            return f"{letter}  {' · '.join((*names, model, context_length))}", []
+        title = f"{letter}  {shortened(names[0], room - len(context_length) - 6)} · {context_length}"
+        engine = "".join(f"{shortened(name, width // 2)} · " for name in names[1:])
         # The end of a name tells models apart, and its start is often a path.
-        return title, [((shortened(model[::-1], width)[::-1], "plain"),)]
+        return title, [((engine + shortened(model[::-1], width - cell_len(engine))[::-1], "plain"),)]
+
+    def _names(self, side: Side, backend: Backend) -> tuple[str, ...]:
+        label, engine = wording.extra_label(self.labels.get(side, ""), backend), wording.engine_name(backend)
+        return (label, engine) if label else (engine,)
 
     def _activity(self, duel: Duel, run: Run | None, t: float) -> str:
         if self.side in duel.loading:
@@ -173,6 +178,10 @@ class Pane(Vertical):
             reply = with_calls(self._run.text, self._run.calls) or self._run.reasoning
             self.app.copy_to_clipboard(wording.escape_controls(reply, keep_tabs=True))
             self.notify(f"Copied {self.side.upper()}'s reply.")
+
+
+def _model(backend: Backend) -> str:
+    return " · ".join(filter(None, (wording.one_line(backend.model), wording.route(backend))))
 
 
 def _turns(run: Run) -> Iterator[Span]:

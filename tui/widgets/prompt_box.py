@@ -27,8 +27,9 @@ class PromptBox(TextArea):
     class Submitted(Message):
         pass
 
-    def __init__(self) -> None:
-        super().__init__(placeholder="Ask both…", highlight_cursor_line=False)
+    def __init__(self, sides: int) -> None:
+        self._asking = {1: "Ask…", 2: "Ask both…"}.get(sides, f"Ask all {sides}…")
+        super().__init__(placeholder=self._asking, highlight_cursor_line=False)
         # A blinking cursor would repaint twice a second, for ever.
         self.cursor_blink = False
         self.attached = Prompt()
@@ -65,7 +66,7 @@ class PromptBox(TextArea):
         titles += [wording.one_line(self._file_name, 40), *sizes] if self.attached else []
         self.border_title = Content(" · ".join(titles)) if titles else None
         self.border_subtitle = "ctrl+j sends" if self.has_class("editor") else "^o open a file · ^n conversation"
-        asking = "Follow up…" if (self._next_turn or 1) > 1 else "Ask both…"
+        asking = "Follow up…" if (self._next_turn or 1) > 1 else self._asking
         self.placeholder = "Enter sends the file. Type to add a question…" if self.attached else asking
 
     def on_key(self, event: events.Key) -> None:

@@ -1,17 +1,19 @@
 """The top line, which says what is going on, and the lines that say what came of it."""
 
-from backends.analysis.findings import findings
+from collections.abc import Iterable
+
 from backends.analysis.findings.setup import workload_too_long
 from backends.analysis.state import Duel
 from backends.model.events import Mode
+from backends.model.observations import Finding
 from tui import wording
 from tui.reports.strategies import headline
 from tui.widgets.spans import Row, labelled, shortened, spread, width_of
 
 
 def status_row(duel: Duel, mode: Mode, width: int, end: Row = ()) -> Row:
-    parts: list[str] = [mode]
-    if duel.running and duel.started and duel.started.mode != mode:
+    parts: list[str] = [mode] if len(duel.sides) > 1 else []
+    if parts and duel.running and duel.started and duel.started.mode != mode:
         parts = [f"{duel.started.mode}, then {mode}"]
     prompt = ""
     parts += [wording.point_name(duel.point)] if duel.point else []
@@ -39,15 +41,15 @@ def own_load(duel: Duel, low_cpu_mode: bool) -> Row:
     return ((f"  {'slow redraw · ' * low_cpu_mode}own CPU {figure:>3}", "muted"),)
 
 
-def summary_rows(duel: Duel, width: int, hint: str) -> list[Row]:
+def summary_rows(duel: Duel, found: Iterable[Finding], width: int, hint: str) -> list[Row]:
     """The verdict, and the warning that matters most."""
     if duel.ended and (failure := duel.ended.failure):
         return labelled(("✗", "bad"), (wording.one_line(f"{failure.message} {failure.advice}"), "plain"), width, 3)
-    warnings = [finding.summary for finding in findings(duel) if finding.severity == "warning"]
+    warnings = [finding.summary for finding in found if finding.severity == "warning"]
     warnings += [notice.message for notice in duel.notices]
     count: Row = ((f"  {wording.plural(len(warnings), 'warning')} · F2", "warning"),) if warnings else ()
     decided = duel.ended is not None or any(run.started.round > 1 for run in duel.runs)
-    verdict = headline(duel) if decided else "" if duel.running else hint
+    verdict = headline(duel, labelled=False) if decided else "" if duel.running else hint
     first = spread(((shortened(verdict, width - width_of(count)), "plain" if decided else "muted"),), count, width)
     if duel.fitting_length:
         warnings[0] = f"{next(workload_too_long(duel)).message} F9 runs it at {duel.fitting_length:,}."

@@ -13,7 +13,7 @@ from backends.model.readings import GpuReading
 from backends.prompts.workloads import find_workload
 from tests.support.made_up import MadeUp, exact
 from tests.support.simulation import MACHINES, NOISY_MACHINES, called, false_winners
-from tui.wording import headline
+from tui.reports.strategies import headline
 
 
 def rounds(a_tps, b_tps, count=8, noise=0.003, duel=None, **keys):

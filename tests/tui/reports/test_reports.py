@@ -30,6 +30,7 @@ from tests.support.made_up import MadeUp, exact
 from tui import wording
 from tui.reports.export import FORMATS, export
 from tui.reports.markdown_report import cell
+from tui.reports.strategies import headline
 from tui.reports.terminal import closing_table
 
 HOSTILE = (
@@ -179,7 +180,7 @@ def soak(rounds):
 def test_every_format_gives_the_same_answer_and_figures():
     duel = plain_duel()
     page, issue, printed = html(duel), markdown(duel), terminal(duel)
-    assert page.within("h1") == issue.within("h2") == [wording.headline(duel)]
+    assert page.within("h1") == issue.within("h2") == [headline(duel)]
     assert [text.strip() for text in issue.within("td")] == page.within("td")
     assert re.search(r"decode speed +50.0 tok/s +60.0 tok/s", printed)
     assert re.search(r"cold start +1,234 ms +–", printed)
@@ -192,7 +193,7 @@ def test_every_format_gives_the_same_answer_and_figures():
 def test_the_terminal_leads_with_the_verdict_and_leaves_out_rows_that_say_nothing():
     duel = plain_duel()
     printed, details = terminal(duel), {"longest gap", "stalls", "runs finished", "reply tokens"}
-    assert printed.startswith(wording.headline(duel))
+    assert printed.startswith(headline(duel))
     assert not [title for title in (*details, "peak VRAM", "prefill speed") if title in printed]
     assert details <= set(html(duel).within("td"))
     fail(duel, "b", Failure("The server hung up."), round=9)
@@ -329,8 +330,10 @@ def test_private_json_keeps_its_keys():
 def test_a_sweep_says_which_side_queues():
     duel = queueing_sweep()
     printed = terminal(duel)
-    assert wording.headline(duel) == "Total tok/s with 4 requests at once: A 10.0, B 40.0. A queues."
-    assert re.search(r"4 +A +10.0 +1,600 ms +10.0 +3,100 ms +1 of 4\s+B +10.0 +100 ms +40.0 +100 ms +4 of 4", printed)
+    assert headline(duel) == "Total tok/s with 4 requests at once: A 10.0, B 40.0. A queues."
+    assert re.search(
+        r"4 +A a +10.0 +1,600 ms +10.0 +3,100 ms +1 of 4\s+B b +10.0 +100 ms +40.0 +100 ms +4 of 4", printed
+    )
     assert "A queues: of 4 requests sent together it served 1 at a time" in printed
     assert "B served 4 requests at once" in printed
 
@@ -347,20 +350,20 @@ def test_replies_that_come_in_one_burst_prove_no_queue():
 def test_a_sweep_marks_invalid_points_in_words_and_shows_an_earlier_failure_once():
     duel = length_sweep()
     printed = terminal(duel)
-    assert re.search(r"16384 A +50.0 █+ TRUNCATED", printed)
-    assert re.search(r"B +– FAILED 6/6", printed)
-    assert re.search(r"B +– REFUSED", printed)
+    assert re.search(r"16384 A a +50.0 █+ TRUNCATED", printed)
+    assert re.search(r"B b +– FAILED 6/6", printed)
+    assert re.search(r"B b +– REFUSED", printed)
     assert "…" not in printed
     assert printed.count("At prompt_tokens=4096: The server hung up.") == printed.count("SIGSEGV") == 1
     assert {"TRUNCATED", "REFUSED", "FAILED"} <= set(html(duel).within("text"))
-    assert wording.headline(duel).endswith("the same at 512; no verdict at 4096, 16384, 131072.")
+    assert headline(duel).endswith("the same at 512; no verdict at 4096, 16384, 131072.")
 
 
 def test_a_sweep_that_was_stopped_says_so():
     duel = MadeUp()
     begin(duel, SweepPoint("num_thread", 1, 0, 3))
     duel.apply(events.DuelEnded(1, cancelled=True))
-    assert wording.headline(duel).endswith("Stopped in point 1 of 3.")
+    assert headline(duel).endswith("Stopped in point 1 of 3.")
     assert "unfinished" in terminal(duel)
 
 

@@ -22,7 +22,7 @@ async def test_a_key_restarts_one_side_and_repeats_the_duel(serve):
         await finish(app, pilot, "f6")
         assert "New build" in shown(app)
         await pilot.press("f12")
-        await until(app, "B's log", "ready to serve")
+        await until(app, "Log of B", "ready to serve")
     assert (launcher.starts, launcher.running) == (2, False)
 
 

@@ -1,0 +1,114 @@
+"""The one sentence that answers a duel, a sweep or `llmduel context`."""
+
+from backends.analysis.devices import gpus_of
+from backends.analysis.metrics import DECODE, TTFT
+from backends.analysis.state import Duel
+from backends.analysis.summary import summarise
+from backends.analysis.sweep import CONCURRENCY, Point, longest_queue, points
+from backends.analysis.verdicts import verdict
+from backends.model.requests import Side
+from tui import wording
+from tui.wording import listed, one_line, outcome, point_value, rate, ratio
+
+_PROMPTS = {"truncated": "prompt TRUNCATED", "rejected": "prompt REFUSED", "intact": "prompt intact"}
+_LIMITS = {"thermal": "THROTTLED by heat", "hardware": "slowed by the hardware", "power": "at its power cap"}
+
+
+def plain_headline(duel: Duel, labelled: bool = True) -> str:
+    """The screen does without labels: it has one line, under a scoreboard that gives them."""
+    if not duel.started:
+        limits = (
+            f"{side.upper()} reads {found.limit:,} tokens" if found.limit else f"{side.upper()}'s was not found"
+            for side, found in sorted(duel.context_reports.items())
+        )
+        return f"Context length: {'; '.join(limits)}." if duel.context_reports else "Nothing was measured."
+    if point := duel.point:
+        answer = _total_speeds(points(duel)) if point.key == CONCURRENCY else _outcomes_by_point(duel, point.key)
+        stopped = duel.ended and duel.over and (duel.ended.cancelled or point.index + 1 < point.count)
+        return answer + (f" Stopped in point {point.index + 1} of {point.count}." if stopped else "")
+    if len(duel.sides) == 2:
+        return _of_two(duel)
+    return _of_many(duel, wording.side_labels(duel) if labelled else {}) if duel.candidates else _of_one(duel)
+
+
+def _of_one(duel: Duel) -> str:
+    runs, summary = duel.measured(), summarise(duel, "a")
+    check = wording.worst_check(runs)
+    prompt = _PROMPTS.get(check.state if check else "", "truncation unknown")
+    if not summary.finished:
+        return f"No reply was finished{f': {prompt}' if check and check.state in ('truncated', 'rejected') else ''}."
+    tps, ttft_ms = (summary.spreads[metric.key].median for metric in (DECODE, TTFT))
+    speed = f"{rate(tps, summary.output_tokens_exact)} tok/s" if tps else "Speed unknown"
+    held = {limit for run in runs for limit in run.peaks.limits}
+    # A CPU that counts no throttling may have no counter.
+    watched = any(gpu.limits is not None for reading in duel.timeline for gpu in gpus_of(reading, "a"))
+    calm = "not throttled" if watched else "throttling unknown"
+    limit = next((words for limit, words in _LIMITS.items() if limit in held), calm)
+    return f"{speed}, TTFT {wording.duration(ttft_ms)}; {prompt}; {limit}."
+
+
+def _of_two(duel: Duel) -> str:
+    judged = verdict(duel, DECODE)
+    if duel.started and duel.started.noise and judged.low and not judged.unfair:
+        return f"A against itself: {ratio(judged)}. A gap inside that range is noise on this machine."
+    figures = "" if judged.ratio is None else f" B / A = {ratio(judged)}"
+    if left_out := judged.outlier_rounds:
+        figures += f", without outlying round{'s' * (len(left_out) > 1)} {one_line(', '.join(map(str, left_out)), 40)}"
+    if judged.outcome == "undecided":
+        return f"No verdict on decode speed: {judged.reason}.{'' if judged.unfair else figures}"
+    return f"Decode speed: {outcome(judged)}.{figures}"
+
+
+def _of_many(duel: Duel, labels: dict[Side, str]) -> str:
+    """It names no overall winner, as each side is judged against A alone."""
+    judged = {side: verdict(duel, DECODE, side) for side in duel.candidates}
+    names = {side: side.upper() + (f" ({labels[side]})" if labels.get(side) else "") for side in duel.sides}
+    groups: dict[str, list[Side]] = {"faster": [], "the same": [], "slower": []}
+    for side in sorted(judged, key=lambda side: -(judged[side].ratio or 0)):
+        if judged[side].outcome != "undecided":
+            groups[wording.against_baseline(judged[side])].append(side)
+    said = [
+        f"{listed(names[side] for side in sides)} {'are' if sides[1:] else 'is'} {words}"
+        for words, sides in groups.items()
+        if sides
+    ]
+    if not said:
+        reasons = dict.fromkeys(each.reason or "" for each in judged.values())
+        return f"No verdict on decode speed: {'; '.join(reasons)}."
+    if undecided := [names[side] for side in judged if judged[side].outcome == "undecided"]:
+        said.append(f"no verdict on {listed(undecided)}")
+    return f"Decode speed against {names['a']}: {'; '.join(said)}."
+
+
+def _total_speeds(found: list[Point]) -> str:
+    queueing = [side.upper() for side in found[0].sides if longest_queue(found, side)]
+    who = "Both" if len(queueing) == len(found[0].sides) == 2 else listed(queueing or [""])
+    queues = f" {who} queue{'s' * (len(queueing) == 1)}." if queueing else ""
+    measured = [point for point in found if any(figures.total_tps for figures in point.sides.values())]
+    if not (most := max(measured, key=lambda point: point.at_once, default=None)):
+        return f"No total speed has been measured.{queues}"
+    speeds = ", ".join(f"{side.upper()} {rate(figures.total_tps)}" for side, figures in most.sides.items())
+    return f"Total tok/s with {wording.plural(most.at_once, 'request')} at once: {speeds}.{queues}"
+
+
+def _outcomes_by_point(duel: Duel, key: str) -> str:
+    values: dict[str, list[str]] = {}
+    for part in duel.parts:
+        values.setdefault(_outcome_at(part), []).append(point_value(part.point and part.point.value))
+    outcomes = "; ".join(f"{said} at {', '.join(each)}" for said, each in values.items())
+    return f"Decode speed by {one_line(key, 40)}: {outcomes}."
+
+
+def _outcome_at(part: Duel) -> str:
+    if not part.candidates:
+        summary = summarise(part, "a")
+        tps, check = summary.spreads[DECODE.key].median, wording.worst_check(part.measured())
+        speed = f"{rate(tps, summary.output_tokens_exact)} tok/s" if tps else "not measured"
+        return speed + (" (TRUNCATED)" if check and check.state == "truncated" else "")
+    judged = {side: verdict(part, DECODE, side) for side in part.candidates}
+    if all(each.outcome == "undecided" for each in judged.values()):
+        return "no verdict"
+    if len(judged) == 1:
+        return outcome(*judged.values())
+    faster = [side.upper() for side, each in judged.items() if each.outcome == side]
+    return f"{listed(faster)} faster than A" if faster else "none shown faster than A"
