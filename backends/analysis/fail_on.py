@@ -13,7 +13,15 @@ from backends.analysis.verdicts import FEWEST_CLEAR_STALLS, stalling, verdict
 from backends.model.requests import Side
 
 CONDITIONS = (*RULES, "slower", "undecided")
-_NEED_TWO_SIDES = ("slower", "undecided", "stalls_often", "outputs_differ", "template_differs", "contention")
+_NEED_TWO_SIDES = (
+    "slower",
+    "undecided",
+    "stalls_often",
+    "outputs_differ",
+    "settings_differ",
+    "template_differs",
+    "contention",
+)
 
 
 def conditions_held(duel: Duel, conditions: Iterable[str]) -> dict[str, str]:

@@ -34,7 +34,11 @@ def labels(duel: Duel) -> dict[Side, str]:
             for side, mine in words.items()
         }
     told = {side: _short(" ".join(words[side]) or engine_of(seen).title) for side, seen in duel.backends.items()}
-    names = {side: given.get(side) or told.get(side) or side.upper() for side in duel.sides}
+    for side in given.keys() & words.keys():
+        # One backend of llmduel.toml may be several sides, each with its own model or flags.
+        told[side] = " ".join((given[side], *words[side]))
+    own = {side: name for side, name in given.items() if list(given.values()).count(name) == 1 or side not in told}
+    names = {side: own.get(side) or told.get(side) or side.upper() for side in duel.sides}
     taken = list(names.values())
     return {side: f"{name} ({side.upper()})" if taken.count(name) > 1 else name for side, name in names.items()}
 

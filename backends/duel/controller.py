@@ -18,7 +18,7 @@ from backends.duel.server_session import ServerSession
 from backends.engines.target import Target
 from backends.model.errors import Failure, UsageError
 from backends.model.events import AnyEvent, DuelEnded, DuelStarted, Emit, MachineSeen, Noticed, RunStarted, now
-from backends.model.requests import Side, Timeouts
+from backends.model.requests import SIDES, Side, Timeouts
 from backends.sensors.monitor import Monitor
 from backends.timing.client import TimingClient
 from backends.tokens.worker import TokenWorker
@@ -34,10 +34,10 @@ class Controller:
         self._monitor = Monitor(self._emit)
         self._worker = TokenWorker()
         self._runner = Runner(self._emit, self._timer, timeouts)
+        self._targets = targets
         self._create_sessions(targets)
 
     def _create_sessions(self, targets: Mapping[Side, Target]) -> None:
-        self._targets = targets
         self._sessions = [
             ServerSession(side, target, self._emit, self._monitor, self._worker) for side, target in targets.items()
         ]
@@ -53,6 +53,7 @@ class Controller:
             if target.managed and target.managed not in kept:
                 await asyncio.to_thread(target.managed.stop)
         await self._monitor.forget()
+        self._targets = targets
         self._create_sessions(targets)
 
     def _emit(self, event: AnyEvent) -> None:
@@ -98,8 +99,12 @@ class Controller:
             except asyncio.CancelledError:
                 self._emit(DuelEnded(now(), cancelled=True))
                 return self._duel.snapshot()
+        # However many sides there are, A against itself makes two.
+        targets = {side: self._target(side, plan) for side in (SIDES[:2] if plan.noise else self._targets)}
+        if resized := len(targets) != len(self._sessions):
+            self._create_sessions(targets)
         for session in self._sessions:
-            session.target = self._target(session.side, plan)
+            session.target = targets[session.side]
         self._emit(
             DuelStarted(
                 now(),
@@ -122,6 +127,8 @@ class Controller:
         )
 
         async def play() -> None:
+            if resized:
+                await self._monitor.forget()
             for notice in (*plan.notices, *_on_options(plan, self._sessions)):
                 self._emit(Noticed(now(), notice))
             self._runner.begin_duel()

@@ -103,7 +103,7 @@ class Planner:
         )
 
     def fitted(self, duel: Duel) -> Plan | None:
-        """The last workload at a length that both windows hold."""
+        """The last workload at a length that fits every side's context length."""
         tokens = duel.fitting_length
         if not (tokens and self.last and self.last.workload):
             return None

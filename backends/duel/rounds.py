@@ -1,9 +1,8 @@
-"""The order of one duel: warm-ups, then rounds, with the lead passing to the next side each time."""
+"""The order of one duel: warm-ups, then rounds, with another side in the lead each time."""
 
 import asyncio
 import contextlib
 import itertools
-from collections import deque
 from collections.abc import Sequence
 
 from backends.analysis.findings.setup import advice_on_ignored
@@ -17,13 +16,13 @@ from backends.duel.runner import Request, Runner
 from backends.duel.server_session import ServerSession
 from backends.model.errors import BackendError, UsageError
 from backends.model.events import Emit, WorkloadTooLong, now
-from backends.model.requests import Prompt, Timeouts, marked
+from backends.model.requests import Prompt, Side, Timeouts, marked
 from backends.prompts.workloads import SHORTEST_TOKENS, Workload
 from backends.tokens.parts import certain_text
 from backends.tokens.prompt_tokenizer import bounds
 
 _HEADROOM_TOKENS = 64
-"""For a marker, and for the other side's template."""
+"""For a marker, and for another side's template."""
 MOST_ROUNDS = 30
 _ROUNDS_WITHOUT_VERDICT = 5
 """Enough for a median and a trend, where no number of rounds would bring a verdict."""
@@ -40,8 +39,8 @@ class RoundScheduler:
         self._emit = emit
         self._timeouts = timeouts
         self._warmup = warmup_prompt(sessions[0].target.raw)
-        self._last_to_run: ServerSession | None = None
-        self._last_on_server: dict[object, ServerSession] = {}
+        self._have_run: list[ServerSession] = []
+        """Each once, the latest last."""
 
     async def play(self, skip_cooling: asyncio.Event) -> None:
         plan = self._plan
@@ -58,9 +57,10 @@ class RoundScheduler:
         cooling, start_t = Cooling(plan, self._duel, self._emit, skip_cooling), now()
         for number, prompt in zip(itertools.count(1), itertools.cycle(prompts)):
             markers = [self._markers() if plan.busts_cache else [""] * len(self._sessions) for _ in range(plan.at_once)]
-            order = deque(enumerate(self._sessions))
-            order.rotate(1 - number)
-            for group in [list(order)] if plan.mode == "parallel" else [[entry] for entry in order]:
+            given_up = _failing(self._duel) if plan.rounds is None and number > 1 else ()
+            seats = [(place, self._sessions[place]) for place in round_order(len(self._sessions), number)]
+            order = [(place, session) for place, session in seats if session.side not in given_up]
+            for group in [order] if plan.mode == "parallel" else [[entry] for entry in order]:
                 for _, session in group:
                     await self._rewarm(session, prompt)
                     await cooling.wait(session.side, self._keep_awake)
@@ -77,7 +77,11 @@ class RoundScheduler:
                 plan.rounds is None and should_stop(plan, self._duel, number, now() - start_t)
             ):
                 break
-        if plan.must_compare and plan.at_once == 1 and not comparable(self._duel):
+        if (
+            plan.must_compare
+            and plan.at_once == 1
+            and not all(comparable(self._duel, side) for side in self._duel.candidates)
+        ):
             await self._compare(prompts[:number], number + 1)
 
     @property
@@ -101,8 +105,9 @@ class RoundScheduler:
         plan = self._plan
         backends = [session.server.describe() for session in self._sessions if session.server]
         if plan.point and sum(plan.point.key in backend.ignored for backend in backends) == len(self._sessions):
+            nobody = {1: "A does not read", 2: "Neither side reads"}.get(len(self._sessions), "No side reads")
             raise UsageError(
-                f"Neither side reads {plan.point.key} on this route, so every point would measure the same.",
+                f"{nobody} {plan.point.key} on this route, so every point would measure the same.",
                 advice_on_ignored(backends[0], "a", plan.point.key),
             )
         for session in self._sessions:
@@ -121,7 +126,16 @@ class RoundScheduler:
         await self._runner.run(group)
 
     def _note_run(self, session: ServerSession) -> None:
-        self._last_to_run = self._last_on_server[session.target.address.place] = session
+        self._have_run = [*(other for other in self._have_run if other is not session), session]
+
+    def _ran_since(self, session: ServerSession) -> list[ServerSession]:
+        """The other sides that have run since this one last did."""
+        return list(itertools.takewhile(lambda other: other is not session, reversed(self._have_run)))
+
+    def _ran_on_its_server_since(self, session: ServerSession) -> list[ServerSession]:
+        return [
+            other for other in self._ran_since(session) if other.target.address.place == session.target.address.place
+        ]
 
     def _markers(self) -> list[str]:
         """The same for every side, unless a follower would then find its prompt in another side's cache."""
@@ -131,7 +145,7 @@ class RoundScheduler:
 
     async def _make_room(self, session: ServerSession) -> bool:
         """Under --one-at-a-time, frees the other sides' memory. Says whether this side had to be brought back."""
-        if not self._plan.one_at_a_time or self._last_to_run is session:
+        if not self._plan.one_at_a_time or self._have_run[-1:] == [session]:
             return False
         for other in self._sessions:
             if other is not session:
@@ -141,12 +155,12 @@ class RoundScheduler:
         return True
 
     async def _displaced(self, session: ServerSession) -> bool:
-        """On one server, the other side's model or settings may have pushed this side's out."""
-        other, server = self._last_on_server.get(session.target.address.place), session.server
-        if not (server and other and other is not session and other.server):
+        """On one server, another side's model or settings may have pushed this side's out."""
+        others = [other.server for other in self._ran_on_its_server_since(session) if other.server]
+        if not ((server := session.server) and others):
             return False
         await session.publish_state(server)
-        return self._plan.mode != "parallel" and (server.loaded is False or server.displaced_by(other.server))
+        return self._plan.mode != "parallel" and (server.loaded is False or any(map(server.displaced_by, others)))
 
     async def _rewarm(self, session: ServerSession, prompt: Prompt) -> None:
         reloads = session.use_options(prompt.options)
@@ -156,9 +170,9 @@ class RoundScheduler:
 
     async def _keep_awake(self) -> None:
         for session in self._sessions:
-            # On one server, waking the other side's model could unload the one that is about to run.
-            last = self._last_on_server.get(session.target.address.place, session)
-            if session.server and session is (self._last_to_run if self._plan.one_at_a_time else last):
+            # On one server, waking another side's model could unload the one that is about to run.
+            later = self._ran_since(session) if self._plan.one_at_a_time else self._ran_on_its_server_since(session)
+            if session.server and not later:
                 with contextlib.suppress(BackendError):
                     await session.server.keep_awake()
 
@@ -193,14 +207,35 @@ class RoundScheduler:
         return prompts
 
 
+def round_order(count: int, number: int) -> list[int]:
+    """The places of the sides in a round, counted from 1. Each leads once in `count` rounds.
+
+    An even round mirrors the one before, so that a steady drift cancels within two rounds for every pair of sides.
+    """
+    first = -((number - 1) // 2 * 2)
+    order = [(first + step) % count for step in range(count)]
+    return order if number % 2 else order[::-1]
+
+
+def _failing(duel: Duel) -> set[Side]:
+    """One failure may be chance. The same side failing twice running, warm-up included, is not."""
+    latest = {side: [run for run in duel.runs if run.side == side][-2:] for side in duel.sides}
+    return {side for side, runs in latest.items() if len(runs) == 2 and all(run.failed for run in runs)}
+
+
 def should_stop(plan: Plan, duel: Duel, rounds: int, elapsed_s: float) -> bool:
-    # One failure may be chance. The same side failing twice running, warm-up included, is not.
-    latest = ([run for run in duel.runs if run.side == side][-2:] for side in {run.side for run in duel.runs})
-    if elapsed_s >= plan.time_limit_s or any(len(runs) == 2 and all(run.failed for run in runs) for runs in latest):
+    failing = _failing(duel)
+    if elapsed_s >= plan.time_limit_s or (failing and len(duel.sides) - len(failing) < 2):
         return True
     if plan.workload and (plan.workload.soaks or rounds < len(plan.workload.prompts)):
         return False
-    decode = verdict(duel, DECODE)
-    hopeless = decode.unfair or decode.ratio is None
-    decided = decode.outcome != "undecided" and not ((stalls := stalling(duel)) and stalls.suspected)
-    return rounds >= MOST_ROUNDS or decided or (hopeless and rounds >= _ROUNDS_WITHOUT_VERDICT)
+    enough = rounds >= _ROUNDS_WITHOUT_VERDICT
+    if not duel.candidates or "a" in failing:
+        return enough
+
+    def settled(side: Side) -> bool:
+        decode = verdict(duel, DECODE, side)
+        decided = decode.outcome != "undecided" and not ((stalls := stalling(duel, side)) and stalls.suspected)
+        return decided or (enough and (decode.unfair or decode.ratio is None))
+
+    return rounds >= MOST_ROUNDS or all(settled(side) for side in duel.candidates if side not in failing)

@@ -130,6 +130,8 @@ class Checker:
             case events.RunStarted() if event.purpose != "probe":
                 if not self._started:
                     raise LookupError
+                if event.side not in self._started.settings:
+                    raise ValueError(f"this duel has no side {event.side}")
                 self._runs[event.run] = self._prompts[event.prompt]
             case events.RequestSent():
                 if event.run in self._answered:

@@ -3,9 +3,10 @@
 import random
 from dataclasses import dataclass
 
-from backends.analysis.metrics import METRICS
+from backends.analysis.metrics import DECODE, METRICS
 from backends.analysis.verdicts import judge
-from backends.duel.rounds import MOST_ROUNDS
+from backends.duel.rounds import MOST_ROUNDS, round_order
+from backends.model.requests import SIDES
 
 
 @dataclass(frozen=True)
@@ -29,33 +30,41 @@ MACHINES = {
 NOISY_MACHINES = {"5% noise": Machine(noise=0.05), "10% noise": Machine(noise=0.1)}
 
 
-def duel(rng, machine, gap, most_rounds):
-    """Each metric's outcome when the duel stops. B is faster by `gap`."""
-    level, ratios = 1, {metric.key: {} for metric in METRICS}
+def duel(rng, machine, gap, most_rounds, count=2):
+    """Each metric's outcomes, one for each side after A, when the duel stops. B is faster by `gap`."""
+    candidates = SIDES[1:count]
+    level, ratios = 1, {side: {metric.key: {} for metric in METRICS} for side in candidates}
+
+    def outcome(side, metric):
+        return judge([ratios[side][metric.key]], 0.03, metric.higher_is_better, side, len(candidates)).outcome
+
     for number in range(1, most_rounds + 1):
         figures = {}
-        for side in "ab" if number % 2 else "ba":
+        for side in (SIDES[place] for place in round_order(count, number)):
             level *= (1 + machine.drift) * rng.gauss(1, machine.wander)
             speed = (
                 level * (1 + gap * (side == "b")) * (rng.uniform(0.5, 0.8) if rng.random() < machine.outliers else 1)
             )
             decode, prefill = (speed * rng.gauss(1, machine.noise) for _ in range(2))
             figures[side] = (decode, 1 / prefill, prefill, 1 / prefill + 4 / decode)
-        for metric, a, b in zip(METRICS, figures["a"], figures["b"], strict=True):
-            ratios[metric.key][number] = b / a
-        if judge([ratios["decode_tps"]], 0.03, higher_is_better=True).outcome != "undecided":
+        for side in candidates:
+            for metric, a, other in zip(METRICS, figures["a"], figures[side], strict=True):
+                ratios[side][metric.key][number] = other / a
+        if all(outcome(side, DECODE) != "undecided" for side in candidates):
             break
-    return {metric.key: judge([ratios[metric.key]], 0.03, metric.higher_is_better).outcome for metric in METRICS}
+    return {metric.key: [outcome(side, metric) for side in candidates] for metric in METRICS}
 
 
-def false_winners(machine, trials):
-    """For each metric, the share of duels between identical servers that get a winner."""
+def false_winners(machine, trials, sides=2):
+    """For each metric, the share of duels between identical servers in which any comparison gets a winner."""
     rng = random.Random(1)
-    outcomes = [duel(rng, machine, 0, MOST_ROUNDS) for _ in range(trials)]
-    return {metric.key: sum(each[metric.key] in "ab" for each in outcomes) / trials for metric in METRICS}
+    outcomes = [duel(rng, machine, 0, MOST_ROUNDS, sides) for _ in range(trials)]
+    return {
+        metric.key: sum(bool(set(each[metric.key]) & set(SIDES)) for each in outcomes) / trials for metric in METRICS
+    }
 
 
-def called(machine, trials, gap=0.05, within=15):
+def called(machine, trials, gap=0.05, within=15, sides=2):
     """The share of duels in which the faster side wins on decode speed."""
     rng = random.Random(2)
-    return sum(duel(rng, machine, gap, within)["decode_tps"] == "b" for _ in range(trials)) / trials
+    return sum(duel(rng, machine, gap, within, sides)["decode_tps"][0] == "b" for _ in range(trials)) / trials

@@ -7,7 +7,7 @@ import importlib
 import os
 import sys
 
-from tui.cli.parser import COMMANDS, parse_arguments
+from tui.cli.parser import COMMANDS, parse_arguments, refuse_mistyped_command
 from tui.cli.startup import guard, imports_without_gc
 
 
@@ -57,6 +57,8 @@ def dispatch(arguments: argparse.Namespace) -> int:
 
         module = importlib.import_module(f"tui.cli.{command.module}")
     config = load_config(arguments, use_files=command.takes_sides)
+    if not arguments.command and config.operands and config.operands[0] not in config.backends:
+        refuse_mistyped_command(config.operands[0])
     start_log(config, escape_controls)
     status: int = getattr(module, arguments.command or "live")(config)
     return status

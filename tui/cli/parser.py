@@ -47,10 +47,12 @@ _EXAMPLES = """\
 examples:
   try a new build against the old one
     llmduel run ollama@0.17.7 ollama@0.20.7 --model qwen3:8b
+  compare three quantisations
+    llmduel run llama.cpp@9222#f16.gguf llama.cpp@9222#q8.gguf llama.cpp@9222#q4.gguf
   check whether the GPU throttles
-    llmduel ollama llama.cpp --model qwen3:8b --workload soak
+    llmduel ollama --model qwen3:8b --workload soak
   find out whether a long prompt is truncated, and where
-    llmduel run ollama llama.cpp --model qwen3:8b --prompt-file report.txt"""
+    llmduel run ollama --model qwen3:8b --prompt-file report.txt"""
 _SIDES = """\
 There are one to eight sides, A to H. A is the baseline, and each other is compared with it.
 Each is one of these, with an optional #MODEL:
@@ -76,6 +78,18 @@ class _Parser(argparse.ArgumentParser):
 def command_in(arguments: Sequence[str]) -> str:
     """Empty for the live screen."""
     return arguments[0] if arguments and arguments[0] in COMMANDS else ""
+
+
+def refuse_mistyped_command(word: str) -> None:
+    """The live screen's first operand. One side is enough for it, so a typing error could pass for a server."""
+    from difflib import get_close_matches
+
+    from backends.engines.table import USUAL_ADDRESSES
+    from backends.model.errors import UsageError
+
+    may_be_a_server = not word.isalpha() or word.lower() in (*USUAL_ADDRESSES, "localhost")
+    if not may_be_a_server and (nearest := get_close_matches(word.lower(), COMMANDS, 1)):
+        raise UsageError(f"{word!r} is neither a command nor a server.", f"Did you mean `llmduel {nearest[0]}`?")
 
 
 def parser_of(name: str) -> _Parser:

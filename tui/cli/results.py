@@ -23,7 +23,7 @@ def writes_json(command: Callable[[Config], ExitStatus]) -> Callable[[Config], E
         try:
             return command(config)
         except (BackendError, KeyboardInterrupt):
-            _write_result(config, Duel())
+            _write_result(config, Duel(config.sides) if config.sides and not config.noise else Duel())
             raise
 
     return guarded

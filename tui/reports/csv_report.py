@@ -6,6 +6,7 @@ import json
 import re
 from typing import Any
 
+from backends.analysis.labels import labels
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.model.observations import value_text
@@ -20,7 +21,7 @@ COLUMNS = (
     *(f"prompt_{name}" for name in _FROM_PROMPT),
     *("model_loaded", "server_load_ms", "server_prefill_ms", "server_decode_ms", "overhead_ms", "stalls"),
     *("longest_gap_ms", "peak_rss_bytes", "peak_vram_bytes", "gpu_temp_max_c", "gpu_clock_min_mhz", "cpu_temp_max_c"),
-    *("error", "reasoning", "text", "tool_calls"),
+    *("error", "reasoning", "text", "tool_calls", "label"),
 )
 _CELL_CHARS = 16_000
 """Excel's cell holds 32,767 UTF-16 units, and a character may take two."""
@@ -32,13 +33,16 @@ def csv_report(duel: Duel) -> bytes:
     sheet = io.StringIO()
     writer = csv.writer(sheet)
     writer.writerow(COLUMNS)
-    writer.writerows(_row(run, part) for part in duel.parts for run in part.runs)
+    for part in duel.parts:
+        names = labels(part)
+        writer.writerows(_row(run, part, names[run.side]) for run in part.runs)
     # Without the byte-order mark, Excel does not read UTF-8.
     return sheet.getvalue().encode("utf-8-sig")
 
 
-def _row(run: Run, part: Duel) -> list[str]:
+def _row(run: Run, part: Duel, label: str) -> list[str]:
     known = run_object(run, part)
+    known["label"] = label
     known |= {f"{group}_{name}": value for group in ("prompt", "server") for name, value in known[group].items()}
     known |= {name: getattr(run.backend or part.backends.get(run.side), name, None) for name in _FROM_BACKEND}
     known |= {"sweep_key": part.point and part.point.key, "sweep_value": known["point"]}

@@ -7,6 +7,7 @@ import msgspec
 
 from backends.analysis import losses, metrics, outputs, token_use
 from backends.analysis.findings import findings
+from backends.analysis.labels import labels
 from backends.analysis.run import Run
 from backends.analysis.setups import setup
 from backends.analysis.state import Duel
@@ -17,7 +18,7 @@ from backends.analysis.verdicts import verdicts
 from backends.model.observations import Backend, ContextReport
 from backends.model.requests import Side
 from tui.reports.privacy import redacted
-from tui.reports.replies import compared_parts, divergence_of
+from tui.reports.replies import compared_parts
 from tui.reports.strategies import account_of
 
 FORMAT = 1
@@ -35,7 +36,9 @@ def json_report(duel: Duel) -> bytes:
         "machine": duel.machine or None,
         "mode": started.mode if started else None,
         "workload": started.workload if started else None,
-        "backends": {side: _backend(duel.backends.get(side)) for side in duel.sides},
+        "backends": {
+            side: _backend(duel.backends.get(side)) | {"label": label} for side, label in labels(duel).items()
+        },
         "runs": [run_object(run, part) for part in parts for run in part.runs],
         "token_use": [
             _token_use(run, part)
@@ -44,7 +47,9 @@ def json_report(duel: Duel) -> bytes:
             for run in token_use.distinct_runs(part, side)
         ],
         "verdicts": _verdicts(duel),
-        "outlier_rounds": {key: judged.outlier_rounds for key, judged in verdicts(duel).items()},
+        "comparisons": _comparisons(duel),
+        "outlier_rounds": _outlier_rounds(duel),
+        "outlier_rounds_by_side": {side: _outlier_rounds(duel, side) for side in duel.candidates},
         # The last point's figures would pass for those of the whole sweep.
         "summary": _nulls(summaries) if duel.point else summaries,
         "setups": _setups(duel),
@@ -67,11 +72,19 @@ def _backend(backend: Backend | None) -> dict[str, Any]:
     return {name: getattr(backend, name, None) for name in names}
 
 
-def _verdicts(duel: Duel) -> dict[str, Any]:
+def _verdicts(duel: Duel, side: Side = "b") -> dict[str, Any]:
     return {
         key: {name: getattr(judged, name) for name in ("outcome", "ratio", "low", "high", "reason")}
-        for key, judged in verdicts(duel).items()
+        for key, judged in verdicts(duel, side).items()
     }
+
+
+def _comparisons(duel: Duel) -> dict[Side, dict[str, Any]]:
+    return {side: _verdicts(duel, side) for side in duel.candidates}
+
+
+def _outlier_rounds(duel: Duel, side: Side = "b") -> dict[str, tuple[int, ...]]:
+    return {key: judged.outlier_rounds for key, judged in verdicts(duel, side).items()}
 
 
 def _setups(duel: Duel) -> dict[Side, dict[str, str | None]]:
@@ -84,6 +97,7 @@ def _point(point: Point, part: Duel) -> dict[str, Any]:
         "at_once": point.at_once,
         **{side: _all_rounded(asdict(figures)) for side, figures in point.sides.items()},
         "verdicts": _verdicts(part) if point.at_once == 1 else None,
+        "comparisons": _comparisons(part) if point.at_once == 1 else None,
         "summary": {side: _summary(summarise(part, side)) for side in part.sides},
         "setups": _setups(part),
     }
@@ -163,17 +177,25 @@ def _summary(summary: Summary) -> dict[str, Any]:
 
 
 def _outputs(duel: Duel) -> dict[str, Any]:
-    parts, difference = compared_parts(duel), None
-    if found := divergence_of(duel):
-        part, divergence = found
-        difference = {"round": divergence.round, "char": divergence.char, "word": divergence.word}
-        difference |= {"point": part.point.value} if part.point else {}
+    parts = compared_parts(duel)
+    against_a = {side: _against_a(parts, side) for side in duel.candidates}
+    differences = [each["first_difference"] for each in against_a.values() if each["first_difference"]]
+    all_compared = against_a and all(each["identical"] is not None for each in against_a.values())
     repeats = {side: {outputs.repeatable(part, side) for part in parts} - {None} for side in duel.sides}
     return {
-        "identical": found is None if any(map(outputs.comparable, parts)) else None,
-        "first_difference": difference,
+        "identical": not differences if differences or all_compared else None,
+        "first_difference": next(iter(differences), None),
+        "comparisons": against_a,
         "repeatable": {side: all(seen) if seen else None for side, seen in repeats.items()},
     }
+
+
+def _against_a(parts: list[Duel], side: Side) -> dict[str, Any]:
+    for part in parts:
+        if found := outputs.first_divergence(part, side):
+            place = {"round": found.round, "char": found.char, "word": found.word}
+            return {"identical": False, "first_difference": place | ({"point": part.point.value} if part.point else {})}
+    return {"identical": any(outputs.comparable(part, side) for part in parts) or None, "first_difference": None}
 
 
 def _context(context: ContextReport) -> dict[str, Any]:

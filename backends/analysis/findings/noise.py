@@ -32,8 +32,12 @@ def model_loaded(duel: Duel) -> Iterator[Finding]:
         if run.loaded_model:
             took = f" in {run.usage.load_ms / 1000:.1f} s" if run.usage.load_ms else ""
             message = f"{run.side.upper()} loaded its model{took} during round {run.started.round}."
-            detail = "That is part of its TTFT, and the round is left out of the verdict."
+            detail = f"That is part of its TTFT{_left_out(duel, ', and the')}."
             yield Finding("model_loaded", run.side, "warning", message, "Run again, or use --warmup 1.", detail)
+
+
+def _left_out(duel: Duel, opening: str) -> str:
+    return f"{opening} round is left out of the verdict" if duel.candidates else ""
 
 
 def busy_machine(duel: Duel) -> Iterator[Finding]:
@@ -75,7 +79,7 @@ def timer_late(duel: Duel) -> Iterator[Finding]:
     effect = "A stall there may be llmduel's own."
     if spoiled:
         whose = "Its" if len(spoiled) == 1 else f"In {len(spoiled)} runs, the"
-        effect = f"{whose} first or last chunk was stamped late, so that round is left out of the verdict."
+        effect = f"{whose} first or last chunk was stamped late{_left_out(duel, ', so that')}."
     message = f"llmduel's timing loop was {ms:,.0f} ms or more late in {run.side.upper()}'s round {run.started.round}."
     advice = "Run again on a quieter machine, or leave llmduel a core."
     yield Finding("timer_late", None, "warning" if spoiled else "note", message, advice, effect)

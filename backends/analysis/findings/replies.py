@@ -12,7 +12,7 @@ from backends.analysis.truncation import check_prompt
 from backends.model.observations import Finding
 
 _QUOTED_CHARS, _FAULT_CHARS = 30, 120
-_CHECK_TEMPLATE = "If the other side's call is sound, compare the chat templates and the builds."
+_CHECK_TEMPLATE = "If another server's call is sound, compare the chat templates and the builds."
 _FLAWS = {
     Flaw.NOT_OFFERED: ("called {tool}, which the request did not offer", _CHECK_TEMPLATE),
     Flaw.NOT_JSON: ("called {tool} with arguments that are not a JSON object", _CHECK_TEMPLATE),

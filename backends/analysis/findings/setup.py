@@ -107,7 +107,7 @@ def advice_on_ignored(backend: Backend, side: Side, key: str, size: object = "N"
 
 
 def settings_differ(duel: Duel) -> Iterator[Finding]:
-    if not duel.measured():
+    if not duel.measured() or not duel.candidates:
         return
     differing = [row for row in setup_rows(duel) if row.differs and not row.ignored and row.key not in _NAMED_ELSEWHERE]
     weights = [row for key in _WEIGHTS for row in differing if row.key == key]

@@ -9,10 +9,12 @@ from backends.config.options import OPTIONS
 from backends.config.plans import empty_plan, run_plan
 from backends.config.sides import named_sides, targets
 from backends.duel.plan import Plan
+from backends.model.errors import UsageError
 from backends.model.requests import Timeouts
 from backends.system.files import config_folder
 from tests.support.commands import write_config
 from tests.support.driving import PROJECT, codes, run_json
+from tui.cli.main import dispatch
 from tui.cli.parser import parse_arguments
 
 A, B = "127.0.0.1:1", "127.0.0.1:2"
@@ -81,3 +83,36 @@ def test_help_has_examples_and_sections_and_loads_no_library():
     )
     shown = subprocess.run([sys.executable, "-c", script], cwd=PROJECT, capture_output=True, text=True, check=True)
     assert shown.stdout.index("examples:") < shown.stdout.index("what to send:") < shown.stdout.index("output:")
+
+
+@pytest.mark.parametrize(
+    ("toml", "typed", "names"),
+    [('a = "x"', [], ["x"]), ('a = "x"\nb = "y"\nc = "z"', [], ["x", "y", "z"]), ('b = "y"\nc = "z"', [A], [A])],
+)
+def test_typed_sides_replace_all_those_of_a_file(toml, typed, names):
+    assert named_sides(configured(toml, *typed)) == names
+
+
+def test_a_gap_among_the_sides_is_refused(monkeypatch):
+    monkeypatch.setenv("LLMDUEL_C", B)
+    with pytest.raises(UsageError, match="Side c is set, but b is not"):
+        named_sides(configured('a = "x"'))
+
+
+def test_a_letter_past_the_last_side_is_part_of_a_name_or_else_an_error():
+    config = configured("", A, B, "--process", "d:x", "--tokenizer", "c:/models", "--api-key", "e:1")
+    assert (config.process, config.tokenizer, config.api_key) == ("d:x", "c:/models", "e:1")
+    three = configured("", A, B, A, "--process", "c:x", "--tokenizer", "c:\\models")
+    assert (three.process, three.of_side("c").process, three.tokenizer) == (None, "x", "c:\\models")
+    with pytest.raises(UsageError, match="--context names side c, but the sides are a, b"):
+        configured("", A, B, "--context", "c:64")
+
+
+def test_a_label_beats_a_backends_name():
+    config = configured(f'[backends.mine]\nurl = "{A}"', "mine", "mine", B, "--label", "b:new")
+    assert [each.label for each in targets(config, named_sides(config), pytest.fail).values()] == ["mine", "new", None]
+
+
+def test_a_mistyped_command_is_not_taken_for_a_side():
+    with pytest.raises(UsageError, match="Did you mean `llmduel run`"):
+        dispatch(parse_arguments(["rnu"]))
