@@ -181,6 +181,8 @@ class Engine(Struct, frozen=True):
     openai_ignores: frozenset[str] = OLLAMA_ONLY_KEYS
     passes_over: Mapping[str, frozenset[str]] = {}
     """By API, the further settings and parts of a request that it does not read there."""
+    part_breaks: Mapping[str, Mapping[str, str]] = {}
+    """By API and role, what it puts between the text parts of a message, where that is not one line break."""
     openai_refuses: frozenset[str] = frozenset()
     """Keys that are left out from the start, unless the user chose them."""
     guesses_opening_count: bool = False

@@ -79,6 +79,7 @@ LLAMA_CPP = Engine(
         "anthropic": keys("named_tool_choice response_format"),
         "responses": keys("named_tool_choice response_format"),
     },
+    part_breaks={"anthropic": {"system": "", "tool": ""}},
     truncates_only_at_limit=True,
 )
 
@@ -158,7 +159,8 @@ class LlamaServer(Server):
     async def _template(self, prompt: Prompt) -> str | None:
         if self.asleep:
             return None
-        body = OPENAI_CHAT.body(self.engine.dialect, self.model, without_images(prompt), self.requests.settings)
+        prompt = without_images(self._as_joined(prompt))
+        body = OPENAI_CHAT.body(self.engine.dialect, self.model, prompt, self.requests.settings)
         return text_at((await self.probe.post(self._quietly("/apply-template"), body)).json, "prompt") or None
 
     async def count(self, prompt: Prompt, render: Render | None) -> int | None:

@@ -77,6 +77,12 @@ OLLAMA = Engine(
         "anthropic": keys("tool_choice response_format"),
         "responses": keys("tool_choice json_object seed stop presence_penalty frequency_penalty"),
     },
+    part_breaks={
+        # Each part becomes a message, and Go templates merge those of one role.
+        "openai": dict.fromkeys(keys("system user assistant"), "\n\n"),
+        "anthropic": dict.fromkeys(keys("system user assistant tool"), ""),
+        "responses": dict.fromkeys(keys("system user assistant tool"), ""),
+    },
     guesses_opening_count=True,
     openai_ignores=OLLAMA_ONLY_KEYS | SAMPLER_KEYS | {"repeat_last_n"},
     truncates_only_at_limit=True,
@@ -196,7 +202,8 @@ class OllamaServer(Server):
 
     async def _render(self, prompt: Prompt, **flags: bool) -> str | None:
         api = self.api if self.api.native else CHAT
-        body = api.body(self.engine.dialect, self.model, prompt, self._effective_settings | {"max_tokens": 1})
+        settings = self._effective_settings | {"max_tokens": 1}
+        body = api.body(self.engine.dialect, self.model, self._as_joined(prompt), settings)
         answer = await self.probe.post(api.route, body | {"stream": False, "_debug_render_only": True, **flags})
         return text_at(answer.json, "_debug_info", "rendered_template") or None
 

@@ -198,6 +198,14 @@ class Server:
     async def _template(self, prompt: Prompt) -> str | None:
         return None
 
+    def _as_joined(self, prompt: Prompt) -> Prompt:
+        """A render is asked for on a chat route, which would join a message's text parts in its own way."""
+        breaks = self.engine.part_breaks.get(self.api.name, {}) if prompt.api == self.api.name else {}
+        return prompt.with_messages(
+            replace(each, content=breaks[each.role].join(each.texts), parts=()) if each.role in breaks else each
+            for each in prompt.messages
+        )
+
     async def _fitted(self, prompt: Prompt, whole: str) -> Render:
         return Render(whole)
 

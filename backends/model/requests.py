@@ -70,6 +70,16 @@ class Message(Record, frozen=True):
     def __hash__(self) -> int:
         return hash((self.role, self.content))
 
+    @property
+    def texts(self) -> list[str]:
+        """The content, divided among the text parts as the file had it, whatever has become of the text since."""
+        rest, texts = self.content, []
+        for part in [part for part in self.parts if part.kind == "text"][:-1]:
+            fits = rest.startswith(PART_BREAK, part.chars)
+            texts.append(rest[: part.chars] if fits else rest)
+            rest = rest[part.chars + len(PART_BREAK) :] if fits else ""
+        return [*texts, rest]
+
 
 Messages = tuple[Message, ...]
 

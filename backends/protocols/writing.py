@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from backends.model.errors import UsageError
-from backends.model.requests import PART_BREAK, Extra, Image, Message, Messages, Part, Prompt, Tool, ToolCall
+from backends.model.requests import Extra, Image, Message, Messages, Part, Prompt, Tool, ToolCall
 from backends.protocols.json_fields import parse_json
 
 Json = dict[str, Any]
@@ -82,20 +82,17 @@ def present(**fields: Any) -> Json:
 def content(
     message: Message, text_type: str, image: Callable[[Image], Json], calls: tuple[Json, ...] = ()
 ) -> str | list[Json]:
-    """Parts as the file had them, whatever has become of the text since. Plain text where that is all there is."""
+    """Parts as the file had them. Plain text where that is all there is."""
     if not (message.parts or message.images or calls):
         return message.content
-    text, parts = message.content, list(message.parts)
+    texts, parts = iter(message.texts), list(message.parts)
     if not any(part.kind == "text" for part in parts):
         parts.append(Part("text"))
-    last_text = max(place for place, part in enumerate(parts) if part.kind == "text")
     waiting = {"image": list(map(image, message.images)), "call": list(calls)}
     written = []
-    for place, part in enumerate(parts):
+    for part in parts:
         if part.kind == "text":
-            fits = place < last_text and text.startswith(PART_BREAK, part.chars)
-            piece, text = (text[: part.chars], text[part.chars + len(PART_BREAK) :]) if fits else (text, "")
-            written += [merged({"type": text_type, "text": piece}, part.extra)] if piece else []
+            written += [merged({"type": text_type, "text": text}, part.extra)] if (text := next(texts)) else []
         elif part.kind not in waiting:
             written.append(part.extra)
         elif waiting[part.kind]:

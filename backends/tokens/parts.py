@@ -110,8 +110,9 @@ def _message_place(message: Message, render: str, limit: int) -> Place | None:
         said = _message_place(replace(message, tool_calls=()), render, start)
         return said[0] if said and start - said[1] <= _LONGEST_GAP else start, end
     text = content(message)
-    spellings = (message.content.strip(), text, json.dumps(text, ensure_ascii=False)[1:-1], json.dumps(text)[1:-1])
-    for spelling in dict.fromkeys(spellings):
+    escaped = (json.dumps(text, ensure_ascii=False)[1:-1], json.dumps(text)[1:-1])
+    rejoined = (between.join(message.texts).strip() for between in ("", "\n\n"))
+    for spelling in dict.fromkeys((message.content.strip(), text, *rejoined, *escaped)):
         if (start := render.rfind(spelling, 0, limit)) >= 0:
             return start, start + len(spelling)
     return None

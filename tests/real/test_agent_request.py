@@ -7,6 +7,7 @@ from backends.analysis.findings import findings
 from backends.analysis.losses import losses
 from backends.analysis.token_use import Fate, parts_of, total
 from backends.analysis.truncation import check_prompt
+from backends.protocols.requests import read_request
 from tests.support.coding_agent import agent_prompt
 from tests.support.driving import play, target
 from tests.support.real import llama_server
@@ -71,3 +72,25 @@ def test_tools_go_with_the_message_that_a_template_puts_them_in(ollama):
     run = play(side, side, agent_prompt()).measured()[0]
     lost = [(part.kind, part.index) for part in parts_of(run) if part.fate is Fate.DROPPED]
     assert lost == [*(("tool", index) for index in range(12)), ("message", 1)]
+
+
+def _in_parts(api):
+    def parts(*texts, kind="input_text" if api == "responses" else "text"):
+        return [{"type": kind, "text": text} for text in texts]
+
+    system, user = parts("Be brief.", "Be kind.", "Be right."), parts("Name a colour.", "Only one.")
+    body = {
+        "anthropic": {"system": system, "messages": [{"role": "user", "content": user}], "max_tokens": 1},
+        "responses": {"input": [{"role": "system", "content": system}, {"role": "user", "content": user}]},
+        "openai": {"messages": [{"role": "system", "content": system}, {"role": "user", "content": user}]},
+    }[api]
+    return read_request({"model": "m", **body}, "body.json")
+
+
+@pytest.mark.parametrize("api", ["anthropic", "responses", "openai"])
+def test_text_in_several_parts_is_counted_as_each_route_joins_it(ollama, llama, api):
+    side = target(ollama, model="smollm2:135m", api=api, chosen={"max_tokens": 1})
+    runs = play(side, target(llama, api=api, chosen={"max_tokens": 2}), _in_parts(api)).measured()
+    checks = [check_prompt(run) for run in runs]
+    assert [(check.state, check.exact, check.read - check.sent) for check in checks] == [("intact", True, 0)] * 2
+    assert not any(part.estimated for run in runs for part in parts_of(run))

@@ -131,10 +131,10 @@ def test_context_does_not_blame_the_model_where_a_server_may_count_before_it_cut
     assert "count a prompt, then truncate it" in told
 
 
-def test_what_a_saved_request_holds_beyond_its_text_is_named(serve, tmp_path):
+def test_the_options_of_a_saved_request_are_named(serve, tmp_path):
     body = {"model": "m", "prompt": "Hi", "system": "Be brief.", "tools": [], "options": {"num_ctx": 99}}
     (tmp_path / "body.json").write_text(json.dumps(body))
     a = serve()
     report = run_json(a, serve(), "--prompt-file", "body.json")
     assert [message["content"] for message in a.runs[0].messages] == ["Be brief.", "Hi"]
-    assert report["notices"] == ["Only the text of body.json is sent, and not its tools, options."]
+    assert report["notices"] == ["The file's own options are used: num_ctx=99."]
