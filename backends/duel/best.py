@@ -66,10 +66,9 @@ class BestSweep:
             return
         plan = replace(self._plan, rounds=None)
         duel = await self._compare(controller, plan, *finalists)
-        if not (duel.over or plan.one_at_a_time) and crowded(duel, [latest[place] for place in finalists]):
-            managed = self.targets[0].managed
-            if managed and len({id(self.targets[place].managed) for place in finalists}) > 1:
-                await self._compare(controller, replace(plan, one_at_a_time=True), *finalists)
+        both_up = not plan.one_at_a_time and len({self.targets[place].managed for place in finalists}) > 1
+        if both_up and not duel.over and crowded(duel, [latest[place] for place in finalists]):
+            await self._compare(controller, replace(plan, one_at_a_time=True), *finalists)
 
     async def _compare(self, controller: Controller, plan: Plan, *places: int) -> Duel:
         sides = dict(zip(SIDES, places, strict=False))

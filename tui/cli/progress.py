@@ -17,6 +17,7 @@ from backends.analysis.truncation import check_prompt
 from backends.duel.comparison import Comparison, Job
 from backends.model.errors import UsageError
 from backends.model.events import AnyEvent, ContextProbed, CoolingStarted, WorkloadTooLong
+from backends.model.observations import settings_text
 from backends.system.ipc import ENDING_SIGNALS
 from tui import wording
 
@@ -101,6 +102,10 @@ def _settled(duel: Duel, run: Run) -> bool:
 
 def _line(duel: Duel, run: Run) -> str:
     point = wording.point_name(duel.point) + "  " if duel.point else ""
+    if duel.point and duel.point.strategy == "best":
+        point = (
+            f"{'confirming ' * (len(duel.sides) > 1)}{wording.one_line(settings_text(duel.point.sides[run.side]))}  "
+        )
     names = wording.side_names(duel)
     start = f"{point}{wording.round_name(run):<9} {names[run.side]:<{max(map(len, names.values()))}}  "
     if run.ended and not run.ok:

@@ -40,5 +40,5 @@ def _forecast(job: BestSweep, one_at_a_time: bool) -> str:
         return f"{said}. No start is needed."
     if most == 1 and not one_at_a_time:
         return f"{said}: 1 start."
-    starts = f"{job.starts(2)} to {most} starts" if most > job.starts(2) else plural(most, "start")
-    return f"{said}: {starts} to rank, and {'1 a round' if one_at_a_time else 'up to 2'} to confirm."
+    later = "about 1 a round" if one_at_a_time else "up to 2"
+    return f"{said}: up to {plural(most, 'start')} to rank, and {later} to confirm."

@@ -84,7 +84,7 @@ def _sentences(ranking: Ranking) -> Iterator[str]:
         elif judged.outcome == "undecided":
             yield f"The duel gave no verdict: {judged.reason}."
         if ranking.retried:
-            yield "The two did not fit in memory together, so the duel ran them one at a time."
+            yield "With both up, one failed, swapped or left the GPU, so the duel was run again, one at a time."
     if ranking.order and (unseen := ranking.final[0].unconfirmed):
         yield f"llmduel cannot see whether {one_line(', '.join(unseen))} took effect."
 

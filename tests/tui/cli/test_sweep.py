@@ -1,0 +1,77 @@
+"""A sweep with one side, through the real command."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from backends.config.loading import load_config
+from tests.support.commands import write_config
+from tests.support.driving import llmduel
+from tui.cli.parser import parse_arguments
+
+WRAPPER = """
+import os, runpy
+with open("starts", "a") as starts:
+    starts.write(os.environ["SIZE"] + " ")
+if os.environ["SIZE"] == "huge":
+    raise SystemExit("failed to allocate 9 TiB")
+runpy.run_module("tests.support.scripted", run_name="__main__")
+"""
+
+
+@pytest.mark.slow
+def test_a_start_that_fails_is_tried_once_and_the_recording_gives_the_same_result():
+    write_config(command=[sys.executable, "-c", WRAPPER, "{port}", "{model}"])
+    flags = ("--rounds", 1, "--time-limit", 0.1, "--trust", "--json", "-")
+    done = llmduel("sweep", "mine", "--over", "env:SIZE=huge,s,m", *flags)
+    sweep = json.loads(done.stdout)["sweep"]
+    assert (done.returncode, done.stderr.startswith("3 combinations")) == (0, True)
+    assert Path("starts").read_text().split()[:3] == ["huge", "s", "m"]
+    assert Path("starts").read_text().count("huge") == 1
+    assert sweep["combinations"][-1]["reason"] == "failed to allocate 9 TiB"
+    assert sweep["confirmation"]
+    assert json.loads(llmduel("report", "--format", "json").stdout)["sweep"] == sweep
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("localhost:1 --over threads=1,2", "already running"),
+        ("localhost:1 localhost:1 --over env:X=1,2", "exactly one side"),
+        ("localhost:1 --over concurrency=1,2 --over top_k=1,2", "on its own"),
+    ],
+)
+def test_what_cannot_be_swept_is_refused(arguments, words):
+    done = llmduel("sweep", *arguments.split())
+    assert (done.returncode, words in done.stderr) == (2, True), done.stderr
+
+
+@pytest.mark.slow
+def test_a_folders_file_cannot_choose_a_servers_variables():
+    Path("llama-server").touch(0o755)
+    Path("m.gguf").write_bytes(b"GGUF" + bytes(60))
+    Path("llmduel.toml").write_text('over = "env:LD_PRELOAD=a.so,b.so"')
+    done = llmduel("sweep", "./llama-server", "--model", "m.gguf")
+    assert (done.returncode, "give --trust" in done.stderr) == (2, True), done.stderr
+
+
+def over(*flags):
+    return load_config(parse_arguments(["sweep", *flags]), use_files=True).over
+
+
+@pytest.mark.parametrize("toml", ['"top_k=1, 2"', '["top_k=1", 2]', '["top_k=1,2"]'])
+def test_one_sweep_in_a_file_is_read_as_one(toml):
+    Path("llmduel.toml").write_text(f"over = {toml}")
+    assert over() == (("top_k", [1, 2]),)
+
+
+def test_the_variable_is_one_sweep_and_flags_replace_it(monkeypatch):
+    monkeypatch.setenv("LLMDUEL_OVER", "system=Be brief, Don't")
+    assert over() == (("system", ["Be brief", "Don't"]),)
+    assert over("--over", "arg:--mlock=on,off", "--over", "env:X=true,01,1.50,2") == (
+        ("arg:--mlock", [True, False]),
+        ("env:X", ["true", "01", "1.50", 2]),
+    )
