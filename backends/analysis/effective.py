@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from backends.analysis.state import Duel
 from backends.model.requests import Side
-from backends.model.setup import START_SETTINGS, SetupKey, normal
+from backends.model.setup import START_SETTINGS, SetupKey, Source, normal
 
 CONTEXT_PADDING = 256
 """llama.cpp rounds a context length up to a multiple of this."""
@@ -24,7 +24,17 @@ def effective(duel: Duel, side: Side) -> dict[str, object]:
     found: dict[SetupKey, object] = dict(duel.setups[side].setup.items()) if side in duel.setups else {}
     counted = (run.counted.context for run in duel.measured(side) if run.counted)
     found[SetupKey.CONTEXT] = next(counted, None) or (duel.backends[side].context if side in duel.backends else None)
+    match found.get(SetupKey.GPU_LAYERS), found.get(SetupKey.LAYERS):
+        # The output layer counts as one more.
+        case int(on_gpu), int(layers) if on_gpu > layers:
+            found[SetupKey.GPU_LAYERS] = "all"
     return {str(key): normal(key, found[key]) for key in START_SETTINGS if found.get(key) is not None}
+
+
+def sources(duel: Duel, side: Side) -> dict[str, Source]:
+    """Where each value of the side's set-up was read."""
+    found = duel.setups[side].sources if side in duel.setups else {}
+    return {str(key): source for key, source in ({SetupKey.CONTEXT: Source.SERVER} | found).items()} if found else {}
 
 
 def alike(name: str, first: object, second: object) -> bool:
@@ -45,9 +55,9 @@ def took_effect(duel: Duel, side: Side, name: str, value: object) -> bool | None
         return asked <= seen < asked + CONTEXT_PADDING
     if name == SetupKey.GPU_LAYERS and asked != seen:
         layers = duel.setups[side].setup.get(SetupKey.LAYERS)
-        if not (isinstance(asked, int) and asked >= 0 and isinstance(seen, int) and isinstance(layers, int)):
+        if asked in (-1, "auto") or seen in (-1, "auto") or not isinstance(layers, int):
             return None
-        return asked >= seen >= layers
+        return seen == "all" and isinstance(asked, int) and asked > layers
     return None if asked != seen and "auto" in (asked, seen) else asked == seen
 
 

@@ -50,6 +50,7 @@ def _traits(duel: Duel) -> Iterator[Mapping[Side, str | None]]:
     yield {side: backend.version for side, backend in backends.items()}
     yield from (row.values for row in rows if row.key == SetupKey.QUANTISATION and row.differs)
     yield {side: backend.model.rpartition("/")[2].removesuffix(".gguf") for side, backend in backends.items()}
+    yield from (row.values for row in rows if row.key in ("args", "env"))
     for row in rows:
         if row.differs and row.key not in _FOLLOW_FROM_THE_MODEL:
             yield {side: value and f"{row.name} {value}" for side, value in row.values.items()}

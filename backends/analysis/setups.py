@@ -5,9 +5,10 @@ from itertools import combinations
 
 from msgspec import Struct
 
+from backends.analysis.effective import alike, sources
 from backends.analysis.state import Duel
 from backends.model.requests import Side
-from backends.model.setup import SetupKey, Weights
+from backends.model.setup import START_SETTINGS, SetupKey, Source, Weights, normal
 
 _LABELS: dict[str, str] = {
     SetupKey.UBATCH: "micro-batch",
@@ -17,14 +18,15 @@ _LABELS: dict[str, str] = {
     SetupKey.SPECULATIVE_DECODING: "speculative decoding",
     SetupKey.GPU_LAYERS: "GPU layers",
     SetupKey.CPU_MOE: "offload to the CPU",
+    SetupKey.CPU_FEATURES: "built for",
     SetupKey.CPU_SHARE: "share on the CPU",
     SetupKey.WEIGHTS_DIGEST: "weights' digest",
 }
 """Also the keys of the JSON report's `setups`."""
-_NAMES_ONLY = (SetupKey.MODEL, "package", "build", "program")
+_NAMES_ONLY = (SetupKey.MODEL, "package", "build", "program", "args", "env")
 """Shown, and never called a difference: weights can go by two names, and two builds are the point."""
 # What came of these is shown, under its SetupKey, and not what was asked for.
-_READ_BACK = ("num_ctx", "num_thread", "num_batch", "num_gpu", "draft_num_predict")
+_READ_BACK = ("num_ctx", "num_thread", "num_batch", "num_gpu", "use_mmap", "draft_num_predict")
 
 
 class Unset(Enum):
@@ -41,6 +43,8 @@ class SetupRow(Struct, frozen=True):
     differs: bool
     ignored: bool
     """A side does not read this setting."""
+    sources: dict[Side, Source]
+    """Where each value was read, if that is known."""
 
 
 def setup_rows(duel: Duel, *sides: Side) -> list[SetupRow]:
@@ -48,16 +52,21 @@ def setup_rows(duel: Duel, *sides: Side) -> list[SetupRow]:
     found = {side: _values(duel, side) for side in sides or duel.sides}
     engines = {side: backend.engine for side, backend in duel.backends.items()}
 
+    read_at = {side: sources(duel, side) for side in found}
+
     def comparable(key: str, x: Side, y: Side) -> bool:
         """What is unknown on one side is no difference, and one engine's default is unknown to another."""
         values, one_engine = (found[x].get(key), found[y].get(key)), engines.get(x) == engines.get(y)
+        if key in START_SETTINGS and Unset.DEFAULT not in values and alike(key, *values):
+            return False
         return None not in values and (one_engine or (Unset.DEFAULT not in values and key != "variant"))
 
     def row(key: str) -> SetupRow:
         values = {side: each.get(key) for side, each in found.items()}
         texts = {side: None if value is None else _text(key, value) for side, value in values.items()}
         differs = any(texts[x] != texts[y] and comparable(key, x, y) for x, y in combinations(found, 2))
-        return SetupRow(key, _label(key), texts, differs and key not in _NAMES_ONLY, Unset.IGNORED in values.values())
+        ignored, where = Unset.IGNORED in values.values(), {x: each[key] for x, each in read_at.items() if key in each}
+        return SetupRow(key, _label(key), texts, differs and key not in _NAMES_ONLY, ignored, where)
 
     keys = dict.fromkeys(key for each in found.values() for key in each)
     return sorted(map(row, keys), key=lambda each: not each.differs)
@@ -72,7 +81,7 @@ def _values(duel: Duel, side: Side) -> dict[str, object]:
     if backend := duel.backends.get(side):
         found |= {SetupKey.MODEL: backend.model, **(backend.origin or {})}
     if seen := duel.setups.get(side):
-        found |= {key: Unset.DEFAULT if value is None else value for key, value in seen.setup.items()}
+        found |= {key: Unset.DEFAULT if value is None else normal(key, value) for key, value in seen.setup.items()}
         if seen.cpu_share is not None:
             found[SetupKey.CPU_SHARE] = seen.cpu_share
     counted = next((run.counted for run in duel.measured(side) if run.counted), None)

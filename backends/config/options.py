@@ -134,6 +134,24 @@ class _Servers:
         "TOKENS", "the context length of a server that llmduel starts; default: 4096", values.whole(1)
     )
     slots: int | None = _per_side("N", "how many requests it serves at once; default: 1", values.whole(1))
+    args: tuple[str, ...] = _per_side(
+        "'FLAGS'",
+        "flags for a server that llmduel starts, such as b:'-t 4'",
+        values.flags,
+        repeats=True,
+        sources="flag",
+        default=(),
+    )
+    env: tuple[tuple[str, str], ...] = _per_side(
+        "NAME=VALUE", "a variable for such a server", values.variable, repeats=True, sources="flag", default=()
+    )
+    like: str | None = _option(
+        "SIDE",
+        "start a side with another's effective settings, as in b:a",
+        values.one_of(*"abcdefgh"),
+        per_side=True,
+        sources="flag",
+    )
     one_at_a_time: bool = _switch("unload or stop each side before the next runs, for a model that fits only once")
     ports: tuple[int, ...] | None = _option(
         "N,N", "the loopback ports to look at when no servers are named", values.ports, (*_DUELS, "doctor")

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,13 +11,16 @@ from backends.config.loading import Config, NamedBackend, new_layer
 from backends.config.log import hide_keys
 from backends.config.trust import Question, is_foreign, is_outside, questions_on
 from backends.engines.address import parse_address
+from backends.engines.engine import split_flags
 from backends.engines.target import Address, Target
 from backends.launch.builds import Build, has_gpu_builds
-from backends.launch.launcher import Launcher, LaunchSpec, split_secrets
+from backends.launch.launcher import Launcher, LaunchSpec
 from backends.launch.models import find_local_model, find_model
+from backends.launch.variants import can_set, with_typed
 from backends.model.errors import UsageError
 from backends.model.requests import SIDES, Settings, Side
 from backends.model.settings import checked_setting
+from backends.model.setup import ARG
 
 _BUILD = re.compile(r"(?:(ollama)|llama[.-]?(?:cpp|server))@[vb]?([\w.]*)", re.IGNORECASE)
 _PATH = re.compile(r"[.~]*[/\\]|[A-Za-z]:[/\\]")
@@ -44,6 +47,7 @@ def targets(config: Config, names: Sequence[str | LaunchSpec], ask: Ask) -> dict
     """Nothing is downloaded or started yet."""
     named = zip(SIDES, names[:1] if config.noise else names, strict=False)
     sides = {side: target_of(config, side, name, ask) for side, name in named}
+    _check_start_options(config, sides)
     starts_one = any(target.managed for target in sides.values())
     for side, target in sides.items():
         if target.managed:
@@ -56,6 +60,30 @@ def targets(config: Config, names: Sequence[str | LaunchSpec], ask: Ask) -> dict
             target, strict=typed, context=target.context or folder.context, slots=target.slots or folder.slots
         )
     return dict.fromkeys(SIDES[:2], sides[SIDES[0]]) if config.noise else sides
+
+
+def _check_start_options(config: Config, sides: Mapping[Side, Target]) -> None:
+    """One with no side's letter is for the sides that can take it, and there must be one."""
+    for layer in config.layers:
+        meant = [side for side in sides if layer.side in (None, side)]
+        for name in sorted(layer.given & {"args", "env", "like"}) if meant else ():
+            if not any(sides[side].managed for side in meant):
+                raise UsageError(
+                    f"--{name} is for a server that llmduel starts, and {meant[0].upper()} is already running.",
+                    "Name a build or a program in its place, such as llama.cpp@9222 or ./llama-server.",
+                )
+            if name == "args" and not any(can_set(sides[side], ARG) for side in meant):
+                raise UsageError(
+                    "Ollama takes no flags.", "Give it variables with --env, or request options with --set."
+                )
+        if layer.like and (layer.like not in sides or layer.like == layer.side or len(sides) < 2):
+            raise UsageError(f"--like needs another side than {layer.like}.", "Name two sides, as in --like b:a.")
+    for side, target in sides.items():
+        if target.like and (further := sides[target.like].like):
+            raise UsageError(
+                f"{side.upper()} is to be like {target.like.upper()}, which is itself to be like {further.upper()}.",
+                "Name a side that keeps its own settings.",
+            )
 
 
 def model_of(config: Config, side: Side, given: str) -> str | None:
@@ -80,7 +108,7 @@ def target_of(config: Config, side: Side, given: str | LaunchSpec, ask: Ask, key
     """`key` was typed for this very server."""
     if isinstance(given, LaunchSpec):
         options = config.of_side(side)
-        return _managed(replace(_bare_target(options), api_key=_key(options, "")[0]), given)
+        return _managed(replace(_bare_target(options), api_key=_key(options, "")[0]), given, options)
     if config.trust:
         ask = lambda _: None  # noqa: E731
     name, _, model = (part.strip() for part in given.partition("#"))
@@ -109,7 +137,7 @@ def target_of(config: Config, side: Side, given: str | LaunchSpec, ask: Ask, key
     context = options.context or target.chosen.get("num_ctx")
     spec = replace(spec, context=spec.context if context is None else context, slots=options.slots or spec.slots)
     target = replace(target, api_key=key or _key(options, backend.api_key_env)[0], context=context, slots=options.slots)
-    return _managed(target, _with_model(spec, _beside(model_file, target.model), name))
+    return _managed(target, _with_model(spec, _beside(model_file, target.model), name), options)
 
 
 def _allowed_key(
@@ -203,8 +231,14 @@ def _with_model(spec: LaunchSpec, model: str | None, name: str) -> LaunchSpec:
     return replace(spec, model=None if os.path.exists(model) else find_local_model(model), model_text=model)
 
 
-def _managed(target: Target, spec: LaunchSpec) -> Target:
-    hide_keys(key for _, secret in split_secrets(spec.command, spec.environment) for key in secret.split(","))
+def _managed(target: Target, spec: LaunchSpec, options: Config) -> Target:
+    spec = with_typed(spec, () if spec.launch.model_store else options.args, dict(options.env))
+    hide_keys(spec.secrets)
+    like = next((side for side in SIDES if side == options.like != options.side), None)
+    # A server that is told to ask for a key is sent that key.
+    demanded = {flag: value for flag, value, _ in split_flags(spec.arguments)}.get("--api-key")
+    key = target.api_key or (demanded or spec.variables.get("LLAMA_API_KEY", "")).partition(",")[0]
+    target = replace(target, like=like, api_key=key if re.fullmatch("[!-~]+", key) else None)
     launcher = Launcher(spec)
     model = launcher.model_name if spec.model or spec.model_text else target.model
     return replace(target, address=Address("127.0.0.1", launcher.port), model=model, managed=launcher)

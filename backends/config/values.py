@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import shlex
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
@@ -118,6 +119,20 @@ def sweep_keys() -> Iterable[str]:
     from backends.model.setup import START_SETTINGS
 
     return [f"{key}=" for key in ("concurrency", "prompt_tokens", *START_SETTINGS)]
+
+
+def flags(text: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(text))
+    except ValueError:
+        raise ValueError("flags as a shell would take them, with every quote closed") from None
+
+
+def variable(text: str) -> tuple[tuple[str, str]]:
+    name, equals, value = text.partition("=")
+    if not equals or not re.fullmatch(r"[A-Za-z_]\w*", name):
+        raise ValueError("NAME=VALUE, such as b:OLLAMA_FLASH_ATTENTION=1")
+    return ((name, value),)
 
 
 def api_key(text: str) -> str:

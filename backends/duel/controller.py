@@ -11,9 +11,10 @@ from datetime import datetime
 
 from backends.analysis.state import Duel
 from backends.duel.context_probe import ContextProbe
-from backends.duel.plan import Plan
+from backends.duel.like import made_like
+from backends.duel.plan import WARMUP_TOKENS, Plan, new_marker, warmup_prompt
 from backends.duel.rounds import RoundScheduler
-from backends.duel.runner import Runner
+from backends.duel.runner import Request, Runner
 from backends.duel.server_session import ServerSession
 from backends.engines.target import Target
 from backends.model.errors import Failure, UsageError
@@ -136,11 +137,33 @@ class Controller:
             for session in self._sessions:
                 if session.side == plan.restart and session.target.managed:
                     await session.release()
+            await self._take_on_settings(plan)
             await self.connect(start_own=not plan.one_at_a_time)
             rounds = RoundScheduler(plan, self._sessions, self._runner, self._duel, self._emit, self._timeouts)
             await rounds.play(self.skip_cooling)
 
         return await self._run_to_end(play(), more)
+
+    async def _take_on_settings(self, plan: Plan) -> None:
+        """For --like. Most of a side's settings can be seen only once it has answered."""
+        sessions = {session.side: session for session in self._sessions}
+        for side, target in self._targets.items():
+            if not (target.like in sessions and target.like and target.managed):
+                continue
+            await sessions[side].release()
+            if target.like not in self._duel.setups:
+                source = sessions[target.like]
+                await source.connect(self._timeouts)
+                request = Request(
+                    warmup_prompt(source.target.raw), "warmup", 0, new_marker(), {"max_tokens": WARMUP_TOKENS}
+                )
+                await self._runner.run([(source, request)])
+                if plan.one_at_a_time:
+                    await source.release()
+            varied, notice = made_like(self._duel, side, target, target.like)
+            self._targets = {**self._targets, side: varied}
+            sessions[side].target = self._target(side, plan)
+            self._emit(Noticed(now(), notice))
 
     def finish(self) -> None:
         """Ends a job whose last part was run with `more`, as its result was needed to know that it was the last."""

@@ -8,6 +8,7 @@ from dataclasses import replace
 from backends.engines.detect import detect
 from backends.engines.info_routes import StillLoadingError
 from backends.engines.server import Server
+from backends.engines.start_settings import Logged, read_log, resolve
 from backends.engines.target import Target
 from backends.model.errors import BackendError, Failure, LlmduelError
 from backends.model.events import (
@@ -22,8 +23,10 @@ from backends.model.events import (
     now,
 )
 from backends.model.requests import Prompt, Settings, Side, Timeouts
-from backends.model.setup import SetupKey
+from backends.model.setup import SetupKey, Source
+from backends.sensors.cpu import cpu_features, default_threads
 from backends.sensors.monitor import Monitor
+from backends.sensors.processes import LaunchInfo
 from backends.sensors.server_location import location_of
 from backends.tokens.counter import PromptCounter
 from backends.tokens.gguf_file import weights_setup
@@ -55,6 +58,8 @@ class ServerSession:
         self._timed_cold = False
         """Whether a run has been made since the server was last asked what it has loaded."""
         self._workers: frozenset[int] | None = None
+        self._logged = Logged()
+        """Kept, as only the end of a log is read."""
 
     def use_options(self, options: Settings) -> bool:
         """A saved request's, for all that is sent from now on. Says whether they make the model load again."""
@@ -79,6 +84,8 @@ class ServerSession:
     async def connect(self, timeouts: Timeouts) -> None:
         """Looks at the address afresh: another build may be there by now. Only a UsageError is raised."""
         self.server = None
+        if not self.target.managed:
+            self._logged = Logged()
         try:
             await self._start_own_server(timeouts)
             server = await self._detect(timeouts)
@@ -142,18 +149,37 @@ class ServerSession:
         return appeared or resized or replaced or (ended.usage.load_ms or 0) > _SLOWEST_HANDOVER_MS
 
     async def _read_setup(self, server: Server) -> None:
-        setup, launch = dict(server.setup), await self._monitor.launch(self.side)
+        launch = await self._monitor.launch(self.side)
         command, environment = (launch.command, launch.environment) if launch else ([], None)
-        for server_flag in server.engine.server_flags:
-            setup |= server_flag.read(command, environment, server.load_settings)
+        self._logged = logged = await asyncio.to_thread(self._read_log, server, launch) or self._logged
+        chosen, cores = server.stored_settings | server.load_settings, default_threads()
+        found = {key: (value, Source.SERVER) for key, value in server.setup.items()}
+        if server.cpu_share == 1:
+            found[SetupKey.DEVICE] = ("CPU", Source.SERVER)
+        found |= resolve(server.engine, command, environment, chosen, logged, cores)
         if launch and server.weights_file and (path := launch.path(server.weights_file)):
-            setup |= await asyncio.to_thread(weights_setup, path)
+            found |= {
+                key: (value, Source.FILE) for key, value in (await asyncio.to_thread(weights_setup, path)).items()
+            }
+        setup = {key: value for key, (value, _) in found.items()}
         share = server.cpu_share
         match setup.get(SetupKey.GPU_LAYERS), setup.get(SetupKey.LAYERS):
             case int(on_gpu), int(layers) if share is None and on_gpu >= 0 and self._monitor.has_gpus(self.side):
                 share = round(max(0, 1 - on_gpu / layers), 2)
+        sources = {key: source for key, (value, source) in found.items() if value is not None}
         extras = self.target.managed.extras() if self.target.managed else None
-        self._emit(SetupSeen(now(), self.side, setup, share, extras=extras))
+        unused = tuple(name for name in cpu_features() if logged.cpu_features and name not in logged.cpu_features)
+        # A GPU that the user hid from the server is no fault of its build.
+        hidden = any(name.endswith("VISIBLE_DEVICES") for name in environment or ())
+        sees_gpu = None if logged.gpus is None or hidden else bool(logged.gpus)
+        self._emit(SetupSeen(now(), self.side, setup, share, sources, extras, unused, sees_gpu))
+
+    def _read_log(self, server: Server, launch: LaunchInfo | None) -> Logged | None:
+        log = self.target.log() or (launch.log if launch else "")
+        # Several servers may write to one file.
+        ports = re.findall(r"(?:server is listening on http|Listening on )\S*:(\d+)(?: \(version|\s*$| - )", log, re.M)
+        ours = self.target.managed or not ports or int(ports[-1]) == self.target.address.port
+        return read_log(server.engine, log, server.weights) if ours else None
 
     async def publish_state(self, server: Server) -> None:
         """Says what the server has loaded now."""

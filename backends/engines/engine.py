@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from backends.model.requests import Settings
-from backends.model.setup import Setup, SetupKey, setup_value
+from backends.model.setup import Setup, SetupKey, SetupValue, setting_text, setup_value
 from backends.protocols.api import Dialect
 from backends.protocols.json_fields import EACH, JsonPath
 
@@ -96,13 +96,15 @@ class ServerFlag(Struct, frozen=True):
     request_key: str | None = None
     negations: tuple[str, ...] = ()
     """Flags that turn it off."""
+    default: SetupValue = None
+    """As documented. None where it depends on the model or the machine."""
 
     def words(self, value: object) -> list[str]:
         if self.negations:
             return [self.flags[0] if value else self.negations[0]]
         if self.key is SetupKey.CPU_MOE:
             return [self.flags[1]] if value is True else [self.flags[-1], str(value)] if value else []
-        return [self.flags[0], ("on" if value else "off") if isinstance(value, bool) else str(value)]
+        return [self.flags[0], setting_text(value)]
 
     @property
     def spellings(self) -> set[str]:
@@ -191,6 +193,8 @@ class Engine(Struct, frozen=True):
     truncates_only_at_limit: bool = False
     """A low count on a prompt that fits the context cannot be truncation."""
     server_flags: tuple[ServerFlag, ...] = ()
+    log_start: str | None = None
+    """Finds where its log begins to tell of loading the model, for which {weights} stands."""
     set_by_variables: bool = False
     """A user can give it variables, and none of those flags."""
     truncation_rules: tuple[TruncationRule, ...] = ()

@@ -54,24 +54,28 @@ LLAMA_CPP = Engine(
     ),
     server_flags=(
         ServerFlag(SetupKey.THREADS, ("-t", "--threads"), ("LLAMA_ARG_THREADS",)),
-        ServerFlag(SetupKey.BATCH, ("-b", "--batch-size"), ("LLAMA_ARG_BATCH",)),
-        ServerFlag(SetupKey.UBATCH, ("-ub", "--ubatch-size"), ("LLAMA_ARG_UBATCH",)),
-        ServerFlag(SetupKey.KV_CACHE, ("-ctk", "--cache-type-k"), ("LLAMA_ARG_CACHE_TYPE_K",)),
-        ServerFlag(SetupKey.KV_CACHE_VALUES, ("-ctv", "--cache-type-v"), ("LLAMA_ARG_CACHE_TYPE_V",)),
-        ServerFlag(SetupKey.FLASH_ATTENTION, ("-fa", "--flash-attn"), ("LLAMA_ARG_FLASH_ATTN",)),
+        ServerFlag(SetupKey.BATCH, ("-b", "--batch-size"), ("LLAMA_ARG_BATCH",), default=2048),
+        ServerFlag(SetupKey.UBATCH, ("-ub", "--ubatch-size"), ("LLAMA_ARG_UBATCH",), default=512),
+        ServerFlag(SetupKey.KV_CACHE, ("-ctk", "--cache-type-k"), ("LLAMA_ARG_CACHE_TYPE_K",), default="f16"),
+        ServerFlag(SetupKey.KV_CACHE_VALUES, ("-ctv", "--cache-type-v"), ("LLAMA_ARG_CACHE_TYPE_V",), default="f16"),
+        ServerFlag(SetupKey.FLASH_ATTENTION, ("-fa", "--flash-attn"), ("LLAMA_ARG_FLASH_ATTN",), default="auto"),
         ServerFlag(
             SetupKey.SPECULATIVE_DECODING,
             ("-md", "--model-draft", "--spec-draft-model", "--spec-type"),
             ("LLAMA_ARG_SPEC_DRAFT_MODEL", "LLAMA_ARG_MODEL_DRAFT", "LLAMA_ARG_SPEC_TYPE"),
         ),
-        ServerFlag(SetupKey.GPU_LAYERS, ("-ngl", "--gpu-layers", "--n-gpu-layers"), ("LLAMA_ARG_N_GPU_LAYERS",)),
+        ServerFlag(
+            SetupKey.GPU_LAYERS, ("-ngl", "--gpu-layers", "--n-gpu-layers"), ("LLAMA_ARG_N_GPU_LAYERS",), default="auto"
+        ),
         ServerFlag(
             SetupKey.CPU_MOE,
             ("-cmoe", "--cpu-moe", "-ncmoe", "--n-cpu-moe"),
             ("LLAMA_ARG_CPU_MOE", "LLAMA_ARG_N_CPU_MOE"),
+            default=False,
         ),
-        ServerFlag(SetupKey.MMAP, ("--mmap",), ("LLAMA_ARG_MMAP",), negations=("--no-mmap",)),
+        ServerFlag(SetupKey.MMAP, ("--mmap",), ("LLAMA_ARG_MMAP",), negations=("--no-mmap",), default=True),
     ),
+    log_start=r"device_info:\n(.*\n){1,40}?.*system_info: |system_info: ",
     # Build 9222 passes over a format that has no schema.
     dialect=Dialect(extras={"timings_per_token": True}, any_json={"schema": {"type": "object"}}),
     passes_over={

@@ -62,15 +62,16 @@ OLLAMA = Engine(
     raw_api="generate",
     # Those of its runner, which from 0.30 is llama-server.
     server_flags=(
-        ServerFlag(SetupKey.SLOTS, ("-np", "--parallel"), ("OLLAMA_NUM_PARALLEL",)),
+        ServerFlag(SetupKey.SLOTS, ("-np", "--parallel"), ("OLLAMA_NUM_PARALLEL",), default=1),
         ServerFlag(SetupKey.THREADS, ("-t", "--threads"), request_key="num_thread"),
-        ServerFlag(SetupKey.BATCH, ("-b", "--batch-size"), request_key="num_batch"),
-        ServerFlag(SetupKey.KV_CACHE, ("--cache-type-k", "--kv-cache-type"), ("OLLAMA_KV_CACHE_TYPE",)),
+        ServerFlag(SetupKey.BATCH, ("-b", "--batch-size"), request_key="num_batch", default=512),
+        ServerFlag(SetupKey.KV_CACHE, ("--cache-type-k", "--kv-cache-type"), ("OLLAMA_KV_CACHE_TYPE",), default="f16"),
         ServerFlag(SetupKey.FLASH_ATTENTION, ("--flash-attn",), ("OLLAMA_FLASH_ATTENTION",)),
         ServerFlag(SetupKey.SPECULATIVE_DECODING, ("--spec-type",), request_key="draft_num_predict"),
         ServerFlag(SetupKey.GPU_LAYERS, ("-ngl", "--n-gpu-layers"), request_key="num_gpu"),
         ServerFlag(SetupKey.MMAP, ("--mmap",), request_key="use_mmap", negations=("--no-mmap",)),
     ),
+    log_start=r'msg="starting (runner|llama-server)" cmd=.* --model .*{weights}',
     dialect=Dialect(reasoning_switch="effort", thought_key="reasoning", thought_item_key="encrypted_content"),
     passes_over={
         "openai": keys("tool_choice"),
@@ -148,6 +149,8 @@ class OllamaServer(Server):
         stored = re.search(r"^num_keep\s+(\d+)", text_at(shown.json, "parameters"), re.MULTILINE)
         asked = count_at(self._effective_settings, "num_keep")
         self.head_tokens = asked if asked is not None else int(stored[1]) if stored else _USUAL_HEAD_TOKENS
+        parameters = re.findall(r"^(\w+)\s+(\S+)$", text_at(shown.json, "parameters"), re.MULTILINE)
+        self.stored_settings = {name: value for name, value in parameters if name in _LOAD_SETTINGS}
         level = ("details", "quantization_level")
         setup: Setup = {
             SetupKey.WEIGHTS_DIGEST: blob["name"][7:19] if blob else None,

@@ -50,6 +50,8 @@ class Server:
         self.trained_context: int | None = None
         self.setup: Setup = {}
         """What the server itself says of its set-up."""
+        self.stored_settings: Settings = {}
+        """Request settings that the model brings along."""
         self.weights_file: str | None = None
         self.cpu_share: float | None = None
         self.head_tokens = 0

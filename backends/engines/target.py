@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from backends.engines.api_keys import is_secret, masked
-from backends.model.requests import Settings
+from backends.model.requests import Settings, Side
 
 # Engines' own defaults differ, so each is sent. top_k and min_p matter only above temperature 0.
 DEFAULT_SETTINGS: Settings = {
@@ -115,6 +115,8 @@ class Target:
     """Those of the two that were typed for this server although it is already running."""
     options: Settings = field(default_factory=dict)
     """Those of the saved request that is being sent."""
+    like: Side | None = None
+    """The side whose effective settings it is yet to take on."""
 
     def follows_file(self, name: str) -> bool:
         """Whether a saved request's option of this name stands. What the user gave overrides it."""

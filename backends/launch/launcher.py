@@ -214,6 +214,10 @@ def refuse_moving(spec: LaunchSpec) -> None:
             f"{moving[0]} would change where {spec.title} listens, and llmduel keeps it on a port of 127.0.0.1.",
             "Leave it out, or start the server yourself and give its address.",
         )
+    if spec.launch.model_store and (fixed := sorted(spec.variables.keys() & {"HOME", "USERPROFILE", "OLLAMA_MODELS"})):
+        raise UsageError(
+            f"{fixed[0]} cannot be set, as {spec.title} gets a home and a store of its own.", "Leave it out."
+        )
 
 
 def masked_words(command: Sequence[str], environment: Mapping[str, str]) -> list[str]:

@@ -1,8 +1,9 @@
 """A side as a value: the same server with other start-up settings, spelled as its engine takes them."""
 
 import os
+import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from backends.engines.engine import ServerFlag, split_flags
@@ -10,6 +11,7 @@ from backends.engines.target import Address, Target
 from backends.launch.launcher import Launcher, LaunchSpec, masked_words, refuse_moving
 from backends.launch.models import find_model
 from backends.model.errors import UsageError
+from backends.model.requests import Settings
 from backends.model.setup import ARG, ENV, START_SETTINGS, SetupKey, normal
 
 _LEAST = dict.fromkeys((SetupKey.THREADS, SetupKey.BATCH, SetupKey.UBATCH, SetupKey.CONTEXT, SetupKey.SLOTS), 1)
@@ -66,6 +68,37 @@ def vary(target: Target, settings: Mapping[str, object]) -> Target:
     launcher = Launcher(spec)
     model = launcher.model_name if spec.model else target.model
     return replace(target, address=Address("127.0.0.1", launcher.port), model=model, managed=launcher)
+
+
+def with_typed(spec: LaunchSpec, arguments: Sequence[str], variables: Mapping[str, str]) -> LaunchSpec:
+    """With --args and --env."""
+    words: list[str] = []
+    for word in arguments:
+        # llama-server takes a value only as a word of its own.
+        joined = re.fullmatch(r"(--[\w-]+)=(.*)|(-[a-z]+)(\d+)", word) if spec.engine else None
+        words += [part for part in joined.groups() if part is not None] if joined else [word]
+    spec = replace(spec, arguments=tuple(words), variables=dict(variables))
+    refuse_moving(spec)
+    return spec
+
+
+def has_own(target: Target, name: str) -> bool:
+    """Whether the user gave this side the setting, in any spelling."""
+    if not isinstance(target.managed, Launcher):
+        return False
+    spec = target.managed.spec
+    if name == SetupKey.CONTEXT:
+        return bool(target.context or _own_size(spec, _CONTEXT) or "OLLAMA_CONTEXT_LENGTH" in spec.variables)
+    if name == SetupKey.SLOTS:
+        return bool(target.slots or _own_size(spec, _SLOTS))
+    flag = spec.engine and spec.engine.flag_for(name)
+    return _own_value(spec, flag, target.chosen) is not None if flag else name in target.managed.extras()
+
+
+def engine_name(target: Target) -> str | None:
+    """Of a server that llmduel starts, before it has."""
+    engine = target.managed.spec.engine if isinstance(target.managed, Launcher) else None
+    return engine.name if engine else None
 
 
 def weights_of(target: Target) -> str | None:
@@ -142,9 +175,13 @@ def _with_setting(target: Target, spec: LaunchSpec, key: SetupKey, value: object
     return target, spec
 
 
-def _own_size(spec: LaunchSpec, flag: ServerFlag) -> int | None:
+def _own_value(spec: LaunchSpec, flag: ServerFlag, chosen: Settings) -> object:
     words, variables = [spec.program_name, *spec.command[1:], *spec.arguments], {**spec.environment, **spec.variables}
-    size = flag.read(words, variables, {}).get(flag.key)
+    return flag.read(words, variables, chosen).get(flag.key)
+
+
+def _own_size(spec: LaunchSpec, flag: ServerFlag) -> int | None:
+    size = _own_value(spec, flag, {})
     return size if isinstance(size, int) and size > 0 else None
 
 

@@ -94,3 +94,7 @@ def normal(key: SetupKey, value: object) -> SetupValue:
         if word in ("off", "false", "0", "disabled", "no"):
             return False
     return setup_value(word)
+
+
+def setting_text(value: object) -> str:
+    return ("on" if value else "off") if isinstance(value, bool) else str(value)

@@ -3,6 +3,8 @@
 Other systems, and most virtual machines, give only the nominal clock, which would pass for a reading.
 """
 
+import functools
+import re
 import statistics
 from pathlib import Path
 
@@ -19,6 +21,8 @@ _SLOW_READING_S = 2
 _SHORTEST_LOAD_S = 0.2
 """The kernel counts time in ticks, and a load over a few of them is noise."""
 _MOST_CLOCKS = 16
+_FEATURES = {"avx": "AVX", "avx2": "AVX2", "fma": "FMA", "f16c": "F16C", "asimddp": "DOTPROD"}
+"""Those that make a large difference, by Linux's name and by ggml's."""
 
 
 class Cpu:
@@ -62,6 +66,19 @@ class Cpu:
     def _count_throttles(self) -> int | None:
         counts = [read_number(counter) for counter in self._counters]
         return None if None in counts else sum(filter(None, counts))
+
+
+@functools.cache
+def cpu_features(root: Path = Path("/")) -> tuple[str, ...]:
+    found = re.search(rb"^(?:flags|Features)\s*:(.*)", read(root / "proc/cpuinfo"), re.MULTILINE)
+    return tuple(name for flag, name in _FEATURES.items() if found and flag.encode() in found[1].split())
+
+
+@functools.cache
+def default_threads() -> int | None:
+    """Engines take one for each physical core. None where some cores may be slow ones, which they leave out."""
+    uniform = "AVX" in cpu_features() and not Path("/sys/devices/cpu_atom").exists()
+    return psutil.cpu_count(logical=False) if uniform else None
 
 
 def _throttle_counters(cpus: Path) -> list[str]:

@@ -16,6 +16,7 @@ from backends.sensors.process_usage import Memory, ProcessUsage, argument, child
 from backends.sensors.server_location import FoundServer, ServerLocation, find_server, runs
 
 _LOOK_AGAIN_S = 1
+_LOG_BYTES = 200_000
 _SMALLEST_SERVER = 48 * 2**20
 """No engine with a model in it takes less, with all its children and all that is swapped out."""
 
@@ -28,6 +29,8 @@ class LaunchInfo(Struct, frozen=True):
     folder: str = ""
     root: str = ""
     """For a server in a container: where its files are seen from outside."""
+    log: str = ""
+    """The end of the file that its standard error goes to, if it goes to one."""
 
     def path(self, file: str) -> Path | None:
         """Of a file that the server names. A file of that name seen from here may be another."""
@@ -85,7 +88,7 @@ class ServingProcesses:
             return LaunchInfo(command)
         root = f"/proc/{listener.pid}/root" if container_of(listener.pid) != container_of(os.getpid()) else ""
         with contextlib.suppress(psutil.Error, OSError):
-            return LaunchInfo(command, listener.environ(), listener.cwd(), root)
+            return LaunchInfo(command, listener.environ(), listener.cwd(), root, _log_of(listener.pid))
         return LaunchInfo(command, root=root)
 
     def memory(self, usage: ProcessUsage, running: bool) -> dict[int, Memory]:
@@ -114,6 +117,16 @@ class ServingProcesses:
                 workers += [child, *descendants(child, may_scan)]
         # Where children cannot be listed without a scan, those that are known must do until the run ends.
         self._looked_t, self._workers = now(), workers if workers or may_scan else self._workers
+
+
+def _log_of(pid: int) -> str:
+    """Linux only. Never a pipe or a terminal: to read one would take the lines from its own reader."""
+    with contextlib.suppress(OSError):
+        if (path := Path(f"/proc/{pid}/fd/2")).is_file():
+            with path.open("rb") as file:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_BYTES))
+                return file.read(_LOG_BYTES).decode(errors="replace")
+    return ""
 
 
 def _serves(worker: psutil.Process, weights: str) -> bool:

@@ -127,11 +127,19 @@ def _help(option: Option) -> str:
     return text.replace("%", "%%")
 
 
+def _with_flags_attached(arguments: Sequence[str]) -> list[str]:
+    """argparse would take the value of --args, which begins with a dash, for an option of llmduel's."""
+    words = iter(arguments)
+    return [
+        f"{word}={value}" if word == "--args" and (value := next(words, None)) is not None else word for word in words
+    ]
+
+
 def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
     """Options stay text here, and are None when not given."""
     name = command_in(arguments)
     parser, command = parser_of(name), COMMANDS[name]
-    parsed = parser.parse_intermixed_args(arguments[bool(name) :])
+    parsed = parser.parse_intermixed_args(_with_flags_attached(arguments[bool(name) :]))
     parsed.sides, count = parsed.operands if command.takes_sides else [], len(parsed.operands)
     if count in command.counts:
         return parsed

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from backends.analysis import losses, metrics, outputs, token_use
+from backends.analysis.effective import effective, sources
 from backends.analysis.findings import findings
 from backends.analysis.labels import labels
 from backends.analysis.run import Run
@@ -17,6 +18,7 @@ from backends.analysis.truncation import check_prompt
 from backends.analysis.verdicts import verdicts
 from backends.model.observations import Backend, ContextReport
 from backends.model.requests import Side
+from backends.model.setup import SetupKey
 from tui.reports.privacy import redacted
 from tui.reports.replies import compared_parts
 from tui.reports.strategies import account_of
@@ -53,6 +55,7 @@ def json_report(duel: Duel) -> bytes:
         # The last point's figures would pass for those of the whole sweep.
         "summary": _nulls(summaries) if duel.point else summaries,
         "setups": _setups(duel),
+        "effective": {side: _effective(duel, side) for side in duel.sides},
         "outputs": _outputs(duel),
         "notices": list(dict.fromkeys(notice.message for part in parts for notice in part.notices)),
         "findings": [{name: getattr(finding, name) for name in _FINDING_KEYS} for finding in findings(duel)],
@@ -89,6 +92,14 @@ def _outlier_rounds(duel: Duel, side: Side = "b") -> dict[str, tuple[int, ...]]:
 
 def _setups(duel: Duel) -> dict[Side, dict[str, str | None]]:
     return {side: {**setup(duel, side), **({"template": None} if duel.private else {})} for side in duel.sides}
+
+
+def _effective(duel: Duel, side: Side) -> dict[str, Any]:
+    setup, read_at = duel.setups[side].setup if side in duel.setups else {}, sources(duel, side)
+    build = {str(key): setup[key] for key in (SetupKey.DEVICE, SetupKey.CPU_FEATURES) if key in setup}
+    return {
+        name: {"value": value, "source": read_at.get(name)} for name, value in (effective(duel, side) | build).items()
+    }
 
 
 def _point(point: Point, part: Duel) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from backends.analysis.summary import Summary, summarise
 from backends.analysis.verdicts import verdict
 from backends.model.observations import ContextReport, Needle
 from backends.model.requests import Side
+from backends.model.setup import Source
 from tui import wording
 from tui.wording import DASH, escape_controls
 
@@ -132,14 +133,16 @@ def setups_table(duel: Duel) -> Table:
     """A column for each side while they fit. Beyond that, a row for each value, with the sides that have it."""
     names, rows = wording.side_names(duel), list[Row]()
     in_columns = len(names) <= _MOST_SETUP_COLUMNS
-    for trait in setup_rows(duel):
+    for trait in (traits := setup_rows(duel)):
         title = _setup_cell(f"{_DIFFERS} {trait.name}" if trait.differs else trait.name)
-        cells = {side: _setup_cell(value) for side, value in trait.values.items()}
+        read_at = {side: f" ({source})" for side, source in trait.sources.items() if trait.values[side]}
+        cells = {side: _setup_cell(value) + read_at.get(side, "") for side, value in trait.values.items()}
         kind: RowKind = "differs" if trait.differs else "main"
         rows += [Row((title, *cells.values()), kind)] if in_columns else _rows_by_value(title, cells, kind)
     notes = (
         f"{_DIFFERS} differs" if duel.candidates else "",
         f"{DASH} could not be read",
+        "(default) as documented, not seen" if any(Source.DEFAULT in each.sources.values() for each in traits) else "",
         f"as at {wording.point_name(duel.point)}" if duel.point else "",
     )
     if not in_columns:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from backends.analysis.findings import hardware, noise, prompt, replies, setup
+from backends.analysis.findings import build, hardware, noise, prompt, replies, setup
 from backends.analysis.state import Duel
 from backends.model.observations import Finding
 from backends.model.requests import Side
@@ -20,6 +20,7 @@ RULES: dict[str, Callable[[Duel], Iterator[Finding]]] = {
     "thermal_throttle": hardware.thermal_throttle,
     "contention": noise.contention,
     "cpu_offload": setup.cpu_offload,
+    "generic_build": build.generic_build,
     "swapping": hardware.swapping,
     "settings_differ": setup.settings_differ,
     "slowing_down": hardware.slowing_down,

@@ -1,0 +1,107 @@
+"""What a server really runs with, from its log, its command line, its variables and its engine's defaults."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from backends.engines.engine import Engine, split_flags
+from backends.model.requests import Settings
+from backends.model.setup import Setup, SetupKey, SetupValue, Source, normal
+
+# llama.cpp's lines, which Ollama's runners print too, and the fields of Ollama's load line. The last match holds.
+_LINES = {
+    SetupKey.THREADS: r"(?:system_info: n_threads = |NumThreads:)([1-9]\d*)",
+    SetupKey.BATCH: r" BatchSize:([1-9]\d*)",
+    SetupKey.UBATCH: r"llama_context: n_ubatch += (\d+)",
+    SetupKey.FLASH_ATTENTION: r"(?: FlashAttention:|: flash_attn += |Flash Attention was auto, set to )(\w+)",
+    SetupKey.KV_CACHE: r"(?: KvCacheType:|\bK \((?=\w+\):))(\w*)",
+    SetupKey.KV_CACHE_VALUES: r"(?: KvCacheType:|\bV \((?=\w+\):))(\w*)",
+    SetupKey.MMAP: r"(?: UseMmap:|\(mmap = )(\w+)",
+    SetupKey.SLOTS: r" Parallel:([1-9]\d*)",
+}
+_FEATURE = re.compile(
+    r"\b(S?SSE3|AVX\w*|F16C|FMA|BMI2|AMX\w*|NEON|ARM_FMA|FP16_VA|DOTPROD|MATMUL_INT8|SVE|SME) ?= ?1\b"
+)
+_FEATURE_LINE = re.compile(r"system_info: .*|msg=system .*")
+_LISTED_DEVICE = re.compile(r" - (\w+) *: (.+) \(\d+ MiB, \d+ MiB free\)")
+_HOLDS_WEIGHTS = re.compile(r'(?:load_tensors: +(?=\w+ model buffer)|msg="model weights" device=)([A-Za-z]+\d*)(\w*)')
+_NO_GPU = ("CPU", "BLAS", "AMX")
+_ANOTHER_MODEL = re.compile(r'loading draft model|msg="starting (runner|llama-server)" cmd=.* --model ')
+
+
+class Logged(Struct, frozen=True):
+    """What a log says of the latest load of one model."""
+
+    setup: Setup = {}
+    cpu_features: tuple[str, ...] | None = None
+    gpus: tuple[str, ...] | None = None
+    """Those that the build can use, whether it does or not."""
+
+
+def read_log(engine: Engine, log: str, weights: str | None) -> Logged | None:
+    """None if the lines of that load are not, or no longer, in it."""
+    pattern = (engine.log_start or "(?!)").replace("{weights}", re.escape(weights or ""))
+    if not (starts := list(re.finditer(pattern, log))):
+        return None
+    end = _ANOTHER_MODEL.search(log, starts[-1].end())
+    load = log[starts[-1].start() : end.start() if end else None]
+    # Only the type of Ollama's KV cache can be empty.
+    setup = {key: normal(key, found[-1] or "f16") for key, line in _LINES.items() if (found := re.findall(line, load))}
+    if offloaded := re.findall(r"offloaded (\d+)/(\d+) layers", load):
+        on_gpu, layers = offloaded[-1]
+        setup[SetupKey.GPU_LAYERS] = "all" if on_gpu == layers else int(on_gpu)
+    # A name with a suffix, such as CPU_Mapped or CUDA_Host, is the machine's own memory.
+    holders = list(
+        dict.fromkeys("CPU" if more or name in _NO_GPU else name for name, more in _HOLDS_WEIGHTS.findall(load))
+    )
+    used = [name for name in holders if name != "CPU"]
+    if holders:
+        setup[SetupKey.DEVICE] = ", ".join(used) or "CPU"
+    if holders and not used:
+        setup[SetupKey.GPU_LAYERS] = 0
+    gpus = None
+    if listed := _LISTED_DEVICE.findall(load):
+        gpus = tuple(name for name, _ in listed if name not in _NO_GPU)
+    elif libraries := re.findall(r'msg="inference compute" .*?library=(\w+)', log):
+        gpus = () if libraries[-1] == "cpu" else (libraries[-1],)
+    elif holders and not engine.set_by_variables:
+        gpus = tuple(used or re.findall(r"using device (\w+)", load))
+    lines = _FEATURE_LINE.findall(load)
+    features = tuple(dict.fromkeys(_FEATURE.findall(lines[-1]))) if lines else None
+    return Logged(setup, features or None, gpus)
+
+
+def resolve(
+    engine: Engine,
+    command: Sequence[str],
+    environment: Mapping[str, str] | None,
+    chosen: Settings,
+    logged: Logged,
+    cores: int | None,
+) -> dict[SetupKey, tuple[SetupValue, Source]]:
+    """The log beats what was asked for. Where the two agree, the source is what asked."""
+    found: dict[SetupKey, tuple[SetupValue, Source]] = {}
+    for flag in engine.server_flags:
+        for key, value in flag.read(command, environment, chosen).items():
+            if value is None:
+                default = cores if key is SetupKey.THREADS else flag.default
+                found[key] = (default, Source.DEFAULT)
+            elif flag.request_key in chosen:
+                found[key] = (normal(key, value), Source.REQUEST)
+            else:
+                typed = flag.read(command, {}, {}).get(key) is not None
+                found[key] = (normal(key, value), Source.FLAG if typed else Source.VARIABLE)
+    seen, layers = dict(logged.setup), found.get(SetupKey.GPU_LAYERS, (None,))[0]
+    chooses_devices = any(flag in ("-dev", "--device") for flag, _, _ in split_flags(command))
+    if logged.gpus == () or (logged.gpus and layers == 0):
+        seen.setdefault(SetupKey.DEVICE, "CPU")
+        seen.setdefault(SetupKey.GPU_LAYERS, 0)
+    elif logged.gpus and len(logged.gpus) == 1 and not chooses_devices and not engine.set_by_variables:
+        seen.setdefault(SetupKey.DEVICE, logged.gpus[0])
+    if logged.cpu_features:
+        seen[SetupKey.CPU_FEATURES] = " ".join(logged.cpu_features)
+    for key, value in seen.items():
+        asked, source = found.get(key, (None, Source.DEFAULT))
+        found[key] = (value, source if asked == value and source is not Source.DEFAULT else Source.LOG)
+    return found

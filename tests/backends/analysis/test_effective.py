@@ -1,0 +1,38 @@
+from backends.analysis.effective import Difference, differences, took_effect
+from backends.analysis.findings.build import generic_build
+from backends.analysis.setups import setup_rows
+from backends.model.events import SetupSeen
+from backends.model.setup import SetupKey
+from tests.support.made_up import MadeUp
+
+
+def seen(duel, side, setup, **more):
+    duel.apply(SetupSeen(0, side, {SetupKey(key): value for key, value in setup.items()}, **more))
+    return duel
+
+
+def test_spellings_and_unknowns_are_no_differences():
+    a = {"threads": 4, "flash_attention": 1, "kv_cache": "F16", "kv_cache_values": "f16", "batch": None}
+    b = {"threads": 1, "flash_attention": "on", "kv_cache": "q8_0", "kv_cache_values": "q8_0", "batch": 64}
+    duel = seen(seen(MadeUp(), "a", a, extras={}), "b", b, extras={"arg:--mlock": True})
+    assert differences(duel, "a", "b") == [
+        Difference("threads", 4, 1),
+        Difference("kv_cache", "f16", "q8_0"),
+        Difference("arg:--mlock", None, True),
+    ]
+    assert not next(row for row in setup_rows(duel) if row.key == "flash_attention").differs
+
+
+def test_a_setting_took_effect_only_if_it_was_seen():
+    duel = seen(MadeUp(), "a", {"threads": 2, "flash_attention": "auto", "gpu_layers": "all", "layers": 30})
+    asked = [("threads", "2"), ("threads", 4), ("flash_attention", True), ("gpu_layers", 99), ("gpu_layers", 9)]
+    assert [took_effect(duel, "a", *each) for each in asked] == [True, False, None, True, False]
+    assert took_effect(duel, "a", "batch", 64) is took_effect(duel, "a", "arg:--mlock", True) is None
+
+
+def test_cpu_features_matter_unless_the_whole_model_is_on_a_gpu():
+    duel = seen(MadeUp(), "a", {"gpu_layers": "all"}, unused_cpu_features=("AVX2",))
+    seen(duel, "b", {"gpu_layers": 0}, unused_cpu_features=("AVX2",), sees_gpu=False)
+    assert [(each.side, each.summary) for each in generic_build(duel)] == [
+        ("b", "B's build was compiled without AVX2, which this CPU has.")
+    ]

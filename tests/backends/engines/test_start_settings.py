@@ -1,0 +1,50 @@
+from backends.engines.llama_cpp import LLAMA_CPP
+from backends.engines.ollama import OLLAMA
+from backends.engines.start_settings import Logged, read_log, resolve
+
+LLAMA_LOG = """\
+I device_info:
+I   - BLAS    : MKL (0 MiB, 0 MiB free)
+I   - CPU     : AMD EPYC (24102 MiB, 24102 MiB free)
+I system_info: n_threads = 6 (n_threads_batch = 6) / 12 | CPU : SSE3 = 1 | AVX2 = 0 | LLAMAFILE = 1 |
+"""
+
+
+def ollama_load(blob, threads):
+    return f"""\
+msg="starting runner" cmd="ollama runner --model /blobs/{blob} --port 4"
+msg=system CPU.0.SSE3=1 CPU.0.AVX2=1 CPU.1.SSE3=1 compiler=cgo(gcc)
+msg=load request="{{Parallel:1 BatchSize:512 FlashAttention:Disabled KvCacheType: NumThreads:{threads} UseMmap:false}}"
+msg="model weights" device=CUDA0 size="1 GiB"
+msg="offloaded 20/31 layers to GPU"
+"""
+
+
+def test_each_value_says_where_it_came_from():
+    command, variables = ["llama-server", "-fa", "off", "-ngl", "99"], {"LLAMA_ARG_BATCH": "64"}
+    found = resolve(LLAMA_CPP, command, variables, {}, read_log(LLAMA_CPP, LLAMA_LOG, None), cores=4)
+    assert [found[key] for key in ("threads", "flash_attention", "batch", "kv_cache", "gpu_layers")] == [
+        (6, "log"),
+        (False, "flag"),
+        (64, "variable"),
+        ("f16", "default"),
+        (0, "log"),
+    ]
+    assert (found["device"], found["cpu_features"]) == (("CPU", "log"), ("SSE3", "log"))
+    assert resolve(LLAMA_CPP, command, {}, {}, Logged(), cores=4)["threads"] == (4, "default")
+    assert resolve(LLAMA_CPP, [], None, {}, Logged(), cores=4) == {}
+
+
+def test_a_listed_gpu_is_the_device_unless_no_layer_goes_there():
+    logged = read_log(LLAMA_CPP, LLAMA_LOG.replace("BLAS ", "CUDA0"), None)
+    devices = [resolve(LLAMA_CPP, ["x", *flags], {}, {}, logged, 4)["device"][0] for flags in ([], ["-ngl", "0"])]
+    assert devices == ["CUDA0", "CPU"]
+
+
+def test_ollamas_log_is_read_for_the_latest_load_of_this_model():
+    log = ollama_load("sha256-aa", 8) + ollama_load("sha256-aa", 2) + ollama_load("sha256-bb", 5)
+    logged = read_log(OLLAMA, log, "sha256-aa")
+    keys = ("threads", "flash_attention", "kv_cache", "mmap", "gpu_layers", "device")
+    assert [logged.setup[key] for key in keys] == [2, False, "f16", False, 20, "CUDA0"]
+    assert logged.cpu_features == ("SSE3", "AVX2")
+    assert read_log(OLLAMA, log, "sha256-cc") is None
