@@ -107,7 +107,11 @@ class Prompt(Record, frozen=True):
 
     @property
     def text(self) -> str:
-        return "".join(message.content for message in self.messages)
+        """What a cache could reuse, in the usual order of a template. It starts with the marker, if there is one."""
+        pieces = [tool.description + tool.name + msgspec.json.encode(tool.parameters).decode() for tool in self.tools]
+        for message in self.messages:
+            pieces += [message.content, *(call.name + call.arguments for call in message.tool_calls)]
+        return "".join(pieces)
 
     @property
     def images(self) -> tuple[Image, ...]:

@@ -124,8 +124,10 @@ def _tool_places(tools: tuple[Tool, ...], render: str) -> Iterator[Place | None]
     cursor = 0
     for tool in tools:
         phrase = next(iter(_phrases(tool.description)), "")
-        described = render.find(phrase, cursor) if phrase else -1
-        # A name can be a common word, and so is looked for beside its description.
+        # A phrase can recur in the tool before, and a name can be a common word, so each is looked for by the other.
+        pair = re.compile(rf"{re.escape(tool.name)}\W.{{0,{_LONGEST_GAP}}}?(?={re.escape(phrase)})", re.DOTALL)
+        both = pair.search(render, cursor)
+        described = render.find(phrase, both.end() if both else cursor) if phrase else -1
         near = max(cursor, described - len(tool.name) - _LONGEST_GAP)
         named = re.compile(rf"(?<!\w){re.escape(tool.name)}(?!\w)").search(render, near)
         anchors = [place for place in (named.start() if named else -1, described) if place >= 0]

@@ -8,7 +8,7 @@ from backends.analysis.losses import losses
 from backends.analysis.token_use import Fate, parts_of, total
 from backends.analysis.truncation import check_prompt
 from backends.protocols.requests import read_request
-from tests.support.coding_agent import agent_prompt
+from tests.support.agent import agent_prompt
 from tests.support.driving import play, target
 from tests.support.real import llama_server
 

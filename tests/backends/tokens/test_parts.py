@@ -7,10 +7,10 @@ from backends.analysis.findings import findings
 from backends.analysis.losses import fix_for, losses
 from backends.analysis.token_use import Fate, parts_of, total
 from backends.analysis.truncation import check_prompt
-from backends.model.requests import Image, Message, Prompt
+from backends.model.requests import Image, Message, Prompt, Tool, marked
 from backends.prompts.builtin import filler
 from backends.tokens.parts import places, shows_tools
-from tests.support.coding_agent import TOOLS, agent_prompt
+from tests.support.agent import TOOLS, agent_prompt
 from tests.support.driving import open_comparison, play, play_in
 from tests.support.screens import live, until
 from tui.reports.export import export
@@ -141,3 +141,10 @@ async def test_the_prompt_screen_opens_with_the_rows(serve):
     async with live(serve(), serve()) as (app, _):
         await app.push_screen(PromptScreen(duel))
         await until(app, "tools 1–12", "dropped", "total")
+
+
+def test_tools_whose_descriptions_begin_alike_each_keep_their_own_row():
+    tools = [Tool(name, "Use this tool when needed. " + "More. " * 30) for name in ("first", "second", "third")]
+    prompt = marked(Prompt((Message("user", "Hello"),), tuple(tools)), "[Run 12345678]\n")
+    text = "".join(f"<{tool.name}: {tool.description}>" for tool in prompt.tools) + prompt.messages[0].content
+    assert [start for start, _ in places(prompt, text)[1:]] == [text.index(tool.name) for tool in tools]
