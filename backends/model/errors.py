@@ -10,6 +10,11 @@ import enum
 from backends.model.requests import Record
 
 
+def sentence(text: str) -> str:
+    """For a text that advice follows: a server's words often lack a full stop."""
+    return text if not text or text.endswith((".", "!", "?", "…", ":")) else f"{text}."
+
+
 class Failure(Record, frozen=True):
     summary: str
     """llmduel's own words. With a detail, they have no full stop."""
@@ -31,7 +36,7 @@ class LlmduelError(Exception):
         super().__init__(self.message)
 
     def __str__(self) -> str:
-        return f"{self.message} {self.advice}".strip()
+        return f"{sentence(self.message)} {self.advice}" if self.advice else self.message
 
 
 class UsageError(LlmduelError):

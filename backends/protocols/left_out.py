@@ -10,6 +10,9 @@ HINTS = frozenset(
     | {"strict", "detail", "is_error", "parallel_tool_calls"}
 )
 """A model is asked the same without them."""
+_BY_URL, _NOT_AN_OBJECT = "images given by URL", "arguments that are not a JSON object"
+FIXED_NAMES = HINTS | {"tool_choice", "response_format", _BY_URL, _NOT_AN_OBJECT}
+"""Any other name is quoted from the request."""
 _LABELS = {"role", "type", "id", "status", "index"}
 _WITHOUT_PARTS = ("chat", "generate", "completions")
 _WITH_OBJECT_ARGUMENTS = ("chat", "anthropic")
@@ -26,9 +29,9 @@ def left_out(prompt: Prompt, api: str, passed_over: frozenset[str] = frozenset()
         names.append("response_format")
     for message in prompt.messages:
         if api in _WITHOUT_PARTS and any(image.url for image in message.images):
-            names.append("images given by URL")
+            names.append(_BY_URL)
         if api in _WITH_OBJECT_ARGUMENTS and any(arguments_object(call) is None for call in message.tool_calls):
-            names.append("arguments that are not a JSON object")
+            names.append(_NOT_AN_OBJECT)
         if prompt.api != api or api in _WITHOUT_PARTS:
             names += _unknown_parts(message)
     if prompt.api != api:

@@ -8,7 +8,7 @@ from backends.analysis.findings import findings
 from backends.analysis.findings.setup import unapplied_settings
 from backends.analysis.state import Duel
 from backends.analysis.truncation import check_prompt
-from backends.model.errors import Failure
+from backends.model.errors import Failure, sentence
 from backends.model.observations import Finding
 from tui import wording
 from tui.wording import escape_controls
@@ -50,7 +50,7 @@ def _failures(duel: Duel) -> Iterator[Entry]:
         log = next((failure.log for _, failure in cases if failure.log), "")
         log = "" if (label, log) in logs_shown else log
         logs_shown.add((label, log))
-        yield Entry("failure", label, *map(escape_controls, (where + message, cases[0][1].advice, log)))
+        yield Entry("failure", label, *map(escape_controls, (where + sentence(message), cases[0][1].advice, log)))
     if len(alike) > _MOST_FAILURES:
         more = wording.plural(len(alike) - _MOST_FAILURES, "more failure")
         yield Entry("failure", "failed", f"And {more}.", "The CSV and the JSON list every run.")
@@ -87,7 +87,7 @@ def _findings(duel: Duel) -> Iterator[Entry]:
         yield Entry("note", "note", escape_controls(message))
     for part in duel.parts:
         for notice in part.notices:
-            yield Entry("note", "note", escape_controls(notice.message), escape_controls(notice.advice))
+            yield Entry("note", "note", escape_controls(sentence(notice.message)), escape_controls(notice.advice))
 
 
 def _without_repeats(duel: Duel, finding: Finding) -> Finding | None:

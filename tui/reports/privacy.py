@@ -16,6 +16,8 @@ from backends.model.setup import START_SETTINGS
 _KEYWORD_SETTINGS = ("reasoning", "reasoning_effort", "keep_alive", "format")
 _STOP_REASONS = (None, "stop", "length", "tool_calls", "content_filter", "abort", "error", "load", "unload")
 """Any other may be the stop text that matched, or another piece of the prompt or the reply."""
+_ROLES = ("system", "user", "assistant", "tool")
+"""Any other may be a speaker's name."""
 _KEYWORD = re.compile(r"[\w.+-]{0,16}", re.ASCII)
 
 
@@ -50,6 +52,9 @@ def redacted(duel: Duel) -> Duel:
 
 def _run(run: Run, texts: list[object]) -> Run:
     run = replace(run, settings=_settings(run.settings, texts))
+    if any(message.role not in _ROLES for message in run.prompt.messages):
+        messages = (each if each.role in _ROLES else changed(each, role="other") for each in run.prompt.messages)
+        run = replace(run, prompt=run.prompt.with_messages(messages))
     if run.ended and run.failure:
         run = replace(run, ended=changed(run.ended, failure=_failure(run.failure)))
     if run.ended and run.ended.stop_reason not in _STOP_REASONS:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from backends.analysis.findings.setup import workload_too_long
 from backends.analysis.state import Duel
+from backends.model.errors import sentence
 from backends.model.events import Mode
 from backends.model.observations import Finding
 from tui import wording
@@ -44,7 +45,8 @@ def own_load(duel: Duel, low_cpu_mode: bool) -> Row:
 def summary_rows(duel: Duel, found: Iterable[Finding], width: int, hint: str) -> list[Row]:
     """The verdict, and the warning that matters most."""
     if duel.ended and (failure := duel.ended.failure):
-        return labelled(("✗", "bad"), (wording.one_line(f"{failure.message} {failure.advice}"), "plain"), width, 3)
+        said = wording.one_line(f"{sentence(failure.message)} {failure.advice}")
+        return labelled(("✗", "bad"), (said, "plain"), width, 3)
     warnings = [finding.summary for finding in found if finding.severity == "warning"]
     warnings += [notice.message for notice in duel.notices]
     count: Row = ((f"  {wording.plural(len(warnings), 'warning')} · F2", "warning"),) if warnings else ()

@@ -141,7 +141,8 @@ def _lost_tools(run: Run) -> str:
     fates = [part.fate for part in parts_of(run) if part.kind == "tool" and part.fate.lost]
     if Fate.DROPPED in fates:
         return "Its chat template puts the tools into a message that was dropped, so they went too."
-    return f"Truncation took all or part of {len(fates):,} of the {len(run.prompt.tools):,} tools." if fates else ""
+    which = f"{len(fates):,} of the {len(run.prompt.tools):,} tools" if len(run.prompt.tools) > 1 else "the tool"
+    return f"Truncation took all or part of {which}." if fates else ""
 
 
 def _dropped(run: Run) -> str:

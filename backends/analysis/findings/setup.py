@@ -11,7 +11,7 @@ from backends.engines.table import engine_of
 from backends.model.observations import Backend, Finding
 from backends.model.requests import Side
 from backends.model.setup import SetupKey
-from backends.protocols.left_out import HINTS, left_out
+from backends.protocols.left_out import FIXED_NAMES, HINTS, left_out
 
 _WEIGHTS = (SetupKey.QUANTISATION, SetupKey.WEIGHTS, SetupKey.WEIGHTS_DIGEST, SetupKey.PARAMETERS)
 _NAMED_ELSEWHERE = (SetupKey.TEMPLATE, SetupKey.CPU_SHARE)
@@ -27,6 +27,8 @@ def setting_ignored(duel: Duel) -> Iterator[Finding]:
         warns = known or (duel.point and duel.point.key in doubts)
         if lost := _left_out(duel, side, backend):
             warns = warns or not HINTS.issuperset(lost)
+            if duel.private and (own := [name for name in lost if name not in FIXED_NAMES]):
+                lost = [*(name for name in lost if name in FIXED_NAMES), f"{len(own):,} not named here"]
             shown = ", ".join(lost[:_MOST_NAMED]) + (", …" if len(lost) > _MOST_NAMED else "")
             seen = f"{side.upper()} does not take these parts of the request on this route: {shown}."
             known.append(("", seen, _advice_on_left_out(duel, side, backend)))
@@ -150,7 +152,10 @@ def template_differs(duel: Duel) -> Iterator[Finding]:
     ]:
         message = f"The chat templates differ: one prompt comes to {listed([f'{a.tokens:,} tokens on A', *others])}."
         detail = "The models are not asked quite the same."
-        yield Finding("template_differs", None, "note", message, "Give each a --system text, or use --raw.", detail)
+        advice = "Give each a --system text, or use --raw."
+        if any(run.prompt.tools or run.prompt.images for run in duel.measured("a")):
+            advice = "Give each server the same chat template, unless that is what you are testing."
+        yield Finding("template_differs", None, "note", message, advice, detail)
 
 
 def cpu_offload(duel: Duel) -> Iterator[Finding]:

@@ -1,14 +1,18 @@
 from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace as replace_fields
 
 from backends.analysis.findings import findings
 from backends.analysis.state import Duel
 from backends.duel.comparison import duel_job
 from backends.duel.plan import Plan
+from backends.model.errors import BackendError
+from backends.model.requests import Tool, user_prompt
 from backends.prompts.workloads import find_workload
 from backends.protocols.requests import read_request
 from tests.support.driving import follow, open_comparison, target
+from tui.reports.findings import finding_entries
 
 
 def request(**keys):
@@ -67,3 +71,26 @@ def test_a_files_unknown_key_is_never_dropped_to_please_a_server(serve):
     duel = play(a, b, Plan(request(logit_bias={"1": 2})))
     assert [run.ended.status for run in duel.runs] == ["ok", "error"]
     assert all("logit_bias" in each.body for each in (*a.runs, *b.runs))
+
+
+def test_repeated_tools_count_as_repeated_and_other_tools_do_not(serve):
+    def asking(question, description):
+        return replace_fields(user_prompt(question), tools=(Tool("f", description * 200),))
+
+    prompts = (asking("One?", "Long. "), asking("Two?", "Long. "), asking("Two?", "Other. "))
+    workload = replace(find_workload("chat", None, False), prompts=prompts)
+    duel = play(serve(), serve("llama.cpp"), Plan(workload=workload, rounds=3, cache="allow"))
+    assert [run.started.repeated_chars for run in duel.measured("a")] == [0, len(prompts[0].text) - len("One?"), 0]
+
+
+def test_advice_on_templates_suits_a_request_with_tools(serve):
+    tool = {"type": "function", "function": {"name": "f", "description": "Long"}}
+    duel = play(serve(renders_tools=False), serve("llama.cpp"), Plan(request(tools=[tool])))
+    (advice,) = (each.advice for each in findings(duel) if each.code == "template_differs")
+    assert "same chat template" in advice and "--raw" not in advice
+
+
+def test_a_full_stop_parts_a_servers_words_from_the_advice(serve):
+    duel = play(serve(), serve("llama.cpp", context_length=8), Plan(request()))
+    assert finding_entries(duel)[0].message == "HTTP 400: the request exceeds the available context size."
+    assert str(BackendError("HTTP 400", "Shorten it.", "too long")) == "HTTP 400: too long. Shorten it."

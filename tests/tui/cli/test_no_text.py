@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from backends.config.options import FORMATS
+from backends.protocols.requests import read_request
 from backends.recordings.library import load
 from tests.support.agent import AGENT, PICTURE, play_agent
 from tests.tui.cli.test_damaged_files import command
@@ -29,3 +30,14 @@ def test_no_text_withholds_tools_calls_results_images_and_options(serve, prompt,
     for format in FORMATS:
         lines = report(path, format, "--no-text").splitlines()
         assert [line for line in lines if "secret" in line.lower() or PICTURE[:16] in line] == []
+
+
+def test_no_text_withholds_a_files_own_roles_keys_and_kinds_of_part(serve):
+    part = {"type": "SECRET_kind", "cache_control": {}}
+    messages = [{"role": "SECRET_name", "content": "Hello " * 40}, {"role": "user", "content": ["Hello", part]}]
+    body = {"messages": messages, "tools": [{"type": "SECRET_tool"}], "SECRET_key": 1, "user": "SECRET"}
+    path = play_agent(serve, read_request(body, "r.json"), 120)
+    assert all(name in report(path, "json") for name in ("secret_name", "SECRET_kind", "SECRET_tool", "SECRET_key"))
+    assert "route: user, 3 not named here." in report(path, "json", "--no-text")
+    for format in FORMATS:
+        assert "secret" not in report(path, format, "--no-text").lower()
