@@ -143,6 +143,9 @@ def _against_schema(name: str, arguments: str, schema_json: str) -> Fault | None
         # jsonschema matches these with no timeout, and leaves the two functions above wherever a part names its draft.
         if "patternProperties" in part:
             raise NotImplementedError
+        # OpenAPI's way to allow null, which agent frameworks use and JSON Schema does not know.
+        if part.get("nullable") is True and isinstance(part.get("type"), str) and part["type"] != "null":
+            part["type"] = [part["type"], "null"]
         return {key: value for key, value in part.items() if key != "$schema" or not isinstance(value, str)}
 
     try:

@@ -83,15 +83,23 @@ def read_question(record: Any, place: str, notes: Notes) -> Prompt | None:
 
 
 def _request(body: Body, place: str) -> Prompt | None:
-    for keys, most, what in ((("messages", "input"), MAX_MESSAGES, "messages"), (("tools",), MAX_TOOLS, "tools")):
-        if (count := max(len(body[key]) if isinstance(body.get(key), list) else 0 for key in keys)) > most:
-            raise UsageError(f"{place} has {count:,} {what}, and the limit is {most:,}.", "Take some out.")
+    sizes = Counter({key: len(value) for key, value in body.items() if isinstance(value, list)})
+    _check_counts(place, sizes["messages"] or sizes["input"], sizes["tools"] + sizes["functions"])
     level: list[Any] = [body]
     for _ in range(MAX_DEPTH):
         inner = (item for value in level for item in (value.values() if isinstance(value, dict) else value))
         if not (level := [item for item in inner if isinstance(item, dict | list)]):
-            return read_request(body, place)
+            if prompt := read_request(body, place):
+                # One saved message can hold many tools' results, and each becomes a message.
+                _check_counts(place, len(prompt.messages), len(prompt.tools))
+            return prompt
     raise too_deep(place)
+
+
+def _check_counts(place: str, messages: int, tools: int) -> None:
+    for count, most, what in ((messages, MAX_MESSAGES, "messages"), (tools, MAX_TOOLS, "tools")):
+        if count > most:
+            raise UsageError(f"{place} has {count:,} {what}, and the limit is {most:,}.", "Take some out.")
 
 
 def too_deep(place: str) -> UsageError:

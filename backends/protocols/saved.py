@@ -12,6 +12,7 @@ from backends.protocols.json_fields import json_text
 T = TypeVar("T")
 _KINDS: dict[type, str] = {str: "text", list: "a list", dict: "an object"}
 _ROLES = {"developer": "system", "function": "tool"}
+_URL = re.compile(r"\w\w+:")
 _DATA_URL = re.compile(r"data:([\w/.+-]*)(?:;[\w=.-]+)*;base64,")
 
 
@@ -140,6 +141,10 @@ def read_images(entry: Fields) -> tuple[Image, ...]:
     images = entry.take("images", list)
     if not all(isinstance(image, str) and image for image in images):
         raise UsageError(f"{entry.place} has an image that is not text.", "Give each image in base64.")
+    # Ollama's client libraries take a path here. Base64 has no dot and no backslash.
+    if any(("." in image or "\\" in image) and not _URL.match(image) for image in images):
+        advice = "Give each image in base64: llmduel opens no file that a request names."
+        raise UsageError(f"{entry.place} has a file's path in place of an image.", advice)
     return tuple(_image_at(image) if ":" in image else Image(image) for image in images)
 
 

@@ -321,3 +321,8 @@ def test_reasoning_against_the_setting_is_reported_but_raw_text_stays(api, setti
     run = reply(duel, ["<think>", thought, "</think>", "Yes."])
     assert len(found(duel, "setting_ignored")) == ignored
     assert run.text.startswith("<think>") == (api == "completions")
+
+
+@pytest.mark.parametrize(("nullable", "found"), [(True, []), (False, [Flaw.BREAKS_SCHEMA])])
+def test_a_nullable_argument_may_be_null(nullable, found):
+    assert flaws('{"n": null}', {"properties": {"n": {"type": "integer", "nullable": nullable}}}) == found

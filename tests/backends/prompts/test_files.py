@@ -70,3 +70,19 @@ def test_typed_text_follows_the_file_and_a_system_text_replaces_its_own():
 def test_a_workload_that_is_no_file_is_told_the_names():
     with pytest.raises(UsageError, match=r"Cannot read chta.*Give chat, document"):
         find_workload("chta", None)
+
+
+@pytest.mark.parametrize(
+    ("message", "keys", "cause"),
+    [
+        ({"content": [{"type": "tool_result", "content": "x"}] * 20_001}, {}, "20,001 messages"),
+        ({"content": "Hi"}, {"functions": [{"name": "f"}] * 1001}, "1,001 tools"),
+        ({"content": "Hi", "images": ["./cat.png"]}, {}, "path in place of an image"),
+        ({"content": "Hi", "images": ["C:\\cat"]}, {}, "path in place of an image"),
+    ],
+)
+def test_a_request_that_cannot_be_sent_as_it_is_names_the_cause(tmp_path, message, keys, cause):
+    path = tmp_path / "request.json"
+    path.write_text(json.dumps({"messages": [{"role": "user", **message}], **keys}))
+    with pytest.raises(UsageError, match=cause):
+        read_prompt_file(str(path))
