@@ -43,6 +43,8 @@ def conditions_unchecked(duel: Duel, conditions: Iterable[str]) -> dict[str, str
         return dict.fromkeys(conditions, "no prompt was sent")
     held = conditions_held(duel, conditions := list(conditions))
     gaps = dict(gap for part in reversed(duel.parts) for gap in _blind_spots(part))
+    if not any(part.candidates for part in duel.parts):
+        gaps |= dict.fromkeys(_NEED_TWO_SIDES, "it needs two sides or more")
     return {condition: gaps[condition] for condition in conditions if condition in gaps and condition not in held}
 
 
@@ -51,8 +53,6 @@ def _decode_speed(duel: Duel, side: Side) -> str:
 
 
 def _blind_spots(duel: Duel) -> Iterator[tuple[str, str]]:
-    if not duel.candidates:
-        yield from dict.fromkeys(_NEED_TWO_SIDES, "it needs two sides or more").items()
     for side in reversed(duel.candidates):
         if (decode := verdict(duel, DECODE, side)).outcome == "undecided":
             missing = f"there is no verdict on {_decode_speed(duel, side)} ({decode.reason})"

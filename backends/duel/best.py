@@ -19,6 +19,7 @@ from backends.model.requests import SIDES, Settings
 from backends.model.setup import ARG, ENV
 
 Grid = Mapping[str, Sequence[Any]]
+_ROLES = {"a": "runner-up", "b": "leader"}
 _CONFIRMATIONS = 2
 """With both sides up, and failing that, one at a time."""
 
@@ -58,7 +59,7 @@ class BestSweep:
             if not (places := next_pass(speeds, done, self._plan.tolerance)):
                 break
             for place in places:
-                latest[place] = visit = await self._compare(controller, self._plan, place)
+                latest[place] = visit = await self._compare(controller, replace(self._plan, one_at_a_time=False), place)
                 if visit.over:
                     return
                 speeds[place].append(speed_of(visit))
@@ -84,8 +85,9 @@ class BestSweep:
         )
         self._parts += 1
         targets = {side: self.targets[place] for side, place in sides.items()}
-        alone = plan.one_at_a_time and len(places) > 1
-        return await controller.compare(replace(plan, sides=targets, point=point, one_at_a_time=alone), more=True)
+        if len(places) > 1:
+            targets = {side: replace(target, label=_ROLES[side]) for side, target in targets.items()}
+        return await controller.compare(replace(plan, sides=targets, point=point), more=True)
 
 
 def secrets_in(settings: Settings) -> list[str]:

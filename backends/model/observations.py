@@ -29,7 +29,7 @@ class SweepPoint(Record, frozen=True):
     @property
     def name(self) -> str:
         if self.strategy == "best":
-            return " vs ".join(map(settings_text, self.sides.values()))
+            return "the confirmation" if "b" in self.sides else settings_text(self.sides.get("a", {}))
         return f"{self.key}={self.value}"
 
     def value_of(self, side: Side) -> Any:

@@ -103,9 +103,7 @@ def _settled(duel: Duel, run: Run) -> bool:
 def _line(duel: Duel, run: Run) -> str:
     point = wording.point_name(duel.point) + "  " if duel.point else ""
     if duel.point and duel.point.strategy == "best":
-        point = (
-            f"{'confirming ' * (len(duel.sides) > 1)}{wording.one_line(settings_text(duel.point.sides[run.side]))}  "
-        )
+        point = wording.one_line(settings_text(duel.point.sides[run.side])) + "  "
     names = wording.side_names(duel)
     start = f"{point}{wording.round_name(run):<9} {names[run.side]:<{max(map(len, names.values()))}}  "
     if run.ended and not run.ok:

@@ -78,7 +78,7 @@ def _sentences(ranking: Ranking) -> Iterator[str]:
     if (duel := ranking.confirmation) and (judged := ranking.verdict):
         rounds = wording.plural(len({run.started.round for run in duel.measured()}), "round")
         if judged.ratio:
-            yield f"In a fresh duel of {rounds}, the leader (B) / the runner-up (A) = {wording.ratio(judged)}."
+            yield f"In a fresh duel of {rounds}, leader / runner-up = {wording.ratio(judged)}."
         if ranking.reversed:
             yield f"That reverses the ranking, in which {_name(ranking.order[0])} led."
         elif judged.outcome == "undecided":
@@ -135,7 +135,7 @@ def _ranks(ranking: Ranking) -> Table:
         tuple(columns),
         [Row(cells) for cells in zip(*columns.values(), strict=True)],
         range(len(names), len(names) + len(figures)),
-        "Each ran alone. The highest of many figures flatters; only the duel tests a gap.",
+        "Each ran alone. Only the duel tests a gap.",
     )
 
 
@@ -155,14 +155,14 @@ def _grid(ranking: Ranking) -> dict[str, Table]:
     rows: dict[str, list[str]] = {}
     for each in ranking.combinations:
         rows.setdefault(", ".join(value_text(each.settings[key]) for key in down), []).append(cell(each))
-    header = (", ".join(down), *(f"{across} {value_text(value)}" for value in ranking.grid[across]))
+    header = (", ".join(down), *map(value_text, ranking.grid[across]))
     table = Table(
         tuple(map(one_line, header)),
         [Row((one_line(title), *cells)) for title, cells in rows.items()],
         range(1, len(header)),
-        "* ranks first. A full bar is the highest speed.",
+        "* ranks first",
     )
-    return {"Decode speed in tok/s": table}
+    return {one_line(f"Decode tok/s: {header[0]} down, {across} across"): table}
 
 
 def _command(ranking: Ranking) -> tuple[str, str] | None:

@@ -37,7 +37,8 @@ def closing_table(duel: Duel, detailed: bool = False) -> RenderableType:
     figures: list[RenderableType] = [Text(f"{side.upper()}  {server}") for side, server in report.sides.items()]
     figures += [drawn_table(report.figures), *map(_bar_chart, report.bar_charts)] if report.figures.rows else []
     for title, table in report.sections.items():
-        figures += [Text(title, "bold"), drawn_table(table), Text()]
+        figures += [Text(), Text(title, "bold"), drawn_table(table)]
+    figures += [Text()] * bool(report.sections)
     for side, table in report.token_use.items():
         if side in report.lossy_sides:
             figures += [Text(f"Where the prompt's tokens go: {report.names[side]}", "bold"), drawn_table(table), Text()]

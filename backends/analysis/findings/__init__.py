@@ -54,6 +54,9 @@ def findings(duel: Duel) -> list[Finding]:
                 continue
             for finding in rule(part):
                 if point := part.point:
+                    # The finalists of a search for the best are meant to differ.
+                    if point.strategy == "best" and code == "settings_differ" and finding.side is None:
+                        continue
                     finding = replace(finding, summary=f"At {point.name}: {finding.summary}")
                 found.setdefault((finding.code, finding.side), finding)
     return sorted(found.values(), key=lambda finding: finding.severity != "warning")
