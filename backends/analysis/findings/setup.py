@@ -111,7 +111,9 @@ def advice_on_ignored(backend: Backend, side: Side, key: str, size: object = "N"
 def settings_differ(duel: Duel) -> Iterator[Finding]:
     if not duel.measured() or not duel.candidates:
         return
-    differing = [row for row in setup_rows(duel) if row.differs and not row.ignored and row.key not in _NAMED_ELSEWHERE]
+    against_a = (row for side in duel.candidates for row in setup_rows(duel, "a", side))
+    keys = {row.key for row in against_a if row.differs and not row.ignored}
+    differing = [row for row in setup_rows(duel) if row.key in keys and row.key not in _NAMED_ELSEWHERE]
     weights = [row for key in _WEIGHTS for row in differing if row.key == key]
     others = "; ".join(_contrast(row) for row in differing if row not in weights)
     if weights:

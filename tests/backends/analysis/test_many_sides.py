@@ -134,3 +134,10 @@ def test_a_label_is_what_tells_a_side_from_the_others(backends, setups, expected
     for side, setup in zip("abc", setups, strict=False):
         duel.apply(SetupSeen(0, side, setup))
     assert list(labels(duel).values()) == expected
+
+
+def test_a_setting_that_one_side_does_not_take_still_differs_between_the_others():
+    duel = played(50, 50, 50, rounds=1)
+    duel.started.settings["a"]["top_k"], duel.started.settings["b"]["top_k"] = 1, 2
+    duel.apply(BackendSeen(0, "c", replace(duel.backends["c"], ignored=("top_k",))))
+    assert "top_k 1 on A, 2 on B and not taken on C" in findings(duel)[0].message

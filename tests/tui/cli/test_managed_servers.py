@@ -135,7 +135,7 @@ def test_clearing_the_cache_leaves_other_files_in_its_folder():
         ("run ollama@0.20.7 ollama@0.17.7", "needs a model"),
         ("run ollama@0.20.7 ollama@0.17.7 --model no.gguf", "is no file"),
         ("run ./llama-server localhost:1", "not a program"),
-        ("run localhost:1 localhost:1 --one-at-a-time --mode parallel", "both sides at once"),
+        ("run localhost:1 localhost:1 --one-at-a-time --mode parallel", "the sides at once"),
         ("replay", "no recording yet"),
     ],
 )
