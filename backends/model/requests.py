@@ -107,9 +107,10 @@ class Prompt(Record, frozen=True):
 
     @property
     def text(self) -> str:
-        """What a cache could reuse, in the usual order of a template. It starts with the marker, if there is one."""
+        """What a cache could reuse, in the usual order of a template. An image stands as a few digits."""
         pieces = [tool.description + tool.name + msgspec.json.encode(tool.parameters).decode() for tool in self.tools]
         for message in self.messages:
+            pieces += (f"{hash(image) & 0xFFFFFFFF:08x}" for image in message.images)
             pieces += [message.content, *(call.name + call.arguments for call in message.tool_calls)]
         return "".join(pieces)
 

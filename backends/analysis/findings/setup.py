@@ -47,11 +47,14 @@ def setting_ignored(duel: Duel) -> Iterator[Finding]:
 def _left_out(duel: Duel, side: Side, backend: Backend) -> list[str]:
     passed_over = engine_of(backend).passes_over.get(backend.api, frozenset())
     prompts = {run.started.prompt: run.prompt for run in duel.measured(side)}.values()
-    return list(dict.fromkeys(name for prompt in prompts for name in left_out(prompt, backend.api, passed_over)))
+    names = dict.fromkeys(name for prompt in prompts for name in left_out(prompt, backend.api, passed_over))
+    return [name for name in names if not (name == "raw" and backend.raw)]
 
 
 def _advice_on_left_out(duel: Duel, side: Side, backend: Backend) -> str:
     prompt, engine = duel.measured(side)[0].prompt, engine_of(backend)
+    if prompt.extra.get("raw") and not backend.raw:
+        return "Add --raw to skip the chat template on every side."
     passed_over = engine.passes_over.get(prompt.api, frozenset())
     if prompt.api != backend.api and prompt.api in engine.apis and not left_out(prompt, prompt.api, passed_over):
         return f"--api {side}:{prompt.api} sends the request as it was saved."

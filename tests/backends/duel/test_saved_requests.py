@@ -94,3 +94,19 @@ def test_a_full_stop_parts_a_servers_words_from_the_advice(serve):
     duel = play(serve(), serve("llama.cpp", context_length=8), Plan(request()))
     assert finding_entries(duel)[0].message == "HTTP 400: the request exceeds the available context size."
     assert str(BackendError("HTTP 400", "Shorten it.", "too long")) == "HTTP 400: too long. Shorten it."
+
+
+@pytest.mark.parametrize("question", ["", "Describe this picture in detail. " * 20], ids=["alone", "with text"])
+def test_only_the_same_image_counts_as_cached(serve, question):
+    messages = ({"role": "user", "content": question, "images": [image]} for image in ("aGk=", "aG8=", "aG8="))
+    workload = replace(find_workload("chat", None, False), prompts=tuple(request(messages=[m]) for m in messages))
+    duel = play(serve(cached=500), serve(), Plan(workload=workload, rounds=3, cache="allow"))
+    assert [run.started.repeated_chars >= len(run.prompt.text) for run in duel.measured("a")] == [False, False, True]
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_a_file_that_skips_the_template_is_told_of_the_flag(serve, raw):
+    prompt = read_request({"model": "m", "prompt": "Hello", "raw": True}, "r.json")
+    duel = play(target(serve(), raw=raw), target(serve("llama.cpp"), raw=raw), Plan(prompt))
+    advice = [each.advice for each in findings(duel) if each.code == "setting_ignored"]
+    assert advice == ([] if raw else ["Add --raw to skip the chat template on every side."] * 2)
