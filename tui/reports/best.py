@@ -12,6 +12,7 @@ from backends.analysis.state import Duel
 from backends.analysis.sweep import is_start_setting
 from backends.model.errors import Failure
 from backends.model.observations import settings_text, value_text
+from backends.model.setup import START_SETTINGS
 from tui import wording
 from tui.reports.strategies import Account
 from tui.reports.tables import Row, Table
@@ -111,16 +112,24 @@ def _note(combination: Combination) -> str:
     if combination.fault:
         return f"{_MARKS[combination.fault]}: {one_line(_reason(combination) or '', 160)}"
     if combination.unconfirmed:
-        return f"unconfirmed: {one_line(', '.join(combination.unconfirmed))}"
+        return "unconfirmed"
     return "" if combination.visits else "not reached"
+
+
+def _varied(ranking: Ranking) -> list[str]:
+    return [key for key, values in ranking.grid.items() if len(values) > 1]
+
+
+def _title(key: str) -> str:
+    """A narrow column can wrap a common name between its words."""
+    return key.replace("_", " ") if key in START_SETTINGS else one_line(key)
 
 
 def _ranks(ranking: Ranking) -> Table:
     ranks, rows = zip(*_in_order(ranking), strict=True)
-    names = {
-        "rank": [str(rank or DASH) for rank in ranks],
-        "settings": [*map(_name, rows)],
-    }
+    keys = _varied(ranking) or list(ranking.grid)
+    names = {"#": [str(rank or DASH) for rank in ranks]}
+    names |= {_title(key): [one_line(value_text(each.settings[key])) for each in rows] for key in keys}
     figures = {
         "decode tok/s": [wording.rate(each.decode_tps, each.exact) for each in rows],
         "TTFT": [wording.duration(each.ttft_ms) for each in rows],
@@ -141,7 +150,7 @@ def _ranks(ranking: Ranking) -> Table:
 
 def _grid(ranking: Ranking) -> dict[str, Table]:
     """The last key that varies makes the columns, and the others the rows."""
-    if len(keys := [key for key, values in ranking.grid.items() if len(values) > 1]) < 2:
+    if len(keys := _varied(ranking)) < 2:
         return {}
     *down, across = keys
     fastest = max((each.decode_tps or 0 for each in ranking.order), default=0)
