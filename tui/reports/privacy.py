@@ -9,7 +9,7 @@ from msgspec.structs import replace as changed
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.model.errors import Failure
-from backends.model.observations import SweepPoint
+from backends.model.observations import Backend, SweepPoint
 from backends.model.requests import Settings
 from backends.model.setup import START_SETTINGS
 
@@ -27,6 +27,7 @@ class _Redacted(Duel):
         self.private = True
         self._parts = [_Redacted(part, texts) for part in duel.parts] if len(duel.parts) > 1 else [self]
         self.runs = [_run(run, texts) for run in duel.runs]
+        self.backends = {side: _backend(backend, texts) for side, backend in duel.backends.items()}
         self.failures = {side: _failure(failure) for side, failure in duel.failures.items()}
         self.notices = [_failure(notice) for notice in duel.notices]
         self.context_reports = {
@@ -63,6 +64,13 @@ def _run(run: Run, texts: list[object]) -> Run:
         count = changed(run.counted.count, doubt=changed(doubt, failure=_failure(doubt.failure)))
         run = replace(run, counted=changed(run.counted, count=count))
     return run
+
+
+def _backend(backend: Backend, texts: list[object]) -> Backend:
+    """A flag or a variable may hold any text, such as a system prompt."""
+    origin = backend.origin or {}
+    typed = _settings({key: origin[key] for key in ("args", "env") if key in origin}, texts)
+    return changed(backend, origin=origin | typed) if typed else backend
 
 
 def _failure(failure: Failure) -> Failure:

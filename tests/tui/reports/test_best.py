@@ -48,7 +48,8 @@ class Servers(MadeUp):
         return self.snapshot()
 
     def serve(self, side, number, varied, tps=500, fails=False, read=900, threads=None, cpu_share=None):
-        self.apply(events.BackendSeen(0, side, Backend("llama.cpp", "http://a", "m", "openai")))
+        origin = self.plans[-1].sides[side].managed.origin()
+        self.apply(events.BackendSeen(0, side, Backend("llama.cpp", "http://a", "m", "openai", origin=origin)))
         times = [0.1 + index / (tps + number % 2 / 100) for index in range(9)]
         if fails:
             run = self.run(side, number, (), status="error")
