@@ -27,7 +27,7 @@ _NEED_TWO_SIDES = (
 def conditions_held(duel: Duel, conditions: Iterable[str]) -> dict[str, str]:
     """Each with what was seen. In a sweep, one point is enough."""
     held = {finding.code: finding.message for finding in reversed(findings(duel))}
-    for part in duel.parts:
+    for part in duel.subject.parts:
         for side in reversed(part.candidates):
             decode = verdict(part, DECODE, side)
             if decode.outcome == "a":
@@ -42,7 +42,7 @@ def conditions_unchecked(duel: Duel, conditions: Iterable[str]) -> dict[str, str
     if not (duel.measured() or duel.context_reports):
         return dict.fromkeys(conditions, "no prompt was sent")
     held = conditions_held(duel, conditions := list(conditions))
-    gaps = dict(gap for part in reversed(duel.parts) for gap in _blind_spots(part))
+    gaps = dict(gap for part in reversed(duel.subject.parts) for gap in _blind_spots(part))
     if not any(part.candidates for part in duel.parts):
         gaps |= dict.fromkeys(_NEED_TWO_SIDES, "it needs two sides or more")
     return {condition: gaps[condition] for condition in conditions if condition in gaps and condition not in held}

@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Iterable
 from itertools import islice
 
+from msgspec.structs import replace
+
 from backends.analysis.devices import limits_of
 from backends.analysis.run import Run
 from backends.model import events
@@ -86,6 +88,15 @@ class Duel:
     def parts(self) -> list["Duel"]:
         """The duel at each point of a sweep; otherwise, only this one."""
         return [*self._earlier_points, self.snapshot()] if self._earlier_points else [self]
+
+    @property
+    def subject(self) -> "Duel":
+        """What the sides' letters stand for. In `explain` that is the first part, as later ones reuse the letters."""
+        if not (self.point and self.point.strategy == "explain"):
+            return self
+        first = self.parts[0].snapshot()
+        first.started = first.started and replace(first.started, point=None)
+        return first
 
     @property
     def at_once(self) -> int:

@@ -11,7 +11,7 @@ from backends.config import values
 
 FORMATS = ("md", "html", "csv", "json")
 _DUELS = ("", "run", "demo")
-_TIMED = (*_DUELS, "sweep")
+_TIMED = (*_DUELS, "sweep", "explain")
 _COMPARING = (*_TIMED, "context")
 _WITH_SERVERS = (*_COMPARING, "doctor")
 

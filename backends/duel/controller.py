@@ -43,6 +43,10 @@ class Controller:
             ServerSession(side, target, self._emit, self._monitor, self._worker) for side, target in targets.items()
         ]
 
+    @property
+    def targets(self) -> Mapping[Side, Target]:
+        return self._targets
+
     def models(self) -> dict[Side, list[str]]:
         """Those that each side's server lists."""
         return {session.side: session.models for session in self._sessions}
@@ -96,6 +100,10 @@ class Controller:
         """Starts the sides, runs the plan's rounds, and gives the result. With `more`, another part is to follow."""
         if plan.sides and plan.sides != self._targets:
             try:
+                staying = [target.address for target in plan.sides.values()]
+                for session in self._sessions:
+                    if plan.one_at_a_time and session.target.address not in staying:
+                        await session.release()
                 await self.change_to(plan.sides)
             except asyncio.CancelledError:
                 self._emit(DuelEnded(now(), cancelled=True))

@@ -30,6 +30,8 @@ class SweepPoint(Record, frozen=True):
     def name(self) -> str:
         if self.strategy == "best":
             return "the confirmation" if "b" in self.sides else settings_text(self.sides.get("a", {}))
+        if self.strategy == "explain":
+            return self.key if self.value is None else settings_text({self.key: self.value})
         return f"{self.key}={self.value}"
 
     def value_of(self, side: Side) -> Any:

@@ -29,6 +29,7 @@ COMMANDS = {
     "demo": Command("live", "download two Ollama builds and a small model, and compare them", "", (0,)),
     "context": Command("run", "find how long a prompt a server really reads", "A [B ...]"),
     "sweep": Command("sweep", "compare at each value of a setting, or find one side's best settings"),
+    "explain": Command("explain", "find which settings account for the gap between two sides", "[A B]"),
     "history": Command("recordings", "list or delete recordings", "[NAME...]", range(10**6)),
     "replay": Command("live", "play a recording on the live screen; by default the latest", "[FILE]", (0, 1)),
     "report": Command("recordings", "export a recording as Markdown, HTML, CSV or JSON", "[FILE]", (0, 1)),

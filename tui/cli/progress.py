@@ -16,10 +16,11 @@ from backends.analysis.state import Duel
 from backends.analysis.truncation import check_prompt
 from backends.duel.comparison import Comparison, Job
 from backends.model.errors import UsageError
-from backends.model.events import AnyEvent, ContextProbed, CoolingStarted, WorkloadTooLong
+from backends.model.events import AnyEvent, ContextProbed, CoolingStarted, DuelStarted, WorkloadTooLong
 from backends.model.observations import settings_text
 from backends.system.ipc import ENDING_SIGNALS
 from tui import wording
+from tui.reports.explanation import announcement
 
 _TICK_S = 0.25
 
@@ -88,6 +89,8 @@ class ProgressDisplay:
 def _notice(duel: Duel, event: AnyEvent) -> str:
     if isinstance(event, ContextProbed) and event.done:
         return f"{event.side.upper()}  {event.done}"
+    if isinstance(event, DuelStarted) and event.point and event.point.strategy == "explain":
+        return announcement(duel, event.point)
     if isinstance(event, CoolingStarted):
         return f"cooling to {event.target_c:g} °C before {event.side.upper()} runs"
     if isinstance(event, WorkloadTooLong):

@@ -53,6 +53,7 @@ def report_of(duel: Duel, detailed: bool = True) -> Report:
     sections: dict[str, Table] = {}
     if account := account_of(duel):
         summary, figures, sections = account.summary, account.figures, account.sections
+        duel = duel.subject
     elif duel.point:
         summary, figures = [*sweep_sentences(duel), *summary], sweep_table(duel)
     elif duel.started and len(sides) >= RANKED_FROM:

@@ -18,6 +18,7 @@ def history_row(entry: Entry) -> tuple[str, ...]:
     )
     prompt = next((_question(run.messages) for run in duel.measured()), "")
     sent = f"sweep of {duel.point.key}" if duel.point else (duel.started and duel.started.workload) or prompt
+    sent = "explain" if duel.point and duel.point.strategy == "explain" else sent
     second = "".join(others[:1]) + (f" and {len(others) - 1} more" if others[1:] else "")
     return (first, second, wording.one_line(entry.fault, 200) or wording.one_line(sent, 20))
 

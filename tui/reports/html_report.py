@@ -25,7 +25,7 @@ def html_report(duel: Duel) -> bytes:
         lstrip_blocks=True,
     )
     style = files("tui.reports").joinpath("templates/report.css").read_text("utf-8")
-    report = report_of(duel)
+    report, duel = report_of(duel), duel.subject
     page = templates.get_template("report.html").render(
         report=report,
         charts=html_charts.charts(duel, report.bar_charts),

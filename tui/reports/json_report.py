@@ -29,7 +29,7 @@ _FINDING_KEYS = ("code", "side", "severity", "message", "advice")
 
 def json_report(duel: Duel) -> bytes:
     duel = redacted(duel)
-    parts = duel.parts
+    parts, account, duel = duel.parts, account_of(duel), duel.subject
     started = parts[0].started
     summaries = {side: _summary(summarise(duel, side)) for side in duel.sides}
     report: dict[str, Any] = {
@@ -61,7 +61,7 @@ def json_report(duel: Duel) -> bytes:
         "findings": [{name: getattr(finding, name) for name in _FINDING_KEYS} for finding in findings(duel)],
         "sweep": None,
     }
-    if account := account_of(duel):
+    if account:
         report |= account.json
     elif duel.point:
         report["sweep"] = {"key": duel.point.key, "points": list(map(_point, points(duel), parts))}

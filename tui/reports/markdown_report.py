@@ -58,7 +58,7 @@ def _paragraphs(duel: Duel) -> Iterator[str]:
     for title, table in report.appendix.items():
         yield f"### {title}"
         yield from _table(table)
-    yield from _texts(duel)
+    yield from _texts(duel.subject)
 
 
 def _table(table: Table) -> Iterator[str]:

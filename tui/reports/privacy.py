@@ -25,7 +25,7 @@ class _Redacted(Duel):
     def __init__(self, duel: Duel, texts: list[object]) -> None:
         vars(self).update(vars(duel))
         self.private = True
-        self._parts = [_Redacted(part, texts) for part in duel.parts] if len(duel.parts) > 1 else [self]
+        self._parts = [_Redacted(part, texts) for part in duel.parts] if len(duel.parts) > 1 else []
         self.runs = [_run(run, texts) for run in duel.runs]
         self.backends = {side: _backend(backend, texts) for side, backend in duel.backends.items()}
         self.failures = {side: _failure(failure) for side, failure in duel.failures.items()}
@@ -43,7 +43,7 @@ class _Redacted(Duel):
 
     @property
     def parts(self) -> list[Duel]:
-        return list(self._parts)
+        return list(self._parts) or [self]
 
 
 def redacted(duel: Duel) -> Duel:

@@ -10,7 +10,7 @@ from backends.model.requests import Side
 from tui.reports.headline import plain_headline
 from tui.reports.tables import Table
 
-_MODULES = {"best": "best"}
+_MODULES = {"best": "best", "explain": "explanation"}
 """By `SweepPoint.strategy`: the module in this package whose `account(duel)` gives it. Each imports this one."""
 
 

@@ -49,7 +49,7 @@ def findings(duel: Duel) -> list[Finding]:
     """Each once for each side, warnings first."""
     found: dict[tuple[str, Side | None], Finding] = {}
     for code, rule in RULES.items():
-        for part in duel.parts:
+        for part in duel.subject.parts:
             if part.at_once > 1 and code in _FOR_ONE_AT_A_TIME:
                 continue
             for finding in rule(part):

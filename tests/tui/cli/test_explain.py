@@ -1,0 +1,121 @@
+import json
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from backends.analysis.explanation import Effect, explanation
+from backends.analysis.state import Duel
+from backends.model import events
+from backends.model.observations import SweepPoint
+from backends.model.setup import SetupKey
+from backends.recordings import library
+from tests.support.driving import llmduel
+from tests.support.flagged import write_program
+from tests.support.made_up import MadeUp
+from tui.reports.explanation import account
+from tui.reports.export import FORMATS, export
+
+# Wide enough that a busy machine cannot make a harmless flag look like a cause.
+QUICK = ("--tolerance", "25%", "--cool-to", "off", "--json", "-")
+
+
+def explain(*arguments):
+    Path("m.gguf").write_bytes(b"GGUF")
+    done = llmduel("explain", *arguments, *QUICK)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout), " ".join(done.stderr.split())
+
+
+def outcomes(report):
+    return {step["setting"]: step["outcome"] for step in report["explanation"]["steps"]}
+
+
+@pytest.mark.slow
+def test_the_gap_is_put_down_to_the_flag_that_causes_it():
+    program = write_program("build")
+    report, said = explain(program, program, "--model", "m.gguf", "--args", "a:-t 4", "--args", "b:-t 1 --harmless")
+    assert outcomes(report) == {"threads": "faster", "arg:--harmless": "none"}
+    threads, harmless = report["explanation"]["steps"]
+    assert (threads["from"], threads["to"], harmless["share"]) == (1, 4, None)
+    assert "B decodes slower than A because of threads." in said and "It takes 2 steps" in said
+    assert report["verdicts"]["decode_tps"]["outcome"] == "a"
+    assert report["explanation"]["remaining"]["belongs_to"] is None
+
+    events_, duel = library.load(library.find_recording(None))
+    assert json.loads(export(duel, "json"))["explanation"] == report["explanation"]
+    duel.private = True
+    assert all(b"threads" in export(duel, format) for format in FORMATS)
+
+    stopped = Duel()
+    for event in events_:
+        if isinstance(event, events.DuelStarted) and event.point.index == 2:
+            break
+        stopped.apply(event)
+    stopped.apply(events.DuelEnded(0, cancelled=True))
+    found = explanation(stopped)
+    assert [step.effect for step in found.steps] == [Effect.FASTER, Effect.NOT_MEASURED] and not found.remaining
+
+
+@pytest.mark.slow
+def test_a_step_that_fails_to_start_is_a_row_and_the_build_is_not_blamed_alone():
+    sides = write_program("fast"), write_program("slow", slowness=2)
+    report, said = explain(*sides, "--model", "m.gguf", "--args", "a:--turbo")
+    assert outcomes(report) == {"arg:--turbo": "failed"}
+    assert "The gap belongs to the build, or to what still differs (arg:--turbo)." in said
+    assert "this build has no --turbo" in said and "because of" not in said
+
+
+@pytest.mark.slow
+def test_a_is_moved_when_b_is_already_running_one_at_a_time(serve):
+    running = serve("ollama", gap_s=0.08, chunks=("word ",) * 4)
+    flags = ("--set", "a:top_k=5", "--one-at-a-time", "--rounds", 5)
+    report, said = explain(write_program("build"), f"{running.url}#m", "--model", "m.gguf", *flags)
+    assert report["explanation"]["moved"] == "a" and "it moved A towards B" in said
+    step = next(step for step in report["explanation"]["steps"] if step["setting"] == "top_k")
+    assert (step["from"], step["to"], step["share"]) == (5, 40, None) and step["ratio"]
+    assert report["explanation"]["remaining"]["ratio"] < 1
+
+
+def made_up(*parts, moved="b", unused=()):
+    """Each part is a key, two speeds and two counts of threads."""
+    duel = MadeUp(engine="llama.cpp")
+    started = duel.started
+    for index, (key, speeds, threads) in enumerate(parts):
+        point = SweepPoint(key, None, index, max(len(parts), 3), "explain", {moved: {}} if moved else {})
+        duel.apply(replace(started, point=point))
+        duel.prompt_ids.clear()
+        for side, count in zip("ab", threads, strict=True):
+            lacks = unused if side == "b" else ()
+            duel.apply(events.SetupSeen(0, side, {SetupKey.THREADS: count}, unused_cpu_features=lacks))
+        for number in range(1, 9):
+            duel.round_at(number, speeds[0], speeds[1] * (1 + 0.002 * (number % 3 - 1)))
+        duel.apply(events.DuelEnded(0, more=index + 1 < len(parts)))
+    return duel
+
+
+def test_shares_are_of_the_logarithm_and_a_generic_build_is_named():
+    parts = ("gap", (80, 10), (4, 1)), ("threads", (10, 20), (1, 4)), ("remaining", (80, 20), (4, 4))
+    told = account(made_up(*parts, unused=("AVX2",)))
+    found = told.json["explanation"]
+    step, remaining = found["steps"][0], found["remaining"]
+    assert (step["share"], remaining["share"]) == pytest.approx((1 / 3, 2 / 3), abs=0.01)
+    assert step["share_low"] < step["share"] < step["share_high"]
+    assert remaining["cause"] == "generic_build"
+    assert "because of B's generic build and of threads." in told.headline
+
+
+def test_a_setting_that_did_not_take_effect_is_not_blamed():
+    told = account(made_up(("gap", (80, 10), (4, 1)), ("threads", (10, 20), (1, 1))))
+    assert told.json["explanation"]["steps"][0]["outcome"] == "not_applied" and "because" not in told.headline
+
+
+def test_with_no_gap_there_is_nothing_to_explain():
+    told = account(made_up(("gap", (40, 40), (4, 1))))
+    assert told.headline.startswith("There is no gap") and told.json["explanation"]["remaining"] is None
+
+
+def test_servers_that_it_cannot_start_get_a_list_and_a_command():
+    told = account(made_up(("gap", (80, 10), (4, 1)), moved=None))
+    assert [row.cells for row in told.figures.rows] == [("threads", "4", "1")]
+    assert "`llmduel explain http://a PATH/TO/llama-server" in told.summary[0]

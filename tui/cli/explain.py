@@ -1,0 +1,23 @@
+"""`llmduel explain`."""
+
+from backends.config.loading import Config
+from backends.config.plans import run_plan
+from backends.config.sides import named_sides
+from backends.duel.explain import explain_job
+from backends.model.errors import ExitStatus, UsageError
+from tui.cli.results import writes_json
+from tui.cli.run import run_job
+from tui.cli.sides import new_comparison
+
+
+@writes_json
+def explain(config: Config) -> ExitStatus:
+    if len(names := named_sides(config)) != 2:
+        raise UsageError(
+            f"explain takes two sides, and got {len(names)}.",
+            "Give A and B, as in `llmduel explain ollama llama.cpp@9222 --model qwen3:8b`.",
+        )
+    plan = run_plan(config)
+    if plan.mode == "parallel" or plan.noise:
+        raise UsageError("explain runs two sides in turn.", "Give --mode alternating, and leave out noise.")
+    return run_job(config, new_comparison(config, names), explain_job(plan))
