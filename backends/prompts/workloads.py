@@ -65,7 +65,7 @@ BUILT_IN = {
             "chat",
             _asking(builtin.CHAT_PROMPT),
             max_tokens=300,
-            purpose="Which is faster? A short prompt, until there is a verdict",
+            purpose="How fast is it? A short prompt, for as many rounds as it takes",
         ),
         Workload("document", tokens=9500, max_tokens=500, purpose="And on a long prompt? A document of 9,500 tokens"),
         Workload(

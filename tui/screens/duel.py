@@ -222,7 +222,7 @@ class DuelScreen(PanesScreen):
 
     def action_logs(self) -> None:
         targets, names = self._comparison.targets, side_names(self.duel)
-        self.app.push_screen(LogScreen({names[side]: targets[side].log for side in self._managed}))
+        self.app.push_screen(LogScreen({names.get(side, side.upper()): targets[side].log for side in self._managed}))
 
     def action_history(self) -> None:
         from tui.screens.history import HistoryScreen
@@ -268,6 +268,8 @@ class DuelScreen(PanesScreen):
         if self.duel.started:
             self.cleared = self.duel.snapshot()
         self.duel.clear()
+        # A against itself has two sides, however many there are.
+        self.duel.sides = tuple(self._comparison.targets)
         self._draft_changed()
         self.draw()
         self.refresh_bindings()

@@ -133,8 +133,7 @@ class PanesScreen(Screen[None]):
         self.grid.set_class(len(self.grid.boxes) >= RANKED_FROM, "many")
         self.grid.lay_out()
         reading = any(pane.has_focus_within for pane in before)
-        if self.grid.paged and self._following and not reading and (running := self._running_pane()) in self.grid.boxes:
-            assert running
+        if self.grid.paged and self._following and not reading and (running := self._running_pane()):
             self.grid.reveal(running)
         if before != self._in_view:
             self.call_after_refresh(self._tick)
@@ -187,8 +186,8 @@ class PanesScreen(Screen[None]):
         self._draw_scoreboard()
 
     def _draw_scoreboard(self) -> None:
-        self.scoreboard.display = bool(self._standings)
-        if self._standings:
+        self.scoreboard.display = ranked = len(self._standings) == len(self.duel.sides)
+        if ranked:
             in_view = [pane.side for pane in self._in_view]
             self.scoreboard.fit(scoreboard_rows(self._standings, in_view, self.status.size.width, self.size.height))
 

@@ -92,7 +92,9 @@ class SetupScreen(ModalScreen[Setup]):
                 name: ChoiceInput(
                     value,
                     _PLACEHOLDERS[name],
-                    {"server": [*side_editor.named_backends, *USUAL_ADDRESSES], "model": models[side]}.get(name, ()),
+                    {"server": [*side_editor.named_backends, *USUAL_ADDRESSES], "model": models.get(side, ())}.get(
+                        name, ()
+                    ),
                     password=name == "key",
                 )
                 for name, value in asdict(entry).items()
@@ -107,7 +109,7 @@ class SetupScreen(ModalScreen[Setup]):
         self._ready: Setup | None = None
 
     def compose(self) -> ComposeResult:
-        groups = [(side.upper(), self._labels[side], inputs) for side, inputs in self._inputs.items()]
+        groups = [(side.upper(), self._labels.get(side, ""), inputs) for side, inputs in self._inputs.items()]
         shared = {1: "", 2: "Both"}.get(len(groups), "All")
         with VerticalScroll(can_focus=False) as box:
             box.border_title, box.border_subtitle = "Set-up", "enter applies · tab moves · ↑↓ choose · esc goes back"

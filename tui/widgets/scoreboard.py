@@ -11,7 +11,7 @@ from tui.widgets.spans import Row, padded, shortened, width_of
 from tui.wording import squeezed
 
 _GAP, _SPEED, _RATIO, _LONGEST_LABEL = 2, 7, 17, 24
-_ONE_COLUMN_FROM = 30
+_ONE_COLUMN_FROM = 22
 """The screen's height, less the board's, that leaves the panes room enough."""
 _MOST_ROWS = 4
 

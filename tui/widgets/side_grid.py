@@ -6,7 +6,7 @@ from math import ceil
 from textual.containers import Horizontal
 from textual.widget import Widget
 
-_LEAST_WIDTH, _LEAST_HEIGHT = 40, 11
+_LEAST_WIDTH, _LEAST_HEIGHT = 40, 14
 
 
 def grid_shape(count: int, width: int, height: int, least_height: int = _LEAST_HEIGHT) -> tuple[int, int]:

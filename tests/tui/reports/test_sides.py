@@ -1,0 +1,100 @@
+"""Reports of one side, and of more than two."""
+
+import re
+
+import pytest
+from msgspec.structs import replace
+
+from backends.model import events
+from backends.model.observations import SweepPoint
+from backends.model.readings import GpuReading
+from backends.model.requests import SIDES
+from tests.support.made_up import MadeUp, exact
+from tests.tui.reports.test_reports import HOSTILE, html, markdown, terminal
+from tui.reports.export import export
+from tui.reports.strategies import headline
+
+
+def labelled(*labels):
+    duel = MadeUp(urls=[f"http://{side}" for side in SIDES[: len(labels)]])
+    for side, label in zip(SIDES, labels, strict=False):
+        duel.apply(events.BackendSeen(0, side, replace(duel.backends[side], label=label)))
+    return duel
+
+
+def play(duel, *speeds):
+    for number in range(1, 13):
+        duel.round_at(number, *speeds)
+    return duel
+
+
+@pytest.mark.parametrize(
+    ("limits", "read", "ending"),
+    [
+        ((), 100, "prompt intact; not throttled."),
+        (("thermal",), 64, "prompt TRUNCATED; THROTTLED by heat."),
+        (None, 100, "prompt intact; throttling unknown."),
+    ],
+)
+def test_one_side_is_told_its_speed_its_prompt_and_its_heat(limits, read, ending):
+    duel, gpu = labelled("mine"), GpuReading(0, "GPU", limits=limits)
+    duel.run(gpu=gpu, count=exact(100), context=64 if read == 64 else 4096, prompt_tokens=read, output_tokens=3)
+    assert headline(duel) == f"10.0 tok/s, TTFT 500 ms; {ending}"
+    for text in (terminal(duel), export(duel, "md").decode(), " ".join(html(duel).within("p", "th", "td", "h1", "h3"))):
+        assert not re.search(r"verdict|[Bb]oth|\bB\b|tolerance", text)
+
+
+def test_many_sides_are_ranked_and_a_flagged_one_comes_last():
+    duel = play(labelled("F16", "Q8_0", "Q4_K_M", "-t 1", "small"), 40, 40, 80, 20, 160)
+    duel.run("e", 13, count=exact(100), context=64, prompt_tokens=64, output_tokens=3)
+    assert headline(duel) == (
+        "Decode speed against A (F16): C (Q4_K_M) is faster; B (Q8_0) is the same; D (-t 1) is slower; "
+        "no verdict on E (small)."
+    )
+    rows = re.findall(r"^ ([A-E]) .* ms +([\d.]+) +(?:baseline|\S+ \S+) *(.*?) *$", terminal(duel), re.MULTILINE)
+    assert rows == [
+        ("C", "80.0", "faster"),
+        ("A", "40.0", ""),
+        ("B", "40.0", "the same"),
+        ("D", "20.0", "slower"),
+        ("E", "160.0", "TRUNCATED"),
+    ]
+
+
+def test_eight_long_labels_cost_no_figure_in_80_columns_and_each_side_has_a_shape():
+    duel = play(labelled(*(f"{side} " + "long" * 12 for side in SIDES)), *range(100, 900, 100))
+    printed = terminal(duel)
+    assert all(re.search(rf"{n}00\.0 +{n}\.00 \({n}\.00–{n}\.00\) +faster", printed) for n in range(2, 9))
+    marks = {keys["class"]: keys["d"] for name, keys in html(duel).tags if name == "path" and keys["class"] in SIDES}
+    legend = {text[0] for text in html(duel).within("span") if "long" in text}
+    assert len(marks) == len(legend) == 8
+
+
+@pytest.mark.parametrize("label", [HOSTILE[9:], "</summary><b>@octocat #12", "[/] **x** a|b"])
+def test_a_label_stays_text_and_each_diff_is_against_a(label):
+    duel = labelled(label, "same", "other", "another")
+    for side, text in zip(SIDES, "xxyz", strict=False):
+        duel.run(side, text=text, output_tokens=3)
+    plain = labelled("plain", "same", "other", "another")
+    for side, text in zip(SIDES, "xxyz", strict=False):
+        plain.run(side, text=text, output_tokens=3)
+    for page in (html, markdown):
+        assert [name for name, _ in page(duel).tags if name != "code"] == [
+            name for name, _ in page(plain).tags if name != "code"
+        ]
+    assert html(duel).within("ins") == ["only C other", "yyy", "only D another", "zzz"]
+    assert label[:10] in terminal(duel)
+
+
+@pytest.mark.parametrize(
+    ("speeds", "said"),
+    [((40,), "40.0 tok/s at 1, 2"), ((40, 20, 80), "C faster than A at 1, 2")],
+)
+def test_a_sweep_has_any_number_of_sides(speeds, said):
+    duel = labelled(*["F16", "Q8_0", "Q4_K_M"][: len(speeds)])
+    for index in range(2):
+        duel.apply(replace(duel.started, point=SweepPoint("num_thread", index + 1, index, 2)))
+        play(duel, *speeds)
+    assert headline(duel) == f"Decode speed by num_thread: {said}."
+    assert ("2.00 (2.00–2.00) faster" in terminal(duel)) == (len(speeds) > 1)
+    assert len([name for name, _ in html(duel).tags if name == "rect"]) == 4 * len(speeds)
