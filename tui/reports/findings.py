@@ -83,7 +83,7 @@ def _findings(duel: Duel) -> Iterator[Entry]:
         if doubt := next((check.reason for check in checks if check.state == "unknown"), None):
             doubts.setdefault(doubt, []).append(side.upper())
     for doubt, sides in doubts.items():
-        message = f"Cannot tell whether {' and '.join(sides)} read the whole prompt: {doubt.rstrip('.')}."
+        message = f"Cannot tell whether {wording.listed(sides)} read the whole prompt: {doubt.rstrip('.')}."
         yield Entry("note", "note", escape_controls(message))
     for part in duel.parts:
         for notice in part.notices:

@@ -15,6 +15,8 @@ from tui import wording
 from tui.reports.tables import Row, Table, figure, other_figures
 
 RANKED_FROM = 3
+_LABEL_CHARS = 20
+"""A row takes one line. The list of sides above the table has the whole label."""
 _BASELINE = "baseline"
 
 
@@ -30,7 +32,7 @@ class Standing(Struct, frozen=True):
 
     @property
     def name(self) -> str:
-        return f"{self.side.upper()} {self.label}".rstrip()
+        return f"{self.side.upper()} {wording.squeezed(self.label, _LABEL_CHARS)}".rstrip()
 
     @property
     def ratio(self) -> str:

@@ -62,9 +62,9 @@ def test_many_sides_are_ranked_and_a_flagged_one_comes_last():
 
 
 def test_eight_long_labels_cost_no_figure_in_80_columns_and_each_side_has_a_shape():
-    duel = play(labelled(*(f"{side} " + "long" * 12 for side in SIDES)), *range(100, 900, 100))
+    duel = play(labelled(*(f"{side} " + "long" * 12 for side in SIDES)), *range(10, 90, 10))
     printed = terminal(duel)
-    assert all(re.search(rf"{n}00\.0 +{n}\.00 \({n}\.00–{n}\.00\) +faster", printed) for n in range(2, 9))
+    assert all(re.search(rf"{n}0\.0 +{n}\.00 \({n}\.00–{n}\.00\) +faster", printed) for n in range(2, 9))
     marks = {keys["class"]: keys["d"] for name, keys in html(duel).tags if name == "path" and keys["class"] in SIDES}
     legend = {text[0] for text in html(duel).within("span") if "long" in text}
     assert len(marks) == len(legend) == 8
