@@ -75,3 +75,13 @@ def test_the_variable_is_one_sweep_and_flags_replace_it(monkeypatch):
         ("arg:--mlock", [True, False]),
         ("env:X", ["true", "01", "1.50", 2]),
     )
+
+
+@pytest.mark.slow
+def test_a_running_server_is_ranked_over_request_settings_and_swept_plainly_over_load(serve):
+    flags = (serve(), "--rounds", 1, "--time-limit", 0.1, "--json", "-")
+    ranked = llmduel("sweep", *flags, "--over", "num_thread=1,2")
+    assert [row["visits"] for row in json.loads(ranked.stdout)["sweep"]["combinations"]] == [2, 2]
+    assert ("No start is needed" in ranked.stderr, "--set num_thread=" in ranked.stderr) == (True, True)
+    plain = json.loads(llmduel("sweep", *flags, "--over", "concurrency=1,2").stdout)["sweep"]
+    assert [point["at_once"] for point in plain["points"]] == [1, 2]
