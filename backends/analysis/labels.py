@@ -22,6 +22,10 @@ def label(duel: Duel, side: Side) -> str:
 
 def labels(duel: Duel) -> dict[Side, str]:
     """No two are the same. They hold text from users and servers, which is not escaped."""
+    if duel.running and duel.earlier_setups:
+        # A set-up is read anew after a side's first run, and its label should not change meanwhile.
+        duel = duel.snapshot()
+        duel.setups = duel.earlier_setups | duel.setups
     given = {side: backend.label for side, backend in duel.backends.items() if backend.label}
     given = (duel.started.labels if duel.started else {}) | given
     words: dict[Side, tuple[str, ...]] = dict.fromkeys(duel.backends, ())

@@ -33,6 +33,8 @@ class Duel:
         self.recent: deque[Run] = deque(maxlen=_RECENT_RUNS)
         """Of this duel and of those before it."""
         self.drafts: dict[Side, events.DraftCounted] = {}
+        self.earlier_setups: dict[Side, events.SetupSeen] = {}
+        """Those of the duel before, where this one has the same sides."""
         self.machine: dict[str, str] = {}
         self.private = False
         """Set for a report that must quote neither prompts nor replies."""
@@ -59,7 +61,7 @@ class Duel:
 
     def forget_backends(self) -> None:
         """For when other servers take their place."""
-        self.backends, self.failures, self.drafts = {}, {}, {}
+        self.backends, self.failures, self.drafts, self.earlier_setups = {}, {}, {}, {}
         self.recent.clear()
 
     @property
@@ -173,6 +175,10 @@ class Duel:
                 self.notices.append(event.failure)
             case events.DuelStarted():
                 earlier = [*self._earlier_points, self.snapshot()] if event.point and event.point.index else []
+                other_sides = (
+                    event.noise or (self.started and self.started.noise) or (event.point and event.point.strategy)
+                )
+                self.earlier_setups = {} if other_sides else self.setups
                 self.clear()
                 self.started, self.drafts, self._earlier_points = event, {}, earlier
                 self.sides = tuple(sorted(event.settings))

@@ -11,7 +11,8 @@ def history_row(entry: Entry) -> tuple[str, ...]:
     duel = entry.opening
     differ = len({backend.model for backend in duel.backends.values()}) > 1
     first, *others = (
-        f"{wording.engine_name(backend)} {wording.one_line(backend.model, 24) * differ}".strip()
+        wording.one_line(backend.label or "", 24)
+        or f"{wording.engine_name(backend)} {wording.one_line(backend.model, 24) * differ}".strip()
         if (backend := duel.backends.get(side))
         else wording.DASH
         for side in duel.sides

@@ -9,10 +9,12 @@ from backends.model import events
 from backends.model.observations import SweepPoint
 from backends.model.readings import GpuReading
 from backends.model.requests import SIDES
+from backends.model.setup import SetupKey
 from tests.support.made_up import MadeUp, exact
 from tests.tui.reports.test_reports import HOSTILE, html, markdown, terminal
 from tui.reports.export import export
 from tui.reports.strategies import headline
+from tui.wording import side_names
 
 
 def labelled(*labels):
@@ -98,3 +100,11 @@ def test_a_sweep_has_any_number_of_sides(speeds, said):
     assert headline(duel) == f"Decode speed by num_thread: {said}."
     assert ("2.00 (2.00–2.00) faster" in terminal(duel)) == (len(speeds) > 1)
     assert len([name for name, _ in html(duel).tags if name == "rect"]) == 4 * len(speeds)
+
+
+def test_a_default_label_holds_while_the_next_duel_reads_the_set_ups_again():
+    duel = MadeUp()
+    for side, quantisation in zip(SIDES, ("F16", "Q8_0"), strict=False):
+        duel.apply(events.SetupSeen(0, side, {SetupKey.QUANTISATION: quantisation}))
+    duel.apply(duel.started)
+    assert side_names(duel) == {"a": "A F16", "b": "B Q8_0"}
