@@ -26,7 +26,7 @@ from tui.widgets.spans import Span, shortened
 
 _EDGE_CHARS = 1500
 """How much is shown at each end of a long text."""
-_PART_ROWS, _STATE_CELLS, _LEAST_ROWS = 24, 7, 20
+_PART_ROWS, _LEAST_ROWS = 24, 20
 
 
 class PromptScreen(Screen[None]):
@@ -84,11 +84,11 @@ def _token_rows(run: Run, width: int) -> Iterator[Span]:
     if not table.rows:
         return
     lines = [("part", "tokens", "ctx", "state"), *(row.cells for row in table.rows)]
-    tokens_width, share_width = (max(len(line[column]) for line in lines) for column in (1, 2))
+    tokens_width, share_width, state_width = (max(len(line[column]) for line in lines) for column in (1, 2, 3))
     styles = ["plain", *("warning" if row.kind == "differs" else "plain" for row in table.rows)]
     # The name comes last, as it is the one cell that can be too long for half a screen.
     texts = (
-        shortened(f"{tokens:>{tokens_width}} {share:>{share_width}} {state:<{_STATE_CELLS}} {name}", width)
+        shortened(f"{tokens:>{tokens_width}} {share:>{share_width}} {state:<{state_width}} {name}", width)
         for name, tokens, share, state in lines
     )
     for style, rows in groupby(zip(texts, styles, strict=True), lambda row: row[1]):

@@ -12,7 +12,7 @@ from backends.prompts.builtin import filler
 from backends.tokens.parts import places, shows_tools
 from tests.support.agent import TOOLS, agent_prompt
 from tests.support.driving import open_comparison, play, play_in
-from tests.support.screens import live, until
+from tests.support.screens import live, shown, until
 from tui.reports.export import export
 from tui.reports.token_use import token_table
 from tui.screens.prompt import PromptScreen
@@ -138,9 +138,12 @@ def test_the_parts_are_counted_once_for_all_rounds(serve):
 
 async def test_the_prompt_screen_opens_with_the_rows(serve):
     duel, _ = first_run(serve, agent_prompt(steps=249))
-    async with live(serve(), serve()) as (app, _):
+    async with live(serve(), serve(), size=(120, 40)) as (app, _):
         await app.push_screen(PromptScreen(duel))
         await until(app, "tools 1–12", "dropped", "total")
+        lines = [line[:60] for line in shown(app).splitlines()]
+        names = ("tools 1–12", "template", "total")
+        assert len({next(line.index(name) for line in lines if name in line) for name in names}) == 1
 
 
 def test_tools_whose_descriptions_begin_alike_each_keep_their_own_row():
