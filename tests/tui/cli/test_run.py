@@ -59,7 +59,7 @@ def test_fail_on_exits_1_only_when_its_condition_holds(serve, condition, status)
 def test_a_failure_beats_a_condition_and_the_json_is_still_written(serve, dead_url):
     report = run_json(serve(), dead_url, "--fail-on", "undecided", status=3)
     assert [(run["status"], run["ttft_ms"] is None) for run in report["runs"]] == [("ok", False), ("error", True)]
-    assert set(report["backends"]["b"].values()) == {None}
+    assert {key for key, value in report["backends"]["b"].items() if value is not None} == {"label"}
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
@@ -88,7 +88,8 @@ def test_an_interrupt_beats_a_failure_and_keeps_what_arrived(serve, dead_url, nu
         (["--set", 'x="\\ud800"'], "not valid UTF-8"),
         (["--api", "b:soap"], "one of chat, generate, openai"),
         (["--bogus"], "Unrecognized"),
-        (["third"], "two servers"),
+        (["third"], "'third' is neither an address nor the name of a backend"),
+        (["ollama"] * 7, "up to 8 sides"),
     ],
 )
 def test_wrong_usage_exits_2_before_anything_is_sent(serve, arguments, words):
@@ -136,7 +137,7 @@ def test_flags_beat_variables_which_beat_this_folder_which_beats_the_user(serve,
         ("a = 1", "must be text"),
         ("rounds = 1.5", "rounds in llmduel.toml cannot be"),
         ('[backends.x]\nmodel = "m"', "needs either a url or a command"),
-        ('a = "h:1"', "Only one of the two sides"),
+        ('b = "h:1"', "Side b is set, but a is not"),
     ],
 )
 def test_a_wrong_config_names_the_file_and_the_key(content, words):
