@@ -149,6 +149,7 @@ class _Servers:
         "SIDE",
         "start a side with another's effective settings, as in b:a",
         values.one_of(*"abcdefgh"),
+        (*_DUELS, "sweep"),
         per_side=True,
         sources="flag",
     )

@@ -176,8 +176,10 @@ class ServerSession:
 
     def _read_log(self, server: Server, launch: LaunchInfo | None) -> Logged | None:
         log = self.target.log() or (launch.log if launch else "")
-        # Several servers may write to one file.
-        ports = re.findall(r"(?:server is listening on http|Listening on )\S*:(\d+)(?: \(version|\s*$| - )", log, re.M)
+        # Several servers may write to one file. Ollama's own line comes first, as its runner prints the other.
+        ports = re.findall(r"Listening on \S*:(\d+) \(version", log) or re.findall(
+            r"is listening on http\S*:(\d+)", log
+        )
         ours = self.target.managed or not ports or int(ports[-1]) == self.target.address.port
         return read_log(server.engine, log, server.weights) if ours else None
 
