@@ -166,6 +166,8 @@ def _value(value: object) -> str:
 def _reason(step: Step) -> str:
     if step.failure:
         return f"failed: {one_line(step.failure.message)}"
+    if step.effect is Effect.NONE and step.judged.outcome != "same":
+        return "no effect shown"
     if step.effect is not Effect.UNDECIDED:
         return _EFFECTS[step.effect]
     # The sides of a step are one server, before and after.
