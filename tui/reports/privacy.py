@@ -28,6 +28,10 @@ class _Redacted(Duel):
         self._parts = [_Redacted(part, texts) for part in duel.parts] if len(duel.parts) > 1 else []
         self.runs = [_run(run, texts) for run in duel.runs]
         self.backends = {side: _backend(backend, texts) for side, backend in duel.backends.items()}
+        self.setups = {
+            side: changed(seen, extras=seen.extras and _settings(seen.extras, texts))
+            for side, seen in duel.setups.items()
+        }
         self.failures = {side: _failure(failure) for side, failure in duel.failures.items()}
         self.notices = [_failure(notice) for notice in duel.notices]
         self.context_reports = {

@@ -119,3 +119,12 @@ def test_servers_that_it_cannot_start_get_a_list_and_a_command():
     told = account(made_up(("gap", (80, 10), (4, 1)), moved=None))
     assert [row.cells for row in told.figures.rows] == [("threads", "4", "1")]
     assert "`llmduel explain http://a PATH/TO/llama-server" in told.summary[0]
+
+
+def test_a_flags_text_is_left_out_of_a_private_report():
+    duel = made_up(("gap", (80, 10), (1, 1)))
+    for side, extras in (("a", {"arg:--grammar": "my secret"}), ("b", {})):
+        duel.apply(events.SetupSeen(0, side, {}, extras=extras))
+    assert b"my secret" in export(duel, "json")
+    duel.private = True
+    assert not any(b"my secret" in export(duel, format) for format in FORMATS)
