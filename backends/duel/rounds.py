@@ -224,6 +224,8 @@ def _failing(duel: Duel) -> set[Side]:
 
 
 def should_stop(plan: Plan, duel: Duel, rounds: int, elapsed_s: float) -> bool:
+    # A job of several parts has no verdict as a whole.
+    duel = duel.parts[-1]
     failing = _failing(duel)
     if elapsed_s >= plan.time_limit_s or (failing and len(duel.sides) - len(failing) < 2):
         return True

@@ -13,6 +13,7 @@ from backends.analysis.verdicts import Unfair, verdict
 from backends.duel.plan import Plan
 from backends.duel.rounds import round_order, should_stop
 from backends.model.events import BackendSeen, SetupSeen
+from backends.model.observations import SweepPoint
 from backends.model.setup import SetupKey
 from tests.support.made_up import MadeUp, exact
 from tests.support.simulation import MACHINES, NOISY_MACHINES, false_winners
@@ -92,6 +93,15 @@ def test_automatic_rounds_wait_for_every_comparison_but_not_for_a_failing_side()
     for number in (7, 8):
         duel.run("c", number, status="error")
     assert should_stop(Plan(), duel, 8, 0)
+
+
+def test_a_later_part_of_a_job_also_goes_on_until_it_is_decided():
+    duel = played(50, 50, rounds=0)
+    for index, speeds in enumerate(([60] * 6, [45, 55] * 3)):
+        duel.apply(replace(duel.started, point=SweepPoint("threads", index, index, 2)))
+        for number, speed in enumerate(speeds, 1):
+            duel.round_at(number, 50, speed + number / 100)
+        assert (len(duel.parts), should_stop(Plan(), duel, 6, 0)) == (index + 1, index == 0)
 
 
 def test_one_side_gets_five_rounds_and_no_verdict():
