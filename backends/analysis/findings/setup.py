@@ -122,9 +122,13 @@ def settings_differ(duel: Duel) -> Iterator[Finding]:
     if weights:
         known = ((side, value) for side, value in weights[0].values.items() if value)
         each = listed(f"{side.upper()} {duel.backends[side].model} ({value})" for side, value in known)
-        message = f"The sides run different weights, {each}, so this compares the models as well as the servers."
-        advice = "To compare servers, load one file in each."
-        yield Finding("settings_differ", None, "warning", message, advice, others and f"Also: {others}.")
+        message = f"The sides run different weights, {each}, so this compares the models"
+        (_, version), *other_builds = {(backend.engine, backend.version) for backend in duel.backends.values()}
+        if version and not other_builds and not others:
+            yield Finding("settings_differ", None, "note", f"{message}.", "")
+        else:
+            message, advice = f"{message} as well as the servers.", "To compare servers, load one file in each."
+            yield Finding("settings_differ", None, "warning", message, advice, others and f"Also: {others}.")
     elif others:
         message = f"The set-ups differ, which may account for a gap: {others}."
         yield Finding(
@@ -139,7 +143,12 @@ def settings_differ(duel: Duel) -> Iterator[Finding]:
 def _contrast(row: SetupRow) -> str:
     if len(row.values) == 2:
         return f"{row.name} {row.values['a']} against {row.values['b']}"
-    return f"{row.name} {listed(f'{value} on {side.upper()}' for side, value in row.values.items() if value)}"
+    sharing: dict[str, list[str]] = {}
+    for side, value in row.values.items():
+        if value:
+            sharing.setdefault(value, []).append(side.upper())
+    each = (f"{value} on {'/'.join(sides)}" for value, sides in sharing.items())
+    return f"{row.name} {listed(each)}"
 
 
 def template_differs(duel: Duel) -> Iterator[Finding]:

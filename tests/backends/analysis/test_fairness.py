@@ -65,10 +65,13 @@ def test_what_is_unknown_on_one_side_is_no_difference():
     assert set_up({"threads": 4, "slots": 1}, {"slots": 1}) == {}
 
 
-def test_other_weights_are_a_warning_and_other_settings_a_note():
+def test_other_weights_with_other_settings_are_a_warning_and_either_alone_a_note():
     weights = set_up({"quantisation": "F16"}, {"quantisation": "Q8_0"})["settings_differ", None]
     threads = set_up({"threads": 4}, {"threads": 8})["settings_differ", None]
-    assert (weights.severity, threads.severity) == ("warning", "note")
+    both = set_up({"quantisation": "F16", "threads": 4}, {"quantisation": "Q8_0", "threads": 8})[
+        "settings_differ", None
+    ]
+    assert (weights.severity, threads.severity, both.severity) == ("note", "note", "warning")
     assert "A m (F16) and B m (Q8_0)" in weights.message
     assert "threads 4 against 8" in threads.message
 

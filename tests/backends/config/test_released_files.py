@@ -41,7 +41,8 @@ def test_a_config_means_what_it_meant(meaning, monkeypatch):
         where = picked(target.managed.spec, expected["where"]) if target.managed else target.address.url
         sides.append({"target": picked(target, expected["target"]), "where": where})
     found = meaning | {
-        "options": picked(config, meaning["options"]),
+        # There can now be several settings to sweep over.
+        "options": picked(config, meaning["options"]) | {"over": config.over[-1]},
         "plan": picked(plan, meaning["plan"]),
         "messages": [(message.role, message.content) for message in plan.prompt.messages],
         "workload": plan.workload and (plan.workload.name, plan.workload.tokens),

@@ -154,7 +154,7 @@ async def test_what_anthropics_route_has_no_place_for_is_named_or_refused(serve)
     assert (body["system"], len(body["messages"]), body["top_k"], "seed" in body) == ("Be brief.", 1, 40, False)
     penalties = ("repeat_penalty", "presence_penalty", "frequency_penalty")
     assert server.describe().ignored == ("min_p", "seed", *penalties, "ignore_eos")
-    with pytest.raises(UsageError, match="one system text"):
+    with pytest.raises(UsageError, match="system text only at the start"):
         server.body(as_prompt([("user", "Hi"), ("system", "Be brief.")]))
 
 
