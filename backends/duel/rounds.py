@@ -111,7 +111,7 @@ class RoundScheduler:
                 advice_on_ignored(backends[0], "a", plan.point.key),
             )
         for session in self._sessions:
-            if plan.one_at_a_time and session.server and not session.target.managed:
+            if plan.one_at_a_time and len(self._sessions) > 1 and session.server and not session.target.managed:
                 session.server.require_unloading()
             for prompt in plan.workload.prompts if plan.workload else (plan.prompt_for(session.side),):
                 if session.server:

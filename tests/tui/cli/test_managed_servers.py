@@ -82,6 +82,15 @@ def test_one_at_a_time_frees_the_other_side_and_warms_outside_the_timing(serve):
     assert report["summary"]["b"]["cold_start_ms"] > 0
 
 
+def test_one_at_a_time_asks_nothing_of_one_side_and_frees_every_other_of_three(serve):
+    assert run_json(serve("llama.cpp"), "--one-at-a-time")["summary"]["a"]["finished"] == 1
+    servers, loaded = [serve() for _ in range(3)], []
+    for each in servers:
+        each.before_reply = lambda _, me=each: loaded.append(any(other.loaded for other in servers if other is not me))
+    assert [run["model_loaded"] for run in run_json(*servers, "--one-at-a-time", rounds=3)["runs"]] == [False] * 9
+    assert set(loaded) == {False}
+
+
 def test_a_sweep_over_length_marks_the_truncated_point(serve):
     done = llmduel(
         "sweep", serve(context_length=512), serve(), "--over", "prompt_tokens=300,900", "--rounds", 1, "--json", "-"
