@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from backends.analysis.devices import temperature_c
-from backends.analysis.labels import labels
+from backends.analysis.labels import bare_labels
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.analysis.truncation import PromptCheck, check_prompt
@@ -72,7 +72,7 @@ def listed(items: Iterable[str]) -> str:
 
 def side_labels(duel: Duel) -> dict[Side, str]:
     """Empty for a side of which nothing is known yet but its letter."""
-    return {side: "" if text == side.upper() else one_line(text, _LABEL_CHARS) for side, text in labels(duel).items()}
+    return {side: squeezed(one_line(text, len(text)), _LABEL_CHARS) for side, text in bare_labels(duel).items()}
 
 
 def side_names(duel: Duel) -> dict[Side, str]:

@@ -1,5 +1,6 @@
 """A short name for each side: the one that it was given, or else whatever tells it from the others."""
 
+import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import urlsplit
 
@@ -10,6 +11,7 @@ from backends.model.requests import Side
 from backends.model.setup import SetupKey
 
 _LONGEST = 32
+_BEFORE_FLAG_OR_VARIABLE = re.compile(r" (?=--?[A-Za-z]|\w+=)")
 _FOLLOW_FROM_THE_MODEL = (
     *(SetupKey.QUANTISATION, SetupKey.WEIGHTS, SetupKey.WEIGHTS_DIGEST),
     *(SetupKey.PARAMETERS, SetupKey.LAYERS, SetupKey.TEMPLATE),
@@ -22,14 +24,39 @@ def label(duel: Duel, side: Side) -> str:
 
 def labels(duel: Duel) -> dict[Side, str]:
     """No two are the same. They hold text from users and servers, which is not escaped."""
+    names = {side: name or side.upper() for side, name in bare_labels(duel).items()}
+    taken = list(names.values())
+    return {side: f"{name} ({side.upper()})" if taken.count(name) > 1 else name for side, name in names.items()}
+
+
+def bare_labels(duel: Duel) -> dict[Side, str]:
+    """For beside a side's letter: two may be the same, and one is empty while nothing is known of its side."""
+    given, words = given_labels(duel), distinctions(duel)
+
+    def of(side: Side) -> str:
+        told = _short(" ".join(words.get(side, ())))
+        if name := given.get(side):
+            # One backend of llmduel.toml may be several sides, each with its own model or flags.
+            return f"{name} {told}".rstrip() if list(given.values()).count(name) > 1 else name
+        return told or (engine_of(backend).title if (backend := duel.backends.get(side)) else "")
+
+    return {side: of(side) for side in duel.sides}
+
+
+def given_labels(duel: Duel) -> dict[Side, str]:
+    seen = {side: backend.label for side, backend in duel.backends.items() if backend.label}
+    return (duel.started.labels if duel.started else {}) | seen
+
+
+def distinctions(duel: Duel) -> dict[Side, tuple[str, ...]]:
+    """What tells each side that was reached from the others."""
     if duel.running and duel.earlier_setups:
         # A set-up is read anew after a side's first run, and its label should not change meanwhile.
         duel = duel.snapshot()
         duel.setups = duel.earlier_setups | duel.setups
-    given = {side: backend.label for side, backend in duel.backends.items() if backend.label}
-    given = (duel.started.labels if duel.started else {}) | given
     words: dict[Side, tuple[str, ...]] = dict.fromkeys(duel.backends, ())
-    for trait in _traits(duel):
+    traits = _traits(duel)
+    while len(set(words.values())) < len(words) and (trait := next(traits, None)) is not None:
         # A trait is named only where it parts sides that nothing has parted yet.
         words = {
             side: (*mine, word)
@@ -37,30 +64,31 @@ def labels(duel: Duel) -> dict[Side, str]:
             else mine
             for side, mine in words.items()
         }
-    told = {side: _short(" ".join(words[side]) or engine_of(seen).title) for side, seen in duel.backends.items()}
-    for side in given.keys() & words.keys():
-        # One backend of llmduel.toml may be several sides, each with its own model or flags.
-        told[side] = " ".join((given[side], *words[side]))
-    own = {side: name for side, name in given.items() if list(given.values()).count(name) == 1 or side not in told}
-    names = {side: own.get(side) or told.get(side) or side.upper() for side in duel.sides}
-    taken = list(names.values())
-    return {side: f"{name} ({side.upper()})" if taken.count(name) > 1 else name for side, name in names.items()}
+    return words
 
 
 def _traits(duel: Duel) -> Iterator[Mapping[Side, str | None]]:
     """The most telling first."""
-    backends, rows = duel.backends, setup_rows(duel)
+    backends = duel.backends
     yield {side: engine_of(backend).title for side, backend in backends.items()}
     yield {side: backend.version for side, backend in backends.items()}
+    rows = setup_rows(duel, *(side for side in duel.sides if side in backends))
     yield from (row.values for row in rows if row.key == SetupKey.QUANTISATION and row.differs)
     yield {side: backend.model.rpartition("/")[2].removesuffix(".gguf") for side, backend in backends.items()}
-    yield from (row.values for row in rows if row.key in ("args", "env"))
+    yield from (_unshared(row.values) for row in rows if row.key in ("args", "env"))
     for row in rows:
         if row.differs and row.key not in _FOLLOW_FROM_THE_MODEL:
             yield {side: value and f"{row.name} {value}" for side, value in row.values.items()}
     yield {side: backend.api for side, backend in backends.items()}
     # The port of a server that llmduel starts is chosen by chance.
     yield {side: urlsplit(backend.url).netloc for side, backend in backends.items() if not backend.origin}
+
+
+def _unshared(lines: Mapping[Side, str | None]) -> dict[Side, str]:
+    """Each side's flags or variables, less those that every side has."""
+    parts = {side: _BEFORE_FLAG_OR_VARIABLE.split(line or "") for side, line in lines.items()}
+    shared = set.intersection(*map(set, parts.values()))
+    return {side: " ".join(part for part in own if part not in shared) for side, own in parts.items()}
 
 
 def _short(name: str) -> str:

@@ -1,27 +1,40 @@
 """A recording in one line, for the command and for the screen."""
 
+from collections.abc import Iterator
+
+from backends.analysis.labels import distinctions, given_labels
+from backends.analysis.state import Duel
 from backends.model.requests import Messages
 from backends.recordings.library import Entry
 from tui import wording
 
 HISTORY_COLUMNS = ("A", "B", "sent")
+_NAME_CHARS = 24
 
 
 def history_row(entry: Entry) -> tuple[str, ...]:
     duel = entry.opening
-    differ = len({backend.model for backend in duel.backends.values()}) > 1
-    first, *others = (
-        wording.one_line(backend.label or "", 24)
-        or f"{wording.engine_name(backend)} {wording.one_line(backend.model, 24) * differ}".strip()
-        if (backend := duel.backends.get(side))
-        else wording.DASH
-        for side in duel.sides
-    )
+    first, *others = _names(duel)
     prompt = next((_question(run.messages) for run in duel.measured()), "")
     sent = f"sweep of {duel.point.key}" if duel.point else (duel.started and duel.started.workload) or prompt
     sent = "explain" if duel.point and duel.point.strategy == "explain" else sent
     second = "".join(others[:1]) + (f" and {len(others) - 1} more" if others[1:] else "")
     return (first, second, wording.one_line(entry.fault, 200) or wording.one_line(sent, 20))
+
+
+def _names(duel: Duel) -> Iterator[str]:
+    """An engine is named even where it tells no sides apart, as it may tell recordings apart."""
+    given, labels, words = given_labels(duel), wording.side_labels(duel), distinctions(duel)
+    models_differ = len({backend.model for backend in duel.backends.values()}) > 1
+    for side in duel.sides:
+        if side in given or not (backend := duel.backends.get(side)):
+            yield wording.squeezed(labels[side], _NAME_CHARS) or wording.DASH
+            continue
+        more = (
+            [backend.model] if models_differ else [word for word in words[side] if wording.extra_label(word, backend)]
+        )
+        detail = wording.squeezed(wording.one_line(" ".join(more)), _NAME_CHARS)
+        yield f"{wording.engine_name(backend)} {detail}".rstrip()
 
 
 def _question(messages: Messages) -> str:

@@ -134,6 +134,15 @@ def test_replies_are_compared_with_those_of_a():
         ([], [{SetupKey.QUANTISATION: name} for name in ("F16", "Q8_0", "Q4_K_M")], ["F16", "Q8_0", "Q4_K_M"]),
         ([], [{SetupKey.THREADS: count} for count in (1, 2, 4)], ["threads 1", "threads 2", "threads 4"]),
         ([{"label": "mine", "model": name} for name in ("x", "y")], [], ["mine x", "mine y", "m"]),
+        (
+            [
+                {"origin": {"args": f"-ngl 0 --flash-attn on {own}--cache-type-k q8_0"}}
+                for own in ("", "-t 1 ", "-t 4 ")
+            ],
+            [],
+            ["Ollama", "-t 1", "-t 4"],
+        ),
+        ([{"origin": {"env": f"X=1 Y={number}"}} for number in (1, 2, 3)], [], ["Y=1", "Y=2", "Y=3"]),
         ([{"label": "old"}, {"url": "http://c"}], [], ["old", "c (B)", "c (C)"]),
     ],
 )

@@ -10,9 +10,11 @@ from backends.model.observations import SweepPoint
 from backends.model.readings import GpuReading
 from backends.model.requests import SIDES
 from backends.model.setup import SetupKey
+from backends.recordings.library import Entry
 from tests.support.made_up import MadeUp, exact
 from tests.tui.reports.test_reports import HOSTILE, html, markdown, terminal
 from tui.reports.export import export
+from tui.reports.history import history_row
 from tui.reports.strategies import headline
 from tui.wording import side_names
 
@@ -108,3 +110,31 @@ def test_a_default_label_holds_while_the_next_duel_reads_the_set_ups_again():
         duel.apply(events.SetupSeen(0, side, {SetupKey.QUANTISATION: quantisation}))
     duel.apply(duel.started)
     assert side_names(duel) == {"a": "A F16", "b": "B Q8_0"}
+
+
+def test_sides_that_nothing_tells_apart_have_their_letter_once():
+    assert side_names(MadeUp(urls=("http://a", "http://a"))) == {"a": "A Ollama", "b": "B Ollama"}
+
+
+def test_long_labels_that_differ_at_their_ends_stay_apart():
+    names = side_names(labelled(*("long " * 20 + end for end in ("old", "new"))))
+    assert [name[-3:] for name in names.values()] == ["old", "new"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "names"),
+    [
+        ([{}], ("Ollama 0.20.7", "")),
+        ([{"origin": {"args": f"-t {n}"}} for n in (1, 2, 4)], ("Ollama 0.20.7 -t 1", "Ollama 0.20.7 -t 2 and 1 more")),
+        ([{"label": "mine", "model": name} for name in "xy"], ("mine x", "mine y")),
+        (
+            [{"model": f"/models/small/SmolLM2-135M-{name}"} for name in ("Q8_0", "Q4_0")],
+            ("Ollama 0.20.7 /models/sma…M2-135M-Q8_0", "Ollama 0.20.7 /models/sma…M2-135M-Q4_0"),
+        ),
+    ],
+)
+def test_the_history_tells_the_sides_apart(changes, names):
+    duel = MadeUp(urls=["http://a"] * len(changes))
+    for side, own in zip(SIDES, changes, strict=False):
+        duel.apply(events.BackendSeen(0, side, replace(duel.backends[side], **own)))
+    assert history_row(Entry(None, duel))[:2] == names
