@@ -1,5 +1,6 @@
 """Runs a job without the screen: a line for each request, a progress bar, and ctrl+c as a cancel."""
 
+import math
 import signal
 import time
 from typing import Self
@@ -63,27 +64,35 @@ class ProgressDisplay:
     def follow(self, job: Job) -> None:
         """Starts it, and returns at its end."""
         self._comparison.start(job)
-        duel, told, probing = self._duel, 0, ""
+        self._told = 0
+        duel, probing = self._duel, ""
         while not duel.over:
             time.sleep(_TICK_S)
             for event in list(self._comparison.take()):
-                self._say(_notice(duel, event))
+                if notice := _notice(duel, event):
+                    self._tell_runs(before_t=event.t)
+                    self._say(notice)
                 if isinstance(event, ContextProbed):
                     probing = event.doing and f"{event.side.upper()}  {event.doing}"
-            runs = [(part, run) for part in duel.parts for run in part.runs]
-            while told < len(runs) and _settled(*runs[told]):
-                self._say(_line(*runs[told]))
-                told += 1
-            streaming = " | ".join(_line(*entry) for entry in runs[told : told + len(self._comparison.targets)])
+            streaming = " | ".join(_line(*entry) for entry in self._tell_runs()[: len(self._comparison.targets)])
             waiting = "waiting for a model to load" if duel.loading else ""
             doing = probing or wording.cooling(duel) or streaming or waiting
-            self._progress.update(self._task, completed=told, description=doing, refresh=True)
+            self._progress.update(self._task, completed=self._told, description=doing, refresh=True)
         if (ended := duel.ended) and ended.usage_error and ended.failure:
             raise UsageError(ended.failure.message, ended.failure.advice)
 
+    def _tell_runs(self, before_t: float = math.inf) -> list[tuple[Duel, Run]]:
+        """Prints a line for each run that has settled since the last call, and gives the runs that are left."""
+        runs = [(part, run) for part in self._duel.parts for run in part.runs]
+        for part, run in runs[self._told :]:
+            if not _settled(part, run) or run.started.t > before_t:
+                break
+            self._say(_line(part, run))
+            self._told += 1
+        return runs[self._told :]
+
     def _say(self, line: str) -> None:
-        if line:
-            self._console.print(Text(line), soft_wrap=True)
+        self._console.print(Text(line), soft_wrap=True)
 
 
 def _notice(duel: Duel, event: AnyEvent) -> str:

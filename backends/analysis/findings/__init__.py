@@ -54,9 +54,11 @@ def findings(duel: Duel) -> list[Finding]:
                 continue
             for finding in rule(part):
                 if point := part.point:
-                    # The finalists of a search for the best are meant to differ.
-                    if point.strategy == "best" and code == "settings_differ" and finding.side is None:
+                    # The finalists of a search for the best are meant to differ, and are one build.
+                    finalists = point.strategy == "best" and len(part.sides) > 1
+                    if finalists and (code == "generic_build" or (code == "settings_differ" and not finding.side)):
                         continue
-                    finding = replace(finding, summary=f"At {point.name}: {finding.summary}")
+                    if code != "generic_build":
+                        finding = replace(finding, summary=f"At {point.name}: {finding.summary}")
                 found.setdefault((finding.code, finding.side), finding)
     return sorted(found.values(), key=lambda finding: finding.severity != "warning")

@@ -39,6 +39,7 @@ def test_the_gap_is_put_down_to_the_flag_that_causes_it():
     threads, harmless = report["explanation"]["steps"]
     assert (threads["from"], threads["to"], harmless["share"]) == (1, 4, None)
     assert "B decodes slower than A because of threads." in said and "It takes 2 steps" in said
+    assert said.rindex("gap round") < said.index("Step 1 of 2") < said.index("threads=4 warm-up")
     assert report["verdicts"]["decode_tps"]["outcome"] == "a"
     assert report["explanation"]["remaining"]["belongs_to"] is None
 
