@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from backends.config import values
@@ -11,7 +12,6 @@ from backends.config.loading import Config, NamedBackend, new_layer
 from backends.config.log import hide_keys
 from backends.config.trust import Question, is_foreign, is_outside, questions_on
 from backends.engines.address import parse_address
-from backends.engines.engine import split_flags
 from backends.engines.target import Address, Target
 from backends.launch.builds import Build, has_gpu_builds
 from backends.launch.launcher import Launcher, LaunchSpec
@@ -20,7 +20,7 @@ from backends.launch.variants import can_set, with_typed
 from backends.model.errors import UsageError
 from backends.model.requests import SIDES, Settings, Side
 from backends.model.settings import checked_setting
-from backends.model.setup import ARG
+from backends.model.setup import ARG, SetupKey
 
 _BUILD = re.compile(r"(?:(ollama)|llama[.-]?(?:cpp|server))@[vb]?([\w.]*)", re.IGNORECASE)
 _PATH = re.compile(r"[.~]*[/\\]|[A-Za-z]:[/\\]")
@@ -89,7 +89,9 @@ def _check_start_options(config: Config, sides: Mapping[Side, Target]) -> None:
 def model_of(config: Config, side: Side, given: str) -> str | None:
     """As the user wrote it."""
     models = [layer.model or "" for layer in config.of_side(side, _backend(config, given)).layers]
-    return next((name.strip() for name in reversed([*models, given.partition("#")[2]]) if name.strip()), None)
+    swept = [str(each[0]) for key, each in config.over if key == SetupKey.MODEL and config.command == "sweep"]
+    names = reversed([*swept, *models, given.partition("#")[2]])
+    return next((name.strip() for name in names if name.strip()), None)
 
 
 def _backend(config: Config, given: str, file: Path | None = None) -> NamedBackend:
@@ -236,7 +238,8 @@ def _managed(target: Target, spec: LaunchSpec, options: Config) -> Target:
     hide_keys(spec.secrets)
     like = next((side for side in SIDES if side == options.like != options.side), None)
     # A server that is told to ask for a key is sent that key.
-    demanded = {flag: value for flag, value, _ in split_flags(spec.arguments)}.get("--api-key")
+    words = (word for each in spec.arguments for word in re.split("(?<=^--api-key)=", each))
+    demanded = dict(pairwise(words)).get("--api-key")
     key = target.api_key or (demanded or spec.variables.get("LLAMA_API_KEY", "")).partition(",")[0]
     target = replace(target, like=like, api_key=key if re.fullmatch("[!-~]+", key) else None)
     launcher = Launcher(spec)

@@ -10,8 +10,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from backends.engines.api_keys import MASK
-from backends.launch.launcher import LaunchSpec, split_secrets
+from backends.launch.launcher import LaunchSpec, masked_words
 from backends.model.errors import UsageError
 from backends.system.files import config_folder, data_folder
 
@@ -58,8 +57,8 @@ def questions_on(spec: LaunchSpec, file: Path | None) -> list[Question]:
     """`file` is the one that describes the server."""
     if not (file and is_foreign(file)) or (spec.build and not spec.environment):
         return []
-    words = split_secrets(spec.command or [spec.title], spec.environment)
-    shown = " ".join(shlex.quote(word.replace("\n", "\\n") + MASK * bool(secret)) for word, secret in words)
+    words = masked_words(spec.command or [spec.title], spec.environment)
+    shown = " ".join(shlex.quote(word.replace("\n", "\\n")) for word in words)
     subject = (file.absolute(), spec.title, list(spec.command), dict(spec.environment))
     return [Question("run", f"{file.absolute()} would run: {shown}", subject)]
 

@@ -96,7 +96,7 @@ def secrets_in(settings: Settings) -> list[str]:
     for name, value in settings.items():
         words += [name.removeprefix(ARG), str(value)] if name.startswith(ARG) else []
     variables = {name.removeprefix(ENV): str(value) for name, value in settings.items() if name.startswith(ENV)}
-    return [secret for _, secret in split_secrets(words, variables) if secret]
+    return [secret for _, secrets in split_secrets(words, variables) for secret in secrets]
 
 
 def _masked(name: str, values: Sequence[Any]) -> list[Any]:

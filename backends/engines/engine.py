@@ -82,7 +82,7 @@ def split_flags(words: Sequence[str]) -> Iterator[tuple[str, str | None, Sequenc
     while place < len(words):
         flag, equals, attached = words[place].partition("=")
         following = words[place + 1] if place + 1 < len(words) else "-"
-        takes_next = flag.startswith("-") and not equals and not re.match(r"-(?![\d.])", following)
+        takes_next = flag.startswith("-") and not equals and not re.match(r"--?([A-Za-z][\w.-]*)?(=|\Z)", following)
         yield flag, attached if equals else following if takes_next else None, words[place : place + 1 + takes_next]
         place += 1 + takes_next
 

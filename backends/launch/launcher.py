@@ -17,14 +17,23 @@ from backends.launch.models import Model
 from backends.launch.ollama import add_model, link_model, ollama_environment
 from backends.launch.server_process import ServerProcess, free_port
 from backends.model.errors import BackendError, UsageError
-from backends.model.setup import ARG, ENV
+from backends.model.setup import ARG, ENV, START_SETTINGS
 
 _LAUNCHES = {engine.name: engine.launch for engine in ENGINES.values() if engine.launch}
 _USUAL_ENGINE = "llama.cpp"
 """Any other program is given this one's arguments and variables."""
-_SECRET_NAME = re.compile(r"(?i)[\w-]*(api.?key|token|secret|password|[_-]key)|-hft")
+_SECRET_NAME = re.compile(r"[\w-]*(?:keys?|token|secret|passw(?:or)?d)|-hft", re.IGNORECASE)
+_SECRET_IN_URL = re.compile(
+    rf"://[^\s/:@]*:([^\s/]+)@|://([^\s/:@]+)@|[?&](?:{_SECRET_NAME.pattern})=([\w.%~+/=-]+)", re.IGNORECASE
+)
 _MOVING_FLAGS = re.compile(r"--(host(name)?|port|listen|bind|uds|reuse.port|api.prefix)")
 _MOVING_VARIABLES = re.compile(r"(?i)((LLAMA_ARG|OLLAMA|UVICORN)_)?(HOST|PORT|REUSE_PORT|API_PREFIX)")
+# llama-server's. A preset such as --gpt-oss-20b-default downloads a model, and changes the port too.
+_REMOTE = re.compile(
+    r"-(hf(?!t)[a-z]*|mm?u|dr)|--(rpc|hf-(repo|file)[\w-]*|[\w-]+-(hf|url)|docker-repo|fim-.+|(?!spec-).+-default)"
+    r"|LLAMA_ARG_(RPC|\w*HF_(REPO|FILE)\w*|\w+_URL|DOCKER_REPO)"
+)
+_MODEL = ("-m", "--model", "LLAMA_ARG_MODEL")
 _SIZES = (
     "-c",
     "--ctx-size",
@@ -76,7 +85,7 @@ class LaunchSpec:
         words = [*(self.command or [self.program_name]), *self.arguments]
         found = split_secrets(words, {**self.environment, **self.variables})
         # llama-server takes several keys, with commas between them.
-        return [key for _, secret in found for key in secret.split(",") if is_secret(key)]
+        return [key for _, secrets in found for key in ",".join(secrets).split(",") if is_secret(key)]
 
     @property
     def takes_gguf(self) -> bool:
@@ -134,15 +143,17 @@ class Launcher:
         return (spec.build.origin() if spec.build else {"program": spec.title}) | shown
 
     def extras(self) -> dict[str, bool | str]:
+        """The flags and variables that have no common name. One that holds a key can be neither shown nor copied."""
         spec = self.spec
-        flags = spec.engine.server_flags if spec.engine else ()
+        flags = [flag for flag in spec.engine.server_flags if flag.key in START_SETTINGS] if spec.engine else ()
         common = {*_SIZES, *(word for flag in flags for word in (*flag.flags, *flag.negations, *flag.variables))}
-        given = [(ARG, flag, value) for flag, value, _ in split_flags(spec.arguments) if flag.startswith("-")]
-        given += [(ENV, name, value) for name, value in spec.variables.items()]
+        words = masked_words(["", *spec.arguments], {})
+        given = [(ARG, flag, value) for flag, value, _ in split_flags(words) if flag.startswith("-")]
+        given += [(ENV, *word.split("=", 1)) for word in masked_words([], spec.variables)]
         return {
             kind + name: True if value is None else value
             for kind, name, value in given
-            if name not in common and not _SECRET_NAME.fullmatch(name)
+            if name not in common and MASK not in (value or "")
         }
 
     def log(self) -> str:
@@ -206,7 +217,7 @@ class Launcher:
 
 def refuse_moving(spec: LaunchSpec) -> None:
     """Before it starts. Where it really listens is checked again afterwards."""
-    flags = (word.partition("=")[0] for word in spec.arguments)
+    flags = [word.partition("=")[0] for word in spec.arguments]
     # Some servers take the start of a flag for the whole.
     moving = [flag for flag in flags if _MOVING_FLAGS.fullmatch(flag) or flag in ("--ho", "--hos", "--po", "--por")]
     if moving := moving + list(filter(_MOVING_VARIABLES.fullmatch, spec.variables)):
@@ -214,6 +225,14 @@ def refuse_moving(spec: LaunchSpec) -> None:
             f"{moving[0]} would change where {spec.title} listens, and llmduel keeps it on a port of 127.0.0.1.",
             "Leave it out, or start the server yourself and give its address.",
         )
+    for name in (*flags, *spec.variables) if spec.engine else ():
+        if name in _MODEL:
+            raise UsageError(f"{name} would load another model than the one that is reported.", "Give it to --model.")
+        if _REMOTE.fullmatch(name):
+            raise UsageError(
+                f"{name} would have {spec.title} reach another machine, and llmduel keeps it on this one.",
+                "Name the model with --model, or start the server yourself and give its address.",
+            )
     if spec.launch.model_store and (fixed := sorted(spec.variables.keys() & {"HOME", "USERPROFILE", "OLLAMA_MODELS"})):
         raise UsageError(
             f"{fixed[0]} cannot be set, as {spec.title} gets a home and a store of its own.", "Leave it out."
@@ -222,18 +241,31 @@ def refuse_moving(spec: LaunchSpec) -> None:
 
 def masked_words(command: Sequence[str], environment: Mapping[str, str]) -> list[str]:
     """The variables, and then the words."""
-    return [start + MASK * bool(secret) for start, secret in split_secrets(command, environment)]
+    return [shown for shown, _ in split_secrets(command, environment)]
 
 
-def split_secrets(command: Sequence[str], environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """Each variable and word as its open part, and the secret that ends it. A program or a script is never one."""
+def split_secrets(command: Sequence[str], environment: Mapping[str, str]) -> Iterator[tuple[str, list[str]]]:
+    """Each variable and word as it may be shown, and the secrets masked in it. A program or a script is never one."""
     for name, value in environment.items():
-        yield (f"{name}=", value) if _SECRET_NAME.fullmatch(name) else (f"{name}={value}", "")
+        yield _whole(f"{name}=", value) if _SECRET_NAME.fullmatch(name) else _in_urls(f"{name}={value}")
     for place, word in enumerate(command):
         name, equals, value = word.partition("=")
         if place > 1 and command[place - 1].startswith("-") and _SECRET_NAME.fullmatch(command[place - 1]):
-            yield "", word
+            yield _whole("", word)
         elif place and equals and _SECRET_NAME.fullmatch(name):
-            yield name + equals, value
+            yield _whole(name + equals, value)
         else:
-            yield word, ""
+            yield _in_urls(word)
+
+
+def _whole(start: str, secret: str) -> tuple[str, list[str]]:
+    return (start + MASK, [secret]) if secret else (start, [])
+
+
+def _in_urls(word: str) -> tuple[str, list[str]]:
+    secrets = []
+    for found in reversed(list(_SECRET_IN_URL.finditer(word))):
+        start, end = found.span(found.lastindex or 0)
+        secrets.append(word[start:end])
+        word = word[:start] + MASK + word[end:]
+    return word, secrets

@@ -57,7 +57,7 @@ def vary(target: Target, settings: Mapping[str, object]) -> Target:
             usable = ", ".join(each for each in names if can_set(target, each))
             raise UsageError(f"llmduel cannot set {name} on {spec.title}.", f"It can set {usable}.")
         if name.startswith(ARG):
-            spec = _with_argument(spec, name.removeprefix(ARG), given)
+            spec = _with_argument(spec, _dashed(spec, name.removeprefix(ARG)), given)
         elif name.startswith(ENV):
             spec = _with_variable(spec, name.removeprefix(ENV), given)
         elif name == SetupKey.MODEL:
@@ -76,10 +76,16 @@ def with_typed(spec: LaunchSpec, arguments: Sequence[str], variables: Mapping[st
     for word in arguments:
         # llama-server takes a value only as a word of its own.
         joined = re.fullmatch(r"(--[\w-]+)=(.*)|(-[a-z]+)(\d+)", word) if spec.engine else None
-        words += [part for part in joined.groups() if part is not None] if joined else [word]
+        flag, *value = [part for part in joined.groups() if part is not None] if joined else [word]
+        words += [_dashed(spec, flag), *value]
     spec = replace(spec, arguments=tuple(words), variables=dict(variables))
     refuse_moving(spec)
     return spec
+
+
+def _dashed(spec: LaunchSpec, word: str) -> str:
+    """llama-server reads --ctx_size as --ctx-size."""
+    return word.replace("_", "-") if spec.engine and re.fullmatch(r"--[\w.-]+", word) else word
 
 
 def has_own(target: Target, name: str) -> bool:
@@ -113,8 +119,11 @@ def how_to_start(target: Target) -> str:
         return ""
     spec = target.managed.spec
     weights = str(spec.model.gguf) if spec.model else spec.model_text
-    words = list(spec.command) or [str(spec.program or spec.program_name), *spec.launch.arguments]
+    words = [str(spec.program or spec.program_name), *spec.launch.arguments]
     variables = {**spec.environment, **spec.variables}
+    if spec.command:
+        # The line is recorded, and a command's own words may hold a key under any name.
+        words, variables = [spec.command[0], "..."], dict(spec.variables)
     flags = spec.engine.server_flags if spec.engine else ()
     if spec.launch.model_store:
         sizes = spec.launch.variables(spec.context, spec.slots, None)

@@ -6,6 +6,7 @@ from backends.config.loading import load_config
 from backends.config.sides import targets
 from backends.launch.variants import can_set, has_own, how_to_start, vary
 from backends.model.errors import UsageError
+from tui.cli.main import dispatch
 from tui.cli.parser import parse_arguments
 
 LLAMA, OLLAMA, RUNNING = "llama.cpp@9222", "ollama@0.20.7", "127.0.0.1:9"
@@ -98,3 +99,70 @@ def test_ollama_takes_variables_and_request_options():
     for settings in ({"ubatch": 64}, {"threads": "many"}, {"env:OLLAMA_HOST": "0.0.0.0"}):
         with pytest.raises(UsageError):
             vary(ollama, settings)
+
+
+def test_a_key_is_masked_in_a_url_and_when_it_looks_like_a_flag():
+    flags = "--api_key -sesame1 --report https://sesame2@h/?a=1&token=sesame3&b=2"
+    target = sides(LLAMA, "--args", flags, "--env", "PROXY=http://me:ses@me4@h:1", "--env", "KEY=sesame5")["a"]
+    origin = target.managed.origin()
+    assert origin["args"] == "--api-key [key] --report https://[key]@h/?a=1&token=[key]&b=2"
+    assert origin["env"] == "PROXY=http://me:[key]@h:1 KEY=[key]"
+    assert (target.api_key, target.managed.extras(), "ses" in line(target)) == ("-sesame1", {}, False)
+    assert set(target.managed.spec.secrets) == {"-sesame1", "sesame2", "sesame3", "ses@me4", "sesame5"}
+
+
+def test_the_line_to_paste_leaves_out_a_commands_own_words():
+    Path("llmduel.toml").write_text(
+        '[backends.mine]\ncommand = ["./serve", "{port}", "--auth", "sesame"]\nenv = { LOGIN = "sesame" }'
+    )
+    assert line(vary(sides("mine")["a"], {"arg:--fast": True, "env:X": 1})) == "X=1 ./serve ... --fast"
+
+
+def test_flags_without_a_common_name_are_read_as_the_server_reads_them():
+    target = sides(LLAMA, "--args", "--ctx_size=512 -md draft.gguf --reverse-prompt '- my text' --no_warmup")["a"]
+    assert has_own(target, "context")
+    assert target.managed.extras() == {
+        "arg:-md": "draft.gguf",
+        "arg:--reverse-prompt": "- my text",
+        "arg:--no-warmup": True,
+    }
+
+
+@pytest.mark.parametrize(
+    ("command", "says"),
+    [
+        (["run", "--args", "--host=0.0.0.0"], "would change where"),
+        (["run", "--args", "--reuse_port"], "would change where"),
+        (["run", "--args", "--rpc 127.0.0.1:9"], "another machine"),
+        (["run", "--args", "-hf owner/model"], "another machine"),
+        (["run", "--args", "--model_url=file:///m"], "another machine"),
+        (["run", "--args", "--gpt-oss-20b-default"], "another machine"),
+        (["run", "--env", "LLAMA_ARG_HF_REPO=owner/model"], "another machine"),
+        (["run", "--args", "-m m.gguf"], "Give it to --model"),
+        (["run", "./llama-server", "--args", "a:--port 9", "--like", "b:a"], "would change where"),
+        (["explain", "./llama-server", "--env", "a:LLAMA_ARG_HOST=::"], "would change where"),
+        (["sweep", "--over", "arg:--host=127.0.0.1,0.0.0.0"], "would change where"),
+        (["sweep", "--over", "arg:--api_prefix=off,/x"], "would change where"),
+        (["sweep", "--over", "arg:--hf_repo=off,owner/model"], "another machine"),
+        (["sweep", "--over", "env:OLLAMA_HOST=127.0.0.1,::"], "would change where"),
+    ],
+)
+def test_no_command_starts_a_server_that_would_leave_loopback(command, says):
+    Path("m.gguf").write_bytes(b"GGUF")
+    Path("llama-server").write_text(f"#!/bin/sh\ntouch '{Path('ran').absolute()}'\n")
+    Path("llama-server").chmod(0o755)
+    with pytest.raises(UsageError) as refusal:
+        dispatch(parse_arguments([command[0], "./llama-server", *command[1:], "--model", "m.gguf"]))
+    assert (says in str(refusal.value), Path("ran").exists()) == (True, False)
+
+
+def test_flags_that_only_resemble_those_are_taken():
+    flags = "--no-host --spec-default -hft sesame1 --model-draft d.gguf --offline"
+    assert sides(LLAMA, "--args", flags)["a"].managed.spec.arguments == tuple(flags.split())
+
+
+def test_a_sweep_over_the_model_needs_no_other():
+    for name in "xy":
+        Path(f"{name}.gguf").write_bytes(b"GGUF")
+    parsed = parse_arguments(["sweep", LLAMA, "--over", "model=x.gguf,y.gguf"])
+    assert "x.gguf" in how_to_start(targets(load_config(parsed, use_files=True), parsed.sides, lambda _: None)["a"])
