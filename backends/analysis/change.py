@@ -11,7 +11,7 @@ from backends.analysis.labels import label
 from backends.analysis.losses import shifted_tokens
 from backends.analysis.metrics import DECODE, METRICS, TOTAL, Metric, cache_hit, output_tokens, output_tokens_exact
 from backends.analysis.run import Run
-from backends.analysis.setups import setup
+from backends.analysis.setups import Unset, setup
 from backends.analysis.state import Duel
 from backends.analysis.stats import difference_interval
 from backends.analysis.truncation import check_prompt
@@ -42,7 +42,14 @@ class Sample(Struct, frozen=True):
     def setup(self) -> dict[str, str]:
         backend = self.part.backends.get(self.side)
         server = {name: value for name in ("engine", "version", "api") if (value := getattr(backend, name, None))}
-        return server | setup(self.part, self.side)
+        typed = dict.fromkeys(("args", "env"), "none") if backend and backend.origin else {}
+        return server | typed | setup(self.part, self.side)
+
+    @property
+    def unsent(self) -> dict[str, str]:
+        """Its request settings, as a side shows them that was not given them."""
+        sent = self.part.started.settings[self.side] if self.part.started else {}
+        return {name: Unset.DEFAULT.value for name in sent if name in self.setup}
 
 
 class Difference(Struct, frozen=True):
@@ -59,7 +66,8 @@ class Match(Struct, frozen=True):
 
     @property
     def settings(self) -> list[Difference]:
-        return differing(self.old.setup, self.new.setup)
+        old, new = self.old, self.new
+        return differing(new.unsent | old.setup, old.unsent | new.setup) if old.setup and new.setup else []
 
     @property
     def same_prompts(self) -> bool:

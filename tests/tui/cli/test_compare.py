@@ -2,6 +2,7 @@ import json
 import math
 import random
 import shutil
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from backends.model.errors import UsageError
 from backends.recordings import library
 from tests.support.driving import PROJECT, llmduel
 from tests.support.made_up import MadeUp, exact
+from tests.tui.cli.test_damaged_files import command
 from tui.reports.change import change_json
 
 RELEASED = PROJECT / "tests/backends/recordings/format-1"
@@ -95,6 +97,18 @@ def test_differences_are_listed():
     ]
 
 
+def test_a_flag_or_a_request_setting_that_only_one_recording_was_given_is_a_difference():
+    old, new = recording(40, 40), recording(40, 40)
+    for duel, typed in ((old, {}), (new, {"args": "--mlock"})):
+        duel.backends["b"] = replace(duel.backends["b"], origin={"program": "llama-server", **typed})
+    old.started = replace(old.started, settings={"a": {}, "b": {"mirostat": 2}})
+    new.started = replace(new.started, settings={"a": {}, "b": {}})
+    assert {(each.name, each.old, each.new) for each in matches(old, new, 0.03)[1].settings} == {
+        ("args", "none", "--mlock"),
+        ("mirostat", "2", "default"),
+    }
+
+
 def test_a_sweep_is_not_compared_with_a_single_duel():
     with pytest.raises(UsageError, match="old recording is a sweep over"):
         matches(library.load(RELEASED / "sweep.jsonl")[1], recording(40, 40), 0.03)
@@ -108,3 +122,23 @@ def test_released_sweeps_are_compared_point_by_point():
     assert [(each["point"], each["new"]["side"]) for each in found] == [(at, side) for at in points for side in "ab"]
     assert done.returncode == 0 and "leaves out drift" in " ".join(done.stderr.split())
     assert "would overwrite" in llmduel("compare", old, "today.jsonl", "--json", "today.jsonl").stderr
+
+
+def test_two_fresh_recordings_are_compared_and_what_is_not_two_recordings_is_refused(serve):
+    server = serve()
+    for flags in ((), ("--set", "seed=7")):
+        llmduel("run", server, "--rounds", 1, "--warmup", 0, *flags)
+    new, old = library.recordings()
+    assert "no verdict on decode speed" in command("compare", old.stem, new, "--json", "out.json")
+    report = json.loads(Path("out.json").read_text())
+    assert [(each["name"], each["old"], each["new"]) for each in report["differences"]] == [("seed", "42", "7")]
+    Path("junk.jsonl").write_bytes(b"\xff{")
+    Path("header.jsonl").write_text(old.read_text().partition("\n")[0] + "\n")
+    for other, says in (
+        (old.stem, "same recording"),
+        ("no", "no recording"),
+        ("junk.jsonl", "junk"),
+        ("header.jsonl", "no duel"),
+    ):
+        with pytest.raises(UsageError, match=says):
+            command("compare", old, other)
