@@ -299,5 +299,6 @@ def _parse(text: _Text, word: str, sides: Sequence[Side]) -> tuple[Side | None, 
     except UnicodeEncodeError:
         raise UsageError(f"{text.place} is not valid UTF-8.", "Check the terminal's encoding.") from None
     except ValueError as expected:
-        shown = "that" if text.option.name in ("api_key", "args", "env") else repr(word)
+        may_hold_key = text.option.name in ("api_key", "args", "env") or word.startswith(("arg:", "env:"))
+        shown = "that" if may_hold_key else repr(word)
         raise UsageError(f"{text.place} cannot be {shown}.", f"Give {expected}.") from None

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import shlex
 from pathlib import Path
 from typing import Literal
@@ -10,11 +11,12 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from backends.launch.launcher import LaunchSpec, masked_words
+from backends.launch.launcher import LaunchSpec, split_secrets
 from backends.model.errors import UsageError
 from backends.system.files import config_folder, data_folder
 
 _TRUSTED = "trusted"
+_SHELL_SYNTAX = re.compile(r"[\s;|&`<>(]")
 _STREAMS = ("-", "/dev/stdout", "/dev/stderr", os.devnull)
 
 
@@ -57,7 +59,13 @@ def questions_on(spec: LaunchSpec, file: Path | None) -> list[Question]:
     """`file` is the one that describes the server."""
     if not (file and is_foreign(file)) or (spec.build and not spec.environment):
         return []
-    words = masked_words(spec.command or [spec.title], spec.environment)
+    command = spec.command or [spec.title]
+    typed = [*(f"{name}={value}" for name, value in spec.environment.items()), *command]
+    # A mask must not hide what a shell would run.
+    words = (
+        word if _SHELL_SYNTAX.search("".join(secrets)) else masked
+        for word, (masked, secrets) in zip(typed, split_secrets(command, spec.environment), strict=True)
+    )
     shown = " ".join(shlex.quote(word.replace("\n", "\\n")) for word in words)
     subject = (file.absolute(), spec.title, list(spec.command), dict(spec.environment))
     return [Question("run", f"{file.absolute()} would run: {shown}", subject)]

@@ -149,7 +149,7 @@ class Launcher:
         common = {*_SIZES, *(word for flag in flags for word in (*flag.flags, *flag.negations, *flag.variables))}
         words = masked_words(["", *spec.arguments], {})
         given = [(ARG, flag, value) for flag, value, _ in split_flags(words) if flag.startswith("-")]
-        given += [(ENV, *word.split("=", 1)) for word in masked_words([], spec.variables)]
+        given += [(ENV, *word.partition("=")[::2]) for word in masked_words([], spec.variables)]
         return {
             kind + name: True if value is None else value
             for kind, name, value in given

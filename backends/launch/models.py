@@ -34,7 +34,9 @@ def find_model(given: str) -> Model:
         return local
     if hub := HubModel.named(given):
         return Model(_plain(hub.repository.partition("/")[2], hub.tag), hub.path, hub=hub)
-    raise UsageError(f"{given!r} is no file, and no model of your Ollama.", _ADVICE)
+    one_side = re.match("[a-h]:.", given)
+    advice = f"A side's own model follows a #, as in llama.cpp@9222#{given[2:]}." if one_side else _ADVICE
+    raise UsageError(f"{given!r} is no file, and no model of your Ollama.", advice)
 
 
 def find_local_model(given: str) -> Model | None:

@@ -22,6 +22,7 @@ from backends.system.http import LOG_HOLD, Client, HttpError
 from backends.system.ipc import python_command
 
 _POLL_S = 0.02
+_LOOK_S = 1
 _LOG_BYTES = 200_000
 _MAX_LISTING_BYTES = 64 * 2**20
 _log = logging.getLogger(__name__)
@@ -91,7 +92,7 @@ class ServerProcess:
         # The first request imports a good deal, which must be no part of a cold start.
         with contextlib.suppress(HttpError):
             client.request_blocking(self.url + ready_route, timeout_s=_POLL_S)
-        deadline = now() + self._timeout_s
+        deadline, next_look = now() + self._timeout_s, now() + _LOOK_S
         self._supervisor = subprocess.Popen(
             [*python_command("backends.launch.supervisor"), self.folder, *command],
             stdin=subprocess.PIPE,
@@ -111,6 +112,10 @@ class ServerProcess:
                     if status != 503:
                         _log.info("%s was ready after %.2f s", self.title, took_s)
                         return took_s
+                if now() > next_look:
+                    # A server that listens only on another address never answers here.
+                    self._refuse_if_exposed(self._supervisor.pid)
+                    next_look = now() + _LOOK_S
                 if now() > deadline:
                     raise BackendError(
                         f"{self.title} was not ready in {self._timeout_s:g} s.",

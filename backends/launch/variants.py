@@ -73,9 +73,11 @@ def vary(target: Target, settings: Mapping[str, object]) -> Target:
 def with_typed(spec: LaunchSpec, arguments: Sequence[str], variables: Mapping[str, str]) -> LaunchSpec:
     """With --args and --env."""
     words: list[str] = []
+    known = (_CONTEXT, _SLOTS, *(spec.engine.server_flags if spec.engine else ()))
+    short = "|".join(name for flag in known for name in flag.flags)
     for word in arguments:
         # llama-server takes a value only as a word of its own.
-        joined = re.fullmatch(r"(--[\w-]+)=(.*)|(-[a-z]+)(\d+)", word) if spec.engine else None
+        joined = re.fullmatch(rf"(--[\w-]+)=(.*)|({short})(\d+)", word) if spec.engine else None
         flag, *value = [part for part in joined.groups() if part is not None] if joined else [word]
         words += [_dashed(spec, flag), *value]
     spec = replace(spec, arguments=tuple(words), variables=dict(variables))

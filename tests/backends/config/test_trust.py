@@ -11,6 +11,8 @@ import pytest
 from backends.config.loading import load_config
 from backends.config.side_editor import Entry, SideEditor
 from backends.config.sides import named_sides, target_of
+from backends.config.trust import questions_on
+from backends.launch.launcher import LaunchSpec
 from backends.model.errors import UsageError
 from backends.system.files import config_folder
 from tui.cli.parser import parse_arguments
@@ -146,3 +148,9 @@ def test_outside_its_folder_it_writes_only_results(name):
     check_json_file(configured(f'json = "{name}"', "--json", name))
     for allowed in ("../earlier", "../new.json", "prompt.txt", os.devnull):
         check_json_file(configured(f'json = "{allowed}"'))
+
+
+@pytest.mark.parametrize("script", ["token=1; ./other", "a://b:;./other;@c"])
+def test_a_mask_never_hides_part_of_a_script_from_the_question(script):
+    (question,) = questions_on(LaunchSpec(command=["sh", "-c", script, "--token", "sesame"]), Path("llmduel.toml"))
+    assert ("./other" in question.text, "sesame" in question.text) == (True, False)

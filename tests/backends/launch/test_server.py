@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -73,3 +74,11 @@ def test_the_keys_that_a_server_prints_are_hidden():
     with pytest.raises(BackendError):
         launcher.start(LIMIT_S)
     assert launcher.log().strip() == "['--api-key', '[key],[key]', '--password=[key]'] [key]"
+
+
+def test_a_server_that_listens_only_elsewhere_is_stopped_without_waiting_for_it(monkeypatch):
+    launcher = Launcher(LaunchSpec(command=NEVER_READY))
+    claimed = SimpleNamespace(status=psutil.CONN_LISTEN, laddr=SimpleNamespace(ip="192.0.2.1", port=launcher.port))
+    monkeypatch.setattr(psutil.Process, "net_connections", lambda *_: [claimed])
+    with pytest.raises(BackendError, match="open to the network"):
+        launcher.start(LIMIT_S)

@@ -4,6 +4,7 @@ import pytest
 
 from backends.config.loading import load_config
 from backends.config.sides import targets
+from backends.launch.models import find_model
 from backends.launch.variants import can_set, has_own, how_to_start, vary
 from backends.model.errors import UsageError
 from tui.cli.main import dispatch
@@ -159,6 +160,11 @@ def test_no_command_starts_a_server_that_would_leave_loopback(command, says):
 def test_flags_that_only_resemble_those_are_taken():
     flags = "--no-host --spec-default -hft sesame1 --model-draft d.gguf --offline"
     assert sides(LLAMA, "--args", flags)["a"].managed.spec.arguments == tuple(flags.split())
+
+
+def test_a_model_with_a_sides_letter_is_told_where_to_go():
+    with pytest.raises(UsageError, match=r"llama\.cpp@9222#x\.gguf"):
+        find_model("b:x.gguf")
 
 
 def test_a_sweep_over_the_model_needs_no_other():
