@@ -166,15 +166,20 @@ def _combination(settings: Settings, visits: list[Duel], decode_tps: float | Non
         peak_rss_bytes=max(filter(None, (each.peak_rss_bytes for each in summaries)), default=None),
         peak_vram_bytes=max(filter(None, (each.peak_vram_bytes for each in summaries)), default=None),
         fault=next(filter(None, map(_fault, visits)), None),
-        failure=next((run.failure for visit in visits for run in visit.runs if run.failure), None),
+        failure=next((failure for visit in visits for failure in _failures(visit)), None),
         ignored=[name for name in settings if (name, False) in effects],
         unconfirmed=[name for name in settings if {seen for key, seen in effects if key == name} == {None}],
         command=next((visit.point.command for visit in visits if visit.point), ""),
     )
 
 
+def _failures(visit: Duel) -> list[Failure]:
+    return [*(run.failure for run in visit.runs if run.failure), *visit.failures.values()]
+
+
 def _finished(visit: Duel) -> bool:
-    return visit.ended is not None and not (visit.ended.cancelled or visit.ended.failure)
+    """A cancel while servers are switched marks the visit before, which may have failed by then."""
+    return visit.ended is not None and not visit.ended.failure and (not visit.ended.cancelled or bool(visit.failures))
 
 
 def _settings(visit: Duel) -> Settings:
@@ -189,7 +194,7 @@ def _fault(visit: Duel) -> Fault | None:
     states = {check_prompt(run).state for run in visit.measured()}
     held = {
         Fault.REJECTED: "rejected" in states,
-        Fault.FAILED: any(run.failed for run in visit.runs),
+        Fault.FAILED: any(run.failed for run in visit.runs) or bool(visit.failures),
         Fault.TRUNCATED: "truncated" in states,
         Fault.UNMEASURED: not _decode_tps(visit),
         Fault.IGNORED: False in _effects(visit).values(),

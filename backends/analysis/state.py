@@ -183,7 +183,9 @@ class Duel:
                 self.started, self.drafts, self._earlier_points = event, {}, earlier
                 self.sides = tuple(sorted(event.settings))
                 self.backends = {side: seen for side, seen in self.backends.items() if side in self.sides}
-                self.failures = {side: seen for side, seen in self.failures.items() if side in self.sides}
+                # A strategy gives the letters to other servers.
+                kept = () if event.point and event.point.strategy else self.sides
+                self.failures = {side: seen for side, seen in self.failures.items() if side in kept}
             case events.MachineSeen():
                 self.machine = event.facts
             case events.ColdStarted():

@@ -47,12 +47,6 @@ class BestSweep:
         return sum(server is not None for server, _ in itertools.groupby(visits))
 
     async def __call__(self, controller: Controller) -> None:
-        try:
-            await self._run(controller)
-        finally:
-            controller.finish()
-
-    async def _run(self, controller: Controller) -> None:
         speeds: list[list[float | None]] = [[] for _ in self.targets]
         latest: dict[int, Duel] = {}
         for done in itertools.count():

@@ -72,7 +72,7 @@ class Comparison:
     def start(self, job: Job) -> None:
         """It takes the place of whatever is still running."""
         self.cancel()
-        self._queue(lambda: job(self._controller))
+        self._queue(lambda: self._controller.see_through(job(self._controller)))
 
     def change_to(self, targets: Mapping[Side, Target]) -> None:
         """Ends whatever is still running. No later cancel takes the change back."""

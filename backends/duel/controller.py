@@ -18,7 +18,17 @@ from backends.duel.runner import Request, Runner
 from backends.duel.server_session import ServerSession
 from backends.engines.target import Target
 from backends.model.errors import Failure, UsageError
-from backends.model.events import AnyEvent, DuelEnded, DuelStarted, Emit, MachineSeen, Noticed, RunStarted, now
+from backends.model.events import (
+    AnyEvent,
+    BackendFailed,
+    DuelEnded,
+    DuelStarted,
+    Emit,
+    MachineSeen,
+    Noticed,
+    RunStarted,
+    now,
+)
 from backends.model.requests import SIDES, Side, Timeouts
 from backends.sensors.monitor import Monitor
 from backends.timing.client import TimingClient
@@ -173,8 +183,12 @@ class Controller:
             sessions[side].target = self._target(side, plan)
             self._emit(Noticed(now(), notice))
 
-    def finish(self) -> None:
-        """Ends a job whose last part was run with `more`, as its result was needed to know that it was the last."""
+    async def see_through(self, job: Awaitable[object]) -> None:
+        """Ends a job that broke between its parts, or that needed a part's result to know that it was the last."""
+        try:
+            await job
+        except Exception as error:
+            self._end_on(error)
         if not self._duel.over:
             self._emit(DuelEnded(now()))
 
@@ -201,21 +215,27 @@ class Controller:
             await work
         except asyncio.CancelledError:
             self._emit(DuelEnded(now(), cancelled=True))
-        except UsageError as error:
-            self._emit(DuelEnded(now(), failure=error.failure, usage_error=True))
         except Exception as error:
-            logging.getLogger(__name__).exception("The comparison failed")
-            failure = Failure(
-                "llmduel failed",
-                "This is a bug; please report it, with the log that `llmduel doctor` names.",
-                detail=f"{error!r}.",
-            )
-            self._emit(DuelEnded(now(), failure=failure))
+            point = self._duel.point
+            if isinstance(error, UsageError) and more and point and point.strategy and point.index:
+                # The command has worked so far, so this is a fault of the side that the strategy varied.
+                self._emit(BackendFailed(now(), self._duel.sides[-1], error.failure))
+                self._emit(DuelEnded(now(), more=True))
+            else:
+                self._end_on(error)
         else:
             self._emit(DuelEnded(now(), more=more))
         finally:
             self._monitor.busy = False
         return self._duel.snapshot()
+
+    def _end_on(self, error: Exception) -> None:
+        if isinstance(error, UsageError):
+            self._emit(DuelEnded(now(), failure=error.failure, usage_error=True))
+            return
+        logging.getLogger(__name__).error("The comparison failed", exc_info=error)
+        advice = "This is a bug; please report it, with the log that `llmduel doctor` names."
+        self._emit(DuelEnded(now(), failure=Failure("llmduel failed", advice, detail=f"{error!r}.")))
 
 
 def _on_options(plan: Plan, sessions: list[ServerSession]) -> Iterator[Failure]:

@@ -23,7 +23,7 @@ def explain_job(plan: Plan) -> Job:
         point = SweepPoint("gap", None, 0, 1, "explain", {moved: {}} if moved else {})
         first = await controller.compare(replace(plan, point=point), more=True)
         if first.over or not moved or not has_gap(gap := verdict(first, DECODE)):
-            return controller.finish()
+            return
         targets = controller.targets
         current, goal, name = targets[moved], targets[OTHER[moved]], moved.upper()
         one_engine = first.backends["a"].engine == first.backends["b"].engine
@@ -41,13 +41,12 @@ def explain_job(plan: Plan) -> Job:
             }
             part = await controller.compare(replace(later, sides=pair, point=point), more=True)
             if part.over:
-                return None
+                return
             if step(part, change, gap, moved).kept:
                 current = after
         if current is not targets[moved]:
             point = SweepPoint("remaining", None, count - 1, count, "explain")
             await controller.compare(replace(later, sides={**targets, moved: current}, point=point))
-        return controller.finish()
 
     return job
 

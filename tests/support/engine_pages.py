@@ -49,6 +49,7 @@ def _ollama(script):
 
 def _llama_cpp(script):
     props = {"default_generation_settings": {"n_ctx": script.context_length}, "is_sleeping": not script.loaded}
+    props |= {"model_path": script.model_path} if script.model_path else {}
     return {"/props": {"build_info": "b9222", **props, **(script.router or {})}}
 
 

@@ -148,6 +148,7 @@ class Scripted:
     """Called with the handler, to write the whole answer to a run itself."""
     redirect: str | None = None
     """Where every request is sent on to."""
+    model_path: str = ""
     router: dict | None = None
     """What a llama-server that is a router adds to its /props."""
     more_pages: dict = field(default_factory=dict)

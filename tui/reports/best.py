@@ -52,7 +52,7 @@ def account(duel: Duel) -> Account:
         sections=_grid(ranking),
         sides={side: f"{server} · {_name(each)}" for side, each in finalists} or {"a": server},
         command=_command(ranking),
-        failed=all(each.fault is Fault.FAILED for each in visited),
+        failed=all(each.fault in (Fault.FAILED, Fault.REJECTED) for each in visited),
     )
 
 

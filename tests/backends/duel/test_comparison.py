@@ -195,3 +195,13 @@ def test_a_job_gets_each_result_and_may_decide_what_to_compare_next(serve):
         comparison.start(job)
         wait_until(lambda: len(lengths) == 3)
     assert (lengths, [run.side for run in comparison.duel.runs]) == ([2, 2, 4], list("abba"))
+
+
+def test_a_job_that_breaks_between_its_parts_still_ends(serve):
+    async def job(controller):
+        await controller.compare(Plan(as_prompt("Hello")), more=True)
+        raise KeyError("step")
+
+    with open_comparison(serve(), serve()) as comparison:
+        comparison.start(job)
+        assert "KeyError" in follow(comparison, Duel(), lambda duel: duel.over).ended.failure.message

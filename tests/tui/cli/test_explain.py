@@ -78,6 +78,25 @@ def test_a_is_moved_when_b_is_already_running_one_at_a_time(serve):
     assert report["explanation"]["remaining"]["ratio"] < 1
 
 
+@pytest.mark.slow
+def test_the_model_a_variable_and_the_route_are_steps():
+    for name in ("m-Q8_0.gguf", "m-F16.gguf"):
+        Path(name).write_bytes(b"GGUF" + name.encode())
+    program = write_program("build")
+    own = ("--env", "b:DRAG=1", "--api", "b:anthropic")
+    report, _ = explain(f"{program}#m-Q8_0.gguf", f"{program}#m-F16.gguf", "--args", "-t 4", *own)
+    assert outcomes(report) == {"model": "faster", "env:DRAG": "faster", "api": "none"}
+    assert report["explanation"]["remaining"]["belongs_to"] is None
+
+
+@pytest.mark.slow
+def test_a_step_that_the_side_refuses_is_a_row(serve):
+    running = serve("ollama", gap_s=0.08, chunks=("word ",) * 4)
+    flags = ("--model", "m.gguf", "--set", "a:num_keep=5", "--set", "b:num_keep=3")
+    report, said = explain(f"{running.url}#m", write_program("build"), *flags)
+    assert outcomes(report)["num_keep"] == "failed" and "num_keep on this route" in said
+
+
 def made_up(*parts, moved="b", unused=()):
     """Each part is a key, two speeds and two counts of threads."""
     duel = MadeUp(engine="llama.cpp")

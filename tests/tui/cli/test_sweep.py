@@ -2,13 +2,23 @@
 
 import json
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 
+from backends.analysis.best import ranking_of
+from backends.analysis.state import Duel
 from backends.config.loading import load_config
-from tests.support.commands import write_config
-from tests.support.driving import llmduel
+from backends.duel.best import BestSweep
+from backends.duel.comparison import Comparison
+from backends.duel.plan import Plan
+from backends.engines.target import Address, Target
+from backends.launch.launcher import Launcher
+from backends.model.errors import UsageError
+from backends.model.requests import Timeouts
+from tests.support.commands import scripted_spec, write_config
+from tests.support.driving import LIMIT_S, as_prompt, follow, llmduel
 from tui.cli.parser import parse_arguments
 
 WRAPPER = """
@@ -85,3 +95,36 @@ def test_a_running_server_is_ranked_over_request_settings_and_swept_plainly_over
     assert ("No start is needed" in ranked.stderr, "--set num_thread=" in ranked.stderr) == (True, True)
     plain = json.loads(llmduel("sweep", *flags, "--over", "concurrency=1,2").stdout)["sweep"]
     assert [point["at_once"] for point in plain["points"]] == [1, 2]
+
+
+@pytest.mark.slow
+def test_a_sweep_in_which_no_start_works_exits_3():
+    Path("llama-server").write_text('#!/bin/sh\necho "error: no such device"\n')
+    Path("llama-server").chmod(0o755)
+    Path("m.gguf").write_bytes(b"GGUF")
+    done = llmduel("sweep", "./llama-server", "--model", "m.gguf", "--over", "threads=1,2", "--json", "-")
+    reasons = [row["reason"] for row in json.loads(done.stdout)["sweep"]["combinations"]]
+    assert (done.returncode, reasons) == (3, ["error: no such device"] * 2)
+
+
+@pytest.mark.slow
+def test_a_cancel_while_servers_are_switched_stops_them_and_keeps_the_visit(monkeypatch):
+    first = Launcher(scripted_spec())
+    side = Target(Address("127.0.0.1", first.port), managed=first)
+    job = BestSweep(side, {"env:X": [1, 2]}, Plan(as_prompt("Hello"), rounds=1))
+    leaving, waiting = (each.managed for each in job.targets)
+    stopping, cancelled, stop = threading.Event(), threading.Event(), leaving.stop
+    monkeypatch.setattr(leaving, "stop", lambda: (stopping.set(), cancelled.wait(LIMIT_S), stop()))
+    with Comparison({"a": job.targets[0]}, Timeouts(), save=False) as comparison:
+        comparison.start(job)
+        assert stopping.wait(LIMIT_S)
+        comparison.cancel()
+        duel = follow(comparison, Duel(), lambda duel: duel.over)
+        cancelled.set()
+    assert (duel.ended.cancelled, leaving.running, waiting.starts) == (True, False, 0)
+    assert [each.visits for each in ranking_of(duel).combinations] == [1, 0]
+
+
+def test_a_mistyped_sweep_over_a_key_is_not_quoted():
+    with pytest.raises(UsageError, match="--over cannot be that"):
+        over("--over", "env:HF_TOKEN=sesame,")

@@ -34,6 +34,8 @@ class Servers(MadeUp):
         target = Target(Address("127.0.0.1", launcher.port), managed=launcher)
         self.job = BestSweep(target, grid, replace(Plan(rounds=2), **plan))
         asyncio.run(self.job(self))
+        if not self.over:
+            self.apply(events.DuelEnded(0))
 
     async def compare(self, plan, more):
         self.plans.append(plan)
@@ -58,10 +60,6 @@ class Servers(MadeUp):
         self.run(side, number, times, output_tokens=9, prompt_tokens=read, count=exact(900), context=read + 100)
         setup = {SetupKey(name): value for name, value in varied.items() if name in ("threads", "kv_cache")}
         self.apply(events.SetupSeen(0, side, setup | ({SetupKey.THREADS: threads} if threads else {}), cpu_share))
-
-    def finish(self):
-        if not self.over:
-            self.apply(events.DuelEnded(0))
 
     @property
     def sweep(self):
