@@ -1,4 +1,4 @@
-"""Turns what a person does on the screen into plans: a prompt, a follow-up, a repeat, a larger window."""
+"""Turns what a person does on the screen into plans: a prompt, a follow-up, a repeat, a longer context."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -119,5 +119,5 @@ class Planner:
 
 
 def larger_contexts(duel: Duel) -> dict[Side, Settings]:
-    """For each side that ran out of room, and whose window a request can set."""
+    """For each side that ran out of room, and whose context length a request can set."""
     return {run.side: fix.settings for run in duel.measured() if (fix := fix_for(run)) and fix.settings}

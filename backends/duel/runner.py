@@ -92,7 +92,7 @@ class Runner:
         servers = [flight.server for flight, _ in finished]
         for flight, ended in finished:
             if ended.status == "ok" and any(flight.server.displaced_by(other) for other in servers):
-                # Otherwise the window that is read next would be the other side's.
+                # Otherwise the context length that is read next would be the other side's.
                 with contextlib.suppress(BackendError):
                     await flight.server.keep_awake()
             await self._follow_up(flight, ended)

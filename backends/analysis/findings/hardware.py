@@ -60,7 +60,9 @@ def slowing_down(duel: Duel) -> Iterator[Finding]:
     if slowdowns := {side: fall for side in duel.sides if (fall := slowdown_of(duel, side))}:
         falls = " and ".join(f"{side.upper()} from {a:.1f} to {b:.1f} tok/s" for side, (a, b) in slowdowns.items())
         message, detail = f"Decode speed fell steadily, {falls}.", "An average depends on how long the test ran."
-        advice = "Heat is the usual cause. Let the machine rest, or run --workload soak to find where it settles."
+        soaked = duel.started and duel.started.workload == "soak"
+        next_step = "check its cooling" if soaked else "run --workload soak to find where it settles"
+        advice = f"Heat is the usual cause. Let the machine rest, or {next_step}."
         yield Finding("slowing_down", _only(slowdowns), "warning", message, advice, detail)
 
 

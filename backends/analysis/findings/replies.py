@@ -29,10 +29,8 @@ def outputs_differ(duel: Duel) -> Iterator[Finding]:
     for divergence in filter(None, (outputs.first_divergence(duel, side) for side in duel.candidates)):
         side, several = divergence.side, len(duel.candidates) > 1
         start = len(divergence.a[: divergence.char].rpartition(" ")[0])
-        a, b = (
-            " ".join(text[max(start, divergence.char - 10) :][:_QUOTED_CHARS].split())
-            for text in (divergence.a, divergence.b)
-        )
+        rests = (text[max(start, divergence.char - 10) :].strip() for text in (divergence.a, divergence.b))
+        a, b = (" ".join(rest[:_QUOTED_CHARS].split()) + "…" * (len(rest) > _QUOTED_CHARS) for rest in rests)
         quotes = "" if duel.private else f": A has “{a}”, {side.upper()} has “{b}”"
         whose = f"A's and {side.upper()}'s" if several else "The"
         message = f"{whose} replies differ at word {divergence.word:,} in {divergence.place}{quotes}."
