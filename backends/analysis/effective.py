@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from backends.analysis.state import Duel
 from backends.model.requests import Side
-from backends.model.setup import START_SETTINGS, SetupKey, Source, normal
+from backends.model.setup import ARG, START_SETTINGS, SetupKey, Source, normal
 
 CONTEXT_PADDING = 256
 """llama.cpp rounds a context length up to a multiple of this."""
@@ -79,7 +79,10 @@ def differences(duel: Duel, a: Side, b: Side) -> list[Difference]:
     telling = next((key for key in _WEIGHTS if one.setup.get(key) and other.setup.get(key)), None)
     if telling and one.setup[telling] != other.setup[telling]:
         found.insert(0, Difference(str(SetupKey.MODEL), duel.backends[a].model, duel.backends[b].model))
-    if one.extras is not None and other.extras is not None:
-        pairs = (Difference(name, one.extras.get(name), other.extras.get(name)) for name in one.extras | other.extras)
-        found += [pair for pair in pairs if pair.a != pair.b]
-    return found
+    mine, theirs = one.extras or {}, other.extras or {}
+    names = list(mine | theirs)
+    if None in (one.extras, other.extras):
+        # A running server's own flags are unknown, but it has none of another engine's.
+        names = [name for name in names if name.startswith(ARG) and duel.backends[a].engine != duel.backends[b].engine]
+    pairs = (Difference(name, mine.get(name), theirs.get(name)) for name in names)
+    return found + [pair for pair in pairs if pair.a != pair.b]

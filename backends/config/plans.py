@@ -12,6 +12,7 @@ from backends.duel.best import BestSweep, secrets_in
 from backends.duel.plan import Plan
 from backends.duel.sweep import is_load, set_at_start, sweep_plans
 from backends.engines.target import Target
+from backends.launch.variants import start_name
 from backends.model.errors import Failure, UsageError
 from backends.model.requests import Prompt
 from backends.model.settings import checked_setting
@@ -99,6 +100,8 @@ def best_sweep(config: Config, target: Target) -> BestSweep:
     grid: dict[str, list[Any]] = {}
     file = config.source("over").file
     for key, values in config.over:
+        if not is_start_setting(key) and (meant := start_name(target, key)):
+            raise UsageError(f"{key} is not a request setting.", f"To set it at the start, write --over {meant}=V1,V2.")
         if is_start_setting(key) and not target.managed:
             raise set_at_start(key, f"and {target.address.url} is already running")
         if (key.startswith((ARG, ENV)) or key == SetupKey.MODEL) and is_foreign(file) and not config.trust:

@@ -109,6 +109,15 @@ def engine_name(target: Target) -> str | None:
     return engine.name if engine else None
 
 
+def start_name(target: Target, word: str) -> str | None:
+    """The name that `vary` knows for what a person might take for a request setting, such as -t or flash_attn."""
+    engine = target.managed.spec.engine if isinstance(target.managed, Launcher) else None
+    for flag in (_CONTEXT, _SLOTS, *engine.server_flags) if engine else ():
+        if word in (*flag.flags, *flag.variables, *flag.spellings) and can_set(target, flag.key):
+            return flag.key
+    return ARG + word if word.startswith("-") else ENV + word if word.isupper() else None
+
+
 def weights_of(target: Target) -> str | None:
     """The `model` that gives another side the weights of this one, if llmduel starts it."""
     model = target.managed.spec.model if isinstance(target.managed, Launcher) else None

@@ -58,9 +58,7 @@ def announcement(duel: Duel, point: SweepPoint) -> str:
         return "Measuring what remains."
     found, steps = explanation(duel), point.count - 2
     moved = found.moved or "b"
-    start = (
-        f"Step {point.index} of {steps}: {moved.upper()} before (as A) and after (as B) {wording.point_name(point)}."
-    )
+    start = f"Step {point.index} of {steps}: {wording.point_name(point)} on {moved.upper()}, before against after."
     if point.index > 1:
         return start
     return (

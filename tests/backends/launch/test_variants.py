@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from backends.config.loading import load_config
+from backends.config.plans import best_sweep
 from backends.config.sides import targets
 from backends.launch.models import find_model
 from backends.launch.variants import can_set, has_own, how_to_start, vary
@@ -165,6 +166,23 @@ def test_flags_that_only_resemble_those_are_taken():
 def test_a_model_with_a_sides_letter_is_told_where_to_go():
     with pytest.raises(UsageError, match=r"llama\.cpp@9222#x\.gguf"):
         find_model("b:x.gguf")
+
+
+@pytest.mark.parametrize(
+    ("side", "typed", "meant"),
+    [
+        (LLAMA, "-t", "threads"),
+        (LLAMA, "flash_attn", "flash_attention"),
+        (LLAMA, "ctx_size", "context"),
+        (LLAMA, "--poll", "arg:--poll"),
+        (LLAMA, "OMP_PROC_BIND", "env:OMP_PROC_BIND"),
+        (OLLAMA, "OLLAMA_KV_CACHE_TYPE", "kv_cache"),
+    ],
+)
+def test_a_sweep_over_a_flag_by_another_name_is_told_the_right_one(side, typed, meant):
+    config = load_config(parse_arguments(["sweep", f"--over={typed}=1,2"]), use_files=True)
+    with pytest.raises(UsageError, match=f"--over {meant}="):
+        best_sweep(config, sides(side)["a"])
 
 
 def test_a_sweep_over_the_model_needs_no_other():

@@ -148,3 +148,11 @@ def test_a_flags_text_is_left_out_of_a_private_report():
     assert b"my secret" in export(duel, "json")
     duel.private = True
     assert not any(b"my secret" in export(duel, format) for format in FORMATS)
+
+
+@pytest.mark.parametrize(("engine", "steps"), [("ollama", ["arg:--slow"]), ("llama.cpp", [])])
+def test_a_flag_is_a_step_against_a_running_server_of_another_engine(engine, steps):
+    duel = made_up(("gap", (80, 10), (1, 1)))
+    duel.backends["a"] = replace(duel.backends["a"], engine=engine)
+    duel.apply(events.SetupSeen(0, "b", {}, extras={"arg:--slow": True, "env:X": "1"}))
+    assert [step.change.setting for step in explanation(duel).steps] == steps
