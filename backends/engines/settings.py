@@ -172,6 +172,10 @@ class RequestBuilder:
         flag = next((flag for flag in engine.server_flags if flag.key is self._start_settings[name]), None)
         if key := engine.context_key if name in _CONTEXT_NAMES else flag and flag.request_key:
             return f"{engine.title}'s name for it is {key}, as in --set {side}:{key}=VALUE."
+        if flag and self.target.managed:
+            if engine.set_by_variables:
+                return f"Give --env {side}:{flag.variables[0]}=VALUE."
+            return f"Give it in --args, as in --args {side}:'{max(flag.flags, key=len)} ...'."
         how = "that option"
         if flag:
             how = f"{flag.variables[0]} set" if engine.set_by_variables else max(flag.flags, key=len)

@@ -151,3 +151,9 @@ def test_clearing_the_cache_leaves_other_files_in_its_folder():
 def test_wrong_usage_names_the_cause(arguments, words):
     done = llmduel(*arguments.split())
     assert (done.returncode, words in done.stderr) == (2, True), done.stderr
+
+
+def test_a_start_up_setting_in_set_is_pointed_to_args():
+    write_config(config_folder())
+    done = llmduel("run", "mine", "--set", "threads=2")
+    assert (done.returncode, "--args a:'--threads ...'" in done.stderr) == (2, True), done.stderr
