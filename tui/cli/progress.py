@@ -19,6 +19,7 @@ from backends.duel.comparison import Comparison, Job
 from backends.model.errors import UsageError
 from backends.model.events import AnyEvent, ContextProbed, CoolingStarted, DuelStarted, WorkloadTooLong
 from backends.model.observations import settings_text
+from backends.model.requests import Side
 from backends.system.ipc import ENDING_SIGNALS
 from tui import wording
 from tui.reports.explanation import announcement
@@ -74,7 +75,9 @@ class ProgressDisplay:
                     self._say(notice)
                 if isinstance(event, ContextProbed):
                     probing = event.doing and f"{event.side.upper()}  {event.doing}"
-            streaming = " | ".join(_line(*entry) for entry in self._tell_runs()[: len(self._comparison.targets)])
+            left = self._tell_runs()[: len(duel.sides)]
+            names = wording.side_names(duel) if left else {}
+            streaming = " | ".join(_line(part, run, names) for part, run in left)
             waiting = "waiting for a model to load" if duel.loading else ""
             doing = probing or wording.cooling(duel) or streaming or waiting
             self._progress.update(self._task, completed=self._told, description=doing, refresh=True)
@@ -87,7 +90,7 @@ class ProgressDisplay:
         for part, run in runs[self._told :]:
             if not _settled(part, run) or run.started.t > before_t:
                 break
-            self._say(_line(part, run))
+            self._say(_line(part, run, wording.side_names(part)))
             self._told += 1
         return runs[self._told :]
 
@@ -112,11 +115,10 @@ def _settled(duel: Duel, run: Run) -> bool:
     return run.ended is not None and (run.counted is not None or not run.ok or duel.ended is not None)
 
 
-def _line(duel: Duel, run: Run) -> str:
+def _line(duel: Duel, run: Run, names: dict[Side, str]) -> str:
     point = wording.point_name(duel.point) + "  " if duel.point else ""
     if duel.point and duel.point.strategy == "best":
         point = wording.one_line(settings_text(duel.point.sides[run.side])) + "  "
-    names = wording.side_names(duel)
     start = f"{point}{wording.round_name(run):<9} {names[run.side]:<{max(map(len, names.values()))}}  "
     if run.ended and not run.ok:
         return start + (wording.one_line(run.failure.message) if run.failure else "cancelled")

@@ -133,7 +133,9 @@ class PanesScreen(Screen[None]):
         self.grid.set_class(len(self.grid.boxes) >= RANKED_FROM, "many")
         self.grid.lay_out()
         reading = any(pane.has_focus_within for pane in before)
-        if self.grid.paged and self._following and not reading and (running := self._running_pane()):
+        # Laying out a page takes a core from the run that is starting, and from some sides more often than others.
+        biasing = self.low_cpu_mode and self.duel.started is not None and self.duel.started.rounds != 1
+        if self.grid.paged and self._following and not (reading or biasing) and (running := self._running_pane()):
             self.grid.reveal(running)
         if before != self._in_view:
             self.call_after_refresh(self._tick)

@@ -4,10 +4,12 @@ import re
 
 import pytest
 
+from backends.analysis.state import Duel
 from backends.duel.comparison import Comparison
+from backends.duel.plan import Plan
 from backends.engines.target import Address, Target
 from backends.launch.launcher import Launcher
-from backends.model.requests import SIDES, Timeouts
+from backends.model.requests import SIDES, Timeouts, user_prompt
 from backends.recordings import library
 from tests.support.commands import scripted_spec
 from tests.support.driving import target
@@ -78,6 +80,15 @@ async def test_the_view_follows_the_running_side_and_hides_no_warning(serve):
     async with app.run_test(size=(200, 30)) as pilot:
         await pilot.press("e")
         await until(app, "ended", "▲ C read 32", condition=lambda: in_view(app) == "ABCDE")
+
+
+@pytest.mark.parametrize(("saturated", "expected"), [(False, "BC"), (True, "AB")])
+async def test_no_page_turns_during_rounds_on_a_busy_cpu(serve, monkeypatch, saturated, expected):
+    monkeypatch.setattr(Duel, "cpu_saturated", saturated)
+    first = Plan(user_prompt("x"), rounds=2, warmup=0)
+    async with among(serve(), serve(), serve(hold_at=2), first=first) as (app, _):
+        await until(app, condition=lambda: (run := app.live.duel.latest("c")) and run.stream.chunks)
+        await until(app, "vs A", condition=lambda: in_view(app) == expected)
 
 
 @pytest.mark.parametrize("count", [1, 3])
