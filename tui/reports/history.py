@@ -16,10 +16,11 @@ def history_row(entry: Entry) -> tuple[str, ...]:
     duel = entry.opening
     first, *others = _names(duel)
     prompt = next((_question(run.messages) for run in duel.measured()), "")
-    sent = f"sweep of {duel.point.key}" if duel.point else (duel.started and duel.started.workload) or prompt
-    sent = "explain" if duel.point and duel.point.strategy == "explain" else sent
+    sent = wording.one_line((duel.started and duel.started.workload) or prompt, 20)
+    if point := duel.point:
+        sent = "explain" if point.strategy == "explain" else f"sweep of {wording.one_line(point.key, 40)}"
     second = "".join(others[:1]) + (f" and {len(others) - 1} more" if others[1:] else "")
-    return (first, second, wording.one_line(entry.fault, 200) or wording.one_line(sent, 20))
+    return (first, second, wording.one_line(entry.fault, 200) or sent)
 
 
 def _names(duel: Duel) -> Iterator[str]:

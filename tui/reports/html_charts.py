@@ -28,9 +28,9 @@ _SHAPES = {
     "▼": "M{x} {B}L{R} {t}H{L}z",
     "◄": "M{L} {y}l{d} {r}v-{d}z",
     "►": "M{R} {y}l-{d} {r}v-{d}z",
-    "⧗": "M{l} {T}h{d}L{l} {B}h{d}z",
+    "▬": "M{L} {y}m0 -{h}H{R}v{r}H{L}z",
 }
-"""Outlines about (x, y). l, t and b are one radius r from it, the capitals a little more, and d is twice r."""
+"""Outlines about (x, y). l, t and b are one radius r from it, the capitals a little more; d is 2r, h is r/2."""
 _SIGNS = dict(zip(SIDES, _SHAPES, strict=True))
 _MOST_MARKS_ON_A_LINE = 12
 _Line = list[tuple[float, float] | None]
@@ -81,7 +81,7 @@ class Panel:
 
     def mark(self, side: Side, x: float, value: float, r: float) -> str:
         y, wide = self.y(value), r * 1.2
-        places = {"x": x, "y": y, "r": r, "d": 2 * r, "l": x - r, "t": y - r, "b": y + r}
+        places = {"x": x, "y": y, "r": r, "d": 2 * r, "h": r / 2, "l": x - r, "t": y - r, "b": y + r}
         places |= {"L": x - wide, "R": x + wide, "T": y - wide, "B": y + wide}
         return _SHAPES[_SIGNS[side]].format_map({name: f"{place:.1f}" for name, place in places.items()})
 

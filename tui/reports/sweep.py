@@ -9,7 +9,7 @@ from backends.analysis.metrics import DECODE
 from backends.analysis.state import Duel
 from backends.analysis.summary import summarise
 from backends.analysis.sweep import CONCURRENCY, PROMPT_TOKENS, Figures, longest_queue, points
-from backends.analysis.verdicts import verdict
+from backends.analysis.verdicts import Undecided, verdict
 from backends.model.requests import Side
 from tui import wording
 from tui.reports.tables import Row, Table
@@ -96,14 +96,18 @@ def sweep_table(duel: Duel) -> Table:
         *((_TITLES[name], [entry.cell(name) for entry in entries]) for name in names),
     ]
     numeric = range(len(columns) - len(names), len(columns))
+    caption = ""
     if key != CONCURRENCY and duel.candidates:
         title = "decode B / A (95%)" if len(duel.sides) == 2 else "decode vs A (95%)"
         columns.append((title, [_verdict(entry) for entry in entries]))
+        judged = (verdict(part, DECODE, side) for part in duel.parts for side in duel.candidates)
+        if len(duel.sides) > 2 and any(each.cause is Undecided.TOO_FEW_ROUNDS for each in judged):
+            caption = "A ratio alone has too few rounds for a verdict. Give --rounds 5 or more."
     if any(entry.marks for entry in entries):
         columns.append(("problem", [", ".join(entry.marks) for entry in entries]))
     lines = zip(*(cells for _, cells in columns), strict=True)
     rows = [Row(cells, "main" if cells[0] else "continued") for cells in lines]
-    return Table(tuple(title for title, _ in columns), rows, numeric)
+    return Table(tuple(title for title, _ in columns), rows, numeric, caption)
 
 
 def sweep_charts(duel: Duel) -> list[BarChart]:
@@ -162,4 +166,6 @@ def _verdict(entry: _SideAtPoint) -> str:
     if entry.side == "a":
         return ""
     judged = verdict(entry.part, DECODE, entry.side)
-    return f"{wording.ratio(judged) if judged.ratio else ''} {wording.against_baseline(judged)}".lstrip()
+    # The caption says the one, and the next column the other.
+    said = judged.cause is Undecided.TOO_FEW_ROUNDS or (entry.marks and judged.culprits == (entry.side,))
+    return f"{wording.ratio(judged) if judged.ratio else ''} {'' if said else wording.against_baseline(judged)}".strip()

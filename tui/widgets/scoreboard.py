@@ -42,5 +42,5 @@ def _standing(standing: Standing, marked: bool, name: int, width: int) -> Row:
         return (*start, (shortened(flags, room), "alarm"))
     ratio = shortened(standing.ratio if standing.tps else "", room - len(sign) - 1).ljust(_RATIO)[: room - len(sign)]
     row = (*start, (ratio, "plain"), (flags, "alarm"), (sign, "warning"))
-    outcome = f"{' ' * bool(flags or sign)}{standing.outcome}"
+    outcome = "" if flags else f"{' ' * bool(sign)}{standing.outcome}"
     return (*row, (shortened(outcome, width - width_of(row)), "muted")) if width - width_of(row) > 9 else row

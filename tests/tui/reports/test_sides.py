@@ -138,3 +138,12 @@ def test_the_history_tells_the_sides_apart(changes, names):
     for side, own in zip(SIDES, changes, strict=False):
         duel.apply(events.BackendSeen(0, side, replace(duel.backends[side], **own)))
     assert history_row(Entry(None, duel))[:2] == names
+
+
+def test_a_short_sweep_of_many_sides_says_once_that_it_has_too_few_rounds():
+    duel = labelled("F16", "Q8_0", "Q4_K_M")
+    duel.apply(replace(duel.started, point=SweepPoint("prompt_tokens", 300, 0, 1)))
+    duel.round_at(1, 40, 20, 80)
+    assert terminal(duel).count("too few") == 1
+    assert re.search(r"C Q4_K_M .* 2\.00 *$", terminal(duel), re.MULTILINE)
+    assert history_row(Entry(None, duel))[2] == "sweep of prompt_tokens"
