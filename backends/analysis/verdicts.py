@@ -69,6 +69,7 @@ class Unfair(Enum):
     NO_TOKEN_COUNT = "a server gives no token count"
     THROTTLING = "the {culprit} was throttling"
     SHARED_DEVICE = "both sides ran at once on one device"
+    SHARED_BY_SEVERAL = "sides ran at once on one device"
     SHARED_WITH_A_THIRD = "{culprit} ran at once on one device"
     TRUNCATED = "{culprit}'s prompt was truncated"
     CONTEXT_SHIFT = "{culprit}'s context shifted"
@@ -213,7 +214,7 @@ def _unfair(judged: Verdict, duel: Duel, side: Side, paired: list[tuple[Run, Run
     if hot := next((run for run in runs if "thermal" in run.peaks.limits), None):
         return judged.undecided(Unfair.THROTTLING, hot.peaks.throttled_device)
     if ("a", side) in (sharing := sharing_a_device(duel)):
-        return judged.undecided(Unfair.SHARED_DEVICE)
+        return judged.undecided(Unfair.SHARED_DEVICE if len(duel.sides) == 2 else Unfair.SHARED_BY_SEVERAL)
     if crowded := next((pair for pair in sharing if "a" in pair or side in pair), None):
         return judged.undecided(Unfair.SHARED_WITH_A_THIRD, *crowded)
     if truncated := next((run for run in runs if check_prompt(run).state == "truncated"), None):

@@ -19,7 +19,7 @@ from tui.wording import DASH, escape_controls
 _DIFFERS = "≠"
 _MEMORY_TOLERANCE = 0.1
 """Two copies of one server can be several per cent apart."""
-_MOST_SETUP_COLUMNS = 3
+_MOST_SIDE_COLUMNS = 3
 _CONVERSATIONS = {
     "cuts": "is truncated in the same way",
     "drops": "loses whole messages, silently",
@@ -132,7 +132,7 @@ def _prompt(duel: Duel, side: Side) -> str:
 def setups_table(duel: Duel) -> Table:
     """A column for each side while they fit. Beyond that, a row for each value, with the sides that have it."""
     names, rows = wording.side_names(duel), list[Row]()
-    in_columns = len(names) <= _MOST_SETUP_COLUMNS
+    in_columns = len(names) <= _MOST_SIDE_COLUMNS
     for trait in (traits := setup_rows(duel)):
         title = _setup_cell(f"{_DIFFERS} {trait.name}" if trait.differs else trait.name)
         read_at = {side: f" ({source})" for side, source in trait.sources.items() if trait.values[side]}
@@ -168,15 +168,14 @@ def machine_table(duel: Duel) -> Table:
 
 def context_table(duel: Duel) -> Table:
     """What `llmduel context` found."""
-    names, reports = wording.side_names(duel), sorted(duel.context_reports.items())
-    sides = {names.get(side, side.upper()): _context_cells(found) for side, found in reports}
+    sides = {side: _context_cells(found) for side, found in sorted(duel.context_reports.items())}
     titles = dict.fromkeys(title for cells in sides.values() for title in cells)
-    titles_in_order = sorted(titles, key=lambda title: title == "requests")
-    rows = [
-        Row((title, *(escape_controls(cells.get(title, DASH)) for cells in sides.values())))
-        for title in titles_in_order
-    ]
-    return Table(("", *sides), rows)
+    names, rows, in_columns = wording.side_names(duel), list[Row](), len(sides) <= _MOST_SIDE_COLUMNS
+    for title in sorted(titles, key=lambda title: title == "requests"):
+        cells = {side: escape_controls(own.get(title, DASH)) for side, own in sides.items()}
+        rows += [Row((title, *cells.values()))] if in_columns else _rows_by_value(title, cells, "main")
+    header = [names.get(side, side.upper()) for side in sides] if in_columns else ["sides", "result"]
+    return Table(("", *header), rows)
 
 
 def _context_cells(found: ContextReport) -> dict[str, str]:

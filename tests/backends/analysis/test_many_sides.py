@@ -75,7 +75,7 @@ def test_a_cache_hit_voids_only_its_own_comparison():
     ("urls", "causes"),
     [
         (("http://x", "http://y", "http://z"), [None, None, None]),
-        (("http://y", "http://y:2", "http://z"), [Unfair.SHARED_DEVICE, Unfair.SHARED_WITH_A_THIRD, None]),
+        (("http://y", "http://y:2", "http://z"), [Unfair.SHARED_BY_SEVERAL, Unfair.SHARED_WITH_A_THIRD, None]),
     ],
 )
 def test_sides_that_run_at_once_slow_only_those_on_their_machine(urls, causes):

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from backends.model import events
-from backends.model.observations import SweepPoint
+from backends.model.observations import ContextReport, SweepPoint
 from backends.model.readings import GpuReading
 from backends.model.requests import SIDES
 from backends.model.setup import SetupKey
@@ -147,3 +147,10 @@ def test_a_short_sweep_of_many_sides_says_once_that_it_has_too_few_rounds():
     assert terminal(duel).count("too few") == 1
     assert re.search(r"C Q4_K_M .* 2\.00 *$", terminal(duel), re.MULTILINE)
     assert history_row(Entry(None, duel))[2] == "sweep of prompt_tokens"
+
+
+def test_the_context_lengths_of_many_sides_are_grouped_by_result():
+    duel = labelled(*"stuvwxyz")
+    duel.clear()
+    duel.context_reports = {side: ContextReport(limit=512 if side == "c" else 256) for side in SIDES}
+    assert re.search(r"limit +A B D E F G H +256 tokens *\n +C +512 tokens", terminal(duel))
