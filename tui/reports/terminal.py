@@ -105,7 +105,11 @@ def _bar_chart(chart: BarChart) -> RenderableType:
 
 def replies_diff(duel: Duel) -> RenderableType:
     lines, names = [Text(reply_comparison(duel), "bold")] if duel.candidates else [], wording.side_names(duel)
-    lines += [Text(f"{name} {_REPEATS[outputs.repeatable(duel, side)]}") for side, name in names.items()]
+    repeats = {side: outputs.repeatable(duel, side) for side in names}
+    for repeat in dict.fromkeys(repeats.values()):
+        sides = [side for side in names if repeats[side] is repeat]
+        who = f"Each of {wording.listed(map(str.upper, sides))}" if sides[1:] else names[sides[0]]
+        lines.append(Text(f"{who} {_REPEATS[repeat]}"))
     for _, found in () if duel.private else divergences(duel):
         owners = (("a", names["a"]), ("b", names[found.side]))
         a, b = ((bracketed(whose, f"only {name}"), _DIFF_STYLES[whose]) for whose, name in owners)

@@ -209,7 +209,7 @@ class PanesScreen(Screen[None]):
         with self._verdict_budget.spending():
             found = findings(self.duel)
             self._standings = ranking(self.duel.parts[-1], found) if len(self.duel.sides) >= RANKED_FROM else []
-            self.summary.fit(summary_rows(self.duel, found, self.status.size.width, self.hint))
+            self.summary.fit(summary_rows(self.duel, found, self.status.size.width, self.hint, self.offers("fix")))
         self._draw_scoreboard()
 
     def offers(self, action: str) -> bool:

@@ -40,14 +40,18 @@ class PromptScreen(Screen[None]):
     def __init__(self, duel: Duel) -> None:
         super().__init__()
         self._duel = duel
+        self._runs = [_shown_run(duel.measured(side)) for side in duel.sides]
+        lossy = [run is not None and check_prompt(run).state in ("truncated", "rejected") for run in self._runs]
+        self._first = lossy.index(True) if len(lossy) > 2 and any(lossy) else 0
 
     def compose(self) -> ComposeResult:
-        yield SideGrid(*map(self._box, self._duel.sides), least_height=_LEAST_ROWS)
+        yield SideGrid(*map(self._box, self._duel.sides, self._runs), least_height=_LEAST_ROWS, first=self._first)
         yield KeyRow()
 
-    def _box(self, side: Side) -> Vertical:
-        runs = self._duel.measured(side)
-        run = next((run for run in reversed(runs) if run.counted), runs[-1] if runs else None)
+    def on_mount(self) -> None:
+        self.query(_PromptView)[self._first].focus()
+
+    def _box(self, side: Side, run: Run | None) -> Vertical:
         box = Vertical(_PromptView(run))
         box.border_title = Content(f"{side.upper()}  {' '.join(wording.prompt_flag(check_prompt(run))) if run else ''}")
         box.border_subtitle = Content(wording.side_labels(self._duel)[side])
@@ -58,6 +62,10 @@ class PromptScreen(Screen[None]):
 
     def action_next_side(self) -> None:
         self.query_one(SideGrid).focus_next()
+
+
+def _shown_run(runs: list[Run]) -> Run | None:
+    return next((run for run in reversed(runs) if run.counted), runs[-1] if runs else None)
 
 
 class _PromptView(ReplyView):

@@ -55,7 +55,7 @@ class ReplayScreen(PanesScreen):
         return self._player.t, status_row(self.duel, mode, self.status.size.width), Conversation()
 
     def offers(self, action: str) -> bool:
-        return self._can_leave if action == "back" else super().offers(action)
+        return {"back": self._can_leave, "fix": False}.get(action, super().offers(action))
 
     def action_back(self) -> None:
         self.dismiss()

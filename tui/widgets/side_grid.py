@@ -20,14 +20,19 @@ def grid_shape(count: int, width: int, height: int, least_height: int = _LEAST_H
 
 class SideGrid(Horizontal):
     def __init__(
-        self, *boxes: Widget, stacked: bool = False, least_height: int = _LEAST_HEIGHT, id: str | None = None
+        self,
+        *boxes: Widget,
+        stacked: bool = False,
+        least_height: int = _LEAST_HEIGHT,
+        first: int = 0,
+        id: str | None = None,
     ) -> None:
-        """Stacked boxes each have the whole width."""
+        """Stacked boxes each have the whole width. The view begins at the box in place `first`."""
         super().__init__(*boxes, id=id)
         self.boxes: Sequence[Widget] = boxes
         """Those in use, in order."""
         self.in_view: Sequence[Widget] = boxes
-        self._first = 0
+        self._first = first
         self._shape = (len(boxes), 1)
         self._stacked, self._least_height = stacked, least_height
 

@@ -42,7 +42,7 @@ def own_load(duel: Duel, low_cpu_mode: bool) -> Row:
     return ((f"  {'slow redraw · ' * low_cpu_mode}own CPU {figure:>3}", "muted"),)
 
 
-def summary_rows(duel: Duel, found: Iterable[Finding], width: int, hint: str) -> list[Row]:
+def summary_rows(duel: Duel, found: Iterable[Finding], width: int, hint: str, can_fix: bool) -> list[Row]:
     """The verdict, and the warning that matters most."""
     if duel.ended and (failure := duel.ended.failure):
         said = wording.one_line(f"{sentence(failure.message)} {failure.advice}")
@@ -53,7 +53,7 @@ def summary_rows(duel: Duel, found: Iterable[Finding], width: int, hint: str) ->
     decided = duel.ended is not None or any(run.started.round > 1 for run in duel.runs)
     verdict = headline(duel, labelled=False) if decided else "" if duel.running else hint
     first = spread(((shortened(verdict, width - width_of(count)), "plain" if decided else "muted"),), count, width)
-    if duel.fitting_length:
+    if can_fix and duel.fitting_length:
         warnings[0] = f"{next(workload_too_long(duel)).message} F9 runs it at {duel.fitting_length:,}."
     if warnings:
         return [first, *labelled(("▲", "warning"), (wording.one_line(warnings[0]), "plain"), width, 2)]

@@ -9,6 +9,7 @@ from backends.duel.comparison import Comparison
 from backends.duel.plan import Plan
 from backends.engines.target import Address, Target
 from backends.launch.launcher import Launcher
+from backends.model.events import DuelEnded, DuelStarted, WorkloadTooLong
 from backends.model.requests import SIDES, Timeouts, user_prompt
 from backends.recordings import library
 from tests.support.commands import scripted_spec
@@ -66,8 +67,12 @@ async def test_the_view_follows_the_running_side_and_hides_no_warning(serve):
         await until(app, "Repeat", "▲ C read 32", "•A [b]aaa", " E [b]eee")
         assert in_view(app) == "AB"
         assert re.search(r"C \[b\]ccc .* TRUNCATED", shown(app))
-        await pilot.press("f8", "tab", "tab")
-        await until(app, "C  TRUNCATED", "[b]ccc")
+        await pilot.press("f8")
+        await until(app, "┏━ C  TRUNCATED", "[b]ccc")
+        await pilot.press("tab", "tab")
+        await until(app, "┏━ E  prompt intact")
+        await pilot.press("escape", "f2", "4")
+        await until(app, "Each of A, B, C, D and E has not had one prompt twice")
         await pilot.press("escape", "tab")
         await pilot.pause()
         await pilot.press("m")
@@ -114,3 +119,11 @@ async def test_any_side_is_restarted_from_its_pane(serve):
         await pilot.press("f12")
         await until(app, "Log of C mine", "ready to serve")
     assert launcher.starts == 2
+
+
+async def test_a_replay_offers_no_key_that_it_lacks():
+    started = DuelStarted(0, "2026-01-01", "alternating", 1, 0, "allow", 0.03, {"a": {}})
+    app = DuelApp(ReplayScreen("one", [started, WorkloadTooLong(0, "a", "document", 900, 600, 450), DuelEnded(0)]))
+    async with app.run_test():
+        await until(app, "do not fit")
+        assert "F9" not in shown(app)
