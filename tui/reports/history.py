@@ -31,9 +31,9 @@ def _names(duel: Duel) -> Iterator[str]:
         if side in given or not (backend := duel.backends.get(side)):
             yield wording.squeezed(labels[side], _NAME_CHARS) or wording.DASH
             continue
-        more = (
-            [backend.model] if models_differ else [word for word in words[side] if wording.extra_label(word, backend)]
-        )
+        # An address would leave the prompt no room.
+        told = [word for word in words[side] if wording.extra_label(word, backend) and word not in backend.url]
+        more = [backend.model] if models_differ else told
         detail = wording.squeezed(wording.one_line(" ".join(more)), _NAME_CHARS)
         yield f"{wording.engine_name(backend)} {detail}".rstrip()
 
