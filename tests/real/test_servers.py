@@ -104,7 +104,7 @@ def test_two_quantisations_are_told_apart_and_named(llama, llama_cpp_bin, smol_g
         report = run_json(llama, other, "--max-tokens", 4, "--raw")
     a, b = report["setups"].values()
     assert [(each["quantisation"], each["batch"], each["slots"]) for each in (a, b)] == [
-        ("F16", "default", "1"),
+        ("F16", "2048", "1"),
         ("Q8_0", "256", "1"),
     ]
     assert "other.gguf (Q8_0)" in report["findings"][0]["message"]

@@ -53,6 +53,9 @@ def findings(duel: Duel) -> list[Finding]:
             if part.at_once > 1 and code in _FOR_ONE_AT_A_TIME:
                 continue
             for finding in rule(part):
+                if code == "settings_differ" and not finding.side and duel.point and duel.point.strategy == "explain":
+                    # Its steps are the advice.
+                    finding = replace(finding, advice="")
                 if point := part.point:
                     # The finalists of a search for the best are meant to differ, and are one build.
                     finalists = point.strategy == "best" and len(part.sides) > 1

@@ -131,9 +131,8 @@ def settings_differ(duel: Duel) -> Iterator[Finding]:
             yield Finding("settings_differ", None, "warning", message, advice, others and f"Also: {others}.")
     elif others:
         message = f"The set-ups differ, which may account for a gap: {others}."
-        yield Finding(
-            "settings_differ", None, "note", message, "Make them equal, unless they are what you are testing."
-        )
+        advice = "Make them equal, unless they are what you are testing. `llmduel explain` measures each one's share."
+        yield Finding("settings_differ", None, "note", message, advice)
     for side, backend in duel.backends.items():
         if backend.ignored:
             message = f"{side.upper()} does not take these settings: {', '.join(backend.ignored)}."
