@@ -131,7 +131,7 @@ def settings_differ(duel: Duel) -> Iterator[Finding]:
             yield Finding("settings_differ", None, "warning", message, advice, others and f"Also: {others}.")
     elif others:
         message = f"The set-ups differ, which may account for a gap: {others}."
-        advice = "Make them equal, unless they are what you are testing. `llmduel explain` measures each one's share."
+        advice = "Make them equal, unless they are what you are testing."
         yield Finding("settings_differ", None, "note", message, advice)
     for side, backend in duel.backends.items():
         if backend.ignored:
