@@ -107,7 +107,8 @@ def test_two_quantisations_are_told_apart_and_named(llama, llama_cpp_bin, smol_g
         ("F16", "2048", "1"),
         ("Q8_0", "256", "1"),
     ]
-    assert "other.gguf (Q8_0)" in report["findings"][0]["message"]
+    differ = next(finding for finding in report["findings"] if finding["code"] == "settings_differ")
+    assert "other.gguf (Q8_0)" in differ["message"]
 
 
 def test_one_file_is_the_same_weights_in_both_engines_and_raw_evens_out_the_templates(ollama, llama):
