@@ -94,10 +94,13 @@ def close(config: Config, comparison: Comparison, interrupted: bool) -> ExitStat
 
 def conclude(config: Config, duel: Duel, interrupted: bool) -> ExitStatus:
     duel.private = config.no_text
-    for condition, reason in conditions_unchecked(duel, config.fail_on).items():
-        duel.notices.append(notice := Failure(f"--fail-on {condition} was not checked", detail=f"{reason}."))
-        _warn(f"llmduel: warning: {notice.message}")
-    return max(_write_result(config, duel), _status(config, duel, interrupted))
+    unchecked = conditions_unchecked(duel, config.fail_on)
+    for condition, reason in unchecked.items():
+        notice = Failure(f"--fail-on {condition} could not be checked", detail=f"{reason}.")
+        duel.notices.append(notice)
+        _warn(f"llmduel: {notice.message}")
+    unchecked_status = ExitStatus.CONDITION_HELD if unchecked else ExitStatus.DONE
+    return max(_write_result(config, duel), _status(config, duel, interrupted), unchecked_status)
 
 
 def _warn(text: str) -> None:
