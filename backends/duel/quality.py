@@ -19,7 +19,7 @@ from backends.model.events import Noticed, Purpose, now
 from backends.model.requests import Message, Prompt, Side
 from backends.prompts.quality import quality_prompts
 from backends.prompts.workloads import Workload
-from backends.protocols.logprobs import ASKING
+from backends.protocols.logprobs import asking
 
 _BUILT_IN = Workload("quality", max_tokens=32)
 _GREEDY = {
@@ -117,7 +117,7 @@ class _Scheduler(RoundScheduler):
                 self._renders[number] = await _render(session, prompt)
             overrides = dict(_GREEDY)
             if server := session.server:
-                overrides |= ASKING.get(server.api.name, {}) | (server.uncached() if purpose == "repeat" else {})
+                overrides |= asking(server.api.name) | (server.uncached() if purpose == "repeat" else {})
             self._note_run(session)
             await self._runner.run([(session, Request(prompt, purpose, number, overrides=overrides))])
 

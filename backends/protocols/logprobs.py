@@ -1,5 +1,6 @@
 """Logprobs in a request and in a frame. Ollama's routes and OpenAI's chat share a form; completions has its own."""
 
+import re
 from typing import Any
 
 from backends.model.observations import Position
@@ -10,11 +11,28 @@ TOP = 20
 """The most that Ollama and vLLM give."""
 LOST = "\ufffd".encode()
 """Stands for the bytes of part of a character, where a server has passed them through a string."""
-_LISTS: Settings = {"logprobs": True, "top_logprobs": TOP}
-ASKING: dict[str, Settings] = {"chat": _LISTS, "generate": _LISTS, "openai": _LISTS, "completions": {"logprobs": TOP}}
-"""By API. The others have none."""
 _IMPOSSIBLE = -9999.0
 """What OpenAI sends for minus infinity. Others send null."""
+
+
+def asking(api: str, length: int = TOP) -> Settings:
+    """The settings that ask for a list of this length at each token. Empty for an API that has none."""
+    if api == "completions":
+        return {"logprobs": length}
+    if api in ("chat", "generate", "openai"):
+        return {"logprobs": True, "top_logprobs": length}
+    return {}
+
+
+def shorter_lists(body: dict[str, Any], server_error: bytes) -> Settings:
+    """What to change in a request whose logprobs were refused. Empty where a shorter list cannot help."""
+    key = "top_logprobs" if "top_logprobs" in body else "logprobs"
+    asked = body.get(key)
+    if type(asked) is not int or asked <= 1 or not re.search(rb"log.?prob", server_error, re.IGNORECASE):
+        return {}
+    # Most servers name their limit. Any other number in the error costs only one more refusal.
+    numbers = map(int, re.findall(rb"\b\d{1,2}\b", server_error))
+    return {key: max((number for number in numbers if 1 < number < asked), default=asked // 2)}
 
 
 def read_positions(frame: dict[str, Any], text: str) -> list[Position]:
