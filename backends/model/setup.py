@@ -64,6 +64,28 @@ class Source(StrEnum):
     FILE = auto()
 
 
+class ContextSource(StrEnum):
+    """What can set a context length. Each overrides those after it."""
+
+    REQUEST = auto()
+    MODELFILE = auto()
+    FLAG = auto()
+    VARIABLE = auto()
+    LLMDUEL = auto()
+    """`--context` or its default, for a server that llmduel starts."""
+
+
+class ContextSetup(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What was seen of how a server gets its context length."""
+
+    given: dict[ContextSource, int] = {}
+    """0 for a place that was read and sets none. A place that could not be read is left out."""
+    shares: int = 1
+    """Among how many slots the server divides its flag or variable, or may do if those could not be read."""
+    v1_address: bool = False
+    """The side's address ends in /v1, as an app for OpenAI's API has it."""
+
+
 class Weights(msgspec.Struct, frozen=True):
     megabytes: int
     id: str
