@@ -230,3 +230,16 @@ def bisection(parts: Sequence[Duel]) -> Bisection:
         if part.point and part.point.step and part.ended and not (part.ended.cancelled or part.ended.failure):
             steps.append(finished(part.point.step, part, search.test, steps))
     return Bisection(search, steps)
+
+
+def slowdown(duel: Duel) -> str | None:
+    """What a bisect on a speed has shown to be slower, for `--fail-on slower`. None for any other duel."""
+    if not (duel.point and duel.point.step):
+        return None
+    found = bisection(duel.parts)
+    if found.search.test not in ("slower", "ttft", "prefill") or not found.steps or found.steps[0].result != "bad":
+        return None
+    # Ends that differ fail the gate even if no single build takes the blame.
+    step = found.steps[-1] if found.outcome in (Outcome.FOUND, Outcome.RANGE) else found.steps[0]
+    good, bad = (found.search.builds[place].short_name for place in (step.a, step.b))
+    return f"{bad} has {step.ratio:.2f} times the {METRIC_OF[found.search.test].title} of {good}."
