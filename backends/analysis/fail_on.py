@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from backends.analysis import outputs
+from backends.analysis.bisection import slowdown
 from backends.analysis.devices import cpus_of, gpus_of
 from backends.analysis.findings import RULES, findings, rules_for
 from backends.analysis.metrics import DECODE
@@ -48,6 +49,8 @@ def conditions_held(duel: Duel, conditions: Iterable[str]) -> dict[str, str]:
                 held["slower"] = f"{side.upper()} decodes at {decode.ratio:.2f} times A's speed."
             elif decode.outcome == "undecided":
                 held["undecided"] = f"No verdict on {_decode_speed(part, side)}: {decode.reason}."
+    if slower := slowdown(duel):
+        held["slower"] = slower
     return {condition: held[condition] for condition in conditions if condition in held}
 
 

@@ -50,6 +50,10 @@ class Duel:
     def clear(self) -> None:
         self.started: events.DuelStarted | None = None
         self.ended: events.DuelEnded | None = None
+        self.ran_to_end = False
+        """Whether this part finished. It stays so when the job is stopped before the next part begins."""
+        self.template_differences: dict[tuple[Side, int], events.TemplateDifference] = {}
+        """In `quality`, by side and round."""
         self.runs: list[Run] = []
         """In the order that they started, without probes. A watch keeps only its latest, unless `keep_all`."""
         self.watch: Watch | None = None
@@ -242,7 +246,10 @@ class Duel:
                 self.machine = event.facts
             case events.ColdStarted() if not self.quality:
                 self.cold_starts.append(event)
+            case events.TemplateDiffered():
+                self.template_differences[event.side, event.round] = event.difference
             case events.DuelEnded():
+                self.ran_to_end |= not (event.cancelled or event.failure)
                 self.ended, self.cooling, self._watched = event, None, []
                 self.loading.clear()
                 # A recording that was cut short leaves some unsettled.

@@ -69,7 +69,7 @@ def check_prompt(run: Run) -> PromptCheck:
     if count is None:
         stopped = Unknown.FAILED if run.failed else Unknown.CANCELLED if run.ended else Unknown.NOT_READ_YET
         return replace(check, cause=stopped)
-    if count.dropped or count.omitted or count.tools_omitted:
+    if count.dropped or count.omitted or count.tools_omitted or count.ignored_history:
         return replace(check, state="truncated")
     if read is None:
         return _without_servers_count(run, check, count) if run.request else replace(check, cause=Unknown.NO_COUNT)

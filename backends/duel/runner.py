@@ -17,6 +17,7 @@ from backends.model import events
 from backends.model.errors import BackendError
 from backends.model.events import Emit, Purpose, RunEnded, now
 from backends.model.requests import Prompt, Settings, Timeouts, marked, shared_start
+from backends.protocols.logprobs import shorter_lists
 from backends.timing.client import TimingClient
 from backends.timing.reply import Reply
 
@@ -159,10 +160,13 @@ class Runner:
         dropped: frozenset[str] = frozenset()
         saved_keys = flight.request.prompt.extra
         while flight.reply.status in (400, 422) and not ended.refusal:
-            if not (keys := server.requests.keys_to_drop(flight.body, flight.reply.error_body, saved_keys)):
+            if flight.reply.keeps_logprobs and (shorter := shorter_lists(flight.body, flight.reply.error_body)):
+                flight.body = flight.body | shorter
+            elif keys := server.requests.keys_to_drop(flight.body, flight.reply.error_body, saved_keys):
+                dropped |= keys
+                flight.body = {key: value for key, value in flight.body.items() if key not in keys}
+            else:
                 break
-            dropped |= keys
-            flight.body = {key: value for key, value in flight.body.items() if key not in keys}
             self._renew(flight)
             ended = await self._send_again(flight)
         if flight.reply.status == 200:

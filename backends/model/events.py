@@ -37,6 +37,8 @@ Cache = Literal["bust", "allow"]
 Purpose = Literal["measured", "warmup", "probe", "quality", "repeat"]
 """The last two are the untimed runs of `quality`: a side's reply, and A's second reply to the same prompt."""
 Status = Literal["ok", "empty", "incomplete", "error", "cancelled"]
+TemplateDifference = Literal["turns", "loses_text", "a_loses_text"]
+"""It marks the turns in another way; it lacks the text of a message; or A's template lacks it."""
 LATE_MS = 25
 """A timing loop that is held up for longer says so."""
 BUSY_PERCENT = 20
@@ -76,6 +78,8 @@ class DuelStarted(Event, frozen=True, tag="duel_started"):
     """In the recording of a watch with `--no-text`: stars stand for prompts and replies."""
     quality: bool = False
     """Nothing is timed. Each round is a prompt, and `rounds` is the most that will be sent."""
+    openai_base: str = "/v1"
+    """In a watch: what follows its address in the base URL of an OpenAI client."""
 
 
 class MachineSeen(Event, frozen=True, tag="machine_seen"):
@@ -248,6 +252,14 @@ class RunSettled(RunEvent, frozen=True, tag="run_settled"):
     from_text: FromText | None = None
 
 
+class TemplateDiffered(Event, frozen=True, tag="template_differed"):
+    """In `quality`: a side's render of a prompt is unlike A's in a way that matters, so it answers with its own."""
+
+    side: Side
+    round: int
+    difference: TemplateDifference
+
+
 class DraftCounted(Event, frozen=True, tag="draft_counted"):
     """A prompt that has not been sent yet. Without a count, there is no draft any more."""
 
@@ -325,6 +337,7 @@ AnyEvent = (
     | ModelLoaded
     | PromptCounted
     | RunSettled
+    | TemplateDiffered
     | DraftCounted
     | ContextProbed
     | SensorsRead

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from backends.model.errors import Failure
 from backends.model.reasons import CountMethod, Doubt, NoLimitCause
 from backends.model.requests import Record, Settings, Side, TextSpan
+from backends.model.setup import ContextSetup
 
 MOST_TEMPLATE_CHARS = 2000
 Overflow = Literal["cuts", "drops", "refuses"]
@@ -140,6 +141,7 @@ class Backend(Record, frozen=True):
     """It answers to any model's name."""
     raw: bool = False
     """It is sent text with no chat template."""
+    context_setup: ContextSetup = ContextSetup()
 
 
 class AppRequest(Record, frozen=True):
@@ -241,6 +243,10 @@ class PromptCount(Record, frozen=True):
     partly_cut: tuple[int, ...] = ()
     wholly_cut: tuple[int, ...] = ()
     """Positions in `parts`, inferred as `cut` is."""
+    ignored_history: str = ""
+    """The key by which a watched request refers to earlier turns, where the server read none of them."""
+    marker_tokens: int = 0
+    """What llmduel's cache marker added. They are among `tokens`, and in none of `parts`."""
 
 
 class Needle(Record, frozen=True):
