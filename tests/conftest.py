@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
+from backends.engines.api_keys import KEYS
 from backends.launch import demo, makers
 from backends.launch.builds import Build
 from backends.launch.github import API_VARIABLE, TOKEN_VARIABLES
@@ -42,6 +43,7 @@ def private_folders(monkeypatch, tmp_path, no_github):
         monkeypatch.setenv(f"LLMDUEL_{name}_DIR", str(tmp_path / name.lower()))
     monkeypatch.setenv(API_VARIABLE, no_github)
     monkeypatch.chdir(tmp_path)
+    KEYS.clear()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -14,9 +14,10 @@ from backends.config.loading import Config
 from backends.config.options import OPTIONS
 from backends.config.sides import model_of, named_sides
 from backends.duel.plan import Plan
-from backends.engines.api_keys import MASK, is_secret
+from backends.engines.api_keys import KEYS, MASK, masked_text
+from backends.engines.key_search import masked_json, split_secrets
 from backends.engines.target import Target
-from backends.launch.launcher import LaunchSpec, spec_of, split_secrets
+from backends.launch.launcher import LaunchSpec, spec_of
 from backends.launch.models import find_model
 from backends.launch.variants import vary
 from backends.model.requests import SIDES, Settings, Side
@@ -80,9 +81,8 @@ def command_line(
     if not texts.system and unflagged.system and not config.no_text:
         words += _flag("system", "")
     keys = [each.api_key for each in sides.values() if each.api_key]
-    secrets = [secret for each in sides.values() if (spec := spec_of(each)) for secret in spec.secrets]
-    for key in sorted(filter(is_secret, (*keys, *secrets)), key=len, reverse=True):
-        words = [word.replace(key, MASK) for word in words]
+    KEYS.add(keys)
+    words = [masked_text(word, KEYS.unmistakable) for word in words]
     return CommandLine(tuple(words), bool(keys) or any(MASK in word for word in words))
 
 
@@ -125,6 +125,7 @@ def _side_options(name: str, target: Target, overrides: Settings, unflagged: Con
         sizes["context"] = spec.context
     # The first word stands for the program, which is never taken for a secret.
     arguments = [word for word, _ in split_secrets(["", *spec.arguments], {})][1:] if spec else []
+    settings = masked_json(target.chosen | overrides, [])
     options: dict[str, list[Any]] = {
         # A backend's name is its label anyway.
         "label": [target.label] * (target.label != name.partition("#")[0] or target.label not in unflagged.backends),
@@ -133,7 +134,7 @@ def _side_options(name: str, target: Target, overrides: Settings, unflagged: Con
         "args": [shlex.join(arguments)],
         "env": [word for word, _ in split_secrets([], spec.variables if spec else {})],
         "like": [target.like],
-        "set": [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in (target.chosen | overrides).items()],
+        "set": [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()],
         "tokenizer": [target.tokenizer],
         "process": [target.process],
         "exporter": [_without_secrets(url) for url in target.exporters],

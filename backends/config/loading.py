@@ -16,6 +16,8 @@ from msgspec import Struct
 
 from backends.config.keys import Keys, rebound_keys
 from backends.config.options import OPTIONS, Option, Options
+from backends.engines.api_keys import KEYS
+from backends.engines.key_search import keys_in_environment, keys_in_words
 from backends.model.errors import UsageError
 from backends.model.requests import SIDES, Side, Timeouts
 from backends.prompts.files import read_text
@@ -27,6 +29,7 @@ _FILE_OPTIONS = {name for name, option in OPTIONS.items() if option.sources == "
 _SERVER = Option("", "", name="server")
 _FREE_TEXT = ("tokenizer", "process", "exporter", "api_key")
 """Their values may begin with a letter and a colon, as c:/models does."""
+_PROSE = ("prompt", "system")
 
 Origin = Literal["file", "variable", "flag"]
 
@@ -125,6 +128,7 @@ def load_keys() -> Keys:
 
 
 def load_config(arguments: argparse.Namespace, use_files: bool) -> Config:
+    KEYS.add_likely(keys_in_environment())
     tables = {path: _read_table(path) for path in _files()} if use_files else {}
     named = (
         count
@@ -139,6 +143,7 @@ def load_config(arguments: argparse.Namespace, use_files: bool) -> Config:
     config = config.with_layers([*config.layers, *_variables(sides), *_flags(arguments, sides)])
     candidates = (config.of_side(side).source("server") for side in sides[1:])
     config = config.for_typed_sides() if any(layer.server and not layer.file for layer in candidates) else config
+    KEYS.add(layer.api_key for layer in config.layers)
     _check_prefixes(config)
     return config
 
@@ -313,6 +318,8 @@ def _parse(text: _Text, word: str, sides: Sequence[Side]) -> tuple[Side | None, 
     may_name_side = text.option.per_side and word[2:3] != "\\"
     letters = SIDES[: max(2, len(sides))] if text.option.name in _FREE_TEXT else SIDES
     prefix = next((side for side in letters if may_name_side and word[:2].lower() == f"{side}:"), None)
+    if text.option.name not in _PROSE:
+        KEYS.add_likely(keys_in_words(["llmduel", word], {}))
     try:
         value = text.option.parse(word[2:] if prefix else word)
         msgspec.json.encode(value)

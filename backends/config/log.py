@@ -5,22 +5,16 @@ import io
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from logging.handlers import RotatingFileHandler
 
 from backends.config.loading import Config
-from backends.engines.api_keys import is_secret, masked
+from backends.engines.api_keys import without_keys
 from backends.system.files import log_file
 
 MAX_BYTES = 2**20
 # Not the root logger: httpx and other libraries log addresses and headers.
 _LOGGERS = [logging.getLogger(package) for package in ("backends", "tui")]
-_keys: set[str] = set()
-
-
-def hide_keys(keys: Iterable[str | None]) -> None:
-    """A last defence: no log call should be given a key."""
-    _keys.update(key for key in keys if key and is_secret(key))
 
 
 class _Formatter(logging.Formatter):
@@ -29,11 +23,8 @@ class _Formatter(logging.Formatter):
         self._escape_controls = escape_controls
 
     def format(self, record: logging.LogRecord) -> str:
-        line = super().format(record).encode(errors="replace")
-        # The longest first, as one key may hold another.
-        for key in sorted(_keys, key=len, reverse=True):
-            line = masked(key, line)
-        return self._escape_controls(line.decode())
+        line = without_keys(super().format(record))
+        return self._escape_controls(line.encode(errors="replace").decode())
 
 
 class _File(RotatingFileHandler):
@@ -56,7 +47,6 @@ _standard_error = _StandardError()
 
 
 def start_log(config: Config, escape_controls: Callable[[str], str]) -> None:
-    hide_keys(layer.api_key for layer in config.layers)
     file = _File(log_file(), maxBytes=MAX_BYTES, backupCount=1, delay=True)
     file.formatter = _standard_error.formatter = _Formatter(escape_controls)
     for logger in _LOGGERS:

@@ -9,9 +9,8 @@ from typing import Any, Literal
 from backends.analysis.sweep import is_start_setting
 from backends.config.command_line import quality_check
 from backends.config.loading import Config
-from backends.config.log import hide_keys
 from backends.config.trust import is_foreign
-from backends.duel.best import BestSweep, secrets_in
+from backends.duel.best import BestSweep
 from backends.duel.plan import WARMUP_TOKENS, Plan
 from backends.duel.sweep import is_load, set_at_start, sweep_plans
 from backends.engines.target import Target
@@ -167,7 +166,6 @@ def best_sweep(config: Config, target: Target) -> BestSweep:
             raise UsageError(f"over in {file} would start a server with {key}.", "Type that --over, or give --trust.")
         for value in values:
             name, value = (key, value) if is_start_setting(key) else checked_setting(key, value)
-            hide_keys(part for secret in secrets_in({name: value}) for part in secret.split(","))
             if value not in grid.setdefault(name, []):
                 grid[name].append(value)
     if (count := math.prod(map(len, grid.values()))) > _MOST_COMBINATIONS:

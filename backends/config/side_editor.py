@@ -10,9 +10,9 @@ from msgspec import Struct
 
 from backends.config import values
 from backends.config.loading import Config, new_layer
-from backends.config.log import hide_keys
 from backends.config.sides import is_started, model_of, target_of
 from backends.config.trust import Question
+from backends.engines.api_keys import KEYS
 from backends.engines.detect import detect
 from backends.engines.target import Target
 from backends.launch.downloads import Download
@@ -130,7 +130,7 @@ class SideEditor:
             key = values.api_key(entry.key) if entry.key else None
         except ValueError as expected:
             raise UsageError("That is no API key.", f"Give {expected}.") from None
-        hide_keys([key])
+        KEYS.add([key])
         unchanged = same_server and entry.model == old.model and not resized
         if unchanged and (not key or spec):
             return replace(target, chosen=typed, api_key=key or target.api_key)

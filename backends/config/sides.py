@@ -9,9 +9,10 @@ from pathlib import Path
 
 from backends.config import values
 from backends.config.loading import Config, NamedBackend, new_layer
-from backends.config.log import hide_keys
 from backends.config.trust import Question, is_foreign, is_outside, questions_on
 from backends.engines.address import parse_address
+from backends.engines.api_keys import KEYS
+from backends.engines.key_search import keys_in_words, masked_json
 from backends.engines.target import Address, Target
 from backends.launch.builds import BUILD_NAME, Build
 from backends.launch.launcher import Launcher, LaunchSpec
@@ -181,7 +182,7 @@ def _allowed_key(
             ask(Question("notice", f"{text} Type that address, or give --trust."))
         allowed = options.with_layers(layer for layer in options.layers if layer.origin == "variable")
     key, origin = (typed, "the key that you typed") if typed else _key(allowed, backend.api_key_env)
-    if file and (sent := [*([origin] if key else []), *_outside_files(options, file)]):
+    if file and (sent := [*([origin] if key else []), *_keys_in_settings(options), *_outside_files(options, file)]):
         text = f"{file.absolute()} sends {' and '.join(sent)} to {address.url}."
         ask(Question("send", text, (file.absolute(), sent, address.url)))
     return key
@@ -193,6 +194,14 @@ def _usual_address(name: str) -> Address | None:
         return parse_address(name)
     except UsageError:
         return None
+
+
+def _keys_in_settings(config: Config) -> Iterator[str]:
+    """Those that are the user's own, and not this folder's."""
+    own = dict(setting for layer in config.layers if not is_foreign(layer.file) for setting in layer.set)
+    for name, value in own.items():
+        if masked_json(value, [], name) != value:
+            yield f"the key in your setting {name}"
 
 
 def _outside_files(config: Config, file: Path) -> Iterator[str]:
@@ -254,7 +263,8 @@ def _with_model(spec: LaunchSpec, model: str | None, name: str) -> LaunchSpec:
 
 def _managed(target: Target, spec: LaunchSpec, options: Config) -> Target:
     spec = with_typed(spec, () if spec.launch.model_store else options.args, dict(options.env))
-    hide_keys(spec.secrets)
+    command = [*(spec.command or [spec.program_name]), *spec.arguments]
+    KEYS.add_likely(keys_in_words(command, {**spec.environment, **spec.variables}))
     like = next((side for side in SIDES if side == options.like != options.side), None)
     # A server that is told to ask for a key is sent that key.
     words = (word for each in spec.arguments for word in re.split("(?<=^--api-key)=", each))
@@ -296,5 +306,5 @@ def _key(options: Config, variable: str) -> tuple[str | None, str]:
         except ValueError as expected:
             problem = f"The variable {variable}, named in api_key_env, holds no key."
             raise UsageError(problem, f"Set it to {expected}.") from None
-    hide_keys([key])
+    KEYS.add([key])
     return key, origin

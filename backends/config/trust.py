@@ -11,7 +11,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from backends.launch.launcher import LaunchSpec, split_secrets
+from backends.engines.key_search import split_secrets
+from backends.launch.launcher import LaunchSpec
 from backends.model.errors import UsageError
 from backends.system.files import config_folder, data_folder
 
@@ -21,7 +22,7 @@ _STREAMS = ("-", "/dev/stdout", "/dev/stderr", os.devnull)
 
 
 class Question(Struct, frozen=True):
-    """With no terminal to ask at, `run` is refused and `send` goes ahead with a warning. A `notice` is only shown."""
+    """With no terminal to ask at, `run` and `send` are refused. A `notice` is only shown."""
 
     kind: Literal["run", "send", "notice"]
     text: str

@@ -10,13 +10,10 @@ from backends.analysis.state import Duel
 from backends.analysis.sweep import is_start_setting
 from backends.duel.controller import Controller
 from backends.duel.plan import Plan
-from backends.engines.api_keys import MASK
 from backends.engines.target import Target
-from backends.launch.launcher import split_secrets
 from backends.launch.variants import how_to_start, vary
 from backends.model.observations import SweepPoint
 from backends.model.requests import SIDES, Settings
-from backends.model.setup import ARG, ENV
 
 Grid = Mapping[str, Sequence[Any]]
 _ROLES = {"a": "runner-up", "b": "leader"}
@@ -40,7 +37,7 @@ class BestSweep:
         self.targets = [
             replace(server, chosen=server.chosen | each) for server in servers for each in combinations_of(in_request)
         ]
-        self._grid = {name: _masked(name, values) for name, values in grid.items()}
+        self._grid = {name: list(values) for name, values in grid.items()}
         self._settings = combinations_of(self._grid)
         self._plan = replace(plan, mode="alternating", cache=plan.cache or "bust", gives_up=True)
         self._parts = 0
@@ -87,17 +84,3 @@ class BestSweep:
         if len(places) > 1:
             targets = {side: replace(target, label=_ROLES[side]) for side, target in targets.items()}
         return await controller.compare(replace(plan, sides=targets, point=point), more=True)
-
-
-def secrets_in(settings: Settings) -> list[str]:
-    """The keys among the values of `arg:` and `env:` settings."""
-    words = ["program"]
-    for name, value in settings.items():
-        words += [name.removeprefix(ARG), str(value)] if name.startswith(ARG) else []
-    variables = {name.removeprefix(ENV): str(value) for name, value in settings.items() if name.startswith(ENV)}
-    return [secret for _, secrets in split_secrets(words, variables) for secret in secrets]
-
-
-def _masked(name: str, values: Sequence[Any]) -> list[Any]:
-    """Numbered, as a combination is known by its values."""
-    return [f"{MASK} {number}" if secrets_in({name: value}) else value for number, value in enumerate(values, 1)]

@@ -13,10 +13,12 @@ from typing import Self
 from backends.analysis.state import Duel
 from backends.duel.controller import Controller
 from backends.duel.plan import Plan
+from backends.engines.api_keys import KEYS
 from backends.engines.target import Target
 from backends.model.errors import UsageError
-from backends.model.events import AnyEvent, TextArrived
+from backends.model.events import AnyEvent, DuelEnded, TextArrived
 from backends.model.requests import Side, Timeouts
+from backends.recordings.keyless import Keyless, without_keys_in
 from backends.recordings.recorder import Recorder
 from backends.recordings.textless import textless, textless_chunk
 
@@ -45,10 +47,14 @@ class Comparison:
     def __init__(
         self, targets: Mapping[Side, Target], timeouts: Timeouts, save: bool, record_text: bool = True
     ) -> None:
+        KEYS.add(target.api_key for target in targets.values())
         self.targets = targets
         self.duel = Duel(targets)
-        """The result, as far as its events have been taken."""
-        self._events: queue.SimpleQueue[AnyEvent | list[TextArrived]] = queue.SimpleQueue()
+        """The result, as far as its events have been taken. It holds no key."""
+        self.as_sent = Duel(targets)
+        """The latest duel whose end has been taken, with its keys: to continue a conversation, and never to show."""
+        self._keyless = Keyless()
+        self._events: queue.SimpleQueue[AnyEvent | list[TextArrived] | Duel] = queue.SimpleQueue()
         self.recorder = Recorder(self._events.put) if save else None
         self._record_text = record_text
         self._controller = Controller(targets, timeouts, self._emit, self._emit_texts)
@@ -80,6 +86,7 @@ class Comparison:
 
     def change_to(self, targets: Mapping[Side, Target]) -> None:
         """Ends whatever is still running. No later cancel takes the change back."""
+        KEYS.add(target.api_key for target in targets.values())
         self.targets = targets
         self.cancel()
         self._queue(lambda: self._controller.change_to(targets), lasting=True)
@@ -106,16 +113,27 @@ class Comparison:
             if isinstance(taken := self._events.get(), list):
                 self.duel.add_texts(taken)
                 yield from taken
+            elif isinstance(taken, Duel):
+                self.as_sent = taken
             else:
                 self.duel.apply(taken)
                 yield taken
 
     def _emit(self, event: AnyEvent) -> None:
-        self._events.put(event)
-        if self.recorder:
-            self.recorder.record(event if self._record_text else textless(event, self._controller.duel))
+        if isinstance(event, DuelEnded):
+            self._events.put(self._controller.duel.snapshot())
+        for shown in self._keyless.events(event):
+            self._events.put(shown)
+            if self.recorder:
+                self.recorder.record(shown if self._record_text else self._textless(shown))
+
+    def _textless(self, event: AnyEvent) -> AnyEvent:
+        bare = textless(event, self._controller.duel)
+        # Its findings come from the controller's state, which has the keys.
+        return without_keys_in(bare) if isinstance(bare, DuelEnded) else bare
 
     def _emit_texts(self, texts: list[TextArrived]) -> None:
+        texts = self._keyless.texts(texts)
         self._events.put(texts)
         if self.recorder:
             self.recorder.record_texts(texts if self._record_text else list(map(textless_chunk, texts)))

@@ -4,7 +4,7 @@ import ipaddress
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from backends.engines.api_keys import is_secret, masked
+from backends.engines.api_keys import KEYS, is_secret, masked, masked_text, without_keys
 from backends.model.requests import Settings, Side
 
 # Engines' own defaults differ, so each is sent. top_k and min_p matter only above temperature 0.
@@ -159,8 +159,13 @@ class Target:
         return self.without_key(self.managed.log().encode()).decode() if self.managed else ""
 
     def without_key(self, error_body: bytes) -> bytes:
-        return masked(self.api_key, error_body) if self.api_key else error_body
+        """Before an error's words are shortened, which could cut a key in two. Even a placeholder goes."""
+        if self.api_key:
+            error_body = masked(self.api_key, error_body)
+        return without_keys(error_body.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
     def shown(self, text: str) -> str:
-        """A name or other text of the server's, fit for the screen and the recording."""
-        return self.without_key(text.encode()).decode() if is_secret(self.api_key) else text
+        """A name or other text of the server's that is about to be shortened, or is shown without an event."""
+        if self.api_key and is_secret(self.api_key):
+            text = masked(self.api_key, text.encode()).decode()
+        return masked_text(text, KEYS.unmistakable)

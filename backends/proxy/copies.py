@@ -6,7 +6,7 @@ import queue
 import re
 import threading
 from collections.abc import Iterable
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import BinaryIO
 from urllib.parse import parse_qsl
 
@@ -25,8 +25,6 @@ _PULSE_S, _NEWS_S, _LATEST_NEWS_S = 0.025, 0.005, 0.025
 _KEY_NAME = re.compile(r"(?i)authorization$|api.?key|^key$|subscription-key|token$|secret|password")
 _SHORTEST_IN_TEXT = 12
 """Outside an error, a shorter key is more likely an ordinary word, such as `anything`, than a repeat of the key."""
-# Bounded, since some apps have a new key for every request.
-_spellings = lru_cache(64)(spellings.__wrapped__)
 
 
 class Outbox:
@@ -245,5 +243,5 @@ def _header(head: h11.Request | h11.Response | h11.InformationalResponse, name: 
 def _starred(data: bytes, keys: Iterable[str]) -> bytes:
     """Of the same length, so that each piece keeps its stamp."""
     for key in keys:
-        data = _spellings(key).sub(lambda found: b"*" * len(found[0]), data)
+        data = spellings(key).sub(lambda found: "*" * len(found[0]), data.decode("latin-1")).encode("latin-1")
     return data

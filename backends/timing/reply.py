@@ -6,7 +6,6 @@ from typing import Any
 import h11
 import msgspec
 
-from backends.engines.api_keys import KeyMasker, is_secret
 from backends.engines.target import Target
 from backends.model.errors import BackendError, Failure
 from backends.model.events import RunEnded, Status, TextArrived
@@ -45,7 +44,6 @@ class ReplyBody:
         self.run = run
         self.target = target
         self._reader = api.reader()
-        self._screen = KeyMasker(target.api_key)
         self._framing: Framing = api.framing()
         self._texts: list[TextArrived] = []
         self._calls_begun: set[int] = set()
@@ -67,17 +65,13 @@ class ReplyBody:
         """The first ending stands."""
         if self.ended is None:
             ended = RunEnded(t, self.run, status, self._stop_reason, self._usage, failure, refusal, self.status or None)
-            spelled = b"".join(each.token + b"".join(each.top[1:]) for each in self._positions)
-            spelled += b"".join(each.token for each in self._positions)
-            leaks = is_secret(self.target.api_key) and self.target.without_key(spelled) != spelled
-            positions = () if leaks else tuple(self._positions)
+            positions = tuple(self._positions)
             self.ended = msgspec.structs.replace(ended, runaway=self._runaway, unread=self._unread, positions=positions)
         return self.ended
 
     def take_texts(self) -> list[TextArrived]:
-        """Once the reply has ended, this gives what was held back too."""
         texts, self._texts = self._texts, []
-        return texts + self._screen.release() if self.ended else texts
+        return texts
 
     def begin(self, t: float, status: int, content_type: str, streamed: bool = True) -> None:
         self.status = status
@@ -136,7 +130,7 @@ class ReplyBody:
         self.loaded_model |= update.loading
         text, reasoning, calls = update.text, update.reasoning, update.calls and self._with_output(update.calls)
         if text or reasoning or calls:
-            self._texts += self._screen.pass_on(TextArrived(t, self.run, text, reasoning, update.tokens, calls))
+            self._texts.append(TextArrived(t, self.run, text, reasoning, update.tokens, calls))
             if not self.pieces and self._last_news_t is not None and not self._unread:
                 self.ttft_ms = (t - self._last_news_t) * 1000
             self.pieces.append(reasoning + text)
@@ -152,7 +146,7 @@ class ReplyBody:
             known = zip(msgspec.structs.astuple(self._usage), msgspec.structs.astuple(update.usage), strict=True)
             self._usage = Usage(*[earlier if told is None else told for earlier, told in known])
         if update.finished and self._finished_t is None:
-            self._finished_t, self._stop_reason = t, update.stop_reason and self.target.shown(update.stop_reason)
+            self._finished_t, self._stop_reason = t, update.stop_reason
         if update.last:
             self._conclude(t)
         elif (self._text_left < 0 or self._reasoning_left < 0) and not update.finished:
@@ -165,7 +159,7 @@ class ReplyBody:
         for piece in pieces:
             if piece.name or piece.arguments:
                 waiting = self._waiting_id[1] if self._waiting_id[0] == piece.index else ""
-                call_id = "" if piece.index in self._calls_begun else self.target.shown(piece.id or waiting)
+                call_id = "" if piece.index in self._calls_begun else piece.id or waiting
                 kept.append(msgspec.structs.replace(piece, id=call_id))
                 self._calls_begun.add(piece.index)
             elif piece.id:

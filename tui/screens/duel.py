@@ -123,7 +123,7 @@ class DuelScreen(PanesScreen):
             yield event
             self._starting &= not isinstance(event, DuelStarted)
             if isinstance(event, DuelEnded):
-                self._planner.conversation.add(self.duel)
+                self._planner.conversation.add(self._comparison.as_sent)
                 self._draft_changed()
                 if self.duel.quality and self.is_current and not (event.cancelled or event.failure or self.prompt.text):
                     self.call_after_refresh(self.action_results)

@@ -15,10 +15,11 @@ from backends.analysis.fail_on import conditions_held, conditions_unchecked
 from backends.analysis.findings import findings
 from backends.analysis.tool_calls import Flaw, faults, offered_tools
 from backends.analysis.verdicts import Unfair, verdict
-from backends.engines.api_keys import KeyMasker
+from backends.engines.api_keys import KEYS
 from backends.model import events
 from backends.model.observations import CallPiece, Usage
 from backends.model.requests import Message, Prompt, Tool, ToolCall
+from backends.recordings.key_stream import KeyStream
 from tests.support.made_up import MadeUp
 from tui.reports.csv_report import csv_report
 from tui.reports.html_report import html_report
@@ -273,7 +274,8 @@ CUTS = st.lists(st.integers(0, 50), max_size=12) | st.just(range(50))
 
 @given(cuts=CUTS)
 def test_a_key_is_masked_in_calls_that_stream_side_by_side(cuts):
-    masker = KeyMasker("sesame")
+    KEYS.add(["sesame"])
+    masker = KeyStream(KEYS.unmistakable)
     pieces = [CallPiece(index, arguments=text) for text in split('{"k": "sesame", "s": 1}', cuts) for index in (0, 1)]
     sent = [events.TextArrived(t, 1, calls=(piece,)) for t, piece in enumerate(pieces)]
     passed = [each for chunk in sent for each in masker.pass_on(chunk)] + masker.release()

@@ -1,20 +1,15 @@
 import asyncio
-import itertools
 import socket
 import ssl
 from urllib.parse import quote
 
 import pytest
 import trustme
-from hypothesis import given
-from hypothesis import strategies as st
 
 from backends.engines import probe
-from backends.engines.api_keys import KeyMasker
 from backends.engines.detect import detect
 from backends.engines.target import Address, Target
 from backends.model.errors import BackendError
-from backends.model.events import TextArrived
 from backends.protocols import framing
 from backends.timing.messages import Job
 from backends.timing.process import Connection, StampingSelector
@@ -110,14 +105,6 @@ def test_a_key_that_a_server_repeats_is_in_no_recording(serve):
     assert (echoed.text, echoed.stream.chunks, echoed.backend.model) == (f"It is {'*' * len(KEY)} sk", 5, "m-[key]")
     assert failed.failure.message == "HTTP 500: [key] or [key]"
     assert KEY[-6:] not in comparison.recorder.path.read_text()
-
-
-@given(st.lists(st.sampled_from(["abab12", "ab", "a", "12", " "]), min_size=1).map("".join), st.integers(1, 7))
-def test_a_key_is_starred_out_however_it_is_split(text, size):
-    screen, starts = KeyMasker("abab12"), range(0, len(text), size)
-    chunks = itertools.chain(*(screen.pass_on(TextArrived(t, 1, text[t : t + size])) for t in starts), screen.release())
-    starred = text.replace("abab12", "******")
-    assert [(chunk.t, chunk.text) for chunk in chunks] == [(t, starred[t : t + size]) for t in starts]
 
 
 @pytest.mark.parametrize("spelled", [rb"a\/b\u0026c", rb"a\\/b\\u0026c", b"a%2Fb%26c", b"a/b&amp;c"])

@@ -358,9 +358,9 @@ def call_piece(call_id="", **function):
 
 
 def test_a_reply_that_is_only_a_tool_call_is_output_and_an_id_alone_is_not():
-    texts, ended = read(HEAD + sse(call_piece("id-sesame")), sse(call_piece(name="f", arguments="{}"), FINISH))
+    texts, ended = read(HEAD + sse(call_piece("id-1")), sse(call_piece(name="f", arguments="{}"), FINISH))
     assert (ended.status, ended.unread, [text.t for text in texts]) == ("ok", None, [2])
-    assert texts[0].calls[0].id == "id-[key]"
+    assert texts[0].calls[0].id == "id-1"
 
 
 def test_a_tool_call_holds_off_the_stall_timeout_only_while_it_grows():
