@@ -8,7 +8,15 @@ from msgspec import Struct
 
 from backends.analysis import metrics
 from backends.analysis.cache_use import CacheUse, Change, ChangeKind, MissCause
-from backends.analysis.continuation import Match, Outline, best_match, first_change, reply_key, same_start
+from backends.analysis.continuation import (
+    Match,
+    Outline,
+    best_match,
+    changed_opening,
+    first_change,
+    reply_key,
+    same_start,
+)
 from backends.analysis.run import Run
 from backends.analysis.truncation import check_prompt
 from backends.model.requests import Side, shared_start
@@ -104,7 +112,7 @@ class CacheTracker:
         peers = [each for each in self._peers(run) if _was_read(each.run) and not each.run.started.marker]
         if not run.started.marker:
             new.shared = _most_shared(new.outline, [peer.outline for peer in peers])
-        if losses is not None and (match := best_match(new.outline, ((peer.outline, peer.reply) for peer in peers))):
+        if losses is not None and (match := _match(new, peers)):
             old = next(peer for peer in peers if peer.outline is match.old)
             if old.doubtful and match.goes_on and old.outline.last_answer < len(old.outline) - 1:
                 old.doubtful, confirmed = False, old.run
@@ -247,6 +255,13 @@ class CacheTracker:
                 del cold[next(iter(cold))]
             if len(self._cold) > _MOST_MODELS:
                 del self._cold[next(iter(self._cold))]
+
+
+def _match(new: _Request, peers: list[_Request]) -> Match | None:
+    match = best_match(new.outline, ((peer.outline, peer.reply) for peer in peers))
+    if match is None and new.run.request:
+        return changed_opening(new.outline, (peer.outline for peer in peers))
+    return match
 
 
 def _server(run: Run) -> tuple[str, str]:

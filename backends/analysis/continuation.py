@@ -1,12 +1,14 @@
 """Which earlier request a request continues, and where the app changed its text.
 
 Equal starts prove little, as chats share a system prompt. A request that differs early on continues another only if
-it holds that one's end: its last message, or its reply.
+it holds that one's end: its last message, or its reply. A request that continues none may still open with another's
+instructions, changed, as when each command to an assistant is a chat of its own.
 """
 
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import islice
 
 import msgspec
 from msgspec import Struct
@@ -19,8 +21,10 @@ _TEMPLATE_CHARS = 20
 _TELLING_CHARS = 48
 """Chats can share less by chance, as in "continue" and "Done."."""
 _SAME_INSTRUCTIONS_CHARS = 80
-_NEARLY_SAME = 0.8
-_MOST_PLACES = 8
+_NEARLY_SAME, _SAME_INSTRUCTIONS_SHARE = 0.8, 0.6
+_MOST_PLACES, _MOST_VERSIONS = 8, 8
+_LEAST_REPEATED_CHARS = 256
+_SENTENCES = re.compile(r"\n|(?<=[.!?]) ")
 _AROUND_CHARS, _QUOTED_CHARS = 60, 200
 _CLOCK = re.compile(r"(?:\d{4}-\d\d-\d\d[T ])?\d\d?:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?")
 _CLOCK_CHARS = 32
@@ -102,6 +106,8 @@ class Match(Struct, frozen=True):
     """Its instructions are quite different, as those of a side request that quotes the chat would be."""
     kept: int = 0
     """How many of the old messages it has."""
+    only_opening: bool = False
+    """It is another chat, which opens with the same instructions but for the change."""
 
     @property
     def whole(self) -> bool:
@@ -110,7 +116,7 @@ class Match(Struct, frozen=True):
     @property
     def goes_on(self) -> bool:
         """It adds an answer to the old request."""
-        return (self.whole or self.changed) and self.new.last_answer >= self.reach
+        return not self.only_opening and (self.whole or self.changed) and self.new.last_answer >= self.reach
 
     @property
     def known_size(self) -> int:
@@ -152,6 +158,40 @@ def best_match(new: Outline, earlier: Iterable[tuple[Outline, int | None]]) -> M
             found.append(Match(old, new, same, same, same == len(old) and same in answers))
         best = max(filter(None, (best, *found)), key=_rank, default=None)
     return best
+
+
+def changed_opening(new: Outline, earlier: Iterable[Outline]) -> Match | None:
+    """For a request that continues none. `earlier` has the latest first."""
+    versions: dict[tuple[int, ...], Outline] = {}
+    for old in earlier:
+        if old.opening == new.opening:
+            versions.setdefault(old.keys[: old.opening], old)
+    if new.keys[: new.opening] in versions:
+        return None
+    alike = [old for old in islice(versions.values(), _MOST_VERSIONS) if _opens_alike(old, new)]
+    if not alike:
+        return None
+    # The server reuses as much as any of them lets it.
+    match = max((_opening_match(old, new) for old in alike), key=lambda each: each.unchanged_size)
+    if match.known_size - match.unchanged_size < _LEAST_REPEATED_CHARS:
+        return None
+    # Two versions may be two assistants, each of which keeps its own.
+    if len(alike) > 1 or first_change(match).kind in (ChangeKind.CLOCK, ChangeKind.TOOL_ORDER):
+        return match
+    return None
+
+
+def _opens_alike(old: Outline, new: Outline) -> bool:
+    pairs = zip(old.blocks[: old.opening], new.blocks, strict=False)
+    common = sum(_common(before.text, after.text) + _TEMPLATE_CHARS for before, after in pairs)
+    longest = max(old.size_to(old.opening), new.size_to(new.opening))
+    return common >= _SAME_INSTRUCTIONS_SHARE * longest and not _recast(old, new)
+
+
+def _opening_match(old: Outline, new: Outline) -> Match:
+    """It reaches over any examples that follow the instructions in both."""
+    reach = new.opening + shared_start(old.keys[old.opening :], new.keys[new.opening :])
+    return Match(old, new, same_start(old, new), reach, echoed=False, changed=True, only_opening=True)
 
 
 def _rank(match: Match) -> tuple[int, ...]:
@@ -206,10 +246,11 @@ def _shared_ends(before: str, after: str) -> tuple[int, int]:
 
 
 def _common(before: str, after: str) -> int:
-    """How many characters both have: at their ends, and in whole lines between."""
+    """How many characters both have: at their ends, and in whole lines and sentences between."""
     start, end = _shared_ends(before, after)
-    lines = set(before.splitlines())
-    return start + end + sum(len(line) + 1 for line in after[start : len(after) - end].splitlines() if line in lines)
+    known = set(_SENTENCES.split(before))
+    between = _SENTENCES.split(after[start : len(after) - end])
+    return start + end + sum(len(sentence) + 1 for sentence in between if sentence and sentence in known)
 
 
 def first_change(match: Match) -> Change:

@@ -95,6 +95,49 @@ def test_retrieved_text_in_the_system_prompt_is_flagged_as_often_as_it_is_counte
     assert f"in {len(flagged)} requests" in told(chat.server)["prefix_changed"].summary
 
 
+def commands(server, systems, **keys):
+    """Each is a chat of its own."""
+    return [
+        server.ask(Message("system", system), Message("user", prose(f"command {number}", 6)), **keys)
+        for number, system in enumerate(systems)
+    ]
+
+
+@either_server
+@pytest.mark.parametrize("ending", ["", " It is {n} degrees outside."])
+def test_a_clock_before_the_instructions_of_one_turn_requests_is_found(reports, ending):
+    rules = ". ".join(prose(line, 12) for line in range(40))
+    systems = [f"The time is 08:1{n}. {rules}.{ending.format(n=n)}" for n in range(3)]
+    runs = commands(server := CachedServer(slots=1, reports=reports), systems)
+    assert [run.flags for run in runs] == [(), ("prefix_changed",), ("prefix_changed",)]
+    assert runs[1].cache.lost_tokens == pytest.approx(runs[1].usage.prompt_tokens, rel=0.1)
+    assert told(server)["prefix_changed"].summary.startswith("A clock in the system prompt costs")
+
+
+def test_other_text_that_differs_in_every_one_turn_request_is_found_at_its_third_version():
+    runs = commands(CachedServer(), [f"Request id {n}. {prose(0, 400)}" for n in range(4)])
+    assert [bool(run.flags) for run in runs] == [False, False, True, True]
+
+
+@either_server
+@pytest.mark.parametrize(
+    "system",
+    [
+        lambda n: prose(0, 400),
+        lambda n: prose(n, 400),
+        lambda n: f"{prose(0, 400)} The time is 08:1{n}.",
+        lambda n: f"{prose(0, 400)} Retrieved: {prose(n + 1, 100)}",
+        lambda n: f"The time is 08:1{n}. {prose(n, 400)}",
+        lambda n: f"The time is 08:1{n}. Be brief.",
+        lambda n: f"You are {('Ann', 'Bob')[n % 2]}. {prose(0, 400)}",
+    ],
+    ids=["same", "unrelated", "clock last", "retrieved last", "only the clock in common", "short", "two assistants"],
+)
+def test_one_turn_requests_that_lose_nothing_to_a_change_raise_no_alarm(system, reports):
+    commands(server := CachedServer(reports=reports), map(system, range(6)))
+    assert not told(server)
+
+
 def test_old_turns_dropped_from_the_front():
     chat = Chat(CachedServer())
     chat.turns(4)
