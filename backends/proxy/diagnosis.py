@@ -18,6 +18,7 @@ from backends.model.events import Emit, now
 from backends.model.observations import Backend, PromptCount
 from backends.model.reasons import CountMethod, Doubt, DoubtCause, LoadCause
 from backends.model.requests import Prompt
+from backends.proxy.history import References
 from backends.proxy.loading import Use, Uses, changes, expired, load_cause
 from backends.proxy.servers import Servers, for_request
 from backends.timing.reply import ReplyBody
@@ -89,6 +90,7 @@ class Diagnoser:
         self._tasks: dict[asyncio.Task[None], Exchange] = {}
         self._rendering, self._counting = asyncio.Lock(), asyncio.Lock()
         self._behind: set[int] = set()
+        self._references = References()
 
     def start(self, exchange: Exchange) -> None:
         self._tasks[task := asyncio.create_task(self._diagnose(exchange))] = exchange
@@ -199,10 +201,14 @@ class Diagnoser:
         read = ended.usage.prompt_tokens if ended else None
         unseen = exchange.masked or any(prompt.extra.get(key) for key in _UNSEEN_KEYS)
         count = await self._servers.counter(server).count(prompt, None if unseen else read, context, None)
-        if unseen and not (count.tokens == read and count.template):
+        read_only_this = count.tokens == read and bool(count.template)
+        if unseen and not read_only_this:
             count = replace(count, low=0, high=_NO_LIMIT, exact=False, doubt=Doubt(DoubtCause.UNSEEN_INPUT))
         elif doubt:
             count = replace(count, exact=False, doubt=doubt)
+        elif read_only_this:
+            count = replace(count, ignored_history=self._references.key_of(prompt))
+        self._references.note_answered(prompt)
         exchange.counted = True
         self._emit(events.PromptCounted(now(), exchange.reply.run, count, context))
 
