@@ -15,6 +15,7 @@ from backends.analysis.setups import setup
 from backends.analysis.state import Duel
 from backends.analysis.summary import Summary, summarise
 from backends.analysis.sweep import Point, points
+from backends.analysis.token_stretches import Repeats, Stretch
 from backends.analysis.truncation import check_prompt
 from backends.analysis.verdicts import verdicts
 from backends.model.observations import Backend, ContextReport
@@ -25,6 +26,8 @@ from tui.reports.replies import compared_parts
 from tui.reports.strategies import account_of
 
 FORMAT = 1
+_MOST_LISTED = 64
+"""Of the messages that a watched request lost. A long chat loses the same ones on every turn."""
 _FINDING_KEYS = ("code", "side", "severity", "message", "advice")
 
 
@@ -33,6 +36,7 @@ def json_report(duel: Duel) -> bytes:
     parts, account, duel = duel.parts, account_of(duel), duel.subject
     started = parts[0].started
     summaries = {side: _summary(summarise(duel, side)) for side in duel.sides}
+    repeats = Repeats() if duel.watch else None
     report: dict[str, Any] = {
         "format": FORMAT,
         "date": started.date if started else None,
@@ -44,7 +48,7 @@ def json_report(duel: Duel) -> bytes:
         },
         "runs": [run_object(run, part) for part in parts for run in part.runs],
         "token_use": [
-            _token_use(run, part)
+            _token_use(run, part, repeats)
             for part in parts
             for side in duel.sides
             for run in token_use.distinct_runs(part, side)
@@ -118,7 +122,7 @@ def _point(point: Point, part: Duel) -> dict[str, Any]:
 def run_object(run: Run, part: Duel) -> dict[str, Any]:
     ended, failure, usage, check = run.ended, run.failure, run.usage, check_prompt(run)
     count = run.counted.count if run.counted else None
-    gpu = metrics.gpu_use(run)
+    gpu, missing = metrics.gpu_use(run), losses.missing_messages(run)
     return {
         "side": run.side,
         "round": run.started.round,
@@ -158,7 +162,8 @@ def run_object(run: Run, part: Duel) -> dict[str, Any]:
             "sent_high": check.sent if check.exact else count and count.high,
             "counted_by": count and count.method.words,
             "context": check.context,
-            "dropped_messages": losses.missing_messages(run),
+            "dropped_messages": None if run.request and len(missing) > _MOST_LISTED else missing,
+            "dropped_ranges": _ranges(missing),
             "cut": losses.cut_spans(run),
         },
         "cache": run.cache and _cache(run.cache, part.private),
@@ -206,12 +211,28 @@ def _cache(use: CacheUse, private: bool) -> dict[str, Any]:
     }
 
 
-def _token_use(run: Run, duel: Duel) -> dict[str, Any]:
+def _ranges(positions: tuple[int, ...]) -> list[list[int]]:
+    """The first and the last of each unbroken row."""
+    ranges: list[list[int]] = []
+    for position in positions:
+        if ranges and ranges[-1][1] == position - 1:
+            ranges[-1][1] = position
+        else:
+            ranges.append([position, position])
+    return ranges
+
+
+def _token_use(run: Run, duel: Duel, repeats: Repeats | None) -> dict[str, Any]:
     context = check_prompt(run).context
+    stretches = repeats.stretches(run) if repeats else map(Stretch, token_use.parts_of(run))
     parts = [
         msgspec.structs.asdict(part)
-        | {"share": _rounded(part.tokens / context) if context else None, "tool": None if duel.private else part.tool}
-        for part in token_use.parts_of(run)
+        | {
+            "count": count,
+            "share": _rounded(part.tokens / context) if context else None,
+            "tool": None if duel.private else part.tool,
+        }
+        for part, count in stretches
     ]
     place = {"side": run.side, "round": run.started.round, "point": duel.point and duel.point.value_of(run.side)}
     return place | {"context": context, "parts": parts}
