@@ -119,6 +119,18 @@ class _OfOneCommand:
         sources="no_file",
         default=("localhost", _WATCH_PORT),
     )
+    allow_host: tuple[str, ...] = _option(
+        "NAME",
+        "also accept requests for this host name",
+        values.host_name,
+        ("watch",),
+        repeats=True,
+        sources="no_file",
+        default=(),
+    )
+    allow_all_routes: bool = _switch(
+        "let other machines use every route, model pulls and deletions included", ("watch",), sources="no_file"
+    )
     delete: bool = _switch("delete the recordings that are named", ("history",), sources="flag")
     speed: float = _option("FACTOR", "from 0.125 to 64", values.positive, ("replay",), sources="flag", default=1)
     format: str | None = _choice(FORMATS, "default: by --output's ending, or md", commands=("report",), sources="flag")

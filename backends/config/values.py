@@ -72,6 +72,12 @@ def listen(text: str) -> tuple[str, int]:
     return found[1] or found[2] or "localhost", int(found[3])
 
 
+def host_name(text: str) -> tuple[str]:
+    if not (found := re.fullmatch(r"([\w.-]+)(:[0-9]+)?", text.strip())):
+        raise ValueError("a host name, such as llm.example.com")
+    return (found[1],)
+
+
 def switch(text: str) -> bool:
     return one_of("true", "false", "1", "0", "yes", "no")(text) in ("true", "1", "yes")
 

@@ -7,7 +7,7 @@ import msgspec
 
 from backends.engines.target import Address
 from backends.model.errors import BackendError, UsageError
-from backends.proxy.messages import CannotListen, Listen, Listening, Message, Stop
+from backends.proxy.messages import Access, CannotListen, Listen, Listening, Message, Stop
 from backends.system.ipc import Child
 
 _STOP_S = 2
@@ -27,11 +27,11 @@ class Relay:
         self._listener = asyncio.create_task(self._listen())
 
     @classmethod
-    async def start(cls, server: Address, host: str = "localhost", port: int = 0) -> "Relay":
-        """localhost is both 127.0.0.1 and ::1, and port 0 is any free one. A UsageError says why it cannot listen."""
+    async def start(cls, server: Address, access: Access) -> "Relay":
+        """A UsageError says why it cannot listen."""
         child = await Child.start("backends.proxy.process")
         try:
-            child.send(Listen(host, port, server.scheme, server.host, server.port, server.path))
+            child.send(Listen(access, server.scheme, server.host, server.port, server.path))
             if (payload := await child.receive()) is None:
                 raise BackendError(*_ENDED)
             answer = msgspec.msgpack.Decoder(Listening | CannotListen).decode(payload)

@@ -18,11 +18,23 @@ class _Message(msgspec.Struct, frozen=True, tag=True, array_like=True, gc=False)
     pass
 
 
+class Access(msgspec.Struct, frozen=True):
+    """Where the relay listens, and whom it serves."""
+
+    host: str = "localhost"
+    """localhost is both 127.0.0.1 and ::1."""
+    port: int = 0
+    """0 is any free one."""
+    names: tuple[str, ...] = ()
+    """What a request's Host may be, besides this machine's names."""
+    all_routes: bool = False
+    """Other machines may use every route, as this one may."""
+
+
 class Listen(_Message, frozen=True):
     """The first command. The answer is `Listening` or `CannotListen`."""
 
-    host: str
-    port: int
+    access: Access
     server_scheme: str
     server_host: str
     server_port: int
@@ -80,6 +92,8 @@ class Late(_Message, frozen=True):
 class Ending(enum.Enum):
     COMPLETE = enum.auto()
     APP_HUNG_UP = enum.auto()
+    APP_CLOSED_FIRST = enum.auto()
+    """The server ended its response after the app had closed its sending half, which it may take for a hang-up."""
     SERVER_DOWN = enum.auto()
     """The app was given a 502."""
     SERVER_BROKE_OFF = enum.auto()

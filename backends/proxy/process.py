@@ -4,6 +4,7 @@ Its pipes are served by threads of their own, so a parent that is slow or stuck 
 """
 
 import asyncio
+import contextlib
 import errno
 import gc
 import os
@@ -18,12 +19,17 @@ import msgspec
 from backends.engines.target import Address
 from backends.model.errors import UsageError
 from backends.proxy.copies import Outbox
-from backends.proxy.forwarding import AppConnection, Route
+from backends.proxy.forwarding import AppConnection
 from backends.proxy.messages import CannotListen, Ending, Listen, Listening
 from backends.proxy.refusals import LOOP, own_names
+from backends.proxy.route import Route
 from backends.system.ipc import pack, payloads
 
-_BACKLOG = 1024
+if sys.platform != "win32":
+    import resource
+
+_BACKLOG = 4096
+_MACOS_OPEN_FILES = 10_240
 
 
 def bind(host: str, port: int, server: Address) -> list[socket.socket]:
@@ -60,12 +66,12 @@ def _addresses(host: str) -> list[str]:
 async def relay(listen: Listen, stopped: asyncio.Event) -> None:
     server = Address(listen.server_host, listen.server_port, listen.server_scheme, listen.server_path)
     try:
-        sockets = bind(listen.host, listen.port, server)
+        sockets = bind(listen.access.host, listen.access.port, server)
     except UsageError as error:
         _answer(CannotListen(error.failure))
         return
     tls = ssl.create_default_context() if server.scheme == "https" else None
-    route = Route(server, tls, own_names(listen.host), Outbox(sys.stdout.buffer))
+    route = Route(server, tls, own_names(listen.access), listen.access.all_routes, Outbox(sys.stdout.buffer))
     gc.freeze()
     _answer(Listening(*sockets[0].getsockname()[:2]))
     loop = asyncio.get_running_loop()
@@ -92,7 +98,18 @@ def _follow(commands: Iterator[bytes], stop: Callable[[], object]) -> None:
     os._exit(0)
 
 
+def _raise_open_file_limit() -> None:
+    """Each open request takes two descriptors, and the usual soft limit is 1,024, or 256 on macOS."""
+    if sys.platform != "win32":
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        # macOS calls its hard limit infinite, and may refuse that as the soft one.
+        for limit in (max(soft, _MACOS_OPEN_FILES), hard):
+            with contextlib.suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+
+
 def main() -> None:
+    _raise_open_file_limit()
     commands = payloads(sys.stdin.buffer)
     listen = msgspec.msgpack.decode(next(commands), type=Listen)
     loop, stopped = asyncio.new_event_loop(), asyncio.Event()

@@ -1,6 +1,7 @@
 """The requests that the relay does not pass on, and the answers that it gives itself."""
 
 import ipaddress
+import re
 import socket
 from http import HTTPStatus
 from typing import NamedTuple
@@ -9,10 +10,13 @@ import h11
 import msgspec
 
 from backends.model.errors import Failure, sentence
-from backends.proxy.messages import Ending
+from backends.proxy.app_routes import is_for_an_app
+from backends.proxy.messages import Access, Ending
 
-_OWN_NAMES = ("localhost", "host.docker.internal", "host.containers.internal", "host.lima.internal")
-"""No web site can have one of these."""
+_PRIVATE_NAME = re.compile(r"[\w-]+|[\w.-]+\.(internal|local|home\.arpa)")
+"""Such as a Compose service's. No web site can have one."""
+_HOSTS_OF_CONTAINERS = ("host.docker.internal", "host.containers.internal", "host.lima.internal")
+_HOST_NAME = re.compile(r"\w[\w.-]{0,252}")
 
 
 class Refusal(NamedTuple):
@@ -43,6 +47,20 @@ LOOP = Refusal(
     HTTPStatus.LOOP_DETECTED,
     Failure("The server's address is llmduel's own.", "Give --listen a port that is not the server's."),
 )
+TOO_MANY = Refusal(
+    HTTPStatus.SERVICE_UNAVAILABLE,
+    Failure(
+        "llmduel has as many connections open as the system allows.",
+        "Send fewer requests at once, or raise the hard limit on open files (ulimit -Hn).",
+    ),
+)
+_NOT_FOR_AN_APP = Refusal(
+    HTTPStatus.FORBIDDEN,
+    Failure(
+        "A request from another machine was refused: only chats, completions, embeddings and model lists pass.",
+        "To pass everything, model pulls and deletions included, start llmduel watch with --allow-all-routes.",
+    ),
+)
 _NOT_A_PATH = Refusal(
     HTTPStatus.BAD_REQUEST,
     Failure(
@@ -52,25 +70,38 @@ _NOT_A_PATH = Refusal(
 )
 
 
-def own_names(listen_host: str) -> frozenset[str]:
-    machine = socket.gethostname().lower()
+def own_names(access: Access) -> frozenset[str]:
+    machine = socket.gethostname()
     short = machine.partition(".")[0]
-    return frozenset((*_OWN_NAMES, listen_host.lower(), machine, short, f"{short}.local"))
+    names = ("localhost", *_HOSTS_OF_CONTAINERS, machine, short, f"{short}.local", access.host, *access.names)
+    return frozenset(name.lower().removesuffix(".") for name in names)
 
 
-def check(request: h11.Request, names: frozenset[str]) -> Refusal | None:
+def check(request: h11.Request, names: frozenset[str], all_routes: bool) -> Refusal | None:
     if request.method == b"CONNECT" or not (request.target.startswith(b"/") or request.target == b"*"):
         return _NOT_A_PATH
-    host = next((value for name, value in request.headers if name == b"host"), b"localhost").decode("latin-1").lower()
+    if refusal := _check_host(request, names):
+        return refusal
+    return None if all_routes or is_for_an_app(request) else _NOT_FOR_AN_APP
+
+
+def _check_host(request: h11.Request, names: frozenset[str]) -> Refusal | None:
+    """A page can point its own site's name at this machine. It cannot do that with an IP address."""
+    headers = dict(request.headers)
+    host = headers.get(b"host", b"localhost").decode("latin-1").lower()
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0].removesuffix(".")
-    # A page can point its own site's name at this machine. It cannot do that with an IP address.
     if name in names or name.endswith(".localhost") or _is_ip_address(name):
         return None
+    # A device on the local network can claim a private name, but a browser tells that the page came from there.
+    page = headers.get(b"origin", b"").decode("latin-1").lower()
+    if _PRIVATE_NAME.fullmatch(name) and page != f"http://{host}":
+        return None
+    typed = name if _HOST_NAME.fullmatch(name) else "NAME"
     return Refusal(
         HTTPStatus.FORBIDDEN,
         Failure(
             f"The request is for {name[:100]!r}, which is not this machine's name, so it may come from a web page.",
-            "Give the app localhost or this machine's IP address, or start llmduel watch with --listen NAME:PORT.",
+            f"If your app uses that name, start llmduel watch with --allow-host {typed}.",
         ),
     )
 

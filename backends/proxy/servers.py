@@ -11,8 +11,9 @@ from backends.engines.probe import UnreachableError
 from backends.engines.server import Server
 from backends.engines.settings import RequestBuilder
 from backends.engines.table import START_SETTINGS
-from backends.model.errors import LlmduelError
-from backends.model.events import BackendFailed, BackendSeen, SetupSeen, now
+from backends.engines.target import Address
+from backends.model.errors import Failure, LlmduelError
+from backends.model.events import BackendFailed, BackendSeen, Noticed, SetupSeen, now
 from backends.model.requests import Prompt
 from backends.sensors.server_location import location_of
 from backends.tokens.counter import PromptCounter
@@ -37,11 +38,29 @@ class Servers:
         self._counters: dict[tuple[str, str], PromptCounter] = {}
         self._turn = asyncio.Lock()
         self._told: object = None
+        self._base_url: tuple[str, str] | None = None
+        """The address and the base that the user was given for an OpenAI client."""
 
     async def find_port(self) -> None:
+        await self.find_base()
+        self.target = replace(self.target, address=replace(self.target.address, other_ports=()))
+
+    async def find_base(self) -> None:
         with contextlib.suppress(LlmduelError):
             self.target = replace(self.target, address=(await detect(self.target)).target.address)
-        self.target = replace(self.target, address=replace(self.target.address, other_ports=()))
+
+    def give_base(self, relay: Address) -> str:
+        """Where the server's OpenAI routes are. For one that is down this is a guess, which is corrected later."""
+        self._base_url = (relay.url, self.target.address.bases[0])
+        return self._base_url[1]
+
+    def _correct_base(self) -> None:
+        base = self.target.address.bases[0]
+        if self._base_url and self._base_url[1] != base:
+            url = self._base_url[0]
+            self._base_url = (url, base)
+            said = f"The server's routes are not where llmduel expected: use OPENAI_BASE_URL={url}{base}."
+            self._bench.emit(Noticed(now(), Failure(said)))
 
     async def greet(self) -> None:
         """Before any request, when there may be no model to speak of."""
@@ -82,6 +101,7 @@ class Servers:
                 self._bench.emit(BackendFailed(now(), "a", self._bench.session.with_log(error.failure)))
             raise
         self.latest, self.target = server, replace(self.target, address=server.target.address)
+        self._correct_base()
         await server.open()
         return server
 

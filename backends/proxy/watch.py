@@ -1,7 +1,9 @@
 """A watch as a job: the copies of an app's traffic become the usual events."""
 
 import asyncio
+import contextlib
 import logging
+import socket
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
@@ -9,6 +11,7 @@ from msgspec.structs import replace
 from backends.duel.comparison import Job
 from backends.duel.controller import Controller, Workbench
 from backends.engines.settings import APIS
+from backends.engines.target import Address
 from backends.model import events
 from backends.model.errors import Failure, UsageError
 from backends.model.events import now
@@ -21,7 +24,7 @@ from backends.protocols.requests import as_ollama_reads, read_request
 from backends.proxy.client import Relay
 from backends.proxy.diagnosis import Diagnoser, Exchange
 from backends.proxy.loading import Use, Uses, use_of
-from backends.proxy.messages import Began, Dropped, Ended, Ending, Late, Message, Piece, Responded
+from backends.proxy.messages import Access, Began, Dropped, Ended, Ending, Late, Message, Piece, Responded
 from backends.proxy.servers import Servers
 from backends.recordings.sharing import Copies
 from backends.timing.reply import ReplyBody
@@ -29,6 +32,8 @@ from backends.timing.reply import ReplyBody
 _ROUTES = {api.route: name for name, api in APIS.items()} | {"/chat/completions": "openai", "/responses": "responses"}
 """By how a path ends."""
 _LOADS_NOTHING = ("/api/show", "/api/pull", "/api/push", "/count_tokens", "/tokenize")
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+"""Not every system lets an app connect to the address that stands for all."""
 _GREETING_S, _LAST_COUNTS_S, _LATE_COPY_S = 2, 3, 0.5
 _NAME_CHARS, _MOST_NOTICES = 200, 10
 _NOT_COPIED = Failure("llmduel was too far behind to copy the rest of this reply.", "The app got all of it.")
@@ -36,7 +41,7 @@ _FAULT = Failure("llmduel failed to read this reply.", "The app got all of it. `
 _log = logging.getLogger(__name__)
 
 
-def watch_job(host: str = "localhost", port: int = 0) -> Job:
+def watch_job(access: Access) -> Job:
     """Listens there for side A's app. A cancel is its ordinary end."""
 
     async def job(controller: Controller) -> None:
@@ -46,15 +51,21 @@ def watch_job(host: str = "localhost", port: int = 0) -> Job:
         if servers.target.address.other_ports:
             # Which of its engine's usual ports it has must be known before anything is forwarded.
             await servers.find_port()
-        relay = await Relay.start(servers.target.address, host, port)
+        relay = await Relay.start(servers.target.address, access)
         observer = _Observer(bench, servers)
         reading = None
         try:
+            if not servers.target.managed:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(servers.find_base(), _GREETING_S)
             started = events.DuelStarted(
                 now(), _date(now()), "alternating", 0, 0, "allow", 0, {"a": {"max_tokens": -1}}
             )
             labels = {bench.session.side: label} if (label := servers.target.label) else {}
-            bench.emit(replace(started, watching=relay.address.url, labels=labels))
+            address = Address(_LOOPBACK_OF.get(relay.address.host, relay.address.host), relay.address.port)
+            bench.emit(replace(started, watching=address.url, labels=labels, openai_base=servers.give_base(address)))
+            if not relay.address.loopback:
+                bench.emit(events.Noticed(now(), exposure(relay.address, access.all_routes)))
             bench.emit(events.MachineSeen(now(), await bench.monitor.machine()))
             await bench.session.start_own_server(bench.timeouts)
             await asyncio.wait([greeting := asyncio.create_task(servers.greet())], timeout=_GREETING_S)
@@ -69,6 +80,16 @@ def watch_job(host: str = "localhost", port: int = 0) -> Job:
                 greeting.cancel()
 
     return job
+
+
+def exposure(listening: Address, all_routes: bool) -> Failure:
+    """The warning for an address that other machines can reach."""
+    host = socket.gethostname() if listening.host in _LOOPBACK_OF else listening.host
+    what = "pull and delete the server's models" if all_routes else "send the server prompts"
+    advice = "Leave out --allow-all-routes to pass only what an app needs."
+    if not all_routes:
+        advice = "Other routes, such as model pulls and deletions, pass only with --allow-all-routes."
+    return Failure(f"Any machine that can reach {Address(host, listening.port).authority} can {what}.", advice)
 
 
 class _Observer:
@@ -223,10 +244,14 @@ def _prompt_of(document: object, api: str) -> Prompt | PassCause:
 def _close(reply: ReplyBody, ended: Ended) -> None:
     if reply.ended:
         return
-    if ended.how is Ending.SERVER_DOWN:
+    if ended.how in (Ending.SERVER_DOWN, Ending.REFUSED):
         reply.end(ended.t, "error", ended.failure)
     elif ended.how in (Ending.COMPLETE, Ending.SERVER_BROKE_OFF):
         reply.finish(ended.t)
+    elif ended.how is Ending.APP_CLOSED_FIRST:
+        reply.finish(ended.t)
+        if reply.ended and reply.ended.status in ("incomplete", "empty"):
+            reply.ended = replace(reply.ended, status="cancelled", failure=None)
     else:
         reply.give_up(ended.t, _NOT_COPIED if ended.how is Ending.DROPPED else ended.failure)
 

@@ -1,6 +1,8 @@
 """`llmduel watch`: its screen, or a line for each request."""
 
 import contextlib
+import math
+import os
 import signal
 import threading
 import time
@@ -18,12 +20,14 @@ from backends.config.sides import named_sides
 from backends.duel.comparison import Comparison
 from backends.model import events
 from backends.model.errors import ExitStatus, Failure, UsageError, sentence
+from backends.proxy.messages import Access
 from backends.proxy.watch import watch_job
 from backends.recordings.reader import recordings_folder
 from backends.recordings.textless import without_details
 from backends.system.ipc import ENDING_SIGNALS
 from tui import wording
 from tui.cli.live import has_terminal
+from tui.cli.queued_output import queued
 from tui.cli.results import conclude, result_console, writes_json
 from tui.cli.sides import new_comparison
 from tui.cli.startup import imports_without_gc, signals_calling
@@ -31,6 +35,7 @@ from tui.reports import watch as words
 from tui.reports.privacy import redacted
 
 _TICK_S = 0.1
+_STUCK_S = 5
 _FAILURE_CHARS = 200
 _FINDINGS_S = 5
 """How often findings are sought, unless a request brings a new flag."""
@@ -45,38 +50,70 @@ def watch(config: Config) -> ExitStatus:
             f"--{min(target.strict)} is for a server that llmduel starts, and a watch changes no request.",
             "Set it on the server or in the app, or name a build in the server's place, such as ollama@0.20.7.",
         )
-    duel, stop, crashed = comparison.duel, threading.Event(), False
-    lines = Lines(duel, result_console(config))
+    duel, stop = comparison.duel, _Stop()
     duel.private = config.no_text and keys is None
-    with signals_calling(stop.set):
-        with comparison:
-            comparison.start(watch_job(*config.listen))
-            while not (duel.watch or duel.over or stop.wait(_TICK_S / 5)):
-                # What follows the start is left for the screen or the lines.
-                next((event for event in comparison.take() if duel.watch), None)
-            if duel.watch and not duel.over:
-                lines.say(_opening(duel.watch.address, config))
-                if keys is None:
-                    while not (duel.over or stop.wait(_TICK_S)):
-                        lines.follow(comparison.take())
-                    comparison.cancel()
-                    while not duel.over:
-                        lines.follow(comparison.take())
-                        time.sleep(_TICK_S / 5)
-                else:
-                    crashed = _on_screen(comparison, config, keys)
-        if (ended := duel.ended) and ended.usage_error and ended.failure:
-            raise UsageError(ended.failure.message, ended.failure.advice)
-        from tui.reports.terminal import closing_table
-
-        duel.private = config.no_text
+    with signals_calling(stop.ask):
+        with contextlib.ExitStack() as outputs:
+            if keys is None:
+                outputs.enter_context(queued("stderr"))
+                outputs.enter_context(queued("stdout"))
+            crashed = _watch_to_the_end(comparison, config, keys, stop.asked)
         try:
-            lines.say(Text(), closing_table(duel))
-            if comparison.recorder and comparison.recorder.path:
-                lines.say(Text(f"Recorded in {comparison.recorder.path}", "dim"))
+            _summarise(comparison, config)
         finally:
-            status = conclude(config, duel, interrupted=False)
+            stop.concluding_since = time.monotonic()
+            with queued("stderr"):
+                status = conclude(config, duel, interrupted=False)
     return ExitStatus.BACKEND_FAILED if crashed else status
+
+
+class _Stop:
+    """What a signal does. A second one must not cost the JSON, unless that is stuck in a pipe that nobody reads."""
+
+    def __init__(self) -> None:
+        self.asked = threading.Event()
+        self.concluding_since = math.inf
+
+    def ask(self) -> None:
+        self.asked.set()
+        if time.monotonic() - self.concluding_since > _STUCK_S:
+            os._exit(ExitStatus.INTERRUPTED)
+
+
+def _watch_to_the_end(comparison: Comparison, config: Config, keys: Keys | None, stop: threading.Event) -> bool:
+    """Whether the screen failed."""
+    duel, crashed = comparison.duel, False
+    lines = Lines(duel, result_console(config))
+    with comparison:
+        comparison.start(watch_job(Access(*config.listen, config.allow_host, config.allow_all_routes)))
+        while not (duel.watch or duel.over or stop.wait(_TICK_S / 5)):
+            # What follows the start is left for the screen or the lines.
+            next((event for event in comparison.take() if duel.watch), None)
+        if duel.watch and not duel.over:
+            lines.say(_opening(duel, config))
+            if keys is None:
+                while not (duel.over or stop.wait(_TICK_S)):
+                    lines.follow(comparison.take())
+                comparison.cancel()
+                while not duel.over:
+                    lines.follow(comparison.take())
+                    time.sleep(_TICK_S / 5)
+            else:
+                crashed = _on_screen(comparison, config, keys)
+    if (ended := duel.ended) and ended.usage_error and ended.failure:
+        raise UsageError(ended.failure.message, ended.failure.advice)
+    duel.private = config.no_text
+    return crashed
+
+
+def _summarise(comparison: Comparison, config: Config) -> None:
+    from tui.reports.terminal import closing_table
+
+    lines = Lines(comparison.duel, result_console(config))
+    with queued("stderr"), queued("stdout"):
+        lines.say(Text(), closing_table(comparison.duel))
+        if comparison.recorder and comparison.recorder.path:
+            lines.say(Text(f"Recorded in {comparison.recorder.path}", "dim"))
 
 
 def _on_screen(comparison: Comparison, config: Config, keys: Keys) -> bool:
@@ -104,8 +141,10 @@ def _privacy(config: Config) -> str:
     )
 
 
-def _opening(address: str, config: Config) -> Text:
-    settings = "".join(f"  {setting}\n" for setting in words.client_settings(address))
+def _opening(duel: Duel, config: Config) -> Text:
+    assert duel.watch
+    address = duel.watch.address
+    settings = "".join(f"  {setting}\n" for setting in words.client_settings(duel))
     privacy = wording.escape_controls(_privacy(config))
     return Text.assemble("Point your app at ", (address, "bold"), f"\n{settings}{privacy}\nctrl+c ends the watch.")
 

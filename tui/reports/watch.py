@@ -42,8 +42,14 @@ class Figures(NamedTuple):
 TITLES = Figures("#", "time", "model", "sent", "read", "ctx", "TTFT", "tok/s")
 
 
-def client_settings(address: str) -> list[str]:
-    return [f"OLLAMA_HOST={address}", f"OPENAI_BASE_URL={address}/v1", f"ANTHROPIC_BASE_URL={address}"]
+def client_settings(duel: Duel) -> list[str]:
+    assert duel.started
+    address, base = wording.one_line(duel.started.watching or ""), wording.one_line(duel.started.openai_base)
+    openai = f"OPENAI_BASE_URL={address}{base}"
+    if base != "/v1":
+        # The other clients add routes of their own, which such a server does not have.
+        return [openai]
+    return [f"OLLAMA_HOST={address}", openai, f"ANTHROPIC_BASE_URL={address}"]
 
 
 def own_model(backend: Backend) -> str:

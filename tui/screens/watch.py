@@ -120,7 +120,7 @@ class WatchView(PanesScreen):
         return [
             (("Point your app at ", "plain"), (address, "strong"), (". Its requests appear here.", "plain")),
             (),
-            *(((f"  {setting}", "chart"),) for setting in words.client_settings(address)),
+            *(((f"  {setting}", "chart"),) for setting in words.client_settings(self.duel)),
             (),
             *(((line, "muted"),) for line in wrap(self.privacy, width)),
         ]

@@ -14,6 +14,7 @@ from backends.duel.comparison import Comparison
 from backends.engines.address import parse_address
 from backends.model.requests import Timeouts
 from backends.proxy.client import Relay
+from backends.proxy.messages import Access
 from backends.proxy.watch import watch_job
 from backends.recordings import library
 from tests.support import frames
@@ -130,7 +131,7 @@ STATUS_ERRORS = (openai.APIStatusError, ollama.ResponseError, anthropic.APIStatu
 
 
 async def relayed(url, ask, stream):
-    relay = await Relay.start(parse_address(url))
+    relay = await Relay.start(parse_address(url), Access())
     try:
         return await asyncio.to_thread(ask, relay.address.url, stream)
     finally:
@@ -171,7 +172,7 @@ def watching(server):
     """Gives the duel, which holds one settled request once the block is left."""
     with Comparison({"a": target(server)}, Timeouts(), save=True) as comparison:
         duel = comparison.duel
-        comparison.start(watch_job())
+        comparison.start(watch_job(Access()))
         wait_until(lambda: not [*comparison.take()] and duel.watch)
         yield duel
         wait_until(lambda: not [*comparison.take()] and duel.watch.statuses.total())

@@ -19,7 +19,7 @@ from backends.engines.target import Address
 from backends.model.errors import BackendError, UsageError
 from backends.model.events import now
 from backends.proxy.client import Relay
-from backends.proxy.messages import MAX_BODY_BYTES, Began, Dropped, Ended, Ending, Late, Piece, Responded
+from backends.proxy.messages import MAX_BODY_BYTES, Access, Began, Dropped, Ended, Ending, Late, Piece, Responded
 from backends.system.ipc import Child
 
 pytestmark = pytest.mark.slow
@@ -65,12 +65,12 @@ class Rig:
     def __init__(self, stack):
         self.stack, self.accepted = stack, asyncio.Queue()
 
-    async def start(self, path="", tls=None, address=None):
+    async def start(self, path="", tls=None, address=None, **access):
         listener = await asyncio.start_server(lambda *ends: self.accepted.put_nowait(ends), "127.0.0.1", 0, ssl=tls)
         self.stack.callback(listener.close)
         port, others = listener.sockets[0].getsockname()[1], set(Child.running)
         self.address = address or Address("127.0.0.1", port, "https" if tls else "http", path)
-        self.relay = await Relay.start(self.address)
+        self.relay = await Relay.start(self.address, Access(**access))
         self.stack.push_async_callback(self.relay.stop)
         self.process = psutil.Process((Child.running - others).pop())
         return self
@@ -94,6 +94,11 @@ class Rig:
 
     def forwarded(self, request):
         return request.replace(b"Host: localhost", b"Host: " + self.address.authority.encode())
+
+    async def until_closed(self):
+        async with asyncio.timeout(30):
+            while any(each.raddr for each in self.process.net_connections("tcp")):
+                await asyncio.sleep(0.01)
 
     async def copies(self, late=False):
         await self.relay.stop()
@@ -273,6 +278,7 @@ async def test_tls_and_a_base_path(unstarted, monkeypatch, tmp_path, trusted):
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
     rig = await unstarted.start("/llm", tls)
     app = await rig.app(GET)
+    app.writer.write_eof()
     if trusted:
         server = await rig.server()
         await server.expect(rig.forwarded(GET).replace(b"/x", b"/llm/x"))
@@ -289,7 +295,60 @@ async def test_when_the_app_hangs_up_so_does_the_relay(rig, so_far):
     await passes(server, app, so_far)
     app.writer.close()
     assert await server.rest() == b""
+    server.writer.close()
+    await rig.until_closed()
     assert endings(await rig.copies()) == [Ending.APP_HUNG_UP]
+
+
+async def test_a_reply_to_an_app_that_has_gone_is_a_hang_up_and_ends_the_connection(rig):
+    app, server = await rig.both()
+    app.writer.close()
+    assert await server.rest() == b""
+    server.write(CHUNKED + chunk(b"one"))
+    await rig.until_closed()
+    assert endings(await rig.copies()) == [Ending.APP_HUNG_UP]
+
+
+@pytest.mark.parametrize("requests", [1, 2])
+async def test_an_app_that_closes_only_its_sending_half_gets_its_replies(rig, requests):
+    app = await rig.app(GET * requests)
+    app.writer.write_eof()
+    server = await rig.server()
+    for _ in range(requests - 1):
+        await server.expect(rig.forwarded(GET))
+        await passes(server, app, OK)
+    assert await server.rest() == rig.forwarded(GET)
+    await passes(server, app, CHUNKED + chunk(b"one"))
+    server.write(chunk(b""))
+    assert await app.rest() == chunk(b"")
+    assert body_of(await rig.copies()).endswith(b"one")
+
+
+async def test_a_target_passes_as_the_app_wrote_it(rig):
+    request = GET.replace(b"/x", "/modèle?name=é%20".encode() + b"\xff")
+    app = await rig.app(b"\r\n" + request[:9])
+    await soon(app.writer.drain())
+    app.write(request[9:])
+    server = await rig.server()
+    await server.expect(rig.forwarded(request))
+    await passes(server, app, OK)
+    assert (await rig.copies())[0].path == "/mod%C3%A8le"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads another process's limits")
+async def test_the_relay_may_open_as_many_files_as_the_system_allows_and_says_when_that_is_too_few(unstarted):
+    own, files = psutil.Process(), psutil.RLIMIT_NOFILE
+    soft, hard = own.rlimit(files)
+    own.rlimit(files, (256, hard))
+    try:
+        rig = await unstarted.start()
+    finally:
+        own.rlimit(files, (soft, hard))
+    await rig.both()
+    assert rig.process.rlimit(files) == (hard, hard)
+    rig.process.rlimit(files, (rig.process.num_fds() + 1, hard))
+    status, error = await (await rig.app(GET)).refusal()
+    assert status == 503 and "ulimit" in error["message"]
 
 
 @pytest.mark.parametrize("so_far", [b"", CHUNKED + chunk(b"one"), OK[:-1]])
@@ -331,7 +390,7 @@ async def test_a_server_that_is_down_gives_502_until_it_is_back(unstarted):
 async def test_only_this_machines_names_are_served(rig):
     for host in ("site.example", "localhost.site.example:80", "127.0.0.1.site.example", ""):
         status, error = await (await rig.app(post(b"{}").replace(b"localhost", host.encode()))).refusal()
-        assert status == 403 and "--listen" in error
+        assert status == 403 and "--allow-host" in error
     assert rig.accepted.empty()
     own = ("LOCALHOST:1", "app.localhost", "[::1]:1", "192.168.1.5:1", "host.docker.internal:1", socket.gethostname())
     for host in own:
@@ -339,6 +398,12 @@ async def test_only_this_machines_names_are_served(rig):
         await (await rig.server()).expect(rig.forwarded(GET))
     copies = await rig.copies()
     assert copies[0].body is None and endings(copies)[:4] == [Ending.REFUSED] * 4
+
+
+async def test_a_name_passes_once_it_is_allowed(unstarted):
+    rig = await unstarted.start(names=("LLM.example",))
+    await rig.app(GET.replace(b"localhost", b"llm.example:80"))
+    await (await rig.server()).expect(rig.forwarded(GET))
 
 
 async def test_it_is_no_general_proxy(rig):
@@ -358,8 +423,8 @@ def free_port():
 async def test_it_does_not_forward_to_itself():
     port = free_port()
     with pytest.raises(UsageError, match="the server's own address"):
-        await Relay.start(Address("127.0.0.1", port), port=port)
-    relay = await Relay.start(Address("127.1", port), port=port)
+        await Relay.start(Address("127.0.0.1", port), Access(port=port))
+    relay = await Relay.start(Address("127.1", port), Access(port=port))
     app = End(*await asyncio.open_connection("127.0.0.1", port))
     app.write(GET)
     assert (await app.refusal())[0] == 508
@@ -394,7 +459,7 @@ async def test_a_port_in_use_is_named(dead_url):
     with socket.create_server(("127.0.0.1", 0)) as holder:
         port = holder.getsockname()[1]
         with pytest.raises(UsageError, match=f"localhost:{port}: Address already in use. Give --listen another port"):
-            await Relay.start(parse_address(dead_url), port=port)
+            await Relay.start(parse_address(dead_url), Access(port=port))
 
 
 @pytest.mark.parametrize(
@@ -460,8 +525,9 @@ async def test_it_ends_with_a_parent_that_is_killed(dead_url):
 import asyncio
 from backends.engines.address import parse_address
 from backends.proxy.client import Relay
+from backends.proxy.messages import Access
 async def main():
-    relay = await Relay.start(parse_address({dead_url!r}))
+    relay = await Relay.start(parse_address({dead_url!r}), Access())
     print(relay.address.port, flush=True)
     await asyncio.Event().wait()
 asyncio.run(main())

@@ -18,6 +18,7 @@ from backends.model.observations import OptionChange
 from backends.model.reasons import DoubtCause, LoadCause, PassCause
 from backends.model.requests import Message, Prompt, Timeouts
 from backends.proxy import diagnosis, watch
+from backends.proxy.messages import Access
 from backends.recordings import library
 from backends.recordings.reader import is_being_written
 from backends.recordings.sharing import Copies
@@ -39,7 +40,7 @@ BODIES = {
 class Watched:
     def __init__(self, comparison):
         self.comparison, self.duel = comparison, comparison.duel
-        comparison.start(watch.watch_job("127.0.0.1"))
+        comparison.start(watch.watch_job(Access("127.0.0.1")))
         self.until(lambda: self.duel.backends or self.duel.failures)
         self.app = httpx.Client(base_url=self.duel.watch.address, trust_env=False, timeout=30)
 

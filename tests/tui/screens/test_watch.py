@@ -11,6 +11,7 @@ from backends.duel.comparison import Comparison
 from backends.engines.target import Address, Target
 from backends.model.requests import Message, Timeouts
 from backends.prompts.files import read_prompt_file
+from backends.proxy.messages import Access
 from backends.proxy.watch import watch_job
 from backends.recordings import library
 from tests.support.screens import shown, until
@@ -108,7 +109,7 @@ async def test_a_duels_requests_are_not_taken_for_the_apps_whose_own_go_on(serve
     comparison = Comparison({"a": Target(Address("127.0.0.1", server.port))}, Timeouts(), save=False)
     body = {"model": "m", "stream": True, "messages": [{"role": "user", "content": "Hello"}]}
     async with watching(comparison, no_text=True) as (app, pilot), httpx.AsyncClient(trust_env=False) as client:
-        comparison.start(watch_job("127.0.0.1"))
+        comparison.start(watch_job(Access("127.0.0.1")))
         await until(app, "Point your app at")
         url = f"{comparison.duel.watch.address}/api/chat"
         await client.post(url, json=body)

@@ -1,0 +1,34 @@
+"""The routes that an app needs. Other machines get no others, which can change the server or show its prompts."""
+
+import re
+
+import h11
+
+_BASE = r"(/api|/openai)?(/v\d+([a-z]+\d*)?(/openai)?)?"
+_NAME = r"(/(?!\.|%2[Ee])([\w.:@+-]|%3[Aa]|%2[Ff](?!\.))+)+"
+"""A model's name or a response's id. No part of it can lead up to another route."""
+_READS = re.compile(
+    rf"/|/health|/props|/api/(tags|ps|version)|{_BASE}/models/?|/v1/(models|responses){_NAME}"
+    r"|/index\.html|/bundle\.(js|css)"  # llama-server's own chat page
+)
+_ASKS = re.compile(
+    r"/api/(chat|generate|embed|show)/?|/api/v1/generate|/api/extra/generate/stream"
+    rf"|{_BASE}/(chat/completions|completions?|responses(/input_tokens)?|messages(/count_tokens)?|embeddings?"
+    r"|rerank(ing)?|score|classify|moderations|infill|tokenize|detokenize|apply-template"
+    r"|audio/(speech|transcriptions|translations)|images/generations)/?"
+)
+
+
+def is_for_an_app(request: h11.Request) -> bool:
+    path = request.target.partition(b"?")[0].decode()
+    headers = dict(request.headers)
+    chunked = b"transfer-encoding" in headers
+    # Where a server could end the body elsewhere than the relay does, it would take the rest for another request.
+    if request.method == b"POST":
+        in_doubt = chunked and (b"content-length" in headers or request.http_version == b"1.0")
+        return not in_doubt and bool(_ASKS.fullmatch(path))
+    if chunked or int(headers.get(b"content-length", 0)):
+        return False
+    if request.method in (b"GET", b"HEAD"):
+        return bool(_READS.fullmatch(path))
+    return request.method == b"OPTIONS"
