@@ -16,7 +16,7 @@ from backends.analysis.metrics import DECODE, PREFILL, TTFT, Metric, memory_byte
 from backends.analysis.quality import qualities
 from backends.analysis.state import Duel
 from backends.analysis.verdicts import Undecided, Unfair, Verdict, pairs, verdict
-from backends.model.errors import Failure
+from backends.model.errors import CACHE_UNWRITABLE, Failure
 from backends.model.observations import BisectStep, BisectTest, Search
 from backends.model.requests import Side
 
@@ -119,6 +119,9 @@ def finished(step: BisectStep, part: Duel, test: BisectTest, earlier: Sequence[B
     """With what its part has shown."""
     ends = earlier[0] if step.kind == "search" else None
     step = replace(step, rounds=len({run.started.round for run in part.answers("b")}))
+    for fault in part.failures.values():
+        if fault.summary == CACHE_UNWRITABLE:
+            return replace(step, result="spoiled", reason=fault)
     if failure := _failure(part, "a"):
         # A failure that comes and goes has misled a step. To try again until it passes would confirm the wrong build.
         misled = test == "fails" and step.a and "a" not in part.not_installed

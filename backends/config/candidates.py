@@ -1,44 +1,32 @@
-"""Turns the operands of `llmduel bisect` into the builds to search, and finds an earlier search to go on from."""
+"""Turns the operands of `llmduel bisect` into the builds to search."""
 
-import contextlib
-import hashlib
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
-from backends.analysis.bisection import bisection
 from backends.config.loading import Config
 from backends.config.options import OPTIONS
 from backends.config.sides import Ask, started_target, target_of
-from backends.duel.plan import Plan
 from backends.engines.target import Target
 from backends.launch.builds import Build, builds_between
 from backends.launch.commits import Commit, Repository
 from backends.launch.launcher import LaunchSpec, masked_words, spec_of
 from backends.launch.variants import restarted
 from backends.model.errors import UsageError
-from backends.model.observations import BisectStep, Candidate
+from backends.model.observations import Candidate
 from backends.model.requests import SIDES
-from backends.recordings import library
-from backends.recordings.reader import is_being_written
 
 _GIT_FLAGS = ("git", "build", "program")
-_BESIDE_THE_POINT = ("server", "json", "verbose", "fail_on", "no_save", "api_key", "trust", "fresh")
-_PATIENCE = ("wait_timeout", "stall_timeout", "time_limit", "one_at_a_time", "cool_to")
-"""These two lists hold the options that may change when a search goes on."""
-_RECORDINGS_SEARCHED = 100
 
 
 class Candidates(Struct, frozen=True):
     builds: tuple[Candidate, ...]
     server: Callable[[int], Target]
     """A new server of the build at this place, not yet started."""
-    marks: Sequence[float] = ()
-    """When each program was last changed."""
+    named: Sequence[Target]
+    """Each side that was listed, or the one whose model and settings all the releases or commits share."""
 
     def spec(self, place: int) -> LaunchSpec | None:
         return spec_of(self.server(place))
@@ -73,8 +61,7 @@ def _listed(config: Config, ask: Ask) -> Candidates:
     sides = [target_of(config, SIDES[place % len(SIDES)], name, ask) for place, name in enumerate(names)]
     names = tuple(masked_words([name], {})[0] for name in names)
     sides = [replace(side, label=side.label or name) for side, name in zip(sides, names, strict=True)]
-    marks = [os.path.getmtime(spec.program) for spec in map(spec_of, sides) if spec and spec.program]
-    return Candidates(tuple(map(Candidate, names)), lambda place: restarted(sides[place]), marks)
+    return Candidates(tuple(map(Candidate, names)), lambda place: restarted(sides[place]), sides)
 
 
 def _releases(config: Config, ask: Ask) -> Candidates:
@@ -96,7 +83,7 @@ def _releases(config: Config, ask: Ask) -> Candidates:
     def server(build: Build) -> Target:
         return replace(restarted(good, replace(spec, build=build)), label=build.name)
 
-    return Candidates(tuple(Candidate(build.name) for build in builds), lambda place: server(builds[place]))
+    return Candidates(tuple(Candidate(build.name) for build in builds), lambda place: server(builds[place]), [good])
 
 
 def _not_a_range(good: str, bad: str) -> UsageError:
@@ -122,26 +109,4 @@ def _commits(config: Config) -> Candidates:
         return replace(restarted(template, replace(spec, program=commit.program, commit=commit)), label=str(commit))
 
     builds = tuple(Candidate(commit.hash, commit.subject) for commit in commits)
-    return Candidates(builds, lambda place: server(commits[place]))
-
-
-def search_key(config: Config, found: Candidates, plan: Plan) -> str:
-    """Equal for two searches whose steps may be put together."""
-    options = [
-        (layer.side, sorted(given.items()))
-        for layer in (*config.layers, *(own for each in config.backends.values() for own in each.layers))
-        if (given := {name: value for name, value in layer.given.items() if name not in _BESIDE_THE_POINT + _PATIENCE})
-    ]
-    spec = found.spec(0)
-    weights = str(spec.model.gguf) if spec and spec.model else ""
-    return hashlib.sha256(msgspec.json.encode((found.builds, found.marks, options, weights, plan.prompts))).hexdigest()
-
-
-def unfinished_search(key: str) -> tuple[BisectStep, ...]:
-    """The steps of the latest recording of this search, unless that came to an answer."""
-    for path in library.recordings()[:_RECORDINGS_SEARCHED]:
-        point = library.entry(path).opening.parts[0].point
-        if point and point.search and point.search.key == key and not is_being_written(path):
-            with contextlib.suppress(UsageError):
-                return bisection(library.load(path)[1].parts).to_go_on_from
-    return ()
+    return Candidates(builds, lambda place: server(commits[place]), [server(commits[0])])

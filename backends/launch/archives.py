@@ -13,22 +13,19 @@ from typing import IO
 import msgspec
 
 from backends.launch import github
+from backends.launch.cache import ARCHIVE_MARK, UNFINISHED, own_entries
 from backends.launch.downloads import OnBytes, download_errors, file_lock
 from backends.launch.github import Asset
 from backends.model.errors import BackendError
-from backends.system.files import cache_folder
-
-_ORIGIN = "llmduel-origin.json"
-_UNFINISHED = ".unfinished"
 
 
 def is_installed(prefix: Path) -> bool:
-    return (prefix / _ORIGIN).exists()
+    return (prefix / ARCHIVE_MARK).exists()
 
 
 def origin(prefix: Path) -> dict[str, str]:
     try:
-        return msgspec.json.decode((prefix / _ORIGIN).read_bytes(), type=dict[str, str])
+        return msgspec.json.decode((prefix / ARCHIVE_MARK).read_bytes(), type=dict[str, str])
     except (OSError, msgspec.DecodeError):
         return {}
 
@@ -43,7 +40,7 @@ def program(prefix: Path, name: str) -> Path:
 def install(assets: Sequence[Asset], name: str, prefix: Path, facts: Mapping[str, str], on_bytes: OnBytes) -> None:
     """`name` is that of the program, which the first archive holds."""
     clear_unfinished()
-    draft, done = prefix.with_name(prefix.name + _UNFINISHED), 0
+    draft, done = prefix.with_name(prefix.name + UNFINISHED), 0
     with download_errors(f"install {assets[0].name}"), file_lock(prefix):
         if is_installed(prefix):
             return
@@ -61,8 +58,8 @@ def install(assets: Sequence[Asset], name: str, prefix: Path, facts: Mapping[str
             # On Linux the CUDA runtime has a folder of its own, where the program would not look.
             for library in list(draft.glob("cudart-*/*")):
                 library.replace(found.with_name(library.name))
-            (draft / _ORIGIN).unlink(missing_ok=True)
-            (draft / _ORIGIN).write_bytes(msgspec.json.encode(facts))
+            (draft / ARCHIVE_MARK).unlink(missing_ok=True)
+            (draft / ARCHIVE_MARK).write_bytes(msgspec.json.encode(facts))
             shutil.rmtree(prefix, ignore_errors=True)
             draft.rename(prefix)
         finally:
@@ -73,7 +70,9 @@ def clear_unfinished() -> None:
     """What a process was unpacking when it was killed. One that is still at work holds its lock."""
     from filelock import FileLock
 
-    for draft in (cache_folder() / "builds").glob(f"*{_UNFINISHED}"):
+    for draft in own_entries("builds"):
+        if draft.suffix != UNFINISHED:
+            continue
         with contextlib.suppress(OSError), FileLock(draft.with_suffix(".lock"), blocking=False):
             shutil.rmtree(draft)
 

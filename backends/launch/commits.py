@@ -4,6 +4,7 @@ A build stays where it was made: a program that was copied out could load anothe
 """
 
 import asyncio
+import contextlib
 import hashlib
 import os
 import re
@@ -14,16 +15,20 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 from filelock import AsyncFileLock
 
-from backends.launch.downloads import file_lock
-from backends.model.errors import BackendError, Failure, UsageError
+from backends.launch.cache import own_entries
+from backends.launch.downloads import cache_error, file_lock, no_room_in, writing_to_cache
+from backends.launch.supervisor import end_processes
+from backends.model.errors import CACHE_UNWRITABLE, BackendError, Failure, UsageError
 from backends.system.files import cache_folder
 from backends.system.ipc import python_command
 
 _URL = re.compile(r"[\w+]+://|\w[\w.-]*@[\w.-]+:")
 _USER_IN_URL = re.compile(r"(?<=://)[^\s/]*@")
 _LOG_LINES, _LINE_CHARS = 6, 240
+_NEARLY_FULL_BYTES = 16 * 2**20
 _ERROR = re.compile(r"\berror\b|not found", re.IGNORECASE)
 _NAMING_A_REPOSITORY = re.compile(r"GIT_(DIR|COMMON_DIR|WORK_TREE|INDEX_FILE|OBJECT_DIRECTORY|NAMESPACE|PREFIX)")
 """Git sets them for a hook or an alias. They would turn every command here on the user's checkout."""
@@ -34,19 +39,32 @@ def _environment() -> dict[str, str]:
 
 
 def _git(folder: Path, *words: str | Path) -> str:
+    command = ["git", "-C", str(folder), *map(str, words)]
+    pipe = subprocess.PIPE
     try:
-        done = subprocess.run(
-            ["git", "-C", folder, *words], env=_environment(), capture_output=True, encoding="utf-8", errors="replace"
+        # It keeps llmduel's terminal, where it may ask for a password.
+        git = subprocess.Popen(
+            command, env=_environment(), stdout=pipe, stderr=pipe, encoding="utf-8", errors="replace"
         )
     except FileNotFoundError:
         raise UsageError("--git needs the git command.", "Install git.") from None
-    if done.returncode:
-        cause = (done.stderr.strip().splitlines() or [f"exit status {done.returncode}"])[0]
+    with git:
+        try:
+            output, errors = git.communicate()
+        except KeyboardInterrupt:
+            with contextlib.suppress(psutil.Error):
+                process = psutil.Process(git.pid)
+                end_processes([process, *process.children(recursive=True)])
+            raise
+    if no_room := git.returncode and no_room_in(errors):
+        raise cache_error(no_room)
+    if git.returncode:
+        cause = (errors.strip().splitlines() or [f"exit status {git.returncode}"])[0]
         advice = f"Check the repository, and that {cache_folder()} has room."
-        if "promisor" in done.stderr or "lazy fetching" in done.stderr:
+        if "promisor" in errors or "lazy fetching" in errors:
             advice = "A partial clone (--filter) lacks the files of old commits. Give --git the repository's URL."
         raise BackendError(f"git {words[0]} failed", advice, _USER_IN_URL.sub("", cause).strip())
-    return done.stdout
+    return output
 
 
 def _short_hash(*texts: str) -> str:
@@ -75,6 +93,7 @@ class Repository:
     def commits(self, good: str, bad: str) -> list["Commit"]:
         """From one to the other, along first parents: a branch that was merged counts as one commit."""
         with file_lock(self._copy):
+            self._make_private_folders()
             _git(self._copy.parent, "init", "--quiet", "--bare", self._copy)
             # A shallow source may have been deepened since it was copied.
             depth = "--unshallow" if (self._copy / "shallow").exists() else "--update-shallow"
@@ -93,6 +112,16 @@ class Repository:
             f"Start from where they parted: `git merge-base {good} {bad}` names it. "
             "A shallow clone needs `git fetch --unshallow`.",
         )
+
+    def _make_private_folders(self) -> None:
+        """The source may be for its owner's eyes alone. Copies from earlier searches are closed too."""
+        with writing_to_cache():
+            for folder in (self._copy, self.folder):
+                folder.mkdir(mode=0o700, exist_ok=True)
+        for folder in filter(Path.is_dir, own_entries("commits")):
+            # In a shared cache, it may be someone else's.
+            with contextlib.suppress(OSError):
+                folder.chmod(0o700)
 
     def _resolve(self, revision: str) -> str:
         folder, name = Path(self._source), revision
@@ -150,27 +179,56 @@ class Commit:
         return self._folder.with_suffix(".built").exists() and self.program.exists()
 
     def forget_failure(self) -> None:
-        self._folder.with_suffix(".failed").unlink(missing_ok=True)
+        with writing_to_cache():
+            self._folder.with_suffix(".failed").unlink(missing_ok=True)
+
+    @property
+    def _log(self) -> Path:
+        return self._folder.with_suffix(".log")
 
     async def build(self) -> None:
-        """Once. A failure is remembered too."""
-        self._folder.parent.mkdir(parents=True, exist_ok=True)
-        failed, log = self._folder.with_suffix(".failed"), self._folder.with_suffix(".log")
-        async with AsyncFileLock(self._folder.with_suffix(".lock")):
-            if self.built:
-                return
-            if not failed.exists():
-                self._folder.with_suffix(".built").unlink(missing_ok=True)
-                await asyncio.to_thread(self.repository.check_out, self.hash, self._folder)
-                status = await self._run(log)
-                if not status and self.program.is_file():
-                    self._folder.with_suffix(".built").touch()
+        """Once. A failure is remembered too, unless it was the disk's."""
+        with writing_to_cache():
+            self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            async with AsyncFileLock(self._folder.with_suffix(".lock")):
+                if self.built:
                     return
-                failed.write_text(f"exit status {status}" if status else f"it made no {self.repository.program}")
-                await asyncio.to_thread(shutil.rmtree, self._folder, ignore_errors=True)
-            error = BackendError(f"{self} could not be built ({failed.read_text()}).")
-            error.failure = Failure(error.message, f"Its log is {log}.", _excerpt(log))
+                cause = self._earlier_failure() or await self._try_to_build()
+        if cause:
+            error = BackendError(f"{self} could not be built ({cause}).")
+            error.failure = Failure(error.message, f"Its log is {self._log}.", _excerpt(_text_of(self._log)))
             raise error
+
+    def _earlier_failure(self) -> str:
+        # Earlier releases marked a commit whose build had only run out of room.
+        return "" if no_room_in(_text_of(self._log)) else _text_of(self._folder.with_suffix(".failed"))
+
+    async def _try_to_build(self) -> str:
+        """Gives the cause of its failure, or an empty text."""
+        self.forget_failure()
+        self._folder.with_suffix(".built").unlink(missing_ok=True)
+        try:
+            await asyncio.to_thread(self.repository.check_out, self.hash, self._folder)
+            status = await self._run(self._log)
+            if not status and self.program.is_file():
+                self._folder.with_suffix(".built").touch()
+                return ""
+            self._raise_if_out_of_room()
+        finally:
+            if not self.built:
+                await asyncio.to_thread(shutil.rmtree, self._folder, ignore_errors=True)
+        cause = f"exit status {status}" if status else f"it made no {self.repository.program}"
+        self._folder.with_suffix(".failed").write_text(cause)
+        return cause
+
+    def _raise_if_out_of_room(self) -> None:
+        """A full disk may have left no room to say so in the log."""
+        free_bytes = shutil.disk_usage(self._folder.parent).free
+        if free_bytes < _NEARLY_FULL_BYTES:
+            raise cache_error(f"the build of {self} failed with only {free_bytes / 1e6:.0f} MB free")
+        if no_room_in(_text_of(self._log)):
+            advice = f"Make room in {cache_folder()} and {tempfile.gettempdir()}. The log is {self._log}."
+            raise BackendError(CACHE_UNWRITABLE, advice, f"the build of {self} ran out of room.")
 
     async def _run(self, log: Path) -> int:
         shell = ("cmd", "/c") if sys.platform == "win32" else ("sh", "-c")
@@ -195,8 +253,12 @@ class Commit:
                 await supervisor.wait()
 
 
-def _excerpt(log: Path) -> str:
+def _text_of(path: Path) -> str:
+    return path.read_text(errors="replace") if path.exists() else ""
+
+
+def _excerpt(log: str) -> str:
     """The first error, which a parallel build buries, and the end."""
-    lines = [line for line in log.read_text(errors="replace").splitlines() if line.strip()] if log.exists() else []
+    lines = [line for line in log.splitlines() if line.strip()]
     first = [line for line in lines[:-_LOG_LINES] if _ERROR.search(line)][:1]
     return "\n".join(line[:_LINE_CHARS] for line in (*first, *lines[-_LOG_LINES:]))

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from backends.launch.cache import CONDA_MARK
 from backends.launch.downloads import Download, OnBytes, download_errors, file_lock
 from backends.system.files import cache_folder
 
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 
 CHANNEL = "conda-forge"
 _GPU_VARIANTS = ("cuda", "mps")
-_MARKER = "llmduel-complete"
 
 
 def driver_cuda() -> int:
@@ -51,7 +51,7 @@ def variants_by_version(package: str, gpu: bool) -> dict[str, str]:
 
 
 def is_installed(prefix: Path) -> bool:
-    return (prefix / _MARKER).exists()
+    return (prefix / CONDA_MARK).exists()
 
 
 def program(prefix: Path, name: str) -> Path:
@@ -116,5 +116,9 @@ def _install(name: str, records: "list[RepoDataRecord]", prefix: Path, on_bytes:
             return
         shutil.rmtree(prefix, ignore_errors=True)
         reporter = Reporter()  # type: ignore[abstract]  # the other callbacks are optional
-        asyncio.run(install(records, prefix, cache_dir=cache_folder() / "packages", reporter=reporter))
-        (prefix / _MARKER).touch()
+        try:
+            asyncio.run(install(records, prefix, cache_dir=cache_folder() / "packages", reporter=reporter))
+            (prefix / CONDA_MARK).touch()
+        except BaseException:
+            shutil.rmtree(prefix, ignore_errors=True)
+            raise

@@ -2,6 +2,10 @@
 
 import re
 import shutil
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -101,8 +105,23 @@ class HubModel(Struct, frozen=True):
                 on_bytes(self.arrived)
 
         for name in names:
-            files.append(Path(hf_hub_download(self.repository, name, local_dir=folder, tqdm_class=Relay)))
+            download = partial(hf_hub_download, self.repository, name, local_dir=folder, tqdm_class=Relay)
+            files.append(Path(_in_background(download)))
         return files
+
+
+def _in_background(download: Callable[[], str]) -> str:
+    """Leaves the main thread free to take a signal, which the library's native code would make wait."""
+    result: Future[str] = Future()
+
+    def work() -> None:
+        try:
+            result.set_result(download())
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return result.result()
 
 
 def is_gguf(path: Path) -> bool:

@@ -15,7 +15,7 @@ from backends.engines.engine import Engine, Launch, split_flags
 from backends.engines.table import ENGINES
 from backends.engines.target import Target
 from backends.launch.builds import Build
-from backends.launch.downloads import Download
+from backends.launch.downloads import Download, cache_error, no_room_in
 from backends.launch.models import Model
 from backends.launch.ollama import add_model, link_model, ollama_environment
 from backends.launch.server_process import ServerProcess, free_port
@@ -204,6 +204,8 @@ class Launcher:
                 raise
             except OSError as error:
                 self._discard()
+                if no_room := no_room_in(str(error)):
+                    raise cache_error(no_room) from None
                 raise BackendError(f"{self.spec.title} could not be started", "Check its files.", f"{error}.") from None
 
     def stop(self) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from backends.launch.downloads import cache_error, no_room_in
 from backends.launch.server_process import ServerProcess
 from backends.model.errors import BackendError
 from backends.protocols.error_parsing import parse_error
@@ -71,6 +72,8 @@ def add_model(server: ServerProcess, name: str, files: Sequence[Path]) -> None:
         for file, status in before.items():
             if file.stat().st_mtime_ns != status.st_mtime_ns:
                 os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+    if no_room := failure and no_room_in(failure):
+        raise cache_error(no_room)
     if failure is not None:
         raise BackendError(f"{server.title} could not import {files[0]}", "Try another model or build.", failure)
 

@@ -13,6 +13,7 @@ from typing import Self
 
 import psutil
 
+from backends.launch.downloads import writing_to_cache
 from backends.launch.supervisor import START_FILE
 from backends.model.errors import BackendError
 from backends.model.events import now
@@ -34,6 +35,12 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
+def _require_room(folder: Path) -> None:
+    """Raises OSError. On a full disk a server would fail to start, with no log to say why."""
+    with tempfile.TemporaryFile(dir=folder) as trial:
+        trial.write(bytes(_LOG_BYTES))
+
+
 class ServerProcess:
     """A context manager. Its port and its scratch folder exist before `start`, so a command can name them."""
 
@@ -49,13 +56,15 @@ class ServerProcess:
         self.title = title
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        # Beside the models, so that one that it converts can be moved there.
-        running = cache_folder() / "running"
-        running.mkdir(parents=True, exist_ok=True)
-        self._scratch = tempfile.TemporaryDirectory(dir=running, ignore_cleanup_errors=True)
+        with writing_to_cache():
+            # Beside the models, so that one that it converts can be moved there.
+            running = cache_folder() / "running"
+            running.mkdir(parents=True, exist_ok=True)
+            _require_room(running)
+            self._scratch = tempfile.TemporaryDirectory(dir=running, ignore_cleanup_errors=True)
+            # Appending, so that reading it never moves the place where the server writes.
+            self._log = tempfile.TemporaryFile("a+b", buffering=0, dir=running)  # noqa: SIM115 - closed in `close`
         self.folder = Path(self._scratch.name)
-        # Appending, so that reading it never moves the place where the server writes.
-        self._log = tempfile.TemporaryFile("a+b", buffering=0, dir=running)  # noqa: SIM115 - closed in `close`
         self._supervisor: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:

@@ -28,14 +28,18 @@ def _end_with_supervisor() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
-def _stop(server: subprocess.Popen[bytes]) -> None:
-    family = psutil.Process().children(recursive=True)
+def end_processes(family: list[psutil.Process]) -> None:
+    """Each gets a moment to tidy up."""
     for process in family:
         with contextlib.suppress(psutil.Error):
             process.terminate()
     for process in psutil.wait_procs(family, timeout=_GRACE_S)[1]:
         with contextlib.suppress(psutil.Error):
             process.kill()
+
+
+def _stop(server: subprocess.Popen[bytes]) -> None:
+    end_processes(psutil.Process().children(recursive=True))
     if sys.platform != "win32":
         # Workers of a server that crashed are nobody's children any more, but are still in its group.
         with contextlib.suppress(ProcessLookupError, PermissionError):

@@ -9,6 +9,9 @@ import enum
 
 from backends.model.requests import Record
 
+CACHE_UNWRITABLE = "llmduel cannot write to its cache"
+"""The summary of a failure that is the disk's, and so says nothing about a build."""
+
 
 def sentence(text: str) -> str:
     """For a text that advice follows: a server's words often lack a full stop."""

@@ -12,7 +12,11 @@ import platformdirs
 
 def cache_folder() -> Path:
     """Server builds, models and vocabularies: all of it can be fetched again."""
-    return _folder("LLMDUEL_CACHE_DIR", platformdirs.user_cache_path("llmduel", appauthor=False))
+    return _folder("LLMDUEL_CACHE_DIR", usual_cache_folder())
+
+
+def usual_cache_folder() -> Path:
+    return platformdirs.user_cache_path("llmduel", appauthor=False)
 
 
 def data_folder() -> Path:

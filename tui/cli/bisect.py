@@ -5,10 +5,13 @@ import re
 import shlex
 import sys
 
+from msgspec.structs import replace
+
 from backends.analysis.bisection import bounds, steps_needed
-from backends.config.candidates import Candidates, candidates, search_key, unfinished_search
+from backends.config.candidates import Candidates, candidates
 from backends.config.loading import Config
 from backends.config.plans import bisect_plan
+from backends.config.search_key import search_key, unfinished_search
 from backends.duel.bisect import bisect_job
 from backends.duel.comparison import Comparison
 from backends.engines.api_keys import MASK, is_secret
@@ -34,7 +37,10 @@ def bisect(config: Config) -> ExitStatus:
     key = search_key(config, found, plan)
     search = Search(config.on, found.builds, config.tolerance, key, () if config.fresh else unfinished_search(key))
     print(_forecast(search, found), file=sys.stderr)
-    fetch_missing([spec for place in (0, *[-1] * (not search.earlier)) if (spec := found.spec(place))])
+    ends = [found.spec(0)] if search.earlier else [found.spec(0), found.spec(-1)]
+    if fetch_missing([spec for spec in ends if spec]):
+        # The model may have arrived only now.
+        search = replace(search, key=search_key(config, found, plan))
     comparison = Comparison(dict.fromkeys(SIDES[:2], found.server(0)), config.timeouts, save=not config.no_save)
     return run_job(config, comparison, bisect_job(search, found.server, plan, _command(config, found)))
 

@@ -4,7 +4,8 @@ from rich.console import Console
 from rich.text import Text
 
 from backends.config.loading import Config
-from backends.launch.downloads import Download, cache_contents, clear_cache
+from backends.launch.cache import cache_contents, clear_cache
+from backends.launch.downloads import Download
 from backends.launch.launcher import LaunchSpec, missing_downloads
 from backends.model.errors import ExitStatus
 from backends.system.files import cache_folder
@@ -24,10 +25,10 @@ def cache(config: Config) -> ExitStatus:
     return ExitStatus.DONE
 
 
-def fetch_missing(specs: list[LaunchSpec]) -> None:
-    """Says beforehand what that takes."""
+def fetch_missing(specs: list[LaunchSpec]) -> bool:
+    """Says beforehand what that takes. Gives whether anything was missing."""
     if not specs:
-        return
+        return False
     console = Console(stderr=True, highlight=False)
     with console.status("Looking at what must be downloaded"):
         downloads = missing_downloads(specs)
@@ -39,6 +40,7 @@ def fetch_missing(specs: list[LaunchSpec]) -> None:
         console.print("An Ollama that you already have, and its models, are left alone. ctrl+c stops.")
     for download in downloads:
         _fetch(download, console)
+    return bool(downloads)
 
 
 def _fetch(download: Download, console: Console) -> None:

@@ -1,7 +1,5 @@
 """`llmduel compare`."""
 
-from pathlib import Path
-
 from backends.analysis.change import AGES, matches
 from backends.analysis.state import Duel
 from backends.config.loading import Config
@@ -17,8 +15,6 @@ def compare(config: Config) -> ExitStatus:
     paths = [library.find_recording(name) for name in config.operands]
     if paths[0].samefile(paths[1]):
         raise UsageError("OLD and NEW are the same recording.", "Give two names from `llmduel history`.")
-    if config.json and Path(config.json).exists() and any(path.samefile(config.json) for path in paths):
-        raise UsageError(f"--json would overwrite the recording {config.json}.", "Give it another name.")
     recordings: dict[str, tuple[str, Duel]] = {}
     texts: list[object] = []
     for age, path in zip(AGES, paths, strict=True):

@@ -8,7 +8,7 @@ import os
 import sys
 
 from tui.cli.parser import COMMANDS, parse_arguments, refuse_mistyped_command
-from tui.cli.startup import guard, imports_without_gc
+from tui.cli.startup import guard, imports_without_gc, signals_interrupting
 
 
 def main() -> int:
@@ -60,7 +60,8 @@ def dispatch(arguments: argparse.Namespace) -> int:
     if not arguments.command and config.operands and config.operands[0] not in config.backends:
         refuse_mistyped_command(config.operands[0])
     start_log(config, escape_controls)
-    status: int = getattr(module, arguments.command or "live")(config)
+    with signals_interrupting():
+        status: int = getattr(module, arguments.command or "live")(config)
     return status
 
 

@@ -12,6 +12,7 @@ from rich.text import Text
 from backends.analysis.fail_on import conditions_held, conditions_unchecked
 from backends.analysis.state import Duel
 from backends.config.loading import Config
+from backends.config.outputs import refuse_overwriting
 from backends.config.trust import check_result_file
 from backends.duel.comparison import Comparison
 from backends.model.errors import BackendError, ExitStatus, Failure, UsageError
@@ -43,9 +44,7 @@ def check_json_file(config: Config) -> None:
     place = path if os.path.exists(path) else path.parent
     if os.path.isdir(path) or not os.access(place, os.W_OK) or not os.path.isdir(path.parent):
         raise UsageError(f"Cannot write {name}.", "Give --json a file in a folder that exists and is writable.")
-    prompt_file = Path(config.prompt_file or "-")
-    if os.path.isfile(path) and os.path.isfile(prompt_file) and path.samefile(prompt_file):
-        raise UsageError(f"--json would overwrite the prompt file {name}.", "Give it another name.")
+    refuse_overwriting("--json", name, config)
 
 
 def write_json(config: Config, report: bytes) -> ExitStatus:
@@ -86,6 +85,8 @@ def close(config: Config, comparison: Comparison, interrupted: bool) -> ExitStat
         console.print(closing_table(comparison.duel), crop=False)
         if comparison.recorder and comparison.recorder.path:
             console.print(Text(f"Recorded in {comparison.recorder.path}", "dim"), soft_wrap=True)
+    except KeyboardInterrupt:
+        interrupted = True
     finally:
         # A terminal that has gone away must not cost the JSON file.
         status = conclude(config, comparison.duel, interrupted)

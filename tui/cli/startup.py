@@ -56,6 +56,30 @@ def signals_calling(end: Callable[[], object]) -> Iterator[None]:
 
 
 @contextmanager
+def signals_interrupting() -> Iterator[None]:
+    """SIGTERM and SIGHUP act as ctrl+c does, so that a command tidies up and writes its JSON at any stage."""
+    from backends.system.ipc import ENDING_SIGNALS
+
+    numbers = [number for number in ENDING_SIGNALS if signal.getsignal(number) is signal.SIG_DFL]
+    interrupted = False
+
+    def interrupt(*_: object) -> None:
+        nonlocal interrupted
+        # `timeout` sends its signal twice, and the second must not break off the tidying.
+        if not interrupted:
+            interrupted = True
+            raise KeyboardInterrupt
+
+    for number in numbers:
+        signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
+@contextmanager
 def imports_without_gc() -> Iterator[None]:
     """What is imported stays for good, so the collector need search it neither now nor in the middle of a run."""
     gc.disable()

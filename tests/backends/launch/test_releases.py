@@ -10,7 +10,7 @@ import pytest
 
 from backends.launch import conda, fetching, makers
 from backends.launch.builds import Build, builds_between
-from backends.launch.downloads import clear_cache
+from backends.launch.cache import clear_cache
 from backends.launch.github import API_VARIABLE, Asset, Release
 from backends.launch.launcher import LaunchSpec
 from backends.launch.makers import Machine, this_machine

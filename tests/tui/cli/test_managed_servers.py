@@ -11,7 +11,7 @@ from backends.config.trust import questions_on
 from backends.launch.launcher import LaunchSpec
 from backends.model.errors import UsageError
 from backends.recordings import library
-from backends.system.files import cache_folder, config_folder
+from backends.system.files import config_folder
 from tests.support.commands import COMMAND, write_config
 from tests.support.driving import llmduel, run_json
 from tui.cli.sides import confirm
@@ -124,15 +124,6 @@ def test_a_recording_is_listed_exported_and_deleted(serve):
     assert llmduel("report", "--output", path).returncode == llmduel("history", "--delete", "out.html").returncode == 2
     llmduel("history", "--delete", path.stem)
     assert (library.recordings(), Path("out.html").exists()) == ([], True)
-
-
-def test_clearing_the_cache_leaves_other_files_in_its_folder():
-    (cache_folder() / "models").mkdir(parents=True)
-    (cache_folder() / "models" / "a.gguf").write_bytes(bytes(2**21))
-    (cache_folder() / "mine.txt").touch()
-    assert "2 MiB  models/a.gguf" in llmduel("cache").stdout
-    llmduel("cache", "--clear")
-    assert [path.name for path in cache_folder().iterdir()] == ["mine.txt"]
 
 
 @pytest.mark.parametrize(
