@@ -9,10 +9,11 @@ from msgspec import Struct
 from backends.config.loading import Config
 from backends.config.options import OPTIONS
 from backends.config.sides import Ask, started_target, target_of
+from backends.engines.key_search import masked_words
 from backends.engines.target import Target
 from backends.launch.builds import Build, builds_between
 from backends.launch.commits import Commit, Repository
-from backends.launch.launcher import LaunchSpec, masked_words, spec_of
+from backends.launch.launcher import LaunchSpec, spec_of
 from backends.launch.variants import restarted
 from backends.model.errors import UsageError
 from backends.model.observations import Candidate

@@ -5,13 +5,14 @@ import re
 import shlex
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from backends.engines.api_keys import MASK, is_secret, masked
 from backends.engines.engine import Engine, Launch, split_flags
+from backends.engines.key_search import keys_in_words, masked_words
 from backends.engines.table import ENGINES
 from backends.engines.target import Target
 from backends.launch.builds import Build
@@ -28,10 +29,6 @@ if TYPE_CHECKING:
 _LAUNCHES = {engine.name: engine.launch for engine in ENGINES.values() if engine.launch}
 _USUAL_ENGINE = "llama.cpp"
 """Any other program is given this one's arguments and variables."""
-_SECRET_NAME = re.compile(r"[\w-]*(?:keys?|token|secret|passw(?:or)?d)|-hft", re.IGNORECASE)
-_SECRET_IN_URL = re.compile(
-    rf"://[^\s/:@]*:([^\s/]+)@|://([^\s/:@]+)@|[?&](?:{_SECRET_NAME.pattern})=([\w.%~+/=-]+)", re.IGNORECASE
-)
 _MOVING_FLAGS = re.compile(r"--(host(name)?|port|listen|bind|uds|reuse.port|api.prefix)")
 _MOVING_VARIABLES = re.compile(r"(?i)((LLAMA_ARG|OLLAMA|UVICORN)_)?(HOST|PORT|REUSE_PORT|API_PREFIX)")
 # llama-server's. A preset such as --gpt-oss-20b-default downloads a model, and changes the port too.
@@ -102,9 +99,7 @@ class LaunchSpec:
     @property
     def secrets(self) -> list[str]:
         words = [*(self.command or [self.program_name]), *self.arguments]
-        found = split_secrets(words, {**self.environment, **self.variables})
-        # llama-server takes several keys, with commas between them.
-        return [key for _, secrets in found for key in ",".join(secrets).split(",") if is_secret(key)]
+        return list(filter(is_secret, keys_in_words(words, {**self.environment, **self.variables})))
 
     @property
     def takes_gguf(self) -> bool:
@@ -273,35 +268,3 @@ def refuse_moving(spec: LaunchSpec) -> None:
         raise UsageError(
             f"{fixed[0]} cannot be set, as {spec.title} gets a home and a store of its own.", "Leave it out."
         )
-
-
-def masked_words(command: Sequence[str], environment: Mapping[str, str]) -> list[str]:
-    """The variables, and then the words."""
-    return [shown for shown, _ in split_secrets(command, environment)]
-
-
-def split_secrets(command: Sequence[str], environment: Mapping[str, str]) -> Iterator[tuple[str, list[str]]]:
-    """Each variable and word as it may be shown, and the secrets masked in it. A program or a script is never one."""
-    for name, value in environment.items():
-        yield _whole(f"{name}=", value) if _SECRET_NAME.fullmatch(name) else _in_urls(f"{name}={value}")
-    for place, word in enumerate(command):
-        name, equals, value = word.partition("=")
-        if place > 1 and command[place - 1].startswith("-") and _SECRET_NAME.fullmatch(command[place - 1]):
-            yield _whole("", word)
-        elif place and equals and _SECRET_NAME.fullmatch(name):
-            yield _whole(name + equals, value)
-        else:
-            yield _in_urls(word)
-
-
-def _whole(start: str, secret: str) -> tuple[str, list[str]]:
-    return (start + MASK, [secret]) if secret else (start, [])
-
-
-def _in_urls(word: str) -> tuple[str, list[str]]:
-    secrets = []
-    for found in reversed(list(_SECRET_IN_URL.finditer(word))):
-        start, end = found.span(found.lastindex or 0)
-        secrets.append(word[start:end])
-        word = word[:start] + MASK + word[end:]
-    return word, secrets

@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from backends.engines.engine import ServerFlag, split_flags
+from backends.engines.key_search import masked_words
 from backends.engines.target import Address, Target
-from backends.launch.launcher import Launcher, LaunchSpec, masked_words, refuse_moving
+from backends.launch.launcher import Launcher, LaunchSpec, refuse_moving
 from backends.launch.models import find_model
 from backends.model.errors import UsageError
 from backends.model.requests import Settings

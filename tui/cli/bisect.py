@@ -1,7 +1,6 @@
 """`llmduel bisect`."""
 
 import contextlib
-import re
 import shlex
 import sys
 
@@ -14,9 +13,8 @@ from backends.config.plans import bisect_plan
 from backends.config.search_key import search_key, unfinished_search
 from backends.duel.bisect import bisect_job
 from backends.duel.comparison import Comparison
-from backends.engines.api_keys import MASK, is_secret
+from backends.engines.key_search import masked_words
 from backends.launch.commits import is_url
-from backends.launch.launcher import masked_words
 from backends.model.errors import ExitStatus, LlmduelError
 from backends.model.observations import Search
 from backends.model.requests import SIDES
@@ -68,18 +66,10 @@ def _forecast(search: Search, found: Candidates) -> str:
 
 
 def _command(config: Config, found: Candidates) -> str:
-    """As it was typed, less any key, and with ends that will mean the same builds tomorrow."""
+    """As it was typed, less what passes for a key, and with ends that will mean the same builds tomorrow."""
     words = masked_words(["llmduel", *(word for word in sys.argv[1:] if word != "--fresh")], {})
-    for place, word in enumerate(words):
-        if words[place - 1] == "--args" or word.startswith("--args="):
-            start, flags = re.split(r"^((?:--args=)?(?:[a-z]:)?)", word)[1:]
-            words[place] = start + " ".join(masked_words(["llmduel", *flags.split(" ")], {})[1:])
     if len(config.operands) == 2:
         for typed, build in zip(config.operands, (found.builds[0], found.builds[-1]), strict=True):
             if typed in words[2:] and (config.git or typed.partition("#")[0] not in config.backends):
                 words[words.index(typed, 2)] = build.name + "".join(typed.partition("#")[1:]) * (not config.git)
-    for place in range(min(len(config.operands), len(found.builds))):
-        spec = found.spec(place)
-        for secret in filter(is_secret, (found.server(place).api_key or "", *(spec.secrets if spec else ()))):
-            words = [word.replace(secret, MASK) for word in words]
     return shlex.join(words)

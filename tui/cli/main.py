@@ -68,6 +68,8 @@ def dispatch(arguments: argparse.Namespace) -> int:
 def _report(error: BaseException) -> int:
     import logging
 
+    from backends.engines.api_keys import KEYS, without_keys
+    from backends.engines.key_search import keys_in_words
     from backends.model.errors import ExitStatus, LlmduelError, UsageError
     from backends.system.files import log_file
     from tui.wording import escape_controls
@@ -81,5 +83,7 @@ def _report(error: BaseException) -> int:
     else:
         text = f"llmduel failed: {error!r}. This is a bug; please report it, with the log in {log_file()}."
         logging.getLogger(__name__).error("llmduel failed", exc_info=error)
-    print(f"llmduel: {escape_controls(text)}", file=sys.stderr)
+    # A mistyped command line is quoted before any of it has been read as an option.
+    KEYS.add_likely(keys_in_words(sys.argv, {}))
+    print(f"llmduel: {escape_controls(without_keys(text))}", file=sys.stderr)
     return ExitStatus.USAGE_ERROR if isinstance(error, UsageError) else ExitStatus.BACKEND_FAILED

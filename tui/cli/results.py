@@ -17,6 +17,7 @@ from backends.config.trust import check_result_file
 from backends.duel.comparison import Comparison
 from backends.model.errors import BackendError, ExitStatus, Failure, UsageError
 from backends.system.files import write_whole
+from tui.reports.privacy import redacted
 from tui.reports.strategies import account_of
 from tui.wording import escape_controls
 
@@ -95,7 +96,7 @@ def close(config: Config, comparison: Comparison, interrupted: bool) -> ExitStat
 
 def conclude(config: Config, duel: Duel, interrupted: bool) -> ExitStatus:
     duel.private = config.no_text
-    unchecked = conditions_unchecked(duel, config.fail_on)
+    unchecked = conditions_unchecked(redacted(duel), config.fail_on)
     for condition, reason in unchecked.items():
         notice = Failure(f"--fail-on {condition} could not be checked", detail=f"{reason}.")
         duel.notices.append(notice)
@@ -121,7 +122,7 @@ def _status(config: Config, duel: Duel, interrupted: bool) -> ExitStatus:
     failed = any(failures) if account is None or account.failed is None else account.failed
     if failed or (duel.ended and duel.ended.failure):
         return ExitStatus.BACKEND_FAILED
-    if held := conditions_held(duel, config.fail_on):
+    if held := conditions_held(redacted(duel), config.fail_on):
         for condition, seen in held.items():
             _warn(f"Failed on {condition}: {seen}")
         return ExitStatus.CONDITION_HELD

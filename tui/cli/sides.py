@@ -32,14 +32,13 @@ def ready_targets(config: Config, names: Sequence[str | LaunchSpec]) -> dict[Sid
 def confirm(question: Question) -> None:
     if question.answered:
         return
-    at_terminal, runs = sys.stdin and sys.stdin.isatty() and sys.stderr.isatty(), question.kind == "run"
-    if runs and not at_terminal:
-        raise UsageError(f"{question.text}\nConfirm it once in a terminal, or give --trust.")
     text = escape_controls(question.text)
-    if question.kind == "notice" or not at_terminal:
-        advice = " If the file is yours, --trust hides this warning." * (question.kind == "send")
-        print(f"llmduel: warning: {text}{advice}", file=sys.stderr)
+    if question.kind == "notice":
+        print(f"llmduel: warning: {text}", file=sys.stderr)
         return
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        raise UsageError(f"{question.text}\nConfirm it once in a terminal, or give --trust.")
+    runs = question.kind == "run"
     print(f"{text}\n{'Run it' if runs else 'Allow it'}? [y/N] ", end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise UsageError("The command was not run." if runs else "Nothing was sent.", "Answer y to allow it.")
