@@ -65,9 +65,17 @@ def find_recording(name: str | None) -> Path:
         return find_recordings([name])[0]
     if not (kept := recordings()):
         raise UsageError("There is no recording yet.", "Every duel makes one, unless --no-save is given.")
-    if latest := next((path for path in kept if not is_being_written(path)), None):
-        return latest
+    ended = [path for path in kept if not is_being_written(path)]
+    if ended:
+        return next((path for path in ended if _holds_a_duel(path)), ended[0])
     raise UsageError("No duel has ended yet, and one is still running.", f"Wait for it, or name it: {kept[0].stem}.")
+
+
+def _holds_a_duel(path: Path) -> bool:
+    """A crash or a full disk can leave a file that ends before its first whole event."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return file.readline().endswith(b"\n") and file.readline().endswith(b"\n")
+    return True
 
 
 def find_recordings(names: list[str]) -> list[Path]:
@@ -105,6 +113,15 @@ def load(path: Path) -> tuple[list[AnyEvent], Duel]:
     else:
         failure = Failure("The recording ends in the middle of this run.", "llmduel was killed, or the disk was full.")
         ending = [RunEnded(t, run, "incomplete", failure=failure) for run in unfinished]
+        ending.append(Noticed(t, _broken_off(duel)))
     for event in (ending := [*ending, DuelEnded(t, cancelled=True)]):
         duel.apply(event)
     return events + ending, duel
+
+
+def _broken_off(duel: Duel) -> Failure:
+    if duel.watch:
+        seen = f"The recording breaks off at request {duel.watch.requests:,}, so the app may have sent more."
+    else:
+        seen = "The recording breaks off before the duel's end, so these are its figures up to there."
+    return Failure(seen, "llmduel was killed, or the disk was full.")

@@ -143,7 +143,7 @@ class Checker:
                 self._started = event
                 self._prompts.clear()
             case events.PromptAdded():
-                _check_prompt(event.content)
+                _check_prompt(event.content, textless=bool(self._started and self._started.textless))
                 self._prompts[event.prompt] = event.content
             case events.RunStarted() if event.purpose != "probe":
                 if not self._started:
@@ -178,10 +178,10 @@ def _check_numbers(event: events.AnyEvent) -> None:
         raise ValueError("a number is out of range")
 
 
-def _check_prompt(prompt: Prompt) -> None:
+def _check_prompt(prompt: Prompt, textless: bool) -> None:
     if not prompt.messages:
         raise ValueError("the prompt has no message")
-    if not all(image.data or image.url for message in prompt.messages for image in message.images):
+    if not textless and not all(image.data or image.url for image in prompt.images):
         raise ValueError("an image has neither data nor an address")
 
 

@@ -48,6 +48,7 @@ class Recording:
                 fcntl.flock(self._file, fcntl.LOCK_EX)
         self._images: dict[bytes, str] = {}
         self._packer = Packer() if watching else None
+        self._has_run = False
         self.idle = watching
         """A watch that no request has passed through."""
         self.texts: list[TextArrived] = []
@@ -64,10 +65,20 @@ class Recording:
             event = with_image_data(event, self._stored)
         self._write(self._packer.pack(event) if self._packer and isinstance(event, PromptAdded) else event)
         self._file.flush()
+        self._has_run |= isinstance(event, RunStarted)
 
     def close(self) -> None:
         with self._file:
             self._write_texts()
+
+    def abandon(self) -> bool:
+        """After a failed write. The file stays only if a run has reached it, and this tells whether one has."""
+        with contextlib.suppress(OSError):
+            self.close()
+        if not self._has_run:
+            with contextlib.suppress(OSError):
+                self.path.unlink()
+        return self._has_run
 
     def _write_texts(self) -> None:
         texts, self.texts = self.texts, []
@@ -102,12 +113,11 @@ class Recorder:
         try:
             self._record(event)
         except OSError as error:
-            if self._recording:
-                with contextlib.suppress(OSError):
-                    self._recording.close()
+            kept = self._recording is not None and self._recording.abandon()
             self.path = self._held = self._recording = None
+            summary = "The rest of this duel is not being recorded" if kept else "This duel is not being recorded"
             advice = "Free some space, set LLMDUEL_DATA_DIR to another folder, or use --no-save."
-            self._notify(Noticed(now(), Failure("This duel is not being recorded", advice, detail=f"{error}.")))
+            self._notify(Noticed(now(), Failure(summary, advice, detail=f"{error}.")))
 
     def _record(self, event: AnyEvent) -> None:
         # Events are held until the first run, so that a duel that never began leaves no file.

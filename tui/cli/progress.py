@@ -31,6 +31,7 @@ from backends.model.requests import Side
 from tui import wording
 from tui.cli.startup import signals_calling
 from tui.colours import ON_EITHER
+from tui.reports.privacy import redacted
 from tui.reports.strategies import announcement
 
 _TICK_S = 0.25
@@ -80,7 +81,9 @@ class ProgressDisplay:
         duel, probing = self._duel, ""
         while not duel.over:
             time.sleep(_TICK_S)
-            for event in list(self._comparison.take()):
+            taken = list(self._comparison.take())
+            duel = self._duel = redacted(self._comparison.duel)
+            for event in taken:
                 if notice := _notice(duel, event):
                     self._tell_runs(before_t=event.t)
                     self._say(Text(notice))
@@ -88,9 +91,7 @@ class ProgressDisplay:
                     probing = event.doing and f"{event.side.upper()}  {event.doing}"
             left = self._tell_runs()[: len(duel.sides)]
             names = wording.side_names(duel) if left else {}
-            lines = [_line(part, run, names, duel.private) for part, run in left] or list(
-                map(_wait, duel.loading.values())
-            )
+            lines = [_line(part, run, names) for part, run in left] or list(map(_wait, duel.loading.values()))
             doing = Text(probing or wording.cooling(duel)) or Text(" | ").join(lines)
             self._progress.update(self._task, completed=self._told, doing=doing, refresh=True)
         if (ended := duel.ended) and ended.usage_error and ended.failure:
@@ -103,7 +104,7 @@ class ProgressDisplay:
         for part, run in runs[self._told :]:
             if not _settled(part, run) or run.started.t > before_t:
                 break
-            self._say(_line(part, run, self._names_in(part), self._duel.private))
+            self._say(_line(part, run, self._names_in(part)))
             self._told += 1
         return runs[self._told :]
 
@@ -122,7 +123,8 @@ def _notice(duel: Duel, event: AnyEvent) -> str:
     if isinstance(event, ContextProbed) and event.done:
         return f"{event.side.upper()}  {event.done}"
     if isinstance(event, DuelStarted) and event.point:
-        return announcement(duel, event.point)
+        # The duel's own copy of the point, from which --no-text has taken the text.
+        return announcement(duel, duel.parts[event.point.index].point or event.point)
     if isinstance(event, DuelStarted) and event.quality:
         return "Checking quality, with logprobs and untimed."
     if isinstance(event, BackendLoading) and event.building:
@@ -144,7 +146,7 @@ def _wait(loading: BackendLoading) -> Text:
     return Text.assemble(name, f"  {wording.waiting_for(loading)}, {now() - loading.t:.0f} s")
 
 
-def _line(duel: Duel, run: Run, names: dict[Side, str], private: bool) -> Text:
+def _line(duel: Duel, run: Run, names: dict[Side, str]) -> Text:
     point = wording.point_name(duel.point) + "  " if duel.point else ""
     if duel.point and duel.point.strategy == "best":
         texts = {side: wording.one_line(settings_text(own)) for side, own in duel.point.sides.items()}
@@ -154,7 +156,7 @@ def _line(duel: Duel, run: Run, names: dict[Side, str], private: bool) -> Text:
         point = "  "
     start = Text.assemble(f"{point}{wording.round_name(run):<9} ", name, "  ")
     if run.ended and not run.ok:
-        said = run.failure and (run.failure.summary if private else run.failure.message)
+        said = run.failure and run.failure.message
         return start + wording.one_line(said or "cancelled")
     if not run.timed:
         return start + f"{metrics.output_tokens(run):>4,} tok  {wording.one_line(run.prompt.kind, 40)}".rstrip()

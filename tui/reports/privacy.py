@@ -8,7 +8,7 @@ from msgspec.structs import replace as changed
 
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
-from backends.model.observations import Backend, SweepPoint
+from backends.model.observations import Backend, Search, SweepPoint
 from backends.model.requests import Settings
 from backends.model.setup import START_SETTINGS
 from backends.recordings.textless import ROLES, STOP_REASONS, without_details
@@ -21,7 +21,13 @@ class _Redacted(Duel):
     def __init__(self, duel: Duel, texts: list[object]) -> None:
         vars(self).update(vars(duel))
         self.private = True
+        self.timed = duel.timed and _Redacted(duel.timed, texts)
         self._parts = [_Redacted(part, texts) for part in duel.parts] if len(duel.parts) > 1 else []
+        # First what is known first, so that a text keeps its number from the progress lines to the report.
+        if duel.started:
+            point = duel.point and _point(duel.point, texts)
+            settings = {side: _settings(given, texts) for side, given in duel.started.settings.items()}
+            self.started = changed(duel.started, settings=settings, point=point)
         self.runs = [_run(run, texts) for run in duel.runs]
         if duel.watch:
             hits = {
@@ -42,10 +48,6 @@ class _Redacted(Duel):
         }
         if duel.ended and duel.ended.failure:
             self.ended = changed(duel.ended, failure=without_details(duel.ended.failure))
-        if duel.started:
-            settings = {side: _settings(given, texts) for side, given in duel.started.settings.items()}
-            point = duel.point and _point(duel.point, texts)
-            self.started = changed(duel.started, settings=settings, point=point)
 
     @property
     def parts(self) -> list[Duel]:
@@ -63,7 +65,7 @@ def redacted(duel: Duel, texts: list[object] | None = None) -> Duel:
 
 
 def _run(run: Run, texts: list[object]) -> Run:
-    run = replace(run, settings=_settings(run.settings, texts))
+    run = replace(run, settings=_settings(run.settings, texts), backend=run.backend and _backend(run.backend, texts))
     if any(message.role not in ROLES for message in run.prompt.messages):
         messages = (each if each.role in ROLES else changed(each, role="other") for each in run.prompt.messages)
         run = replace(run, prompt=run.prompt.with_messages(messages))
@@ -90,17 +92,23 @@ def _point(point: SweepPoint, texts: list[object]) -> SweepPoint:
     def shown(key: str, value: Any) -> Any:
         return value if point.step or (point.strategy and key in START_SETTINGS) else _setting(key, value, texts)
 
-    steps = point.search.earlier if point.search else ()
-    earlier = tuple(changed(step, reason=step.reason and without_details(step.reason)) for step in steps)
+    grid = {key: [shown(key, value) for value in values] for key, values in point.grid.items()}
     return changed(
         point,
-        search=point.search and changed(point.search, earlier=earlier),
+        search=point.search and _search(point.search),
         value=shown(point.key, point.value),
-        grid={key: [shown(key, value) for value in values] for key, values in point.grid.items()},
+        grid=grid,
         sides={side: {key: shown(key, value) for key, value in own.items()} for side, own in point.sides.items()},
         command="",
         check="",
     )
+
+
+def _search(search: Search) -> Search:
+    """A commit's message goes. It stays a text, as that is what tells a commit from a release."""
+    builds = tuple(changed(build, subject=build.subject and "") for build in search.builds)
+    earlier = tuple(changed(step, reason=step.reason and without_details(step.reason)) for step in search.earlier)
+    return changed(search, builds=builds, earlier=earlier)
 
 
 def _settings(settings: Settings, texts: list[object]) -> Settings:

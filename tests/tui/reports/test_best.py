@@ -17,6 +17,7 @@ from backends.model import events
 from backends.model.errors import Failure
 from backends.model.observations import Backend
 from backends.model.setup import SetupKey
+from backends.recordings.keyless import Keyless
 from tests.support.made_up import MadeUp, exact
 from tui.reports.export import FORMATS, export
 from tui.reports.strategies import account_of
@@ -29,6 +30,7 @@ class Servers(MadeUp):
 
     def __init__(self, grid, behaviour, stop_at=None, **plan):
         super().__init__()
+        self.keyless = Keyless()
         self.behaviour, self.stop_at, self.plans = behaviour, stop_at, []
         launcher = Launcher(LaunchSpec(program=Path("llama-server"), model_text="m.gguf"))
         target = Target(Address("127.0.0.1", launcher.port), managed=launcher)
@@ -40,7 +42,8 @@ class Servers(MadeUp):
     async def compare(self, plan, more):
         self.plans.append(plan)
         settings = {side: target.settings for side, target in plan.sides.items()}
-        self.apply(events.DuelStarted(0, "2026-01-01", plan.mode, 2, 0, "bust", 0.03, settings, point=plan.point))
+        started = events.DuelStarted(0, "2026-01-01", plan.mode, 2, 0, "bust", 0.03, settings, point=plan.point)
+        self.apply(*self.keyless.events(started))
         self.prompt_ids, stops = {}, plan.point.index == self.stop_at
         for number in () if stops else range(1, (plan.rounds or 8) + 1):
             for side, varied in plan.point.sides.items():
@@ -150,8 +153,8 @@ def test_request_settings_need_no_restart():
 @pytest.mark.parametrize("ending", FORMATS)
 def test_keys_are_masked_and_no_text_leaves_out_the_rest(ending):
     grid = {"env:HF_TOKEN": ["sesame-one", "sesame-two"], "arg:--api-key": ["sesame-three"], "env:NOTE": ["PRIVATE"]}
-    duel = Servers(grid, lambda settings, _: 10 * int(settings["env:HF_TOKEN"][-1]))
-    assert b"sesame" not in msgspec.json.encode([plan.point for plan in duel.plans])
+    duel = Servers(grid, lambda settings, _: 10 if settings["env:HF_TOKEN"] == "sesame-one" else 20)
+    assert b"sesame" not in msgspec.json.encode([part.point for part in duel.parts])
     assert b"PRIVATE" in export(duel, ending)
     assert duel.sweep["combinations"][0]["unconfirmed"] == list(grid)
     duel.private = True
