@@ -5,9 +5,8 @@ from msgspec import Struct
 from backends.analysis.state import Duel
 from backends.model.requests import Side
 from backends.model.setup import ARG, START_SETTINGS, SetupKey, Source, normal
+from backends.model.setup import CONTEXT_PADDING as CONTEXT_PADDING
 
-CONTEXT_PADDING = 256
-"""llama.cpp rounds a context length up to a multiple of this."""
 _WEIGHTS = (SetupKey.WEIGHTS, SetupKey.WEIGHTS_DIGEST, SetupKey.QUANTISATION, SetupKey.PARAMETERS)
 
 

@@ -1,20 +1,32 @@
 """Each way in which a run lost text, and the context length that would fix it."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from backends.analysis.context_advice import V1_APIS, for_own_request, for_watched_request, on_server
 from backends.analysis.metrics import output_tokens, output_tokens_exact
 from backends.analysis.run import Run
 from backends.analysis.truncation import check_prompt
 from backends.engines.table import engine_of
-from backends.model.observations import AppRequest, Backend
-from backends.model.requests import Settings, TextSpan
+from backends.model.observations import Backend
+from backends.model.requests import Settings, Side, TextSpan
 
-Loss = Literal["left_out_by_template", "tools_left_out", "messages_dropped", "tokens_cut", "rejected", "context_shift"]
+Loss = Literal[
+    "history_ignored",
+    "left_out_by_template",
+    "tools_left_out",
+    "messages_dropped",
+    "tokens_cut",
+    "rejected",
+    "context_shift",
+]
 _STEP_TOKENS = 1024
 _ESTIMATE_HEADROOM = 1.5
 _TEMPLATE_FIXES: dict[Loss, str] = {
+    "history_ignored": "Have the app send the whole chat in every request.",
     "left_out_by_template": "Move that text into a user message, or give the model a template that has a place for it.",
     "tools_left_out": (
         "Use a model made for tools, or a template that renders them: TEMPLATE in Ollama's Modelfile, "
@@ -25,6 +37,7 @@ _TEMPLATE_FIXES: dict[Loss, str] = {
 
 def losses(run: Run) -> list[Loss]:
     found: dict[Loss, object] = {
+        "history_ignored": run.counted and run.counted.count.ignored_history,
         "left_out_by_template": omitted_messages(run),
         "tools_left_out": tools_omitted(run),
         "messages_dropped": dropped_messages(run),
@@ -103,42 +116,26 @@ class Fix(Struct, frozen=True):
     advice: str
     settings: Settings = {}
     """Empty where no request can set the context length."""
+    size: int = 0
+    """The context length that it gives; 0 for a fix of another kind."""
 
 
 def context_fix(
-    backend: Backend | None, side: str, prompt_tokens: int, reply_tokens: int, watched: Run | None = None
+    backend: Backend | None, side: Side, prompt_tokens: int, reply_tokens: int, run: Run | None = None
 ) -> Fix:
-    engine, trained = engine_of(backend), backend.trained_context if backend else None
+    key, trained = engine_of(backend).context_key, backend.trained_context if backend else None
     if trained and prompt_tokens >= trained:
         return Fix(f"This model was trained on at most {trained:,} tokens: shorten the prompt, or use another model.")
     size = _rounded_up(prompt_tokens + reply_tokens + 1)
     size = min(size, trained or size)
-    on_server = engine.context_advice.format(n=size)
-    if watched and (request := watched.request) and backend and backend.origin:
-        set_by_app = request.api in ("chat", "generate") and engine.context_key in watched.prompt.options
-        if not set_by_app:
-            return Fix(f"Start llmduel watch with --context {size}.")
-    if not (backend and engine.context_key):
-        return Fix(on_server)
-    if watched and watched.request:
-        return Fix(_app_fix(watched.request, watched.prompt.options.get(engine.context_key), size))
-    in_request = f"--set {side}:{engine.context_key}={size}"
-    if backend.api in ("openai", "anthropic", "responses"):
-        return Fix(f"{on_server} The server's own route takes it: --api {side}:{engine.apis[0]} {in_request}.")
-    advice = (
-        f"Set {engine.context_key} to {size} in the request ({in_request}), or {on_server[0].lower()}{on_server[1:]}"
-    )
-    return Fix(advice, {engine.context_key: size})
-
-
-def _app_fix(request: AppRequest, sent: object, size: int) -> str:
-    """For Ollama. The app sends the request, so no flag of llmduel's is a fix."""
-    on_server = f"the server with OLLAMA_CONTEXT_LENGTH={size}, or put `PARAMETER num_ctx {size}` in a Modelfile"
-    if request.api not in ("chat", "generate"):
-        return f"Start {on_server}. The app uses {request.route}, on which num_ctx cannot be sent."
-    if sent is not None:
-        return f"Raise num_ctx from {sent} to {size} in the app: what it sends overrides the server's setting."
-    return f"Have the app send num_ctx {size} in its options, or start {on_server}."
+    request = run.request if run else None
+    if not (backend and key):
+        return Fix(on_server(backend, None if request else side, size), size=size)
+    if run and request:
+        advice = for_watched_request(backend, size, request.api, request.route, run.prompt.options.get(key))
+        return Fix(advice, size=size)
+    advice = for_own_request(backend, side, size, run.prompt.api if run else "")
+    return Fix(advice, {} if backend.api in V1_APIS else {key: size}, size)
 
 
 def by_template(run: Run) -> list[Loss]:
@@ -154,7 +151,13 @@ def fix_for(run: Run, at_once: int = 1) -> Fix | None:
     if for_template and set(losses(run)) <= _TEMPLATE_FIXES.keys():
         return Fix(for_template)
     fix = _room_fix(run, at_once)
-    return Fix(f"{fix.advice} {for_template}".rstrip(), fix.settings)
+    return Fix(f"{fix.advice} {for_template}".rstrip(), fix.settings, fix.size)
+
+
+def largest_fix(runs: Iterable[Run], at_once: int = 1) -> Fix | None:
+    """The one that holds every one of a side's runs: a later prompt can be longer than the first that did not fit."""
+    fixes = (fix for run in runs if (fix := fix_for(run, at_once)))
+    return max(fixes, key=lambda fix: fix.size, default=None)
 
 
 def _room_fix(run: Run, at_once: int) -> Fix:
@@ -170,8 +173,10 @@ def _room_fix(run: Run, at_once: int) -> Fix:
     failed = check.context or 0
     if check.cache_full:
         size = _rounded_up(max(at_once * (tokens + reply_tokens + 1), failed + 1))
-        setting = run.engine.cache_advice or run.engine.context_advice
-        return Fix(f"{setting.format(n=size)} Or send it fewer requests at once.")
+        # Slots that share their cache do not divide it among them.
+        backend = run.backend and replace(run.backend, context_setup=replace(run.backend.context_setup, shares=1))
+        advice = on_server(backend, None if run.request else run.side, size)
+        return Fix(f"{advice} Or send it fewer requests at once.", size=size)
     if run.backend and tokens < (trained := run.backend.trained_context or 0) <= failed:
         return Fix(
             f"This model was trained on at most {trained:,} tokens: shorten the prompt, or lower {run.reply_limit}."

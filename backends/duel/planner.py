@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from backends.analysis.conversation import Conversation
-from backends.analysis.losses import fix_for
+from backends.analysis.losses import largest_fix
 from backends.analysis.state import Duel
 from backends.duel.plan import Plan
 from backends.model.events import Mode
@@ -130,4 +130,5 @@ class Planner:
 
 def larger_contexts(duel: Duel) -> dict[Side, Settings]:
     """For each side that ran out of room, and whose context length a request can set."""
-    return {run.side: fix.settings for run in duel.measured() if (fix := fix_for(run)) and fix.settings}
+    fixes = {side: largest_fix(duel.measured(side)) for side in duel.sides}
+    return {side: fix.settings for side, fix in fixes.items() if fix and fix.settings}

@@ -155,8 +155,8 @@ class Engine(Struct, frozen=True):
     title: str
     context_advice: str
     """How a person gives this server a larger context length. `{n}` stands for the size."""
-    cache_advice: str | None = None
-    """The same for a KV cache that is full, where that differs."""
+    context_flag: ServerFlag | None = None
+    """The flags and the variable that set the context length, where llmduel reads them."""
     slots_advice: str = "Give the server more slots, or a larger prompt cache."
     """How it keeps one chat in its cache while it answers another."""
     ports: tuple[int, ...] = ()

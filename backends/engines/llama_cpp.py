@@ -11,7 +11,7 @@ from backends.engines.info_routes import InfoRoutes, StillLoadingError, says_loa
 from backends.engines.server import Render, Server, without_images
 from backends.model.errors import BackendError
 from backends.model.requests import Prompt
-from backends.model.setup import SetupKey
+from backends.model.setup import ContextSource, SetupKey
 from backends.protocols.api import Dialect
 from backends.protocols.json_fields import at, count_at, list_at, text_at
 from backends.protocols.openai import OPENAI_CHAT
@@ -21,13 +21,14 @@ _QUANTISATION = re.compile(
 )
 _DIVIDER = 2**31 - 1
 """/tokenize takes token numbers among texts, and gives them back as they are. No vocabulary has this one."""
+_SLOTS = ServerFlag(SetupKey.SLOTS, ("-np", "--parallel"), ("LLAMA_ARG_N_PARALLEL",))
+_ONE_CACHE_FLAGS = {"-kvu", "--kv-unified"}
 
 LLAMA_CPP = Engine(
     "llama.cpp",
     "llama.cpp",
-    "Start llama-server with -c {n}, times the number of slots if you give --parallel.",
-    # Slots that share their cache do not divide -c among them.
-    cache_advice="Start llama-server with -c {n}.",
+    "Start llama-server with -c {n}.",
+    context_flag=ServerFlag(SetupKey.CONTEXT, ("-c", "--ctx-size", "--ctx_size"), ("LLAMA_ARG_CTX_SIZE",)),
     slots_advice="Start llama-server with a larger --cache-ram (in MiB; 0 is off), or with more --parallel slots.",
     ports=(8080, 9931),
     aliases={"llama-server": (), "llamacpp": (), "avalon": ()},
@@ -135,6 +136,22 @@ class LlamaServer(Server):
         self.trained_context = count_at(entry, "meta", "n_ctx_train")
         if parameters := count_at(entry, "meta", "n_params"):
             self.setup[SetupKey.PARAMETERS] = parameters
+        self.model_bytes = count_at(entry, "meta", "size") or None
+
+    def _context_shares(self) -> int | None:
+        """Slots that were asked for divide -c among them. Those that the server chose itself share all of it."""
+        slots, start = self.setup.get(SetupKey.SLOTS), self.start
+        if not isinstance(slots, int):
+            return None
+        if _ONE_CACHE_FLAGS.intersection(start.command):
+            return 1
+        if start.context:
+            given = self._context_settings()
+            # llmduel multiplies its own context length by its own number of slots.
+            overridden = given.get(ContextSource.FLAG) or given.get(ContextSource.VARIABLE)
+            return slots if overridden else max(1, slots // start.slots)
+        asked = start.number(_SLOTS, ContextSource.FLAG) or start.number(_SLOTS, ContextSource.VARIABLE)
+        return slots if asked or start.variables is None else 1
 
     def _quietly(self, route: str) -> str:
         """A router would load any model that it is asked about."""

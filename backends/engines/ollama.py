@@ -24,7 +24,7 @@ from backends.model.errors import BackendError
 from backends.model.events import now
 from backends.model.observations import OptionChange
 from backends.model.requests import Prompt, Settings
-from backends.model.setup import Setup, SetupKey
+from backends.model.setup import ContextSource, Setup, SetupKey, setup_value
 from backends.protocols.api import Dialect
 from backends.protocols.json_fields import at, count_at, list_at, text_at
 from backends.protocols.ollama import CHAT, LOAD_SETTINGS
@@ -34,12 +34,15 @@ _FIRST_WITH_TRUNCATE_FLAG = (0, 12, 6)
 _USUAL_HEAD_TOKENS = 4
 _BLOB = re.compile(r"^FROM (?P<path>.*(?P<name>sha256[-:][0-9a-f]+))", re.MULTILINE)
 _LOAD_DEFAULTS = {"num_batch": 512, "num_gpu": -1, "main_gpu": 0, "use_mmap": None, "num_thread": 0}
+_MAPPED_FILE = (0.95, 1.1)
+"""Memory outside the GPU that is this many times the file's size is taken for the mapped file, with a few buffers."""
 _TELLS_VERSION = Signature("/api/version", ("version",), ".+")
 
 OLLAMA = Engine(
     "ollama",
     "Ollama",
-    "Start the server with OLLAMA_CONTEXT_LENGTH={n}. Its /v1 route ignores num_ctx.",
+    "Start the server with OLLAMA_CONTEXT_LENGTH={n}.",
+    context_flag=ServerFlag(SetupKey.CONTEXT, variables=("OLLAMA_CONTEXT_LENGTH",)),
     # With OLLAMA_NUM_PARALLEL=2, 0.20.7 still read a chat again after a title request.
     slots_advice="Keep other requests off this model while a chat goes on.",
     ports=(11434,),
@@ -114,6 +117,8 @@ OLLAMA = Engine(
 class OllamaServer(Server):
     renders_by_scheduler = True
     _tags: list[Any]
+    _shown = False
+    """Whether /api/show has answered, and so the Modelfile is known."""
     _on_mlx = False
     """MLX's runner reads up to the model's trained length and refuses the rest, whatever num_ctx and /api/ps say."""
     _draws = False
@@ -137,6 +142,14 @@ class OllamaServer(Server):
     def asked_context(self) -> int | None:
         return self.trained_context if self._on_mlx else super().asked_context
 
+    def _context_settings(self) -> dict[ContextSource, int]:
+        given = super()._context_settings()
+        given[ContextSource.REQUEST] = max(0, super().asked_context or 0)
+        if self._shown:
+            stored = setup_value(self.stored_settings.get("num_ctx", "0"))
+            given[ContextSource.MODELFILE] = max(0, stored) if isinstance(stored, int) else 0
+        return given
+
     async def _read_model(self) -> None:
         entry = self._entry(self._tags)
         shown = await self.probe.post("/api/show", {"model": self.model})
@@ -146,6 +159,8 @@ class OllamaServer(Server):
                 f"Name one of those, or run `ollama pull {self.model}`.",
                 f"{self._some_models() or 'none'}.",
             )
+        self._shown = shown.status == 200
+        self.model_bytes = count_at(entry, "size") or None
         self._on_mlx = text_at(shown.json, "details", "format") == "safetensors"
         self._draws = "image" in list_at(shown.json, "capabilities")
         blob = None if self._on_mlx else _BLOB.search(text_at(shown.json, "modelfile"))
@@ -175,7 +190,7 @@ class OllamaServer(Server):
         self.context = (self.trained_context if entry and self._on_mlx else count_at(entry, "context_length")) or None
         self.unloads_t = _on_own_clock(text_at(entry, "expires_at"))
         size, on_gpu = count_at(entry, "size"), count_at(entry, "size_vram")
-        self.cpu_share = round(max(0, 1 - on_gpu / size), 2) if size and on_gpu is not None else None
+        self.cpu_share = _cpu_share(size, on_gpu, self.model_bytes) if size and on_gpu is not None else None
 
     async def _template(self, prompt: Prompt) -> str | None:
         # A release that does not know the flag would take the request for a real one.
@@ -249,6 +264,14 @@ class OllamaServer(Server):
     def _entry(self, entries: list[Any]) -> Any:
         names = {self.model.lower(), f"{self.model.lower()}:latest"}
         return next((entry for entry in entries if text_at(entry, "name").lower() in names), None)
+
+
+def _cpu_share(size: int, on_gpu: int, file_bytes: int | None) -> float | None:
+    """Some releases add a mapped file to the size, wherever its weights are. None where that hides the answer."""
+    least, most = _MAPPED_FILE
+    if on_gpu and file_bytes and least <= (size - on_gpu) / file_bytes <= most:
+        return round(1 - on_gpu / file_bytes, 2) if on_gpu < least * file_bytes else None
+    return round(max(0, 1 - on_gpu / size), 2)
 
 
 def _droppable(prompt: Prompt) -> list[int]:

@@ -3,18 +3,20 @@
 import asyncio
 import re
 import secrets
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from backends.engines.engine import ServerFlag
 from backends.engines.info_routes import InfoRoutes, Probe, Response
 from backends.engines.settings import APIS, RequestBuilder
 from backends.model.errors import BackendError, UsageError
 from backends.model.events import now
 from backends.model.observations import Backend, OptionChange
 from backends.model.requests import Prompt, Settings
-from backends.model.setup import Setup
+from backends.model.setup import ContextSetup, ContextSource, Setup
 from backends.protocols.json_fields import count_at, list_at, text_at
 from backends.protocols.writing import raw_text
 
@@ -31,6 +33,24 @@ class Render(Struct, frozen=True):
     """Positions of the messages that the server leaves out to make it fit."""
     kept_text: str | None = None
     """The render without those messages, where there are any."""
+
+
+class Start(Struct, frozen=True):
+    """How a server was started, as far as that can be seen. It may hold keys, and is never recorded."""
+
+    command: Sequence[str] = ()
+    variables: Mapping[str, str] | None = None
+    context: int | None = None
+    slots: int = 1
+    """These two are what llmduel gave a server that it started. Its flags and variables override them."""
+
+    def number(self, flag: ServerFlag, source: ContextSource) -> int:
+        """What the flag, or else its variable, was set to. 0 where it was left to the server."""
+        if source is ContextSource.FLAG:
+            value = flag.read(self.command, {}, {}).get(flag.key)
+        else:
+            value = flag.read(self.command[:1], self.variables, {}).get(flag.key)
+        return max(0, value) if isinstance(value, int) else 0
 
 
 def without_images(prompt: Prompt) -> Prompt:
@@ -56,7 +76,10 @@ class Server:
         """What the server itself says of its set-up."""
         self.stored_settings: Settings = {}
         """Request settings that the model brings along."""
+        self.start = Start()
         self.weights_file: str | None = None
+        self.model_bytes: int | None = None
+        """The size of the weights, where the server gives it."""
         self.cpu_share: float | None = None
         self.head_tokens = 0
         """How many of a prompt's first tokens stay when it is truncated."""
@@ -139,7 +162,24 @@ class Server:
             one_model=self.has_one_model,
             raw=self.target.raw,
             label=self.target.label,
+            context_setup=ContextSetup(self._context_settings(), self._context_shares(), address.bases == ("/v1",)),
         )
+
+    def _context_settings(self) -> dict[ContextSource, int]:
+        """The places that set the context length and could be read."""
+        given: dict[ContextSource, int] = {}
+        if (flag := self.engine.context_flag) is None:
+            return given
+        if self.start.command and flag.flags:
+            given[ContextSource.FLAG] = self.start.number(flag, ContextSource.FLAG)
+        if self.start.variables is not None:
+            given[ContextSource.VARIABLE] = self.start.number(flag, ContextSource.VARIABLE)
+        if self.start.context:
+            given[ContextSource.LLMDUEL] = self.start.context
+        return given
+
+    def _context_shares(self) -> int | None:
+        return 1
 
     async def open(self) -> None:
         url = self.target.address.url

@@ -155,12 +155,14 @@ class RequestBuilder:
                 raise UsageError(f"{place} does not read {name} from a request.", advice)
         if "context" in target.strict and target.context != context_length:
             key = self.engine.context_key if self.api.native else None
-            raise UsageError(
-                f"--context is for a server that llmduel starts, and {place} is already running.",
-                f"Use --set {side}:{key}={target.context}."
-                if key
-                else self.engine.context_advice.format(n=target.context),
-            )
+            advice = self.engine.context_advice.format(n=target.context)
+            if key:
+                advice = f"Use --set {side}:{key}={target.context}."
+            elif self.engine.context_key:
+                advice += f" If the model's Modelfile has {self.engine.context_key}, change it there."
+            elif self.engine.context_flag and setup.get(SetupKey.SLOTS) != 1:
+                advice += " If you give --parallel, multiply that by the number of slots."
+            raise UsageError(f"--context is for a server that llmduel starts, and {place} is already running.", advice)
         if "slots" in target.strict and target.slots != setup.get(SetupKey.SLOTS):
             raise UsageError(
                 f"--slots is for a server that llmduel starts, and {place} is already running.",

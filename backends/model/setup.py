@@ -47,6 +47,8 @@ START_SETTINGS = (
     SetupKey.MODEL,
 )
 """Those that llmduel can give to a server that it starts."""
+CONTEXT_PADDING = 256
+"""llama.cpp rounds a context length up to a multiple of this."""
 ARG, ENV = "arg:", "env:"
 """Before a flag or a variable that has no common name."""
 
@@ -80,7 +82,7 @@ class ContextSetup(msgspec.Struct, frozen=True, omit_defaults=True):
 
     given: dict[ContextSource, int] = {}
     """0 for a place that was read and sets none. A place that could not be read is left out."""
-    shares: int = 1
+    shares: int | None = None
     """Among how many slots the server divides its flag or variable, or may do if those could not be read."""
     v1_address: bool = False
     """The side's address ends in /v1, as an app for OpenAI's API has it."""

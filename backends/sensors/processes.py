@@ -12,13 +12,12 @@ from backends.model.events import now
 from backends.model.reasons import Missing, MissingCause
 from backends.sensors import ports
 from backends.sensors.containers import container_of
+from backends.sensors.model_holding import is_too_small
 from backends.sensors.process_usage import Memory, ProcessUsage, argument, children, command_of, descendants, name_of
 from backends.sensors.server_location import FoundServer, ServerLocation, find_server, runs
 
 _LOOK_AGAIN_S = 1
 _LOG_BYTES = 200_000
-_SMALLEST_SERVER = 48 * 2**20
-"""No engine with a model in it takes less, with all its children and all that is swapped out."""
 
 
 class LaunchInfo(Struct, frozen=True):
@@ -31,6 +30,8 @@ class LaunchInfo(Struct, frozen=True):
     """For a server in a container: where its files are seen from outside."""
     log: str = ""
     """The end of the file that its standard error goes to, if it goes to one."""
+    is_engine: bool = False
+    """The process runs the engine's own program."""
 
     def path(self, file: str) -> Path | None:
         """Of a file that the server names. A file of that name seen from here may be another."""
@@ -41,8 +42,10 @@ class LaunchInfo(Struct, frozen=True):
 
 
 class ServingProcesses:
-    def __init__(self, where: ServerLocation) -> None:
+    def __init__(self, where: ServerLocation, forwarder: psutil.Process | None = None) -> None:
         self.where = where
+        self.forwarder = forwarder
+        """The listener, if it was too small for the model when that was last loaded."""
         self.found = FoundServer()
         self._ips = ports.resolve(where.address)
         self._workers: list[psutil.Process] = []
@@ -52,8 +55,10 @@ class ServingProcesses:
         """May read the whole process table, so it belongs between runs."""
         if self.found.process is None or not self.found.process.is_running():
             self.found = find_server(self.where, self._ips)
-        if (listener := self.found.process) and self._holds_no_model(listener, on_a_gpu):
-            self.found = FoundServer(None, Missing(MissingCause.FORWARDED, name_of(listener)), "relayed")
+        if listener := self.found.process:
+            self.forwarder = listener if self._holds_no_model(listener, on_a_gpu) else None
+            if self.forwarder:
+                self.found = FoundServer(None, Missing(MissingCause.FORWARDED, name_of(listener)), "relayed")
         self._find_workers(may_scan=True)
 
     @property
@@ -87,9 +92,10 @@ class ServingProcesses:
         if (listener := self.found.process) is None:
             return LaunchInfo(command)
         root = f"/proc/{listener.pid}/root" if container_of(listener.pid) != container_of(os.getpid()) else ""
+        is_engine = runs(listener, self.where.program)
         with contextlib.suppress(psutil.Error, OSError):
-            return LaunchInfo(command, listener.environ(), listener.cwd(), root, _log_of(listener.pid))
-        return LaunchInfo(command, root=root)
+            return LaunchInfo(command, listener.environ(), listener.cwd(), root, _log_of(listener.pid), is_engine)
+        return LaunchInfo(command, root=root, is_engine=is_engine)
 
     def memory(self, usage: ProcessUsage) -> dict[int, Memory]:
         """By process id. A worker that a model load has started is looked for, whoever asked for that load."""
@@ -103,12 +109,16 @@ class ServingProcesses:
         return sizes
 
     def _holds_no_model(self, listener: psutil.Process, on_a_gpu: Callable[[Collection[int]], bool]) -> bool:
-        if not self.where.may_be_proxy or self.where.process or runs(listener, self.where.program):
+        where = self.where
+        if where.process or runs(listener, where.program):
             return False
+        if not where.may_be_proxy:
+            # With the model unloaded, size tells nothing, and what was found while it was loaded stands.
+            return listener == self.forwarder
         family = [listener, *descendants(listener)]
-        sizes = ProcessUsage().memory(family)
-        held = sum(memory.rss + (memory.swap or 0) for memory in sizes.values())
-        return len(sizes) == len(family) and held < _SMALLEST_SERVER and not on_a_gpu(sizes.keys())
+        if any(runs(process, where.program) for process in family):
+            return False
+        return is_too_small(family, where.model_bytes, where.model, on_a_gpu)
 
     def _find_workers(self, may_scan: bool) -> None:
         weights, workers = self.where.weights, []

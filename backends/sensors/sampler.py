@@ -82,8 +82,10 @@ class Sampler:
 
     def look(self, side: Side, where: ServerLocation) -> ServingProcesses:
         """Between runs."""
-        if side not in self.sides or self.sides[side].where != where:
+        if side not in self.sides:
             self.sides[side] = ServingProcesses(where)
+        elif self.sides[side].where != where:
+            self.sides[side] = ServingProcesses(where, self.sides[side].forwarder)
         self.gpus.amd.look()
         self.sides[side].look(self._on_a_gpu)
         self._background_load.look(self._servers() or ())

@@ -41,6 +41,8 @@ class ServerLocation:
     """llmduel did not start it, and it does not say that its model is unloaded: so a model must be somewhere."""
     process: str | None = None
     exporters: tuple[str, ...] = ()
+    model: str = ""
+    model_bytes: int | None = None
 
 
 def location_of(server: Server) -> ServerLocation:
@@ -53,6 +55,8 @@ def location_of(server: Server) -> ServerLocation:
         may_be_proxy=target.managed is None and server.loaded is not False,
         process=target.process,
         exporters=tuple(dict.fromkeys(target.exporters)),
+        model=server.model,
+        model_bytes=server.model_bytes,
     )
 
 

@@ -1,9 +1,10 @@
-"""Findings on whether a server's build suits the machine."""
+"""Findings on whether a server's build suits the machine, and on how much of the model is on its GPU."""
 
 from collections.abc import Iterator
 
 from backends.analysis.conversation import listed
 from backends.analysis.state import Duel
+from backends.engines.ollama import OLLAMA
 from backends.model.observations import Finding
 from backends.model.requests import Side
 from backends.model.setup import SetupKey
@@ -25,6 +26,30 @@ def gpu_unused(duel: Duel) -> Iterator[Finding]:
         message = f"{side.upper()} runs on the CPU alone, although its machine has a GPU ({has})."
         detail = "Its speeds say nothing of what it does on that GPU."
         yield Finding("gpu_unused", side, "warning", message, _to_the_gpu(duel, side), detail)
+
+
+def cpu_offload(duel: Duel) -> Iterator[Finding]:
+    for side, seen in duel.setups.items():
+        if leaves_gpu_unused(duel, side):
+            continue
+        name, has_gpu = side.upper(), bool(duel.readings) and duel.readings[-1].has_gpus(side)
+        advice = "Free some VRAM, lower the context length, or use a smaller quantisation."
+        # With no GPU, the whole model is on the CPU as a matter of course.
+        if seen.cpu_share and (seen.cpu_share < 1 or has_gpu):
+            if side in duel.backends and duel.backends[side].engine == OLLAMA.name:
+                message = f"{name} reports that {seen.cpu_share:.0%} of its model's memory is outside the GPU."
+            else:
+                message = f"{name} runs {seen.cpu_share:.0%} of its model's layers on the CPU."
+                advice = f"Give it -ngl 999. If that does not fit: {advice[0].lower()}{advice[1:]}"
+        elif seen.setup.get(SetupKey.CPU_MOE) and has_gpu:
+            message = f"{name} was started with a flag that keeps some weights on the CPU."
+            advice = "If the model fits the GPU, leave that flag out."
+        else:
+            continue
+        detail = "Weights on the CPU can cost more speed than any other setting."
+        yield Finding(
+            "cpu_offload", side, "warning", message, "That was asked for." if seen.cpu_asked else advice, detail
+        )
 
 
 def _release(duel: Duel, side: Side) -> tuple[str, str, str]:

@@ -1,10 +1,11 @@
 """Findings on what became of the prompt."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from backends.analysis import losses
+from backends.analysis.context_advice import origin_of_context
 from backends.analysis.conversation import name_messages
-from backends.analysis.losses import context_fix, fix_for
+from backends.analysis.losses import context_fix, fix_for, largest_fix
 from backends.analysis.metrics import cache_hit
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
@@ -12,57 +13,70 @@ from backends.analysis.token_use import Fate, dominant, parts_of, total
 from backends.analysis.truncation import PromptCheck, check_prompt
 from backends.model.observations import Finding
 from backends.model.reasons import DoubtCause
+from backends.model.requests import Side
 from backends.prompts.workloads import REPLAY
 
 _QUOTED_WORDS, _QUOTED_CHARS = 5, 60
 
 
 def truncated(duel: Duel) -> Iterator[Finding]:
-    for run in duel.measured() or duel.judged():
-        if (check := check_prompt(run)).state == "truncated":
-            read = f"read {check.read:,}" if check.read else "read only part"
-            seen = f"{run.side.upper()} {read} of the prompt's {_sent(check)}, and did not say so."
-            cause, shrink = _dominant(run, check, duel.private)
-            lost = (_omitted(run), _lost_tools(run), _dropped(run), _truncated_part(run, check, duel.private))
-            detail = " ".join(filter(None, (cause, *lost, _bounds(run, check))))
-            yield Finding("truncated", run.side, "warning", seen, _advice(run) + shrink, detail)
+    for run in _first_of_each_side(duel, lambda run: check_prompt(run).state == "truncated"):
+        check = check_prompt(run)
+        read = f"read {check.read:,}" if check.read else "read only part"
+        seen = f"{run.side.upper()} {read} of the prompt's {_sent(check)}, and did not say so."
+        if run.counted and (key := run.counted.count.ignored_history):
+            seen = f"{run.side.upper()} ignored {key}, so it read none of the earlier turns, and did not say so."
+        cause, shrink = _dominant(run, check, duel.private)
+        lost = (_omitted(run), _lost_tools(run), _dropped(run), _truncated_part(run, check, duel.private))
+        only_template = losses.losses(run) == losses.by_template(run)
+        origin = "" if only_template else origin_of_context(run.backend, check.context)
+        detail = " ".join(filter(None, (cause, *lost, _bounds(run, check), origin)))
+        yield Finding("truncated", run.side, "warning", seen, _advice(duel, run) + shrink, detail)
     for side, report in duel.context_reports.items():
         if report.limit and {report.long_message, report.long_conversation} & {"cuts", "drops"}:
             message = f"Past {report.limit:,} tokens, {side.upper()} reads only part of a prompt, and does not say so."
-            fix = context_fix(duel.backends.get(side), side, report.limit, report.limit - 1)
-            yield Finding("truncated", side, "warning", message, fix.advice)
+            backend = duel.backends.get(side)
+            fix = context_fix(backend, side, report.limit, report.limit - 1)
+            yield Finding("truncated", side, "warning", message, fix.advice, origin_of_context(backend, report.limit))
 
 
 def rejected_too_long(duel: Duel) -> Iterator[Finding]:
-    for run in duel.measured() or duel.judged():
-        if (check := check_prompt(run)).state == "rejected":
-            at_once = _sent_together(duel, run)
-            message, detail = _cache_full(run, check, at_once) if check.cache_full else (_refused(run, check), "")
-            cause, shrink = ("", "") if check.cache_full else _dominant(run, check, duel.private)
-            advice = _advice(run, at_once) + shrink
-            yield Finding("rejected_too_long", run.side, "warning", message, advice, detail or cause)
+    for run in _first_of_each_side(duel, lambda run: check_prompt(run).state == "rejected"):
+        check = check_prompt(run)
+        if check.cache_full:
+            message, cause = _cache_full(run, check, _sent_together(duel, run))
+            shrink = ""
+        else:
+            message = _refused(run, check)
+            cause, shrink = _dominant(run, check, duel.private)
+        detail = f"{cause} {origin_of_context(run.backend, check.context)}".strip()
+        yield Finding("rejected_too_long", run.side, "warning", message, _advice(duel, run) + shrink, detail)
     for side, report in duel.context_reports.items():
         if report.limit and report.long_message == "refuses":
             message = f"{side.upper()} refuses a prompt that does not fit its context length of {report.limit:,}."
-            fix = context_fix(duel.backends.get(side), side, report.limit, report.limit - 1)
-            yield Finding("rejected_too_long", side, "note", message, fix.advice)
+            backend = duel.backends.get(side)
+            fix = context_fix(backend, side, report.limit, report.limit - 1)
+            origin = origin_of_context(backend, report.limit)
+            yield Finding("rejected_too_long", side, "note", message, fix.advice, origin)
 
 
 def context_shift(duel: Duel) -> Iterator[Finding]:
-    for run in duel.measured():
-        if losses.shifted_tokens(run) and (use := losses.context_use(run)):
+    for run in _first_of_each_side(duel, losses.shifted_tokens):
+        if duel.measured() and (use := losses.context_use(run)):
             message = (
                 f"{run.side.upper()}'s context shifted during the reply: prompt and reply came to {use[0]:,} tokens "
                 f"with a context length of {use[1]:,}, so the oldest were forgotten on the way."
             )
-            yield Finding("context_shift", run.side, "warning", message, _advice(run))
+            origin = origin_of_context(run.backend, use[1])
+            yield Finding("context_shift", run.side, "warning", message, _advice(duel, run), origin)
 
 
 def stopped_at_window(duel: Duel) -> Iterator[Finding]:
-    for run in duel.measured():
-        if losses.stopped_at(run) == "window" and (use := losses.context_use(run)):
+    for run in _first_of_each_side(duel, lambda run: losses.stopped_at(run) == "window"):
+        if duel.measured() and (use := losses.context_use(run)):
             message = f"{run.side.upper()}'s reply stopped when it had filled the context length of {use[1]:,}."
-            yield Finding("stopped_at_window", run.side, "note", message, _advice(run))
+            origin = origin_of_context(run.backend, use[1])
+            yield Finding("stopped_at_window", run.side, "note", message, _advice(duel, run), origin)
 
 
 def cached_prefill(duel: Duel) -> Iterator[Finding]:
@@ -183,6 +197,19 @@ def _bounds(run: Run, check: PromptCheck) -> str:
     return f"The count is an estimate, from {run.counted.count.low:,} to {run.counted.count.high:,}."
 
 
-def _advice(run: Run, at_once: int = 1) -> str:
+def _first_of_each_side(duel: Duel, has_fault: Callable[[Run], object]) -> list[Run]:
+    firsts: dict[Side, Run] = {}
+    for run in duel.measured() or duel.judged():
+        if run.side not in firsts and has_fault(run):
+            firsts[run.side] = run
+    return list(firsts.values())
+
+
+def _advice(duel: Duel, run: Run) -> str:
+    at_once, by_template = _sent_together(duel, run), losses.by_template(run)
     fix = fix_for(run, at_once)
+    if fix and fix.size:
+        runs = duel.measured() or duel.judged()
+        alike = (each for each in runs if each.side == run.side and losses.by_template(each) == by_template)
+        fix = largest_fix(alike, at_once)
     return fix.advice if fix else ""

@@ -59,7 +59,7 @@ def test_a_fix_is_always_larger_than_the_window_that_failed():
     [
         ("chat", 5421, {"num_ctx": 6144}, "--set a:num_ctx=6144"),
         ("generate", 8100, {"num_ctx": 8192}, "OLLAMA_CONTEXT_LENGTH=8192"),
-        ("openai", 5421, {}, "/v1 route ignores num_ctx"),
+        ("openai", 5421, {}, "The /v1 route ignores num_ctx"),
         ("chat", 9000, {}, "trained on at most 8,192"),
     ],
 )

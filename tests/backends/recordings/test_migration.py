@@ -23,6 +23,7 @@ REWORDED = {
     "replies part": "replies differ",
     "gauges could": "sensors could",
     "to mend": "to fix",
+    "=1024. Its /v1 route ignores num_ctx.": "=1024, or put `PARAMETER num_ctx 1024` in a Modelfile.",
 }
 
 
