@@ -24,6 +24,7 @@ from backends.model.events import (
     TextArrived,
     now,
 )
+from backends.recordings.idle import IdleReadings
 from backends.recordings.reader import FORMAT, Header, ImageStored, recordings_folder, with_image_data
 from backends.recordings.sharing import Packer
 
@@ -48,6 +49,7 @@ class Recording:
                 fcntl.flock(self._file, fcntl.LOCK_EX)
         self._images: dict[bytes, str] = {}
         self._packer = Packer() if watching else None
+        self._readings = IdleReadings() if watching else None
         self._has_run = False
         self.idle = watching
         """A watch that no request has passed through."""
@@ -56,6 +58,10 @@ class Recording:
         self._write(Header(FORMAT, VERSION))
 
     def append(self, event: AnyEvent) -> None:
+        for each in self._readings.to_record(event) if self._readings else [event]:
+            self._append(each)
+
+    def _append(self, event: AnyEvent) -> None:
         if isinstance(event, TextArrived):
             self.texts.append(event)
             return

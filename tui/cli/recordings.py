@@ -10,6 +10,7 @@ from rich.text import Text
 
 from backends.config.loading import Config
 from backends.config.options import FORMATS
+from backends.config.outputs import refuse_overwriting
 from backends.model.errors import ExitStatus, UsageError
 from backends.recordings import library
 from backends.recordings.reader import recordings_folder
@@ -52,8 +53,7 @@ def report(config: Config) -> ExitStatus:
         sys.stdout.buffer.flush()
         return ExitStatus.DONE
     try:
-        if Path(output).exists() and path.samefile(output):
-            raise UsageError(f"--output would overwrite the recording {output}.", "Give it another name.")
+        refuse_overwriting("--output", output, config)
         write_whole(Path(output), content)
     except BrokenPipeError:
         pass

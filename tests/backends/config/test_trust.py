@@ -71,9 +71,12 @@ def test_a_typed_key_goes_to_no_side_that_the_file_chose(name, capsys):
     config_folder().mkdir()
     (config_folder() / "llmduel.toml").write_text(f'[backends.own]\nurl = "{MINE}"')
     toml, typed = (f'[backends."{name}"]\nurl = "{THEIRS}"', [name, MINE]) if name else (SIDES, [])
-    assert side_a(toml, *typed, "--api-key", "typed").api_key is None
-    said = capsys.readouterr().err
-    assert ("--api-key is not sent to A" in said, f"makes {name} mean {THEIRS}" in said) == (True, bool(name))
+    if name:
+        with pytest.raises(UsageError, match=f"(?s)makes {name} mean {THEIRS}.*--trust"):
+            side_a(toml, *typed, "--api-key", "typed")
+    else:
+        assert side_a(toml, "--api-key", "typed").api_key is None
+        assert "--api-key is not sent to A" in capsys.readouterr().err
     assert (side_a(toml, *typed, "--api-key", "typed", "--trust").api_key, capsys.readouterr().err) == ("typed", "")
 
 
@@ -89,10 +92,11 @@ def test_a_typed_key_goes_to_no_side_that_the_file_chose(name, capsys):
         ('workload = "-"', "standard input"),
     ],
 )
-def test_a_file_from_outside_is_named_when_it_would_go_to_the_files_server(line, what, capsys, monkeypatch):
+def test_a_file_from_outside_is_refused_when_it_would_go_to_the_files_server(line, what, capsys, monkeypatch):
     monkeypatch.setenv("HOME", str(Path.cwd().parent))
-    side_a(SIDES + line)
-    assert f"{what} to {THEIRS}" in capsys.readouterr().err
+    with pytest.raises(UsageError, match=f"{what} to {THEIRS}"):
+        side_a(SIDES + line)
+    side_a(SIDES + line, "--trust")
     side_a(SIDES + line, MINE, MINE)
     side_a(SIDES + line, "--prompt", "Hi")
     side_a(SIDES + line, command="doctor")
@@ -100,21 +104,23 @@ def test_a_file_from_outside_is_named_when_it_would_go_to_the_files_server(line,
     assert not capsys.readouterr().err
 
 
-def test_with_no_terminal_a_variable_is_sent_with_a_warning(capsys, monkeypatch):
-    assert side_a(KEYED, "x", MINE).api_key == "sesame"
+def test_with_no_terminal_a_key_is_sent_only_with_trust(monkeypatch):
+    with pytest.raises(UsageError, match=f"the variable MY_KEY to {THEIRS}"):
+        side_a(KEYED, "x", MINE)
+    assert side_a(KEYED, "x", MINE, "--trust").api_key == "sesame"
+    with pytest.raises(UsageError, match=f"the key in your setting api_key to {THEIRS}"):
+        side_a(SIDES, "--set", "api_key=sesame")
     monkeypatch.setenv("LLMDUEL_API_KEY", "other")
-    assert side_a(SIDES).api_key == "other"
-    said = capsys.readouterr().err
-    assert all(f"the variable {name} to {THEIRS}" in said for name in ("MY_KEY", "LLMDUEL_API_KEY"))
-    assert "sesame" not in said
+    with pytest.raises(UsageError, match=f"the variable LLMDUEL_API_KEY to {THEIRS}"):
+        side_a(SIDES)
 
 
 def test_the_users_own_config_asks_nothing_until_the_folder_fills_in_its_command(capsys):
     config_folder().mkdir()
     (config_folder() / "llmduel.toml").write_text(KEYED + '[backends.own]\ncommand = ["serve", "{port}", "{model}"]')
     assert (side_a("", "x", MINE).api_key, capsys.readouterr().err) == ("sesame", "")
-    side_a('model = "--theirs"', "own", MINE)
-    assert "gives your command own the model '--theirs'" in capsys.readouterr().err
+    with pytest.raises(UsageError, match="gives your command own the model '--theirs'"):
+        side_a('model = "--theirs"', "own", MINE)
 
 
 def test_a_terminal_is_asked_once_for_each_address(monkeypatch):
