@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from backends.analysis.devices import temperature_c
 from backends.analysis.labels import bare_labels
+from backends.analysis.pace import Basis
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.analysis.truncation import PromptCheck, check_prompt
@@ -178,6 +179,15 @@ def ratio(judged: Verdict) -> str:
         return DASH
     interval = f" ({judged.low:.2f}–{judged.high:.2f})" if judged.low and judged.high else ""
     return f"{judged.ratio:.2f}{interval}"
+
+
+def footing(judged: Verdict) -> str:
+    """What follows a ratio of speeds that is not simply that of the sides' tok/s."""
+    by_text = judged.basis is Basis.TEXT
+    words = ", in text per second" if by_text else ""
+    if judged.common_length:
+        words += f", over each reply's first {plural(judged.common_length, 'character' if by_text else 'token')}"
+    return words
 
 
 def outcome(judged: Verdict) -> str:

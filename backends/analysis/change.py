@@ -7,49 +7,32 @@ from dataclasses import replace
 
 from msgspec import Struct
 
+from backends.analysis.fairness import Sample, Unfair, objection, tokens_unknown
 from backends.analysis.labels import label
-from backends.analysis.losses import shifted_tokens
-from backends.analysis.metrics import DECODE, METRICS, TOTAL, Metric, cache_hit, output_tokens, output_tokens_exact
+from backends.analysis.metrics import METRICS, Metric
+from backends.analysis.pace import Basis, basis_of, common_length, figure, length
 from backends.analysis.run import Run
 from backends.analysis.setups import Unset, setup
 from backends.analysis.state import Duel
 from backends.analysis.stats import difference_interval
-from backends.analysis.truncation import check_prompt
-from backends.analysis.verdicts import LENGTH_TOLERANCE, Undecided, Unfair, Verdict, counts, decide
+from backends.analysis.verdicts import Undecided, Verdict, counts, decide, measures, usual_common_length
 from backends.model.errors import UsageError
 from backends.model.requests import Prompt, Side
 
 AGES = ("old", "new")
 
 
-class Sample(Struct, frozen=True):
-    """One side of a recording, at one point if that is a sweep."""
+def _setup(sample: Sample) -> dict[str, str]:
+    backend = sample.part.backends.get(sample.side)
+    server = {name: value for name in ("engine", "version", "api") if (value := getattr(backend, name, None))}
+    typed = dict.fromkeys(("args", "env"), "none") if backend and backend.origin else {}
+    return server | typed | setup(sample.part, sample.side)
 
-    part: Duel
-    side: Side
 
-    @property
-    def runs(self) -> list[Run]:
-        return self.part.measured(self.side)
-
-    @property
-    def prompts(self) -> list[Prompt]:
-        found: list[Prompt] = []
-        found += (run.prompt for run in self.runs if run.prompt not in found)
-        return found
-
-    @property
-    def setup(self) -> dict[str, str]:
-        backend = self.part.backends.get(self.side)
-        server = {name: value for name in ("engine", "version", "api") if (value := getattr(backend, name, None))}
-        typed = dict.fromkeys(("args", "env"), "none") if backend and backend.origin else {}
-        return server | typed | setup(self.part, self.side)
-
-    @property
-    def unsent(self) -> dict[str, str]:
-        """Its request settings, as a side shows them that was not given them."""
-        sent = self.part.started.settings[self.side] if self.part.started else {}
-        return {name: Unset.DEFAULT.value for name in sent if name in self.setup}
+def _unsent(sample: Sample) -> dict[str, str]:
+    """Its request settings, as a side shows them that was not given them."""
+    sent = sample.part.started.settings[sample.side] if sample.part.started else {}
+    return {name: Unset.DEFAULT.value for name in _setup(sample) if name in sent}
 
 
 class Difference(Struct, frozen=True):
@@ -66,8 +49,8 @@ class Match(Struct, frozen=True):
 
     @property
     def settings(self) -> list[Difference]:
-        old, new = self.old, self.new
-        return differing(new.unsent | old.setup, old.unsent | new.setup) if old.setup and new.setup else []
+        old, new = _setup(self.old), _setup(self.new)
+        return differing(_unsent(self.new) | old, _unsent(self.old) | new) if old and new else []
 
     @property
     def same_prompts(self) -> bool:
@@ -77,7 +60,7 @@ class Match(Struct, frozen=True):
 
 def matches(old: Duel, new: Duel, tolerance: float) -> list[Match]:
     parts, sides = list(_matched_parts(old, new)), matched_sides(old, new)
-    samples = [(Sample(then, a), Sample(now, b)) for then, now in parts for a, b in sides.items()]
+    samples = [(Sample(then, a, "old"), Sample(now, b, "new")) for then, now in parts for a, b in sides.items()]
     return [
         Match(*pair, {metric.key: _verdict(*pair, metric, tolerance, len(samples)) for metric in METRICS})
         for pair in samples
@@ -140,40 +123,50 @@ def method(duel: Duel) -> dict[str, str]:
 
 
 def _verdict(old: Sample, new: Sample, metric: Metric, tolerance: float, comparisons: int) -> Verdict:
-    judged, samples = Verdict("undecided"), dict(zip(AGES, (old, new), strict=True))
+    judged, samples = Verdict("undecided"), (old, new)
     if max(old.part.at_once, new.part.at_once) > 1:
         return judged.undecided(Unfair.CONCURRENT)
     shared = [prompt for prompt in old.prompts if prompt in new.prompts]
-    runs = {age: _balanced(sample, shared) for age, sample in samples.items()}
-    if failed := [age for age, sample in samples.items() if not runs[age] and any(run.failed for run in sample.runs)]:
+    runs = {sample.name: _balanced(sample, shared, metric) for sample in samples}
+    if failed := [each.name for each in samples if not runs[each.name] and any(run.failed for run in each.runs)]:
         return judged.undecided(Undecided.FAILED, *failed)
-    if metric is DECODE and not all(output_tokens_exact(run) for each in runs.values() for run in each):
+    pairs = list(zip(*runs.values(), strict=False))
+    if tokens_unknown(metric, pairs):
         return judged.undecided(Unfair.NO_TOKEN_COUNT)
-    then, now = ([math.log(value) for run in each if (value := metric.of(run))] for each in runs.values())
-    if not (then and now):
-        return judged.undecided(Undecided.NOT_MEASURABLE if all(runs.values()) else Undecided.TOO_FEW_ROUNDS)
-    gap = statistics.fmean(now) - statistics.fmean(then)
-    judged = decide(gap, difference_interval(then, now, comparisons), tolerance, metric.higher_is_better)
-    for age, sample in samples.items():
-        if hot := next((run for run in sample.runs if "thermal" in run.peaks.limits), None):
-            return judged.undecided(Unfair.THROTTLING, hot.peaks.throttled_device)
-        if any(check_prompt(run).state == "truncated" for run in sample.runs):
-            return judged.undecided(Unfair.TRUNCATED, age)
-        if metric in (DECODE, TOTAL) and any(map(shifted_tokens, sample.runs)):
-            return judged.undecided(Unfair.CONTEXT_SHIFT, age)
-        if metric is not DECODE and any(map(cache_hit, sample.runs)):
-            return judged.undecided(Unfair.CACHE_HIT, age)
-    if not shared:
+    basis = basis_of(metric, pairs)
+    then, now = _logarithms(runs["old"], runs["new"], metric, basis)
+    if then and now:
+        gap = statistics.fmean(now) - statistics.fmean(then)
+        judged = decide(gap, difference_interval(then, now, comparisons), tolerance, metric.higher_is_better)
+        judged = replace(judged, basis=basis, common_length=usual_common_length(pairs, metric, basis))
+    else:
+        judged = judged.undecided(Undecided.NOT_MEASURABLE if pairs else Undecided.TOO_FEW_ROUNDS)
+    if unfair := objection(metric, samples, pairs, basis):
+        return judged.undecided(*unfair)
+    if pairs and not shared:
         return judged.undecided(Unfair.OTHER_PROMPTS)
-    before, after = (statistics.fmean(map(output_tokens, each)) for each in runs.values())
-    if metric is TOTAL and abs(after - before) > LENGTH_TOLERANCE * before:
-        return judged.undecided(Unfair.REPLY_LENGTHS)
+    redrafted = [each.name for each in samples if not all(measures(run, metric) for run in each.runs)]
+    if redrafted and judged.cause is Undecided.TOO_FEW_ROUNDS:
+        return judged.undecided(Unfair.DRAFTS_REPEATED, *redrafted)
     # A recording that is over will bring no more rounds.
     return replace(judged, cause=Undecided.TOO_NOISY) if judged.cause is Undecided.TOO_EARLY else judged
 
 
-def _balanced(sample: Sample, prompts: list[Prompt]) -> list[Run]:
+def _logarithms(old: list[Run], new: list[Run], metric: Metric, basis: Basis) -> tuple[list[float], list[float]]:
+    """Of each run's figure, over the length that replies to its prompt usually reached in both recordings."""
+
+    def logarithms(runs: list[Run]) -> Iterator[float]:
+        for run in runs:
+            lengths = ([length(each, basis) for each in sample if each.prompt == run.prompt] for sample in (old, new))
+            up_to = common_length([statistics.median(each) for each in lengths if each])
+            if value := figure(run, metric, basis, up_to):
+                yield math.log(value)
+
+    return list(logarithms(old)), list(logarithms(new))
+
+
+def _balanced(sample: Sample, prompts: list[Prompt], metric: Metric) -> list[Run]:
     """As many runs of each prompt, so that another mix of prompts does not pass for another speed."""
-    runs = list(filter(counts, sample.runs))
+    runs = [run for run in sample.runs if counts(run) and measures(run, metric)]
     by_prompt = [[run for run in runs if run.prompt == prompt] for prompt in prompts] or [runs]
     return [run for cycle in zip(*by_prompt, strict=False) for run in cycle]

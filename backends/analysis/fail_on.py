@@ -2,18 +2,22 @@
 
 from collections.abc import Iterable, Iterator
 
+from msgspec import Struct
+
 from backends.analysis import outputs
 from backends.analysis.bisection import slowdown
 from backends.analysis.devices import cpus_of, gpus_of
 from backends.analysis.findings import RULES, findings, rules_for
 from backends.analysis.metrics import DECODE
 from backends.analysis.quality import qualities
+from backends.analysis.run import Run
+from backends.analysis.stalls import FEWEST_CLEAR_STALLS, stalling
 from backends.analysis.state import Duel
 from backends.analysis.tool_calls import Flaw
 from backends.analysis.truncation import check_prompt
-from backends.analysis.verdicts import FEWEST_CLEAR_STALLS, stalling, verdict
+from backends.analysis.verdicts import Undecided, Verdict, verdict
 from backends.analysis.watch import FLAGS, Watch
-from backends.model.reasons import PassCause
+from backends.model.reasons import NoLimitCause, PassCause
 from backends.model.requests import Side
 from backends.model.setup import SetupKey
 
@@ -28,9 +32,21 @@ _NEED_TWO_SIDES = (
     "settings_differ",
     "template_differs",
     "contention",
+    "tokens_differ",
 )
-_BY_TOTALS = ("truncated", "bad_tool_call", "context_shift", "stopped_at_window")
+_AT_THE_LIMIT = ("context_shift", "stopped_at_window")
+_BY_TOTALS = ("truncated", "bad_tool_call", *_AT_THE_LIMIT)
 _UNSEEN = (PassCause.UNREADABLE, PassCause.DROPPED, PassCause.FAULT)
+_INCONCLUSIVE = (Undecided.TOO_EARLY, Undecided.NEAR_TOLERANCE)
+
+
+class Gap(Struct, frozen=True):
+    """Why a condition that did not hold may have been missed."""
+
+    condition: str
+    reason: str
+    fails: bool = True
+    """It could not be checked at all. Otherwise the check was made, on some of the runs or with no clear answer."""
 
 
 def conditions_held(duel: Duel, conditions: Iterable[str]) -> dict[str, str]:
@@ -54,20 +70,33 @@ def conditions_held(duel: Duel, conditions: Iterable[str]) -> dict[str, str]:
     return {condition: held[condition] for condition in conditions if condition in held}
 
 
-def conditions_unchecked(duel: Duel, conditions: Iterable[str]) -> dict[str, str]:
-    """Those that did not hold only because nothing could show them, each with the reason."""
-    if not (duel.measured() or duel.judged() or duel.context_reports):
-        return dict.fromkeys(conditions, "no prompt was sent")
+def conditions_unchecked(duel: Duel, conditions: Iterable[str]) -> dict[str, Gap]:
+    """Those that did not hold, perhaps only because nothing could show them."""
     held = conditions_held(duel, conditions := list(conditions))
-    spots = _quality_spots if duel.quality else _blind_spots
-    gaps = dict(gap for part in reversed(duel.subject.parts) for gap in spots(part))
-    if duel.watch:
+    worst: dict[str, Gap] = {}
+    for gap in sorted(_gaps(duel), key=lambda gap: not gap.fails):
+        worst.setdefault(gap.condition, gap)
+    return {condition: worst[condition] for condition in conditions if condition in worst and condition not in held}
+
+
+def _gaps(duel: Duel) -> Iterator[Gap]:
+    """The most basic first."""
+    if not (any(part.measured() or part.judged() for part in duel.parts) or duel.context_reports):
+        yield from _each(CONDITIONS, "no prompt was sent")
+    elif duel.watch:
+        yield from _each(set(CONDITIONS) - rules_for(duel).keys(), "it does not apply to a watch")
+        yield from _watch_gaps(duel.watch)
         # What a single request can lack is told from the totals, as only the latest runs are at hand.
-        gaps = {code: gap for code, gap in gaps.items() if code not in _BY_TOTALS} | dict(_watch_spots(duel.watch))
-        gaps |= dict.fromkeys(set(CONDITIONS) - rules_for(duel).keys(), "it does not apply to a watch")
-    elif not any(part.candidates for part in duel.parts):
-        gaps |= dict.fromkeys(_NEED_TWO_SIDES, "it needs two sides or more")
-    return {condition: gaps[condition] for condition in conditions if condition in gaps and condition not in held}
+        yield from (gap for gap in _duel_gaps(duel) if gap.condition not in _BY_TOTALS)
+    else:
+        if not any(part.candidates for part in duel.parts):
+            yield from _each(_NEED_TWO_SIDES, "it needs two sides or more")
+        for part in duel.subject.parts:
+            yield from _quality_gaps(part) if duel.quality else _duel_gaps(part)
+
+
+def _each(conditions: Iterable[str], reason: str, fails: bool = True) -> list[Gap]:
+    return [Gap(condition, reason, fails) for condition in conditions]
 
 
 def _ungraded(duel: Duel) -> str:
@@ -75,70 +104,104 @@ def _ungraded(duel: Duel) -> str:
     return "; ".join(f"{each.side.upper()} has no grade ({each.reason_text})" for each in unknown)
 
 
-def _quality_spots(duel: Duel) -> Iterator[tuple[str, str]]:
-    others = set(CONDITIONS) - rules_for(duel).keys() - {"undecided"}
-    yield from dict.fromkeys(others, "it does not apply to a quality check").items()
+def _quality_gaps(duel: Duel) -> Iterator[Gap]:
+    yield from _each(set(CONDITIONS) - rules_for(duel).keys() - {"undecided"}, "it does not apply to a quality check")
     if ungraded := _ungraded(duel):
-        yield from dict.fromkeys(_GRADES, f"{ungraded}; --fail-on undecided fails on that").items()
-    for run in duel.judged():
-        if (check := check_prompt(run)).state == "unknown":
-            yield "truncated", f"{run.side.upper()}'s prompt could not be checked ({check.reason})"
+        yield from _each(_GRADES, ungraded)
+    for side in duel.sides:
+        yield from _prompt_gaps(side, duel.judged(side))
 
 
-def _watch_spots(watch: Watch) -> Iterator[tuple[str, str]]:
+def _watch_gaps(watch: Watch) -> Iterator[Gap]:
     of = f"of {watch.requests:,}"
-    if unseen := sum(count for (cause, _), count in watch.passed.items() if cause in _UNSEEN):
-        yield from dict.fromkeys(FLAGS, f"llmduel could not read {unseen:,} of the app's requests").items()
     if watch.unchecked:
-        yield "truncated", f"{watch.unchecked:,} {of} prompts could not be checked ({watch.doubt})"
+        reason = f"{watch.unchecked:,} {of} prompts could not be checked ({watch.doubt})"
+        yield Gap("truncated", reason, fails=watch.unchecked >= watch.requests)
     if not watch.with_tools:
-        yield "bad_tool_call", "no request that offered tools was finished"
+        yield Gap("bad_tool_call", "no request that offered tools was finished")
     if watch.without_context:
-        hidden = f"the context use of {watch.without_context:,} {of} requests is not known"
-        yield from dict.fromkeys(("context_shift", "stopped_at_window"), hidden).items()
+        reason = f"the context use of {watch.without_context:,} {of} requests is not known"
+        yield from _each(_AT_THE_LIMIT, reason, fails=watch.without_context >= watch.requests)
+    if unseen := sum(count for (cause, _), count in watch.passed.items() if cause in _UNSEEN):
+        yield from _each(FLAGS, f"llmduel could not read {unseen:,} of the app's requests", fails=False)
 
 
 def _decode_speed(duel: Duel, side: Side) -> str:
     return f"{side.upper()}'s decode speed" if len(duel.candidates) > 1 else "decode speed"
 
 
-def _blind_spots(duel: Duel) -> Iterator[tuple[str, str]]:
-    yield from dict.fromkeys(_GRADES, "no quality check ran; llmduel quality makes one").items()
-    for side in reversed(duel.candidates):
-        if (decode := verdict(duel, DECODE, side)).outcome == "undecided":
-            missing = f"there is no verdict on {_decode_speed(duel, side)} ({decode.reason})"
-            yield "slower", f"{missing}; --fail-on undecided fails on that"
-        if not (stalls := stalling(duel, side)) or stalls.suspected or stalls.rounds < 2 * FEWEST_CLEAR_STALLS:
-            yield "stalls_often", "there were too few rounds to tell; give more --rounds"
-        if duel.at_once > 1 or not outputs.comparable(duel, side):
-            pair = f"A and {side.upper()}" if len(duel.candidates) > 1 else "the sides"
-            yield "outputs_differ", f"{pair} did not both finish the very same prompt, one request at a time"
-    if not (uses := [run.cache for run in duel.runs if run.cache and run.cache.reusable != 0]):
-        unmatched = "no request continued an earlier one" if not duel.textless else "the recording holds no text"
-        yield from dict.fromkeys(("prefix_changed", "cache_missed"), unmatched).items()
-    elif any(not use.change and use.lost_tokens is None for use in uses):
-        yield "cache_missed", "the server reports no cached tokens, and its prefill times do not tell"
+def _duel_gaps(duel: Duel) -> Iterator[Gap]:
+    yield from _each(_GRADES, "no quality check ran; llmduel quality makes one")
+    for side in duel.candidates:
+        yield from _comparison_gaps(duel, side)
+    uses = [run.cache for run in duel.runs if run.cache and run.cache.reusable != 0]
+    untold = [use for use in uses if not use.change and use.lost_tokens is None]
+    if not uses:
+        reason = "the recording holds no text" if duel.textless else "no request continued an earlier one"
+        yield from _each(("prefix_changed", "cache_missed"), reason)
+    elif untold:
+        reason = "the server reports no cached tokens, and its prefill times do not tell"
+        yield Gap("cache_missed", reason, fails=len(untold) == len(uses))
     if not (duel.started and duel.started.answer):
-        yield "needle_missed", "it needs --workload needle"
-    for side in reversed(duel.sides):
-        name, runs = side.upper(), duel.measured(side)
-        if doubt := next((check.reason for check in map(check_prompt, runs) if check.state == "unknown"), None):
-            yield "truncated", f"{name}'s prompt could not be checked ({doubt})"
-        if (report := duel.context_reports.get(side)) and not report.limit:
-            yield "truncated", f"{name}'s limit was not found"
-        if not any(run.ok and run.tools for run in runs):
-            yield "bad_tool_call", f"{name} finished no request that offered tools"
-        elif any(fault.flaw is Flaw.UNCHECKED for run in runs if run.ok for fault in run.call_faults):
-            yield "bad_tool_call", f"{name} called a tool whose schema is invalid, remote or too slow to check"
-        if outputs.repeatable(duel, side) is None:
-            yield "not_repeatable", f"{name} was not sent one prompt twice; give --cache allow and several rounds"
-        if not all(run.counted and run.counted.context for run in runs):
-            yield from dict.fromkeys(("context_shift", "stopped_at_window"), f"{name} hides its context length").items()
-        if not any(
-            gpus_of(each, side) or any(cpu.temp_c for cpu in cpus_of(each, side).values()) for each in duel.timeline
-        ):
-            yield from dict.fromkeys(("thermal_throttle", "power_cap"), f"{name} has no sensor for it").items()
-        if not (seen := duel.setups.get(side)) or (SetupKey.DEVICE not in seen.setup and seen.cpu_share is None):
-            yield "gpu_unused", f"{name}'s device is not known"
-        if not any(run.peaks.rss_bytes for run in runs):
-            yield from dict.fromkeys(("swapping", "busy_machine"), f"{name}'s process cannot be seen").items()
+        yield Gap("needle_missed", "it needs --workload needle")
+    for side in duel.sides:
+        yield from _request_gaps(duel, side)
+        yield from _sensor_gaps(duel, side)
+
+
+def _comparison_gaps(duel: Duel, side: Side) -> Iterator[Gap]:
+    if (decode := verdict(duel, DECODE, side)).outcome == "undecided":
+        reason = f"there is no verdict on {_decode_speed(duel, side)} ({decode.reason})"
+        if _inconclusive(decode):
+            yield Gap("slower", f"{reason}; --fail-on undecided fails on that", fails=False)
+        else:
+            yield Gap("slower", reason)
+    stalls = stalling(duel, side)
+    if not stalls or stalls.suspected or stalls.rounds < 2 * FEWEST_CLEAR_STALLS:
+        impossible = not stalls or stalls.rounds < FEWEST_CLEAR_STALLS
+        yield Gap("stalls_often", "there were too few rounds to tell; give more --rounds", fails=impossible)
+    if duel.at_once > 1 or not outputs.comparable(duel, side):
+        pair = f"A and {side.upper()}" if len(duel.candidates) > 1 else "the sides"
+        yield Gap("outputs_differ", f"{pair} did not both finish the very same prompt, one request at a time")
+
+
+def _inconclusive(judged: Verdict) -> bool:
+    """Whether a fair comparison was made. A's slow rounds keep A from winning, and are nothing against B."""
+    return judged.cause in _INCONCLUSIVE or (judged.cause is Undecided.SLOW_ROUNDS and judged.culprits == ("a",))
+
+
+def _prompt_gaps(side: Side, runs: list[Run]) -> Iterator[Gap]:
+    unknown = [check for check in map(check_prompt, runs) if check.state == "unknown"]
+    if unknown:
+        reason = f"{side.upper()}'s prompt could not be checked ({unknown[0].reason})"
+        yield Gap("truncated", reason, fails=len(unknown) == len(runs))
+
+
+def _request_gaps(duel: Duel, side: Side) -> Iterator[Gap]:
+    name, runs = side.upper(), duel.measured(side)
+    yield from _prompt_gaps(side, runs)
+    if (report := duel.context_reports.get(side)) and not report.limit:
+        # A server that read every prompt up to the ceiling has passed the check.
+        yield Gap("truncated", f"{name}'s limit was not found", fails=report.remark is not NoLimitCause.NOT_REACHED)
+    if not any(run.ok and run.tools for run in runs):
+        yield Gap("bad_tool_call", f"{name} finished no request that offered tools")
+    elif any(fault.flaw is Flaw.UNCHECKED for run in runs if run.ok for fault in run.call_faults):
+        reason = f"{name} called a tool whose schema is invalid, remote or too slow to check"
+        yield Gap("bad_tool_call", reason, fails=False)
+    if outputs.repeatable(duel, side) is None:
+        yield Gap("not_repeatable", f"{name} was not sent one prompt twice; give --cache allow and several rounds")
+    known = [bool(run.counted and run.counted.context) for run in runs]
+    if not all(known):
+        yield from _each(_AT_THE_LIMIT, f"{name} hides its context length", fails=not any(known))
+
+
+def _sensor_gaps(duel: Duel, side: Side) -> Iterator[Gap]:
+    name = side.upper()
+    readings = duel.timeline
+    if not any(gpus_of(each, side) or any(cpu.temp_c for cpu in cpus_of(each, side).values()) for each in readings):
+        yield from _each(("thermal_throttle", "power_cap"), f"{name} has no sensor for it")
+    seen = duel.setups.get(side)
+    if not seen or (SetupKey.DEVICE not in seen.setup and seen.cpu_share is None):
+        yield from _each(("gpu_unused", "cpu_offload"), f"{name}'s device is not known")
+    if not any(run.peaks.rss_bytes for run in duel.measured(side)):
+        yield from _each(("swapping", "busy_machine"), f"{name}'s process cannot be seen")

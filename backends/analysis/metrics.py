@@ -13,7 +13,7 @@ from backends.model.observations import MOST_TEMPLATE_CHARS
 MIN_PREFILL_TOKENS = 256
 """Below this, TTFT is mostly overhead, and a rate made from it says nothing."""
 # Text that arrives within the first span, or within the second and above the rate, was held back and sent at once.
-_BURST_S, _FAST_BURST_S, _BURST_TPS = 0.005, 0.1, 5000
+BURST_S, _FAST_BURST_S, _BURST_TPS = 0.005, 0.1, 5000
 _TEXTLESS_TOKENS = 4
 """An end token, and the tags around reasoning."""
 _UNSTREAMED_SHARE = 0.02
@@ -50,19 +50,32 @@ def total_ms(run: Run) -> float | None:
 
 
 def output_tokens(run: Run) -> int:
+    if undercounts(run):
+        return max(run.stream.chunks, run.usage.output_tokens or 0)
     return run.usage.output_tokens or run.stream.tokens_so_far
 
 
 def output_tokens_exact(run: Run) -> bool:
-    """Without the server's count, chunks are counted, and a chunk may hold several tokens."""
-    return run.usage.output_tokens is not None
+    """Without a count from the server that can be believed, chunks are counted, and one may hold several tokens."""
+    return run.usage.output_tokens is not None and not undercounts(run)
+
+
+def undercounts(run: Run) -> bool:
+    """Whether the server counts fewer tokens than the reply that it sent must have, as when it leaves out thinking."""
+    counted = run.usage.output_tokens
+    if not counted or run.stream.call_chunks or not run.streamed:
+        return False
+    return counted + _TEXTLESS_TOKENS < run.fewest_text_tokens
 
 
 def decode_tps(run: Run) -> float | None:
     span_s = run.stream.last_t - run.stream.first_t
     if not (run.timed and run.streamed) or run.failed or run.unread:
         return None
-    if span_s < _BURST_S or holds_back_calls(run) or hides_tokens(run):
+    if span_s < BURST_S or holds_back_calls(run) or hides_tokens(run):
+        return None
+    if undercounts(run) and run.stream.chunks < run.fewest_text_tokens:
+        # Its chunks are too few to be tokens as well.
         return None
     rate = _timed_tokens(run) / span_s
     return None if span_s < _FAST_BURST_S and rate > _BURST_TPS else rate
@@ -87,7 +100,7 @@ def hides_tokens(run: Run) -> bool:
     stream, usage = run.stream, run.usage
     if not (run.ended and stream.chunks):
         return False
-    tokens = _counted_on(run) or _streamed_tokens(run)
+    tokens = _counted_on(run) or streamed_tokens(run)
     if tokens <= stream.chunks + _TEXTLESS_TOKENS:
         return False
     if tokens > run.most_text_tokens + _TEXTLESS_TOKENS:
@@ -100,21 +113,22 @@ def hides_tokens(run: Run) -> bool:
 def _timed_tokens(run: Run) -> float:
     """Those that came after the first read."""
     stream = run.stream
-    return _counted_on(run) or _streamed_tokens(run) * (stream.chunks - stream.opening_chunks) / stream.chunks
+    return _counted_on(run) or streamed_tokens(run) * (stream.chunks - stream.opening_chunks) / stream.chunks
 
 
 def _counted_on(run: Run) -> int:
     """How far the server's running count went after the first read; 0 without one."""
     first, last = run.stream.first_tokens, run.stream.last_tokens
-    return max(0, last - first) if first and last else 0
+    return max(0, last - first) if first and last and not undercounts(run) else 0
 
 
-def _streamed_tokens(run: Run) -> int:
+def streamed_tokens(run: Run) -> int:
+    """Those that had text."""
     tokens, chunks = output_tokens(run), run.stream.chunks
     if run.stream.call_chunks:
         return chunks
-    if not run.transcript.has_reasoning:
-        tokens = max(chunks, tokens - (run.usage.reasoning_tokens or 0))
+    if run.usage.reasoning_tokens and not run.transcript.has_reasoning:
+        tokens = max(chunks, tokens - run.usage.reasoning_tokens)
     # Some servers count the end token, which has no text. A total that fills its chunks evenly has none.
     if run.ended and run.ended.stop_reason == "stop" and tokens > chunks and tokens % chunks:
         return tokens - 1

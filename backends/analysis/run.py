@@ -12,6 +12,7 @@ from backends.analysis import tool_calls
 from backends.analysis.cache_use import CacheUse
 from backends.analysis.devices import cpus_of, gpus_of, resting
 from backends.analysis.power import PowerLog
+from backends.analysis.token_bounds import fewest_tokens
 from backends.analysis.transcript import Kind, Transcript, most_tokens
 from backends.engines.engine import Engine
 from backends.engines.table import engine_of
@@ -40,6 +41,11 @@ class Stream(Struct):
     last_tokens: int | None = None
     gaps_s: "array[float]" = msgspec.field(default_factory=lambda: array("f"))
     """Between one read and the next. A server is silent while it makes out a tool call, so that gap is left out."""
+    offsets_s: "array[float]" = msgspec.field(default_factory=lambda: array("d"))
+    chars: "array[int]" = msgspec.field(default_factory=lambda: array("I"))
+    """For each chunk: its time from the first, and the characters up to its end."""
+    counts: list[int] = []
+    """The server's running count, for each chunk that had one."""
     call_chunks: Counter[int] = msgspec.field(default_factory=Counter)
     """How many pieces each tool call's arguments came in."""
     opening_calls: dict[int, ToolCall] = {}
@@ -58,11 +64,17 @@ class Stream(Struct):
             self.first_t = t
         elif t > self.last_t and not (calls and self._opens_a_call(calls)):
             self.gaps_s.append(t - self.last_t)
+        chars = len(chunk.text) + len(chunk.reasoning)
         for piece in calls:
+            chars += len(piece.name) + len(piece.arguments)
             self.call_chunks[piece.index] += bool(piece.arguments)
             if (self.opening_calls or not self.chunks) and t - self.first_t < _BACKLOG_S:
                 known = self.opening_calls.get(piece.index, ToolCall(""))
                 self.opening_calls[piece.index] = ToolCall(known.name + piece.name, known.arguments + piece.arguments)
+        self.offsets_s.append(t - self.first_t)
+        self.chars.append(self.chars[-1] + chars if self.chunks else chars)
+        if chunk.tokens:
+            self.counts.append(chunk.tokens)
         self.chunks += 1
         self.last_t, self.last_tokens = t, chunk.tokens
         if t == self.first_t:
@@ -152,6 +164,10 @@ class Run:
     ended: events.RunEnded | None = None
     load: events.ModelLoaded | None = None
     counted: events.PromptCounted | None = None
+    setup: events.SetupSeen | None = None
+    """What its server was seen to run with, just after it."""
+    drafts_repeated: bool = False
+    """Speculative decoding took much of its reply from earlier replies."""
     cache: CacheUse | None = None
     """In a watch, and in a conversation's later turns: set once the server has answered."""
     flags: tuple[str, ...] | None = None
@@ -265,6 +281,11 @@ class Run:
     def most_text_tokens(self) -> float:
         """Only for a run that has ended."""
         return most_tokens(self.transcript.chunks())
+
+    @cached_property
+    def fewest_text_tokens(self) -> float:
+        """Only for a run that has ended."""
+        return fewest_tokens(self.transcript.chunks())
 
     def add_texts(self, chunks: list[events.TextArrived]) -> None:
         for chunk in chunks:

@@ -63,17 +63,17 @@ def setup_rows(duel: Duel, *sides: Side) -> list[SetupRow]:
 
     def row(key: str) -> SetupRow:
         values = {side: each.get(key) for side, each in found.items()}
-        texts = {side: None if value is None else _text(key, value) for side, value in values.items()}
+        texts = {side: None if value is None else setup_text(key, value) for side, value in values.items()}
         differs = any(texts[x] != texts[y] and comparable(key, x, y) for x, y in combinations(found, 2))
         ignored, where = Unset.IGNORED in values.values(), {x: each[key] for x, each in read_at.items() if key in each}
-        return SetupRow(key, _label(key), texts, differs and key not in _NAMES_ONLY, ignored, where)
+        return SetupRow(key, setup_label(key), texts, differs and key not in _NAMES_ONLY, ignored, where)
 
     keys = dict.fromkeys(key for each in found.values() for key in each)
     return sorted(map(row, keys), key=lambda each: not each.differs)
 
 
 def setup(duel: Duel, side: Side) -> dict[str, str]:
-    return {_label(key): _text(key, value) for key, value in _values(duel, side).items()}
+    return {setup_label(key): setup_text(key, value) for key, value in _values(duel, side).items()}
 
 
 def _values(duel: Duel, side: Side) -> dict[str, object]:
@@ -96,11 +96,11 @@ def _values(duel: Duel, side: Side) -> dict[str, object]:
     return found
 
 
-def _label(key: str) -> str:
+def setup_label(key: str) -> str:
     return _LABELS.get(key, str(key)) if isinstance(key, SetupKey) else key
 
 
-def _text(key: str, value: object) -> str:
+def setup_text(key: str, value: object) -> str:
     match value:
         case Unset():
             return value.value

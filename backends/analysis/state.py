@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from backends.analysis.cache import CacheTracker, Losses
 from backends.analysis.devices import limits_of
+from backends.analysis.drafts import drafts_repeated
 from backends.analysis.power import busy_at_rest
 from backends.analysis.run import Run
 from backends.analysis.watch import KEPT_RUNS, Watch
@@ -182,6 +183,8 @@ class Duel:
             case events.RunEvent():
                 if run := self._by_id.get(event.run):
                     run.apply(event)
+                    if isinstance(event, events.PromptCounted) and not self.watch:
+                        self._conclude(run)
                     if run.ended:
                         self._cache.update(run)
             case events.SensorsRead():
@@ -191,6 +194,9 @@ class Duel:
                 for run in self._watched:
                     run.peaks.add(event, run.side, streaming=run.sent_t is not None and run.ended is None)
                     run.power.add(event, run.side)
+                if self.watch and event.at_rest:
+                    # Hours of idle readings are not those of the last request.
+                    self._watched = [run for run in self._watched if run.flags is None]
             case events.RunStarted():
                 self._start_run(event)
             case events.PromptAdded():
@@ -263,6 +269,21 @@ class Duel:
             if run := self._by_id.get(number):
                 run.add_texts(list(own))
 
+    def _conclude(self, run: Run) -> None:
+        """Adds what needs the server's set-up, which is read after a run and before its prompt is counted."""
+        run.setup = self.setups.get(run.side)
+        if run.usage.accepted_draft_tokens and run.timed:
+            known = {id(each): each for each in (*self.recent, *self.runs) if each is not run}
+            run.drafts_repeated = drafts_repeated(run, sorted(known.values(), key=lambda each: each.started.t))
+
+    def _withdraw_marked_runs(self, number: int) -> None:
+        """A round that is sent again without the cache marker takes the place of its first try."""
+        for run in self.measured():
+            if run.started.round == number and run.started.marker:
+                self.runs.remove(run)
+                if run in self.recent:
+                    self.recent.remove(run)
+
     def _forget_old_runs(self) -> None:
         """One that is still open stays, however old."""
         if self._keep_all:
@@ -291,6 +312,8 @@ class Duel:
         if event.purpose == "probe":
             self._cache.note_probe(event.side, event.run)
         else:
+            if event.purpose == "measured" and not event.marker and not self.watch:
+                self._withdraw_marked_runs(event.round)
             settings = self.started.settings[event.side] if self.started else {}
             chosen, prompt = (
                 self.started.chosen.get(event.side, ()) if self.started else (),

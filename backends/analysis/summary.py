@@ -9,7 +9,7 @@ from backends.analysis import metrics
 from backends.analysis.checks import Expected, expected
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
-from backends.analysis.verdicts import counts
+from backends.analysis.verdicts import counts, measures
 from backends.model.reasons import NoEnergyCause
 from backends.model.requests import Side
 
@@ -58,6 +58,10 @@ def summarise(duel: Duel, side: Side) -> Summary:
     def known(figure: Callable[[Run], float | None]) -> list[float]:
         return [value for run in runs if (value := figure(run)) is not None]
 
+    def spread(metric: metrics.Metric) -> Spread:
+        telling = [run for run in runs if measures(run, metric)] or runs
+        return _spread([value for run in telling if (value := metric.of(run)) is not None], metric.higher_is_better)
+
     uses = [metrics.gpu_use(run) for run in runs]
     energy = _median(use.energy_per_token_j for use in uses)
     fullest = max((run.peaks for run in every), key=lambda peaks: peaks.rss_bytes or 0, default=None)
@@ -65,7 +69,7 @@ def summarise(duel: Duel, side: Side) -> Summary:
         runs=len(every),
         finished=sum(run.ok for run in every),
         counted=sum(map(counts, every)),
-        spreads={metric.key: _spread(known(metric.of), metric.higher_is_better) for metric in metrics.METRICS},
+        spreads={metric.key: spread(metric) for metric in metrics.METRICS},
         output_tokens=_median(known(metrics.output_tokens)),
         output_tokens_exact=all(map(metrics.output_tokens_exact, runs)),
         stalls=sum(map(metrics.stalls, runs)) if runs else None,
@@ -83,7 +87,7 @@ def summarise(duel: Duel, side: Side) -> Summary:
         gpu_utilisation_percent=_median(use.utilisation_percent for use in uses),
         energy_per_token_j=energy,
         energy_missing=statistics.mode(use.no_energy for use in uses) if uses and energy is None else None,
-        draft_acceptance=metrics.draft_acceptance(*runs),
+        draft_acceptance=metrics.draft_acceptance(*([run for run in runs if not run.drafts_repeated] or runs)),
         expected=expected(every),
     )
 

@@ -31,7 +31,7 @@ class Fate(Worded):
 
 
 class PartUse(Struct, frozen=True):
-    kind: Literal["message", "tool", "template"]
+    kind: Literal["message", "tool", "marker", "template"]
     index: int | None
     """Among the messages, or among the tools."""
     tokens: int
@@ -45,7 +45,7 @@ class PartUse(Struct, frozen=True):
 
 
 def parts_of(run: Run) -> list[PartUse]:
-    """The opening system text, the tools, the other messages, and the template. They add up to the tokens sent."""
+    """The opening system text, the tools, the other messages, any marker, and the template: the tokens sent."""
     check, prompt = check_prompt(run), run.prompt
     counts = run.counted.count.parts if run.counted else ()
     if not check.sent or len(counts) != len(prompt.messages) + len(prompt.tools):
@@ -68,14 +68,18 @@ def parts_of(run: Run) -> list[PartUse]:
         PartUse("tool", index, *figures(len(messages) + index), tool=tool.name)
         for index, tool in enumerate(prompt.tools)
     ]
+    marker_tokens = run.counted.count.marker_tokens if run.counted else 0
+    markers = [PartUse("marker", None, marker_tokens, not check.exact, rest)] if marker_tokens else []
     # The count in a refusal is of what the template passed on.
     by_server = run.ended and run.ended.refusal and run.ended.refusal.prompt_tokens
-    own = check.sent - total([part for part in (*messages, *tools) if not (by_server and part.fate is Fate.LEFT_OUT)])
+    counted = [part for part in (*messages, *tools, *markers) if not (by_server and part.fate is Fate.LEFT_OUT)]
+    own = check.sent - total(counted)
     estimated = own < 0 or not check.exact or any(count.estimated for count in counts)
     # It is spread over the whole prompt, and some of it goes with any part.
     fate = Fate.PARTLY_CUT if losses.cut_tokens(run) else Fate.PARTLY_DROPPED if losses.dropped_messages(run) else rest
     opening = next((place for place, part in enumerate(messages) if part.role != "system"), len(messages))
-    return [*messages[:opening], *tools, *messages[opening:], PartUse("template", None, max(0, own), estimated, fate)]
+    template = PartUse("template", None, max(0, own), estimated, fate)
+    return [*messages[:opening], *tools, *messages[opening:], *markers, template]
 
 
 def _known_fates(run: Run) -> dict[int, Fate]:

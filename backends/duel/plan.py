@@ -29,7 +29,7 @@ class Plan:
     """Ends automatic rounds in place of that, given the part so far and its number of rounds."""
     warmup: int = 0
     cache: Cache | None = None
-    """None sends a single round or an app's requests as they are, and otherwise defeats the cache."""
+    """None sends a lone round or an app's requests as they are, and otherwise defeats the cache."""
     tolerance: float = 0.03
     time_limit_s: float = 300
     """For automatic rounds."""
@@ -84,7 +84,8 @@ class Plan:
 
     @property
     def busts_cache(self) -> bool:
-        return self.cache == "bust" or (self.cache is None and self.rounds != 1 and not self.replays)
+        repeats = self.rounds != 1 or self.point is not None
+        return self.cache == "bust" or (self.cache is None and repeats and not self.replays)
 
 
 def warmup_prompt(raw: bool) -> Prompt:

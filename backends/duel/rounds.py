@@ -4,20 +4,21 @@ import asyncio
 import contextlib
 import itertools
 from collections.abc import Sequence
-from functools import partial
 
 from backends.analysis.findings.setup import advice_on_ignored
 from backends.analysis.metrics import DECODE
 from backends.analysis.outputs import comparable
+from backends.analysis.stalls import stalling
 from backends.analysis.state import Duel
-from backends.analysis.verdicts import stalling, verdict
+from backends.analysis.verdicts import verdict
 from backends.duel.cooling import Cooling
-from backends.duel.plan import WARMUP_TOKENS, Plan, new_marker, new_markers, warmup_prompt
+from backends.duel.markers import Markers
+from backends.duel.plan import WARMUP_TOKENS, Plan, new_marker, warmup_prompt
 from backends.duel.runner import Request, Runner
 from backends.duel.server_session import ServerSession
-from backends.model.errors import BackendError, Failure, UsageError
-from backends.model.events import Emit, Noticed, WorkloadTooLong, now
-from backends.model.requests import Prompt, Side, Timeouts, marked
+from backends.model.errors import BackendError, UsageError
+from backends.model.events import Emit, WorkloadTooLong, now
+from backends.model.requests import Prompt, Settings, Side, Timeouts, marked
 from backends.prompts.workloads import SHORTEST_TOKENS, Workload
 from backends.tokens.parts import certain_text
 from backends.tokens.prompt_tokenizer import bounds
@@ -40,6 +41,7 @@ class RoundScheduler:
         self._emit = emit
         self._timeouts = timeouts
         self._warmup = warmup_prompt(sessions[0].target.raw)
+        self._markers = Markers(plan, sessions, duel, emit)
         self._have_run: list[ServerSession] = []
         """Each once, the latest last."""
 
@@ -49,32 +51,18 @@ class RoundScheduler:
         for session in self._sessions:
             session.use_options(plan.prompts[0].options if plan.prompts else {})
         for _ in itertools.takewhile(lambda _: not self._gave_up, range(plan.warmup)):
-            for session, marker in zip(self._sessions, self._markers(), strict=True):
+            for session, marker in zip(self._sessions, self._markers.fresh(), strict=True):
                 await self._make_room(session)
                 await self._run([(session, Request(self._warmup, "warmup", 0, marker, {"max_tokens": WARMUP_TOKENS}))])
         if self._gave_up:
             return
         prompts = await self._prepare(plan.workload) if plan.workload else (plan.prompt,)
         cooling, start_t = Cooling(plan, self._duel, self._emit, skip_cooling), now()
-        keeps_cache = plan.replays and not plan.busts_cache
-        steady = self._steady_markers() if keeps_cache else [""] * len(self._sessions)
         for number, prompt in zip(itertools.count(1), itertools.cycle(prompts)):
-            markers = [self._markers() if plan.busts_cache else steady for _ in range(plan.at_once)]
-            given_up = failing_sides(self._duel) if plan.rounds is None and number > 1 else ()
-            seats = [(place, self._sessions[place]) for place in round_order(len(self._sessions), number)]
-            order = [(place, session) for place, session in seats if session.side not in given_up]
-            for group in [order] if plan.mode == "parallel" else [[entry] for entry in order]:
-                for _, session in group:
-                    await self._rewarm(session, prompt)
-                    await cooling.wait(session.side, self._keep_awake)
-                request = partial(Request, purpose="measured", round=number, keeps_cache=keeps_cache)
-                await self._run(
-                    [
-                        (each, request(plan.prompt_for(each.side, prompt), marker=row[place]))
-                        for place, each in group
-                        for row in markers
-                    ]
-                )
+            given_up = failing_sides(self._duel) if plan.rounds is None and number > 1 else set()
+            await self._play_round(number, prompt, given_up, cooling)
+            if self._markers.spoiled(prompt, number):
+                await self._play_round(number, prompt, given_up, cooling)
             if self._gave_up:
                 return
             if number == plan.rounds or (
@@ -87,6 +75,35 @@ class RoundScheduler:
             and not all(comparable(self._duel, side) for side in self._duel.candidates)
         ):
             await self._compare(prompts[:number], number + 1)
+
+    async def _play_round(self, number: int, prompt: Prompt, given_up: set[Side], cooling: Cooling) -> None:
+        plan = self._plan
+        rows = await self._markers.for_round(prompt)
+        keeps_cache = plan.replays and not plan.busts_cache
+        places = round_order(len(self._sessions), number)
+        places = [place for place in places if self._sessions[place].side not in given_up]
+        for group in [places] if plan.mode == "parallel" else [[place] for place in places]:
+            requests = []
+            for place in group:
+                session = self._sessions[place]
+                await session.reconnect_if_replaced(self._timeouts)
+                await self._rewarm(session, prompt)
+                overrides = await self._evict(session) if plan.busts_cache and not rows[0][place] else {}
+                await cooling.wait(session.side, self._keep_awake)
+                sent = plan.prompt_for(session.side, prompt)
+                requests += [
+                    (session, Request(sent, "measured", number, row[place], overrides, keeps_cache)) for row in rows
+                ]
+            await self._run(requests)
+
+    async def _evict(self, session: ServerSession) -> Settings:
+        """Defeats the cache for a prompt that has no room for a marker. Gives the settings that its request needs."""
+        if session.server is None:
+            return {}
+        overrides = session.server.uncached()
+        if not overrides and session.server.loaded is not False:
+            await self._runner.probe(session, marked(self._warmup, new_marker()))
+        return overrides
 
     @property
     def _gave_up(self) -> bool:
@@ -140,25 +157,6 @@ class RoundScheduler:
         return [
             other for other in self._ran_since(session) if other.target.address.place == session.target.address.place
         ]
-
-    def _markers(self) -> list[str]:
-        """The same for every side, unless a follower would then find its prompt in another side's cache."""
-        caches = [each.server.cache_identity if each.server else each.target.address.place for each in self._sessions]
-        markers = new_markers(len(caches))
-        return [markers[caches[:place].count(cache)] for place, cache in enumerate(caches)]
-
-    def _steady_markers(self) -> list[str]:
-        """For an app's requests: none, unless a side would find them cached by another side or an earlier part.
-
-        One marker for all of a side's requests leaves each as much to reuse of the earlier ones as the app had.
-        """
-        markers = self._markers()
-        shared = len(set(markers)) > 1
-        if len(markers) > 1 and (shared or self._plan.one_at_a_time):
-            cause = "The sides share one prompt cache" if shared else "--one-at-a-time empties the prompt cache"
-            seen = f"{cause}, so TTFT can be longer than the app would see."
-            self._emit(Noticed(now(), Failure(seen, "Run each side alone, or on a server of its own that stays up.")))
-        return markers if shared or self._plan.point else [""] * len(markers)
 
     async def _make_room(self, session: ServerSession) -> bool:
         """Under --one-at-a-time, frees the other sides' memory. Says whether this side had to be brought back."""

@@ -6,6 +6,7 @@ import re
 from dataclasses import replace
 
 from backends.engines.detect import detect
+from backends.engines.identity import identity
 from backends.engines.info_routes import StillLoadingError
 from backends.engines.server import Server
 from backends.engines.start_settings import Logged, asks_for_cpu, read_log, resolve
@@ -59,6 +60,7 @@ class ServerSession:
         self._timed_cold = False
         """Whether a run has been made since the server was last asked what it has loaded."""
         self._workers: frozenset[int] | None = None
+        self._identity: tuple[str, ...] | None = None
         self._logged = Logged()
         """Kept, as only the end of a log is read."""
 
@@ -94,6 +96,7 @@ class ServerSession:
             await self.start_own_server(timeouts)
             server = await self._detect(timeouts)
             await server.open()
+            self._identity = await self._identity_of(server)
             server.requests.refuse_start_settings(self.side, server.context, server.setup)
             if self.target.tokenizer:
                 await self._worker.open_source(self.target.tokenizer)
@@ -105,6 +108,17 @@ class ServerSession:
         else:
             self.server, self.failure = server, None
             await self._publish_state(server)
+
+    async def reconnect_if_replaced(self, timeouts: Timeouts) -> None:
+        """A server that comes back between two runs, as another build or with another model, fails no request."""
+        if self.server and self._identity and await self._identity_of(self.server) not in (None, self._identity):
+            await self.connect(timeouts)
+
+    async def _identity_of(self, server: Server) -> tuple[str, ...] | None:
+        """None for a server that llmduel started, and for one that does not answer: its next run reports that."""
+        with contextlib.suppress(BackendError):
+            return None if self.target.managed else await identity(server)
+        return None
 
     async def start_own_server(self, timeouts: Timeouts) -> None:
         if (managed := self.target.managed) and not managed.running:

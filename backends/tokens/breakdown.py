@@ -15,6 +15,8 @@ _USUAL_BYTES_PER_TOKEN = 4
 
 
 class Breakdown(Struct, frozen=True):
+    tokens: int
+    """Of the whole."""
     parts: tuple[PartCount, ...]
     omitted: tuple[int, ...]
     tools_omitted: bool
@@ -50,7 +52,7 @@ async def break_down(
         PartCount(size, estimated=index not in sure, unseen=bool(render) and index not in placed)
         for index, size in enumerate(sizes)
     )
-    return Breakdown(tuple(parts), omitted, tools_omitted, sum(sizes[index] for index in left_out))
+    return Breakdown(tokens, tuple(parts), omitted, tools_omitted, sum(sizes[index] for index in left_out))
 
 
 async def _tools_omitted(tokenizer: PromptTokenizer, prompt: Prompt, tokenized: Tokenized, read: int | None) -> bool:

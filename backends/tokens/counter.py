@@ -106,13 +106,15 @@ class PromptCounter:
             bare = (await tokenizer.tokenize(prompt, ask_server=False)).tokens or count.tokens
             self._opening_tokens = count.tokens - bare - USUAL_TOKENS_PER_MESSAGE * len(prompt.messages)
         if (found := self._breakdowns.get(given)) is None:
-            found = await break_down(tokenizer, prompt, tokenized, count.tokens, read)
+            found = await self._break_down(given, marker, tokenized, count.tokens, read)
             if len(self._breakdowns) >= _REMEMBERED_PROMPTS:
                 self._breakdowns.clear()
             # A count that failed may work in the next round.
             if tokenized.tokens and not self._watching:
                 self._breakdowns[given] = found
         count = replace(count, parts=found.parts, omitted=found.omitted, tools_omitted=found.tools_omitted)
+        if marker:
+            count = replace(count, marker_tokens=max(0, count.tokens - found.tokens))
         if found.omitted or found.tools_omitted:
             tokens, high = count.tokens + found.omitted_tokens, count.high + 4 * found.omitted_tokens
             count = replace(count, kept_tokens=kept, tokens=tokens, high=high, exact=False)
@@ -125,6 +127,17 @@ class PromptCounter:
             count = await asyncio.to_thread(with_losses, count, prompt, tokenized.kept_text, cut)
         template = await asyncio.to_thread(_template, prompt, tokenized, count, tokenizer.server.target)
         return replace(count, template=template)
+
+    async def _break_down(
+        self, given: Prompt, marker: str, sent: Tokenized, tokens: int, read: int | None
+    ) -> Breakdown:
+        """Of the prompt as the user gave it. `sent`, `tokens` and `read` are of that prompt with the marker."""
+        tokenized = await self.prompt_tokenizer.tokenize(given) if marker else sent
+        if sent.tokens and tokenized.tokens:
+            added = sent.tokens - tokenized.tokens
+        else:
+            added = bounds(marker).guess if marker else 0
+        return await break_down(self.prompt_tokenizer, given, tokenized, tokens - added, read and read - added)
 
     async def _agreement(
         self,

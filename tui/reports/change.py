@@ -7,7 +7,8 @@ import msgspec
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from backends.analysis.change import AGES, Difference, Match, Sample, differing, method
+from backends.analysis.change import AGES, Difference, Match, differing, method
+from backends.analysis.fairness import Sample
 from backends.analysis.labels import label
 from backends.analysis.metrics import DECODE, METRICS, Metric
 from backends.analysis.state import Duel
@@ -79,7 +80,7 @@ def _sample_object(sample: Sample) -> dict[str, Any]:
 
 
 def _verdict_object(judged: Verdict) -> dict[str, Any]:
-    figures = {name: getattr(judged, name) for name in ("ratio", "low", "high", "reason")}
+    figures = {name: getattr(judged, name) for name in ("ratio", "low", "high", "reason", "basis", "common_length")}
     return {"outcome": _OUTCOMES.get(judged.outcome, judged.outcome), **figures}
 
 
@@ -107,6 +108,7 @@ def _outcome(judged: Verdict) -> str:
 def _headline(match: Match) -> str:
     judged = match.verdicts[DECODE.key]
     figures = "" if judged.ratio is None or judged.unfair else f" NEW / OLD = {wording.ratio(judged)}"
+    figures += wording.footing(judged) if figures else ""
     said = "no verdict on decode speed" if judged.outcome == "undecided" else "decode speed"
     return f"{_name(match)}, {said}: {_outcome(judged)}.{figures}"
 

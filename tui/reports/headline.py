@@ -51,7 +51,7 @@ def _of_two(duel: Duel, on_screen: bool) -> str:
     judged = verdict(duel, DECODE)
     if duel.started and duel.started.noise and judged.low and not judged.unfair:
         return f"A against itself: {ratio(judged)}. A gap inside that range is noise on this machine."
-    figures = "" if judged.ratio is None else f" B / A = {ratio(judged)}"
+    figures = "" if judged.ratio is None else f" B / A = {ratio(judged)}{wording.footing(judged)}"
     without = ""
     if left_out := judged.outlier_rounds:
         without = f", without outlying round{'s' * (len(left_out) > 1)} {one_line(', '.join(map(str, left_out)), 40)}"
@@ -59,7 +59,8 @@ def _of_two(duel: Duel, on_screen: bool) -> str:
         return f"No verdict on decode speed: {judged.reason}.{'' if judged.unfair or on_screen else figures + without}"
     if on_screen and judged.ratio:
         a, b = _names(duel, wording.side_labels(duel)).values()
-        return f"{b} decodes {'as fast as' if judged.outcome == 'same' else _gap(judged.ratio)} {a}{without}."
+        gap = "as fast as" if judged.outcome == "same" else _gap(judged.ratio)
+        return f"{b} decodes {gap} {a}{wording.footing(judged)}{without}."
     return f"Decode speed: {outcome(judged)}.{figures}{without}"
 
 

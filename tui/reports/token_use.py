@@ -45,7 +45,8 @@ def _folded(parts: list[PartUse], most_rows: int) -> list[list[PartUse]]:
     if len(parts) <= most_rows:
         return [[part] for part in parts]
     largest, least = sorted(parts, key=lambda part: -part.tokens)[: most_rows // 4], _LARGE_SHARE * total(parts)
-    alone = {parts[-2], *(part for part in largest if part.tokens > least)}
+    last_message = next(part for part in reversed(parts) if part.kind in ("message", "tool"))
+    alone = {last_message, *(part for part in largest if part.tokens > least)}
     groups: dict[tuple[object, ...], list[PartUse]] = {}
     stretch = 0
     for part in parts:
@@ -58,6 +59,8 @@ def _folded(parts: list[PartUse], most_rows: int) -> list[list[PartUse]]:
 def _name(group: list[PartUse], private: bool) -> str:
     """Empty for the template."""
     first, last = group[0], group[-1]
+    if first.kind == "marker":
+        return "llmduel's cache marker"
     if first.index is None or last.index is None:
         return ""
     images = sum(part.images for part in group)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from backends.analysis.cache import tally
-from backends.analysis.findings import build, cache, hardware, noise, prompt, quality, replies, setup
+from backends.analysis.findings import build, cache, hardware, noise, prompt, quality, replies, setup, work
 from backends.analysis.findings.watch import Rule, rules_of
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
@@ -18,11 +18,15 @@ RULES: dict[str, Callable[[Duel], Iterator[Finding]]] = {
     "rejected_too_long": prompt.rejected_too_long,
     "quality_damaged": quality.quality_damaged,
     "quality_shifted": quality.quality_shifted,
+    "server_changed": work.server_changed,
     "setting_ignored": setup.setting_ignored,
     "workload_too_long": setup.workload_too_long,
     "runaway_reply": replies.runaway_reply,
     "bad_tool_call": replies.bad_tool_call,
     "unseen_output": replies.unseen_output,
+    "count_mismatch": work.count_mismatch,
+    "tokens_differ": work.tokens_differ,
+    "drafts_repeated": work.drafts_repeated,
     "thermal_throttle": hardware.thermal_throttle,
     "contention": noise.contention,
     "gpu_unused": build.gpu_unused,

@@ -4,11 +4,14 @@ import statistics
 from collections.abc import Iterator
 
 from backends.analysis.conversation import listed
+from backends.analysis.fairness import sharing_a_device
 from backends.analysis.findings.hardware import slowdown_of
 from backends.analysis.metrics import DECODE, TTFT
+from backends.analysis.server_change import server_change
+from backends.analysis.stalls import stalling
 from backends.analysis.state import Duel
 from backends.analysis.stats import outliers
-from backends.analysis.verdicts import counts, sharing_a_device, stalling
+from backends.analysis.verdicts import counts, measures
 from backends.model.events import BUSY_PERCENT
 from backends.model.observations import Finding
 
@@ -105,13 +108,15 @@ def outlier(duel: Duel) -> Iterator[Finding]:
     advice = "Run again on a quiet machine, or for more rounds."
     for side in duel.sides:
         # A slowdown, or a throttled run, has a finding of its own.
-        if slowdown_of(duel, side):
+        if slowdown_of(duel, side) or server_change(duel.measured(side)):
             continue
         runs = [run for run in duel.measured(side) if counts(run) and "thermal" not in run.peaks.limits]
         # Prompts of different lengths are expected to wait differently.
         alike = len({run.started.prompt for run in runs}) == 1
         for metric, unit, share, gap in _OUTLYING if alike else _OUTLYING[:1]:
-            measured = [(run.started.round, value) for run in runs if (value := metric.of(run))]
+            measured = [
+                (run.started.round, value) for run in runs if measures(run, metric) and (value := metric.of(run))
+            ]
             values = [value for _, value in measured]
             for place in outliers(values, share, gap):
                 message = (

@@ -62,7 +62,7 @@ def test_a_truncation_voids_only_the_comparisons_that_its_side_is_in(side, left)
     duel = played(50, 60, 70)
     duel.run(side, 7, count=exact(5000), context=2048, prompt_tokens=2048)
     assert outcomes(duel) == left
-    assert "C's decode speed" in conditions_unchecked(duel, ["slower"])["slower"] or side == "a"
+    assert "C's decode speed" in conditions_unchecked(duel, ["slower"])["slower"].reason or side == "a"
 
 
 def test_a_cache_hit_voids_only_its_own_comparison():

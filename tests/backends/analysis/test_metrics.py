@@ -26,15 +26,16 @@ def test_the_wait_is_in_ttft_and_not_in_the_rate():
         ({"output_tokens": 100}, 40),
         ({"output_tokens": 100, "stop": "stop"}, 40),
         ({"output_tokens": 101, "stop": "stop"}, 40),
-        ({"output_tokens": 26, "stop": "stop"}, 10),
-        ({"output_tokens": 25, "stop": "stop"}, 10),
+        ({"output_tokens": 26, "stop": "stop", "text": " one"}, 10),
+        ({"output_tokens": 25, "stop": "stop", "text": " one"}, 10),
         ({"output_tokens": 525, "reasoning_tokens": 500}, 10),
         ({"running": [1, *range(5, 101, 4)], "output_tokens": 98}, 40),
         ({}, 10),
     ],
 )
 def test_a_chunk_is_not_a_token(keys, expected):
-    assert metrics.decode_tps(run(times=every(0.1, 25), text=" one of the four", **keys)) == pytest.approx(expected)
+    keys = {"text": " one of the four"} | keys
+    assert metrics.decode_tps(run(times=every(0.1, 25), **keys)) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def test_a_truncated_side_wins_nothing_and_fails_no_gate():
         ("undecided", "A's prompt was truncated")
     }
     assert conditions_held(duel, ["slower"]) == {}
-    assert "truncated" in conditions_unchecked(duel, ["slower"])["slower"]
+    assert "truncated" in conditions_unchecked(duel, ["slower"])["slower"].reason
 
 
 @pytest.mark.parametrize(("b_context", "outcome"), [(4096, "undecided"), (512, "a")])

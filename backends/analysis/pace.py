@@ -1,0 +1,136 @@
+"""Puts two sides' speeds on one footing: in one unit, and over the length that both replies reached."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from enum import StrEnum, auto
+
+from msgspec import Struct
+
+from backends.analysis.metrics import (
+    BURST_S,
+    DECODE,
+    PREFILL,
+    Metric,
+    decode_tps,
+    output_tokens,
+    output_tokens_exact,
+    streamed_tokens,
+)
+from backends.analysis.outputs import whole
+from backends.analysis.run import Run
+from backends.model.requests import Prompt
+from backends.model.setup import SetupKey
+
+LENGTH_TOLERANCE = 0.05
+_SIZE_TOLERANCE = 0.03
+_END_TOKENS = 2
+"""Servers differ in whether they count the tokens that end a reply."""
+
+Pairs = Sequence[tuple[Run, Run]]
+
+
+class Basis(StrEnum):
+    """What a speed counts."""
+
+    TOKENS = auto()
+    TEXT = auto()
+
+
+class TokenSizes(Struct, frozen=True):
+    """Characters for each token of the replies, on two sides whose tokens are not one unit."""
+
+    a: float
+    b: float
+
+
+def token_sizes(pairs: Pairs) -> TokenSizes | None:
+    """None where tokens are one unit. One vocabulary gives other sizes on other text, and that is no difference."""
+    counted = [pair for pair in pairs if all(output_tokens_exact(run) and decode_tps(run) for run in pair)]
+    same_text = [(a, b) for a, b in counted if whole(a) == whole(b)]
+    if same_text:
+        counted = same_text
+        if all(abs(_positions(a)[-1] - _positions(b)[-1]) <= _END_TOKENS for a, b in counted):
+            return None
+    elif not counted or _one_vocabulary(counted):
+        return None
+    a, b = (
+        sum(run.stream.chars[-1] for run in runs) / sum(_positions(run)[-1] for run in runs)
+        for runs in zip(*counted, strict=True)
+    )
+    return TokenSizes(a, b) if abs(b - a) > _SIZE_TOLERANCE * a else None
+
+
+def _one_vocabulary(pairs: Pairs) -> bool:
+    """By the best evidence that there is: the counts of one text, the weights, the prompt counts, the model's name."""
+    texts = [(_user_tokens(a), _user_tokens(b)) for a, b in pairs if a.prompt == b.prompt]
+    if compared := [of_a == of_b for of_a, of_b in texts if of_a and of_b]:
+        return all(compared)
+    a, b = pairs[0]
+    for key in (SetupKey.WEIGHTS, SetupKey.WEIGHTS_DIGEST):
+        if a.setup and b.setup and key in a.setup.setup and a.setup.setup[key] == b.setup.setup.get(key):
+            return True
+    # Another chat template adds as much to every prompt.
+    gaps: dict[Prompt, int] = {}
+    for of_a, of_b in pairs:
+        if of_a.prompt == of_b.prompt and of_a.usage.prompt_tokens and of_b.usage.prompt_tokens:
+            gaps.setdefault(of_a.prompt, of_b.usage.prompt_tokens - of_a.usage.prompt_tokens)
+    if set(gaps.values()) == {0} or len(set(gaps.values())) == 1 < len(gaps):
+        return True
+    return a.backend is not None and b.backend is not None and a.backend.model == b.backend.model
+
+
+def _user_tokens(run: Run) -> list[int]:
+    """The count of each of the user's messages. Empty unless all are exact."""
+    if not (run.counted and run.counted.count.exact):
+        return []
+    parts = zip(run.messages, run.counted.count.parts, strict=False)
+    own = [part for message, part in parts if message.role == "user"]
+    return [] if any(part.estimated for part in own) else [part.tokens for part in own]
+
+
+def basis_of(metric: Metric, pairs: Pairs) -> Basis:
+    if metric is not PREFILL:
+        return Basis.TEXT if token_sizes(pairs) else Basis.TOKENS
+    read = [(a.usage.prompt_tokens or 0, b.usage.prompt_tokens or 0) for a, b in pairs if a.prompt == b.prompt]
+    unequal = any(abs(of_b - of_a) > _SIZE_TOLERANCE * of_a for of_a, of_b in read)
+    return Basis.TEXT if unequal and (token_sizes(pairs) or not _one_vocabulary(pairs)) else Basis.TOKENS
+
+
+def length(run: Run, basis: Basis) -> float:
+    """Of the reply."""
+    if basis is Basis.TOKENS:
+        return output_tokens(run)
+    return run.stream.chars[-1] if run.stream.chunks else 0
+
+
+def common_length(lengths: Sequence[float]) -> float | None:
+    """The length that all these replies reached. None where they are about as long as each other."""
+    shortest = min(lengths)
+    return shortest if max(lengths) > shortest * (1 + LENGTH_TOLERANCE) + _END_TOKENS else None
+
+
+def figure(run: Run, metric: Metric, basis: Basis, up_to: float | None = None) -> float | None:
+    """A metric in that unit. Decoding slows with depth, so decode speed can be taken up to a length of the reply."""
+    value = metric.of(run)
+    if value and metric is PREFILL and basis is Basis.TEXT:
+        return value * len(run.prompt.text) / (run.usage.prompt_tokens or 1)
+    if not value or metric is not DECODE:
+        return value
+    if basis is Basis.TOKENS and (up_to is None or up_to >= length(run, basis)):
+        return value
+    stream = run.stream
+    positions: Sequence[float] = stream.chars if basis is Basis.TEXT else _positions(run)
+    reached = stream.chunks if up_to is None else max(1, bisect_right(positions, up_to))
+    # Chunks that were read together have one timestamp, and count together.
+    span_s = stream.offsets_s[reached - 1]
+    reached = bisect_right(stream.offsets_s, span_s)
+    return (positions[reached - 1] - positions[stream.opening_chunks - 1]) / span_s if span_s >= BURST_S else None
+
+
+def _positions(run: Run) -> Sequence[float]:
+    """The tokens up to each chunk: by the server's running count, or with its total spread evenly."""
+    stream = run.stream
+    if len(stream.counts) == stream.chunks and stream.counts[-1] > stream.counts[0]:
+        return stream.counts
+    per_chunk = streamed_tokens(run) / stream.chunks
+    return [per_chunk * chunks for chunks in range(1, stream.chunks + 1)]

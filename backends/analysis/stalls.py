@@ -1,0 +1,67 @@
+"""Whether one side stalls in more rounds than another."""
+
+import math
+from collections import defaultdict
+
+from msgspec import Struct
+
+from backends.analysis import metrics
+from backends.analysis.run import Run
+from backends.analysis.state import Duel
+from backends.analysis.verdicts import pairs
+from backends.model.requests import Side
+
+_SLOW_DECODE = 0.85
+_SLOW_TTFT, _NOTICEABLE_MS = 1.5, 50
+FEWEST_CLEAR_STALLS = 4
+_CLEAR = 1 / 2**FEWEST_CLEAR_STALLS
+"""The sign test's one-sided p."""
+_SUSPICIOUS_SHARE = 1 / 6
+
+
+class Stalling(Struct, frozen=True):
+    """Of the side that stalled in more rounds."""
+
+    side: Side
+    other: Side
+    rounds: int
+    stalled: frozenset[int]
+    others: frozenset[int]
+    """The rounds in which the other side did."""
+
+    @property
+    def clear(self) -> bool:
+        """A round in which both stalled is the machine's doing, and says nothing."""
+        mine, either = len(self.stalled - self.others), len(self.stalled ^ self.others)
+        return bool(sum(math.comb(either, count) for count in range(mine, either + 1)) / 2**either <= _CLEAR)
+
+    @property
+    def suspected(self) -> bool:
+        """More rounds could make it clear."""
+        return not self.clear and len(self.stalled) - len(self.others) >= self.rounds * _SUSPICIOUS_SHARE
+
+
+def stalling(duel: Duel, side: Side = "b") -> Stalling | None:
+    if not (paired := pairs(duel, side)):
+        return None
+    a, b = (_stalled_rounds(runs) for runs in zip(*paired, strict=True))
+    return Stalling("a", side, len(paired), a, b) if len(a) > len(b) else Stalling(side, "a", len(paired), b, a)
+
+
+def _stalled_rounds(runs: tuple[Run, ...]) -> frozenset[int]:
+    """With a pause in the reply, or far behind the side's own best quarter on that prompt."""
+    by_prompt: defaultdict[int, list[Run]] = defaultdict(list)
+    for run in runs:
+        by_prompt[run.started.prompt].append(run)
+    stalled = {run.started.round for run in runs if metrics.stalls(run) and not run.timer_delays}
+    for alike in by_prompt.values():
+        # Beside replies that were drafted from earlier ones, a new reply would pass for a stall.
+        new = (run for run in alike if not run.drafts_repeated)
+        rates = sorted((rate, run.started.round) for run in new if (rate := metrics.decode_tps(run)))
+        stalled |= {number for rate, number in rates if rate < _SLOW_DECODE * rates[len(rates) * 3 // 4][0]}
+        # Beside runs that came from a cache, an ordinary prefill would pass for a stall.
+        fresh = (run for run in alike if not metrics.cache_hit(run))
+        waits = sorted((ms, run.started.round) for run in fresh if (ms := metrics.ttft_ms(run)))
+        usual_ms = waits[len(waits) // 4][0] if waits else 0
+        stalled |= {number for ms, number in waits if ms > max(_SLOW_TTFT * usual_ms, usual_ms + _NOTICEABLE_MS)}
+    return frozenset(stalled)
