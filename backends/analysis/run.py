@@ -121,6 +121,9 @@ class Peaks(Struct):
         self.vram_bytes = _highest(self.vram_bytes, memory.vram_bytes)
         if memory.swapping:
             self.large_swap_bytes = _highest(self.large_swap_bytes, memory.swap_bytes)
+        if memory.relayed:
+            # Until the model was loaded, the proxy passed for the server.
+            self.rss_bytes = self.rss_file_bytes = self.large_swap_bytes = None
         self.location = memory
         self.gpus.update(memory.gpus)
         for gpu in gpus_of(reading, side):

@@ -5,6 +5,7 @@ import contextlib
 import re
 from dataclasses import replace
 
+from backends.duel.server_start import read_start
 from backends.engines.detect import detect
 from backends.engines.identity import identity
 from backends.engines.info_routes import StillLoadingError
@@ -108,6 +109,7 @@ class ServerSession:
         else:
             self.server, self.failure = server, None
             await self._publish_state(server)
+            server.start = await read_start(self.side, server, self._monitor)
 
     async def reconnect_if_replaced(self, timeouts: Timeouts) -> None:
         """A server that comes back between two runs, as another build or with another model, fails no request."""

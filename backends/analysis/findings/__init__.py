@@ -30,7 +30,7 @@ RULES: dict[str, Callable[[Duel], Iterator[Finding]]] = {
     "thermal_throttle": hardware.thermal_throttle,
     "contention": noise.contention,
     "gpu_unused": build.gpu_unused,
-    "cpu_offload": setup.cpu_offload,
+    "cpu_offload": build.cpu_offload,
     "generic_build": build.generic_build,
     "swapping": hardware.swapping,
     "settings_differ": setup.settings_differ,

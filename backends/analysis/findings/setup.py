@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 
+from backends.analysis.context_advice import for_asked_context
 from backends.analysis.conversation import listed
-from backends.analysis.effective import CONTEXT_PADDING
-from backends.analysis.findings.build import leaves_gpu_unused
 from backends.analysis.findings.replies import unwanted_reasoning
 from backends.analysis.setups import SetupRow, setup_rows
 from backends.analysis.state import Duel
 from backends.engines.table import engine_of
 from backends.model.observations import Backend, Finding
 from backends.model.requests import Side
-from backends.model.setup import SetupKey
+from backends.model.setup import CONTEXT_PADDING, SetupKey
 from backends.protocols.left_out import FIXED_NAMES, HINTS, left_out
 
 _WEIGHTS = (SetupKey.QUANTISATION, SetupKey.WEIGHTS, SetupKey.WEIGHTS_DIGEST, SetupKey.PARAMETERS)
@@ -85,7 +84,7 @@ def _unapplied(duel: Duel, side: Side, backend: Backend) -> Iterator[tuple[str, 
         if backend.trained_context == context < asked:
             advice = f"This model was trained on at most {context:,} tokens."
         elif "num_ctx" in backend.ignored or "num_ctx" not in asked_for:
-            advice = advice_on_ignored(backend, side, "num_ctx", asked)
+            advice = for_asked_context(backend, side, asked)
         else:
             advice = "The server chose another length; its log may say why."
         yield "num_ctx", f"{name} ran with a context length of {context:,}, not the {asked:,} asked for.", advice
@@ -103,13 +102,13 @@ def _unapplied(duel: Duel, side: Side, backend: Backend) -> Iterator[tuple[str, 
             yield "max_tokens", f"{name} wrote past max_tokens={limit:,}.", "Set the limit on the server."
 
 
-def advice_on_ignored(backend: Backend, side: Side, key: str, size: object = "N") -> str:
+def advice_on_ignored(backend: Backend, side: Side, key: str) -> str:
     engine = engine_of(backend)
     if engine.context_key and backend.api not in engine.apis[:2]:
         return f"{engine.title}'s own route takes more settings: --api {side}:{engine.apis[0]}."
     if key != "num_ctx":
         return f"Set it on the server, if that has such an option, or leave it out for {side.upper()}."
-    return f"Use --set {side}:num_ctx={size}." if engine.context_key else engine.context_advice.format(n=size)
+    return f"Use --set {side}:num_ctx=N." if engine.context_key else engine.context_advice.format(n="N")
 
 
 def settings_differ(duel: Duel) -> Iterator[Finding]:
@@ -170,22 +169,6 @@ def template_differs(duel: Duel) -> Iterator[Finding]:
         if any(run.prompt.tools or run.prompt.images for run in duel.measured("a")):
             advice = "Give each server the same chat template, unless that is what you are testing."
         yield Finding("template_differs", None, "note", message, advice, detail)
-
-
-def cpu_offload(duel: Duel) -> Iterator[Finding]:
-    for side, seen in duel.setups.items():
-        if leaves_gpu_unused(duel, side):
-            continue
-        # With no GPU, the whole model is on the CPU as a matter of course.
-        if seen.cpu_share and (seen.cpu_share < 1 or (duel.readings and duel.readings[-1].has_gpus(side))):
-            part = f"{seen.cpu_share:.0%} of its model"
-        elif seen.setup.get(SetupKey.CPU_MOE):
-            part = "part of its model"
-        else:
-            continue
-        message = f"{side.upper()} runs {part} on the CPU, which can cost more speed than any other setting."
-        advice = "Free some VRAM, lower the context length, or use a smaller quantisation."
-        yield Finding("cpu_offload", side, "warning", message, "That was asked for." if seen.cpu_asked else advice)
 
 
 def workload_too_long(duel: Duel) -> Iterator[Finding]:
