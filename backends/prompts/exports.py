@@ -5,15 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from backends.prompts.fields import Body
 from backends.prompts.notes import Omission
-
-Body = dict[str, Any]
-ROLES = {
-    **dict.fromkeys(("human", "user"), "user"),
-    **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model", "assistant"), "assistant"),
-    **dict.fromkeys(("observation", "tool", "function_response"), "tool"),
-    **dict.fromkeys(("system", "developer"), "system"),
-}
+from backends.prompts.turns import ROLES
 
 _OPEN_WEBUI_STEPS = re.compile(r'<details type=".*?(?:</details>\s*|\Z)', re.DOTALL)
 """Open WebUI keeps reasoning and tool calls inside the answer's text."""

@@ -1,11 +1,13 @@
 """Reads prompts, and text files in general, as editors on any system save them."""
 
+import gzip
 import io
 import json
 import re
 import shlex
 import sys
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,13 +16,21 @@ import msgspec
 
 from backends.model.errors import Failure, UsageError
 from backends.model.requests import Message, Prompt, user_prompt
+from backends.prompts.fields import quoted
+from backends.prompts.logs import are_one_conversation, logged_chats
+from backends.prompts.nesting import rows_of_columns
 from backends.prompts.notes import Notes, Omission
-from backends.prompts.records import is_message, labelled, read_chat, read_question, too_deep
+from backends.prompts.records import read_record, too_deep
 from backends.prompts.tables import table_rows
+from backends.prompts.turns import is_message
 
 MAX_FILE_BYTES, MAX_PROMPTS = 32 * 2**20, 100_000
+MAX_WORKLOAD_CHARS = 2**28
+"""A passage is repeated for each of its questions, so the prompts can be far larger than their file."""
 Warn = Callable[[Failure], None]
 
+_Placed = tuple[str, Any]
+"""A record, after the words that name its place in a message."""
 _JSON = (".json", ".jsonl", ".ndjson")
 _LOOKS_LIKE_JSON = re.compile(r"""\A[\s\[]*+\{\s*+["']|\A\s*+\[\s*+"|["'](messages|conversations)["']\s*+:\s*+\[""")
 _LOOKS_LIKE_MESSAGES = re.compile(r'\s*+(\[\s*+\{\s*+"(role|content)"|\{.{0,2000}?"messages"\s*+:\s*+\[)', re.DOTALL)
@@ -41,14 +51,20 @@ def read_text(name: str, raw: bool = False) -> str:
         if name == "-":
             name, data = "Standard input", sys.stdin.buffer.read(MAX_FILE_BYTES + 1) if sys.stdin else b""
         else:
-            with Path(name).expanduser().open("rb") as file:
+            path = Path(name).expanduser()
+            with gzip.open(path) if name.lower().endswith(".gz") else path.open("rb") as file:
                 data = file.read(MAX_FILE_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        advice = "Download it again, or take .gz off its name if it is unpacked already."
+        raise UsageError(f"{name} is not a whole gzip file.", advice) from None
     except (OSError, ValueError, RuntimeError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise UnreadableFileError(f"Cannot read {name}: {cause}.", "Check the path.") from None
     if len(data) > MAX_FILE_BYTES:
         raise UsageError(f"{name} is over {MAX_FILE_BYTES >> 20} MiB.", "Use a part of it.")
-    not_text = UsageError(f"{name} is not a text file.", "Save it as plain text, in UTF-8.")
+    not_text = UsageError(
+        f"{name} is not a text file.", "Unpack it if it is compressed, or save it as text or JSON in UTF-8."
+    )
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
@@ -67,13 +83,12 @@ def read_prompt_file(name: str, warn: Warn = lambda _: None, raw: bool = False) 
     file = _File(name, raw)
     if not file.text.strip():
         raise UsageError(f"{file.name} is empty.", "Put a prompt in it.")
-    if not (file.named_table or file.name.lower().endswith(_JSON) or _LOOKS_LIKE_JSON.search(file.text)):
+    if not (file.named_table or file.unpacked_name.endswith(_JSON) or _LOOKS_LIKE_JSON.search(file.text)):
         return user_prompt(file.text)
-    named_text = name.lower().endswith((".txt", ".md"))
+    named_text = file.unpacked_name.endswith((".txt", ".md"))
     # Sent as text, a request with a typing mistake in it would be measured as something else.
-    meant_as_chat = not named_text and bool(
-        _LOOKS_LIKE_MESSAGES.match(file.text) or (name.lower().endswith(".json") and _NAMES_A_ROLE.search(file.text))
-    )
+    names_a_role = file.unpacked_name.endswith(".json") and _NAMES_A_ROLE.search(file.text)
+    meant_as_chat = not named_text and bool(_LOOKS_LIKE_MESSAGES.match(file.text) or names_a_role)
     try:
         prompts = file.prompts()
     except _InvalidJsonError as error:
@@ -92,7 +107,7 @@ def read_prompt_file(name: str, warn: Warn = lambda _: None, raw: bool = False) 
         advice = 'To send it as a chat, write it as an array of messages with "role" and "content".'
         warn(Failure(f"{file.name} is sent as plain text: it is no request or chat that llmduel knows.", advice))
         return user_prompt(file.text)
-    holds = f"{file.name} holds {len(prompts):,} prompt{'s' * (len(prompts) > 1)}"
+    holds = f"{file.name} holds {len(prompts):,} prompts" if len(prompts) > 1 else f"{file.name} holds 1 prompt"
     advice = f"To send {'each in turn' if len(prompts) > 1 else 'only that'}, use --workload {shlex.quote(name)}."
     if file.chats and not named_text and _LOOKS_LIKE_MESSAGES.match(file.text):
         raise UsageError(f"{holds}.", f"{advice} To send the file as plain text, name it .txt.")
@@ -103,7 +118,7 @@ def read_prompt_file(name: str, warn: Warn = lambda _: None, raw: bool = False) 
 def read_prompt_list(name: str, warn: Warn = lambda _: None, raw: bool = False) -> tuple[Prompt, ...]:
     file = _File(name, raw)
     if not (prompts := file.prompts()):
-        raise UsageError(f"{file.name} holds no prompt.", "Put one on each line.")
+        raise file.no_prompt()
     file.tell(warn, len(prompts))
     return prompts
 
@@ -114,20 +129,46 @@ class _File:
     def __init__(self, name: str, raw: bool) -> None:
         self.text = read_text(name, raw)
         self.name = "Standard input" if name == "-" else name
-        self.named_table = name.lower().endswith((".csv", ".tsv"))
-        self.is_request = self.by_line = self._in_table = False
-        self.chats = 0
+        self.unpacked_name = name.lower().removesuffix(".gz")
+        self.named_table = self.unpacked_name.endswith((".csv", ".tsv"))
+        self.is_request = self.by_line = False
         self._listed = True
         self._raw = raw
         self._notes = Notes()
 
+    @property
+    def chats(self) -> int:
+        return self._notes.chats
+
     def prompts(self) -> tuple[Prompt, ...]:
-        records = list(islice(self._records(), MAX_PROMPTS + 1))
-        if len(records) > MAX_PROMPTS:
-            raise UsageError(f"{self.name} holds more than {MAX_PROMPTS:,} prompts.", "Use a part of it.")
-        prompts = [self._prompt(record, place) for place, record in records]
+        try:
+            return self._read_prompts()
+        except RecursionError:
+            raise too_deep(self.name) from None
+
+    def _read_prompts(self) -> tuple[Prompt, ...]:
+        prompts: list[Prompt] = []
+        chars = 0
+        for place, record in self._records():
+            for prompt in read_record(record, place, self._notes, self._listed):
+                prompts.append(prompt)
+                chars += sum(len(message.content) for message in prompt.messages)
+                if len(prompts) > MAX_PROMPTS:
+                    raise self._too_many()
+                if chars > MAX_WORKLOAD_CHARS:
+                    seen = f"The prompts of {self.name} come to more than {MAX_WORKLOAD_CHARS:,} characters."
+                    raise UsageError(seen, "Use a part of it.")
         self._notes.omitted[Omission.EMPTY] += sum(not prompt for prompt in prompts)
         return tuple(filter(None, prompts))
+
+    def no_prompt(self) -> UsageError:
+        if not self._notes.unsent:
+            return UsageError(f"{self.name} holds no prompt.", "Put one on each line.")
+        keys = quoted(list(self._notes.unsent))
+        return UsageError(f"{self.name} holds no prompt", 'Put each in "prompt".', f"its text is under {keys}.")
+
+    def _too_many(self) -> UsageError:
+        return UsageError(f"{self.name} holds more than {MAX_PROMPTS:,} prompts.", "Use a part of it.")
 
     def tell(self, warn: Warn, prompts: int) -> None:
         for note in self._notes.about(self.name, prompts):
@@ -140,48 +181,55 @@ class _File:
                 )
             )
 
-    def _prompt(self, record: Any, place: str) -> Prompt:
-        if (prompt := read_chat(record, place, self._notes, self._listed)) is not None:
-            self.chats += 1
-        elif (prompt := read_question(record, place, self._notes)) is None and not self._in_table:
-            raise UsageError(f"{place} is no prompt.", 'Give a text, or an object with "prompt", "text" or "messages".')
-        return labelled(prompt, record, self._notes) if prompt else Prompt()
-
-    def _records(self) -> Iterator[tuple[str, Any]]:
-        name, first = self.name.lower(), next(self._lines(), ("", ""))[1]
+    def _records(self) -> Iterable[_Placed]:
+        name, first = self.unpacked_name, next(self._lines(), ("", ""))[1]
         document = None
         try:
             document = _decode(self.text, self.name)
         except _InvalidJsonError:
             if (first and name.endswith(".json") and not first.endswith(("}", "]"))) or self._is_broken_chat(first):
                 raise
-        if isinstance(document, list | dict):
-            return self._in_document(document, name.endswith(_JSON[1:]))
+        if isinstance(document, list):
+            return self._in_list([(f"Prompt {number} of {self.name}", each) for number, each in enumerate(document, 1)])
+        if isinstance(document, dict):
+            return self._in_object(document)
         if name.endswith(_JSON) or first.startswith(('{"', '[{"')):
-            lines = list(islice(self._lines(), MAX_PROMPTS + 1))
-            records = [(place, _decode(line, place)) for place, line in lines]
-            if records and all(is_message(record) and "content" in record for _, record in records):
-                return self._in_document([record for _, record in records], False)
-            return iter(records)
+            return self._in_list(self._limited((place, _decode(line, place)) for place, line in self._lines()))
         if (rows := table_rows(self.text, self.name, self.named_table, self._raw)) is not None:
-            self._in_table, self._notes.formats["a table with a heading row"] = True, None
-            return rows
+            self._notes.formats["a table with a heading row"] = None
+            return self._in_list(self._limited(rows))
         self.by_line = True
         return self._lines()
 
     def _is_broken_chat(self, first_line: str) -> bool:
         return not first_line.endswith(("}", "]")) and bool(_LOOKS_LIKE_MESSAGES.match(self.text))
 
-    def _in_document(self, document: list[Any] | dict[str, Any], listed: bool) -> Iterator[tuple[str, Any]]:
+    def _limited(self, records: Iterable[_Placed]) -> list[_Placed]:
+        first = list(islice(records, MAX_PROMPTS + 1))
+        if len(first) > MAX_PROMPTS:
+            raise self._too_many()
+        return first
+
+    def _in_list(self, placed: list[_Placed]) -> list[_Placed]:
+        """Each record is a prompt, unless they are the messages of conversations."""
+        records = [record for _, record in placed]
+        if chats := logged_chats(records):
+            return [(f"Conversation {number} of {self.name}", chat) for number, chat in enumerate(chats, 1)]
+        if are_one_conversation(records):
+            return self._in_object({"messages": records}, listed=False)
+        return placed
+
+    def _in_object(self, document: dict[str, Any], listed: bool = True) -> list[_Placed]:
+        if rows := rows_of_columns(document):
+            return [(f"Row {number} of {self.name}", row) for number, row in enumerate(rows, 1)]
         match document:
-            case {"messages": list(messages)} | list(messages) if any(map(is_message, messages)):
-                self.is_request = any(isinstance(message, dict) and "role" in message for message in messages)
-            case {"prompts": list(records)} | {"requests": list(records)} | {"data": list(records)} | list(records):
-                return ((f"Prompt {number} of {self.name}", record) for number, record in enumerate(records, 1))
+            case {"messages": list(messages)}:
+                self.is_request = any(is_message(message) and "role" in message for message in messages)
             case {"model": _} if {"prompt", "input"} & document.keys():
                 self.is_request = True
-        self._listed = listed
-        return iter([(self.name, document)])
+        # One line of JSON lines is still a row of a data set.
+        self._listed = listed and self.unpacked_name.endswith((".jsonl", ".ndjson"))
+        return [(self.name, document)]
 
     def _lines(self) -> Iterator[tuple[str, str]]:
         # Only LF ends a line: Unicode's other separators are text. Joined files have a byte order mark each.
@@ -207,5 +255,7 @@ def compose(from_file: Prompt, typed: str, system: str | None) -> Prompt:
     elif typed:
         messages.append(Message("user", typed))
     if system and messages:
-        messages[: messages[0].role == "system"] = [Message("system", system)]
+        if messages[0].role == "system":
+            del messages[0]
+        messages.insert(0, Message("system", system))
     return from_file.with_messages(messages)

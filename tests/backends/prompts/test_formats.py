@@ -190,7 +190,7 @@ def test_what_cannot_be_read_names_the_cause(name, content, words, monkeypatch):
         ("t.csv", "city,rain\nOslo,3", "sent as plain text"),
         ("my set.json", json.dumps([RECORDS["ShareGPT"]] * 2), "--workload 'my set.json'"),
         ("one.txt", json.dumps(RECORDS["ShareGPT"]), "holds 1 prompt"),
-        ("t", '{"contents": [{"role": "user", "parts": [{"text": "Hi"}]}]}', "sent as plain text"),
+        ("t", '{"staff": [{"role": "user", "name": "Ada"}]}', "sent as plain text"),
         ("t", "[{'role': 'user', 'content': 'Hi'}]", "sent as plain text"),
     ],
 )
