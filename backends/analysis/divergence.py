@@ -1,16 +1,28 @@
 """Two greedy replies to one prompt, compared token by token for as long as they share a context."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 
 from msgspec import Struct
 
+from backends.analysis import spelling
 from backends.analysis.run import Run
+from backends.analysis.spelling import is_named, is_numbered, is_special, output_bytes, spelled
 from backends.model.observations import Position
 from backends.model.reasons import NoGradeCause
+from backends.model.requests import Side
 from backends.protocols.logprobs import LOST
 
 NEAR_TIE_NATS = 0.5
+CONTRADICTION_KL = 1.0
+"""A fork with this much KL is far beyond rounding, however many equal tokens came before it."""
+_WRONG_END_NATS = 3
+"""An end that the other side finds twenty times less likely than its own token."""
+_PENALTY_NATS = 4
+"""About the most by which a usual repeat penalty lowers a token."""
+_HELD_BACK_TOKENS = 4
+"""Servers differ in whether they list the tokens of a stop text."""
 _LEAST_REST = 1e-4
 """Logprobs are rounded, so a smaller remainder than this is not known."""
 _MOST_SUM = 1.02
@@ -19,6 +31,8 @@ _REMEMBERED = 2**14
 """The screen asks for the grades again after each reply."""
 _MASKED = -100
 """No model puts its second choice this low. A sampler does."""
+_ENDED = Position(b"", (), ())
+"""Most servers give no list for the token that ends a reply."""
 
 
 class Token(Struct, frozen=True):
@@ -35,23 +49,32 @@ class Fork(Struct, frozen=True):
     """The reply up to there."""
     a: Position
     b: Position
+    """A list is empty where the server gave none for this place. `kl` and `margin` are then the least they can be."""
     kl: float
     margin: float
     """In nats: how far a side puts its own token above the other's. The larger of the two."""
+    ended: Side | None = None
+    """The side whose reply ends here, while the other's goes on."""
+    wrong_end: bool = False
+    """One reply ends, and no close call between the end and a word explains that the other goes on."""
 
     @property
     def near_tie(self) -> bool:
         """Otherwise, it is a confident disagreement."""
-        return self.margin < NEAR_TIE_NATS
+        return self.margin < NEAR_TIE_NATS and not self.wrong_end
+
+    @property
+    def contradicts(self) -> bool:
+        return self.wrong_end or self.kl >= CONTRADICTION_KL
 
 
 class Pair(Struct, frozen=True):
     a: Run
     b: Run
     tokens: tuple[Token, ...]
-    """All of `b`'s reply."""
+    """All of `b`'s reply, and an empty one for its end where that is the fork."""
     fork: Fork | None
-    """None also where the replies part with no two lists to show for it, as when one ends."""
+    """None also where the replies part with no list to show for it, as inside a character."""
 
     @property
     def kind(self) -> str:
@@ -72,21 +95,30 @@ def top_tokens(position: Position) -> list[tuple[str, float]]:
     return list(zip(map(token_text, position.top), map(math.exp, position.logprobs), strict=True))
 
 
-def _named(token: bytes) -> bool:
-    """llama-server leaves a special token empty, and Ollama loses the bytes of part of a character."""
-    return bool(token) and LOST not in token
+def _entries(position: Position) -> list[tuple[bytes, float]]:
+    return list(zip(position.top, position.logprobs, strict=True))
 
 
 def _probabilities(position: Position) -> dict[bytes, float]:
-    entries = list(zip(position.top, position.logprobs, strict=True))
-    return {token: math.exp(logprob) for token, logprob in reversed(entries) if _named(token)}
+    return {token: math.exp(logprob) for token, logprob in reversed(_entries(position)) if is_named(token)}
+
+
+def _unlisted(position: Position) -> float:
+    """The highest logprob that a token outside the list can have. In a short list, what is left over tells most."""
+    rest = max(_LEAST_REST, 1 - sum(map(math.exp, position.logprobs)))
+    return min(position.logprobs[-1], math.log(rest))
+
+
+def _could_be(listed: bytes, token: bytes) -> bool:
+    """Whether an entry with no name could be the token that another server names."""
+    return not is_named(listed) and (is_special(token) or not token.isascii())
 
 
 def _at_most(position: Position, token: bytes) -> float:
     """The token's logprob; for one that is not listed by name, the most that it can be."""
-    entries = list(zip(position.top, position.logprobs, strict=True))
-    unnamed = next((logprob for each, logprob in entries if not _named(each)), position.logprobs[-1])
-    return next((logprob for each, logprob in entries if each == token), unnamed)
+    if token in position.top:
+        return position.logprobs[position.top.index(token)]
+    return next((logprob for each, logprob in _entries(position) if _could_be(each, token)), _unlisted(position))
 
 
 @lru_cache(_REMEMBERED)
@@ -101,23 +133,20 @@ def divergence(a: Position, b: Position) -> float:
     return max(0, sum(x * math.log(x / max(y, math.exp(_MASKED))) for x, y in (*both, (rest_p, rest_q)) if x))
 
 
-def _steps(run: Run) -> list[Position]:
-    """As llama-server gives them: the tokens of one character are one step, with the list of the last."""
-    steps, begun = [], b""
-    for position in run.positions:
-        begun += position.token
-        try:
-            begun.decode()
-        except UnicodeDecodeError as error:
-            if error.end == len(begun):
-                continue
-        steps.append(Position(begun, position.top, position.logprobs))
-        begun = b""
-    return steps
+def _least_divergence(taken: float, rival: float, listed_by_a: bool) -> float:
+    """The least KL between a side that gives two tokens these logprobs, and any side that prefers the rival."""
+    p, q = math.exp(taken), math.exp(max(rival, _MASKED))
+    if p <= q:
+        return 0
+    if listed_by_a:
+        return p * math.log(2 * p / (p + q)) + q * math.log(2 * q / (p + q))
+    return -math.log(max(_LEAST_REST, 1 - (math.sqrt(p) - math.sqrt(q)) ** 2))
 
 
 def _lead_in(step: Position) -> bytes | None:
     """The bytes of a step that came before its list. None where they are not known."""
+    if not step.top or not is_named(step.token):
+        return None
     if step.token in step.top:
         return b""
     return step.token.removesuffix(step.top[0]) if step.token.endswith(step.top[0]) else None
@@ -131,42 +160,176 @@ def _could_be_real(position: Position) -> bool:
     return sum(map(math.exp, logprobs)) <= _MOST_SUM
 
 
+def _lacks_lists(run: Run) -> bool:
+    listed = spelled(spelling.steps_of(run))
+    if run.calls or run.reasoning or spelling.numbers_tokens(run):
+        # The tokens do not spell the text, so only the count can tell. The last token has no list.
+        return len(run.positions) + sum(byte > 127 for byte in listed) + 1 < (run.usage.output_tokens or 0)
+    text = run.text.encode(errors="replace").replace(LOST, b"")
+    if not all(is_named(position.token) for position in run.positions[:-1]):
+        text = run.text.encode("ascii", errors="ignore")
+    return len(_squeezed(listed)) < len(_squeezed(text))
+
+
+def _squeezed(text: bytes) -> bytes:
+    return b"".join(text.split())
+
+
 def flaw(run: Run) -> NoGradeCause | None:
     """Why the logprobs of a finished reply cannot be used."""
     if run.usage.draft_tokens:
         return NoGradeCause.SPECULATIVE
     if not run.positions:
         return NoGradeCause.NO_LOGPROBS
+    if all(len(position.top) < 2 for position in run.positions):
+        return NoGradeCause.NO_LISTS
+    if any(not position.top for position in run.positions):
+        return NoGradeCause.MISSING_LOGPROBS
     if not all(map(_could_be_real, run.positions)):
         return NoGradeCause.FALSE_LOGPROBS
-    spelled = b"".join(each.token for each in run.positions)
-    if run.calls or run.reasoning:
-        # The server has taken tags out of the text, so only the count can tell. The last token has no list.
-        missing = len(run.positions) + sum(byte > 127 for byte in spelled) + 1 < (run.usage.output_tokens or 0)
-    else:
-        missing = len(spelled.strip()) < len(run.text.encode().replace(LOST, b"").strip())
-    return NoGradeCause.MISSING_LOGPROBS if missing else None
+    return NoGradeCause.MISSING_LOGPROBS if _lacks_lists(run) else None
+
+
+def ends_by_itself(run: Run) -> bool:
+    """Whether a finished reply ended on the model's end token or a stop text, and not at a limit."""
+    if run.ended is None or run.runaway or run.unread or run.ended.stop_reason == "length":
+        return False
+    limit = run.settings.get("max_tokens") or 0
+    return not 0 < limit <= (run.usage.output_tokens or len(run.positions))
+
+
+def _comparable_steps(a: Run, b: Run) -> tuple[list[Position], list[Position]]:
+    """A space that one server leaves out of its tokens is taken out of the other's too."""
+    of_a, of_b = list(spelling.steps_of(a)), list(spelling.steps_of(b))
+    if spelling.drops_spaces(a) or spelling.drops_spaces(b):
+        return list(map(spelling.without_spaces, of_a)), list(map(spelling.without_spaces, of_b))
+    if of_a and of_b:
+        # Some leave it out only at the start of a reply.
+        spaced, other = sorted((of_a[0], of_b[0]), key=spelling.starts_with_space, reverse=True)
+        if spaced.token.startswith(b" ") and not spelling.starts_with_space(other):
+            of_a[0], of_b[0] = spelling.without_spaces(of_a[0]), spelling.without_spaces(of_b[0])
+    return of_a, of_b
+
+
+def _without_end(run: Run, steps: Sequence[Position]) -> Sequence[Position]:
+    """Only some routes list the token that ends a reply, and each spells it in its own way."""
+    if steps and ends_by_itself(run) and is_special(last := steps[-1].token):
+        in_text = bool(last) and run.text.endswith(token_text(last))
+        return steps if in_text else steps[:-1]
+    return steps
 
 
 def compare(a: Run, b: Run) -> Pair:
-    """For two runs with no flaw."""
-    kls: dict[int, float] = {}
-    steps, fork = _steps(b), None
+    """For two runs with no flaw, of which one or both may be empty."""
+    all_of_a, all_of_b = _comparable_steps(a, b)
+    of_a, of_b = _without_end(a, all_of_a), _without_end(b, all_of_b)
+    texts = [step.token.decode(errors="replace") for step in of_b]
     equal = (a.reasoning, a.text) == (b.reasoning, b.text) and not (a.calls or b.calls)
-    for place, (x, y) in enumerate(zip(_steps(a), steps, strict=False)):
-        legible = _named(x.top[0]) and _named(y.top[0])
-        if x.token == y.token and LOST not in x.token:
-            if legible:
+    kls: dict[int, float] = {}
+    fork, place = None, 0
+    for place, (x, y) in enumerate(zip(of_a, of_b, strict=False)):
+        if _agree(x, y):
+            if _listed_alike(x, y):
                 kls[place] = divergence(x, y)
             continue
         # Equal replies can only have been spelled differently.
-        if legible and not equal and _lead_in(x) is not None and _lead_in(x) == _lead_in(y):
-            kls[place] = divergence(x, y)
-            # With equal top tokens, a penalty that the route cannot switch off has chosen another.
-            if x.top[0] != y.top[0]:
-                shared = b"".join(each.token for each in steps[:place]).decode(errors="replace")
-                margin = max(x.logprobs[0] - _at_most(x, y.top[0]), y.logprobs[0] - _at_most(y, x.top[0]))
-                fork = Fork(shared, x, y, kls[place], margin)
+        if not equal:
+            shared = "".join(texts[:place])
+            if _listed_alike(x, y):
+                kls[place], fork = divergence(x, y), _fork(shared, x, y)
+            elif not _texts_agree(a, b, spelled(of_b[:place]) + max(x.token, y.token, key=len)):
+                fork = _one_sided_fork(shared, x, y)
         break
-    tokens = (Token(each.token.decode(errors="replace"), kls.get(place)) for place, each in enumerate(steps))
-    return Pair(a, b, tuple(tokens), fork)
+    else:
+        place = min(len(of_a), len(of_b))
+        fork = _ending(a, b, "".join(texts[:place]), of_a[place:], of_b[place:])
+        if fork and fork.ended == b.side:
+            texts.append("")
+    if fork:
+        kls[place] = fork.kl
+    return Pair(a, b, tuple(Token(text, kls.get(place)) for place, text in enumerate(texts)), fork)
+
+
+def _agree(x: Position, y: Position) -> bool:
+    """A special token that one server leaves empty is taken for the one that the other names."""
+    if x.token and y.token:
+        return x.token == y.token and LOST not in x.token
+    return is_special(x.token) and is_special(y.token)
+
+
+def _listed_alike(x: Position, y: Position) -> bool:
+    """Whether both lists are for the same place in a character, and name their top tokens."""
+    if not (x.top and y.top and is_named(x.top[0]) and is_named(y.top[0])):
+        return False
+    return _lead_in(x) is not None and _lead_in(x) == _lead_in(y)
+
+
+def _texts_agree(a: Run, b: Run, start: bytes) -> bool:
+    """Whether the replies are alike for as long as this text is, whatever tokens their servers list."""
+    length = len(_squeezed(start))
+    return _squeezed(output_bytes(a))[:length] == _squeezed(output_bytes(b))[:length]
+
+
+def _fork(shared: str, x: Position, y: Position) -> Fork | None:
+    """With equal top tokens there is none: a penalty that the route cannot switch off has chosen another."""
+    if x.top[0] == y.top[0]:
+        return None
+    margin = max(x.logprobs[0] - _at_most(x, y.top[0]), y.logprobs[0] - _at_most(y, x.top[0]))
+    return Fork(shared, x, y, divergence(x, y), margin)
+
+
+def _one_sided_fork(shared: str, x: Position, y: Position) -> Fork | None:
+    """One side took a special token, or part of a character. The other's list shows how unlikely it found that."""
+    for own, other in ((x, y), (y, x)):
+        if own.top and own.token == own.top[0] and not _could_begin(own.token, other.token):
+            rival = next((p for token, p in _entries(own) if _could_begin(token, other.token)), _unlisted(own))
+            kl, unlisted = _least_divergence(own.logprobs[0], rival, own is x), Position(other.token, (), ())
+            at_a, at_b = (x, unlisted) if own is x else (unlisted, y)
+            return Fork(shared, at_a, at_b, kl, own.logprobs[0] - rival)
+    return None
+
+
+def _could_begin(token: bytes, step: bytes) -> bool:
+    """Whether a token of one server's list could be the first of the other server's step."""
+    if not is_named(token):
+        return True
+    if not step:
+        return is_special(token) or not token.isascii()
+    return not token.isascii() if LOST in step else step.startswith(token)
+
+
+def _ending(a: Run, b: Run, shared: str, rest_of_a: Sequence[Position], rest_of_b: Sequence[Position]) -> Fork | None:
+    """For replies that agree as far as the shorter goes. The other's list shows how likely it found the end."""
+    short, long, rest = (b, a, rest_of_a) if rest_of_a else (a, b, rest_of_b)
+    if not (rest and _goes_on(short, long, len(rest))):
+        return None
+    step = rest[0]
+    if is_special(step.token) and step.top and not long.calls:
+        # It took a token that ended the other's reply, or one that is as good as that, and went on all the same.
+        kl, margin, wrong = 0.0, 0.0, True
+    elif _lead_in(step) == b"":
+        taken = _at_most(step, step.token)
+        ends = (p for token, p in _entries(step) if token != step.token and (is_special(token) or is_numbered(token)))
+        end = next(ends, _unlisted(step))
+        kl, margin = _least_divergence(taken, end, long is a), abs(taken - end)
+        # A greedy side that puts the end first and takes a word has been kept from ending.
+        enough = _WRONG_END_NATS if taken > end else NEAR_TIE_NATS
+        wrong = margin >= enough + (_PENALTY_NATS if _penalised(a) or _penalised(b) else 0)
+    else:
+        return None
+    at_a, at_b = (step, _ENDED) if long is a else (_ENDED, step)
+    return Fork(shared, at_a, at_b, kl, margin, short.side, wrong)
+
+
+def _goes_on(short: Run, long: Run, more_tokens: int) -> bool:
+    """Whether one reply ended by itself at a place where the other really went on."""
+    said, more = _squeezed(output_bytes(short)), _squeezed(output_bytes(long))
+    if short.calls or not ends_by_itself(short) or not more.startswith(said):
+        return False
+    if more != said or long.calls:
+        return True
+    return not ends_by_itself(long) and more_tokens > _HELD_BACK_TOKENS
+
+
+def _penalised(run: Run) -> bool:
+    return run.backend is not None and "repeat_penalty" in run.backend.ignored

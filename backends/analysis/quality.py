@@ -1,15 +1,19 @@
 """The result of `llmduel quality`: how far each side's predictions are from A's, and its grade."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
+from backends.analysis import breakage
+from backends.analysis.breakage import Sign, template_difference_of
 from backends.analysis.checks import Checked, check_replies
-from backends.analysis.divergence import Pair, compare, flaw
+from backends.analysis.divergence import Pair, compare, ends_by_itself, flaw
 from backends.analysis.run import Run
+from backends.analysis.spelling import numbers_tokens
 from backends.analysis.state import Duel
 from backends.analysis.stats import mean_interval
 from backends.analysis.truncation import check_prompt
@@ -19,11 +23,15 @@ from backends.model.requests import Side
 Grade = Literal["same", "shifted", "damaged", "unknown"]
 SHIFTED_KL, DAMAGED_KL = 0.01, 0.15
 _GRADES: tuple[Grade, ...] = ("same", "shifted", "damaged")
+_GAPS = (NoGradeCause.FAILED, NoGradeCause.TRUNCATED)
+"""These spoil only their own prompt."""
 _FEWEST_POSITIONS = 20
 """For `same`. A worse grade needs fewer, as damage is what makes replies fork early."""
 _KIND_FACTOR, _KIND_DOUBT = 3, 3
 """A kind decides where it is this many times over a threshold, with this many more positions taken as equal."""
 _UNSURE_FLOOR_FACTOR = 3
+_CLEAR_COUNT = 3
+"""A fault that this many prompts show is no accident."""
 _TRIMMED_TOKENS = 2
 """Two templates differ by the same number of tokens on every prompt, give or take the whitespace that they trim."""
 
@@ -32,6 +40,7 @@ class Measure(Struct, frozen=True):
     """With no positions, there is no figure."""
 
     kl: float | None = None
+    """The mean of the prompts' own means, as a reply that forks early has few positions."""
     low: float | None = None
     high: float | None = None
     """The 95% interval over prompts. None with too few of them."""
@@ -53,7 +62,9 @@ class Quality(Measure, frozen=True, kw_only=True):
     """More prompts would not change the outcome. Otherwise the grade is that of the mean alone."""
     kinds: dict[str, Measure] = {}
     deciding_kind: str | None = None
-    """Set where one kind of prompt gives a worse grade than the mean does."""
+    """Set where one kind of prompt gives a worse grade than the mean does, or is alone in differing."""
+    sign: Sign | None = None
+    """What decided the grade, or explains it, beside the KL divergence."""
     pairs: tuple[Pair, ...] = ()
     """The replies that were compared, in the order of the prompts."""
 
@@ -62,21 +73,28 @@ class Quality(Measure, frozen=True, kw_only=True):
         return self.reason.words.format(side=(self.at_fault or self.side).upper()) if self.reason else ""
 
     @property
+    def list_length(self) -> int | None:
+        """How many of its likeliest tokens the side with the shorter lists gave."""
+        of_a = [len(position.top) for pair in self.pairs for position in pair.a.positions[:1]]
+        own = [len(position.top) for pair in self.pairs for position in pair.b.positions[:1]]
+        return min(max(of_a), max(own)) if of_a and own else None
+
+    @property
     def forks(self) -> list[Pair]:
         """Those that have one, worst first."""
         return sorted((pair for pair in self.pairs if pair.fork), key=lambda pair: -pair.fork.kl if pair.fork else 0)
 
 
 def measure(pairs: Sequence[Pair]) -> Measure:
-    """The interval is that of a ratio's logarithm, by the delta method: divergences are positive and skewed."""
+    """The interval is that of the mean's logarithm, by the delta method: divergences are positive and skewed."""
     samples = [kls for pair in pairs if (kls := pair.kls)]
     if not samples:
         return Measure()
     positions = sum(map(len, samples))
-    kl = sum(map(sum, samples)) / positions
+    means = [statistics.fmean(kls) for kls in samples]
+    kl = statistics.fmean(means)
     top1 = 1 - sum(pair.fork is not None for pair in pairs) / positions
-    scale = len(samples) / (kl * positions) if kl else 0
-    interval = mean_interval([(sum(kls) - kl * len(kls)) * scale for kls in samples])
+    interval = mean_interval([mean / kl - 1 if kl else 0 for mean in means])
     low, high = (kl * math.exp(end) for end in interval) if interval else (None, None)
     return Measure(kl, low, high, top1, positions, len(samples))
 
@@ -89,7 +107,14 @@ def _read(run: Run) -> int | None:
 def _fault(run: Run) -> NoGradeCause | None:
     if check_prompt(run).state in ("truncated", "rejected"):
         return NoGradeCause.TRUNCATED
-    return flaw(run) if run.ok else NoGradeCause.FAILED
+    if run.ok:
+        return flaw(run)
+    # To end the reply at once is a prediction, which the other side's list can be held against.
+    return None if _empty(run) and ends_by_itself(run) else NoGradeCause.FAILED
+
+
+def _empty(run: Run) -> bool:
+    return run.ended is not None and run.ended.status == "empty"
 
 
 def _matched(duel: Duel, runs: Sequence[Run]) -> list[tuple[Run, Run]]:
@@ -99,8 +124,17 @@ def _matched(duel: Duel, runs: Sequence[Run]) -> list[tuple[Run, Run]]:
     return [pair for pair in both if all(run.counted or run.failed for run in pair)]
 
 
-def _pairs(matched: Sequence[tuple[Run, Run]]) -> list[Pair]:
-    return [compare(a, b) for a, b in matched if not (_fault(a) or _fault(b) or _gap(a, b))]
+def _pairs(duel: Duel, matched: Sequence[tuple[Run, Run]]) -> list[Pair]:
+    """The sides must have read the same tokens, unless the difference is the side's own template at work."""
+    sound = [(a, b) for a, b in matched if not (_fault(a) or _fault(b) or _numbered_side(a, b))]
+    return [compare(a, b) for a, b in sound if not _gap(a, b) or template_difference_of(duel, b)]
+
+
+def _numbered_side(a: Run, b: Run) -> Side | None:
+    """The one that gives its tokens as numbers, where the other gives text."""
+    if not (a.positions and b.positions) or numbers_tokens(a) == numbers_tokens(b):
+        return None
+    return a.side if numbers_tokens(a) else b.side
 
 
 def _gap(a: Run, b: Run) -> int:
@@ -112,7 +146,7 @@ def _repeats(duel: Duel) -> list[Pair]:
     repeats = [run for run in duel.runs if run.started.purpose == "repeat"]
     # The template's opening may be cached. A repeat that is cached to its last token or two computes nothing again.
     fresh = [run for run in repeats if (run.usage.cached_tokens or 0) + 2 < (run.usage.prompt_tokens or math.inf)]
-    return _pairs(_matched(duel, fresh))
+    return _pairs(duel, _matched(duel, fresh))
 
 
 def floor(duel: Duel) -> Measure:
@@ -128,7 +162,8 @@ def qualities(duel: Duel) -> dict[Side, Quality]:
 
 def checked_sides(duel: Duel) -> dict[Side, Checked]:
     """The checks that need no logprobs, for A too."""
-    return {side: check_replies(duel.judged(side), duel.judged("a") * (side != "a")) for side in duel.sides}
+    of_a = duel.judged("a")
+    return {side: check_replies(duel.judged(side), () if side == "a" else of_a) for side in duel.sides}
 
 
 def _level(kl: float) -> int:
@@ -147,8 +182,7 @@ def _by_kind(pairs: Sequence[Pair]) -> dict[str, Measure]:
 
 def _read_whole(run: Run) -> bool:
     """An empty reply is a failure, but its prompt's count holds."""
-    empty = run.ended is not None and run.ended.status == "empty"
-    return (run.ok or empty) and _fault(run) is not NoGradeCause.TRUNCATED
+    return (run.ok or _empty(run)) and _fault(run) is not NoGradeCause.TRUNCATED
 
 
 def _unequal(matched: Sequence[tuple[Run, Run]]) -> NoGradeCause | None:
@@ -164,24 +198,43 @@ def _unequal(matched: Sequence[tuple[Run, Run]]) -> NoGradeCause | None:
 
 
 def _quality(duel: Duel, side: Side, repeats: Sequence[Pair]) -> Quality:
-    matched, noise = _matched(duel, duel.judged(side)), measure(repeats)
+    matched = _matched(duel, duel.judged(side))
+    quality = _by_predictions(duel, side, matched, repeats)
+    if sign := breakage.lost_text(duel, matched):
+        return replace(quality, outcome="damaged", sign=sign, clear=True, reason=None, at_fault=None)
+    return quality
+
+
+def _incomparable(
+    duel: Duel, matched: Sequence[tuple[Run, Run]], pairs: Sequence[Pair]
+) -> tuple[NoGradeCause, Side | None] | None:
+    """Why no figure can be given, and the side at fault."""
+    for a, b in matched:
+        if template_difference_of(duel, b) == "a_loses_text":
+            return NoGradeCause.BASELINE_TEMPLATE, "a"
+        for run in (a, b):
+            # A grammar masks logprobs, and a parser of tool calls holds some back. That spoils only those prompts.
+            excused = pairs and (run.prompt.tools or run.prompt.response_format is not None)
+            if (cause := _fault(run)) and cause not in _GAPS and not excused:
+                return cause, run.side
+        if numbered := _numbered_side(a, b):
+            return NoGradeCause.TOKEN_IDS, numbered
+    unequal = _unequal([(a, b) for a, b in matched if not template_difference_of(duel, b)])
+    return (unequal, None) if unequal else None
+
+
+def _by_predictions(duel: Duel, side: Side, matched: Sequence[tuple[Run, Run]], repeats: Sequence[Pair]) -> Quality:
+    pairs, noise = _pairs(duel, matched), measure(repeats)
     unknown = Quality(side=side, floor_kl=noise.kl, clear=True)
-    faults = [(cause, run) for both in matched for run in both if (cause := _fault(run))]
-    pairs = _pairs(matched)
-    for cause, run in faults:
-        # A grammar masks logprobs, and a parser of tool calls holds some back. That spoils only those prompts.
-        excused = pairs and (run.prompt.tools or run.prompt.response_format is not None)
-        if cause not in (NoGradeCause.FAILED, NoGradeCause.TRUNCATED) and not excused:
-            return replace(unknown, reason=cause, at_fault=run.side)
-    if unequal := _unequal(matched):
-        return replace(unknown, reason=unequal)
-    gaps = [(cause, run.side) for cause, run in faults if cause in (NoGradeCause.FAILED, NoGradeCause.TRUNCATED)]
+    if found := _incomparable(duel, matched, pairs):
+        return replace(unknown, reason=found[0], at_fault=found[1])
+    gaps = [(cause, run.side) for both in matched for run in both if (cause := _fault(run)) and cause in _GAPS]
     gaps += [(NoGradeCause.FAILED, each) for each in ("a", side) if each in duel.failures]
     if not (whole := measure(pairs)).positions:
         reason, at_fault = gaps[0] if gaps else (NoGradeCause.TOO_FEW, None)
         return replace(unknown, reason=reason, at_fault=at_fault, clear=False)
     graded = Quality(*astuple(whole), side=side, floor_kl=noise.kl, kinds=_by_kind(pairs), pairs=tuple(pairs))
-    graded = _graded(graded, noise, _by_kind(repeats))
+    graded = _with_signs(duel, _graded(graded, noise, _by_kind(repeats)), repeats)
     if graded.outcome != "same":
         return graded
     # What could not be compared may hide damage, so it leaves a worse grade standing, but not this one.
@@ -192,6 +245,21 @@ def _quality(duel: Duel, side: Side, repeats: Sequence[Pair]) -> Quality:
     if whole.positions < _FEWEST_POSITIONS or (duel.ended and duel.ended.cancelled and not graded.clear):
         return replace(graded, outcome="unknown", reason=NoGradeCause.TOO_FEW, clear=False)
     return graded
+
+
+def _with_signs(duel: Duel, quality: Quality, repeats: Sequence[Pair]) -> Quality:
+    """Wrong endings make a side damaged, and flat contradictions make it at least shifted, whatever its mean."""
+    pairs = quality.pairs
+    turns = breakage.other_turns(duel, pairs)
+    if endings := breakage.wrong_endings(pairs, repeats):
+        clear = endings.count >= _CLEAR_COUNT or (quality.outcome == "damaged" and quality.clear)
+        return replace(quality, outcome="damaged", sign=turns or endings, clear=clear, deciding_kind=None)
+    quiet = _most(measure(repeats)) < SHIFTED_KL
+    if quality.outcome == "same" and quiet and (contradictions := breakage.contradictions(pairs)):
+        return replace(quality, outcome="shifted", sign=contradictions, clear=False)
+    if quality.outcome != "damaged" and any(map(breakage.contradicted, pairs)):
+        quality = replace(quality, clear=False)
+    return quality if quality.outcome == "same" else replace(quality, sign=turns)
 
 
 def _graded(quality: Quality, noise: Measure, noise_by_kind: dict[str, Measure]) -> Quality:
@@ -209,4 +277,15 @@ def _graded(quality: Quality, noise: Measure, noise_by_kind: dict[str, Measure])
             level, deciding, clear = sure, kind, _GRADES[sure] == "damaged" and each.prompts > 1
         elif _level(excess) > level or not (each.positions or _GRADES[level] == "damaged"):
             clear = False
+    if level and not deciding:
+        deciding = _only_kind(quality, most)
     return replace(quality, outcome=_GRADES[level], clear=clear, deciding_kind=deciding)
+
+
+def _only_kind(quality: Quality, noise_kl: float) -> str | None:
+    """The one kind of prompt on which a side is far from A, where it is the same on the other kinds."""
+    excess = {kind: each.kl - noise_kl for kind, each in quality.kinds.items() if each.kl is not None}
+    differing = [kind for kind in excess if _level(excess[kind])]
+    if len(excess) > len(differing) == 1 and excess[differing[0]] >= DAMAGED_KL:
+        return differing[0]
+    return None

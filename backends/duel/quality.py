@@ -8,6 +8,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from backends.analysis.quality import SHIFTED_KL, floor, qualities
+from backends.analysis.templates import template_difference
 from backends.duel.comparison import Job
 from backends.duel.plan import Plan
 from backends.duel.rounds import RoundScheduler, failing_sides
@@ -15,11 +16,11 @@ from backends.duel.runner import Request
 from backends.duel.server_session import ServerSession
 from backends.engines.target import DEFAULT_SETTINGS
 from backends.model.errors import BackendError, Failure
-from backends.model.events import Noticed, Purpose, now
+from backends.model.events import Noticed, Purpose, TemplateDiffered, now
 from backends.model.requests import Message, Prompt, Side
 from backends.prompts.quality import quality_prompts
 from backends.prompts.workloads import Workload
-from backends.protocols.logprobs import asking
+from backends.protocols.logprobs import TOP, asking
 
 _BUILT_IN = Workload("quality", max_tokens=32)
 _GREEDY = {
@@ -55,8 +56,8 @@ class _Scheduler(RoundScheduler):
 
     async def play(self, skip_cooling: asyncio.Event) -> None:
         plan, start_t = self._plan, now()
-        self._renders: dict[int, str | None] = {}
-        self._own_template: set[Side] = set()
+        self._renders: dict[tuple[Side, int], str] = {}
+        self._reads_like_a: dict[Side, bool] = {}
         self._apis = {session.side: session.target.api for session in self._sessions}
         self._check_routes()
         self._note_sampling()
@@ -105,47 +106,80 @@ class _Scheduler(RoundScheduler):
 
     async def _send(self, session: ServerSession, batch: Sequence[tuple[int, Prompt]], purpose: Purpose) -> None:
         await self._make_room(session)
+        if purpose == "quality" and self._duel.candidates and not self._sessions[0].target.raw:
+            await self._read_renders(session, batch)
         for number, prompt in batch:
             if session.side in failing_sides(self._duel):
                 return
             session.use_options(prompt.options)
-            if session.server is None and self._duel.latest(session.side):
-                await session.connect(self._timeouts)
-            if session.side != "a":
+            await self._reconnect(session)
+            if session.side != "a" and not self._sessions[0].target.raw:
                 prompt = await self._as_a_read_it(session, number, prompt)
-            elif purpose == "quality" and self._duel.candidates and not session.target.raw:
-                self._renders[number] = await _render(session, prompt)
             overrides = dict(_GREEDY)
             if server := session.server:
-                overrides |= asking(server.api.name) | (server.uncached() if purpose == "repeat" else {})
+                overrides |= asking(server.api.name, self._list_length(session.side))
+                if purpose == "repeat":
+                    overrides |= server.uncached()
             self._note_run(session)
             await self._runner.run([(session, Request(prompt, purpose, number, overrides=overrides))])
 
+    async def _reconnect(self, session: ServerSession) -> None:
+        """After a failed run, as the server may have been restarted since."""
+        if session.server is None and self._duel.latest(session.side):
+            await session.connect(self._timeouts)
+
+    def _list_length(self, side: Side) -> int:
+        """A server that has refused long lists is asked for as many as it then gave."""
+        longest = max((len(position.top) for run in self._duel.judged(side) for position in run.positions), default=0)
+        return min(longest, TOP) or TOP
+
+    async def _read_renders(self, session: ServerSession, batch: Sequence[tuple[int, Prompt]]) -> None:
+        """For a whole batch, as a side shows its own template only while it is not on the raw route."""
+        await self._set_raw(session, False)
+        await self._reconnect(session)
+        for number, prompt in batch:
+            session.use_options(prompt.options)
+            if render := await _render(session, prompt):
+                self._renders[session.side, number] = render
+
     async def _as_a_read_it(self, session: ServerSession, number: int, prompt: Prompt) -> Prompt:
-        """Where a side's template differs from A's, the side is sent A's render, raw."""
-        render, server = self._renders.get(number), session.server
-        if server is None or session.side in self._own_template or self._sessions[0].target.raw:
-            return prompt
-        # A raw route takes no images and parses no tool calls.
-        if not render or prompt.images or prompt.tools or not server.engine.raw_api:
-            await self._set_raw(session, False)
-            return prompt
-        rendered = structs.replace(prompt, messages=(Message("user", render),), api="", extra={})
-        if session.target.raw:
-            return rendered
-        if await _render(session, prompt) in (None, render):
-            return prompt
-        await self._set_raw(session, True)
-        read = [run.usage.prompt_tokens for run in self._duel.judged("a") if run.started.round == number]
-        if session.server and [(await self._runner.probe(session, rendered))[0].usage.prompt_tokens] == read:
-            summary = f"{session.side.upper()}'s chat template differs from A's, so it is sent A's render, raw."
-            if (notice := Failure(summary, "Its own template is not judged.")) not in self._duel.notices:
-                self._emit(Noticed(now(), notice))
-            return rendered
-        # It makes other tokens of that text, and A's template would only spoil its replies.
-        self._own_template.add(session.side)
+        """A side whose template differs harmlessly is sent A's render, raw. Any other answers with its own."""
+        side, server = session.side, session.server
+        render_of_a, render = self._renders.get(("a", number)), self._renders.get((side, number))
+        if server and render_of_a and render and render != render_of_a:
+            difference = template_difference(prompt, render_of_a, render)
+            rendered = structs.replace(prompt, messages=(Message("user", render_of_a),), api="", extra={})
+            # A raw route takes no images and parses no tool calls.
+            can_go_raw = server.engine.raw_api and not (prompt.images or prompt.tools)
+            if difference in (None, "turns") and not (can_go_raw and await self._reads_as_a(session, number, rendered)):
+                # Its vocabulary may be another, and with that its template rightly is too. The counts will tell.
+                difference = None
+            elif difference is None:
+                self._note_raw(side)
+                await self._set_raw(session, True)
+                return rendered
+            if difference:
+                self._emit(TemplateDiffered(now(), side, number, difference))
         await self._set_raw(session, False)
         return prompt
+
+    async def _reads_as_a(self, session: ServerSession, number: int, rendered: Prompt) -> bool:
+        """Whether a side makes as many tokens of A's render as A does. One prompt that A has counted settles it."""
+        counts = [run.usage.prompt_tokens for run in self._duel.judged("a") if run.started.round == number]
+        if session.side not in self._reads_like_a and any(counts):
+            await self._set_raw(session, True)
+            if session.server:
+                ended, _ = await self._runner.probe(session, rendered)
+                self._reads_like_a[session.side] = [ended.usage.prompt_tokens] == counts
+        return self._reads_like_a.get(session.side, False)
+
+    def _note_raw(self, side: Side) -> None:
+        notice = Failure(
+            f"{side.upper()}'s chat template differs from A's, but keeps every message and marks the turns alike.",
+            "It is sent A's render, raw, so that both read the same tokens.",
+        )
+        if notice not in self._duel.notices:
+            self._emit(Noticed(now(), notice))
 
     async def _set_raw(self, session: ServerSession, raw: bool) -> None:
         if session.target.raw != raw:

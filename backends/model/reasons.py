@@ -84,7 +84,7 @@ class DoubtCause(Worded):
     FAILED = "failed", "{failure}"
     BEHIND = "behind", "Requests came faster than llmduel could count them"
     WOULD_LOAD = "would_load", "To count exactly could have made the server load a model, or keep one for longer"
-    UNSEEN_INPUT = "unseen_input", "llmduel did not see all the text, as with an earlier response or a starred-out key"
+    UNSEEN_INPUT = "unseen_input", "llmduel did not see all the text, as with an earlier response"
 
 
 class Doubt(Record, frozen=True):
@@ -116,12 +116,28 @@ class NoGradeCause(Worded):
     FAILED = "failed", "{side} failed"
     TRUNCATED = "truncated", "{side} did not read the whole prompt"
     NO_LOGPROBS = "no_logprobs", "{side} gave no logprobs"
+    NO_LISTS = "no_lists", "{side} gives the logprob of only one token at each position"
+    TOKEN_IDS = "token_ids", "{side} gives its tokens as numbers and the other side as text, so they cannot be matched"
     FALSE_LOGPROBS = "false_logprobs", "{side}'s logprobs cannot be the model's own"
     MISSING_LOGPROBS = "missing_logprobs", "{side} gave logprobs for only some of its tokens"
     SPECULATIVE = "speculative", "{side} uses speculative decoding, which gives drafted tokens no true logprobs"
-    VOCABULARIES = "vocabularies_differ", "the vocabularies differ"
+    VOCABULARIES = "vocabularies_differ", "the vocabularies differ, or else a chat template alters the prompt"
     TEMPLATES = "templates_differ", "the chat templates differ, or else the vocabularies"
+    BASELINE_TEMPLATE = "baseline_template", "A's chat template leaves out the text of a message"
     NOISY = "noisy", "A differs from itself too much to tell"
+
+
+class DamageCause(Worded):
+    """What makes a side's grade worse than its mean KL divergence would, or explains that figure.
+
+    {side} is the side, and {count} of {prompts} show it.
+    """
+
+    LOSES_TEXT = "template_loses_text", "{side}'s chat template drops or alters a message in {count} of {prompts}"
+    TURNS = "template_turns", "{side}'s chat template marks the turns differently from A's in {count} of {prompts}"
+    ENDS_EARLY = "ends_early", "{side} ends its reply where A goes on, on {count} of {prompts}"
+    RUNS_ON = "runs_on", "{side} goes on where A ends its reply, on {count} of {prompts}"
+    CONTRADICTS = "contradicts", "{side} takes a token that A all but rules out, on {count} of {prompts}"
 
 
 class PassCause(Worded):

@@ -33,13 +33,15 @@ def reply(prompt, noise=0.0, seed="", tokens=24, **model):
     return tuple(positions)
 
 
-def run_events(run, side, number, positions, purpose="quality", logprobs=True, count=None, **usage):
+def run_events(run, side, number, positions, purpose="quality", logprobs=True, count=None, stop="length", **usage):
     usage = Usage(**{"prompt_tokens": 30, "output_tokens": len(positions)} | usage)
     return [
         events.RunStarted(run, run, side, number, purpose, number),
         events.RequestSent(run, run),
         *(events.TextArrived(run + 0.5, run, each.token.decode(errors="replace")) for each in positions),
-        events.RunEnded(run + 0.9, run, "ok", "length", usage, positions=positions if logprobs else ()),
+        events.RunEnded(
+            run + 0.9, run, "ok" if positions else "empty", stop, usage, positions=positions if logprobs else ()
+        ),
         events.PromptCounted(run + 0.9, run, count or exact(30), 4096),
     ]
 

@@ -72,11 +72,14 @@ def visible(token: str) -> str:
 
 def _shown(pair: Pair, fork: Fork, private: bool) -> ShownFork:
     side, kind = pair.b.side, f" ({one_line(pair.kind, 40)})" * bool(pair.kind)
+    least = "" if fork.a.top and fork.b.top else "at least "
     title = (
         f"{side.upper()}, prompt {pair.b.started.round}{kind}, token {_place(pair) + 1}: "
-        f"{'a near tie' if fork.near_tie else 'a confident disagreement'}, KL {kl_text(fork.kl)}"
+        f"{'a near tie' if fork.near_tie else 'a confident disagreement'}, KL {least}{kl_text(fork.kl)}"
     )
     choices = {"a": _choices(fork.a, fork.b, private), side: _choices(fork.b, fork.a, private)}
+    if fork.ended:
+        choices[fork.ended] = ["ended its reply"]
     if private:
         return ShownFork(side, title, fork.near_tie, "", "", choices, [])
     asked = " ".join(pair.a.messages[-1].content.split())
@@ -91,7 +94,9 @@ def _ending(text: str, most: int) -> str:
 
 def _choices(own: Position, other: Position, private: bool) -> list[str]:
     """The other side's top token is listed however unlikely it is here."""
-    choices, rival = [], other.top[0]
+    if not own.top:
+        return ["another token" if private else visible(token_text(own.token))]
+    choices, rival = [], other.top[0] if other.top else own.top[0]
     for place, (token, (text, probability)) in enumerate(zip(own.top, top_tokens(own), strict=True)):
         if place < _TOP_TOKENS or token == rival:
             name = f"#{place + 1}" if private else visible(text)
@@ -132,6 +137,7 @@ def fork_object(pair: Pair, fork: Fork, private: bool) -> dict[str, Any]:
         "kl": round(fork.kl, 6),
         "margin": round(fork.margin, 4),
         "near_tie": fork.near_tie,
+        "ended": fork.ended,
         "shared": None if private else fork.shared,
         "a": choice(fork.a),
         pair.b.side: choice(fork.b),

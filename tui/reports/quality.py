@@ -10,6 +10,7 @@ from backends.analysis.quality import Measure, Quality, checked_sides, qualities
 from backends.analysis.state import Duel
 from backends.model.reasons import NoGradeCause
 from backends.model.requests import Side
+from backends.protocols.logprobs import TOP
 from tui import wording
 from tui.reports.forks import fork_object
 from tui.reports.ranking import Standing, ranking
@@ -29,6 +30,9 @@ _NEXT: dict[NoGradeCause | None, str] = {
     NoGradeCause.TOO_FEW: "Give more prompts, or a higher --max-tokens.",
     NoGradeCause.TRUNCATED: "Give it a longer context.",
     NoGradeCause.NO_LOGPROBS: "Try a newer build of it, or another --api.",
+    NoGradeCause.NO_LISTS: "A grade needs two or more: raise its limit on top_logprobs.",
+    NoGradeCause.TOKEN_IDS: "Start it without --return-tokens-as-token-ids, or its like.",
+    NoGradeCause.BASELINE_TEMPLATE: "Give first a side whose template is whole, or use --raw.",
     NoGradeCause.SPECULATIVE: "Start it without that.",
     NoGradeCause.TEMPLATES: "The sides must read the same tokens: --raw leaves out the templates.",
     NoGradeCause.NOISY: "Give A one slot and no other traffic.",
@@ -77,11 +81,15 @@ def _sentences(found: Mapping[Side, Quality]) -> Iterator[str]:
     """Sides of which the same is said share a sentence."""
     alike: dict[tuple[str, str], list[str]] = {}
     for side, each in found.items():
+        doubt = "" if each.clear else " More prompts could change that grade."
+        if each.sign:
+            yield f"{side.upper()} is {each.outcome}: {each.sign.text(side)}.{doubt}"
+            continue
         if each.outcome == "unknown":
             rest = f": {each.reason_text}. {_NEXT.get(each.reason, '')}".rstrip()
         else:
             kind = f", on {one_line(each.deciding_kind)} prompts" if each.deciding_kind else ""
-            rest = f"{kind}.{'' if each.clear else ' More prompts could change that grade.'}"
+            rest = f"{kind}.{doubt}"
         alike.setdefault((each.outcome, rest), []).append(side.upper())
     for (grade, rest), sides in alike.items():
         one, several, meaning = _MEANINGS[grade]
@@ -104,11 +112,16 @@ def _figures(duel: Duel, found: Mapping[Side, Quality]) -> Table:
         for side, each in found.items()
     ]
     floor = next((each.floor_kl for each in found.values() if each.floor_kl is not None), None)
+    short_lists = "".join(
+        f" · {side.upper()} is compared on the top {length} tokens"
+        for side, each in found.items()
+        if (length := each.list_length) and length < TOP
+    )
     return Table(
         ("against A", "grade", "mean KL", "95% interval", "top-token match", "positions"),
         rows,
         range(2, 6),
-        f"KL divergence in nats · the floor, A against itself: {kl_text(floor)}",
+        f"KL divergence in nats · the floor, A against itself: {kl_text(floor)}{short_lists}",
     )
 
 
@@ -225,6 +238,9 @@ def _json(
         "reason_code": found.reason,
         "clear": found.clear,
         "deciding_kind": found.deciding_kind,
+        "cause": found.sign and found.sign.text(found.side),
+        "cause_code": found.sign and found.sign.cause,
+        "top_tokens": found.list_length,
         "kinds": {kind: _measure(each) for kind, each in found.kinds.items()},
         "forks": [fork_object(pair, pair.fork, duel.private) for pair in found.forks if pair.fork],
         "checks": {side: _checked(checked[side]) for side in ("a", found.side)},

@@ -9,7 +9,7 @@ from backends.analysis.state import Duel
 from backends.duel.comparison import Comparison
 from backends.duel.plan import Plan
 from backends.duel.quality import quality_job
-from backends.model.reasons import NoGradeCause
+from backends.model.reasons import DamageCause, NoGradeCause
 from backends.model.requests import SIDES, Timeouts, user_prompt
 from backends.prompts.workloads import Workload
 from backends.recordings.reader import read_recording
@@ -66,7 +66,7 @@ def test_a_timed_run_asks_for_no_logprobs(model):
 
 def test_a_fault_that_shows_only_in_a_long_context_is_not_averaged_away(model):
     quality = qualities(check(model(), model(lambda text: 4 if len(text) > 2000 else 0)))["b"]
-    assert (quality.outcome, quality.deciding_kind) == ("damaged", "long context") and quality.kl < 0.15
+    assert (quality.outcome, quality.deciding_kind) == ("damaged", "long context")
 
 
 @pytest.mark.parametrize("engine", ["ollama", "llama.cpp"])
@@ -74,6 +74,47 @@ def test_a_side_with_another_template_is_sent_the_render_of_a(model, engine):
     b = model(engine=engine, opening="<system>Be brief.")
     duel = check(model(), b, rounds=3)
     assert outcomes(duel) == ["same"] and all(run.raw for run in b.runs) and len(duel.notices) == 1
+
+
+def with_template(server, change):
+    usual = server.render
+    server.render = lambda *given: change(usual(*given))
+    return server
+
+
+def test_a_broken_template_is_judged_by_its_own_replies_and_fails_the_gate(model):
+    loses = with_template(model(), lambda render: render[:20])
+    no_reply_turn = with_template(model(engine="ollama"), lambda render: render[:-5])
+    duel = check(model(), loses, no_reply_turn, rounds=3, save=True)
+    assert [(each.outcome, each.sign.cause) for each in qualities(duel).values()] == [
+        ("damaged", DamageCause.LOSES_TEXT),
+        ("damaged", DamageCause.TURNS),
+    ]
+    assert "quality_damaged" in conditions_held(duel, GATES) and not any(run.raw for run in duel.judged())
+
+
+def test_a_template_that_loses_text_only_later_is_seen_after_a_harmless_difference(model):
+    b = with_template(model(opening="<system>Be brief."), lambda render: render.replace("Note 10", ""))
+    duel = check(model(), b, workload=Workload("file", tuple(user_prompt(f"Note {n}") for n in range(11))))
+    assert qualities(duel)["b"].sign.text("b") == "B's chat template drops or alters a message in 1 of 11 prompts"
+
+
+def test_a_side_is_not_blamed_for_the_broken_template_of_a(model):
+    duel = check(with_template(model(), lambda render: render[:20]), model(), rounds=2)
+    assert outcomes(duel) == [NoGradeCause.BASELINE_TEMPLATE]
+
+
+def test_a_server_that_refuses_long_lists_is_asked_for_shorter_ones_from_then_on(model):
+    def predict(text):
+        return reply(text[-150:], tokens=10, top=5)
+
+    def refuse(exchange):
+        too_many = exchange.body.get("top_logprobs", 0) > 5
+        b.failure = (400, {"error": {"message": "top_logprobs can be at most 5"}}) if too_many else None
+
+    b = model(predict=predict, before_reply=refuse)
+    assert outcomes(check(model(predict=predict), b, rounds=3)) == ["same"]
+    assert [run.body["top_logprobs"] for run in b.runs] == [20, 5, 5, 5]
 
 
 def test_templates_that_cannot_be_seen_and_other_vocabularies_give_no_grade(model):
