@@ -39,7 +39,7 @@ class MadeUp(Duel):
         gpu=None,
         **usage,
     ):
-        """`times` are those of the chunks, from the sending of the request."""
+        """`times` are those of the chunks, from the sending of the request. `text` is every chunk's, or a list."""
         number = len(self.runs) + 1
         start = number * 1000
         known = self.prompt_ids.setdefault(prompt, number)
@@ -47,7 +47,8 @@ class MadeUp(Duel):
         self.apply(events.RunStarted(start, number, side, round, purpose, known, marker, repeated, first_wait_ms))
         self.apply(events.RequestSent(start, number))
         for index, t in enumerate(times):
-            self.apply(events.TextArrived(start + t, number, text, "", running[index] if running else None))
+            chunk = text if isinstance(text, str) else text[index]
+            self.apply(events.TextArrived(start + t, number, chunk, "", running[index] if running else None))
         if gpu:
             memory = {side: MemoryReading(gpus=(gpu.index,))}
             self.apply(events.SensorsRead(start, CpuReading(), memory, (gpu,)))

@@ -55,7 +55,7 @@ def ranking(duel: Duel, found: Iterable[Finding] = ()) -> list[Standing]:
     """Flagged sides come last, however fast: a truncated prompt is less work."""
     warned = {finding.side for finding in found if finding.severity == "warning"}
     labels = wording.side_labels(duel)
-    standings = (
+    standings = [
         Standing(
             side,
             labels[side],
@@ -65,8 +65,17 @@ def ranking(duel: Duel, found: Iterable[Finding] = ()) -> list[Standing]:
             side in warned,
         )
         for side in duel.sides
-    )
-    return sorted(standings, key=lambda each: (not each.tps, bool(each.flags), -(each.tps or 0)))
+    ]
+    baseline_tps = standings[0].tps if standings else None
+
+    def speed(standing: Standing) -> float:
+        """On the verdict's footing, where that is not plain tok/s."""
+        judged = standing.verdict
+        if baseline_tps and judged and judged.ratio and wording.footing(judged):
+            return baseline_tps * judged.ratio
+        return standing.tps or 0
+
+    return sorted(standings, key=lambda each: (not each.tps, bool(each.flags), -speed(each)))
 
 
 def sides_by_name(names: Mapping[Side, str]) -> dict[str, Side]:
@@ -91,7 +100,13 @@ def ranked_table(duel: Duel) -> Table:
     }
     checks = (wording.worst_check(duel.measured(side)) for side in duel.sides)
     intact = " · every prompt intact" if all(check and check.state == "intact" for check in checks) else ""
-    return _table(columns, f"medians, fastest first · each side is judged against A{intact}{_energies(standings)}")
+    footings = "".join(
+        f" · {each.side.upper()}{wording.footing(each.verdict)}"
+        for each in standings
+        if each.verdict and wording.footing(each.verdict)
+    )
+    caption = f"medians, fastest first · each side is judged against A{footings}{intact}{_energies(standings)}"
+    return _table(columns, caption)
 
 
 def _energies(standings: list[Standing]) -> str:

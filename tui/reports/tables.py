@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from backends.analysis.metrics import DECODE, METRICS, Metric
+from backends.analysis.metrics import DECODE, METRICS, PREFILL, Metric
 from backends.analysis.setups import setup_rows
 from backends.analysis.state import Duel
 from backends.analysis.summary import Summary, summarise
@@ -53,7 +53,9 @@ def figures_table(duel: Duel, detailed: bool) -> Table:
     rows = [
         Row((*row.cells, "", "")[: len(header)], row.kind) for row in (*_metric_rows(duel, sides, detailed), *others)
     ]
-    return Table(header, rows, range(1, 1 + len(sides)))
+    footings = ((metric, wording.footing(verdict(duel, metric))) for metric in (DECODE, PREFILL))
+    caption = " · ".join(f"B / A of {metric.title}{words}" for metric, words in footings if words)
+    return Table(header, rows, range(1, 1 + len(sides)), caption)
 
 
 def _known(rows: Iterable[Row], sides: int) -> list[Row]:

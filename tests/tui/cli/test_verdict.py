@@ -159,5 +159,5 @@ def test_replies_on_one_server_are_compared_when_a_gate_asks(serve, flags, statu
 def test_a_gate_that_could_not_be_checked_says_so(serve):
     flags = ("--over", "concurrency=2", "--rounds", 1, "--fail-on", "outputs_differ", "--json", "-")
     done = llmduel("sweep", serve(), serve(), *flags)
-    assert "--fail-on outputs_differ was not checked" in done.stderr
-    assert "outputs_differ was not checked" in json.loads(done.stdout)["notices"][0]
+    assert (done.returncode, "--fail-on outputs_differ could not be checked" in done.stderr) == (1, True)
+    assert "outputs_differ could not be checked" in json.loads(done.stdout)["notices"][0]
