@@ -179,8 +179,8 @@ def _failures(visit: Duel) -> list[Failure]:
 
 
 def _finished(visit: Duel) -> bool:
-    """A cancel while servers are switched marks the visit before, which may have failed by then."""
-    return visit.ended is not None and not visit.ended.failure and (not visit.ended.cancelled or bool(visit.failures))
+    """A server that had failed before the cancel has had its chance."""
+    return visit.ran_to_end or bool(visit.ended and visit.ended.cancelled and visit.failures)
 
 
 def _settings(visit: Duel) -> Settings:

@@ -230,7 +230,7 @@ def bisection(parts: Sequence[Duel]) -> Bisection:
     assert search
     steps = list(search.earlier)
     for part in parts:
-        if part.point and part.point.step and part.ended and not (part.ended.cancelled or part.ended.failure):
+        if part.point and part.point.step and part.ran_to_end:
             steps.append(finished(part.point.step, part, search.test, steps))
     return Bisection(search, steps)
 

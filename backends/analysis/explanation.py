@@ -141,8 +141,7 @@ def step(part: Duel, change: Change, gap: Verdict, moved: Side) -> Step:
         effect = Effect.FASTER if judged.outcome == "b" else Effect.SLOWER
         # The gap is B / A, so B closes it by its inverse.
         return Step(change, effect, judged, _share(judged, gap, -1 if moved == "b" else 1))
-    cut_short = not part.ended or part.ended.cancelled
-    none = judged.outcome == "same" or (shows_no_gap(judged) and not cut_short)
+    none = judged.outcome == "same" or (shows_no_gap(judged) and part.ran_to_end)
     return Step(change, Effect.NONE if none else Effect.UNDECIDED, judged)
 
 

@@ -5,9 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from backends.analysis.bisection import Bisection, Outcome, measured, next_step, steps_needed
+from backends.analysis.bisection import Bisection, Outcome, bisection, measured, next_step, steps_needed
+from backends.analysis.state import Duel
 from backends.analysis.verdicts import Unfair, Verdict
-from backends.model.observations import BisectStep, Candidate, Search
+from backends.model.events import DuelEnded, DuelStarted
+from backends.model.observations import BisectStep, Candidate, Search, SweepPoint
 from tests.support.simulation import MACHINES, Machine, bisect, false_culprits, right_build
 
 HOSTILE = MACHINES["drift and outliers"]
@@ -83,3 +85,15 @@ def test_a_range_is_an_answer_unless_a_download_failed():
     offline = replace(found, steps=[replace(step, installed=step.result != "skipped") for step in found.steps])
     assert found.outcome == Outcome.RANGE and not found.to_go_on_from
     assert [(step.kind, step.b) for step in offline.to_go_on_from] == [("ends", 3), ("search", 2)]
+
+
+@pytest.mark.parametrize("finished", [True, False])
+def test_a_stop_between_two_steps_keeps_the_one_that_had_finished(finished):
+    search = searched(4, 2).search
+    point = SweepPoint("ends", "3", 0, 4, "bisect", step=BisectStep("ends", 0, 3), search=search)
+    duel = Duel()
+    duel.apply(DuelStarted(0, "", "alternating", 1, 0, "allow", 0.03, {"a": {}, "b": {}}, point=point))
+    if finished:
+        duel.apply(DuelEnded(1, more=True))
+    duel.apply(DuelEnded(2, cancelled=True))
+    assert len(bisection(duel.parts).steps) == finished

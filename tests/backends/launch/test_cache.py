@@ -2,6 +2,10 @@
 
 import json
 import os
+import platform
+import subprocess
+import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -11,7 +15,7 @@ from backends.launch.cache import cache_contents, clear_cache
 from backends.launch.downloads import file_lock
 from backends.model.errors import BackendError
 from backends.system.files import cache_folder
-from tests.support.driving import llmduel
+from tests.support.driving import LIMIT_S, LLMDUEL, llmduel
 from tests.support.flagged import write_program
 
 LARGE = bytes(2**20)
@@ -93,3 +97,18 @@ def test_a_cache_that_cannot_be_written_is_named_and_no_build_is_blamed(command)
     done = llmduel(command, *map(write_program, "xyz"), "--model", "m.gguf", "--json", "-")
     assert done.returncode == 3 and json.loads(done.stdout)
     assert str(cache_folder()) in "".join(done.stderr.split()) and "because" not in done.stderr
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64" or sys.platform != "linux", reason="the archive is for Linux x64")
+def test_a_download_that_is_terminated_leaves_no_folder_and_writes_the_json(github):
+    github.publish("llama.cpp", "b1", {"llama-b1-bin-ubuntu-x64.tar.gz": {"llama-server": b"program"}})
+    asked, over = threading.Event(), threading.Event()
+    github.send = lambda *_: (asked.set(), over.wait(LIMIT_S))
+    Path("m.gguf").write_bytes(b"GGUF")
+    with subprocess.Popen([LLMDUEL, "run", "llama.cpp@1+cpu", "--model", "m.gguf", "--json", "out.json"]) as process:
+        assert asked.wait(LIMIT_S) and list(cache_folder().glob("builds/*.unfinished"))
+        process.terminate()
+        status = process.wait(LIMIT_S)
+    over.set()
+    assert status == 130 and json.loads(Path("out.json").read_text())
+    assert not list(cache_folder().glob("builds/*.unfinished"))

@@ -197,6 +197,13 @@ def test_running_servers_are_candidates_however_many(serve, test):
     assert (found["first_bad"], found["confirmed"]) == (servers[7].url, True)
 
 
+@pytest.mark.parametrize(("slow_from", "status"), [(2, 1), (3, 0)])
+def test_a_culprit_fails_the_gate_whichever_speed_is_searched(serve, slow_from, status):
+    servers = [serve(first_after_s=0.2 if place >= slow_from else 0.05, gap_s=0.01) for place in range(3)]
+    _, said = bisect(*servers, "--on", "ttft", "--fail-on", "slower", status=status)
+    assert (f"Failed on slower: {servers[2].url} has" in said) == bool(status)
+
+
 def test_memory():
     programs = [write_program(name, 4, fault) for name, fault in (("x", ""), ("y", "large"), ("z", "large"))]
     found, said = bisect(*programs, "--model", "m.gguf", "--on", "memory")
