@@ -12,10 +12,11 @@ from itertools import pairwise
 from msgspec import Struct
 from msgspec.structs import replace
 
+from backends.analysis.fairness import Unfair
 from backends.analysis.metrics import DECODE, PREFILL, TTFT, Metric, memory_bytes
-from backends.analysis.quality import qualities
+from backends.analysis.quality import checked_sides, qualities
 from backends.analysis.state import Duel
-from backends.analysis.verdicts import Undecided, Unfair, Verdict, pairs, verdict
+from backends.analysis.verdicts import Undecided, Verdict, pairs, verdict
 from backends.model.errors import CACHE_UNWRITABLE, Failure
 from backends.model.observations import BisectStep, BisectTest, Search
 from backends.model.requests import Side
@@ -140,6 +141,9 @@ def finished(step: BisectStep, part: Duel, test: BisectTest, earlier: Sequence[B
             replace(step, rounds=len(pairs(part))), verdict(part, METRIC_OF[test]), threshold(step, earlier)
         )
     quality = qualities(part)["b"]
+    # A server can spoil a reply after sampling it, which no logprob shows.
+    if checked_sides(part)["b"].worse_than_a:
+        return replace(step, result="bad", grade="damaged", kl=quality.kl)
     if quality.outcome == "unknown":
         return replace(
             step, result="skipped" if ends else "spoiled", reason=Failure(f"No grade: {quality.reason_text}.")

@@ -30,6 +30,7 @@ _INHERITED = re.compile(r"(LLAMA_ARG|GGML|OMP|MKL|OPENBLAS)_\w+|\w+_VISIBLE_DEVI
 """Variables of the user's shell that change what a server does."""
 _LIBRARY = re.compile(r".+\.(so(\.\d+)*|dylib|dll)")
 _LOG_OPTION = re.compile(r"(^|[-_])log", re.IGNORECASE)
+_LARGEST_HASHED_BYTES = 16 * 2**20
 _RECORDINGS_SEARCHED = 100
 
 
@@ -98,14 +99,21 @@ def _libraries_of(program: Path) -> Iterator[Path]:
         yield from (path for path in sorted(folder.glob("*")) if _LIBRARY.fullmatch(path.name))
 
 
-def _stamps(path: Path) -> list[tuple[str, int, int]]:
-    """The real path, size and time of a file, or of each file in a model's folder."""
+def _stamps(path: Path) -> list[tuple[str, str]]:
+    """The real path and the stamp of a file, or of each file in a model's folder."""
     stamps = []
     for file in sorted(path.glob("*")) if os.path.isdir(path) else [path]:
         with contextlib.suppress(OSError):
-            status = file.stat()
-            stamps.append((os.path.realpath(file), status.st_size, status.st_mtime_ns))
+            stamps.append((os.path.realpath(file), _stamp(file)))
     return stamps
+
+
+def _stamp(file: Path) -> str:
+    """Its digest, or its size and time where that would take long."""
+    status = file.stat()
+    if status.st_size > _LARGEST_HASHED_BYTES or not file.is_file():
+        return f"{status.st_size} {status.st_mtime_ns}"
+    return hashlib.sha256(file.read_bytes()).hexdigest()
 
 
 def unfinished_search(key: str) -> tuple[BisectStep, ...]:

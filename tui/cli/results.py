@@ -97,11 +97,12 @@ def close(config: Config, comparison: Comparison, interrupted: bool) -> ExitStat
 def conclude(config: Config, duel: Duel, interrupted: bool) -> ExitStatus:
     duel.private = config.no_text
     unchecked = conditions_unchecked(redacted(duel), config.fail_on)
-    for condition, reason in unchecked.items():
-        notice = Failure(f"--fail-on {condition} could not be checked", detail=f"{reason}.")
+    for condition, gap in unchecked.items():
+        how = "could not be checked" if gap.fails else "was inconclusive"
+        notice = Failure(f"--fail-on {condition} {how}", detail=f"{gap.reason}.")
         duel.notices.append(notice)
-        _warn(f"llmduel: {notice.message}")
-    unchecked_status = ExitStatus.CONDITION_HELD if unchecked else ExitStatus.DONE
+        _warn(f"llmduel: {notice.message}" if gap.fails else f"llmduel: warning: {notice.message}")
+    unchecked_status = ExitStatus.CONDITION_HELD if any(gap.fails for gap in unchecked.values()) else ExitStatus.DONE
     return max(_write_result(config, duel), _status(config, duel, interrupted), unchecked_status)
 
 

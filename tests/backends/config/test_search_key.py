@@ -1,5 +1,6 @@
 """A bisect goes on only from steps that were measured on the same things."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -44,6 +45,13 @@ def test_a_changed_file_starts_a_new_search(name):
     assert key() != before
 
 
+def test_so_does_a_large_model_that_is_replaced_by_one_of_its_size():
+    os.truncate("m.gguf", 2**25)
+    before = key()
+    os.utime("m.gguf", (1, 1))
+    assert key() != before
+
+
 def test_so_does_a_changed_command_or_variable(monkeypatch):
     keys = [key()]
     Path("llmduel.toml").write_text(TOML.replace('"--lora"', '"-t", "1", "--lora"'))
@@ -62,6 +70,7 @@ def test_so_does_a_running_server_whose_model_was_replaced(serve):
 
 def test_what_changes_no_figure_does_not():
     before = key()
+    Path("m.gguf").write_bytes(b"GGUF")
     change("server.txt")
     change("y/notes.txt")
     assert key("--no-text", "--json", "out.json", "--fail-on", "slower", "--time-limit", "9") == before
