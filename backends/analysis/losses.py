@@ -91,7 +91,7 @@ def cut_is_placed(run: Run) -> bool:
 def context_use(run: Run) -> tuple[int, int] | None:
     """The tokens that the prompt and reply came to, and the context length."""
     read, context = run.usage.prompt_tokens, run.counted.context if run.counted else None
-    return (read + output_tokens(run), context) if read and context else None
+    return (read + (run.usage.output_tokens or output_tokens(run)), context) if read and context else None
 
 
 def shifted_tokens(run: Run) -> int:

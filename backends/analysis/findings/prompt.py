@@ -88,10 +88,10 @@ def cached_prefill(duel: Duel) -> Iterator[Finding]:
             what = f"took {cached:,} prompt tokens" if cached else "seems to have taken the prompt"
             message = f"{run.side.upper()} {what} from its cache, so its TTFT is not that of a new prompt."
             advice = "Use --cache bust to time a new prompt."
-            if run.started.marker and check_prompt(run).state == "truncated":
-                advice = "Truncation removes the marker: use a context length that holds the whole prompt."
-            elif run.started.marker:
+            if run.started.marker:
                 advice = "It reuses text past the marker. Switch that off on the server, as with --cache-reuse 0."
+            elif duel.started and duel.started.cache == "bust":
+                advice = "The prompt left no room for a cache marker. Raise the context length, or lower --max-tokens."
             yield Finding("cached_prefill", run.side, "warning", message, advice)
 
 
