@@ -10,7 +10,7 @@ from backends.prompts.notes import Notes, Omission
 from backends.prompts.questions import asked_text
 from backends.prompts.turns import ROLES, is_message, read_turn, role_of
 
-CONVERSATION_FIELDS = ("conversations", "conversation", "messages", "dialog", "dialogue", "chat")
+CONVERSATION_FIELDS = ("conversations", "conversation", "messages", "dialog", "dialogue", "chat", "conv")
 HISTORY_FIELDS = ("history", "chat_history", "conversation_history", "context")
 """Beside a question, turns under these names come before it."""
 _FIRST_CHOICES = ("conversations", "conversation", "prompt", "messages")
@@ -29,9 +29,16 @@ def conversation_field(row: Row) -> str:
         if name in CONVERSATION_FIELDS and (turns or (value == [] and not question)):
             return name
         said = [turn for turn in turns if role_of(turn) == "user"]
-        if said and (not question or name in _FIRST_CHOICES or any(question in turn.values() for turn in said)):
+        if name == "turns" and len(said) == len(turns) and not _are_rounds(value):
+            # With no answers between them, they are the rounds of a question.
+            continue
+        if said and (not question or name in _FIRST_CHOICES or any(_quotes(turn, question) for turn in said)):
             return name
     return ""
+
+
+def _quotes(turn: Body, question: str) -> bool:
+    return any(isinstance(value, str) and question in value for value in turn.values())
 
 
 def read_conversation(row: Row, name: str, place: str, notes: Notes) -> list[Body]:
@@ -83,6 +90,7 @@ def _turns(name: str, value: Any, transcripts: bool) -> list[Any]:
         return _first_branch(value) if role_of(value) else []
     if not isinstance(value, list) or not value:
         return []
+    value = [_unwrapped(turn) for turn in value]
     if _are_messages(value):
         return value
     if _are_rounds(value) and name in ("question", "turns", "prompt"):
@@ -90,8 +98,16 @@ def _turns(name: str, value: Any, transcripts: bool) -> list[Any]:
     is_named = name in (*CONVERSATION_FIELDS, *HISTORY_FIELDS)
     if is_named and all(isinstance(text, str) for text in value):
         return [{"role": role, "content": text} for role, text in zip(cycle(("user", "assistant")), value)]
-    exchanges = [_exchange(item) for item in value] if is_named else []
+    exchanges = [_exchange(item) for item in value] if is_named or name == "turns" else []
     return [turn for exchange in exchanges for turn in exchange] if all(exchanges) else []
+
+
+def _unwrapped(turn: Any) -> Any:
+    """LangChain keeps all of a message but its speaker under `data`."""
+    match turn:
+        case {"type": str(speaker), "data": {"content": _} as message} if len(turn) == 2:
+            return message | {"type": speaker}
+    return turn
 
 
 def _are_messages(value: Any) -> bool:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from backends.prompts.fields import PROMPT_FIELDS, Body, has_text, plain_name
 from backends.prompts.notes import Notes, Omission
-from backends.prompts.turns import is_message, read_turn, role_of
+from backends.prompts.turns import REASONING_KEYS, is_message, read_turn, role_of
 
 _SESSION_KEYS = ("session_id", "conversation_id", "thread_id", "chat_id", "message_tree_id")
 _ID_KEYS = ("uuid", "message_id", "id")
@@ -159,6 +159,9 @@ def _whole_turns(messages: list[Body]) -> list[Body]:
         turn = {key: value for piece in pieces for key, value in piece.items()}
         for key in ("content", "tool_calls", "images"):
             turn[key] = [item for piece in pieces for item in _as_list(piece.get(key))]
+        for key in REASONING_KEYS:
+            if thoughts := [piece[key] for piece in pieces if isinstance(piece.get(key), str)]:
+                turn[key] = "\n".join(thoughts)
         turns.append(turn)
     return turns
 

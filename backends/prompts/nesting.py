@@ -5,6 +5,7 @@ from typing import Any
 
 from backends.prompts.conversations import conversation_field
 from backends.prompts.fields import ANSWER_FIELDS, LABELS, Field, Row, plain_name, unpacked
+from backends.prompts.logs import logged_chats
 from backends.prompts.questions import (
     CHOICE_FIELDS,
     CONTEXT_FIELDS,
@@ -49,7 +50,8 @@ def inner_records(name: str, field: Field) -> Iterator[Any]:
     """A list's texts become records, so that they inherit as the others do."""
     key = name if name in (*QUESTION_FIELDS, "instruction") else "input"
     value = unpacked(field.value)
-    for item in value if isinstance(value, list) else [value]:
+    items = value if isinstance(value, list) else [value]
+    for item in logged_chats(items) or items:
         yield {key: item} if isinstance(item, str) else item
 
 
@@ -91,6 +93,8 @@ def rows_of_columns(document: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _holds_prompts(name: str, value: Any, depth: int) -> bool:
+    if isinstance(value, list) and logged_chats(value):
+        return True
     for item in value[:_ITEMS_TRIED] if isinstance(value, list) else [value]:
         if isinstance(item, str) and isinstance(value, list) and name in _LISTS_OF_TEXTS:
             return True

@@ -11,7 +11,7 @@ from backends.protocols.json_fields import json_text
 QUESTION_FIELDS = ("prompt", "user_prompt", "question", "query", "problem")
 """Only the first that a row has is asked: beside a question, a `query` is often its answer in SQL."""
 CONTEXT_FIELDS = ("input", "context", "contexts")
-PASSAGE_FIELDS = ("passage", "passages", "paragraph", "article", "story", "document", "documents", "premise")
+PASSAGE_FIELDS = ("passage", "passages", "paragraph", "article", "story", "premise", "document", "documents")
 """What a question is about. Beside a prompt, the same names hold what the model was to write."""
 CHOICE_FIELDS = ("choices", "options", "endings")
 _OTHER_NAME = re.compile(
@@ -72,7 +72,9 @@ def _first_turn(row: Row) -> str:
 
 
 def _main_field(row: Row) -> str:
-    for name in (*QUESTION_FIELDS, "instruction", "text", "input"):
+    asking = [name for name in (*QUESTION_FIELDS, "instruction") if isinstance(row.value(name), str)]
+    # Beside a blank prompt, `text` is a passage or an answer, and no prompt of its own.
+    for name in (*asking, "input") if asking else ("text", "input"):
         if row.text(name):
             return name
     others = [name for name in row.fields if _OTHER_NAME.fullmatch(name)]

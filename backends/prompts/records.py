@@ -29,10 +29,7 @@ _ONLY_IN_ROWS = ("system_prompt", "system_message", "function", "available_tools
 
 def read_record(record: Any, place: str, notes: Notes, listed: bool) -> Iterator[Prompt]:
     """An empty prompt stands for a record in which the user says nothing. `listed` is whether it is one of a list."""
-    if isinstance(record, LoggedChat):
-        notes.chats += 1
-        yield _conversation({"messages": read_log(record, place, notes)}, place, notes)
-    elif isinstance(record, str):
+    if isinstance(record, str):
         yield user_prompt(record) if record.strip() else Prompt()
     else:
         yield from _prompts(record, place, notes, listed, "", {})
@@ -41,6 +38,10 @@ def read_record(record: Any, place: str, notes: Notes, listed: bool) -> Iterator
 def _prompts(
     record: Any, place: str, notes: Notes, listed: bool, path: str, inherited: dict[str, Field]
 ) -> Iterator[Prompt]:
+    if isinstance(record, LoggedChat):
+        notes.chats += 1
+        yield _in_context(Row({}, path, inherited), read_log(record, place, notes), place, notes)
+        return
     if isinstance(record, list) and any(map(is_message, record)):
         record = {"messages": record}
     if not isinstance(record, dict):
@@ -82,7 +83,7 @@ def _nested(row: Row, names: list[str], place: str, notes: Notes, listed: bool, 
 
 
 def _no_prompt(record: Any, place: str) -> UsageError:
-    advice = 'Give a text, or an object with "prompt", "question" or "messages".'
+    advice = 'Give a text, or an object with "messages" or with a text in "prompt".'
     if not isinstance(record, dict) or not record:
         return UsageError(f"{place} is no prompt: it is neither a text nor an object with keys.", advice)
     return UsageError(f"{place} has no prompt", advice, f"its keys are {quoted(list(record))}.")
@@ -171,6 +172,11 @@ def _from_row(row: Row, place: str, notes: Notes) -> Prompt | None:
         messages = [*messages, {"role": "user", "content": question}] if question else []
     else:
         return None
+    return _in_context(row, messages, place, notes)
+
+
+def _in_context(row: Row, messages: list[Body], place: str, notes: Notes) -> Prompt:
+    """The messages with the row's system text and tools. The rest of the row is noted as not sent."""
     body: Body = {"messages": _with_system(row, messages)}
     if tools := read_tools(row):
         body["tools"] = tools

@@ -18,6 +18,8 @@ _NO_DELIMITER = "\x1f"
 """In a single column, a comma is text."""
 _HEADING_ROWS, _HEADING_CHARS, _LONGEST_HEADING = 50, 2**16, 80
 _WORDS_IN_A_HEADING = 3
+_CLOSING_FENCE = "```"
+"""Ends a table that was copied out of a chat."""
 _CHAT_COLUMNS = ("messages", "conversation", "conversations")
 
 
@@ -98,7 +100,7 @@ def _rows(text: str, name: str, delimiter: str, start: int, raw: bool) -> Iterat
                     f"{place} has {len(row)} cells, and the heading row has {len(fields)}.",
                     f"Put double quotes around a text that holds {delimiter!r}.",
                 )
-            if row != heading and any(cell.strip() for cell in row):
+            if row not in (heading, [_CLOSING_FENCE]) and any(cell.strip() for cell in row):
                 cells = row if raw else [cell.strip() for cell in row]
                 yield place, dict.fromkeys(fields, "") | dict(zip(fields, cells, strict=False))
     except csv.Error as error:

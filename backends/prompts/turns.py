@@ -19,7 +19,7 @@ _CALLERS = ("function_call", "tool_call")
 _SPEAKER_KEYS = ("role", "from", "speaker", "sender", "author", "type")
 _TEXT_KEYS = ("content", "value", "text", "message", "parts", "utterance")
 _API_KEYS = ("tool_calls", "function_call", "tool_call_id", "tool_name", "name", "images")
-_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 _CALL_ITEMS = ("function_call", "custom_tool_call")
 _RESULT_ITEMS = ("function_call_output", "custom_tool_call_output")
 _MEDIA_PARTS = ("image", "image_url", "video", "video_url", "audio", "audio_url")
@@ -95,14 +95,17 @@ def _spoken(left: Body, place: str, notes: Notes) -> list[Body]:
     speaker_key = _speaker_key(left)
     if not speaker_key:
         raise UsageError(f"{place} has a turn with no speaker", 'Give it a "role".', f"its keys are {quoted([*left])}.")
+    role = ROLES.get(plain_name(left[speaker_key]), "")
+    if not role and speaker_key == "type":
+        # An event among the turns, such as the program's own notice.
+        return []
     speaker = left.pop(speaker_key)
-    role = ROLES.get(plain_name(speaker), "")
     if not role and speaker_key != "role":
         advice = "Name the speakers user, assistant, system or tool."
         raise UsageError(f"{place} has a speaker that llmduel does not know", advice, f"{quoted([speaker])}.")
     content = left.pop(_text_key(left) or "content", "")
     message: Body = {"role": role or speaker}
-    message |= {key: left.pop(key) for key in (*_API_KEYS, *_REASONING_KEYS) if key in left}
+    message |= {key: left.pop(key) for key in (*_API_KEYS, *REASONING_KEYS) if key in left}
     if "toolCallId" in left:
         message["tool_call_id"] = left.pop("toolCallId")
     for key in ("tool_calls", "function_call"):
@@ -133,13 +136,14 @@ def _with_parts(message: Body, given: list[Any], notes: Notes) -> list[Body]:
     parts: list[Any] = []
     calls: list[Body] = []
     results: list[Body] = []
+    thoughts: list[str] = []
     for part in given:
         if isinstance(part, dict):
             # A data set that was stored in columns gives every part the keys of all the others.
             part = {key: value for key, value in part.items() if value is not None}
         match part:
             case {"type": "reasoning", "value": str(text)} | {"thought": True, "text": str(text)}:
-                message["reasoning_content"] = text
+                thoughts.append(text)
             case {"type": kind, "value": value} if kind in _CALLERS and _calls_in(value):
                 calls += _calls_in(value)
             case {"type": kind} if kind in _MEDIA_PARTS and not part.keys() & {"image_url", "source"}:
@@ -156,6 +160,8 @@ def _with_parts(message: Body, given: list[Any], notes: Notes) -> list[Body]:
                 results.append({"role": "tool", "tool_name": name, "content": result.get("response")})
             case _:
                 parts.append(part)
+    if thoughts:
+        message["reasoning_content"] = "\n".join(thoughts)
     if calls:
         listed = message.get("tool_calls")
         message["tool_calls"] = [*listed, *calls] if isinstance(listed, list) else calls

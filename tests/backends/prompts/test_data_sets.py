@@ -58,6 +58,7 @@ def asked(*texts):
         ({"prompt": ASK, "chosen": "Left", "rejected": "Up"}, ASK, ["chosen", "rejected"]),
         ({"prompt": ASK, "chosen": chat([("assistant", "Left")])}, ASK, ["chosen"]),
         ({"input": chat([("user", ASK)]), "ideal": "Left"}, ASK, ["ideal"]),
+        ({"turns": chat([("user", ASK), ("user", "Why?")])}, ASK, []),
         ({"question": ASK, "tools": ["map"]}, ASK, ["tools"]),
     ],
 )
@@ -125,6 +126,10 @@ PAIRS = [SAID[:2], SAID[2:]]
         {"conversation": [{"human": question, "assistant": answer} for question, answer in PAIRS]},
         {"conversation": [{"input": question, "output": answer} for question, answer in PAIRS]},
         {"id": "7", "data": SAID},
+        {"turns": [{"user": question, "bot": answer} for question, answer in PAIRS]},
+        {"messages": [{"type": role, "data": {"content": text}} for role, text in ANSWERED[1:]]},
+        {"messages": [{"type": role, "content": text} for role, text in [("info", "Signed in"), *ANSWERED[1:]]]},
+        {"events": [{"type": "start"}, *({"type": "turn", "message": turn} for turn in chat(ANSWERED[1:]))]},
         {"chat": "".join(f"USER: {question}\n\n\nASSISTANT: {said} <|endoftext|>\n\n\n" for question, said in PAIRS)},
         {"chosen": "".join(f"\n\nHuman: {question}\n\nAssistant: {answer}" for question, answer in PAIRS)},
         {"question": SAID[2], "chat_history": chat(TALK[1:3])},
@@ -179,6 +184,11 @@ def test_tools_become_a_json_schema_wherever_they_stand(fields):
     for document in (in_each, above_all):
         (prompt,) = read_prompt_list(saved("set.json", document))
         assert [(tool.name, tool.parameters) for tool in prompt.tools] == [("map", SCHEMA)]
+
+
+def test_a_blank_prompt_or_a_closing_fence_is_not_sent():
+    prompts, notes = listed("t.csv", f"```csv\nprompt,text\n{ASK},Left\n,Right\n```\n")
+    assert (prompts, unsent(notes), "1 record with no prompt" in notes) == (asked(ASK), ["text"], True)
 
 
 def test_a_table_is_read_by_the_same_rules():

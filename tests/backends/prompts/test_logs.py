@@ -71,3 +71,10 @@ def test_rows_of_messages_are_grouped_by_their_conversation(text_key):
 def test_rows_that_each_hold_one_question_are_no_conversation():
     row = {"id": 1, "message": {"role": "user", "content": "Is it foggy?"}}
     assert listed("set.jsonl", lines(row, row))[0] == [FOG, FOG]
+
+
+def test_the_pieces_of_one_turn_keep_all_their_reasoning():
+    pieces = [{"role": "assistant", "content": text, "thinking": f"Hm, {text}"} for text in ("No.", "Yes.")]
+    messages = [{"role": "user", "content": "Is it foggy?"}, *pieces, {"role": "user", "content": "Which?"}]
+    prompt = read_prompt_file(saved("log.jsonl", lines(*({"message": message} for message in messages))))
+    assert (prompt.messages[1].content, prompt.messages[1].reasoning) == ("No.\nYes.", "Hm, No.\nHm, Yes.")
