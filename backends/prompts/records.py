@@ -127,7 +127,9 @@ def _saved(record: Body, place: str, notes: Notes) -> Prompt | None:
 
 
 def _saved_request(record: Body, place: str, notes: Notes, listed: bool, path: str) -> Prompt | None:
-    """It is sent whole, but for an answer that was stored with it: an assistant's last message is to be continued."""
+    """It is sent whole: an assistant's last message is to be continued. A list may keep an answer with each one."""
+    if not listed and "model" in record:
+        return _request(record, place)
     prompt = _request({key: value for key, value in record.items() if key not in ANSWER_FIELDS}, place)
     if prompt:
         answers = (key for key, value in record.items() if key in ANSWER_FIELDS and has_text(value))

@@ -44,3 +44,15 @@ def test_the_file_is_a_private_body_of_its_api_and_replaces_nothing(tmp_path):
     assert path.stat().st_mode & 0o077 == 0
     with pytest.raises(UsageError, match="File exists"):
         save_request(user_prompt("Other"), "m", path)
+
+
+def test_a_request_that_does_not_fit_on_the_disk_leaves_no_file(tmp_path):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(UsageError, match="Cannot write"):
+            save_request(user_prompt("x" * 2000), "m", tmp_path / "request.json")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not (tmp_path / "request.json").exists()
