@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from backends.analysis.fairness import Unfair
 from backends.analysis.metrics import DECODE, PREFILL, TTFT, Metric, memory_bytes
-from backends.analysis.quality import checked_sides, qualities
+from backends.analysis.quality import DAMAGED_KL, checked_sides, qualities
 from backends.analysis.state import Duel
 from backends.analysis.verdicts import Undecided, Verdict, pairs, verdict
 from backends.model.errors import CACHE_UNWRITABLE, Failure
@@ -148,9 +148,10 @@ def finished(step: BisectStep, part: Duel, test: BisectTest, earlier: Sequence[B
         return replace(
             step, result="skipped" if ends else "spoiled", reason=Failure(f"No grade: {quality.reason_text}.")
         )
-    worse = quality.outcome != "same" and (
-        not ends or quality.outcome in (ends.grade, "damaged") or 2 * (quality.kl or 0) > (ends.kl or 0)
-    )
+    worse = quality.outcome != "same"
+    if worse and ends and quality.outcome not in (ends.grade, "damaged"):
+        # A shifted build against a damaged end, which may owe its grade to something other than its KL.
+        worse = 2 * (quality.kl or 0) > max(ends.kl or 0, DAMAGED_KL)
     return replace(step, result="bad" if worse else "good", grade=quality.outcome, kl=quality.kl)
 
 

@@ -18,6 +18,7 @@ from pathlib import Path
 import psutil
 from filelock import AsyncFileLock
 
+from backends.engines.api_keys import without_keys
 from backends.launch.cache import own_entries
 from backends.launch.downloads import cache_error, file_lock, no_room_in, writing_to_cache
 from backends.launch.supervisor import end_processes
@@ -217,9 +218,16 @@ class Commit:
         finally:
             if not self.built:
                 await asyncio.to_thread(shutil.rmtree, self._folder, ignore_errors=True)
+            self._mask_keys_in_log()
         cause = f"exit status {status}" if status else f"it made no {self.repository.program}"
         self._folder.with_suffix(".failed").write_text(cause)
         return cause
+
+    def _mask_keys_in_log(self) -> None:
+        """A build may print its command line or its variables."""
+        logged = _text_of(self._log)
+        if (masked := without_keys(logged)) != logged:
+            self._log.write_text(masked)
 
     def _raise_if_out_of_room(self) -> None:
         """A full disk may have left no room to say so in the log."""

@@ -1,5 +1,6 @@
 """Models from Hugging Face, kept as GGUF files. A repository that has none is converted by Ollama."""
 
+import logging
 import re
 import shutil
 import threading
@@ -121,7 +122,12 @@ def _in_background(download: Callable[[], str]) -> str:
             result.set_exception(error)
 
     threading.Thread(target=work, daemon=True).start()
-    return result.result()
+    try:
+        return result.result()
+    except KeyboardInterrupt:
+        # The thread loses its connection as the process ends, and would say that it tries again.
+        logging.getLogger("huggingface_hub").setLevel(logging.CRITICAL)
+        raise
 
 
 def is_gguf(path: Path) -> bool:
