@@ -90,9 +90,9 @@ def _turns(name: str, value: Any, transcripts: bool) -> list[Any]:
         return _first_branch(value) if role_of(value) else []
     if not isinstance(value, list) or not value:
         return []
-    value = [_unwrapped(turn) for turn in value]
-    if _are_messages(value):
-        return value
+    turns = [_unwrapped(turn) for turn in value]
+    if _are_messages(turns):
+        return turns
     if _are_rounds(value) and name in ("question", "turns", "prompt"):
         return list(value[0])
     is_named = name in (*CONVERSATION_FIELDS, *HISTORY_FIELDS)
