@@ -31,7 +31,7 @@ from backends.timing.reply import ReplyBody
 
 _ROUTES = {api.route: name for name, api in APIS.items()} | {"/chat/completions": "openai", "/responses": "responses"}
 """By how a path ends."""
-_LOADS_NOTHING = ("/api/show", "/api/pull", "/api/push", "/count_tokens", "/tokenize")
+_LOADS_NOTHING = ("/api/show", "/api/pull", "/api/push", "/api/create", "/api/copy", "/count_tokens", "/tokenize")
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 """Not every system lets an app connect to the address that stands for all."""
 _GREETING_S, _LAST_COUNTS_S, _LATE_COPY_S = 2, 3, 0.5
