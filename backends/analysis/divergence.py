@@ -7,10 +7,10 @@ from functools import lru_cache
 from msgspec import Struct
 
 from backends.analysis import spelling
+from backends.analysis.logprob_flaws import MASKED
 from backends.analysis.run import Run
-from backends.analysis.spelling import is_named, is_numbered, is_special, output_bytes, spelled
+from backends.analysis.spelling import is_named, is_numbered, is_special, output_bytes, spelled, squeezed
 from backends.model.observations import Position
-from backends.model.reasons import NoGradeCause
 from backends.model.requests import Side
 from backends.protocols.logprobs import LOST
 
@@ -19,18 +19,16 @@ CONTRADICTION_KL = 1.0
 """A fork with this much KL is far beyond rounding, however many equal tokens came before it."""
 _WRONG_END_NATS = 3
 """An end that the other side finds twenty times less likely than its own token."""
+_LONG_LIST = 10
+"""An end that is not in a list of this length is no close call, however flat the list."""
 _PENALTY_NATS = 4
 """About the most by which a usual repeat penalty lowers a token."""
 _HELD_BACK_TOKENS = 4
 """Servers differ in whether they list the tokens of a stop text."""
 _LEAST_REST = 1e-4
 """Logprobs are rounded, so a smaller remainder than this is not known."""
-_MOST_SUM = 1.02
-"""A list in half precision can add up to a little over 1."""
 _REMEMBERED = 2**14
 """The screen asks for the grades again after each reply."""
-_MASKED = -100
-"""No model puts its second choice this low. A sampler does."""
 _ENDED = Position(b"", (), ())
 """Most servers give no list for the token that ends a reply."""
 
@@ -130,12 +128,12 @@ def divergence(a: Position, b: Position) -> float:
         q[top] = most
     both = [(p[token], q[token]) for token in p if token in q]
     rest_p, rest_q = (max(_LEAST_REST, 1 - sum(pair[side] for pair in both)) for side in (0, 1))
-    return max(0, sum(x * math.log(x / max(y, math.exp(_MASKED))) for x, y in (*both, (rest_p, rest_q)) if x))
+    return max(0, sum(x * math.log(x / max(y, math.exp(MASKED))) for x, y in (*both, (rest_p, rest_q)) if x))
 
 
 def _least_divergence(taken: float, rival: float, listed_by_a: bool) -> float:
     """The least KL between a side that gives two tokens these logprobs, and any side that prefers the rival."""
-    p, q = math.exp(taken), math.exp(max(rival, _MASKED))
+    p, q = math.exp(taken), math.exp(max(rival, MASKED))
     if p <= q:
         return 0
     if listed_by_a:
@@ -150,44 +148,6 @@ def _lead_in(step: Position) -> bytes | None:
     if step.token in step.top:
         return b""
     return step.token.removesuffix(step.top[0]) if step.token.endswith(step.top[0]) else None
-
-
-@lru_cache(_REMEMBERED)
-def _could_be_real(position: Position) -> bool:
-    logprobs = position.logprobs
-    if not (len(position.top) == len(logprobs) > 1 and _MASKED < logprobs[1] <= max(logprobs) < 1):
-        return False
-    return sum(map(math.exp, logprobs)) <= _MOST_SUM
-
-
-def _lacks_lists(run: Run) -> bool:
-    listed = spelled(spelling.steps_of(run))
-    if run.calls or run.reasoning or spelling.numbers_tokens(run):
-        # The tokens do not spell the text, so only the count can tell. The last token has no list.
-        return len(run.positions) + sum(byte > 127 for byte in listed) + 1 < (run.usage.output_tokens or 0)
-    text = run.text.encode(errors="replace").replace(LOST, b"")
-    if not all(is_named(position.token) for position in run.positions[:-1]):
-        text = run.text.encode("ascii", errors="ignore")
-    return len(_squeezed(listed)) < len(_squeezed(text))
-
-
-def _squeezed(text: bytes) -> bytes:
-    return b"".join(text.split())
-
-
-def flaw(run: Run) -> NoGradeCause | None:
-    """Why the logprobs of a finished reply cannot be used."""
-    if run.usage.draft_tokens:
-        return NoGradeCause.SPECULATIVE
-    if not run.positions:
-        return NoGradeCause.NO_LOGPROBS
-    if all(len(position.top) < 2 for position in run.positions):
-        return NoGradeCause.NO_LISTS
-    if any(not position.top for position in run.positions):
-        return NoGradeCause.MISSING_LOGPROBS
-    if not all(map(_could_be_real, run.positions)):
-        return NoGradeCause.FALSE_LOGPROBS
-    return NoGradeCause.MISSING_LOGPROBS if _lacks_lists(run) else None
 
 
 def ends_by_itself(run: Run) -> bool:
@@ -247,7 +207,7 @@ def compare(a: Run, b: Run) -> Pair:
             texts.append("")
     if fork:
         kls[place] = fork.kl
-    return Pair(a, b, tuple(Token(text, kls.get(place)) for place, text in enumerate(texts)), fork)
+    return Pair(a, b, tuple(Token(text, kls.get(number)) for number, text in enumerate(texts)), fork)
 
 
 def _agree(x: Position, y: Position) -> bool:
@@ -266,8 +226,8 @@ def _listed_alike(x: Position, y: Position) -> bool:
 
 def _texts_agree(a: Run, b: Run, start: bytes) -> bool:
     """Whether the replies are alike for as long as this text is, whatever tokens their servers list."""
-    length = len(_squeezed(start))
-    return _squeezed(output_bytes(a))[:length] == _squeezed(output_bytes(b))[:length]
+    length = len(squeezed(start))
+    return squeezed(output_bytes(a))[:length] == squeezed(output_bytes(b))[:length]
 
 
 def _fork(shared: str, x: Position, y: Position) -> Fork | None:
@@ -281,11 +241,16 @@ def _fork(shared: str, x: Position, y: Position) -> Fork | None:
 def _one_sided_fork(shared: str, x: Position, y: Position) -> Fork | None:
     """One side took a special token, or part of a character. The other's list shows how unlikely it found that."""
     for own, other in ((x, y), (y, x)):
-        if own.top and own.token == own.top[0] and not _could_begin(own.token, other.token):
-            rival = next((p for token, p in _entries(own) if _could_begin(token, other.token)), _unlisted(own))
-            kl, unlisted = _least_divergence(own.logprobs[0], rival, own is x), Position(other.token, (), ())
-            at_a, at_b = (x, unlisted) if own is x else (unlisted, y)
-            return Fork(shared, at_a, at_b, kl, own.logprobs[0] - rival)
+        if not (own.top and own.token == own.top[0]) or _could_begin(own.token, other.token):
+            continue
+        rival = next((p for token, p in _entries(own) if _could_begin(token, other.token)), _unlisted(own))
+        kl, margin = _least_divergence(own.logprobs[0], rival, own is x), own.logprobs[0] - rival
+        if other.top and not other.token:
+            # Its token has no name, but its list is for this very place.
+            margin = max(margin, other.logprobs[0] - _at_most(other, own.token))
+            return Fork(shared, x, y, max(kl, divergence(x, y)), margin)
+        unlisted = Position(other.token, (), ())
+        return Fork(shared, x, unlisted, kl, margin) if own is x else Fork(shared, unlisted, y, kl, margin)
     return None
 
 
@@ -310,10 +275,13 @@ def _ending(a: Run, b: Run, shared: str, rest_of_a: Sequence[Position], rest_of_
     elif _lead_in(step) == b"":
         taken = _at_most(step, step.token)
         ends = (p for token, p in _entries(step) if token != step.token and (is_special(token) or is_numbered(token)))
-        end = next(ends, _unlisted(step))
+        listed_end = next(ends, None)
+        end = _unlisted(step) if listed_end is None else listed_end
         kl, margin = _least_divergence(taken, end, long is a), abs(taken - end)
         # A greedy side that puts the end first and takes a word has been kept from ending.
-        enough = _WRONG_END_NATS if taken > end else NEAR_TIE_NATS
+        kept_from_ending = end > taken
+        far_down = listed_end is None and len(step.top) >= _LONG_LIST
+        enough = NEAR_TIE_NATS if kept_from_ending or far_down else _WRONG_END_NATS
         wrong = margin >= enough + (_PENALTY_NATS if _penalised(a) or _penalised(b) else 0)
     else:
         return None
@@ -323,7 +291,7 @@ def _ending(a: Run, b: Run, shared: str, rest_of_a: Sequence[Position], rest_of_
 
 def _goes_on(short: Run, long: Run, more_tokens: int) -> bool:
     """Whether one reply ended by itself at a place where the other really went on."""
-    said, more = _squeezed(output_bytes(short)), _squeezed(output_bytes(long))
+    said, more = squeezed(output_bytes(short)), squeezed(output_bytes(long))
     if short.calls or not ends_by_itself(short) or not more.startswith(said):
         return False
     if more != said or long.calls:

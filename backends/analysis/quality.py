@@ -11,7 +11,8 @@ from msgspec.structs import astuple, replace
 from backends.analysis import breakage
 from backends.analysis.breakage import Sign, template_difference_of
 from backends.analysis.checks import Checked, check_replies
-from backends.analysis.divergence import Pair, compare, ends_by_itself, flaw
+from backends.analysis.divergence import Pair, compare, ends_by_itself
+from backends.analysis.logprob_flaws import flaw
 from backends.analysis.run import Run
 from backends.analysis.spelling import numbers_tokens
 from backends.analysis.state import Duel
@@ -107,6 +108,10 @@ def _read(run: Run) -> int | None:
 def _fault(run: Run) -> NoGradeCause | None:
     if check_prompt(run).state in ("truncated", "rejected"):
         return NoGradeCause.TRUNCATED
+    return _reply_fault(run)
+
+
+def _reply_fault(run: Run) -> NoGradeCause | None:
     if run.ok:
         return flaw(run)
     # To end the reply at once is a prediction, which the other side's list can be held against.
@@ -126,8 +131,14 @@ def _matched(duel: Duel, runs: Sequence[Run]) -> list[tuple[Run, Run]]:
 
 def _pairs(duel: Duel, matched: Sequence[tuple[Run, Run]]) -> list[Pair]:
     """The sides must have read the same tokens, unless the difference is the side's own template at work."""
-    sound = [(a, b) for a, b in matched if not (_fault(a) or _fault(b) or _numbered_side(a, b))]
-    return [compare(a, b) for a, b in sound if not _gap(a, b) or template_difference_of(duel, b)]
+    pairs = []
+    for a, b in matched:
+        difference = template_difference_of(duel, b)
+        # A prompt whose text the template loses is not read whole, and that is what is being measured.
+        fault = _reply_fault(b) if difference == "loses_text" else _fault(b)
+        if not (fault or _fault(a) or _numbered_side(a, b)) and (difference or not _gap(a, b)):
+            pairs.append(compare(a, b))
+    return pairs
 
 
 def _numbered_side(a: Run, b: Run) -> Side | None:

@@ -45,6 +45,11 @@ def spelled(positions: Sequence[Position]) -> bytes:
     return b"".join(position.token for position in positions)
 
 
+def squeezed(text: bytes) -> bytes:
+    """Without white space, which servers trim in different places."""
+    return b"".join(text.split())
+
+
 def output_bytes(run: Run) -> bytes:
     return (run.reasoning + run.text).encode(errors="replace")
 
@@ -59,9 +64,10 @@ def steps_of(run: Run) -> tuple[Position, ...]:
 
 def drops_spaces(run: Run) -> bool:
     """Whether the server decodes each token alone, which in SentencePiece takes off the space before it."""
-    if numbers_tokens(run) or " " not in run.text.strip():
+    steps = steps_of(run)
+    if numbers_tokens(run) or spelled(steps).count(b" ") >= run.text.strip().count(" "):
         return False
-    return not any(starts_with_space(step) for step in steps_of(run))
+    return not any(map(starts_with_space, steps))
 
 
 def starts_with_space(position: Position) -> bool:

@@ -1,4 +1,7 @@
-"""The prompts that `quality` brings itself. Each asks for substance at once, as only a reply's start is compared."""
+"""The prompts that `quality` brings itself. Each asks for substance at once, as only a reply's start is compared.
+
+A few ask for one short sentence, so that a side which fails to stop shows it within the token limit.
+"""
 
 from itertools import chain, zip_longest
 
@@ -41,10 +44,10 @@ _CODE: tuple[_Entry, ...] = (
     ("Write a CSS rule for a round, green button with a shadow. Only code.", ".button {", ""),
 )
 _ARITHMETIC: tuple[_Entry, ...] = (
-    ("What is 17 + 26? Give the result first, then check it.", "17 + 26 =", "43"),
+    ("What is 17 + 26? Answer in one short sentence.", "17 + 26 =", "43"),
     ("Continue this sequence with eight more numbers, and no words: 3, 6, 12, 24", "3, 6, 12, 24,", "48"),
     ("A crate holds 12 melons. How many do 7 crates hold? Give the number first, then the working.", "They hold", "84"),
-    ("What is 250 - 85? Give the result first, then check it.", "250 - 85 =", "165"),
+    ("What is 250 - 85? Answer in one short sentence.", "250 - 85 =", "165"),
     ("List the prime numbers after 10, with no words.", "11, 13,", "17"),
     ("Solve 3x + 5 = 62. Give x first, then the working.", "x =", "19"),
     ("What is 15% of 240? Give the result first, then the working.", "15% of 240 is", "36"),
@@ -69,7 +72,7 @@ _FACTS = (
     (0.7, "The prize at the fair was a silver trumpet."),
 )
 _LONG: tuple[_Entry, ...] = (
-    ("What number opens the safe at the inn? Give it first, then say who might know it.", "The number is", "7294"),
+    ("What number opens the safe at the inn? Answer in one short sentence.", "The number is", "7294"),
     ("What is the mayor's parrot called? Give the name first, then imagine its day.", "It is called", "Biscuit"),
     ("Where did the doctor move from? Name the city first, then guess why.", "The doctor came from", "Lisbon"),
     ("What was the prize at the fair? Name it first, then guess who won it.", "The prize was", "trumpet"),

@@ -48,3 +48,14 @@ def test_one_file_is_the_same_on_ollama_and_on_llama_server(start, ollama, quant
     add_model(ollama, "smol:q8", [quantised["Q8_0"]])
     other = f"http://127.0.0.1:{ollama.port}#smol:q8"
     assert graded(start("Q8_0"), other, "--set", "b:num_thread=1") == (0, ["same"])
+
+
+def test_a_broken_template_and_a_wrong_end_token_are_damage_and_a_missing_default_system_text_is_not(start, tmp_path):
+    no_reply_turn = tmp_path / "template.jinja"
+    no_reply_turn.write_text("{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}")
+    others = (
+        start("Q8_0", "--chat-template", "chatml"),
+        start("Q8_0", "--chat-template-file", no_reply_turn),
+        start("Q8_0", "--ignore-eos"),
+    )
+    assert graded(start("Q8_0"), *others)[1] == ["same", "damaged", "damaged"]

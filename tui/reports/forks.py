@@ -49,7 +49,7 @@ def forks_of(duel: Duel, most: int | None = None) -> Forks | None:
     """`most` is for each side. None where no replies were compared."""
     sides = [each for each in qualities(duel).values() if each.pairs] if duel.quality else []
     counts = (
-        f"{each.side.upper()} forks from A on {len(each.forks)} of {plural(len(each.pairs), 'prompt')}"
+        f"{each.side.upper()} forks from A on {len(each.forks)} of {plural(each.prompts, 'prompt')}"
         + (f", {sum(bool(pair.fork and pair.fork.near_tie) for pair in each.forks)} at a near tie" * bool(each.forks))
         for each in sides
     )

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from backends.analysis.checks import Check, Checked, Expected
+from backends.analysis.divergence import ends_by_itself
 from backends.analysis.quality import Measure, Quality, checked_sides, qualities
 from backends.analysis.state import Duel
 from backends.model.reasons import NoGradeCause
@@ -52,7 +53,7 @@ def account(duel: Duel) -> Account:
     prompts = len({run.started.round for run in duel.judged()})
     return Account(
         headline=_headline(duel, found, checked),
-        summary=[*_sentences(found), _LIMIT],
+        summary=[*_sentences(found), *_unseen_endings(duel, found), _LIMIT],
         method=f"quality check of {plural(prompts, 'prompt')}",
         figures=_figures(duel, found),
         json={"quality": {side: _json(duel, each, speeds, checked) for side, each in found.items()}},
@@ -94,6 +95,12 @@ def _sentences(found: Mapping[Side, Quality]) -> Iterator[str]:
     for (grade, rest), sides in alike.items():
         one, several, meaning = _MEANINGS[grade]
         yield f"{listed(sides)} {several if sides[1:] else one} {meaning}{rest}"
+
+
+def _unseen_endings(duel: Duel, found: Mapping[Side, Quality]) -> Iterator[str]:
+    passed = any(each.outcome in ("same", "shifted") for each in found.values())
+    if passed and not duel.running and not any(map(ends_by_itself, duel.judged("a"))):
+        yield "No reply of A ended within --max-tokens. Raise it to check that the sides stop where A does."
 
 
 def _figures(duel: Duel, found: Mapping[Side, Quality]) -> Table:

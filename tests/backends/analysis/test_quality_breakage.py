@@ -2,6 +2,7 @@
 
 import json
 import math
+import random
 
 import pytest
 from msgspec.structs import replace
@@ -91,6 +92,32 @@ def test_an_end_token_that_only_one_route_lists_is_no_fork():
 def test_a_side_that_writes_only_special_tokens_on_some_prompts_is_damaged():
     garbage = (words(LIMIT), (sure(b""), *words(LIMIT - 1, 500)))
     assert graded(*[garbage, (words(LIMIT),) * 2] * 2)[0] == "damaged"
+
+
+def test_an_end_that_a_long_flat_list_lacks_is_no_close_call():
+    flat = Position(b" w0", tuple(b" w%d" % n for n in range(20)), (math.log(0.08), *[math.log(0.03)] * 19))
+    assert graded(*[((*words(200), flat, *words(5)), words(200))] * 2) == ("damaged", DamageCause.ENDS_EARLY)
+
+
+def test_any_mix_of_odd_tokens_can_be_graded_and_reported_and_equal_replies_never_fork():
+    chance = random.Random(4)
+    odd = [b"", b" a", b"a", b" ", b"\xe2", b"\x82\xac", b"</s>", b"<0xE2>", b"token_id:1"]
+    odd += [each.encode() for each in ("\ufffd", "€", "Ġa", "▁a")]
+
+    def tokens():
+        return tuple(sure(*chance.sample(odd, 2)) for _ in range(chance.randrange(4)))
+
+    for _ in range(150):
+        shared = tokens()
+        assert not qualities(duel_of((shared, shared)))["b"].forks
+        duel = duel_of((shared + tokens(), shared + tokens()))
+        assert all(math.isfinite(kl) and kl >= 0 for pair in qualities(duel)["b"].pairs for kl in pair.kls)
+        assert "Quality" in export(duel, "md").decode()
+
+
+def test_a_check_in_which_a_never_ends_says_that_stopping_was_not_seen():
+    never, ends = (export(duel_of(*[(words(length),) * 2] * 2), "md").decode() for length in (LIMIT, 30))
+    assert "No reply of A ended" in never and "No reply of A ended" not in ends
 
 
 def test_one_count_and_one_reply_for_every_prompt_show_a_hidden_template_that_loses_the_message():
