@@ -147,11 +147,17 @@ def fix_for(run: Run, at_once: int = 1) -> Fix | None:
     """None for a run that had room enough. `at_once` is how many requests its server was sent together."""
     if not losses(run) and stopped_at(run) != "window":
         return None
-    for_template = " ".join(_TEMPLATE_FIXES[loss] for loss in by_template(run))
+    for_template = " ".join(_template_fix(run, loss) for loss in by_template(run))
     if for_template and set(losses(run)) <= _TEMPLATE_FIXES.keys():
         return Fix(for_template)
     fix = _room_fix(run, at_once)
     return Fix(f"{fix.advice} {for_template}".rstrip(), fix.settings, fix.size)
+
+
+def _template_fix(run: Run, loss: Loss) -> str:
+    if loss == "left_out_by_template" and any(run.messages[place].role == "user" for place in omitted_messages(run)):
+        return "Give the model a template that has a place for every message."
+    return _TEMPLATE_FIXES[loss]
 
 
 def largest_fix(runs: Iterable[Run], at_once: int = 1) -> Fix | None:

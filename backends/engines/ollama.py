@@ -31,6 +31,7 @@ from backends.protocols.ollama import CHAT, LOAD_SETTINGS
 
 _FIRST_WITH_RENDER = (0, 11, 5)
 _FIRST_WITH_TRUNCATE_FLAG = (0, 12, 6)
+_FIRST_TO_COUNT_MAPPED_FILE = (0, 30, 0)
 _USUAL_HEAD_TOKENS = 4
 _BLOB = re.compile(r"^FROM (?P<path>.*(?P<name>sha256[-:][0-9a-f]+))", re.MULTILINE)
 _LOAD_DEFAULTS = {"num_batch": 512, "num_gpu": -1, "main_gpu": 0, "use_mmap": None, "num_thread": 0}
@@ -190,7 +191,8 @@ class OllamaServer(Server):
         self.context = (self.trained_context if entry and self._on_mlx else count_at(entry, "context_length")) or None
         self.unloads_t = _on_own_clock(text_at(entry, "expires_at"))
         size, on_gpu = count_at(entry, "size"), count_at(entry, "size_vram")
-        self.cpu_share = _cpu_share(size, on_gpu, self.model_bytes) if size and on_gpu is not None else None
+        mapped = None if older_than(self.version, _FIRST_TO_COUNT_MAPPED_FILE) else self.model_bytes
+        self.cpu_share = _cpu_share(size, on_gpu, mapped) if size and on_gpu is not None else None
 
     async def _template(self, prompt: Prompt) -> str | None:
         # A release that does not know the flag would take the request for a real one.

@@ -112,4 +112,7 @@ def no_gauges(duel: Duel) -> Iterator[Finding]:
         faults += [f"exporter {name}: {missing_text(reason)}" for name, reason in outages.items() if reason]
         if faults:
             message = f"Not all of {side.upper()}'s sensors could be read ({'; '.join(faults)})."
-            yield Finding("no_gauges", side, "note", message, "`llmduel doctor` says how to fix that.")
+            advice = "`llmduel doctor` says how to fix that."
+            if misnamed and len(faults) == 1:
+                advice = "Give --process the server's process id, or leave it out."
+            yield Finding("no_gauges", side, "note", message, advice)
