@@ -9,7 +9,7 @@ import enum
 
 from backends.model.requests import Record
 
-CACHE_UNWRITABLE = "llmduel cannot write to its cache"
+CACHE_UNWRITABLE = "The cache cannot be written"
 """The summary of a failure that is the disk's, and so says nothing about a build."""
 
 

@@ -5,7 +5,7 @@ from rich.text import Text
 
 from backends.config.loading import Config
 from backends.launch.cache import cache_contents, clear_cache
-from backends.launch.downloads import Download
+from backends.launch.downloads import Download, writing_to_cache
 from backends.launch.launcher import LaunchSpec, missing_downloads
 from backends.model.errors import ExitStatus
 from backends.system.files import cache_folder
@@ -16,7 +16,8 @@ def cache(config: Config) -> ExitStatus:
     console, contents = Console(highlight=False), cache_contents()
     total = f"{wording.size(sum(contents.values()))} in {cache_folder()}"
     if config.clear:
-        clear_cache()
+        with writing_to_cache():
+            clear_cache()
         console.print(Text(f"Deleted {total}"), soft_wrap=True)
         return ExitStatus.DONE
     for name, size in contents.items():
