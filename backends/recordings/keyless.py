@@ -27,6 +27,8 @@ _OWN_WORDS |= {"date", "marker", "code", "flags", "severity", "key", "place", "l
 _USUAL_WORDS = {*ROLES, *STOP_REASONS}
 _NAMED_VALUES = {"settings", "options", "extra", "extras"}
 """Fields whose names the user or an app chose, so that a name can show a key."""
+_SCHEMAS = {"parameters", "response_format"}
+_DEEPEST = 60
 
 
 class Keyless:
@@ -84,6 +86,7 @@ class Keyless:
 
     def _numbered(self, name: str, value: object) -> object:
         """A sweep's combinations are known by their values, so its keys must still differ."""
+        value = _shallow(value)
         if without_keys_in(_masked_value(value, name)) == value:
             return value
         seen = self._swept.setdefault(name, [])
@@ -102,15 +105,27 @@ def without_keys_in(value: _T) -> _T:
 def _masked_value(value: _T, name: str = "") -> _T:
     """What it finds is known from then on, as a prompt or a server may repeat it."""
     found: list[str] = []
+    value = _shallow(value)
     shown: _T = masked_json(value, found, name)
     KEYS.add_likely(found)
     return value if shown == value else shown
+
+
+def _shallow(value: _T, depth: int = 0) -> _T:
+    """JSON can nest more deeply than a search, or a recording's reader, can follow."""
+    if not isinstance(value, dict | list | tuple):
+        return value
+    if depth == _DEEPEST:
+        return type(value)()
+    return _rebuilt(value, lambda _, item: _shallow(item, depth + 1))
 
 
 def _without_named_keys(value: _T) -> _T:
     def field(name: str, item: Any) -> Any:
         if name in _NAMED_VALUES or (isinstance(value, Image) and name == "url"):
             return _masked_value(item)
+        if name in _SCHEMAS:
+            return _shallow(item)
         if isinstance(value, OptionChange) and name != "name":
             return _masked_value(item, value.name)
         return item if isinstance(item, str) else _without_named_keys(item)

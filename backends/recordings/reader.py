@@ -24,7 +24,8 @@ _HEADER_BYTES = 10_000
 _LARGEST = 2**64
 _LATEST_S = 1e11
 _DEEPEST = 100
-_SERVERS_TO_JUDGE = ("settings", "value", "options", "parameters", "response_format", "extra", "changes")
+_SERVERS_TO_JUDGE = {"settings", "options", "parameters", "response_format", "extra", "changes"}
+_SERVERS_TO_JUDGE |= {"value", "grid", "sides", "extras", "setup"}
 
 if sys.platform != "win32":
     import fcntl
