@@ -12,9 +12,11 @@ from msgspec import Struct
 from backends.analysis.effective import took_effect
 from backends.analysis.findings.hardware import swapping
 from backends.analysis.findings.setup import unapplied_settings
-from backends.analysis.metrics import DECODE, TTFT
+from backends.analysis.metrics import DECODE, TTFT, output_tokens
+from backends.analysis.pace import Basis, basis_of, common_length, figure, length
+from backends.analysis.run import Run
 from backends.analysis.state import Duel
-from backends.analysis.summary import summarise
+from backends.analysis.summary import summarise, summarised_runs, telling_runs
 from backends.analysis.sweep import is_start_setting
 from backends.analysis.truncation import check_prompt
 from backends.analysis.verdicts import Verdict, verdict
@@ -27,6 +29,8 @@ FORWARDS = (True, False, False, True)
 _HALF = len(FORWARDS) // 2
 _HOPELESS_SHARE = 1 / 3
 """Of the leader's speed. After one pass, drift may account for any smaller gap."""
+_FEWEST_TOKENS = 16
+"""A shorter reply does not shorten the length over which the others are compared, which would leave only noise."""
 
 Speeds = Sequence[Sequence[float | None]]
 """For each combination, its decode speed in each pass so far. None is a visit that rules it out."""
@@ -63,6 +67,8 @@ class Ranking(Struct, frozen=True):
     """In the grid's order."""
     order: list[Combination]
     """Those that can win, fastest first, before the confirmation."""
+    basis: Basis
+    """What that order counts."""
     confirmation: Duel | None
     """Of the runner-up as A and the leader as B."""
     verdict: Verdict | None
@@ -119,9 +125,25 @@ def levelled(speeds: Speeds) -> dict[int, float]:
     return {place: math.exp(mean) for place, mean in means.items()}
 
 
-def speed_of(visit: Duel) -> float | None:
-    """None rules its combination out."""
-    return None if _fault(visit) else _decode_tps(visit)
+def speeds_of(visits: Sequence[Sequence[Duel]]) -> tuple[Speeds, Basis]:
+    """From each combination's visits. As in a duel, speeds are in one unit, and over the length that all reached."""
+    runs = [[[] if _fault(visit) else _runs(visit) for visit in own] for own in visits]
+    sound = [of_visit for own in runs for of_visit in own if of_visit]
+    bases = {basis_of(DECODE, list(zip(sound[0], other, strict=False))) for other in sound[1:]}
+    basis = Basis.TEXT if Basis.TEXT in bases else Basis.TOKENS
+    lengths = [length(run, basis) for of_visit in sound for run in of_visit if output_tokens(run) >= _FEWEST_TOKENS]
+    up_to = common_length(lengths) if lengths else None
+
+    def speed(of_visit: list[Run]) -> float | None:
+        known = [value for run in of_visit if (value := figure(run, DECODE, basis, up_to))]
+        return statistics.median(known) if known else None
+
+    return [[speed(of_visit) for of_visit in own] for own in runs], basis
+
+
+def _runs(visit: Duel) -> list[Run]:
+    """Those that its decode speed is taken from."""
+    return telling_runs(summarised_runs(visit, "a"), DECODE)
 
 
 def crowded(confirmation: Duel, alone: Sequence[Duel]) -> bool:
@@ -148,10 +170,11 @@ def ranking_of(duel: Duel) -> Ranking:
     groups = [(each, [part for part in visits if _settings(part) == each]) for each in combinations_of(grid)]
     speeds = levelled([[*map(_decode_tps, own)] for _, own in groups])
     combinations = [_combination(*group, speeds.get(place)) for place, group in enumerate(groups)]
-    order = [combinations[place] for place in by_speed([[*map(speed_of, own)] for _, own in groups])]
+    ranked, basis = speeds_of([own for _, own in groups])
+    order = [combinations[place] for place in by_speed(ranked)]
     if len(order) < 2 or not (duels := [part for part in parts if len(part.sides) > 1]):
-        return Ranking(grid, combinations, order, None, None, False)
-    return Ranking(grid, combinations, order, duels[-1], verdict(duels[-1], DECODE), len(duels) > 1)
+        return Ranking(grid, combinations, order, basis, None, None, False)
+    return Ranking(grid, combinations, order, basis, duels[-1], verdict(duels[-1], DECODE), len(duels) > 1)
 
 
 def _combination(settings: Settings, visits: list[Duel], decode_tps: float | None) -> Combination:

@@ -4,8 +4,7 @@ from msgspec import Struct
 
 from backends.analysis.state import Duel
 from backends.model.requests import Side
-from backends.model.setup import ARG, START_SETTINGS, SetupKey, Source, normal
-from backends.model.setup import CONTEXT_PADDING as CONTEXT_PADDING
+from backends.model.setup import ARG, CONTEXT_PADDING, START_SETTINGS, SetupKey, Source, normal
 
 _WEIGHTS = (SetupKey.WEIGHTS, SetupKey.WEIGHTS_DIGEST, SetupKey.QUANTISATION, SetupKey.PARAMETERS)
 

@@ -161,7 +161,8 @@ def overhead_ms(run: Run) -> float | None:
 
 def gpu_use(run: Run) -> GpuUse:
     """Mean power and utilisation while it decoded, and the energy per token or why there is none."""
-    return run.power.use(run.stream.first_t, run.stream.last_t, decode_tps(run))
+    partly_on_cpu = bool(run.setup and run.setup.cpu_share)
+    return run.power.use(run.stream.first_t, run.stream.last_t, decode_tps(run), partly_on_cpu)
 
 
 def draft_acceptance(*runs: Run) -> float | None:

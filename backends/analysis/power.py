@@ -82,7 +82,7 @@ class PowerLog(Struct):
         )
         self._draws.append(draw)
 
-    def use(self, first_t: float, last_t: float, tokens_per_s: float | None) -> GpuUse:
+    def use(self, first_t: float, last_t: float, tokens_per_s: float | None, partly_on_cpu: bool) -> GpuUse:
         # Before and after, the model may not be loaded. A reply between two readings still needs a reason.
         seen = [draw for draw in self._draws if first_t <= draw.t <= last_t] or self._draws[-1:]
         if not seen or any(draw.unknown for draw in seen):
@@ -90,18 +90,20 @@ class PowerLog(Struct):
         draws = [draw for draw in seen if draw.recent and draw.t >= first_t + draw.lag_s]
         watts = _mean(draw.watts for draw in draws)
         background = _mean(draw.background_percent for draw in draws) or 0
+        includes_cpu = any(draw.includes_cpu for draw in seen)
         causes = {
             NoEnergyCause.NOT_REPORTED: all(draw.watts is None for draw in seen),
             NoEnergyCause.SHARED: any(draw.shared for draw in seen),
             NoEnergyCause.OTHER_PROCESS: background >= _BACKGROUND_PERCENT or any(draw.busy_before for draw in seen),
             NoEnergyCause.TOO_SHORT: watts is None,
             NoEnergyCause.GPU_IDLE: 2 * sum(draw.idle for draw in draws) > len(draws),
+            NoEnergyCause.PARTLY_ON_CPU: partly_on_cpu and not includes_cpu,
             NoEnergyCause.NO_RATE: not tokens_per_s,
         }
         cause = next((cause for cause, holds in causes.items() if holds), None)
         energy = watts / tokens_per_s if watts and tokens_per_s and not cause else None
         busy = _mean(draw.busy_percent for draw in draws)
-        return GpuUse(watts, busy, energy, cause, any(draw.includes_cpu for draw in seen))
+        return GpuUse(watts, busy, energy, cause, includes_cpu)
 
 
 def busy_at_rest(timeline: Iterable[SensorsRead]) -> frozenset[GpuId]:

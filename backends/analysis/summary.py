@@ -50,17 +50,26 @@ class Summary:
     expected: Expected | None
 
 
-def summarise(duel: Duel, side: Side) -> Summary:
+def summarised_runs(duel: Duel, side: Side) -> list[Run]:
+    """Runs that loaded the model, or were mistimed, stand in only when there are no others; a finding then says so."""
     every = duel.measured(side)
-    # Runs that loaded the model, or were mistimed, stand in only when there are no others; a finding then says so.
-    runs = [run for run in every if counts(run)] or [run for run in every if run.ok]
+    return [run for run in every if counts(run)] or [run for run in every if run.ok]
+
+
+def telling_runs(runs: list[Run], metric: metrics.Metric) -> list[Run]:
+    """Those whose figure holds for a new prompt, if any does."""
+    return [run for run in runs if measures(run, metric)] or runs
+
+
+def summarise(duel: Duel, side: Side) -> Summary:
+    every, runs = duel.measured(side), summarised_runs(duel, side)
 
     def known(figure: Callable[[Run], float | None]) -> list[float]:
         return [value for run in runs if (value := figure(run)) is not None]
 
     def spread(metric: metrics.Metric) -> Spread:
-        telling = [run for run in runs if measures(run, metric)] or runs
-        return _spread([value for run in telling if (value := metric.of(run)) is not None], metric.higher_is_better)
+        figures = (metric.of(run) for run in telling_runs(runs, metric))
+        return _spread([value for value in figures if value is not None], metric.higher_is_better)
 
     uses = [metrics.gpu_use(run) for run in runs]
     energy = _median(use.energy_per_token_j for use in uses)

@@ -3,8 +3,6 @@
 import re
 import sys
 from array import array
-from collections import Counter
-from collections.abc import Sequence
 from enum import Enum, auto
 from itertools import accumulate, groupby, pairwise
 from operator import itemgetter
@@ -26,12 +24,6 @@ _OPEN, _CLOSE, _UNCLOSED = "<think>", "</think>", sys.maxsize
 _LONE_CLOSE = re.compile(rf"(?<![ `'\"“(]){_CLOSE}|{_CLOSE}(?=\n\n|\w)")
 """Not one that stands in a sentence, or in quotes."""
 _MOST_LOOSE = 256
-_PIECES = re.compile(r" ?[A-Za-z][a-z]{0,2}| [^\s\d]|.", re.DOTALL)
-_ONE_WORD = re.compile(r" ?[A-Za-z]+")
-_ACROSS_WORDS = re.compile(r"\w\s")
-_FEWEST_TELLING_CHUNKS = 8
-_STRAY_SHARE = 0.02
-_MARGIN = 1.05
 
 
 class Transcript:
@@ -145,23 +137,3 @@ class Transcript:
 
 def _joined(pieces: list[Piece]) -> list[Piece]:
     return [("".join(map(itemgetter(0), group)), kind) for kind, group in groupby(pieces, itemgetter(1))]
-
-
-def most_tokens(chunks: Sequence[str]) -> float:
-    """On the high side: a token for three letters, for each other sign, and for each byte outside ASCII.
-
-    Where chunks begin with their space and hardly ever go past a word's end, each is one token, and so is each word.
-    """
-    counts = Counter(chunks).items()
-    one_by_one = (
-        len(chunks) >= _FEWEST_TELLING_CHUNKS
-        and sum(times for chunk, times in counts if chunk.startswith(" ")) >= len(chunks) / 2
-        and sum(times for chunk, times in counts if _ACROSS_WORDS.search(chunk)) <= len(chunks) * _STRAY_SHARE
-    )
-    return _MARGIN * sum(
-        times * (1 if one_by_one and _ONE_WORD.fullmatch(chunk) else _most_in(chunk)) for chunk, times in counts
-    )
-
-
-def _most_in(chunk: str) -> int:
-    return len(_PIECES.findall(chunk)) + len(chunk.encode(errors="replace")) - len(chunk)

@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Literal
 
-from backends.analysis.fairness import Sample, objection, tokens_unknown
-from backends.analysis.fairness import Unfair as Unfair
+from backends.analysis.fairness import Sample, Unfair, objection, tokens_unknown
 from backends.analysis.metrics import DECODE, METRICS, TOTAL, Metric
 from backends.analysis.pace import Basis, Pairs, basis_of, common_length, figure, length
 from backends.analysis.run import Run

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from backends.analysis.best import FORWARDS, by_speed, combinations_of, crowded, next_pass, speed_of
+from backends.analysis.best import FORWARDS, by_speed, combinations_of, crowded, next_pass, speeds_of
 from backends.analysis.state import Duel
 from backends.analysis.sweep import is_start_setting
 from backends.duel.controller import Controller
@@ -48,22 +48,22 @@ class BestSweep:
         return sum(server is not None for server, _ in itertools.groupby(visits))
 
     async def __call__(self, controller: Controller) -> None:
-        speeds: list[list[float | None]] = [[] for _ in self.targets]
-        latest: dict[int, Duel] = {}
+        visits: list[list[Duel]] = [[] for _ in self.targets]
         for done in itertools.count():
+            speeds, _ = speeds_of(visits)
             if not (places := next_pass(speeds, done, self._plan.tolerance)):
                 break
             for place in places:
-                latest[place] = visit = await self._compare(controller, replace(self._plan, one_at_a_time=False), place)
+                visit = await self._compare(controller, replace(self._plan, one_at_a_time=False), place)
                 if visit.over:
                     return
-                speeds[place].append(speed_of(visit))
+                visits[place].append(visit)
         if len(finalists := by_speed(speeds)[:2][::-1]) < 2:
             return
         plan = replace(self._plan, rounds=None)
         duel = await self._compare(controller, plan, *finalists)
         both_up = not plan.one_at_a_time and len({self.targets[place].managed for place in finalists}) > 1
-        if both_up and not duel.over and crowded(duel, [latest[place] for place in finalists]):
+        if both_up and not duel.over and crowded(duel, [visits[place][-1] for place in finalists]):
             await self._compare(controller, replace(plan, one_at_a_time=True), *finalists)
 
     async def _compare(self, controller: Controller, plan: Plan, *places: int) -> Duel:

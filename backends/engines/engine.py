@@ -169,6 +169,8 @@ class Engine(Struct, frozen=True):
     version: Field | None = None
     running: Field | None = None
     """The names of the models that can answer, where the listing is a catalogue."""
+    digests: Field | None = None
+    """Those of its models' weights, where a model keeps its name when they are replaced."""
     pages: tuple[ModelRoute, ...] = ()
     """Each fact is taken from the first page that has it."""
     count: CountRoute | None = None

@@ -7,10 +7,9 @@ from backends.protocols.json_fields import list_at, text_at
 
 
 async def identity(server: Server) -> tuple[str, ...]:
-    """The server's version, and the names of its models. Ollama keeps a name when its weights are replaced."""
+    """The server's version, and the names and digests of its models."""
     pages = InfoRoutes(server.probe)
     found = await pages.texts(server.engine.version)
     found += sorted(text_at(entry, "id") for entry in list_at((await pages.get(LISTING)).json, "data"))
-    if server.engine.name == "ollama":
-        found += sorted(text_at(entry, "digest") for entry in list_at((await pages.get("/api/tags")).json, "models"))
+    found += sorted(await pages.texts(server.engine.digests))
     return tuple(found)

@@ -26,7 +26,7 @@ from backends.model.observations import OptionChange
 from backends.model.requests import Prompt, Settings
 from backends.model.setup import ContextSource, Setup, SetupKey, setup_value
 from backends.protocols.api import Dialect
-from backends.protocols.json_fields import at, count_at, list_at, text_at
+from backends.protocols.json_fields import EACH, at, count_at, list_at, text_at
 from backends.protocols.ollama import CHAT, LOAD_SETTINGS
 
 _FIRST_WITH_RENDER = (0, 11, 5)
@@ -55,6 +55,7 @@ OLLAMA = Engine(
     ),
     host_variable="OLLAMA_HOST",
     version=Field("/api/version", ("version",)),
+    digests=Field("/api/tags", ("models", EACH, "digest")),
     apis=("chat", "generate", "openai", "anthropic", "responses"),
     program="ollama",
     launch=Launch(

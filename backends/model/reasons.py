@@ -63,6 +63,7 @@ class NoEnergyCause(Worded):
     OTHER_PROCESS = "other_process", "other GPU load"
     TOO_SHORT = "too_short", "reply too short"
     GPU_IDLE = "gpu_idle", "GPU nearly idle"
+    PARTLY_ON_CPU = "partly_on_cpu", "partly on the CPU"
     NO_RATE = "no_rate", "no decode speed"
 
 

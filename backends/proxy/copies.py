@@ -3,16 +3,13 @@
 import asyncio
 import itertools
 import queue
-import re
 import threading
-from collections.abc import Iterable
-from functools import cached_property
 from typing import BinaryIO
 from urllib.parse import parse_qsl
 
 import h11
 
-from backends.engines.api_keys import is_secret, spellings
+from backends.engines.key_search import is_key_name
 from backends.model.errors import BackendError, Failure
 from backends.model.events import LATE_MS, now
 from backends.protocols.framing import Inflater
@@ -22,9 +19,6 @@ from backends.system.ipc import pack
 _BATCH_S, _BATCH_BYTES = 0.1, 2**20
 _MAX_BACKLOG_BYTES, _MESSAGE_BYTES = 48 * 2**20, 100
 _PULSE_S, _NEWS_S, _LATEST_NEWS_S = 0.025, 0.005, 0.025
-_KEY_NAME = re.compile(r"(?i)authorization$|api.?key|^key$|subscription-key|token$|secret|password")
-_SHORTEST_IN_TEXT = 12
-"""Outside an error, a shorter key is more likely an ordinary word, such as `anything`, than a repeat of the key."""
 
 
 class Outbox:
@@ -134,8 +128,6 @@ class Copy:
         self._began = self._ended = False
         self._inflater = Inflater(200, "")
         self._size = 0
-        self._secrets: list[str] = []
-        self._held: list[Piece] = []
 
     def upload(self, data: bytes) -> None:
         if self._body is not None:
@@ -158,18 +150,14 @@ class Copy:
             self._outbox.drop(t)
             return
         body = self._unpacked(bytes(sent)) if self._sent_t and sent is not None else None
-        self._secrets = [key for key in self._keys if len(key) >= _SHORTEST_IN_TEXT]
-        starred = body and _starred(body, self._secrets)
-        method, path = self._request.method, _starred(self._request.target.partition(b"?")[0], self._secrets)
-        began = Began(self._id, t, method.decode(), path.decode(), starred, masked=starred != body)
+        path = self._request.target.partition(b"?")[0].decode()
+        began = Began(self._id, t, self._request.method.decode(), path, body, _keys_of(self._request))
         self._outbox.put(began, len(path) + len(body or b""))
 
     def respond(self, t: float, response: h11.Response | h11.InformationalResponse) -> None:
         self._begin(t)
         if self._ended:
             return
-        if response.status_code >= 300:
-            self._secrets = self._keys
         self._outbox.put(Responded(self._id, t, response.status_code, _header(response, b"content-type").lower()))
         try:
             self._inflater = Inflater(response.status_code, _header(response, b"content-encoding"))
@@ -187,10 +175,7 @@ class Copy:
                 self._size += len(part)
                 if self._size > MAX_BODY_BYTES:
                     raise BackendError(f"The server's answer is over {MAX_BODY_BYTES >> 20} MiB.")
-                self._held.append(Piece(self._id, t, part))
-                # A key may be split over pieces, but not over lines.
-                if not self._secrets or part.endswith(b"\n"):
-                    self._release()
+                self._outbox.put(Piece(self._id, t, part), len(part))
         except BackendError as error:
             self.end(t, Ending.UNREADABLE, Failure(error.failure.summary))
 
@@ -203,16 +188,7 @@ class Copy:
         self._begin(t)
         if not self._ended:
             self._ended = True
-            self._release()
             self._outbox.put(Ended(self._id, t, how, failure))
-
-    def _release(self) -> None:
-        data, at = _starred(b"".join(piece.data for piece in self._held), self._secrets), 0
-        for piece in self._held:
-            size = len(piece.data)
-            self._outbox.put(Piece(piece.id, piece.t, data[at : at + size]), size)
-            at += size
-        self._held = []
 
     def _unpacked(self, sent: bytes) -> bytes | None:
         try:
@@ -221,27 +197,20 @@ class Copy:
             return None
         return body if len(body) <= MAX_BODY_BYTES else None
 
-    @cached_property
-    def _keys(self) -> list[str]:
-        """The longest first, since one may hold another."""
-        fields = [(name.decode(), value.decode("latin-1")) for name, value in self._request.headers]
-        # A + in a key is seldom meant as a space.
-        fields += parse_qsl(self._request.target.partition(b"?")[2].decode().replace("+", "%2B"))
-        keys: set[str] = set()
-        for name, value in fields:
-            if name == "cookie":
-                keys.update(cookie.partition("=")[2] for cookie in value.split(";"))
-            elif _KEY_NAME.search(name):
-                keys.add(value.rpartition(" ")[2])
-        return sorted(filter(is_secret, keys), key=len, reverse=True)
+
+def _keys_of(request: h11.Request) -> tuple[str, ...]:
+    """Those in its headers, cookies and query."""
+    fields = [(name.decode(), value.decode("latin-1")) for name, value in request.headers]
+    # A + in a key is seldom meant as a space.
+    fields += parse_qsl(request.target.partition(b"?")[2].decode().replace("+", "%2B"))
+    keys: list[str] = []
+    for name, value in fields:
+        if name == "cookie":
+            keys += (cookie.partition("=")[2] for cookie in value.split(";"))
+        elif is_key_name(name):
+            keys.append(value.rpartition(" ")[2])
+    return tuple(keys)
 
 
 def _header(head: h11.Request | h11.Response | h11.InformationalResponse, name: bytes) -> str:
     return next((value.decode("latin-1") for each, value in head.headers if each == name), "")
-
-
-def _starred(data: bytes, keys: Iterable[str]) -> bytes:
-    """Of the same length, so that each piece keeps its stamp."""
-    for key in keys:
-        data = spellings(key).sub(lambda found: "*" * len(found[0]), data.decode("latin-1")).encode("latin-1")
-    return data

@@ -40,7 +40,6 @@ class Exchange:
     prompt: Prompt
     model: str
     streamed: bool
-    masked: bool
     use: Use
     alone: bool
     """No other request for its model was open when it began."""
@@ -199,7 +198,7 @@ class Diagnoser:
     async def _count(self, server: Server, exchange: Exchange, doubt: Doubt | None) -> None:
         prompt, ended, context = exchange.prompt, exchange.reply.ended, exchange.use.context
         read = ended.usage.prompt_tokens if ended else None
-        unseen = exchange.masked or any(prompt.extra.get(key) for key in _UNSEEN_KEYS)
+        unseen = any(prompt.extra.get(key) for key in _UNSEEN_KEYS)
         count = await self._servers.counter(server).count(prompt, None if unseen else read, context, None)
         read_only_this = count.tokens == read and bool(count.template)
         if unseen and not read_only_this:

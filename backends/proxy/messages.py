@@ -1,7 +1,7 @@
 """What passes between llmduel and its relay process.
 
 Each request gives `Began`, then `Responded` and its `Piece`s if the server answered, and always `Ended`. Stamps are on
-the clock of all events. Bodies are copies, with chunking and compression undone and the app's keys starred out.
+the clock of all events. Bodies are copies, with chunking and compression undone.
 """
 
 import enum
@@ -63,8 +63,8 @@ class Began(_Message, frozen=True):
     """As the app wrote it: without the server's base path, and without the query, which may hold a key."""
     body: bytes | None
     """None if it is too large to copy, could not be unpacked, or was not sent to its end."""
-    masked: bool = False
-    """The body held one of the app's keys, so the copy differs from what the server read."""
+    keys: tuple[str, ...] = ()
+    """The app's keys, so that they can be taken out of whatever repeats them. They are used for nothing else."""
 
 
 class Responded(_Message, frozen=True):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from backends.duel.comparison import Job
 from backends.duel.controller import Controller, Workbench
+from backends.engines.api_keys import KEYS
 from backends.engines.settings import APIS
 from backends.engines.target import Address
 from backends.model import events
@@ -146,6 +147,7 @@ class _Observer:
                 self._tell(exchange)
 
     def _begin(self, began: Began) -> None:
+        KEYS.add_likely(began.keys)
         route = self._servers.target.shown(f"{began.method} {began.path}")[:_NAME_CHARS]
         self._passing[began.id] = (PassCause.OTHER_ROUTE, route)
         if began.method != "POST" or began.path.endswith(_LOADS_NOTHING):
@@ -172,7 +174,7 @@ class _Observer:
         self._emit(events.RunStarted(began.t, run, "a", run, "measured", run, request=asked))
         self._emit(events.RequestSent(began.t, run))
         del self._passing[began.id]
-        self._exchanges[began.id] = exchange = Exchange(prompt, model, streamed, began.masked, use, alone, reply)
+        self._exchanges[began.id] = exchange = Exchange(prompt, model, streamed, use, alone, reply)
         self._bench.monitor.busy = True
         self._diagnoser.start(exchange)
 

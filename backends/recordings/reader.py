@@ -19,7 +19,7 @@ from backends.recordings.migration import from_format_1
 from backends.recordings.sharing import PromptShared, Unpacker
 from backends.system.files import data_folder
 
-FORMAT = 3
+FORMAT = 4
 _HEADER_BYTES = 10_000
 _LARGEST = 2**64
 _LATEST_S = 1e11

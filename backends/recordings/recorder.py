@@ -55,7 +55,11 @@ class Recording:
         """A watch that no request has passed through."""
         self.texts: list[TextArrived] = []
         """These wait for the next other event, and sensors are read twice a second."""
+
+    def begin(self, earlier: list[AnyEvent]) -> None:
         self._write(Header(FORMAT, VERSION))
+        for event in earlier:
+            self.append(event)
 
     def append(self, event: AnyEvent) -> None:
         for each in self._readings.to_record(event) if self._readings else [event]:
@@ -137,8 +141,7 @@ class Recorder:
             held, self._held = self._held, None
             self._recording = Recording(watching)
             self.path = self._recording.path
-            for earlier in held:
-                self._recording.append(earlier)
+            self._recording.begin(held)
         if self._recording:
             self._recording.append(event)
         elif self._held is not None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from backends.analysis.best import Combination, Fault, Ranking, ranking_of
+from backends.analysis.pace import Basis
 from backends.analysis.state import Duel
 from backends.analysis.sweep import is_start_setting
 from backends.model.errors import Failure
@@ -85,10 +86,12 @@ def _headline(ranking: Ranking) -> str:
 
 
 def _sentences(ranking: Ranking) -> Iterator[str]:
+    if ranking.basis is Basis.TEXT:
+        yield "The models' tokens differ in size, so they are ranked by text per second, and not by tok/s."
     if (duel := ranking.confirmation) and (judged := ranking.verdict):
         rounds = wording.plural(len({run.started.round for run in duel.measured()}), "round")
         if judged.ratio:
-            yield f"In a fresh duel of {rounds}, leader / runner-up = {wording.ratio(judged)}."
+            yield f"In a fresh duel of {rounds}, leader / runner-up = {wording.ratio(judged)}{wording.footing(judged)}."
         if ranking.reversed:
             yield f"That reverses the ranking, in which {_name(ranking.order[0])} led."
         elif judged.outcome == "undecided":

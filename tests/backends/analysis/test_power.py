@@ -110,6 +110,13 @@ def test_energy_that_cannot_be_put_down_to_the_run_is_absent_with_its_reason(key
     assert (found.energy_per_token_j, found.no_energy, found.power_w) == (None, cause, watts)
 
 
+@pytest.mark.parametrize(("cpu_share", "cause"), [(0, None), (0.4, "partly_on_cpu")])
+def test_a_model_that_is_partly_on_the_cpu_has_no_energy_figure(cpu_share, cause):
+    run = played().runs[-1]
+    run.setup = events.SetupSeen(0, "a", {}, cpu_share)
+    assert metrics.gpu_use(run).no_energy == cause
+
+
 def test_unloading_the_model_after_a_run_leaves_its_figure():
     duel = played(lambda t: [GPU, SECOND])
     duel.apply(reading(1020, [GPU, SECOND], {"a": replace(UNLISTED, gpus=(0, 1))}))

@@ -12,9 +12,10 @@ from msgspec.structs import replace
 from backends.analysis import metrics, outputs
 from backends.analysis.conversation import Conversation
 from backends.analysis.fail_on import conditions_held, conditions_unchecked
+from backends.analysis.fairness import Unfair
 from backends.analysis.findings import findings
 from backends.analysis.tool_calls import Flaw, faults, offered_tools
-from backends.analysis.verdicts import Unfair, verdict
+from backends.analysis.verdicts import verdict
 from backends.engines.api_keys import KEYS
 from backends.model import events
 from backends.model.observations import CallPiece, Usage

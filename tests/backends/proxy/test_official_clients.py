@@ -197,6 +197,6 @@ def test_a_key_that_an_error_repeats_reaches_the_client_and_no_file(serve, ask, 
     server = serve(failure=(401, {"error": {"message": f"Bad key {KEY}"}}))
     with watching(server) as duel, pytest.raises(STATUS_ERRORS, match=KEY):
         ask(duel.watch.address, True)
-    assert duel.runs[0].failure.detail == f"Bad key {'*' * len(KEY)}"
+    assert duel.runs[0].failure.detail == "Bad key [key]"
     (recording,) = library.recordings()
     assert "Bad key" in recording.read_text() and KEY not in recording.read_text() + caplog.text

@@ -466,23 +466,11 @@ async def test_a_port_in_use_is_named(dead_url):
     ("headers", "query"),
     [(b"Authorization: Bearer %s\r\n" % KEY, b""), (b"X-Api-Key: %s\r\n" % KEY, b""), (b"", b"?a=1&key=" + KEY)],
 )
-@pytest.mark.parametrize("status", [b"200", b"401"])
-async def test_keys_pass_and_are_in_no_copy(rig, headers, query, status):
-    app, server = await rig.both(post(b"my key is " + KEY, headers, b"/v1/messages" + query))
-    echo = b'{"error": "bad key %s"}' % KEY.replace(b"/", b"\\/")
-    for data in (CHUNKED.replace(b"200", status), chunk(echo[:30]), chunk(echo[30:]), chunk(b"")):
-        await passes(server, app, data)
-    copies = await rig.copies()
-    assert (copies[0].path, copies[0].body, copies[0].masked) == ("/v1/messages", b"my key is " + b"*" * len(KEY), True)
-    assert body_of(copies) == b'{"error": "bad key %s*"}' % (b"*" * len(KEY))
-    assert len({message.t for message in copies if isinstance(message, Piece)}) == 2
-
-
-async def test_a_short_key_is_starred_only_in_errors(rig):
-    app, server = await rig.both(post(b"anything else?", b"Authorization: Bearer anything\r\n"))
-    await passes(server, app, b"HTTP/1.1 401 No\r\nContent-Length: 12\r\n\r\nnot anything")
-    copies = await rig.copies()
-    assert (copies[0].body, copies[0].masked, body_of(copies)) == (b"anything else?", False, b"not ********")
+async def test_keys_pass_and_are_named_beside_the_copy(rig, headers, query):
+    app, server = await rig.both(post(b"hello", headers, b"/v1/messages" + query))
+    await passes(server, app, OK)
+    began = (await rig.copies())[0]
+    assert (began.path, began.body, began.keys) == ("/v1/messages", b"hello", (KEY.decode(),))
 
 
 async def test_copies_that_nobody_reads_are_dropped_and_the_traffic_goes_on(rig):

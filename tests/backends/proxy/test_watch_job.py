@@ -248,6 +248,20 @@ def test_a_request_that_cannot_be_counted_in_time_says_so(serve, watching, monke
     assert (check.state, check.doubt.cause) == ("unknown", DoubtCause.BEHIND)
 
 
+def test_a_key_that_a_reply_spells_over_several_chunks_is_starred(serve, watching):
+    watched = watching(serve("llama.cpp", chunks=["It is", " the-ap", "ps-own", "-sec", "ret", "."]).port)
+    watched.app.headers["Authorization"] = "Bearer the-apps-own-secret"
+    run = watched.send(OPENAI, messages=[{"role": "user", "content": "Is it the-apps-own-secret?"}])
+    assert (run.prompt.text, run.transcript.text()) == (f"Is it {'*' * 19}?", f"It is {'*' * 19}.")
+
+
+def test_a_short_key_is_taken_out_of_errors_alone(serve, watching):
+    watched = watching(serve("llama.cpp", failure=(401, {"error": "not sesame"})).port)
+    watched.app.headers["Authorization"] = "Bearer sesame"
+    run = watched.send(OPENAI, messages=[{"role": "user", "content": "Is sesame a seed?"}])
+    assert (run.prompt.text, run.failure.detail) == ("Is sesame a seed?", "not [key]")
+
+
 def test_the_recording_holds_each_message_once_and_no_key(serve, watching):
     server = serve("llama.cpp", key="the-apps-own-secret")
     watched = watching(server.port, save=True)

@@ -26,6 +26,7 @@ def agent_events(source=FORMAT_1):
 
 def agent_recording(source=FORMAT_1):
     recording = Recording()
+    recording.begin([])
     for event in agent_events(source):
         recording.append(event)
     recording.close()

@@ -29,7 +29,7 @@ def test_a_recording_folds_to_the_same_report_and_holds_no_key(serve):
         duel = play_in(comparison, rounds=2, warmup=1)
     path = comparison.recorder.path
     assert json_report(folded(path)) == json_report(duel)
-    assert path.read_text().startswith('{"format":3,')
+    assert path.read_text().startswith('{"format":4,')
     assert "Bad key" in path.read_text()
     assert "sesame" not in path.read_text()
     assert os.stat(path).st_mode & 0o077 == 0
@@ -92,7 +92,7 @@ def test_a_torn_last_line_is_left_out(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [('{"format":4}\n', "has format 4"), ("hello", "not an llmduel"), ('{"format":1}\n{]\n', "Line 2")],
+    [('{"format":5}\n', "has format 5"), ("hello", "not an llmduel"), ('{"format":1}\n{]\n', "Line 2")],
 )
 def test_what_cannot_be_read_is_refused_by_name(tmp_path, content, words):
     (tmp_path / "other").write_text(content)

@@ -16,6 +16,7 @@ from backends.duel.plan import Plan
 from backends.duel.quality import quality_job
 from backends.model.requests import Timeouts, user_prompt
 from backends.protocols.requests import write_request
+from backends.proxy.messages import Access
 from backends.proxy.watch import watch_job
 from backends.recordings import library
 from backends.recordings.recorder import Recording
@@ -103,7 +104,7 @@ def test_any_watch_opens(serve, record_text, seed, caplog, monkeypatch):
     monkeypatch.setattr(Handler, "generate", lambda handler, _: write(handler))
     monkeypatch.setattr(Handler, "kept", lambda *_: [{"role": "user", "content": "Hello"}])
     with Comparison({"a": target(server)}, Timeouts(), True, record_text) as comparison:
-        comparison.start(watch_job("127.0.0.1"))
+        comparison.start(watch_job(Access("127.0.0.1")))
         address = follow(comparison, Duel(), lambda duel: duel.backends).watch.address
         with httpx.Client(base_url=address, trust_env=False, timeout=30) as app:
             for _ in range(REQUESTS):

@@ -1,8 +1,9 @@
 import pytest
 from msgspec.structs import replace
 
+from backends.analysis.fairness import Unfair
 from backends.analysis.findings import findings
-from backends.analysis.verdicts import Unfair, verdicts
+from backends.analysis.verdicts import verdicts
 from backends.analysis.watch import KEPT_RUNS
 from backends.config.loading import Config, new_layer
 from backends.config.plans import plans_of_sweep, run_plan
@@ -19,6 +20,7 @@ from tests.support.made_up_watch import MadeUpWatch
 
 def recorded(watch, close=True):
     recording = Recording()
+    recording.begin([])
     for event in watch.events:
         recording.append(event)
     if close:

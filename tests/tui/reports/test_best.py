@@ -52,15 +52,16 @@ class Servers(MadeUp):
         self.apply(events.DuelEnded(0, cancelled=stops, more=not stops))
         return self.snapshot()
 
-    def serve(self, side, number, varied, tps=500, fails=False, read=900, threads=None, cpu_share=None):
+    def serve(self, side, number, varied, tps=500, fails=False, read=900, threads=None, cpu_share=None, tokens=9):
         origin = self.plans[-1].sides[side].managed.origin()
         self.apply(events.BackendSeen(0, side, Backend("llama.cpp", "http://a", "m", "openai", origin=origin)))
-        times = [0.1 + index / (tps + number % 2 / 100) for index in range(9)]
+        times = [0.1 + index / (tps + number % 2 / 100) for index in range(tokens)]
         if fails:
             run = self.run(side, number, (), status="error")
             run.ended = msgspec.structs.replace(run.ended, failure=Failure("It did not start.", log=LOG))
             return
-        self.run(side, number, times, output_tokens=9, prompt_tokens=read, count=exact(900), context=read + 100)
+        counts = {"output_tokens": tokens, "prompt_tokens": read, "count": exact(900), "context": read + 100}
+        self.run(side, number, times, text="x" * (36 // tokens), **counts)
         setup = {SetupKey(name): value for name, value in varied.items() if name in ("threads", "kv_cache")}
         self.apply(events.SetupSeen(0, side, setup | ({SetupKey.THREADS: threads} if threads else {}), cpu_share))
 
@@ -86,6 +87,13 @@ def test_the_best_is_confirmed_and_comes_with_a_grid_and_its_command():
     for ending in ("md", "html"):
         text = export(duel, ending).decode()
         assert all(words in text for words in ("Best, confirmed", "32.0 ██████░░", "40.0 ████████", "-t 4"))
+
+
+def test_smaller_tokens_do_not_lift_a_combination():
+    small = {"tps": 60, "tokens": 18}
+    duel = Servers({"threads": [1, 2, 3]}, by_threads({1: small, 2: small | {"tps": 70}, 3: 40}))
+    assert [row["settings"]["threads"] for row in duel.sweep["combinations"]] == [3, 2, 1]
+    assert "ranked by text per second" in export(duel, "md").decode()
 
 
 def test_what_failed_was_ignored_or_truncated_is_a_row_and_cannot_win():
