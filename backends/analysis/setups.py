@@ -8,7 +8,7 @@ from msgspec import Struct
 from backends.analysis.effective import alike, sources
 from backends.analysis.state import Duel
 from backends.model.requests import Side
-from backends.model.setup import START_SETTINGS, SetupKey, Source, Weights, normal
+from backends.model.setup import START_SETTINGS, SetupKey, Source, Weights, mmap_of, normal
 
 _LABELS: dict[str, str] = {
     SetupKey.UBATCH: "micro-batch",
@@ -18,6 +18,7 @@ _LABELS: dict[str, str] = {
     SetupKey.SPECULATIVE_DECODING: "speculative decoding",
     SetupKey.GPU_LAYERS: "GPU layers",
     SetupKey.CPU_MOE: "offload to the CPU",
+    SetupKey.LOAD_MODE: "load mode",
     SetupKey.CPU_FEATURES: "built for",
     SetupKey.CPU_SHARE: "share on the CPU",
     SetupKey.WEIGHTS_DIGEST: "weights' digest",
@@ -58,6 +59,9 @@ def setup_rows(duel: Duel, *sides: Side) -> list[SetupRow]:
         """What is unknown on one side is no difference, and one engine's default is unknown to another."""
         values, one_engine = (found[x].get(key), found[y].get(key)), engines.get(x) == engines.get(y)
         if key in START_SETTINGS and Unset.DEFAULT not in values and alike(key, *values):
+            return False
+        if key == SetupKey.LOAD_MODE and mmap_of(values[0]) != mmap_of(values[1]):
+            # The row for mmap says so.
             return False
         return None not in values and (one_engine or (Unset.DEFAULT not in values and key != "variant"))
 

@@ -228,7 +228,8 @@ class Duel:
             case events.ContextProbed():
                 self.context_reports[event.side] = event.survey
             case events.Noticed():
-                self.notices.append(event.failure)
+                if event.failure not in self.notices:
+                    self.notices.append(event.failure)
             case events.DuelStarted():
                 earlier = [*self._earlier_points, self.snapshot()] if event.point and event.point.index else []
                 other_sides = (

@@ -13,7 +13,8 @@ from backends.engines.key_search import masked_words
 from backends.engines.target import Target
 from backends.launch.builds import Build, builds_between
 from backends.launch.commits import Commit, Repository
-from backends.launch.launcher import LaunchSpec, spec_of
+from backends.launch.launcher import spec_of
+from backends.launch.spec import LaunchSpec
 from backends.launch.variants import restarted
 from backends.model.errors import UsageError
 from backends.model.observations import Candidate

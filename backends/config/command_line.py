@@ -17,8 +17,9 @@ from backends.duel.plan import Plan
 from backends.engines.api_keys import KEYS, MASK, masked_text
 from backends.engines.key_search import masked_json, split_secrets
 from backends.engines.target import Target
-from backends.launch.launcher import LaunchSpec, spec_of
+from backends.launch.launcher import spec_of
 from backends.launch.models import find_model
+from backends.launch.spec import LaunchSpec
 from backends.launch.variants import vary
 from backends.model.requests import SIDES, Settings, Side
 from backends.model.setup import SetupKey

@@ -17,7 +17,8 @@ from backends.config.loading import Config
 from backends.duel.plan import Plan
 from backends.engines.detect import detect
 from backends.engines.target import Target
-from backends.launch.launcher import LaunchSpec, spec_of
+from backends.launch.launcher import spec_of
+from backends.launch.spec import LaunchSpec
 from backends.model.errors import LlmduelError, UsageError
 from backends.model.observations import BisectStep
 from backends.recordings import library

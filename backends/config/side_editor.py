@@ -16,8 +16,9 @@ from backends.engines.api_keys import KEYS
 from backends.engines.detect import detect
 from backends.engines.target import Target
 from backends.launch.downloads import Download
-from backends.launch.launcher import Launcher, LaunchSpec, missing_downloads, spec_of
+from backends.launch.launcher import Launcher, missing_downloads, spec_of
 from backends.launch.models import local_models
+from backends.launch.spec import LaunchSpec
 from backends.model.errors import UsageError
 from backends.model.observations import Backend
 from backends.model.requests import SIDES, Settings, Side

@@ -15,8 +15,9 @@ from backends.engines.api_keys import KEYS
 from backends.engines.key_search import keys_in_words, masked_json
 from backends.engines.target import Address, Target
 from backends.launch.builds import BUILD_NAME, Build
-from backends.launch.launcher import Launcher, LaunchSpec
+from backends.launch.launcher import Launcher
 from backends.launch.models import find_local_model, find_model
+from backends.launch.spec import LaunchSpec
 from backends.launch.variants import can_set, with_typed
 from backends.model.errors import UsageError
 from backends.model.requests import SIDES, Settings, Side

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from backends.engines.key_search import split_secrets
-from backends.launch.launcher import LaunchSpec
+from backends.launch.spec import LaunchSpec
 from backends.model.errors import UsageError
 from backends.system.files import config_folder, data_folder
 

@@ -101,6 +101,11 @@ class Comparison:
 
         self._queue(count_if_latest)
 
+    def log_of(self, side: Side) -> str:
+        """Of the server that the side has now. `--like` and a strategy put others in the place of `targets`."""
+        target = self._controller.targets.get(side)
+        return target.log() if target else ""
+
     def skip_cooling(self) -> None:
         self._loop.call_soon_threadsafe(self._controller.skip_cooling.set)
 

@@ -5,7 +5,7 @@ import json
 import logging
 import math
 from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
@@ -208,7 +208,10 @@ class Controller:
                 await self._runner.run([(source, request)])
                 if plan.one_at_a_time:
                     await source.release()
-            varied, notice = made_like(self._duel, side, target, target.like)
+            # Its build is asked how it spells each setting. A failed download is reported when it is to start.
+            with suppress(BackendError):
+                await sessions[side].install()
+            varied, notice = await asyncio.to_thread(made_like, self._duel, side, target, target.like)
             self._targets = {**self._targets, side: varied}
             sessions[side].target = self._target(side, plan)
             self._emit(Noticed(now(), notice))

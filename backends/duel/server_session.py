@@ -5,13 +5,14 @@ import contextlib
 import re
 from dataclasses import replace
 
-from backends.duel.server_start import read_start
+from backends.duel.server_start import read_defaults, read_start
 from backends.engines.detect import detect
 from backends.engines.identity import identity
 from backends.engines.info_routes import StillLoadingError
 from backends.engines.server import Server
-from backends.engines.start_settings import Logged, asks_for_cpu, read_log, resolve
+from backends.engines.start_settings import Logged, asks_for_cpu, read_log, resolve, workers_lines
 from backends.engines.target import Target
+from backends.launch.confinement import config_notices
 from backends.launch.fetching import fetch
 from backends.launch.launcher import Launcher
 from backends.model.errors import BackendError, Failure, LlmduelError
@@ -22,13 +23,14 @@ from backends.model.events import (
     ColdStarted,
     DraftCounted,
     Emit,
+    Noticed,
     RunEnded,
     SetupSeen,
     now,
 )
 from backends.model.requests import Prompt, Settings, Side, Timeouts
 from backends.model.setup import SetupKey, Source
-from backends.sensors.cpu import cpu_features, default_threads
+from backends.sensors.cpu import cpu_features
 from backends.sensors.monitor import Monitor
 from backends.sensors.processes import LaunchInfo
 from backends.sensors.server_location import location_of
@@ -40,6 +42,7 @@ LOADING_POLL_S = 0.5
 SLOWEST_HANDOVER_MS = 1000
 """Ollama reports some load time on every request. More than this is a real load."""
 _LINES, _LINE_CHARS, _LOOKED_AT = 6, 240, 600
+_LISTENING = (r"Listening on \S*:(\d+) \(version", r"(?m)^(?!\[ *\d+\] ).*listening on http\S*:(\d+)")
 _REQUESTS = re.compile(r"\[GIN\]|log_server_r|\"(GET|POST) /")
 _TROUBLE = re.compile(r"panic|SIG[A-Z]{3,4}\b|fatal|assert|error|failed|out of memory|Cannot run", re.IGNORECASE)
 _STACK = re.compile(r"\s|goroutine |created by |[\w./*()\[\]-]+\(.*\)$|\w+\s+0x[0-9a-f]+$")
@@ -92,7 +95,7 @@ class ServerSession:
             self._logged = Logged()
         installed = False
         try:
-            await self._install()
+            await self.install()
             installed = True
             await self.start_own_server(timeouts)
             server = await self._detect(timeouts)
@@ -126,8 +129,10 @@ class ServerSession:
         if (managed := self.target.managed) and not managed.running:
             self._emit(BackendLoading(now(), self.side, starting=True))
             self._start_s = await asyncio.to_thread(managed.start, timeouts.wait_s)
+            for notice in config_notices(managed.spec) if isinstance(managed, Launcher) else ():
+                self._emit(Noticed(now(), notice))
 
-    async def _install(self) -> None:
+    async def install(self) -> None:
         if not isinstance(self.target.managed, Launcher) or self.target.managed.running:
             return
         if (commit := (spec := self.target.managed.spec).commit) and not commit.built:
@@ -185,11 +190,11 @@ class ServerSession:
         launch = await self._monitor.launch(self.side)
         command, environment = (launch.command, launch.environment) if launch else ([], None)
         self._logged = logged = await asyncio.to_thread(self._read_log, server, launch) or self._logged
-        chosen, cores = server.stored_settings | server.load_settings, default_threads()
+        chosen = server.stored_settings | server.load_settings
         found = {key: (value, Source.SERVER) for key, value in server.setup.items()}
         if server.cpu_share == 1:
             found[SetupKey.DEVICE] = ("CPU", Source.SERVER)
-        found |= resolve(server.engine, command, environment, chosen, logged, cores)
+        found |= resolve(server.engine, command, environment, chosen, logged, await read_defaults(server))
         if launch and server.weights_file and (path := launch.path(server.weights_file)):
             found |= {
                 key: (value, Source.FILE) for key, value in (await asyncio.to_thread(weights_setup, path)).items()
@@ -212,12 +217,14 @@ class ServerSession:
 
     def _read_log(self, server: Server, launch: LaunchInfo | None) -> Logged | None:
         log = self.target.log() or (launch.log if launch else "")
-        # Several servers may write to one file. Ollama's own line comes first, as its runner prints the other.
-        ports = re.findall(r"Listening on \S*:(\d+) \(version", log) or re.findall(
-            r"is listening on http\S*:(\d+)", log
-        )
+        # Several servers may write to one file. A worker says where it listens too, so its server's line comes first.
+        ports = next(filter(None, (re.findall(line, log) for line in _LISTENING)), [])
         ours = self.target.managed or not ports or int(ports[-1]) == self.target.address.port
-        return read_log(server.engine, log, server.weights) if ours else None
+        if server.relays_workers_logs:
+            log = workers_lines(log, launch.command if launch and self._workers else ())
+        # Later on, the start of a long log may be gone.
+        one_load = bool(self.target.managed and server.has_one_model and not self._logged.setup)
+        return read_log(server.engine, log, server.weights, one_load) if ours else None
 
     async def publish_state(self, server: Server) -> None:
         """Says what the server has loaded now."""

@@ -1,8 +1,14 @@
-"""The flags and variables that a side's server was started with."""
+"""The flags and variables that a side's server was started with, and its defaults for the rest."""
+
+import asyncio
 
 from backends.engines.server import Server, Start
+from backends.engines.start_settings import Defaults
+from backends.launch import confinement
+from backends.launch.build_help import help_of
 from backends.launch.launcher import spec_of
 from backends.model.requests import Side
+from backends.sensors.cpu import default_threads
 from backends.sensors.monitor import Monitor
 
 
@@ -16,3 +22,12 @@ async def read_start(side: Side, server: Server, monitor: Monitor) -> Start:
     if launch and launch.is_engine:
         return Start(launch.command, launch.environment)
     return Start()
+
+
+async def read_defaults(server: Server) -> Defaults:
+    """Only a build that llmduel started is asked: to run another program could disturb the duel."""
+    spec = spec_of(server.target)
+    help = await asyncio.to_thread(help_of, spec) if spec else None
+    documented = server.engine.has_known_defaults(server.describe().version)
+    overridden = not documented and bool(confinement.config_keys(confinement.SHARED_CONFIG))
+    return Defaults(help, documented, overridden, default_threads())

@@ -98,7 +98,7 @@ class ServerFlag(Struct, frozen=True):
     negations: tuple[str, ...] = ()
     """Flags that turn it off."""
     default: SetupValue = None
-    """As documented. None where it depends on the model or the machine."""
+    """As documented, up to the engine's `defaults_until`. None where it depends on the model or the machine."""
 
     def words(self, value: object) -> list[str]:
         if self.negations:
@@ -198,6 +198,10 @@ class Engine(Struct, frozen=True):
     truncates_only_at_limit: bool = False
     """A low count on a prompt that fits the context cannot be truncation."""
     server_flags: tuple[ServerFlag, ...] = ()
+    worker_flags: tuple[ServerFlag, ...] = ()
+    """Further settings that it gives its worker, which can be read and not set."""
+    defaults_until: tuple[int, ...] = ()
+    """The newest release for which the flags' defaults were checked. None is assumed for a later one."""
     log_start: str | None = None
     """Finds where its log begins to tell of loading the model, for which {weights} stands."""
     set_by_variables: bool = False
@@ -210,6 +214,12 @@ class Engine(Struct, frozen=True):
 
     def flag_for(self, name: str) -> ServerFlag | None:
         return next((flag for flag in self.server_flags if flag.key == name), None)
+
+    def has_known_defaults(self, version: str | None) -> bool:
+        """llama.cpp numbers its builds, and one that was packaged without its history calls itself b0 or b1."""
+        build = re.match(r"b(\d{2,9})\b", version or "")
+        numbers = (int(build[1]),) if build else release(version)
+        return len(numbers) == len(self.defaults_until) > 0 and numbers <= self.defaults_until
 
     def truncation_rule(self, context: int | None, read: int, head: int = 4) -> TruncationRule | None:
         """The rule that gives this count. It is told by the count, as a build from source has no version."""

@@ -22,6 +22,8 @@ _QUANTISATION = re.compile(
 _DIVIDER = 2**31 - 1
 """/tokenize takes token numbers among texts, and gives them back as they are. No vocabulary has this one."""
 _SLOTS = ServerFlag(SetupKey.SLOTS, ("-np", "--parallel"), ("LLAMA_ARG_N_PARALLEL",))
+LOAD_MODE = ServerFlag(SetupKey.LOAD_MODE, ("-lm", "--load-mode"), ("LLAMA_ARG_LOAD_MODE",))
+"""In place of --mmap, --no-mmap and --mlock."""
 _ONE_CACHE_FLAGS = {"-kvu", "--kv-unified"}
 
 LLAMA_CPP = Engine(
@@ -79,7 +81,9 @@ LLAMA_CPP = Engine(
             default=False,
         ),
         ServerFlag(SetupKey.MMAP, ("--mmap",), ("LLAMA_ARG_MMAP",), negations=("--no-mmap",), default=True),
+        LOAD_MODE,
     ),
+    defaults_until=(9222,),
     log_start=r"device_info:\n(.*\n){1,40}?.*system_info: |system_info: ",
     # Build 9222 passes over a format that has no schema.
     dialect=Dialect(extras={"timings_per_token": True}, any_json={"schema": {"type": "object"}}),
@@ -109,6 +113,10 @@ class LlamaServer(Server):
             raise StillLoadingError(self.target.address.url)
 
     @property
+    def relays_workers_logs(self) -> bool:
+        return self._is_router
+
+    @property
     def has_one_model(self) -> bool:
         return not self._is_router
 
@@ -128,8 +136,9 @@ class LlamaServer(Server):
             self.version = text_at(props, "build_info") or None
             self._reloads = at(props, "role") == "router" and at(props, "models_autoload") is not False
             arguments = list_at(entry, "status", "args")
-            if "--model" in arguments:
-                self.weights = text_at(arguments, arguments.index("--model") + 1) or None
+            # Two workers may hold one file, and one for a model from Hugging Face is given no file.
+            if named_by := next((flag for flag in ("--alias", "--model") if flag in arguments), None):
+                self.weights = text_at(arguments, arguments.index(named_by) + 1) or None
         self.aliases = _names(entry)
         # A server with one model answers to any name, and the pane must show the one that is loaded.
         self.model = text_at(entry, "id") or self.model

@@ -82,6 +82,12 @@ OLLAMA = Engine(
         ServerFlag(SetupKey.GPU_LAYERS, ("-ngl", "--n-gpu-layers"), request_key="num_gpu"),
         ServerFlag(SetupKey.MMAP, ("--mmap",), request_key="use_mmap", negations=("--no-mmap",)),
     ),
+    worker_flags=(
+        ServerFlag(SetupKey.UBATCH, ("-ub", "--ubatch-size")),
+        ServerFlag(SetupKey.LOAD_MODE, ("-lm", "--load-mode")),
+    ),
+    # Later ones choose their batch size by the context length and the free memory.
+    defaults_until=(0, 24, 0),
     log_start=r'msg="starting (runner|llama-server)" cmd=.* --model .*{weights}',
     dialect=Dialect(reasoning_switch="effort", thought_key="reasoning", thought_item_key="encrypted_content"),
     passes_over={
@@ -254,6 +260,9 @@ class OllamaServer(Server):
 
     def reloads_for(self, change: OptionChange) -> bool:
         """For num_ctx, the context length that is loaded tells."""
+        left_to_ollama = None in (change.before, change.after) and change.name not in self.stored_settings
+        if change.name == "num_batch" and left_to_ollama and not self.engine.has_known_defaults(self.version):
+            return False
         usual = self.stored_settings.get(change.name, _LOAD_DEFAULTS.get(change.name))
         before, after = (str(usual if value is None else value).lower() for value in (change.before, change.after))
         return change.name in _LOAD_DEFAULTS and before != after and (change.name, after) != ("num_gpu", "-1")

@@ -106,6 +106,11 @@ class Server:
         return self.loaded is False
 
     @property
+    def relays_workers_logs(self) -> bool:
+        """Its log holds the lines of several workers, each marked with that worker's port."""
+        return False
+
+    @property
     def can_unload(self) -> bool:
         return self.engine.unload_route is not None
 

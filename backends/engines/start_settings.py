@@ -5,19 +5,24 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from backends.engines.engine import Engine, split_flags
+from backends.engines.engine import Engine, ServerFlag, split_flags
+from backends.engines.help_text import Help, listed_default, listed_name
 from backends.model.requests import Settings
-from backends.model.setup import Setup, SetupKey, SetupValue, Source, normal
+from backends.model.setup import START_SETTINGS, Setup, SetupKey, SetupValue, Source, mmap_of, normal
 
 # llama.cpp's lines, which Ollama's runners print too, and the fields of Ollama's load line. The last match holds.
 _LINES = {
     SetupKey.THREADS: r"(?:system_info: n_threads = |NumThreads:)([1-9]\d*)",
     SetupKey.BATCH: r" BatchSize:([1-9]\d*)",
     SetupKey.UBATCH: r"llama_context: n_ubatch += (\d+)",
-    SetupKey.FLASH_ATTENTION: r"(?: FlashAttention:|: flash_attn += |Flash Attention was auto, set to )(\w+)",
+    SetupKey.FLASH_ATTENTION: (
+        r"(?: FlashAttention:|: flash_attn += |Flash Attention was auto, set to "
+        r"|resolve_fused_ops: Flash Attention (?:not supported, set to )?(?=enabled|disabled))(\w+)"
+    ),
     SetupKey.KV_CACHE: r"(?: KvCacheType:|\bK \((?=\w+\):))(\w*)",
     SetupKey.KV_CACHE_VALUES: r"(?: KvCacheType:|\bV \((?=\w+\):))(\w*)",
     SetupKey.MMAP: r"(?: UseMmap:|\(mmap = )(\w+)",
+    SetupKey.LOAD_MODE: r"\(load_mode = ([\w+]+)",
     SetupKey.SLOTS: r" Parallel:([1-9]\d*)",
 }
 _FEATURE = re.compile(
@@ -30,6 +35,7 @@ _HOLDS_WEIGHTS = re.compile(
 )
 _DEVICE_FLAGS = ("-dev", "--device")
 _HIDES_GPUS = re.compile(r"(\w+_VISIBLE_DEVICES=(-1|none|void| *)|OLLAMA_LLM_LIBRARY=cpu\w*)", re.I)
+_UNASKED = (Source.HELP, Source.DEFAULT)
 _NO_GPU = ("CPU", "BLAS", "AMX")
 _ANOTHER_MODEL = re.compile(r'loading draft model|msg="starting (runner|llama-server)" cmd=.* --model ')
 
@@ -43,11 +49,43 @@ class Logged(Struct, frozen=True):
     """Those that the build can use, whether it does or not."""
 
 
-def read_log(engine: Engine, log: str, weights: str | None) -> Logged | None:
-    """None if the lines of that load are not, or no longer, in it."""
+class Defaults(Struct, frozen=True):
+    """What is known of the settings that nothing asked for."""
+
+    help: Help | None = None
+    """The build's own."""
+    documented: bool = False
+    """Its release is one whose defaults are in the engine's row."""
+    overridden: bool = False
+    """A config file may have changed any of them."""
+    cores: int | None = None
+
+    def of(self, flag: ServerFlag) -> tuple[SetupValue, Source]:
+        if self.overridden:
+            return None, Source.DEFAULT
+        if self.help is not None and flag.key in START_SETTINGS:
+            return listed_default(flag, self.help), Source.HELP
+        if not self.documented:
+            return None, Source.DEFAULT
+        return self.cores if flag.key is SetupKey.THREADS else flag.default, Source.DEFAULT
+
+
+def workers_lines(log: str, command: Sequence[str]) -> str:
+    """A router's log holds those of all its workers, each line after its worker's port. `command` ends in one's."""
+    ports = [value for flag, value, _ in split_flags(command) if flag == "--port" and value]
+    own = re.findall(rf"(?m)^\[ *{re.escape(ports[-1])}\] (.*\n)", log) if ports else []
+    return "".join(own)
+
+
+def read_log(engine: Engine, log: str, weights: str | None, one_load: bool = False) -> Logged | None:
+    """None if the lines of that load are not, or no longer, in it.
+
+    With `one_load` the log tells of no other, and so is read even if a newer release has dropped its opening line.
+    """
     log = log.replace("\r\n", "\n")
     pattern = (engine.log_start or "(?!)").replace("{weights}", re.escape(weights or ""))
-    if not (starts := list(re.finditer(pattern, log))):
+    starts = list(re.finditer(pattern, log)) or list(re.finditer(r"\A" if one_load else "(?!)", log))
+    if not starts:
         return None
     end = _ANOTHER_MODEL.search(log, starts[-1].end())
     load = log[starts[-1].start() : end.start() if end else None]
@@ -102,15 +140,19 @@ def resolve(
     environment: Mapping[str, str] | None,
     chosen: Settings,
     logged: Logged,
-    cores: int | None,
+    defaults: Defaults,
 ) -> dict[SetupKey, tuple[SetupValue, Source]]:
     """The log beats what was asked for. Where the two agree, the source is what asked."""
     found: dict[SetupKey, tuple[SetupValue, Source]] = {}
-    for flag in engine.server_flags:
+    for flag in (*engine.server_flags, *engine.worker_flags):
+        # A build ignores the variable of a flag that it no longer has.
+        if defaults.help is not None and not listed_name(flag, defaults.help):
+            continue
         for key, value in flag.read(command, environment, chosen).items():
+            if value is None and (flag in engine.worker_flags or key is SetupKey.LOAD_MODE):
+                continue
             if value is None:
-                default = cores if key is SetupKey.THREADS else flag.default
-                found[key] = (default, Source.DEFAULT)
+                found[key] = defaults.of(flag)
             elif flag.request_key in chosen:
                 found[key] = (normal(key, value), Source.REQUEST)
             else:
@@ -127,5 +169,10 @@ def resolve(
         seen[SetupKey.CPU_FEATURES] = " ".join(logged.cpu_features)
     for key, value in seen.items():
         asked, source = found.get(key, (None, Source.DEFAULT))
-        found[key] = (value, source if asked == value and source is not Source.DEFAULT else Source.LOG)
+        found[key] = (value, source if asked == value and source not in _UNASKED else Source.LOG)
+    if SetupKey.LOAD_MODE in found:
+        mode, source = found[SetupKey.LOAD_MODE]
+        # Ollama passes use_mmap on as a load mode.
+        if found.get(SetupKey.MMAP) != (mmap_of(mode), Source.REQUEST):
+            found[SetupKey.MMAP] = (mmap_of(mode), source)
     return found

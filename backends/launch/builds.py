@@ -189,8 +189,16 @@ def builds_between(good: Build, bad: Build) -> list[Build]:
 def _best_variant(asked: str, releases: dict[Build, Release]) -> str:
     """One that all of them have. `cuda` is any version of it that this machine can run."""
     package, machine = next(iter(releases)).package, makers.this_machine()
-    shared = set.intersection(*(set(makers.variants(package, release, machine)) for release in releases.values()))
-    suited = (each for each in makers.preferred(package, machine) if asked in ("", GITHUB, each.rstrip("0123456789")))
+    offered = [makers.variants(package, release, machine) for release in releases.values()]
+    shared = set.intersection(*map(set, offered))
+    too_new = {
+        name: toolkit
+        for each in offered
+        for name, assets in each.items()
+        if (toolkit := makers.too_new_toolkit(assets, machine))
+    }
+    runnable = (each for each in makers.preferred(package, machine) if each not in too_new)
+    suited = (each for each in runnable if asked in ("", GITHUB, each.rstrip("0123456789")))
     if best := next((each for each in (asked, *suited) if each in shared), None):
         return best
     names = " and ".join(f"{build.package} {build.version}" for build in releases)
@@ -199,6 +207,9 @@ def _best_variant(asked: str, releases: dict[Build, Release]) -> str:
         raise UsageError(f"{lacks} archive for {machine} on GitHub.", "Name another release, or build it yourself.")
     wanted = "variant" if asked in ("", GITHUB) else f"{asked} variant"
     advice = f"For {machine} there is {', '.join(f'+{each}' for each in sorted(shared))}."
+    if too_new:
+        needed, driver = min(too_new.values()), ".".join(map(str, machine.newest_ptx))
+        advice = f"This GPU needs a driver for CUDA {needed} to run it, and yours is for {driver}. {advice}"
     if package == "ollama":
         advice += " The standard one finds a GPU by itself, and --set num_gpu=0 keeps it on the CPU."
     raise UsageError(f"{lacks} {wanted} for this machine.", advice)

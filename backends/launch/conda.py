@@ -20,12 +20,13 @@ CHANNEL = "conda-forge"
 _GPU_VARIANTS = ("cuda", "mps")
 
 
-def driver_cuda() -> int:
-    """The major version of CUDA that NVIDIA's driver runs, or 0 without one."""
+def driver_cuda() -> tuple[int, ...]:
+    """The major and minor version of CUDA that NVIDIA's driver runs. Empty without one."""
     from rattler import VirtualPackage
 
     packages = (package.into_generic() for package in VirtualPackage.detect())
-    return next((int(str(each.version).split(".")[0]) for each in packages if each.name.normalized == "__cuda"), 0)
+    version = next((str(each.version) for each in packages if each.name.normalized == "__cuda"), "")
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
 def has_gpu_builds() -> bool:
@@ -40,7 +41,7 @@ def variants_by_version(package: str, gpu: bool) -> dict[str, str]:
     with download_errors(f"find {package} on {CHANNEL}"):
         found = asyncio.run(_gateway().query([CHANNEL], [Subdir.current()], [package], recursive=False))
     variants: dict[str, str] = {}
-    driver = driver_cuda() if gpu else 0
+    driver = next(iter(driver_cuda()), 0) if gpu else 0
     for record in (record for records in found for record in records):
         version, kind = str(record.version), re.match(r"cpu|mps|cuda(?=_?(\d\d))", str(record.build))
         if kind and kind[0] == "cpu":

@@ -2,8 +2,8 @@
 
 from backends.launch.builds import Build
 from backends.launch.hub import HubModel
-from backends.launch.launcher import LaunchSpec
 from backends.launch.models import Model
+from backends.launch.spec import LaunchSpec
 from backends.prompts.builtin import vault_prompt
 
 SMALL_MODEL = HubModel("HuggingFaceTB/SmolLM2-135M-Instruct")

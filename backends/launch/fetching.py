@@ -14,7 +14,7 @@ from backends.launch.archives import clear_unfinished
 from backends.launch.builds import Build
 from backends.launch.downloads import Download
 from backends.launch.hub import HubModel
-from backends.launch.launcher import LaunchSpec
+from backends.launch.spec import LaunchSpec
 from backends.model.errors import BackendError, Failure, LlmduelError
 from backends.model.events import DownloadProgress, now
 from backends.system.ipc import python_command

@@ -1,42 +1,24 @@
 """One side's own server, which can be stopped and started again at the same address."""
 
 import os
-import re
 import shlex
-import sys
 import threading
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
 
-from backends.engines.api_keys import MASK, is_secret, masked
-from backends.engines.engine import Engine, Launch, split_flags
-from backends.engines.key_search import keys_in_words, masked_words
-from backends.engines.table import ENGINES
+from backends.engines.api_keys import MASK, masked
+from backends.engines.engine import split_flags
+from backends.engines.key_search import masked_words
+from backends.engines.llama_cpp import LOAD_MODE
 from backends.engines.target import Target
-from backends.launch.builds import Build
+from backends.launch.build_help import help_of
+from backends.launch.confinement import confined, refuse_shared_config
 from backends.launch.downloads import Download, cache_error, no_room_in
-from backends.launch.models import Model
 from backends.launch.ollama import add_model, link_model, ollama_environment
 from backends.launch.server_process import ServerProcess, free_port
-from backends.model.errors import BackendError, UsageError
-from backends.model.setup import ARG, ENV, START_SETTINGS
+from backends.launch.spec import LaunchSpec
+from backends.model.errors import BackendError
+from backends.model.setup import ARG, ENV, PLAIN_LOAD_MODES, START_SETTINGS
 
-if TYPE_CHECKING:
-    from backends.launch.commits import Commit
-
-_LAUNCHES = {engine.name: engine.launch for engine in ENGINES.values() if engine.launch}
-_USUAL_ENGINE = "llama.cpp"
-"""Any other program is given this one's arguments and variables."""
-_MOVING_FLAGS = re.compile(r"--(host(name)?|port|listen|bind|uds|reuse.port|api.prefix)")
-_MOVING_VARIABLES = re.compile(r"(?i)((LLAMA_ARG|OLLAMA|UVICORN)_)?(HOST|PORT|REUSE_PORT|API_PREFIX)")
-# llama-server's. A preset such as --gpt-oss-20b-default downloads a model, and changes the port too.
-_REMOTE = re.compile(
-    r"-(hf(?!t)[a-z]*|mm?u|dr)|--(rpc|hf-(repo|file)[\w-]*|[\w-]+-(hf|url)|docker-repo|fim-.+|(?!spec-).+-default)"
-    r"|LLAMA_ARG_(RPC|\w*HF_(REPO|FILE)\w*|\w+_URL|DOCKER_REPO)"
-)
-_MODEL = ("-m", "--model", "LLAMA_ARG_MODEL")
 _SIZES = (
     "-c",
     "--ctx-size",
@@ -46,71 +28,6 @@ _SIZES = (
     "LLAMA_ARG_N_PARALLEL",
     "OLLAMA_CONTEXT_LENGTH",
 )
-
-
-@dataclass(frozen=True)
-class LaunchSpec:
-    """What to run: a released build, the path of a program, or a whole command."""
-
-    build: Build | None = None
-    program: Path | None = None
-    commit: "Commit | None" = None
-    """What `program` is built from, when it is first needed."""
-    command: Sequence[str] = ()
-    environment: Mapping[str, str] = field(default_factory=dict)
-    folder: Path | None = None
-    """Without one, a build runs in its own."""
-    model: Model | None = None
-    model_text: str = ""
-    """What stands for {model} where llmduel has no file for it."""
-    context: int = 4096
-    slots: int = 1
-    arguments: Sequence[str] = ()
-    variables: Mapping[str, str] = field(default_factory=dict)
-    """These two were typed or varied, and never come from a file. They beat all the rest, and are recorded."""
-    cpu_only: bool = False
-    """Its build was chosen for the CPU, whatever the machine has."""
-
-    @property
-    def asks_for_cpu(self) -> bool:
-        return self.cpu_only or (self.build is not None and self.build.variant == "cpu")
-
-    @property
-    def working_folder(self) -> Path | None:
-        return self.folder or (self.build.prefix if self.build else None)
-
-    @property
-    def program_name(self) -> str:
-        if self.build:
-            return str(ENGINES[self.build.package].program)
-        return Path(self.program or self.command[0]).name.lower()
-
-    @property
-    def launch(self) -> Launch:
-        # From the end, since "ollama-server" holds "llama-server".
-        named = (name for name in reversed(_LAUNCHES) if str(ENGINES[name].program) in self.program_name)
-        return _LAUNCHES[next(named, _USUAL_ENGINE)]
-
-    @property
-    def engine(self) -> Engine | None:
-        """None for a command whose flags llmduel does not know."""
-        return next(each for each in ENGINES.values() if each.launch is self.launch) if self.takes_gguf else None
-
-    @property
-    def secrets(self) -> list[str]:
-        words = [*(self.command or [self.program_name]), *self.arguments]
-        return list(filter(is_secret, keys_in_words(words, {**self.environment, **self.variables})))
-
-    @property
-    def takes_gguf(self) -> bool:
-        return not self.command or "llama" in self.program_name
-
-    def mentions(self, placeholder: str) -> bool:
-        return any(placeholder in word for word in (*self.command, *self.environment.values()))
-
-    @property
-    def title(self) -> str:
-        return str(self.build or self.commit or self.program or self.command[0])
 
 
 def missing_downloads(specs: Iterable[LaunchSpec]) -> list[Download]:
@@ -173,7 +90,7 @@ class Launcher:
         return {
             kind + name: True if value is None else value
             for kind, name, value in given
-            if name not in common and MASK not in (value or "")
+            if name not in common and MASK not in (value or "") and not _says_only_mmap(name, value)
         }
 
     def log(self) -> str:
@@ -190,6 +107,7 @@ class Launcher:
             if self._server and self._server.alive:
                 return None
             self._discard()
+            refuse_shared_config(self.spec, help_of(self.spec, lambda: self._stops != stops))
             self.starts += 1
             self._server = server = ServerProcess(self.spec.title, self.port, timeout_s, lambda: self._stops != stops)
             try:
@@ -218,21 +136,18 @@ class Launcher:
 
     def _start(self, server: ServerProcess) -> float:
         spec, model, launch = self.spec, self.spec.model, self.spec.launch
-        program = spec.build.program(spec.program_name) if spec.build else spec.program
         weights = str(model.gguf) if model else spec.model_text
 
         def filled(text: str) -> str:
             return text.replace("{port}", str(self.port)).replace("{model}", weights)
 
-        command = [filled(word) for word in spec.command] or [str(program), *map(filled, launch.arguments)]
-        command += spec.arguments
+        words = spec.command or [str(spec.program_path), *spec.subcommand, *launch.arguments]
+        command = [*map(filled, words), *spec.arguments]
         variables = launch.variables(spec.context, spec.slots, model.name.removesuffix(":latest") if model else None)
-        if spec.build and spec.build.from_makers and program and not launch.model_store and sys.platform != "win32":
-            # Older archives do not look beside the program for their libraries, and newer ones not there first.
-            search = "DYLD_LIBRARY_PATH" if sys.platform == "darwin" else "LD_LIBRARY_PATH"
-            variables[search] = os.pathsep.join(filter(None, (str(program.parent), os.environ.get(search))))
+        variables |= spec.library_path
         variables |= {name: filled(value) for name, value in spec.environment.items()} | dict(spec.variables)
         environment = ollama_environment(server, variables) if launch.model_store else {**os.environ, **variables}
+        environment = confined(spec, environment, server.folder)
         took_s = server.start(command, environment, launch.ready_route, spec.working_folder)
         if launch.model_store and model and model.manifest:
             link_model(server, model.name, model.manifest, model.blobs)
@@ -241,30 +156,10 @@ class Launcher:
         return took_s
 
 
+def _says_only_mmap(name: str, value: str | None) -> bool:
+    return name in (*LOAD_MODE.flags, *LOAD_MODE.variables) and value in PLAIN_LOAD_MODES
+
+
 def spec_of(target: Target) -> LaunchSpec | None:
     """None for a server that llmduel does not start."""
     return target.managed.spec if isinstance(target.managed, Launcher) else None
-
-
-def refuse_moving(spec: LaunchSpec) -> None:
-    """Before it starts. Where it really listens is checked again afterwards."""
-    flags = [word.partition("=")[0] for word in spec.arguments]
-    # Some servers take the start of a flag for the whole.
-    moving = [flag for flag in flags if _MOVING_FLAGS.fullmatch(flag) or flag in ("--ho", "--hos", "--po", "--por")]
-    if moving := moving + list(filter(_MOVING_VARIABLES.fullmatch, spec.variables)):
-        raise UsageError(
-            f"{moving[0]} would change where {spec.title} listens, and llmduel keeps it on a port of 127.0.0.1.",
-            "Leave it out, or start the server yourself and give its address.",
-        )
-    for name in (*flags, *spec.variables) if spec.engine else ():
-        if name in _MODEL:
-            raise UsageError(f"{name} would load another model than the one that is reported.", "Give it to --model.")
-        if _REMOTE.fullmatch(name):
-            raise UsageError(
-                f"{name} would have {spec.title} reach another machine, and llmduel keeps it on this one.",
-                "Name the model with --model, or start the server yourself and give its address.",
-            )
-    if spec.launch.model_store and (fixed := sorted(spec.variables.keys() & {"HOME", "USERPROFILE", "OLLAMA_MODELS"})):
-        raise UsageError(
-            f"{fixed[0]} cannot be set, as {spec.title} gets a home and a store of its own.", "Leave it out."
-        )

@@ -24,6 +24,8 @@ _POINTER = "nightly-tag.txt"
 _ARCHIVE = r"\.(?:tar\.zst|tar\.gz|tgz|zip)"
 _AMD, _GPU_VENDORS = b"0x1002", {b"0x1002", b"0x10de", b"0x8086"}
 _FIRST_WITH_CUDA_13 = (7, 5)
+_NATIVE_CODE = {(8, 6), (8, 7), (8, 9), (12, 0), (12, 1)}
+"""The compute capabilities for which llama.cpp's releases hold machine code."""
 # Windows had no archive named for the CPU until one build served them all.
 _SAME_AS = {"": "cpu", "avx2": "cpu", "llvm": "cpu", "hip-radeon": "rocm"}
 
@@ -38,6 +40,8 @@ class Machine(Struct, frozen=True):
     amd: bool = False
     vulkan: bool = False
     jetpack: int = 0
+    newest_ptx: tuple[int, ...] = ()
+    """The driver's version of CUDA, if llama.cpp has only PTX for some GPU: no driver compiles a newer toolkit's."""
 
     def __str__(self) -> str:
         return f"{ {'darwin': 'macOS', 'win32': 'Windows'}.get(self.system, self.system.title()) } on {self.processor}"
@@ -54,22 +58,39 @@ def this_machine() -> Machine:
         vendors = {read(path).strip() for path in Path("/sys/class/drm").glob("card*/device/vendor")}
         amd, vulkan = _AMD in vendors, bool(vendors & _GPU_VENDORS and ctypes.util.find_library("vulkan"))
     jetpack = {b"# R35": 5, b"# R36": 6}.get(read("/etc/nv_tegra_release")[:5], 0)
-    return Machine(sys.platform, processor, _cuda(), amd, vulkan, jetpack)
+    driver = driver_cuda()
+    cuda, newest_ptx = cuda_limits(driver, _compute_capabilities() if driver else [])
+    return Machine(sys.platform, processor, cuda, amd, vulkan, jetpack, newest_ptx)
 
 
-def _cuda() -> int:
-    if (newest := driver_cuda()) > 12:
-        import pynvml
+def cuda_limits(driver: tuple[int, ...], gpus: list[tuple[int, ...]]) -> tuple[int, tuple[int, ...]]:
+    """A machine's `cuda` and `newest_ptx`. With no GPU to read, it is taken to be an old one."""
+    if not driver:
+        return 0, ()
+    runs_13 = bool(gpus) and min(gpus) >= _FIRST_WITH_CUDA_13
+    is_native = bool(gpus) and _NATIVE_CODE.issuperset(gpus)
+    return driver[0] if runs_13 else min(driver[0], 12), () if is_native else driver
 
-        with contextlib.suppress(pynvml.NVMLError):
-            pynvml.nvmlInit()
-            try:
-                gpus = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-                if all(tuple(pynvml.nvmlDeviceGetCudaComputeCapability(gpu)) >= _FIRST_WITH_CUDA_13 for gpu in gpus):
-                    return newest
-            finally:
-                pynvml.nvmlShutdown()
-    return min(newest, 12)
+
+def _compute_capabilities() -> list[tuple[int, ...]]:
+    import pynvml
+
+    with contextlib.suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        try:
+            gpus = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+            return [tuple(pynvml.nvmlDeviceGetCudaComputeCapability(gpu)) for gpu in gpus]
+        finally:
+            pynvml.nvmlShutdown()
+    return []
+
+
+def too_new_toolkit(assets: list[Asset], machine: Machine) -> str | None:
+    """The version of CUDA that these archives were built with, if this machine's driver cannot run them."""
+    found = re.search(r"-cuda-(?:cu)?(\d+)\.(\d+)", assets[0].name)
+    if found and machine.newest_ptx and (int(found[1]), int(found[2])) > machine.newest_ptx:
+        return f"{found[1]}.{found[2]}"
+    return None
 
 
 def variants(package: str, release: Release, machine: Machine) -> dict[str, list[Asset]]:

@@ -80,7 +80,7 @@ class ServerProcess:
 
     def stop(self) -> None:
         if self._supervisor and self._supervisor.stdin:
-            if not self._supervisor.stdin.closed:
+            if self.alive and not self._supervisor.stdin.closed:
                 _log.info("Stopping %s on port %d", self.title, self.port)
             self._supervisor.stdin.close()
             self._supervisor.wait()
@@ -102,6 +102,40 @@ class ServerProcess:
         with contextlib.suppress(HttpError):
             client.request_blocking(self.url + ready_route, timeout_s=_POLL_S)
         deadline, next_look = now() + self._timeout_s, now() + _LOOK_S
+        supervisor = self._run(command, environment, folder)
+        _log.info("Started %s on port %d", self.title, self.port)
+        with contextlib.closing(client):
+            while self.alive and not self._cancelled():
+                with contextlib.suppress(HttpError, FileNotFoundError, ValueError):
+                    status = client.request_blocking(self.url + ready_route, timeout_s=2).status
+                    took_s = now() - float((self.folder / START_FILE).read_text())
+                    self._refuse_if_exposed(supervisor.pid)
+                    if status != 503:
+                        _log.info("%s was ready after %.2f s", self.title, took_s)
+                        return took_s
+                if now() > next_look:
+                    # A server that listens only on another address never answers here.
+                    self._refuse_if_exposed(supervisor.pid)
+                    next_look = now() + _LOOK_S
+                if now() > deadline:
+                    raise BackendError(
+                        f"{self.title} was not ready in {self._timeout_s:g} s.",
+                        "See that it listens on {port}. If it is only slow, raise --wait-timeout.",
+                    )
+                time.sleep(_POLL_S)
+        raise BackendError(f"{self.title} did not start.", "The end of its log should say why.")
+
+    def output_of(self, command: Sequence[str | Path], environment: Mapping[str, str], folder: Path | None) -> str:
+        """In place of `start`, for a command that prints something and ends."""
+        deadline = now() + self._timeout_s
+        self._run(command, environment, folder)
+        while self.alive and not self._cancelled() and now() < deadline:
+            time.sleep(_POLL_S)
+        return self.log()
+
+    def _run(
+        self, command: Sequence[str | Path], environment: Mapping[str, str], folder: Path | None
+    ) -> subprocess.Popen[bytes]:
         self._supervisor = subprocess.Popen(
             [*python_command("backends.launch.supervisor"), self.folder, *command],
             stdin=subprocess.PIPE,
@@ -111,27 +145,7 @@ class ServerProcess:
             cwd=folder,
             start_new_session=True,
         )
-        _log.info("Started %s on port %d", self.title, self.port)
-        with contextlib.closing(client):
-            while self.alive and not self._cancelled():
-                with contextlib.suppress(HttpError, FileNotFoundError, ValueError):
-                    status = client.request_blocking(self.url + ready_route, timeout_s=2).status
-                    took_s = now() - float((self.folder / START_FILE).read_text())
-                    self._refuse_if_exposed(self._supervisor.pid)
-                    if status != 503:
-                        _log.info("%s was ready after %.2f s", self.title, took_s)
-                        return took_s
-                if now() > next_look:
-                    # A server that listens only on another address never answers here.
-                    self._refuse_if_exposed(self._supervisor.pid)
-                    next_look = now() + _LOOK_S
-                if now() > deadline:
-                    raise BackendError(
-                        f"{self.title} was not ready in {self._timeout_s:g} s.",
-                        "See that it listens on {port}. If it is only slow, raise --wait-timeout.",
-                    )
-                time.sleep(_POLL_S)
-        raise BackendError(f"{self.title} did not start.", "The end of its log should say why.")
+        return self._supervisor
 
     def log(self) -> str:
         """The end of it."""

@@ -7,13 +7,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from backends.engines.engine import ServerFlag, split_flags
+from backends.engines.help_text import spelled
 from backends.engines.key_search import masked_words
+from backends.engines.llama_cpp import LOAD_MODE
 from backends.engines.target import Address, Target
-from backends.launch.launcher import Launcher, LaunchSpec, refuse_moving
+from backends.launch.build_help import help_of, refuse_lacking
+from backends.launch.confinement import refuse_moving
+from backends.launch.launcher import Launcher
 from backends.launch.models import find_model
+from backends.launch.spec import LaunchSpec
 from backends.model.errors import UsageError
 from backends.model.requests import Settings
-from backends.model.setup import ARG, ENV, START_SETTINGS, SetupKey, normal
+from backends.model.setup import ARG, ENV, START_SETTINGS, SetupKey, normal, setting_text
 
 _LEAST = dict.fromkeys((SetupKey.THREADS, SetupKey.BATCH, SetupKey.UBATCH, SetupKey.CONTEXT, SetupKey.SLOTS), 1)
 _LEAST |= {SetupKey.GPU_LAYERS: -1, SetupKey.CPU_MOE: 0}
@@ -66,6 +71,7 @@ def vary(target: Target, settings: Mapping[str, object]) -> Target:
         else:
             target, spec = _with_setting(target, spec, SetupKey(name), _checked(SetupKey(name), given))
     refuse_moving(spec)
+    refuse_lacking(spec)
     return restarted(target, spec)
 
 
@@ -107,6 +113,8 @@ def has_own(target: Target, name: str) -> bool:
         return bool(target.context or _own_size(spec, _CONTEXT) or "OLLAMA_CONTEXT_LENGTH" in spec.variables)
     if name == SetupKey.SLOTS:
         return bool(target.slots or _own_size(spec, _SLOTS))
+    if name == SetupKey.MMAP and _own_value(spec, LOAD_MODE, {}) is not None:
+        return True
     flag = spec.engine and spec.engine.flag_for(name)
     return _own_value(spec, flag, target.chosen) is not None if flag else name in target.managed.extras()
 
@@ -138,7 +146,7 @@ def how_to_start(target: Target) -> str:
         return ""
     spec = target.managed.spec
     weights = str(spec.model.gguf) if spec.model else spec.model_text
-    words = [str(spec.program or spec.program_name), *spec.launch.arguments]
+    words = [str(spec.program or spec.program_name), *spec.subcommand, *spec.launch.arguments]
     variables = {**spec.environment, **spec.variables}
     if spec.command:
         # The line is recorded, and a command's own words may hold a key under any name.
@@ -190,6 +198,8 @@ def _with_setting(target: Target, spec: LaunchSpec, key: SetupKey, value: object
         return replace(target, context=value, chosen=chosen), _with_sizes(spec, value, None)
     engine = spec.engine
     assert engine
+    if key is SetupKey.MMAP:
+        spec = _without(spec, LOAD_MODE)
     both = (key, SetupKey.KV_CACHE_VALUES) if key is SetupKey.KV_CACHE else (key,)
     for flag in filter(None, map(engine.flag_for, both)):
         spec = _without(spec, flag)
@@ -198,8 +208,13 @@ def _with_setting(target: Target, spec: LaunchSpec, key: SetupKey, value: object
             target = replace(target, chosen=target.chosen | {flag.request_key: option})
         elif engine.set_by_variables:
             spec = _with_variable(spec, flag.variables[0], None if value == "auto" else value)
+        elif (words := spelled(engine, flag.key, value, help_of(spec))) is not None:
+            spec = replace(spec, arguments=(*spec.arguments, *words))
         else:
-            spec = replace(spec, arguments=(*spec.arguments, *flag.words(value)))
+            raise UsageError(
+                f"{spec.title} cannot take {key}={setting_text(value)}: its --help has no such flag or value.",
+                "Leave it out, or name another build.",
+            )
     return target, spec
 
 
@@ -237,7 +252,7 @@ def _without(spec: LaunchSpec, flag: ServerFlag) -> LaunchSpec:
 
 def _with_argument(spec: LaunchSpec, name: str, value: object) -> LaunchSpec:
     if not name.startswith("-"):
-        raise UsageError(f"{ARG}{name} names no flag.", f"Write it with its dashes, as in {ARG}--mlock.")
+        raise UsageError(f"{ARG}{name} names no flag.", f"Write it with its dashes, as in {ARG}--poll.")
     spec = _without(spec, ServerFlag(SetupKey.MODEL, (name,)))
     known = next((flag for flag in (spec.engine.server_flags if spec.engine else ()) if name in flag.flags), None)
     if isinstance(value, bool) and known and known.key is SetupKey.FLASH_ATTENTION:

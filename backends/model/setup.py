@@ -20,6 +20,8 @@ class SetupKey(StrEnum):
     CPU_MOE = auto()
     """Any weights that a flag keeps on the CPU: a count of expert layers, or gigabytes."""
     MMAP = auto()
+    LOAD_MODE = auto()
+    """llama.cpp's own word for how it reads the weights, which says more than whether it maps them."""
     DEVICE = auto()
     CPU_FEATURES = auto()
     """Those that the build was compiled for."""
@@ -49,6 +51,9 @@ START_SETTINGS = (
 """Those that llmduel can give to a server that it starts."""
 CONTEXT_PADDING = 256
 """llama.cpp rounds a context length up to a multiple of this."""
+PLAIN_LOAD_MODES = ("auto", "mmap", "none")
+"""These say no more than `mmap` does."""
+_MAPS_FILE = {"mmap": True, "mmap+mlock": True, "none": False, "mlock": False, "dio": False}
 ARG, ENV = "arg:", "env:"
 """Before a flag or a variable that has no common name."""
 
@@ -61,8 +66,10 @@ class Source(StrEnum):
     FLAG = auto()
     VARIABLE = auto()
     REQUEST = auto()
+    HELP = auto()
+    """The build's own --help gives it as the default, and nothing changes it."""
     DEFAULT = auto()
-    """Not seen: it is the engine's documented default, and nothing was found that changes it."""
+    """Assumed, and not seen: that release documents it as the default, and nothing was found that changes it."""
     FILE = auto()
 
 
@@ -118,6 +125,11 @@ def normal(key: SetupKey, value: object) -> SetupValue:
         if word in ("off", "false", "0", "disabled", "no"):
             return False
     return setup_value(word)
+
+
+def mmap_of(load_mode: object) -> bool | None:
+    """None for `auto`, and for a mode that is not known."""
+    return _MAPS_FILE.get(str(load_mode))
 
 
 def setting_text(value: object) -> str:

@@ -141,6 +141,7 @@ def _log_of(pid: int) -> str:
 
 def _serves(worker: psutil.Process, weights: str) -> bool:
     """One model's name can end with another's, so only a blob is known by the end of the argument."""
-    model = argument(command_of(worker), "--model")
+    command = command_of(worker)
+    model = argument(command, "--model")
     # This kind of path splits at both kinds of slash.
-    return model == weights or PureWindowsPath(model).parts[-2:] == ("blobs", weights)
+    return weights in (model, argument(command, "--alias")) or PureWindowsPath(model).parts[-2:] == ("blobs", weights)

@@ -34,7 +34,7 @@ class ServerLocation:
     address: Address
     program: str | None = None
     weights: str | None = None
-    """Set for a server with one worker per model: that worker's --model argument, or the name of its blob."""
+    """Set for a server with one worker per model: that worker's --alias or --model, or the name of its blob."""
     on_cpu: bool = False
     """The server says that none of the model is on a GPU."""
     may_be_proxy: bool = False
@@ -95,7 +95,11 @@ def runs(process: psutil.Process, program: str | None) -> bool:
     words = command[:1]
     if words and re.match("python|node", _stem(words[0])):
         words += command[2:3] if command[1:2] == ["-m"] else command[1:2]
-    return _stem(program) in (name_of(process), *map(_stem, words))
+    names = {name_of(process), *map(_stem, words)}
+    # llama.cpp's installer provides all its tools as one program.
+    if "llama" in names and {"serve", "server"}.intersection(command[1:3]):
+        names.add("llama-server")
+    return _stem(program) in names
 
 
 def _stem(path: str) -> str:

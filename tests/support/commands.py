@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from backends.launch.launcher import LaunchSpec
+from backends.launch.spec import LaunchSpec
 from tests.support.driving import PROJECT
 
 COMMAND = [sys.executable, "-m", "tests.support.scripted", "{port}", "{model}"]

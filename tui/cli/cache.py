@@ -6,7 +6,8 @@ from rich.text import Text
 from backends.config.loading import Config
 from backends.launch.cache import cache_contents, clear_cache
 from backends.launch.downloads import Download, writing_to_cache
-from backends.launch.launcher import LaunchSpec, missing_downloads
+from backends.launch.launcher import missing_downloads
+from backends.launch.spec import LaunchSpec
 from backends.model.errors import ExitStatus
 from backends.system.files import cache_folder
 from tui import wording

@@ -16,7 +16,7 @@ from backends.duel.plan import Plan
 from backends.duel.planner import Planner
 from backends.engines.detect import USUAL_PORTS, discover
 from backends.launch.demo import OVERFLOW_PROMPT, demo_specs
-from backends.launch.launcher import LaunchSpec
+from backends.launch.spec import LaunchSpec
 from backends.model.errors import ExitStatus
 from backends.prompts.builtin import CHAT_PROMPT
 from backends.recordings import library

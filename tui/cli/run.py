@@ -7,7 +7,7 @@ from backends.config.plans import run_plan
 from backends.config.sides import named_sides
 from backends.duel.comparison import Comparison, Job, context_job, duel_job
 from backends.duel.plan import Plan
-from backends.launch.launcher import LaunchSpec
+from backends.launch.spec import LaunchSpec
 from backends.model.errors import ExitStatus, UsageError
 from backends.system.http import load_httpx
 from tui.cli.progress import ProgressDisplay

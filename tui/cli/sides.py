@@ -8,7 +8,9 @@ from backends.config.sides import targets
 from backends.config.trust import Question
 from backends.duel.comparison import Comparison
 from backends.engines.target import Target
-from backends.launch.launcher import LaunchSpec, spec_of
+from backends.launch.build_help import refuse_lacking
+from backends.launch.launcher import spec_of
+from backends.launch.spec import LaunchSpec
 from backends.model.errors import UsageError
 from backends.model.requests import Side
 from tui.cli.cache import fetch_missing
@@ -25,7 +27,9 @@ def new_comparison(
 
 def ready_targets(config: Config, names: Sequence[str | LaunchSpec]) -> dict[Side, Target]:
     sides = targets(config, names, confirm)
-    fetch_missing(list(filter(None, map(spec_of, sides.values()))))
+    fetch_missing(specs := list(filter(None, map(spec_of, sides.values()))))
+    for spec in specs:
+        refuse_lacking(spec)
     return sides
 
 

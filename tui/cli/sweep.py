@@ -22,8 +22,10 @@ def sweep(config: Config) -> ExitStatus:
     names = named_sides(config)
     if len(names) != 1 or not ranks(config):
         return run_duel(config, names, *plans_of_sweep(config))
-    job = best_sweep(config, targets(config, names, confirm)["a"])
-    fetch_missing(list(filter(None, map(spec_of, job.targets))))
+    target = targets(config, names, confirm)["a"]
+    fetch_missing(list(filter(None, map(spec_of, best_sweep(config, target).targets))))
+    # Only a build that is installed can say how it spells each setting.
+    job = best_sweep(config, target)
     print(_forecast(job, config.one_at_a_time), file=sys.stderr)
     return run_job(config, Comparison({"a": job.targets[0]}, config.timeouts, save=not config.no_save), job)
 

@@ -20,6 +20,7 @@ from tui.wording import DASH, escape_controls
 _DIFFERS = "≠"
 _MEMORY_TOLERANCE = 0.1
 """Two copies of one server can be several per cent apart."""
+_SOURCE_NOTES = {Source.HELP: "(help) the default in its --help", Source.DEFAULT: "(default) as documented, not seen"}
 _MOST_SIDE_COLUMNS = 3
 _NO_POWER = (None, NoEnergyCause.NO_GPU, NoEnergyCause.NOT_REPORTED)
 _CONVERSATIONS = {
@@ -177,7 +178,7 @@ def setups_table(duel: Duel) -> Table:
     notes = (
         f"{_DIFFERS} differs" if duel.candidates else "",
         f"{DASH} could not be read",
-        "(default) as documented, not seen" if any(Source.DEFAULT in each.sources.values() for each in traits) else "",
+        *(note for source, note in _SOURCE_NOTES.items() if any(source in each.sources.values() for each in traits)),
         f"as at {wording.point_name(duel.point)}" if duel.point else "",
     )
     if not in_columns:

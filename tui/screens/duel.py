@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -272,7 +273,7 @@ class DuelScreen(PanesScreen):
     def action_logs(self) -> None:
         from tui.screens.log import LogScreen
 
-        logs = {side: self._comparison.targets[side].log for side in self._managed}
+        logs = {side: partial(self._comparison.log_of, side) for side in self._managed}
         self.app.push_screen(LogScreen(logs, side_names(self.duel)))
 
     def action_history(self) -> None:

@@ -10,7 +10,7 @@ from backends.analysis.state import Duel
 from backends.engines.table import engine_of
 from backends.model.observations import Backend, Finding
 from backends.model.requests import Side
-from backends.model.setup import CONTEXT_PADDING, SetupKey
+from backends.model.setup import CONTEXT_PADDING, SetupKey, Source
 from backends.protocols.left_out import FIXED_NAMES, HINTS, left_out
 
 _WEIGHTS = (SetupKey.QUANTISATION, SetupKey.WEIGHTS, SetupKey.WEIGHTS_DIGEST, SetupKey.PARAMETERS)
@@ -140,10 +140,12 @@ def settings_differ(duel: Duel) -> Iterator[Finding]:
 
 
 def _contrast(row: SetupRow) -> str:
-    if len(row.values) == 2:
-        return f"{row.name} {row.values['a']} against {row.values['b']}"
+    assumed = [side for side, source in row.sources.items() if source is Source.DEFAULT]
+    values = {side: f"{value} (assumed)" if side in assumed else value for side, value in row.values.items()}
+    if len(values) == 2:
+        return f"{row.name} {values['a']} against {values['b']}"
     sharing: dict[str, list[str]] = {}
-    for side, value in row.values.items():
+    for side, value in values.items():
         if value:
             sharing.setdefault(value, []).append(side.upper())
     each = (f"{value} on {'/'.join(sides)}" for value, sides in sharing.items())

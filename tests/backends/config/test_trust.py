@@ -12,7 +12,7 @@ from backends.config.loading import load_config
 from backends.config.side_editor import Entry, SideEditor
 from backends.config.sides import named_sides, target_of
 from backends.config.trust import questions_on
-from backends.launch.launcher import LaunchSpec
+from backends.launch.spec import LaunchSpec
 from backends.model.errors import UsageError
 from backends.system.files import config_folder
 from tui.cli.parser import parse_arguments

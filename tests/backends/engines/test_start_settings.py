@@ -2,8 +2,9 @@ import pytest
 
 from backends.engines.llama_cpp import LLAMA_CPP
 from backends.engines.ollama import OLLAMA
-from backends.engines.start_settings import Logged, asks_for_cpu, read_log, resolve
+from backends.engines.start_settings import Defaults, Logged, asks_for_cpu, read_log, resolve
 
+DOCUMENTED = Defaults(documented=True, cores=4)
 LLAMA_LOG = """\
 I device_info:
 I   - BLAS    : MKL (0 MiB, 0 MiB free)
@@ -24,7 +25,7 @@ msg="offloaded 20/31 layers to GPU"
 
 def test_each_value_says_where_it_came_from():
     command, variables = ["llama-server", "-fa", "off", "-ngl", "99"], {"LLAMA_ARG_BATCH": "64"}
-    found = resolve(LLAMA_CPP, command, variables, {}, read_log(LLAMA_CPP, LLAMA_LOG, None), cores=4)
+    found = resolve(LLAMA_CPP, command, variables, {}, read_log(LLAMA_CPP, LLAMA_LOG, None), DOCUMENTED)
     assert [found[key] for key in ("threads", "flash_attention", "batch", "kv_cache", "gpu_layers")] == [
         (6, "log"),
         (False, "flag"),
@@ -33,13 +34,15 @@ def test_each_value_says_where_it_came_from():
         (0, "log"),
     ]
     assert (found["device"], found["cpu_features"]) == (("CPU", "log"), ("SSE3", "log"))
-    assert resolve(LLAMA_CPP, command, {}, {}, Logged(), cores=4)["threads"] == (4, "default")
-    assert resolve(LLAMA_CPP, [], None, {}, Logged(), cores=4) == {}
+    assert resolve(LLAMA_CPP, command, {}, {}, Logged(), DOCUMENTED)["threads"] == (4, "default")
+    assert resolve(LLAMA_CPP, [], None, {}, Logged(), DOCUMENTED) == {}
 
 
 def test_a_listed_gpu_is_the_device_unless_no_layer_goes_there():
     logged = read_log(LLAMA_CPP, LLAMA_LOG.replace("BLAS ", "CUDA0"), None)
-    devices = [resolve(LLAMA_CPP, ["x", *flags], {}, {}, logged, 4)["device"][0] for flags in ([], ["-ngl", "0"])]
+    devices = [
+        resolve(LLAMA_CPP, ["x", *flags], {}, {}, logged, DOCUMENTED)["device"][0] for flags in ([], ["-ngl", "0"])
+    ]
     assert devices == ["CUDA0", "CPU"]
 
 
@@ -56,7 +59,10 @@ def test_a_listed_gpu_is_the_device_unless_no_layer_goes_there():
 def test_the_device_is_what_holds_the_weights_and_not_what_is_listed(buffers, device):
     held = "".join(f"I load_tensors: {name:>12} model buffer size = 9.00 MiB\n" for name in buffers.split())
     logged = read_log(LLAMA_CPP, (LLAMA_LOG.replace("BLAS ", "CUDA0") + held).replace("\n", "\r\n"), None)
-    assert (resolve(LLAMA_CPP, ["x"], {}, {}, logged, 4)["device"], logged.gpus) == ((device, "log"), ("CUDA0",))
+    assert (resolve(LLAMA_CPP, ["x"], {}, {}, logged, DOCUMENTED)["device"], logged.gpus) == (
+        (device, "log"),
+        ("CUDA0",),
+    )
 
 
 @pytest.mark.parametrize(

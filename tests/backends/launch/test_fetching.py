@@ -6,7 +6,7 @@ import pytest
 
 from backends.launch import fetching
 from backends.launch.builds import Build
-from backends.launch.launcher import LaunchSpec
+from backends.launch.spec import LaunchSpec
 from backends.model.errors import BackendError
 from backends.model.events import DownloadProgress
 

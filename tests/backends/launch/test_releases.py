@@ -12,8 +12,8 @@ from backends.launch import conda, fetching, makers
 from backends.launch.builds import Build, builds_between
 from backends.launch.cache import clear_cache
 from backends.launch.github import API_VARIABLE, Asset, Release
-from backends.launch.launcher import LaunchSpec
 from backends.launch.makers import Machine, this_machine
+from backends.launch.spec import LaunchSpec
 from backends.model.errors import BackendError, UsageError
 from backends.system.files import cache_folder
 from tests.support.driving import LIMIT_S, LLMDUEL

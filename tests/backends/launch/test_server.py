@@ -8,8 +8,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from backends.launch.launcher import Launcher, LaunchSpec
+from backends.launch.launcher import Launcher
 from backends.launch.server_process import ServerProcess
+from backends.launch.spec import LaunchSpec
 from backends.model.errors import BackendError
 from backends.system.files import cache_folder
 from tests.support.driving import LIMIT_S, gone, wait_until

@@ -11,6 +11,7 @@ import pytest
 
 from backends.analysis import metrics
 from backends.analysis.findings import findings
+from backends.analysis.transcript import Kind
 from backends.analysis.truncation import check_prompt
 from backends.duel.comparison import Comparison
 from backends.engines.target import Address, Target
@@ -252,7 +253,7 @@ def test_a_key_that_a_reply_spells_over_several_chunks_is_starred(serve, watchin
     watched = watching(serve("llama.cpp", chunks=["It is", " the-ap", "ps-own", "-sec", "ret", "."]).port)
     watched.app.headers["Authorization"] = "Bearer the-apps-own-secret"
     run = watched.send(OPENAI, messages=[{"role": "user", "content": "Is it the-apps-own-secret?"}])
-    assert (run.prompt.text, run.transcript.text()) == (f"Is it {'*' * 19}?", f"It is {'*' * 19}.")
+    assert (run.prompt.text, run.transcript.text(Kind.TEXT)) == (f"Is it {'*' * 19}?", f"It is {'*' * 19}.")
 
 
 def test_a_short_key_is_taken_out_of_errors_alone(serve, watching):

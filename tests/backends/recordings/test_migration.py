@@ -22,7 +22,7 @@ REWORDED = {
     "cuts a prompt to its window": "truncates a prompt to its context length",
     "replies part": "replies differ",
     "gauges could": "sensors could",
-    "to mend": "to fix",
+    "`llmduel doctor` says how to mend that.": "Give --process the server's process id, or leave it out.",
     "=1024. Its /v1 route ignores num_ctx.": "=1024, or put `PARAMETER num_ctx 1024` in a Modelfile.",
 }
 

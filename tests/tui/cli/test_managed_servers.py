@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from backends.config.trust import questions_on
-from backends.launch.launcher import LaunchSpec
+from backends.launch.spec import LaunchSpec
 from backends.model.errors import UsageError
 from backends.recordings import library
 from backends.system.files import config_folder

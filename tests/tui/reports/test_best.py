@@ -12,7 +12,8 @@ import pytest
 from backends.duel.best import BestSweep
 from backends.duel.plan import Plan
 from backends.engines.target import Address, Target
-from backends.launch.launcher import Launcher, LaunchSpec
+from backends.launch.launcher import Launcher
+from backends.launch.spec import LaunchSpec
 from backends.model import events
 from backends.model.errors import Failure
 from backends.model.observations import Backend
