@@ -8,12 +8,10 @@ from msgspec import Struct
 
 from backends.launch.downloads import Download
 from backends.launch.hub import HubModel, is_gguf
+from backends.launch.ollama_store import stored_model, stored_names
 from backends.model.errors import UsageError
-from backends.protocols.json_fields import list_at, parse_json, text_at
 
 _ADVICE = "Give --model a GGUF file, a model of your Ollama, or a Hugging Face name such as owner/model:Q4_K_M."
-_DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
-_SERVICE_STORE = "/usr/share/ollama/.ollama/models"
 
 
 class Model(Struct, frozen=True):
@@ -55,35 +53,18 @@ def find_local_model(given: str) -> Model | None:
 
 def local_models() -> list[str]:
     """The names in the user's Ollama, and the GGUF files in this folder."""
-    manifests = (path.parts[-4:] for store in _stores() for path in Path(store, "manifests").glob("*/*/*/*"))
-    names = (f"{host}/{owner}/{name}:{tag}" for host, owner, name, tag in manifests)
-    short = (name.removeprefix("registry.ollama.ai/").removeprefix("library/") for name in names)
-    return [*sorted(short), *sorted(map(str, Path().glob("*.gguf")))]
-
-
-def _stores() -> list[str]:
-    return list(filter(None, (os.environ.get("OLLAMA_MODELS"), os.path.expanduser("~/.ollama/models"), _SERVICE_STORE)))
+    return [*stored_names(), *sorted(map(str, Path().glob("*.gguf")))]
 
 
 def _from_store(given: str) -> Model | None:
-    name, _, tag = given.partition(":")
-    parts = name.split("/")
-    if len(parts) > 3 or not all(re.fullmatch(r"\w[\w.-]*", part) for part in (*parts, tag or "latest")):
+    if (stored := stored_model(given)) is None:
         return None
-    place = Path("manifests", *("registry.ollama.ai", "library")[: 3 - len(parts)], *parts, tag or "latest")
-    for store in _stores():
-        if not os.path.isfile(store / place):
-            continue
-        manifest = (store / place).read_bytes()
-        document = parse_json(manifest)
-        layers = {text_at(layer, "digest"): text_at(layer, "mediaType") for layer in list_at(document, "layers")}
-        digests = [digest for digest in (*layers, text_at(document, "config", "digest")) if _DIGEST.fullmatch(digest)]
-        blobs = {digest: Path(store, "blobs", digest.replace(":", "-")).absolute() for digest in digests}
-        weights = next((blob for digest, blob in blobs.items() if layers.get(digest, "").endswith(".model")), None)
-        if weights is None or not is_gguf(weights):
-            raise UsageError(f"Your Ollama's {given} has no GGUF weights, as with cloud and MLX models.", _ADVICE)
-        return Model(_plain(parts[-1], tag), weights, manifest, tuple(blobs.values()))
-    return None
+    if stored.weights is None:
+        raise UsageError(
+            f"Your Ollama's {given} has no GGUF weights, as with cloud and MLX models.",
+            f"{_ADVICE} Or give your running Ollama as the side: ollama#{given}.",
+        )
+    return Model(_plain(stored.name, stored.tag), stored.weights, stored.manifest, stored.blobs)
 
 
 def _plain(name: str, tag: str = "") -> str:

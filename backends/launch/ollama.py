@@ -45,7 +45,10 @@ def blob_folder(server: ServerProcess) -> Path:
 
 
 def link_model(server: ServerProcess, name: str, manifest: bytes, blobs: Sequence[Path]) -> None:
-    """Lends the server a model from another store. Nothing is imported, so nothing there is touched."""
+    """Lends the server a model from another store. Nothing is imported, so nothing there is touched.
+
+    The manifest goes where the old layout has it, as a current Ollama looks there too.
+    """
     for blob in blobs:
         _link(blob, blob_folder(server) / blob.name)
     place = Path(server.folder, "models", "manifests", "registry.ollama.ai", "library", *name.split(":"))

@@ -1,5 +1,8 @@
 """What each engine answers to a GET, in the shapes that its source or its documents give."""
 
+import hashlib
+from typing import NamedTuple
+
 OWNERS = {
     "llama.cpp": "llamacpp",
     "vllm": "vllm",
@@ -15,6 +18,31 @@ OWNERS = {
     "lmstudio": "organization_owner",
 }
 TRAINED = 131072
+OLD_OLLAMA, CURRENT_OLLAMA = "0.20.7", "0.40.15"
+OLLAMAS = (OLD_OLLAMA, CURRENT_OLLAMA)
+
+
+class Child(NamedTuple):
+    """A model's build for one of a current Ollama's runners."""
+
+    runner: str
+    format: str
+    quantisation: str = ""
+
+    @property
+    def digest(self):
+        return hashlib.sha256(self.runner.encode()).hexdigest()
+
+    @property
+    def blob(self):
+        return f"sha256-{self.digest[::-1]}"
+
+    @property
+    def details(self):
+        return {"format": self.format, "quantization_level": self.quantisation, "runner": self.runner}
+
+
+MLX, LLAMACPP = Child("mlx", "safetensors", "nvfp4"), Child("llamacpp", "gguf", "Q4_K_M")
 
 
 def pages(script):
@@ -33,18 +61,48 @@ def _listing(script):
         "transformers": status,
     }.get(script.engine, status if script.router else {})
     names = (*script.models, "not running") if script.engine in ("exo", "tabbyapi") else script.models
+    names = [name for name in names for _ in script.children or [None]]
     return [{"id": name, "owned_by": OWNERS.get(script.engine, "library"), **extra} for name in names]
 
 
 def _ollama(script):
     sizes = {} if script.on_gpu is None else {"size": 1000, "size_vram": 1000 * script.on_gpu}
     running = [{"name": name, "context_length": script.loaded_window, **sizes} for name in script.models]
+    listed = [{"name": name, "digest": "d1"} for name in script.models]
+    if script.children:
+        listed = [row | _row_of(child) for row in listed for child in sorted(script.children, key=lambda c: c.digest)]
+        running = [
+            row | _row_of(child) | {"runner": child.runner, "context_length": context_length}
+            for row in running
+            for child, context_length in script.running.items()
+        ]
+    listed += [
+        {"name": name, "digest": "c1", "size": 384, "remote_model": name, "remote_host": host}
+        for name, host in script.cloud.items()
+    ]
     return {
         "/api/version": {"version": script.version},
-        "/api/tags": {"models": [{"name": name, "digest": "d1"} for name in script.models]},
+        "/api/tags": {"models": listed},
         "/api/ps": {"models": running if script.loaded else []},
         "/api/push": (405, b"405 method not allowed"),
     }
+
+
+def _row_of(child):
+    return {"digest": child.digest, "details": child.details}
+
+
+def shown_child(script, child, model):
+    """What a current Ollama adds to /api/show."""
+    weights = f"/models/blobs/{child.blob}" if child.format == "gguf" else model
+    shown = {"details": child.details, "modelfile": f"FROM {weights}"}
+    if len(script.children) > 1:
+        shown["manifests"] = [
+            {"digest": f"sha256:{each.digest}", "runner": each.runner, "format": each.format}
+            | ({"selected": True} if each == child else {})
+            for each in script.children
+        ]
+    return shown
 
 
 def _llama_cpp(script):

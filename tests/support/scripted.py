@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support import frames
-from tests.support.engine_pages import pages
+from tests.support.engine_pages import CURRENT_OLLAMA, LLAMACPP, OLD_OLLAMA, TRAINED, pages, shown_child
 from tests.support.vocabularies import SPELLING
 
 WAIT_S = 30
@@ -105,8 +105,13 @@ class Exchange:
 @dataclass
 class Scripted:
     engine: str = "ollama"
-    version: str = "0.20.7"
+    version: str = OLD_OLLAMA
+    """CURRENT_OLLAMA brings that release's rows, runners and way of truncating."""
     models: tuple = ("m",)
+    children: tuple = ()
+    """Of each of a current Ollama's models, the preferred one first. By default, one for llama.cpp."""
+    cloud: dict = field(default_factory=dict)
+    """More models that Ollama lists, each with the host that it sends their requests to."""
     context_length: int = 4096
     chunks: tuple = ("One", " two", " three", " four")
     reasoning: tuple = ()
@@ -166,7 +171,11 @@ class Scripted:
     slots: int = 64
 
     def __enter__(self):
-        self.exchanges, self.routes, self.headers = [], [], []
+        self.exchanges, self.routes, self.headers, self.posts = [], [], [], []
+        if (self.engine, self.version) == ("ollama", CURRENT_OLLAMA):
+            self.children = self.children or (LLAMACPP._replace(quantisation=self.quantisation),)
+            self.overflow = self.overflow or "halve"
+        self.running = dict.fromkeys(self.children[:1] if self.loaded else (), self.context_length)
         self.release = threading.Event()
         self.holding = threading.Event()
         self.loaded_window = self.context_length
@@ -188,6 +197,10 @@ class Scripted:
 
     def render(self, exchange, messages=None):
         return self.opening + render(messages or exchange.messages, exchange.tools if self.renders_tools else ())
+
+    def child_for(self, body):
+        """None where the request names a runner that the model has no child for."""
+        return next((child for child in self.children if body.get("runner") in (None, child.runner)), None)
 
     @property
     def runs(self):
@@ -254,11 +267,17 @@ class Handler(BaseHTTPRequestHandler):
         exchange = Exchange(self.path, json.loads(data), dict(self.headers), received_t)
         if not self.admitted():
             return
+        self.script.posts.append(exchange)
         match self.script.engine, self.path.partition("?")[0]:
+            case "ollama", "/api/show" | "/api/chat" | "/api/generate" if (
+                self.script.children and not self.script.child_for(exchange.body)
+            ):
+                self.answer(404, {"error": f"no compatible manifest found for runners: {exchange.body['runner']}"})
             case "ollama", "/api/show":
                 self.show(exchange.body)
             case "ollama", "/api/chat" if exchange.body.get("keep_alive") == 0:
-                self.script.loaded, self.script.unloads = False, self.script.unloads + 1
+                self.script.running.pop(self.script.child_for(exchange.body), None)
+                self.script.loaded, self.script.unloads = bool(self.script.running), self.script.unloads + 1
                 self.answer(200, {"done": True, "done_reason": "unload"})
             case "ollama", "/api/chat" if not exchange.body["messages"]:
                 self.script.wakings += 1
@@ -313,7 +332,11 @@ class Handler(BaseHTTPRequestHandler):
         given = body.get("verbose") and self.script.has_vocabulary
         info = {f"tokenizer.ggml.{key}": value for key, value in info.items() if given}
         details = {"quantization_level": self.script.quantisation}
-        self.answer(200, {"model_info": info, "details": details, "capabilities": self.script.capabilities})
+        shown = {"model_info": info, "details": details, "capabilities": self.script.capabilities}
+        if child := self.script.child_for(body):
+            info |= {"general.architecture": "llama", "llama.context_length": TRAINED}
+            shown |= shown_child(self.script, child, body["model"])
+        self.answer(200, shown)
 
     def kept(self, exchange):
         """Loads the model, and drops old messages, as Ollama does."""
@@ -322,6 +345,11 @@ class Handler(BaseHTTPRequestHandler):
             True,
             exchange.body.get("options", {}).get("num_ctx", script.context_length),
         )
+        if child := script.child_for(exchange.body if exchange.route.startswith("/api/") else {}):
+            script.running[child] = script.loaded_window
+            # MLX's runner lists that context length, and reads on past it.
+            if child.runner == "mlx":
+                script.loaded_window = TRAINED
         while script.engine == "ollama" and exchange.body.get("truncate", True):
             old = [message for message in messages[:-1] if message["role"] != "system"]
             if not old or tokens_in(script.render(exchange, messages)) <= script.loaded_window:
