@@ -1,3 +1,4 @@
+import subprocess
 from contextlib import ExitStack
 
 import pytest
@@ -5,7 +6,7 @@ import pytest
 from backends.launch.hub import CONVERTER
 from backends.launch.ollama import add_model, private_ollama
 from tests.support.needs import DOWNLOADS
-from tests.support.real import llama_server
+from tests.support.real import Servers, llama_server
 
 
 @pytest.fixture(scope="module")
@@ -26,6 +27,20 @@ def llama(llama_cpp_bin, smol_gguf):
         yield server
 
 
+@pytest.fixture(scope="session")
+def quantised(llama_cpp_bin, smol_gguf, tmp_path_factory):
+    files = {kind: tmp_path_factory.mktemp("weights") / f"{kind}.gguf" for kind in ("Q8_0", "Q4_K_M")}
+    for kind, path in files.items():
+        subprocess.run([llama_cpp_bin / "llama-quantize", smol_gguf, path, kind], check=True, capture_output=True)
+    return files
+
+
 @pytest.fixture
 def downloaded(smol_gguf, monkeypatch):
     monkeypatch.setenv("LLMDUEL_CACHE_DIR", str(DOWNLOADS))
+
+
+@pytest.fixture
+def servers(llama_cpp_bin, quantised, downloaded):
+    with ExitStack() as stack:
+        yield Servers(stack, llama_cpp_bin, quantised["Q8_0"])

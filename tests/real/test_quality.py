@@ -1,7 +1,6 @@
 """`llmduel quality` on real servers, against Q8_0."""
 
 import json
-import subprocess
 from contextlib import ExitStack
 
 import pytest
@@ -11,14 +10,6 @@ from tests.support.driving import llmduel
 from tests.support.real import llama_server
 
 BRIEFLY = ("--prompts", 5, "--max-tokens", 16, "--json", "-", "--fail-on", "quality_damaged")
-
-
-@pytest.fixture(scope="module")
-def quantised(llama_cpp_bin, smol_gguf, tmp_path_factory):
-    files = {kind: tmp_path_factory.mktemp("weights") / f"{kind}.gguf" for kind in ("Q8_0", "Q4_K_M")}
-    for kind, path in files.items():
-        subprocess.run([llama_cpp_bin / "llama-quantize", smol_gguf, path, kind], check=True, capture_output=True)
-    return files
 
 
 @pytest.fixture

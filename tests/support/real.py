@@ -1,12 +1,43 @@
+"""Real servers, for the tests that need one."""
+
 import os
+import subprocess
 from contextlib import contextmanager
 
+from backends.launch.hub import CONVERTER
+from backends.launch.ollama import add_model, ollama_environment, private_ollama
 from backends.launch.server_process import ServerProcess
 
 
 @contextmanager
-def llama_server(folder, model, *flags, sizes=("-c", "512", "-np", "1")):
+def llama_server(folder, model, *flags, sizes=("-c", "512", "-np", "1"), variables=None):
     with ServerProcess("llama-server") as server:
         command = [folder / "llama-server", "-m", model, *sizes, *flags]
-        server.start([*command, "--host", "127.0.0.1", "--port", str(server.port)], os.environ, "/health")
+        environment = {**os.environ, **(variables or {})}
+        server.start([*command, "--host", "127.0.0.1", "--port", str(server.port)], environment, "/health")
         yield server
+
+
+class Servers:
+    """Starts servers as a user would, on one thread each. They stop with `stack`."""
+
+    def __init__(self, stack, llama_cpp_bin, model):
+        self._stack, self._llama_cpp_bin, self.model = stack, llama_cpp_bin, model
+
+    def llama(self, *flags, **variables):
+        started = llama_server(self._llama_cpp_bin, self.model, *flags, sizes=("-t", "1"), variables=variables)
+        return self._stack.enter_context(started)
+
+    def ollama(self, *modelfile_lines, **variables):
+        """Its one model is called smol."""
+        server = self._stack.enter_context(private_ollama(CONVERTER.program("ollama"), variables))
+        add_model(server, "smol", [self.model])
+        self.create(server, "PARAMETER num_thread 1", *modelfile_lines)
+        return server
+
+    def create(self, server, *modelfile_lines):
+        """Runs `ollama create` again, with these lines added."""
+        modelfile = server.folder / "Modelfile"
+        modelfile.write_text("\n".join(["FROM smol", *modelfile_lines]))
+        command = [CONVERTER.program("ollama"), "create", "smol", "-f", modelfile]
+        subprocess.run(command, env=ollama_environment(server, {}), check=True, capture_output=True)
