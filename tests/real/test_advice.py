@@ -37,7 +37,7 @@ def offered(pattern, advice):
 
 
 def offered_variable(advice):
-    (assignment,) = offered(r"(\w+_\w+=\d+)", advice.rpartition("num_ctx=")[2])
+    (assignment,) = offered(r"([A-Z_]+=\d+)", advice)
     name, _, value = assignment.partition("=")
     return {name: value}
 
@@ -158,7 +158,12 @@ def test_slots_that_ran_out_of_their_shared_cache_get_a_larger_one_or_fewer_requ
     ("side", "others", "setting", "pattern"),
     [
         ("ollama@0.20.7", ("--set", "num_thread=1"), ("--context", TINY), r"--context (\S+\d)"),
-        ("ollama@0.20.7", ("--set", "num_thread=1"), ("--env", f"OLLAMA_CONTEXT_LENGTH={TINY}"), r"to (\S+\d), in --env"),
+        (
+            "ollama@0.20.7",
+            ("--set", "num_thread=1"),
+            ("--env", f"OLLAMA_CONTEXT_LENGTH={TINY}"),
+            r"to (\S+\d), in --env",
+        ),
         ("llama.cpp@9222", ("--slots", 2), ("--context", 256), r"--context (\S+\d)"),
         ("llama.cpp@9222", ("--slots", 2), ("--env", "LLAMA_ARG_CTX_SIZE=512"), r"to (\S+\d), in --env"),
         ("llama.cpp@9222", ("--slots", 2), ("--args", "a:-c 512"), r"to (-c \d+), in --args"),
@@ -255,6 +260,7 @@ def watched(watch):  # noqa: F811
 
     def report(server, route, *bodies, flags=()):
         watching = watch(getattr(server, "url", server), *map(str, flags))
+        watching.until("The server is")
         for number, body in enumerate(bodies, 1):
             body = {"model": "smol", "stream": True, **body}
             httpx.post(watching.address + route, json=body, trust_env=False, timeout=LIMIT_S).raise_for_status()

@@ -28,7 +28,7 @@ def truncated(duel: Duel) -> Iterator[Finding]:
             seen = f"{run.side.upper()} ignored {key}, so it read none of the earlier turns, and did not say so."
         cause, shrink = _dominant(run, check, duel.private)
         lost = (_omitted(run), _lost_tools(run), _dropped(run), _truncated_part(run, check, duel.private))
-        only_template = losses.losses(run) == losses.by_template(run)
+        only_template = losses.by_template(run) and losses.losses(run) == losses.by_template(run)
         origin = "" if only_template else origin_of_context(run.backend, check.context)
         detail = " ".join(filter(None, (cause, *lost, _bounds(run, check), origin)))
         yield Finding("truncated", run.side, "warning", seen, _advice(duel, run) + shrink, detail)
@@ -212,4 +212,9 @@ def _advice(duel: Duel, run: Run) -> str:
         runs = duel.measured() or duel.judged()
         alike = (each for each in runs if each.side == run.side and losses.by_template(each) == by_template)
         fix = largest_fix(alike, at_once)
+    if fix is None and run.counted:
+        # A watched reply with no prompt count shows that the prompt was truncated, but not what was lost.
+        count = run.counted.count
+        most_tokens = count.tokens if count.exact else count.high
+        fix = context_fix(run.backend, run.side, most_tokens, max(run.settings["max_tokens"], 0), run)
     return fix.advice if fix else ""

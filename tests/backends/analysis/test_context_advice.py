@@ -7,6 +7,7 @@ from backends.duel.planner import larger_contexts
 from backends.model.observations import Backend
 from backends.model.setup import ContextSetup, ContextSource
 from tests.support.made_up import MadeUp, exact
+from tests.support.made_up_watch import MadeUpWatch
 
 
 def backend(engine="ollama", shares=1, **given):
@@ -61,3 +62,10 @@ def test_a_user_message_that_the_template_leaves_out_is_not_to_be_moved_into_one
     duel = MadeUp()
     duel.run(count=exact(30, omitted=(0,)), context=512, prompt_tokens=30)
     assert findings(duel)[0].advice == "Give the model a template that has a place for every message."
+
+
+def test_a_watched_prompt_that_is_truncated_with_no_count_from_the_server_gets_a_fix():
+    duel = MadeUpWatch()
+    duel.request(api="openai", count=exact(1500, template="{user}"), context=512)
+    found = findings(duel)[0]
+    assert (found.code, "OLLAMA_CONTEXT_LENGTH=2048" in found.advice) == ("truncated", True)
