@@ -28,11 +28,11 @@ def llama(llama_cpp_bin, smol_gguf):
 
 
 @pytest.fixture(scope="session")
-def quantised(llama_cpp_bin, smol_gguf, tmp_path_factory):
-    files = {kind: tmp_path_factory.mktemp("weights") / f"{kind}.gguf" for kind in ("Q8_0", "Q4_K_M")}
-    for kind, path in files.items():
-        subprocess.run([llama_cpp_bin / "llama-quantize", smol_gguf, path, kind], check=True, capture_output=True)
-    return files
+def q8_gguf(llama_cpp_bin, smol_gguf, tmp_path_factory):
+    """llama-server runs it several times faster than the 16-bit file."""
+    path = tmp_path_factory.mktemp("weights") / "q8.gguf"
+    subprocess.run([llama_cpp_bin / "llama-quantize", smol_gguf, path, "Q8_0"], check=True, capture_output=True)
+    return path
 
 
 @pytest.fixture
@@ -41,6 +41,6 @@ def downloaded(smol_gguf, monkeypatch):
 
 
 @pytest.fixture
-def servers(llama_cpp_bin, quantised, downloaded):
+def servers(llama_cpp_bin, q8_gguf, downloaded):
     with ExitStack() as stack:
-        yield Servers(stack, llama_cpp_bin, quantised["Q8_0"])
+        yield Servers(stack, llama_cpp_bin, q8_gguf)

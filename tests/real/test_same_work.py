@@ -14,7 +14,9 @@ def codes(duel):
 
 def test_a_prompt_just_under_the_context_length_is_intact_and_read_anew(ollama, llama):
     a = target(ollama, chosen={"max_tokens": 2, "num_thread": 1})
-    duel = play(a, target(llama, chosen={"max_tokens": 2}), padding(490), rounds=2, warmup=1)
+    # Given no system text, llama-server's template would add a longer one of its own.
+    prompt = [("system", "Be brief."), ("user", padding(482))]
+    duel = play(a, target(llama, chosen={"max_tokens": 2}), prompt, rounds=2, warmup=1)
     checks = [check_prompt(run) for run in duel.measured()]
     assert all(check.state == "intact" and 495 < check.read < 510 for check in checks), checks
     assert all(map(prefill_tps, duel.measured()))
