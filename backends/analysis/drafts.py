@@ -16,6 +16,7 @@ _LEAST_REPEATED = 0.1
 _LOOKUP_GAIN, _MODEL_GAIN = 0.05, 0.2
 """How much more of a reply must come from drafts than in the first. A draft model's luck varies with the text."""
 _UNEXPLAINED = 0.25
+_SAME_TEXT = 0.8
 
 
 def drafts_repeated(run: Run, before: Iterable[Run]) -> bool:
@@ -31,11 +32,18 @@ def drafts_repeated(run: Run, before: Iterable[Run]) -> bool:
     if looks_up and share > own + _UNEXPLAINED:
         # The request itself cannot have supplied them. They may date from before this duel.
         return True
-    first = next((each for each in earlier if each.prompt == run.prompt), None)
+    first = next((each for each in earlier if each.prompt == run.prompt and (looks_up or _same_task(run, each))), None)
     if first is None or repeated < _LEAST_REPEATED or share <= own:
         return False
     least_gain = _LOOKUP_GAIN if looks_up or not first.usage.draft_tokens else _MODEL_GAIN
     return first.drafts_repeated or share - _drafted_share(first) >= least_gain
+
+
+def _same_task(run: Run, earlier: Run) -> bool:
+    """A draft model does better with other settings or on other text, without remembering anything."""
+    if earlier.settings != run.settings:
+        return False
+    return not earlier.usage.draft_tokens or sum(_sources(run, _reply(earlier))) >= _SAME_TEXT
 
 
 def _drafted_share(run: Run) -> float:

@@ -8,7 +8,7 @@ from backends.analysis import outputs
 from backends.analysis.bisection import slowdown
 from backends.analysis.devices import cpus_of, gpus_of
 from backends.analysis.findings import RULES, findings, rules_for
-from backends.analysis.metrics import DECODE
+from backends.analysis.metrics import DECODE, output_tokens_exact
 from backends.analysis.quality import qualities
 from backends.analysis.run import Run
 from backends.analysis.stalls import FEWEST_CLEAR_STALLS, stalling
@@ -91,7 +91,9 @@ def _gaps(duel: Duel) -> Iterator[Gap]:
     else:
         if not any(part.candidates for part in duel.parts):
             yield from _each(_NEED_TWO_SIDES, "it needs two sides or more")
-        for part in duel.subject.parts:
+        # Concurrent requests get no verdict, so a sweep over concurrency is checked where there is one at a time.
+        parts = [part for part in duel.subject.parts if part.at_once == 1] or duel.subject.parts
+        for part in parts:
             yield from _quality_gaps(part) if duel.quality else _duel_gaps(part)
 
 
@@ -163,6 +165,11 @@ def _comparison_gaps(duel: Duel, side: Side) -> Iterator[Gap]:
     if duel.at_once > 1 or not outputs.comparable(duel, side):
         pair = f"A and {side.upper()}" if len(duel.candidates) > 1 else "the sides"
         yield Gap("outputs_differ", f"{pair} did not both finish the very same prompt, one request at a time")
+    runs = [duel.measured(each) for each in ("a", side)]
+    if not all(any(map(output_tokens_exact, own)) for own in runs):
+        yield Gap("tokens_differ", "a server gives no token count")
+    if not all(any(run.counted and run.counted.count.template for run in own) for own in runs):
+        yield Gap("template_differs", "a server does not show its chat template")
 
 
 def _inconclusive(judged: Verdict) -> bool:
@@ -188,6 +195,8 @@ def _request_gaps(duel: Duel, side: Side) -> Iterator[Gap]:
     elif any(fault.flaw is Flaw.UNCHECKED for run in runs if run.ok for fault in run.call_faults):
         reason = f"{name} called a tool whose schema is invalid, remote or too slow to check"
         yield Gap("bad_tool_call", reason, fails=False)
+    if not any(run.usage.output_tokens for run in runs):
+        yield Gap("count_mismatch", f"{name} gives no token count")
     if outputs.repeatable(duel, side) is None:
         yield Gap("not_repeatable", f"{name} was not sent one prompt twice; give --cache allow and several rounds")
     known = [bool(run.counted and run.counted.context) for run in runs]
@@ -203,5 +212,7 @@ def _sensor_gaps(duel: Duel, side: Side) -> Iterator[Gap]:
     seen = duel.setups.get(side)
     if not seen or (SetupKey.DEVICE not in seen.setup and seen.cpu_share is None):
         yield from _each(("gpu_unused", "cpu_offload"), f"{name}'s device is not known")
+    if not seen or (SetupKey.CPU_FEATURES not in seen.setup and seen.sees_gpu is None):
+        yield Gap("generic_build", f"{name}'s log, which says what it was built for, cannot be read")
     if not any(run.peaks.rss_bytes for run in duel.measured(side)):
         yield from _each(("swapping", "busy_machine"), f"{name}'s process cannot be seen")

@@ -1,8 +1,10 @@
 """Puts two sides' speeds on one footing: in one unit, and over the length that both replies reached."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from enum import StrEnum, auto
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -25,6 +27,10 @@ LENGTH_TOLERANCE = 0.05
 _SIZE_TOLERANCE = 0.03
 _END_TOKENS = 2
 """Servers differ in whether they count the tokens that end a reply."""
+_SHORTEST_NAME = 5
+_MOST_COMPARED = 1000
+_FEWEST_SPLIT, _SPLIT_SHARE = 5, 0.25
+"""A model now and then writes in two tokens what its own vocabulary has as one."""
 
 Pairs = Sequence[tuple[Run, Run]]
 
@@ -61,14 +67,16 @@ def token_sizes(pairs: Pairs) -> TokenSizes | None:
 
 
 def _one_vocabulary(pairs: Pairs) -> bool:
-    """By the best evidence that there is: the counts of one text, the weights, the prompt counts, the model's name."""
-    texts = [(_user_tokens(a), _user_tokens(b)) for a, b in pairs if a.prompt == b.prompt]
-    if compared := [of_a == of_b for of_a, of_b in texts if of_a and of_b]:
-        return all(compared)
+    """By the best evidence: the weights, how shared words were split, one text's counts, the prompts', the name."""
     a, b = pairs[0]
     for key in (SetupKey.WEIGHTS, SetupKey.WEIGHTS_DIGEST):
         if a.setup and b.setup and key in a.setup.setup and a.setup.setup[key] == b.setup.setup.get(key):
             return True
+    if _split_differently(a, b):
+        return False
+    texts = [(_user_tokens(a), _user_tokens(b)) for a, b in pairs if a.prompt == b.prompt]
+    if compared := [of_a == of_b for of_a, of_b in texts if of_a and of_b]:
+        return all(compared)
     # Another chat template adds as much to every prompt.
     gaps: dict[Prompt, int] = {}
     for of_a, of_b in pairs:
@@ -76,7 +84,23 @@ def _one_vocabulary(pairs: Pairs) -> bool:
             gaps.setdefault(of_a.prompt, of_b.usage.prompt_tokens - of_a.usage.prompt_tokens)
     if set(gaps.values()) == {0} or len(set(gaps.values())) == 1 < len(gaps):
         return True
-    return a.backend is not None and b.backend is not None and a.backend.model == b.backend.model
+    # Engines add an owner, a tag or a file's ending to a model's name.
+    shorter, longer = sorted((_plain_name(a), _plain_name(b)), key=len)
+    return shorter == longer or (len(shorter) >= _SHORTEST_NAME and shorter in longer)
+
+
+def _plain_name(run: Run) -> str:
+    return re.sub(r"[\W_]", "", run.backend.model.lower().removesuffix(":latest")) if run.backend else ""
+
+
+def _split_differently(a: Run, b: Run) -> bool:
+    """Whether one side's tokens often stand in the other's reply as several. Chunks must be tokens to tell."""
+    if any(abs(run.stream.chunks - output_tokens(run)) > _END_TOKENS for run in (a, b)):
+        return False
+    of_a, of_b = (run.transcript.chunks()[:_MOST_COMPARED] for run in (a, b))
+    split = {*map("".join, pairwise(of_b))} & {*of_a}
+    split |= {*map("".join, pairwise(of_a))} & {*of_b}
+    return len(split) >= max(_FEWEST_SPLIT, _SPLIT_SHARE * len({*of_a} & {*of_b}))
 
 
 def _user_tokens(run: Run) -> list[int]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 _SPACED_WORD = re.compile(r" [^\W_]")
 _MOST_WORDS_IN_A_TOKEN = 1.5
 """On average: a few vocabularies have tokens that span words."""
+_MOST_CHARS_IN_A_TOKEN = 8
 _OPENING_SHARE = 0.7
 _FEWEST_TELLING_CHUNKS = 8
 _MARGIN = 1.05
@@ -22,6 +23,9 @@ def fewest_tokens(chunks: Sequence[str]) -> float:
     # A token begins with its space, whereas a server that smooths its stream cuts anywhere.
     opening_words = sum(bool(_SPACED_WORD.match(chunk)) for chunk in chunks)
     cut_smaller = words >= _FEWEST_TELLING_CHUNKS and opening_words < _OPENING_SHARE * words
+    if all(len(chunk) == 1 for chunk in chunks) and not "".join(chunks).isascii():
+        # Chinese has no spaces to tell by, but hardly any vocabulary writes it only one character at a time.
+        return len(chunks) / _MOST_CHARS_IN_A_TOKEN
     return max(words / _MOST_WORDS_IN_A_TOKEN, 0 if cut_smaller else len(chunks) / _MARGIN)
 
 

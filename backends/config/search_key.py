@@ -80,7 +80,10 @@ def _files_of(spec: LaunchSpec) -> Iterator[Path]:
         first = spec.command[0]
         names.append(first if os.path.dirname(first) else shutil.which(first) or first)
     option = ""
-    for word in (*spec.command[1:], *spec.arguments, *map("=".join, {**spec.environment, **spec.variables}.items())):
+    words = [*spec.command[1:], *spec.arguments, *map("=".join, {**spec.environment, **spec.variables}.items())]
+    # A word may be a script for a shell.
+    in_scripts = [part.strip("'\";") for script in words if " " in script for part in script.split()]
+    for word in (*words, *in_scripts):
         name, equals, value = word.partition("=")
         if not _LOG_OPTION.search(name if equals else option):
             names.append(value if equals else word)

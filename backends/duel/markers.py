@@ -10,6 +10,8 @@ from backends.model.requests import Prompt, marked
 
 _SLACK_TOKENS = 8
 """For a count that had to guess what the chat template adds."""
+_USUAL_REPLY_TOKENS = 256
+"""A higher limit is often meant as none. A reply that does fill the context has its round run again."""
 
 
 class Markers:
@@ -69,7 +71,7 @@ class Markers:
                 continue
             sent = marked(self._plan.prompt_for(session.side, prompt), new_marker())
             tokens = (await session.counter(server).estimate(sent)).tokens
-            reply_tokens = max(0, (session.target.settings | options)["max_tokens"])
+            reply_tokens = min(max(0, (session.target.settings | options)["max_tokens"]), _USUAL_REPLY_TOKENS)
             if tokens + reply_tokens + _SLACK_TOKENS > context:
                 return False
         return True

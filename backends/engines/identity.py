@@ -7,9 +7,16 @@ from backends.protocols.json_fields import list_at, text_at
 
 
 async def identity(server: Server) -> tuple[str, ...]:
-    """The server's version, and the names and digests of its models."""
+    """The server's version, and the side's model and its digest. Other models may come and go."""
     pages = InfoRoutes(server.probe)
     found = await pages.texts(server.engine.version)
-    found += sorted(text_at(entry, "id") for entry in list_at((await pages.get(LISTING)).json, "data"))
-    found += sorted(await pages.texts(server.engine.digests))
+    names = {server.model.lower(), f"{server.model.lower()}:latest"}
+    listed = sorted(text_at(entry, "id") for entry in list_at((await pages.get(LISTING)).json, "data"))
+    if server.has_one_model:
+        found += listed
+    else:
+        found += (name for name in listed if name.lower() in names)
+    if digests := server.engine.digests:
+        entries = list_at((await pages.get(digests.route)).json, *digests.path[:-2])
+        found += (text_at(entry, digests.path[-1]) for entry in entries if text_at(entry, "name").lower() in names)
     return tuple(found)

@@ -15,6 +15,9 @@ _OTHER_NAME = re.compile(
     r"(?i)(.*[_.-])?(bos|eos|eot|pad|unk|sep|cls|mask|stop|start|end|special|per|max|min)[_-]?token"
     r"|.*cache[_-]?key|.*[_-](file|path|dir|env|name|header)"
 )
+_KEY_INSIDE = re.compile(r"(?i)(.*[_.-])?(key|token)[_.-].*")
+_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=-]{12,}")
+"""With these two, a name such as HF_TOKEN_READ is a key's only if its value could be one."""
 _SCHEME = r"(?i:bearer|basic|token) +"
 _ASSIGNED = re.compile(
     r"(?<![\w.-])(?:"
@@ -46,6 +49,11 @@ def is_key_name(name: str) -> bool:
     return bool(_KEY_NAME.fullmatch(name)) and not _OTHER_NAME.fullmatch(name)
 
 
+def _holds_key(name: str, value: str) -> bool:
+    inside = _KEY_INSIDE.fullmatch(name) and not _OTHER_NAME.fullmatch(name)
+    return is_key_name(name) or bool(inside and _RANDOM.fullmatch(value))
+
+
 def keys_by_shape(text: str) -> list[str]:
     """In running text a name proves nothing: `token = next_word` is a line of code."""
     return [key for shape in _SHAPES for key in shape.findall(text)]
@@ -71,12 +79,17 @@ def split_secrets(command: Sequence[str], environment: Mapping[str, str]) -> Ite
     for name, value in environment.items():
         shown, secrets = _split_value(name, value)
         yield f"{name}={shown}", secrets
+    key_flag = ""
     for place, word in enumerate(command):
         flag = command[place - 1] if place > 1 else ""
         name, equals, value = word.partition("=")
+        # vLLM takes several keys after one flag.
+        key_flag = key_flag if _RANDOM.fullmatch(word) and not word.startswith("-") else ""
         if flag.startswith("-") and "=" not in flag and is_key_name(flag) and not word.startswith("--"):
-            yield _split_value(flag, word)
-        elif place and equals and " " not in name and " -" not in value and is_key_name(name):
+            key_flag = flag
+        if key_flag:
+            yield _split_value(key_flag, word)
+        elif place and equals and " " not in name and " -" not in value and _holds_key(name, value):
             shown, secrets = _split_value(name, value)
             yield f"{name}={shown}", secrets
         else:
@@ -86,7 +99,7 @@ def split_secrets(command: Sequence[str], environment: Mapping[str, str]) -> Ite
 def masked_json(value: Any, found: list[str], name: str = "") -> Any:
     """A copy of a setting's value, or of a request's own fields. The keys that it held are added to `found`."""
     if isinstance(value, dict):
-        return {key: masked_json(item, found, str(key)) for key, item in value.items()}
+        return {key: masked_json(item, found, _name_of(str(key), value, name)) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return type(value)(masked_json(item, found, name) for item in value)
     if isinstance(value, str) or (type(value) is int and value > 99_999):
@@ -96,8 +109,16 @@ def masked_json(value: Any, found: list[str], name: str = "") -> Any:
     return value
 
 
+def _name_of(key: str, holder: dict[Any, Any], holders_name: str) -> str:
+    """A header may be a pair of `name` and `value`, and a table of keys has the services' names."""
+    if key == "value" and isinstance(holder.get("name"), str):
+        return str(holder["name"])
+    is_random = isinstance(holder.get(key), str) and _RANDOM.fullmatch(holder[key])
+    return holders_name if is_random and is_key_name(holders_name) else key
+
+
 def _split_value(name: str, value: str) -> tuple[str, list[str]]:
-    if value and is_key_name(name) and not value.startswith(MASK):
+    if value and _holds_key(name, value) and not value.startswith(MASK):
         return MASK, [value]
     return _split_text(value)
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import msgspec
 from msgspec.structs import replace
 
-from backends.engines.api_keys import KEYS, MASK, masked_text, starred_text, without_keys
+from backends.engines.api_keys import KEYS, MASK, SHORTEST_UNMISTAKABLE, masked_text, starred_text, without_keys
 from backends.engines.key_search import keys_by_shape, masked_json
 from backends.model import events
 from backends.model.errors import Failure
@@ -168,7 +168,8 @@ def _rebuilt(value: _T, change: Callable[[str, Any], Any]) -> _T:
 
 def _spell_a_key(positions: Sequence[Position]) -> bool:
     """Tokens are compared between the sides, so none can be starred: such a reply's logprobs are left out."""
-    chosen = b"".join(each.token for each in positions)
-    others = b" ".join(token for each in positions for token in each.top)
-    spelled = (chosen + b" " + others).decode(errors="replace")
-    return masked_text(spelled, KEYS.unmistakable) != spelled
+    chosen = b"".join(each.token for each in positions).decode(errors="replace")
+    others = b" ".join(token for each in positions for token in each.top).decode(errors="replace")
+    # A short key may be a word, which any list can hold.
+    long_keys = [key for key in KEYS.unmistakable if len(key.text) >= SHORTEST_UNMISTAKABLE]
+    return masked_text(chosen, KEYS.unmistakable) != chosen or masked_text(others, long_keys) != others

@@ -43,3 +43,10 @@ def test_truncated_needs_one_checked_prompt(counted, expected):
 @pytest.mark.parametrize(("rounds", "expected"), [(3, True), (5, False), (8, None)])
 def test_stalls_need_the_rounds_that_could_show_them(rounds, expected):
     assert fails(rounds_of(*[50] * rounds), "stalls_often") is expected
+
+
+@pytest.mark.parametrize("condition", ["count_mismatch", "tokens_differ", "generic_build", "template_differs"])
+def test_a_server_with_no_count_log_or_render_passes_no_gate_that_needs_one(condition):
+    duel = MadeUp()
+    duel.round_at(1, 50, 50, output_tokens=None)
+    assert fails(duel, condition) is True

@@ -201,3 +201,35 @@ def test_a_server_that_changes_midway_has_no_verdict(change, said):
     messages = [finding.message for finding in findings(duel) if finding.code == "server_changed"]
     assert verdict(duel, DECODE).cause is (Unfair.SERVER_CHANGED if said else None)
     assert [said in message for message in messages] == [True] * bool(said)
+
+
+def test_one_model_under_two_engines_names_is_one_vocabulary():
+    duel = MadeUp()
+    for side, name, letters, read in (("a", "qwen2.5:7b", 5, 20), ("b", "Qwen/Qwen2.5-7B-Instruct", 3, 41)):
+        name_model(duel, side, name)
+        for number in ROUNDS:
+            reply(duel, side, number, words(30, letters=letters), count=None, prompt_tokens=read)
+    assert (verdict(duel, DECODE).outcome, verdict(duel, DECODE).basis) == ("same", "tokens")
+
+
+def test_words_that_are_split_differently_outweigh_equal_counts_of_the_prompt():
+    duel, count = MadeUp(), exact(20, parts=(PartCount(10),))
+    for number in ROUNDS:
+        reply(duel, "a", number, words(30), tps=50, count=count)
+        reply(duel, "b", number, halved(words(30)[::-1]), tps=62.5, count=count)
+    assert (verdict(duel, DECODE).outcome, verdict(duel, DECODE).basis) == ("a", "text")
+
+
+def test_a_draft_model_that_did_worse_on_other_text_remembers_nothing():
+    duel = MadeUp()
+    for number in ROUNDS:
+        chunks, accepted = (words(60)[:20] + words(40, 7), 24) if number == 1 else (words(60), 40)
+        reply(duel, "a", number, words(60))
+        reply(duel, "b", number, chunks, tps=100, draft_tokens=60, accepted_draft_tokens=accepted)
+    assert ("drafts_repeated", "b") not in codes(duel)
+
+
+def test_chinese_that_comes_a_letter_at_a_time_keeps_the_servers_count():
+    duel = MadeUp(urls=("http://a",))
+    reply(duel, "a", 1, list("渡轮离开港口" * 10), output_tokens=30)
+    assert ("count_mismatch", "a") not in codes(duel)

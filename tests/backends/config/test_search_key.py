@@ -74,3 +74,11 @@ def test_what_changes_no_figure_does_not():
     change("server.txt")
     change("y/notes.txt")
     assert key("--no-text", "--json", "out.json", "--fail-on", "slower", "--time-limit", "9") == before
+
+
+def test_a_program_that_a_shell_runs_counts_too():
+    script = "exec z/llama-server -m {model} --port {port}"
+    Path("llmduel.toml").write_text(f'[backends.mine]\ncommand = ["sh", "-c", "{script}"]\n')
+    before = key()
+    change("z/llama-server")
+    assert key() != before

@@ -92,3 +92,15 @@ def test_a_server_that_comes_back_as_another_is_named(serve, engine, change, sai
     duel = play(serve(engine), swapped, rounds=4)
     assert verdict(duel, DECODE).cause is Unfair.SERVER_CHANGED
     assert [said in each.message for each in findings(duel) if each.code == "server_changed"] == [True]
+
+
+def test_another_model_may_be_added_meanwhile(serve):
+    server = serve("ollama", before_reply=lambda _: vars(server).update(models=("m", "pulled")))
+    duel = play(serve("ollama"), target(server, model=None), rounds=3)
+    assert [run.ok for run in duel.measured("b")] == [True] * 3
+    assert "server_changed" not in codes(duel)
+
+
+def test_a_limit_that_is_meant_as_none_leaves_room_for_the_marker(serve):
+    both = [target(serve("ollama", context_length=CONTEXT), chosen={"max_tokens": CONTEXT}) for _ in "ab"]
+    assert all(run.started.marker for run in play(*both, prompt_of(100), rounds=2).measured())

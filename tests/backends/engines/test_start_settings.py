@@ -1,8 +1,10 @@
 import pytest
 
+from backends.engines.help_text import read_help
 from backends.engines.llama_cpp import LLAMA_CPP
 from backends.engines.ollama import OLLAMA
-from backends.engines.start_settings import Defaults, Logged, asks_for_cpu, read_log, resolve
+from backends.engines.start_settings import Defaults, Logged, asks_for_cpu, read_log, resolve, workers_lines
+from tests.support.flagged import CURRENT, HELP
 
 DOCUMENTED = Defaults(documented=True, cores=4)
 LLAMA_LOG = """\
@@ -87,3 +89,68 @@ def test_ollamas_log_is_read_for_the_latest_load_of_this_model():
     assert [logged.setup[key] for key in keys] == [2, False, "f16", False, 20, "CUDA0"]
     assert logged.cpu_features == ("SSE3", "AVX2")
     assert read_log(OLLAMA, log, "sha256-cc") is None
+
+
+def current_ollama_load(flags, lines=""):
+    return f'msg="starting llama-server" cmd="llama-server --model /blobs/sha256-aa --port 4 {flags}"\n{lines}'
+
+
+@pytest.mark.parametrize(
+    ("flags", "lines", "chosen", "mmap"),
+    [
+        ("--load-mode none", "", {}, (False, "flag")),
+        ("--load-mode none", "", {"use_mmap": False}, (False, "request")),
+        ("--load-mode dio", "", {"use_mmap": True}, (False, "flag")),
+        ("", "load_tensors: loading (load_mode = mmap+mlock)", {}, (True, "log")),
+        ("", "load_tensors: loading (load_mode = pinned)", {}, (None, "log")),
+        ("", "", {}, (None, "default")),
+    ],
+)
+def test_the_load_mode_and_the_batch_of_a_current_ollamas_runner(flags, lines, chosen, mmap):
+    command = ["ollama", "serve", "llama-server", "-b", "2048", "-ub", "2048", *flags.split()]
+    logged = read_log(OLLAMA, current_ollama_load(flags, lines), "sha256-aa")
+    found = resolve(OLLAMA, command, {}, chosen, logged, Defaults())
+    assert (found["mmap"], found["batch"], found["ubatch"]) == (mmap, (2048, "flag"), (2048, "flag"))
+
+
+@pytest.mark.parametrize(
+    ("line", "value"),
+    [
+        ("Flash Attention enabled", True),
+        ("Flash Attention not supported, set to disabled", False),
+        ("Flash Attention over K/V rows not supported, set to disabled", "auto"),
+        ("fused Gated Delta Net (chunked) enabled", "auto"),
+    ],
+)
+def test_what_flash_attention_resolved_to(line, value):
+    log = f"{LLAMA_LOG}llama_context: flash_attn   = auto\nresolve_fused_ops: {line}\n"
+    assert read_log(LLAMA_CPP, log, None).setup["flash_attention"] == value
+
+
+@pytest.mark.parametrize(
+    ("engine", "version", "known"),
+    [
+        (LLAMA_CPP, "b9222-1a2b3c4", True),
+        (LLAMA_CPP, "b12200-1a2b3c4", False),
+        (LLAMA_CPP, "b1-1a2b3c4", False),
+        (LLAMA_CPP, "v0.3.0", False),
+        (OLLAMA, "0.20.7", True),
+        (OLLAMA, "0.40.15", False),
+        (OLLAMA, "0.0.0", False),
+    ],
+)
+def test_no_default_is_assumed_for_a_newer_release(engine, version, known):
+    found = resolve(engine, ["x"], {}, {}, Logged(), Defaults(documented=engine.has_known_defaults(version), cores=4))
+    assert [found[key][0] is not None for key in ("batch", "kv_cache", "threads")] == [known] * 3
+
+
+def test_a_variable_that_the_build_no_longer_reads_is_not_reported():
+    defaults = Defaults(read_help(HELP[CURRENT]))
+    found = resolve(LLAMA_CPP, ["x"], {"LLAMA_ARG_MMAP": "0"}, {}, Logged(), defaults)
+    assert ("mmap" in found, found["batch"]) == (False, (2048, "help"))
+
+
+def test_a_routers_log_is_read_for_one_worker():
+    log = "".join(f"[{port:5}] system_info: n_threads = {threads}\n" for port, threads in ((4001, 2), (40012, 7)))
+    own = workers_lines(log, ["llama-server", "--port", "8080", "llama-server", "--port", "4001"])
+    assert read_log(LLAMA_CPP, own, None).setup == {"threads": 2}

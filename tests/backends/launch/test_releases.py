@@ -9,7 +9,7 @@ import time
 import pytest
 
 from backends.launch import conda, fetching, makers
-from backends.launch.builds import Build, builds_between
+from backends.launch.builds import Build, _best_variant, builds_between
 from backends.launch.cache import clear_cache
 from backends.launch.github import API_VARIABLE, Asset, Release
 from backends.launch.makers import Machine, this_machine
@@ -331,3 +331,25 @@ async def test_the_screens_download_leaves_nothing_when_it_is_stopped_and_instal
     github.send = lambda stream, content: stream.write(content)
     await fetching.fetch(spec, lambda progress: None)
     assert spec.build.installed
+
+
+@pytest.mark.parametrize(
+    ("driver", "gpus", "variant"),
+    [
+        ((13, 0), [(8, 9)], "cuda13"),
+        ((13, 0), [(7, 5)], "cuda12"),
+        ((13, 0), [(8, 9), (9, 0)], "cuda12"),
+        ((13, 4), [(7, 5)], "cuda13"),
+        ((13, 4), [(6, 1)], "cuda12"),
+        ((12, 2), [(8, 6)], "cuda12"),
+        ((12, 2), [(8, 0)], "vulkan"),
+    ],
+)
+def test_a_gpu_with_no_native_code_needs_a_driver_as_new_as_the_toolkit(machine, driver, gpus, variant):
+    cuda, newest_ptx = makers.cuda_limits(driver, gpus)
+    machine("linux", "x64", cuda=cuda, vulkan=True, newest_ptx=newest_ptx)
+    releases = {Build("llama.cpp", "9"): Release("", tuple(Asset(name, 1, "") for name in NAMES["new"]))}
+    assert _best_variant("", releases) == variant
+    if variant == "vulkan":
+        with pytest.raises(UsageError, match=r"needs a driver for CUDA 12\.8 to run it, and yours is for 12\.2"):
+            _best_variant("cuda", releases)

@@ -31,6 +31,8 @@ KEY = "4f1c-made-up-90b7e2"
         ["--header", f"X-Api-Key: {KEY}"],
         [f"AUTHORIZATION=Bearer {KEY}"],
         [f"OPENAI_API_KEY_2={KEY}"],
+        [f"HF_TOKEN_READ={KEY}"],
+        ["--api-key", KEY, KEY],
         [f'CONFIG={{"upstream": {{"api_key": "{KEY}"}}}}'],
         [f"OPTS=password={KEY}"],
         [f"https://me:{KEY}@host/"],
@@ -47,6 +49,7 @@ def test_a_key_is_found_anywhere_in_a_command(words):
     "line",
     [
         "--tokenizer words.json --max-tokens 1000000",
+        "MAX_TOKEN_COUNT=4096 SORT_KEY_ORDER=descending",
         "--api-key-file keys.txt --no-auth --port 8080",
         "--override-kv tokenizer.ggml.add_bos_token=bool:false",
         "eos_token=<|im_end|> prompt_cache_key=conversation-1 PWD=/home/someone",
@@ -62,6 +65,11 @@ def test_a_key_is_found_at_any_depth_of_a_request_and_a_schema_stays():
     found = []
     shown = masked_json({"servers": [{"headers": {"Authorization": f"Bearer {KEY}"}}], "format": schema}, found)
     assert (shown, found) == ({"servers": [{"headers": {"Authorization": "[key]"}}], "format": schema}, [KEY])
+
+
+@pytest.mark.parametrize("value", [{"api_keys": {"openai": KEY}}, {"headers": [{"name": "x-api-key", "value": KEY}]}])
+def test_a_key_is_known_by_a_name_above_or_beside_it(value):
+    assert KEY not in str(masked_json(value, []))
 
 
 def test_in_running_text_only_a_keys_shape_counts():

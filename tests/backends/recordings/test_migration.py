@@ -14,6 +14,7 @@ from tui.reports.export import FORMATS, export
 from tui.reports.json_report import json_report
 
 RELEASED = Path(__file__).with_name("format-1")
+PROCESS_ADVICE = "Give --process the server's process id, or leave it out."
 REWORDED = {
     "'s window shifted": "'s context shifted",
     "in a window of": "with a context length of",
@@ -22,7 +23,7 @@ REWORDED = {
     "cuts a prompt to its window": "truncates a prompt to its context length",
     "replies part": "replies differ",
     "gauges could": "sensors could",
-    "`llmduel doctor` says how to mend that.": "Give --process the server's process id, or leave it out.",
+    "to mend": "to fix",
     "=1024. Its /v1 route ignores num_ctx.": "=1024, or put `PARAMETER num_ctx 1024` in a Modelfile.",
 }
 
@@ -43,6 +44,8 @@ def test_every_value_of_the_released_report_is_still_there(name):
     text = (RELEASED / f"{name}.json").read_text(encoding="utf-8")
     for old, new in REWORDED.items():
         text = text.replace(old, new)
+    if name == "failed":
+        text = text.replace("`llmduel doctor` says how to fix that.", PROCESS_ADVICE)
     then, today = values(json.loads(text)), values(json.loads(json_report(library.load(RELEASED / f"{name}.jsonl")[1])))
     assert {place: today.get(place, "gone") for place in then} == then
 
