@@ -4,7 +4,7 @@ BIN := .venv/bin
 PEERS ?= .venv/peers
 BENCHMARKS := accuracy footprint disturbance sizes verdict_rates watch
 
-.PHONY: demo lint quick test bench cost peers snapshots pictures animation clean
+.PHONY: demo lint quick test test-latest bench cost peers snapshots pictures animation clean
 
 demo: .venv/installed
 	@$(BIN)/llmduel demo
@@ -20,6 +20,13 @@ quick: lint
 
 test: lint
 	$(BIN)/pytest
+
+# The real-server tests on the makers' newest releases. It needs the internet, and a download that fails is a failure.
+REAL_OLLAMA ?= ollama@latest
+REAL_LLAMA_CPP ?= llama.cpp@latest
+test-latest: .venv/installed-dev
+	CI=true REAL_OLLAMA=$(REAL_OLLAMA) REAL_LLAMA_CPP=$(REAL_LLAMA_CPP) $(BIN)/pytest tests/real \
+		--ignore tests/real/test_builds.py --ignore tests/real/test_demo.py
 
 bench: .venv/installed-dev
 	for name in $(BENCHMARKS); do PEERS=$(PEERS) $(BIN)/python -m tests.benchmarks.$$name || exit; done

@@ -8,13 +8,12 @@ from hypothesis import settings
 
 from backends.engines.api_keys import KEYS
 from backends.launch import demo, makers
-from backends.launch.builds import Build
 from backends.launch.github import API_VARIABLE, TOKEN_VARIABLES
 from backends.launch.launcher import missing_downloads
 from backends.model.errors import BackendError
 from tests.support import nvml
 from tests.support.github import GitHub
-from tests.support.needs import DOWNLOADS, unavailable
+from tests.support.needs import DOWNLOADS, LLAMA_CPP, OLLAMA, unavailable
 from tests.support.scripted import Scripted
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -22,7 +21,7 @@ settings.load_profile("seeded")
 # A shell has a background job ignore ctrl+c, and the commands that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-_SLOW_FIXTURES = {"serve", "github", "llama_cpp_bin", "smol_gguf"}
+_SLOW_FIXTURES = {"serve", "github", "llama_cpp_bin", "ollama_program", "smol_gguf"}
 _SLOW_FOLDERS = {"real", "launch"}
 
 
@@ -75,12 +74,24 @@ def fetch(missing):
             unavailable(error.message)
 
 
+def installed(build, program):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LLMDUEL_CACHE_DIR", str(DOWNLOADS))
+        if build.variant:
+            patch.delenv(API_VARIABLE)
+        fetch(build.missing_downloads)
+        return build.program(program)
+
+
 @pytest.fixture(scope="session")
 def llama_cpp_bin():
     """The folder that holds the real llama-server and llama-tokenize."""
-    build = Build("llama.cpp", "9222")
-    fetch(build.missing_downloads)
-    return DOWNLOADS / "builds" / build.prefix.name / "bin"
+    return installed(LLAMA_CPP, "llama-server").parent
+
+
+@pytest.fixture(scope="session")
+def ollama_program():
+    return installed(OLLAMA, "ollama")
 
 
 @pytest.fixture(scope="session")

@@ -35,6 +35,11 @@ def sources(duel: Duel, side: Side) -> dict[str, Source]:
     return {str(key): source for key, source in ({SetupKey.CONTEXT: Source.SERVER} | found).items()} if found else {}
 
 
+def assumed(duel: Duel, side: Side) -> set[str]:
+    """The settings whose value is only that release's documented default."""
+    return {name for name, source in sources(duel, side).items() if source is Source.DEFAULT}
+
+
 def alike(name: str, first: object, second: object) -> bool:
     """Left to itself, a server turns flash attention on wherever it can, and puts all that fits on the GPU."""
     if name == SetupKey.FLASH_ATTENTION:

@@ -9,7 +9,7 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
-from backends.analysis.effective import Difference, differences, took_effect
+from backends.analysis.effective import Difference, assumed, differences, took_effect
 from backends.analysis.metrics import DECODE
 from backends.analysis.state import Duel
 from backends.analysis.verdicts import Undecided, Verdict, verdict
@@ -28,6 +28,8 @@ class Change(Struct, frozen=True):
     after: object
     """None where the setting is not given."""
     in_request: bool = False
+    assumed: tuple[bool, bool] = (False, False)
+    """Whether each of the two values is a documented default, and was not seen."""
 
 
 class Effect(Enum):
@@ -115,7 +117,11 @@ def changes(first: Duel, moved: Side) -> list[Change]:
     goal = OTHER[moved]
     if not first.started or any(side not in first.backends for side in OTHER):
         return []
-    found = [Change(each.name, each.b, each.a) for each in differences(first, goal, moved)]
+    unseen_before, unseen_after = assumed(first, moved), assumed(first, goal)
+    found = [
+        Change(each.name, each.b, each.a, assumed=(each.name in unseen_before, each.name in unseen_after))
+        for each in differences(first, goal, moved)
+    ]
     return found + [Change(each.name, each.b, each.a, True) for each in _request_differences(first, goal, moved)]
 
 

@@ -145,7 +145,8 @@ def by_template(run: Run) -> list[Loss]:
 
 def fix_for(run: Run, at_once: int = 1) -> Fix | None:
     """None for a run that had room enough. `at_once` is how many requests its server was sent together."""
-    if not losses(run) and stopped_at(run) != "window":
+    # A watched reply with no prompt count can show that the prompt was truncated, and not what was lost.
+    if not losses(run) and stopped_at(run) != "window" and check_prompt(run).state != "truncated":
         return None
     for_template = " ".join(_template_fix(run, loss) for loss in by_template(run))
     if for_template and set(losses(run)) <= _TEMPLATE_FIXES.keys():

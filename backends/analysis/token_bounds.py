@@ -7,7 +7,7 @@ from collections.abc import Sequence
 _SPACED_WORD = re.compile(r" [^\W_]")
 _MOST_WORDS_IN_A_TOKEN = 1.5
 """On average: a few vocabularies have tokens that span words."""
-_MOST_CHARS_IN_A_TOKEN = 8
+_MOST_CHARS_IN_A_TOKEN = 4
 _OPENING_SHARE = 0.7
 _FEWEST_TELLING_CHUNKS = 8
 _MARGIN = 1.05

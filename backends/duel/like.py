@@ -2,19 +2,18 @@
 
 from dataclasses import replace
 
-from backends.analysis.effective import effective, sources
+from backends.analysis.effective import assumed, effective
 from backends.analysis.state import Duel
 from backends.engines.target import Target
 from backends.launch.variants import can_set, engine_name, has_own, vary
 from backends.model.errors import Failure, UsageError
 from backends.model.requests import Side
-from backends.model.setup import START_SETTINGS, SetupKey, Source, setting_text
+from backends.model.setup import START_SETTINGS, SetupKey, setting_text
 
 
 def made_like(duel: Duel, side: Side, target: Target, source: Side) -> tuple[Target, Failure]:
     """The side with the settings of `source`, which has run; and a notice of what was carried over, and what not."""
-    assumed = {name for name, read_at in sources(duel, source).items() if read_at is Source.DEFAULT}
-    seen = {name: value for name, value in effective(duel, source).items() if name not in assumed}
+    seen = {name: value for name, value in effective(duel, source).items() if name not in assumed(duel, source)}
     extras = duel.setups[source].extras if source in duel.setups else None
     one_engine = source in duel.backends and duel.backends[source].engine == engine_name(target)
     unseen = [str(key) for key in START_SETTINGS if key not in (*seen, SetupKey.MODEL, SetupKey.KV_CACHE_VALUES)]

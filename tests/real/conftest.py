@@ -3,19 +3,18 @@ from contextlib import ExitStack
 
 import pytest
 
-from backends.launch.hub import CONVERTER
 from backends.launch.ollama import add_model, private_ollama
 from tests.support.needs import DOWNLOADS
 from tests.support.real import Servers, llama_server
 
 
 @pytest.fixture(scope="module")
-def ollama(smol_gguf):
+def ollama(ollama_program, smol_gguf):
     """Real Ollama, with a window of 512."""
     with ExitStack() as stack:
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("LLMDUEL_CACHE_DIR", str(DOWNLOADS))
-            server = stack.enter_context(private_ollama(CONVERTER.program("ollama"), {"OLLAMA_CONTEXT_LENGTH": "512"}))
+            server = stack.enter_context(private_ollama(ollama_program, {"OLLAMA_CONTEXT_LENGTH": "512"}))
         add_model(server, "smollm2:135m", [smol_gguf])
         yield server
 
@@ -36,11 +35,11 @@ def q8_gguf(llama_cpp_bin, smol_gguf, tmp_path_factory):
 
 
 @pytest.fixture
-def downloaded(smol_gguf, monkeypatch):
+def downloaded(ollama_program, smol_gguf, monkeypatch):
     monkeypatch.setenv("LLMDUEL_CACHE_DIR", str(DOWNLOADS))
 
 
 @pytest.fixture
-def servers(llama_cpp_bin, q8_gguf, downloaded):
+def servers(llama_cpp_bin, ollama_program, q8_gguf, downloaded):
     with ExitStack() as stack:
-        yield Servers(stack, llama_cpp_bin, q8_gguf)
+        yield Servers(stack, llama_cpp_bin, ollama_program, q8_gguf)

@@ -9,6 +9,7 @@ import pytest
 
 from backends.prompts.builtin import padding
 from tests.support.driving import LIMIT_S, llmduel, run_json
+from tests.support.needs import LLAMA_CPP, OLLAMA
 from tests.tui.cli.test_watch import watch  # noqa: F401
 
 TINY = "64"
@@ -157,16 +158,16 @@ def test_slots_that_ran_out_of_their_shared_cache_get_a_larger_one_or_fewer_requ
 @pytest.mark.parametrize(
     ("side", "others", "setting", "pattern"),
     [
-        ("ollama@0.20.7", ("--set", "num_thread=1"), ("--context", TINY), r"--context (\S+\d)"),
+        (OLLAMA.name, ("--set", "num_thread=1"), ("--context", TINY), r"--context (\S+\d)"),
         (
-            "ollama@0.20.7",
+            OLLAMA.name,
             ("--set", "num_thread=1"),
             ("--env", f"OLLAMA_CONTEXT_LENGTH={TINY}"),
             r"to (\S+\d), in --env",
         ),
-        ("llama.cpp@9222", ("--slots", 2), ("--context", 256), r"--context (\S+\d)"),
-        ("llama.cpp@9222", ("--slots", 2), ("--env", "LLAMA_ARG_CTX_SIZE=512"), r"to (\S+\d), in --env"),
-        ("llama.cpp@9222", ("--slots", 2), ("--args", "a:-c 512"), r"to (-c \d+), in --args"),
+        (LLAMA_CPP.name, ("--slots", 2), ("--context", 256), r"--context (\S+\d)"),
+        (LLAMA_CPP.name, ("--slots", 2), ("--env", "LLAMA_ARG_CTX_SIZE=512"), r"to (\S+\d), in --env"),
+        (LLAMA_CPP.name, ("--slots", 2), ("--args", "a:-c 512"), r"to (-c \d+), in --args"),
     ],
     ids=["ollama --context", "ollama --env", "llama --context", "llama --env", "llama --args"],
 )
@@ -289,7 +290,7 @@ def test_a_watched_app_on_v1_is_helped_by_the_servers_setting(servers, watched):
 
 
 def test_a_server_that_a_watch_starts_is_given_a_larger_context(servers, watched):
-    request = ("ollama@0.20.7", "/api/chat", chat(user(padding(70)), num_thread=1) | {"model": servers.model.stem})
+    request = (OLLAMA.name, "/api/chat", chat(user(padding(70)), num_thread=1) | {"model": servers.model.stem})
     flags = ("--model", servers.model)
     advice = advice_on("truncated", watched(*request, flags=(*flags, "--context", TINY)))
     assert_fits(watched(*request, flags=(*flags, *offered(r"(--context \d+)", advice))))

@@ -6,7 +6,7 @@ import pytest
 from backends.launch.demo import OVERFLOW_PROMPT
 from backends.prompts.builtin import filler
 from tests.support.driving import codes, llmduel, run_json
-from tests.support.real import llama_server
+from tests.support.real import kept_by_ollama, llama_server
 from tests.support.vocabularies import TEXTS
 
 MIB = 2**20
@@ -29,7 +29,8 @@ def test_ollama_against_llama_server(ollama, llama, mode):
 def test_ollama_cuts_what_llama_server_refuses(ollama, llama):
     report = run_json(ollama, llama, "--prompt", OVERFLOW_PROMPT, "--max-tokens", 2, status=3)
     cut, refused = (run["prompt"] for run in report["runs"])
-    assert (cut["state"], cut["read"], cut["exact"], refused["state"]) == ("truncated", 512, True, "rejected")
+    assert (cut["state"], cut["exact"], refused["state"]) == ("truncated", True, "rejected")
+    assert cut["read"] == kept_by_ollama(512)
     assert 512 < cut["sent"] < refused["sent"], "llama-server's template adds a system prompt"
     assert codes(report) >= {("truncated", "a"), ("rejected_too_long", "b")}
 
@@ -55,7 +56,8 @@ def test_the_marked_cut_is_what_the_model_did_not_see(ollama):
     assert "MARIGOLD" in OVERFLOW_PROMPT[span["start"] : span["end"]]
     rest = OVERFLOW_PROMPT[: span["start"]] + OVERFLOW_PROMPT[span["end"] :]
     whole = run_json(ollama, ollama, "--prompt", rest, "--max-tokens", 1)["runs"][0]
-    assert (cut["losses"], whole["prompt"]["state"], whole["prompt"]["sent"]) == (["tokens_cut"], "intact", 512)
+    assert (cut["losses"], whole["prompt"]["state"]) == (["tokens_cut"], "intact")
+    assert whole["prompt"]["sent"] == kept_by_ollama(512)
     assert whole["text"] == cut["text"]
 
 

@@ -4,9 +4,12 @@ import os
 import subprocess
 from contextlib import contextmanager
 
-from backends.launch.hub import CONVERTER
+import pytest
+
+from backends.engines.engine import older_than
 from backends.launch.ollama import add_model, ollama_environment, private_ollama
 from backends.launch.server_process import ServerProcess
+from tests.support.needs import OLLAMA
 
 
 @contextmanager
@@ -18,11 +21,16 @@ def llama_server(folder, model, *flags, sizes=("-c", "512", "-np", "1"), variabl
         yield server
 
 
+def kept_by_ollama(context):
+    """Of a prompt that it truncates. From 0.30.11 that is about half."""
+    return context if older_than(OLLAMA.version, (0, 30, 0)) else pytest.approx(context / 2, abs=4)
+
+
 class Servers:
     """Starts servers as a user would, on one thread each. They stop with `stack`."""
 
-    def __init__(self, stack, llama_cpp_bin, model):
-        self._stack, self._llama_cpp_bin, self.model = stack, llama_cpp_bin, model
+    def __init__(self, stack, llama_cpp_bin, ollama_program, model):
+        self._stack, self._llama_cpp_bin, self._ollama, self.model = stack, llama_cpp_bin, ollama_program, model
 
     def llama(self, *flags, **variables):
         started = llama_server(self._llama_cpp_bin, self.model, *flags, sizes=("-t", "1"), variables=variables)
@@ -30,7 +38,7 @@ class Servers:
 
     def ollama(self, *modelfile_lines, **variables):
         """Its one model is called smol."""
-        server = self._stack.enter_context(private_ollama(CONVERTER.program("ollama"), variables))
+        server = self._stack.enter_context(private_ollama(self._ollama, variables))
         add_model(server, "smol", [self.model])
         self.create(server, "PARAMETER num_thread 1", *modelfile_lines)
         return server
@@ -39,5 +47,5 @@ class Servers:
         """Runs `ollama create` again, with these lines added."""
         modelfile = server.folder / "Modelfile"
         modelfile.write_text("\n".join(["FROM smol", *modelfile_lines]))
-        command = [CONVERTER.program("ollama"), "create", "smol", "-f", modelfile]
+        command = [self._ollama, "create", "smol", "-f", modelfile]
         subprocess.run(command, env=ollama_environment(server, {}), check=True, capture_output=True)

@@ -177,15 +177,21 @@ def _share(share: Share | None) -> str:
     return f"{share.value:.0%} ({share.low:.0%} to {share.high:.0%})" if share else DASH
 
 
+def _values(step: Step) -> list[str]:
+    """Before and after."""
+    pairs = zip((step.change.before, step.change.after), step.change.assumed, strict=True)
+    return [f"{_value(value)} (assumed)" if assumed else _value(value) for value, assumed in pairs]
+
+
 def _table(found: Explanation) -> Table:
     moved = (found.moved or "b").upper()
     if not any(step.effect not in (Effect.CANNOT_SET, Effect.NOT_MEASURED) for step in found.steps):
         order = -1 if moved == "B" else 1
-        values = ((_name(step), *map(_value, (step.change.before, step.change.after)[::order])) for step in found.steps)
+        values = ((_name(step), *_values(step)[::order]) for step in found.steps)
         return Table(("differs", *map(str.upper, OTHER)), [Row(cells) for cells in values])
     rows = [Row(("gap", "B / A", wording.ratio(found.gap), "", wording.outcome(found.gap)))]
     for step in found.steps:
-        change = f"{_value(step.change.before)} → {_value(step.change.after)}"
+        change = " → ".join(_values(step))
         cells = (_name(step), change, wording.ratio(step.judged), _share(step.share), _reason(step))
         rows.append(Row(cells, "differs" if step.share else "main"))
     if rest := found.remaining:

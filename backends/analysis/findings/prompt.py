@@ -212,9 +212,4 @@ def _advice(duel: Duel, run: Run) -> str:
         runs = duel.measured() or duel.judged()
         alike = (each for each in runs if each.side == run.side and losses.by_template(each) == by_template)
         fix = largest_fix(alike, at_once)
-    if fix is None and run.counted:
-        # A watched reply with no prompt count shows that the prompt was truncated, but not what was lost.
-        count = run.counted.count
-        most_tokens = count.tokens if count.exact else count.high
-        fix = context_fix(run.backend, run.side, most_tokens, max(run.settings["max_tokens"], 0), run)
     return fix.advice if fix else ""

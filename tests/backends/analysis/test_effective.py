@@ -1,8 +1,17 @@
+from pathlib import Path
+
 from backends.analysis.effective import Difference, differences, took_effect
+from backends.analysis.explanation import changes
+from backends.analysis.findings import findings
 from backends.analysis.findings.build import generic_build
 from backends.analysis.setups import setup_rows
+from backends.duel.like import made_like
+from backends.engines.target import Address, Target
+from backends.launch.launcher import Launcher
+from backends.launch.spec import LaunchSpec
+from backends.model import events
 from backends.model.events import SetupSeen
-from backends.model.setup import SetupKey
+from backends.model.setup import SetupKey, Source
 from tests.support.made_up import MadeUp
 
 
@@ -38,3 +47,15 @@ def test_cpu_features_matter_unless_the_whole_model_is_on_a_gpu():
     ]
     seen(duel, "a", {"gpu_layers": 0}, unused_cpu_features=("AVX2",))
     assert {each.summary[:24] for each in generic_build(duel)} == {"The build of A and B was"}
+
+
+def test_an_assumed_default_is_called_that_and_is_not_passed_on():
+    duel = MadeUp(engine="llama.cpp")
+    for side, batch, source in (("a", 2048, Source.DEFAULT), ("b", 64, Source.FLAG)):
+        duel.apply(events.SetupSeen(0, side, {SetupKey.BATCH: batch}, sources={SetupKey.BATCH: source}))
+    duel.round_at(1, 50, 50)
+    assert any("batch 2048 (assumed) against 64" in finding.message for finding in findings(duel))
+    assert [change.assumed for change in changes(duel, "b")] == [(False, True)]
+    launcher = Launcher(LaunchSpec(program=Path("llama-server"), model_text="m.gguf"))
+    varied, notice = made_like(duel, "b", Target(Address("127.0.0.1", launcher.port), managed=launcher), "a")
+    assert (varied.managed.spec.arguments, "batch, ubatch" in notice.message) == ((), True)

@@ -98,7 +98,8 @@ def test_fail_on_says_what_it_could_not_check_among_forgotten_requests():
     duel.request(count=estimate(4000, 100), prompt_tokens=3000)
     for _ in range(KEPT_RUNS):
         duel.request(count=exact(10), prompt_tokens=10)
-    unchecked = conditions_unchecked(duel, ["truncated", "context_shift", "outlier"])
+    gaps = conditions_unchecked(duel, ["truncated", "context_shift", "outlier"])
+    unchecked = {condition: gap.reason for condition, gap in gaps.items()}
     assert unchecked.pop("truncated").startswith("1 of 201 prompts could not be checked")
     assert unchecked == {"outlier": "it does not apply to a watch"}
 

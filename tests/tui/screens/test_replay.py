@@ -2,10 +2,12 @@
 
 from backends.engines.target import Address, Target
 from backends.launch.launcher import Launcher
+from backends.launch.spec import LaunchSpec
 from backends.recordings import library
 from backends.recordings.player import Player
 from tests.support.commands import scripted_spec
 from tests.support.driving import PROJECT
+from tests.support.flagged import write_program
 from tests.support.screens import finish, live, shown, until
 from tui.app import DuelApp
 from tui.screens.replay import ReplayScreen
@@ -25,6 +27,17 @@ async def test_a_key_restarts_one_side_and_repeats_the_duel(serve):
         await pilot.press("f12")
         await until(app, "Log of B", "ready to serve")
     assert (launcher.starts, launcher.running) == (2, False)
+
+
+async def test_the_log_view_shows_the_server_that_like_put_in_place(serve):
+    launcher = Launcher(LaunchSpec(program=write_program("b"), model_text="m.gguf"))
+    like_a = Target(Address("127.0.0.1", launcher.port), managed=launcher, like="a")
+    async with live(serve("llama.cpp", context_length=2048), like_a) as (app, pilot):
+        await finish(app, pilot, "x", "enter")
+        assert not launcher.running
+        launcher.log = lambda: "the first server"
+        await pilot.press("f12")
+        await until(app, "Log of B", "system_info")
 
 
 async def test_the_history_replays_and_deletes(serve):
