@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterable
 
-from backends.analysis.devices import temperature_c
-from backends.analysis.labels import bare_labels
-from backends.analysis.pace import Basis
+from backends.analysis.devices.readings import temperature_c
+from backends.analysis.prompts.truncation import PromptCheck, check_prompt
 from backends.analysis.run import Run
+from backends.analysis.setups.labels import bare_labels
+from backends.analysis.speed.same_work import Basis
+from backends.analysis.speed.verdicts import Verdict
 from backends.analysis.state import Duel
-from backends.analysis.truncation import PromptCheck, check_prompt
-from backends.analysis.verdicts import Verdict
 from backends.engines.table import engine_of
 from backends.model.events import BackendLoading
 from backends.model.observations import Backend, SweepPoint

@@ -9,17 +9,17 @@ from typing import Any
 
 from msgspec import Struct
 
-from backends.analysis.effective import took_effect
 from backends.analysis.findings.hardware import swapping
 from backends.analysis.findings.setup import unapplied_settings
-from backends.analysis.metrics import DECODE, TTFT, output_tokens
-from backends.analysis.pace import Basis, basis_of, common_length, figure, length
+from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.run import Run
+from backends.analysis.setups.start_settings import took_effect
+from backends.analysis.speed.metrics import DECODE, TTFT, output_tokens
+from backends.analysis.speed.same_work import Basis, basis_of, common_length, figure, length
+from backends.analysis.speed.summary import summarise, summarised_runs, telling_runs
+from backends.analysis.speed.verdicts import Verdict, verdict
 from backends.analysis.state import Duel
-from backends.analysis.summary import summarise, summarised_runs, telling_runs
 from backends.analysis.sweep import is_start_setting
-from backends.analysis.truncation import check_prompt
-from backends.analysis.verdicts import Verdict, verdict
 from backends.model.errors import Failure
 from backends.model.requests import Settings, Side
 from backends.model.setup import SetupKey

@@ -12,11 +12,11 @@ from itertools import pairwise
 from msgspec import Struct
 from msgspec.structs import replace
 
-from backends.analysis.fairness import Unfair
-from backends.analysis.metrics import DECODE, PREFILL, TTFT, Metric, memory_bytes
 from backends.analysis.quality import DAMAGED_KL, checked_sides, qualities
+from backends.analysis.speed.fairness import Unfair
+from backends.analysis.speed.metrics import DECODE, PREFILL, TTFT, Metric, memory_bytes
+from backends.analysis.speed.verdicts import Undecided, Verdict, pairs, verdict
 from backends.analysis.state import Duel
-from backends.analysis.verdicts import Undecided, Verdict, pairs, verdict
 from backends.model.errors import CACHE_UNWRITABLE, Failure
 from backends.model.observations import BisectStep, BisectTest, Search
 from backends.model.requests import Side

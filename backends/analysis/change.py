@@ -7,15 +7,15 @@ from dataclasses import replace
 
 from msgspec import Struct
 
-from backends.analysis.fairness import Sample, Unfair, objection, tokens_unknown
-from backends.analysis.labels import label
-from backends.analysis.metrics import METRICS, Metric
-from backends.analysis.pace import Basis, basis_of, common_length, figure, length
 from backends.analysis.run import Run
-from backends.analysis.setups import Unset, setup
+from backends.analysis.setups.labels import label
+from backends.analysis.setups.side_by_side import Unset, setup
+from backends.analysis.speed.fairness import Sample, Unfair, objection, tokens_unknown
+from backends.analysis.speed.metrics import METRICS, Metric
+from backends.analysis.speed.same_work import Basis, basis_of, common_length, figure, length
+from backends.analysis.speed.stats import difference_interval
+from backends.analysis.speed.verdicts import Undecided, Verdict, counts, decide, measures, usual_common_length
 from backends.analysis.state import Duel
-from backends.analysis.stats import difference_interval
-from backends.analysis.verdicts import Undecided, Verdict, counts, decide, measures, usual_common_length
 from backends.model.errors import UsageError
 from backends.model.requests import Prompt, Side
 

@@ -9,10 +9,10 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
-from backends.analysis.effective import Difference, assumed, differences, took_effect
-from backends.analysis.metrics import DECODE
+from backends.analysis.setups.start_settings import Difference, assumed, differences, took_effect
+from backends.analysis.speed.metrics import DECODE
+from backends.analysis.speed.verdicts import Undecided, Verdict, verdict
 from backends.analysis.state import Duel
-from backends.analysis.verdicts import Undecided, Verdict, verdict
 from backends.engines.table import engine_of
 from backends.model.errors import Failure
 from backends.model.requests import Side

@@ -4,18 +4,18 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from backends.analysis import outputs
 from backends.analysis.bisection import slowdown
-from backends.analysis.devices import cpus_of, gpus_of
+from backends.analysis.devices.readings import cpus_of, gpus_of
 from backends.analysis.findings import RULES, findings, rules_for
-from backends.analysis.metrics import DECODE, output_tokens_exact
+from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.quality import qualities
+from backends.analysis.replies import agreement
+from backends.analysis.replies.tool_calls import Flaw
 from backends.analysis.run import Run
-from backends.analysis.stalls import FEWEST_CLEAR_STALLS, stalling
+from backends.analysis.speed.metrics import DECODE, output_tokens_exact
+from backends.analysis.speed.stalls import FEWEST_CLEAR_STALLS, stalling
+from backends.analysis.speed.verdicts import Undecided, Verdict, verdict
 from backends.analysis.state import Duel
-from backends.analysis.tool_calls import Flaw
-from backends.analysis.truncation import check_prompt
-from backends.analysis.verdicts import Undecided, Verdict, verdict
 from backends.analysis.watch import FLAGS, Watch
 from backends.model.reasons import NoLimitCause, PassCause
 from backends.model.requests import Side
@@ -162,7 +162,7 @@ def _comparison_gaps(duel: Duel, side: Side) -> Iterator[Gap]:
     if not stalls or stalls.suspected or stalls.rounds < 2 * FEWEST_CLEAR_STALLS:
         impossible = not stalls or stalls.rounds < FEWEST_CLEAR_STALLS
         yield Gap("stalls_often", "there were too few rounds to tell; give more --rounds", fails=impossible)
-    if duel.at_once > 1 or not outputs.comparable(duel, side):
+    if duel.at_once > 1 or not agreement.comparable(duel, side):
         pair = f"A and {side.upper()}" if len(duel.candidates) > 1 else "the sides"
         yield Gap("outputs_differ", f"{pair} did not both finish the very same prompt, one request at a time")
     runs = [duel.measured(each) for each in ("a", side)]
@@ -197,7 +197,7 @@ def _request_gaps(duel: Duel, side: Side) -> Iterator[Gap]:
         yield Gap("bad_tool_call", reason, fails=False)
     if not any(run.usage.output_tokens for run in runs):
         yield Gap("count_mismatch", f"{name} gives no token count")
-    if outputs.repeatable(duel, side) is None:
+    if agreement.repeatable(duel, side) is None:
         yield Gap("not_repeatable", f"{name} was not sent one prompt twice; give --cache allow and several rounds")
     known = [bool(run.counted and run.counted.context) for run in runs]
     if not all(known):

@@ -10,14 +10,14 @@ from msgspec.structs import astuple, replace
 
 from backends.analysis import breakage
 from backends.analysis.breakage import Sign, template_difference_of
-from backends.analysis.checks import Checked, check_replies
 from backends.analysis.divergence import Pair, compare, ends_by_itself
 from backends.analysis.logprob_flaws import flaw
+from backends.analysis.prompts.truncation import check_prompt
+from backends.analysis.replies.reply_faults import Checked, check_replies
 from backends.analysis.run import Run
+from backends.analysis.speed.stats import mean_interval
 from backends.analysis.spelling import numbers_tokens
 from backends.analysis.state import Duel
-from backends.analysis.stats import mean_interval
-from backends.analysis.truncation import check_prompt
 from backends.model.reasons import NoGradeCause
 from backends.model.requests import Side
 

@@ -8,12 +8,12 @@ from functools import cached_property
 import msgspec
 from msgspec import Struct
 
-from backends.analysis import tool_calls
-from backends.analysis.cache_use import CacheUse
-from backends.analysis.devices import cpus_of, gpus_of, resting
-from backends.analysis.power import PowerLog
-from backends.analysis.token_bounds import fewest_tokens, most_tokens
-from backends.analysis.transcript import Kind, Transcript
+from backends.analysis.devices.power import PowerLog
+from backends.analysis.devices.readings import cpus_of, gpus_of, resting
+from backends.analysis.prompts.cache_use import CacheUse
+from backends.analysis.replies import tool_calls
+from backends.analysis.replies.transcript import Kind, Transcript
+from backends.analysis.speed.token_bounds import fewest_tokens, most_tokens
 from backends.engines.engine import Engine
 from backends.engines.table import engine_of
 from backends.model import events

@@ -8,11 +8,11 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from backends.analysis.cache import CacheTracker, Losses
-from backends.analysis.devices import limits_of
-from backends.analysis.drafts import drafts_repeated
-from backends.analysis.power import busy_at_rest
+from backends.analysis.devices.power import busy_at_rest
+from backends.analysis.devices.readings import limits_of
+from backends.analysis.prompts.cache_tracker import CacheTracker, Losses
 from backends.analysis.run import Run
+from backends.analysis.speed.drafts import drafts_repeated
 from backends.analysis.watch import KEPT_RUNS, Watch
 from backends.model import events
 from backends.model.errors import Failure

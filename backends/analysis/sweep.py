@@ -7,11 +7,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from backends.analysis import metrics
+from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.run import Run
+from backends.analysis.speed import metrics
+from backends.analysis.speed.summary import summarise
 from backends.analysis.state import Duel
-from backends.analysis.summary import summarise
-from backends.analysis.truncation import check_prompt
 from backends.model.requests import Side
 from backends.model.setup import ARG, ENV, START_SETTINGS
 

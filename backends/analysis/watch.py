@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from backends.analysis import losses
+from backends.analysis.prompts import lost_text
+from backends.analysis.prompts.truncation import PromptState, check_prompt
+from backends.analysis.replies.tool_calls import Flaw
 from backends.analysis.run import Run
-from backends.analysis.tool_calls import Flaw
-from backends.analysis.truncation import PromptState, check_prompt
 from backends.model.events import RequestsPassed, Status
 from backends.model.reasons import LoadCause, PassCause
 
@@ -36,11 +36,11 @@ FLAGS: dict[str, Callable[[Run], object]] = {
     "thermal_throttle": lambda run: "thermal" in run.peaks.limits,
     "timer_late": lambda run: run.streamed and run.mistimed,
     "swapping": lambda run: run.peaks.large_swap_bytes,
-    "context_shift": losses.shifted_tokens,
+    "context_shift": lost_text.shifted_tokens,
     "prefix_changed": lambda run: run.cache and run.cache.code == "prefix_changed",
     "cache_missed": lambda run: run.cache and run.cache.code == "cache_missed",
     "model_loaded": lambda run: run.load and run.load.cause is not LoadCause.FIRST,
-    "stopped_at_window": lambda run: losses.stopped_at(run) == "window",
+    "stopped_at_window": lambda run: lost_text.stopped_at(run) == "window",
 }
 """The findings that a single request can have, each with whether a settled run has it."""
 
@@ -104,7 +104,7 @@ class Watch:
         if run.counted and (check := check_prompt(run)).state == "unknown":
             self.unchecked += 1
             self.doubt = self.doubt or check.reason
-        self.without_context += bool(run.ok and not losses.context_use(run))
+        self.without_context += bool(run.ok and not lost_text.context_use(run))
         self.with_tools += bool(run.ok and run.tools)
         self.statuses[run.ended.status if run.ended else "cancelled"] += 1
         self.prompts[check_prompt(run).state] += 1

@@ -8,9 +8,9 @@ from functools import partial
 from msgspec import structs
 
 from backends.analysis.bisection import METRIC_OF, finished, is_settled, may_be_crowding, next_step, threshold
-from backends.analysis.metrics import Metric
+from backends.analysis.speed.metrics import Metric
+from backends.analysis.speed.verdicts import verdict
 from backends.analysis.state import Duel
-from backends.analysis.verdicts import verdict
 from backends.duel.comparison import Job
 from backends.duel.controller import Controller
 from backends.duel.plan import Plan

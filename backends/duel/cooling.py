@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Literal
 
-from backends.analysis.devices import temperature_c
+from backends.analysis.devices.readings import temperature_c
 from backends.analysis.state import Duel
 from backends.duel.plan import Plan
 from backends.model.events import CoolingEnded, CoolingStarted, Emit, now

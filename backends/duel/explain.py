@@ -4,8 +4,8 @@ import contextlib
 from dataclasses import replace
 
 from backends.analysis.explanation import OTHER, ROUTE, Change, changes, has_gap, step
-from backends.analysis.metrics import DECODE
-from backends.analysis.verdicts import verdict
+from backends.analysis.speed.metrics import DECODE
+from backends.analysis.speed.verdicts import verdict
 from backends.duel.comparison import Job
 from backends.duel.controller import Controller
 from backends.duel.plan import Plan

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from backends.analysis.effective import assumed, effective
+from backends.analysis.setups.start_settings import assumed, effective
 from backends.analysis.state import Duel
 from backends.engines.target import Target
 from backends.launch.variants import can_set, engine_name, has_own, vary

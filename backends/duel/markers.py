@@ -1,6 +1,6 @@
 """The markers that keep a prompt out of the servers' caches, and the prompts that must go without one."""
 
-from backends.analysis.losses import losses, stopped_at
+from backends.analysis.prompts.lost_text import losses, stopped_at
 from backends.analysis.state import Duel
 from backends.duel.plan import Plan, new_marker, new_markers
 from backends.duel.server_session import ServerSession

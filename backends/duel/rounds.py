@@ -6,11 +6,11 @@ import itertools
 from collections.abc import Sequence
 
 from backends.analysis.findings.setup import advice_on_ignored
-from backends.analysis.metrics import DECODE
-from backends.analysis.outputs import comparable
-from backends.analysis.stalls import stalling
+from backends.analysis.replies.agreement import comparable
+from backends.analysis.speed.metrics import DECODE
+from backends.analysis.speed.stalls import stalling
+from backends.analysis.speed.verdicts import verdict
 from backends.analysis.state import Duel
-from backends.analysis.verdicts import verdict
 from backends.duel.cooling import Cooling
 from backends.duel.markers import Markers
 from backends.duel.plan import WARMUP_TOKENS, Plan, new_marker, warmup_prompt

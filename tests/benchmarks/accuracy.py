@@ -5,7 +5,7 @@ import socket
 import statistics
 import time
 
-from backends.analysis.metrics import decode_tps, ttft_ms
+from backends.analysis.speed.metrics import decode_tps, ttft_ms
 from tests.benchmarks import peers
 from tests.benchmarks.bench import PROGRAMS, main, named, row, table, words
 from tests.support.scripted import Scripted

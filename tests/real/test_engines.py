@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from backends.analysis.truncation import check_prompt
+from backends.analysis.prompts.truncation import check_prompt
 from backends.launch.demo import SMALL_MODEL
 from backends.launch.server_process import ServerProcess
 from tests.support.driving import play, target

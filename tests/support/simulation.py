@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from backends.analysis.bisection import Bisection, Outcome, is_settled, measured, next_step, threshold
-from backends.analysis.metrics import DECODE, METRICS
-from backends.analysis.verdicts import judge
+from backends.analysis.speed.metrics import DECODE, METRICS
+from backends.analysis.speed.verdicts import judge
 from backends.duel.rounds import MOST_ROUNDS, round_order
 from backends.model.observations import Candidate, Search
 from backends.model.requests import SIDES

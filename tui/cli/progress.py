@@ -9,12 +9,12 @@ from rich.progress import BarColumn, Progress, ProgressColumn, Task, TimeElapsed
 from rich.table import Column
 from rich.text import Text
 
-from backends.analysis import metrics
 from backends.analysis.findings.setup import workload_too_long
-from backends.analysis.losses import shifted_tokens
+from backends.analysis.prompts.lost_text import shifted_tokens
+from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.run import Run
+from backends.analysis.speed import metrics
 from backends.analysis.state import Duel
-from backends.analysis.truncation import check_prompt
 from backends.duel.comparison import Comparison, Job
 from backends.model.errors import UsageError
 from backends.model.events import (

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from backends.analysis.best import Combination, Fault, Ranking, ranking_of
-from backends.analysis.pace import Basis
+from backends.analysis.speed.same_work import Basis
 from backends.analysis.state import Duel
 from backends.analysis.sweep import is_start_setting
 from backends.model.errors import Failure

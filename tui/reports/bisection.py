@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from backends.analysis.bisection import Bisection, Outcome, bisection, may_be_crowding, steps_needed
+from backends.analysis.speed.verdicts import Verdict
 from backends.analysis.state import Duel
-from backends.analysis.verdicts import Verdict
 from backends.model.errors import sentence
 from backends.model.observations import BisectStep, BisectTest, Candidate, SweepPoint
 from tui import wording

@@ -8,12 +8,12 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from backends.analysis.change import AGES, Difference, Match, differing, method
-from backends.analysis.fairness import Sample
-from backends.analysis.labels import label
-from backends.analysis.metrics import DECODE, METRICS, Metric
+from backends.analysis.setups.labels import label
+from backends.analysis.speed.fairness import Sample
+from backends.analysis.speed.metrics import DECODE, METRICS, Metric
+from backends.analysis.speed.summary import summarise
+from backends.analysis.speed.verdicts import Verdict
 from backends.analysis.state import Duel
-from backends.analysis.summary import summarise
-from backends.analysis.verdicts import Verdict
 from tui import wording
 from tui.reports.json_report import FORMAT
 from tui.reports.tables import Row, Table

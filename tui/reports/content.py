@@ -3,10 +3,10 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
+from backends.analysis.prompts.token_use import telling_run
+from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
-from backends.analysis.token_use import telling_run
-from backends.analysis.truncation import check_prompt
 from backends.model.requests import Side
 from tui import wording
 from tui.reports.findings import Entry, finding_entries

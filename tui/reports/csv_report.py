@@ -6,8 +6,8 @@ import json
 import re
 from typing import Any
 
-from backends.analysis.labels import labels
 from backends.analysis.run import Run
+from backends.analysis.setups.labels import labels
 from backends.analysis.state import Duel
 from backends.model.observations import value_text
 from tui.reports.json_report import run_object

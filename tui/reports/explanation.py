@@ -17,8 +17,8 @@ from backends.analysis.explanation import (
     shows_no_gap,
 )
 from backends.analysis.findings import RULES
+from backends.analysis.speed.verdicts import Undecided, Verdict
 from backends.analysis.state import Duel
-from backends.analysis.verdicts import Undecided, Verdict
 from backends.engines.table import engine_of
 from backends.model.observations import Finding, SweepPoint
 from tui import wording

@@ -6,8 +6,8 @@ from typing import Literal
 
 from backends.analysis.findings import findings
 from backends.analysis.findings.setup import unapplied_settings
+from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.state import Duel
-from backends.analysis.truncation import check_prompt
 from backends.model.errors import Failure, sentence
 from backends.model.observations import Finding
 from tui import wording

@@ -1,11 +1,11 @@
 """The one sentence that answers a duel, a sweep or `llmduel context`."""
 
-from backends.analysis.devices import gpus_of
-from backends.analysis.metrics import DECODE, TTFT
+from backends.analysis.devices.readings import gpus_of
+from backends.analysis.speed.metrics import DECODE, TTFT
+from backends.analysis.speed.summary import summarise
+from backends.analysis.speed.verdicts import verdict
 from backends.analysis.state import Duel
-from backends.analysis.summary import summarise
 from backends.analysis.sweep import CONCURRENCY, Point, longest_queue, points
-from backends.analysis.verdicts import verdict
 from backends.model.requests import Side
 from tui import wording
 from tui.wording import listed, one_line, outcome, point_value, rate, ratio

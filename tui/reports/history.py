@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from backends.analysis.labels import distinctions, given_labels
+from backends.analysis.setups.labels import distinctions, given_labels
 from backends.analysis.state import Duel
 from backends.model.requests import Messages
 from backends.recordings.library import Entry

@@ -8,9 +8,9 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from backends.analysis.metrics import decode_tps, output_tokens_exact
+from backends.analysis.devices.timeline import Series, Timeline
+from backends.analysis.speed.metrics import decode_tps, output_tokens_exact
 from backends.analysis.state import Duel
-from backends.analysis.timeline import Series, Timeline
 from backends.model.requests import SIDES, Side
 from tui import wording
 from tui.reports.sweep import Bar, BarChart

@@ -5,19 +5,21 @@ from typing import Any
 
 import msgspec
 
-from backends.analysis import checks, losses, metrics, outputs, token_use
-from backends.analysis.cache_use import CacheUse
-from backends.analysis.effective import effective, sources
 from backends.analysis.findings import findings
-from backends.analysis.labels import labels
+from backends.analysis.prompts import lost_text, token_use
+from backends.analysis.prompts.cache_use import CacheUse
+from backends.analysis.prompts.repeated_parts import Repeats, Stretch
+from backends.analysis.prompts.truncation import check_prompt
+from backends.analysis.replies import agreement, reply_faults
 from backends.analysis.run import Run
-from backends.analysis.setups import setup
+from backends.analysis.setups.labels import labels
+from backends.analysis.setups.side_by_side import setup
+from backends.analysis.setups.start_settings import effective, sources
+from backends.analysis.speed import metrics
+from backends.analysis.speed.summary import Summary, summarise
+from backends.analysis.speed.verdicts import verdicts
 from backends.analysis.state import Duel
-from backends.analysis.summary import Summary, summarise
 from backends.analysis.sweep import Point, points
-from backends.analysis.token_stretches import Repeats, Stretch
-from backends.analysis.truncation import check_prompt
-from backends.analysis.verdicts import verdicts
 from backends.model.observations import Backend, ContextReport
 from backends.model.requests import Side
 from backends.model.setup import SetupKey
@@ -122,7 +124,7 @@ def _point(point: Point, part: Duel) -> dict[str, Any]:
 def run_object(run: Run, part: Duel) -> dict[str, Any]:
     ended, failure, usage, check = run.ended, run.failure, run.usage, check_prompt(run)
     count = run.counted.count if run.counted else None
-    gpu, missing = metrics.gpu_use(run), losses.missing_messages(run)
+    gpu, missing = metrics.gpu_use(run), lost_text.missing_messages(run)
     return {
         "side": run.side,
         "round": run.started.round,
@@ -146,10 +148,10 @@ def run_object(run: Run, part: Duel) -> dict[str, Any]:
         "output_tokens": metrics.output_tokens(run) or None,
         "output_tokens_exact": metrics.output_tokens_exact(run),
         "stop_reason": ended.stop_reason if ended else None,
-        "stopped_at": losses.stopped_at(run),
+        "stopped_at": lost_text.stopped_at(run),
         "runaway": run.runaway,
-        "expect_passed": checks.meets_expect(run),
-        "losses": losses.losses(run),
+        "expect_passed": reply_faults.meets_expect(run),
+        "losses": lost_text.losses(run),
         "model_loaded": run.loaded_model,
         "prompt": {
             "state": check.state,
@@ -164,7 +166,7 @@ def run_object(run: Run, part: Duel) -> dict[str, Any]:
             "context": check.context,
             "dropped_messages": None if run.request and len(missing) > _MOST_LISTED else missing,
             "dropped_ranges": _ranges(missing),
-            "cut": losses.cut_spans(run),
+            "cut": lost_text.cut_spans(run),
         },
         "cache": run.cache and _cache(run.cache, part.private),
         "server": {
@@ -251,7 +253,7 @@ def _outputs(duel: Duel) -> dict[str, Any]:
     against_a = {side: _against_a(parts, side) for side in duel.candidates}
     differences = [each["first_difference"] for each in against_a.values() if each["first_difference"]]
     all_compared = against_a and all(each["identical"] is not None for each in against_a.values())
-    repeats = {side: {outputs.repeatable(part, side) for part in parts} - {None} for side in duel.sides}
+    repeats = {side: {agreement.repeatable(part, side) for part in parts} - {None} for side in duel.sides}
     return {
         "identical": not differences if differences or all_compared else None,
         "first_difference": next(iter(differences), None),
@@ -262,10 +264,10 @@ def _outputs(duel: Duel) -> dict[str, Any]:
 
 def _against_a(parts: list[Duel], side: Side) -> dict[str, Any]:
     for part in parts:
-        if found := outputs.first_divergence(part, side):
+        if found := agreement.first_divergence(part, side):
             place = {"round": found.round, "char": found.char, "word": found.word}
             return {"identical": False, "first_difference": place | ({"point": part.point.value} if part.point else {})}
-    return {"identical": any(outputs.comparable(part, side) for part in parts) or None, "first_difference": None}
+    return {"identical": any(agreement.comparable(part, side) for part in parts) or None, "first_difference": None}
 
 
 def _context(context: ContextReport) -> dict[str, Any]:

@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from backends.analysis.checks import Check, Checked, Expected
 from backends.analysis.divergence import ends_by_itself
 from backends.analysis.quality import Measure, Quality, checked_sides, qualities
+from backends.analysis.replies.reply_faults import Check, Checked, Expected
 from backends.analysis.state import Duel
 from backends.model.reasons import NoGradeCause
 from backends.model.requests import Side

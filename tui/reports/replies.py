@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from backends.analysis import outputs
+from backends.analysis.replies import agreement
+from backends.analysis.replies.tool_calls import with_calls
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
-from backends.analysis.tool_calls import with_calls
 from backends.model.requests import Side
 from tui.wording import escape_controls, listed, one_line, point_name, side_names
 
@@ -21,20 +21,20 @@ def compared_parts(duel: Duel) -> list[Duel]:
     return [part for part in duel.parts if part.at_once == 1]
 
 
-def divergence_of(duel: Duel, side: Side = "b") -> tuple[Duel, outputs.Divergence] | None:
+def divergence_of(duel: Duel, side: Side = "b") -> tuple[Duel, agreement.Divergence] | None:
     """From A, with the point of a sweep at which it was seen."""
     parts = compared_parts(duel)
-    return next(((part, found) for part in parts if (found := outputs.first_divergence(part, side))), None)
+    return next(((part, found) for part in parts if (found := agreement.first_divergence(part, side))), None)
 
 
-def divergences(duel: Duel) -> list[tuple[Duel, outputs.Divergence]]:
+def divergences(duel: Duel) -> list[tuple[Duel, agreement.Divergence]]:
     return [found for side in duel.candidates if (found := divergence_of(duel, side))]
 
 
 def reply_comparison(duel: Duel) -> str:
     if not (parts := compared_parts(duel)):
         return "The replies to requests sent together are not compared."
-    rounds = {side: sum(len(outputs.comparable(part, side)) for part in parts) for side in duel.candidates}
+    rounds = {side: sum(len(agreement.comparable(part, side)) for part in parts) for side in duel.candidates}
     if not any(rounds.values()):
         return "The replies cannot be compared: the sides have not finished the very same prompt."
     found = divergences(duel)
@@ -59,9 +59,9 @@ def _at_point(part: Duel) -> str:
     return f", at {point_name(part.point)}" if part.point else ""
 
 
-def diff_pieces(divergence: outputs.Divergence) -> Iterator[tuple[str, str]]:
+def diff_pieces(divergence: agreement.Divergence) -> Iterator[tuple[str, str]]:
     """Whose words they are, and the words. The space before a change is not part of it."""
-    for whose, words in outputs.word_diff(divergence.a, divergence.b):
+    for whose, words in agreement.word_diff(divergence.a, divergence.b):
         core = words.lstrip() or words
         yield "both", escape_controls(words[: len(words) - len(core)])
         yield whose, escape_controls(core)
@@ -71,10 +71,10 @@ def bracketed(whose: str, words: str) -> str:
     return words.join(BRACKETS[whose])
 
 
-def diff_extent(divergence: outputs.Divergence) -> str:
+def diff_extent(divergence: agreement.Divergence) -> str:
     """Empty where the diff covers both replies."""
     longest = max(len(text.split()) for text in (divergence.a, divergence.b))
-    return f"(the first {outputs.MOST_DIFFED_WORDS:,} words)" if longest > outputs.MOST_DIFFED_WORDS else ""
+    return f"(the first {agreement.MOST_DIFFED_WORDS:,} words)" if longest > agreement.MOST_DIFFED_WORDS else ""
 
 
 class QuotedRound(Struct, frozen=True):
@@ -82,7 +82,7 @@ class QuotedRound(Struct, frozen=True):
     prompts: list[tuple[str, str]]
     replies: dict[Side, tuple[str, str]]
     """Each with its title."""
-    diffs: list[tuple[str, str, outputs.Divergence]]
+    diffs: list[tuple[str, str, agreement.Divergence]]
     """For each side that differs from A: the two names, and where it first does."""
 
 
@@ -98,7 +98,7 @@ def quoted_round(duel: Duel, most_chars: int) -> QuotedRound | None:
     for run in runs:
         takers.setdefault(_prompt(run), []).append(run.side.upper())
     prompts = [(f"Prompt to {listed(sides)}" if len(takers) > 1 else "Prompt", text) for text, sides in takers.items()]
-    replies = {run.side: (_reply_title(run, names[run.side]), outputs.whole(run, as_written=True)) for run in runs}
+    replies = {run.side: (_reply_title(run, names[run.side]), agreement.whole(run, as_written=True)) for run in runs}
     elsewhere = [
         "" if (seen.point, each.round) == (part.point, number) else f", in {each.place}{_at_point(seen)}"
         for seen, each in found
@@ -120,7 +120,9 @@ def clipped(text: str, most_chars: int) -> str:
 
 
 def _first_round(duel: Duel) -> tuple[Duel, int] | None:
-    finished = ((part, a) for part in duel.parts for side in part.candidates for a, _ in outputs.comparable(part, side))
+    finished = (
+        (part, a) for part in duel.parts for side in part.candidates for a, _ in agreement.comparable(part, side)
+    )
     begun = ((part, run) for part in duel.parts for run in part.measured())
     first = next(finished, None) or next(begun, None)
     return (first[0], first[1].started.round) if first else None

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from backends.analysis.findings.setup import unapplied_settings
-from backends.analysis.metrics import DECODE
+from backends.analysis.speed.metrics import DECODE
+from backends.analysis.speed.summary import summarise
+from backends.analysis.speed.verdicts import Undecided, verdict
 from backends.analysis.state import Duel
-from backends.analysis.summary import summarise
 from backends.analysis.sweep import CONCURRENCY, PROMPT_TOKENS, Figures, longest_queue, points
-from backends.analysis.verdicts import Undecided, verdict
 from backends.model.requests import Side
 from tui import wording
 from tui.reports.tables import Row, Table

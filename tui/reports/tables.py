@@ -5,11 +5,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from backends.analysis.metrics import DECODE, METRICS, PREFILL, Metric
-from backends.analysis.setups import setup_rows
+from backends.analysis.setups.side_by_side import setup_rows
+from backends.analysis.speed.metrics import DECODE, METRICS, PREFILL, Metric
+from backends.analysis.speed.summary import Summary, summarise
+from backends.analysis.speed.verdicts import verdict
 from backends.analysis.state import Duel
-from backends.analysis.summary import Summary, summarise
-from backends.analysis.verdicts import verdict
 from backends.model.observations import ContextReport, Needle
 from backends.model.reasons import NoEnergyCause
 from backends.model.requests import Side

@@ -10,7 +10,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from backends.analysis import outputs
+from backends.analysis.replies import agreement
 from backends.analysis.state import Duel
 from backends.model.requests import SIDES, Side
 from tui import wording
@@ -175,7 +175,7 @@ def replies_diff(duel: Duel, colours: Colours) -> RenderableType:
     if forks := forks_of(duel):
         return Group(*_fork_lines(forks, colours, with_replies=True))
     lines, names = [Text(reply_comparison(duel), "bold")] if duel.candidates else [], wording.side_names(duel)
-    repeats = {side: outputs.repeatable(duel, side) for side in names}
+    repeats = {side: agreement.repeatable(duel, side) for side in names}
     for repeat in dict.fromkeys(repeats.values()):
         sides = [side for side in names if repeats[side] is repeat]
         who = [side.upper() for side in sides] if sides[1:] else [names[sides[0]]]

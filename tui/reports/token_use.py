@@ -1,8 +1,8 @@
 """The table of where a prompt's tokens go, which stays short however many parts there are."""
 
+from backends.analysis.prompts.token_use import PartUse, parts_of, total
+from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.run import Run
-from backends.analysis.token_use import PartUse, parts_of, total
-from backends.analysis.truncation import check_prompt
 from tui import wording
 from tui.reports.tables import Row, Table
 

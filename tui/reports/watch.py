@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
-from backends.analysis import losses, metrics
+from backends.analysis.prompts import lost_text
+from backends.analysis.prompts.truncation import PromptCheck, check_prompt
 from backends.analysis.run import Run
+from backends.analysis.speed import metrics
+from backends.analysis.speed.summary import summarise
 from backends.analysis.state import Duel
-from backends.analysis.summary import summarise
-from backends.analysis.truncation import PromptCheck, check_prompt
 from backends.analysis.watch import Watch
 from backends.model.observations import Backend
 from backends.model.reasons import CountMethod
@@ -58,7 +59,7 @@ def own_model(backend: Backend) -> str:
 
 
 def figures(run: Run) -> Figures:
-    check, use, request = check_prompt(run), losses.context_use(run), run.request
+    check, use, request = check_prompt(run), lost_text.context_use(run), run.request
     return Figures(
         str(run.started.round),
         wording.one_line(request.date[11:19]) if request else DASH,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 from textual.binding import BindingType
 from textual.timer import Timer
 
-from backends.analysis.conversation import Conversation
+from backends.analysis.prompts.conversation import Conversation
 from backends.analysis.state import Duel
 from backends.config.command_line import CommandLine, Texts, command_line
 from backends.config.loading import Config

@@ -12,8 +12,8 @@ from textual.screen import Screen
 from textual.timer import Timer
 from textual.widget import Widget
 
-from backends.analysis.conversation import Conversation
 from backends.analysis.findings import findings
+from backends.analysis.prompts.conversation import Conversation
 from backends.analysis.state import Duel
 from backends.model.events import AnyEvent, DuelStarted, SensorsRead, TextArrived, now
 from backends.model.requests import Side

@@ -9,12 +9,12 @@ from textual.binding import BindingType
 from textual.content import Content
 from textual.screen import Screen
 
-from backends.analysis import losses
-from backends.analysis.conversation import name_messages
+from backends.analysis.prompts import lost_text
+from backends.analysis.prompts.conversation import name_messages
+from backends.analysis.prompts.token_use import Fate, parts_of
+from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
-from backends.analysis.token_use import Fate, parts_of
-from backends.analysis.truncation import check_prompt
 from backends.model.requests import Side
 from tui import wording
 from tui.keys import back_keys, bind
@@ -136,23 +136,23 @@ def _notes(run: Run) -> Iterator[Span]:
         yield "The prompt fits by itself, but the KV cache that the server's slots share ran out.", "warning"
     elif check.state == "rejected":
         yield "The server refused the prompt, and read none of it.", "warning"
-    if missing := losses.missing_messages(run):
+    if missing := lost_text.missing_messages(run):
         yield f"✗ marks what the server left out: {name_messages(run.messages, missing)}.", "warning"
-    if losses.tools_omitted(run):
+    if lost_text.tools_omitted(run):
         yield "The server's chat template left out the tools.", "warning"
-    if losses.cut_is_placed(run):
+    if lost_text.cut_is_placed(run):
         yield "✗ marks the truncated text. Its position is inferred from the server's truncation rule.", "warning"
-    elif losses.cut_tokens(run):
+    elif lost_text.cut_tokens(run):
         yield "The server does not tell which part it left out. `llmduel context` tests for that.", "warning"
-    if losses.shifted_tokens(run):
+    if lost_text.shifted_tokens(run):
         yield "The context then shifted during the reply, and more of the start was forgotten.", "warning"
 
 
 def _blocks(run: Run) -> Iterator[Span]:
-    dropped = set(losses.missing_messages(run))
+    dropped = set(lost_text.missing_messages(run))
     fates = {(part.kind, part.index): part.fate for part in parts_of(run) if part.fate.lost}
     gone = {key for key, fate in fates.items() if fate is not Fate.PARTLY_CUT}
-    cuts = {cut.message: cut for cut in losses.cut_spans(run)}
+    cuts = {cut.message: cut for cut in lost_text.cut_spans(run)}
     for index, message in enumerate(messages := run.sent_messages):
         text = message.content
         if len(messages) > 1:

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from textual.binding import BindingType
 
-from backends.analysis.conversation import Conversation
+from backends.analysis.prompts.conversation import Conversation
 from backends.analysis.state import Duel
 from backends.model.events import AnyEvent, DuelStarted
 from backends.recordings.player import Player

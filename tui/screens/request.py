@@ -9,10 +9,10 @@ from textual.content import Content
 from textual.screen import Screen
 
 from backends.analysis.findings import request_findings
+from backends.analysis.prompts.truncation import check_prompt
+from backends.analysis.replies.transcript import Kind
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
-from backends.analysis.transcript import Kind
-from backends.analysis.truncation import check_prompt
 from backends.model.errors import sentence
 from tui import wording
 from tui.keys import back_keys, bind

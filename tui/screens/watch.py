@@ -10,10 +10,10 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.geometry import Size
 
-from backends.analysis.conversation import Conversation
 from backends.analysis.findings import findings
+from backends.analysis.prompts.conversation import Conversation
+from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.run import Run
-from backends.analysis.truncation import check_prompt
 from backends.config.loading import Config
 from backends.duel.comparison import Comparison
 from backends.model.errors import UsageError, sentence

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rich.cells import cell_len
 
-from backends.analysis.cache_use import CacheUse, Change
+from backends.analysis.prompts.cache_use import CacheUse, Change
 from tui import wording
 from tui.widgets.spans import Span, shortened
 

@@ -1,11 +1,11 @@
 """The rows of a pane that say what became of the prompt, and how full the context is or would be."""
 
-from backends.analysis import losses
-from backends.analysis.conversation import name_messages
-from backends.analysis.metrics import expected_wait_s, output_tokens
+from backends.analysis.prompts import lost_text
+from backends.analysis.prompts.conversation import name_messages
+from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.run import Run
+from backends.analysis.speed.metrics import expected_wait_s, output_tokens
 from backends.analysis.state import Duel
-from backends.analysis.truncation import check_prompt
 from backends.model.events import DraftCounted
 from backends.model.reasons import Missing, MissingCause
 from backends.model.requests import Side
@@ -36,11 +36,11 @@ def context_rows(duel: Duel, side: Side, first_loss: int | None, width: int) -> 
 
 def _use(duel: Duel, run: Run) -> tuple[int, int, bool] | None:
     """A server counts a prompt only as its reply ends. Until then, an earlier run of that prompt gives an estimate."""
-    if use := losses.context_use(run):
+    if use := lost_text.context_use(run):
         return (*use, True)
     for earlier in () if run.counted or run.failed else duel.recent:
         alike = earlier.side == run.side and earlier.prompt is run.prompt
-        if alike and (use := losses.context_use(earlier)):
+        if alike and (use := lost_text.context_use(earlier)):
             return (earlier.usage.prompt_tokens or 0) + output_tokens(run), use[1], False
     return None
 
@@ -59,14 +59,14 @@ def _flag(duel: Duel, run: Run | None, width: int) -> list[Row]:
 
 def _loss_notes(duel: Duel, run: Run, first_loss: int | None, width: int) -> list[Row]:
     notes = []
-    if dropped := losses.dropped_messages(run):
+    if dropped := lost_text.dropped_messages(run):
         when = "" if duel.turn == 1 else f" since turn {first_loss}" if first_loss else " from this turn"
         notes.append(f"dropped{when}: {name_messages(run.messages, dropped)}")
-    if omitted := losses.omitted_messages(run):
+    if omitted := lost_text.omitted_messages(run):
         notes.append(f"the template left out {name_messages(run.messages, omitted)}")
-    if losses.tools_omitted(run):
+    if lost_text.tools_omitted(run):
         notes.append("the template left out the tools")
-    if losses.shifted_tokens(run):
+    if lost_text.shifted_tokens(run):
         notes.append("context shifted during the reply")
     return [((shortened(f"▲ {note}", width), "warning"),) for note in notes]
 

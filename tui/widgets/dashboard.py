@@ -7,8 +7,8 @@ from textual.events import Click
 from textual.geometry import Size
 from textual.message import Message
 
+from backends.analysis.devices.timeline import Timeline, start_of
 from backends.analysis.state import Duel
-from backends.analysis.timeline import Timeline, start_of
 from backends.model.requests import Side
 from tui.widgets import graph
 from tui.widgets.boxes import TITLE_MARGIN, boxed

@@ -5,7 +5,7 @@ from itertools import islice
 
 from msgspec import Struct
 
-from backends.analysis.devices import cpus_of, gpus_of
+from backends.analysis.devices.readings import cpus_of, gpus_of
 from backends.analysis.state import Duel
 from backends.model.events import SensorsRead
 from backends.model.readings import CpuReading, GpuReading

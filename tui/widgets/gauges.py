@@ -3,8 +3,8 @@
 from math import ceil
 from typing import NamedTuple
 
-from backends.analysis import metrics
 from backends.analysis.run import Run
+from backends.analysis.speed import metrics
 from backends.analysis.state import Duel
 from backends.model.events import BackendLoading, SensorsRead
 from backends.model.readings import MemoryReading, MemoryUse

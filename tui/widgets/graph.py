@@ -6,7 +6,7 @@ from math import ceil, floor, log10
 
 from msgspec import Struct
 
-from backends.analysis.timeline import Series, Timeline
+from backends.analysis.devices.timeline import Series, Timeline
 from backends.model.requests import Side
 from tui.colours import side_style
 from tui.widgets.spans import SHADED, Row, Span

@@ -2,8 +2,8 @@
 
 from rich.cells import cell_len
 
+from backends.analysis.devices.timeline import Timeline
 from backends.analysis.state import Duel
-from backends.analysis.timeline import Timeline
 from tui import wording
 from tui.colours import side_style
 from tui.widgets import graph

@@ -11,14 +11,14 @@ from textual.content import Content
 from textual.geometry import Region
 from textual.message import Message
 
-from backends.analysis.conversation import Conversation
-from backends.analysis.losses import stopped_at
-from backends.analysis.outputs import repeats_marker
+from backends.analysis.prompts.conversation import Conversation
+from backends.analysis.prompts.lost_text import stopped_at
+from backends.analysis.prompts.truncation import check_prompt
+from backends.analysis.replies.agreement import repeats_marker
+from backends.analysis.replies.tool_calls import with_calls
+from backends.analysis.replies.transcript import Kind
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
-from backends.analysis.tool_calls import with_calls
-from backends.analysis.transcript import Kind
-from backends.analysis.truncation import check_prompt
 from backends.model.errors import Failure
 from backends.model.observations import Backend
 from backends.model.requests import Side

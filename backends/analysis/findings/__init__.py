@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from backends.analysis.cache import tally
 from backends.analysis.findings import build, cache, hardware, noise, prompt, quality, replies, setup, work
 from backends.analysis.findings.watch import Rule, rules_of
+from backends.analysis.prompts.cache_tracker import tally
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
 from backends.analysis.watch import Watch

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from backends.analysis.conversation import listed
+from backends.analysis.prompts.conversation import listed
 from backends.analysis.state import Duel
 from backends.engines.ollama import OLLAMA
 from backends.model.observations import Finding

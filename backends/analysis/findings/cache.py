@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from backends.analysis.cache import Loss
-from backends.analysis.cache_use import Change, ChangeKind, MissCause
-from backends.analysis.conversation import listed
+from backends.analysis.prompts.cache_tracker import Loss
+from backends.analysis.prompts.cache_use import Change, ChangeKind, MissCause
+from backends.analysis.prompts.conversation import listed
 from backends.analysis.state import Duel
 from backends.engines.table import engine_of
 from backends.model.observations import Finding

@@ -3,15 +3,15 @@
 import statistics
 from collections.abc import Iterator
 
-from backends.analysis.conversation import listed
-from backends.analysis.fairness import sharing_a_device
 from backends.analysis.findings.hardware import slowdown_of
-from backends.analysis.metrics import DECODE, TTFT
-from backends.analysis.server_change import server_change
-from backends.analysis.stalls import stalling
+from backends.analysis.prompts.conversation import listed
+from backends.analysis.setups.server_change import server_change
+from backends.analysis.speed.fairness import sharing_a_device
+from backends.analysis.speed.metrics import DECODE, TTFT
+from backends.analysis.speed.stalls import stalling
+from backends.analysis.speed.stats import outliers
+from backends.analysis.speed.verdicts import counts, measures
 from backends.analysis.state import Duel
-from backends.analysis.stats import outliers
-from backends.analysis.verdicts import counts, measures
 from backends.model.events import BUSY_PERCENT
 from backends.model.observations import Finding
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterator
 
-from backends.analysis import losses
-from backends.analysis.context_advice import origin_of_context
-from backends.analysis.conversation import name_messages
-from backends.analysis.losses import context_fix, fix_for, largest_fix
-from backends.analysis.metrics import cache_hit
+from backends.analysis.prompts import lost_text
+from backends.analysis.prompts.context_advice import origin_of_context
+from backends.analysis.prompts.conversation import name_messages
+from backends.analysis.prompts.lost_text import context_fix, fix_for, largest_fix
+from backends.analysis.prompts.token_use import Fate, dominant, parts_of, total
+from backends.analysis.prompts.truncation import PromptCheck, check_prompt
 from backends.analysis.run import Run
+from backends.analysis.speed.metrics import cache_hit
 from backends.analysis.state import Duel
-from backends.analysis.token_use import Fate, dominant, parts_of, total
-from backends.analysis.truncation import PromptCheck, check_prompt
 from backends.model.observations import Finding
 from backends.model.reasons import DoubtCause
 from backends.model.requests import Side
@@ -28,7 +28,7 @@ def truncated(duel: Duel) -> Iterator[Finding]:
             seen = f"{run.side.upper()} ignored {key}, so it read none of the earlier turns, and did not say so."
         cause, shrink = _dominant(run, check, duel.private)
         lost = (_omitted(run), _lost_tools(run), _dropped(run), _truncated_part(run, check, duel.private))
-        only_template = losses.by_template(run) and losses.losses(run) == losses.by_template(run)
+        only_template = lost_text.by_template(run) and lost_text.losses(run) == lost_text.by_template(run)
         origin = "" if only_template else origin_of_context(run.backend, check.context)
         detail = " ".join(filter(None, (cause, *lost, _bounds(run, check), origin)))
         yield Finding("truncated", run.side, "warning", seen, _advice(duel, run) + shrink, detail)
@@ -61,8 +61,8 @@ def rejected_too_long(duel: Duel) -> Iterator[Finding]:
 
 
 def context_shift(duel: Duel) -> Iterator[Finding]:
-    for run in _first_of_each_side(duel, losses.shifted_tokens):
-        if duel.measured() and (use := losses.context_use(run)):
+    for run in _first_of_each_side(duel, lost_text.shifted_tokens):
+        if duel.measured() and (use := lost_text.context_use(run)):
             message = (
                 f"{run.side.upper()}'s context shifted during the reply: prompt and reply came to {use[0]:,} tokens "
                 f"with a context length of {use[1]:,}, so the oldest were forgotten on the way."
@@ -72,8 +72,8 @@ def context_shift(duel: Duel) -> Iterator[Finding]:
 
 
 def stopped_at_window(duel: Duel) -> Iterator[Finding]:
-    for run in _first_of_each_side(duel, lambda run: losses.stopped_at(run) == "window"):
-        if duel.measured() and (use := losses.context_use(run)):
+    for run in _first_of_each_side(duel, lambda run: lost_text.stopped_at(run) == "window"):
+        if duel.measured() and (use := lost_text.context_use(run)):
             message = f"{run.side.upper()}'s reply stopped when it had filled the context length of {use[1]:,}."
             origin = origin_of_context(run.backend, use[1])
             yield Finding("stopped_at_window", run.side, "note", message, _advice(duel, run), origin)
@@ -133,13 +133,13 @@ def _cache_full(run: Run, check: PromptCheck, at_once: int) -> tuple[str, str]:
 
 
 def _omitted(run: Run) -> str:
-    omitted = losses.omitted_messages(run)
+    omitted = lost_text.omitted_messages(run)
     return f"Its chat template leaves out {name_messages(run.messages, omitted)}." if omitted else ""
 
 
 def _dominant(run: Run, check: PromptCheck, private: bool) -> tuple[str, str]:
     """What fills the context length, and the end of the advice."""
-    if not {"messages_dropped", "tokens_cut", "rejected"} & set(losses.losses(run)) or not (parts := dominant(run)):
+    if not {"messages_dropped", "tokens_cut", "rejected"} & set(lost_text.losses(run)) or not (parts := dominant(run)):
         return "", ""
     amount = f"{'~' if any(part.estimated for part in parts) else ''}{total(parts):,} tokens"
     amount += f" of a context length of {check.context:,}" if check.context else ""
@@ -153,7 +153,7 @@ def _dominant(run: Run, check: PromptCheck, private: bool) -> tuple[str, str]:
 
 
 def _lost_tools(run: Run) -> str:
-    if losses.tools_omitted(run):
+    if lost_text.tools_omitted(run):
         return "Its chat template leaves out the tools, so the model was not told of them."
     fates = [part.fate for part in parts_of(run) if part.kind == "tool" and part.fate.lost]
     if Fate.DROPPED in fates:
@@ -163,21 +163,21 @@ def _lost_tools(run: Run) -> str:
 
 
 def _dropped(run: Run) -> str:
-    if not (dropped := losses.dropped_messages(run)):
+    if not (dropped := lost_text.dropped_messages(run)):
         return ""
     return f"Of {len(run.messages):,} messages, it dropped {name_messages(run.messages, dropped)}."
 
 
 def _truncated_part(run: Run, check: PromptCheck, private: bool) -> str:
-    if not (tokens := losses.cut_tokens(run)) or not check.read:
+    if not (tokens := lost_text.cut_tokens(run)) or not check.read:
         return ""
     amount = f"{'' if check.exact else '~'}{tokens:,} token{'' if tokens == 1 else 's'}"
     rule = run.engine.truncation_rule(check.context, check.read)
     because = f" {rule.description}." if rule else ""
-    if not losses.cut_is_placed(run):
+    if not lost_text.cut_is_placed(run):
         return f"It left out {amount}; which ones, it does not tell.{because}"
     # A quotation from the messages would pass over the tools that went with them.
-    if private or run.prompt.tools or not (spans := losses.cut_spans(run)):
+    if private or run.prompt.tools or not (spans := lost_text.cut_spans(run)):
         return f"It truncated {amount} near the start.{because}"
     first, last, sent = spans[0], spans[-1], run.sent_messages
     opening = sent[first.message].content[first.start : first.end].split(maxsplit=2 * _QUOTED_WORDS)
@@ -206,10 +206,10 @@ def _first_of_each_side(duel: Duel, has_fault: Callable[[Run], object]) -> list[
 
 
 def _advice(duel: Duel, run: Run) -> str:
-    at_once, by_template = _sent_together(duel, run), losses.by_template(run)
+    at_once, by_template = _sent_together(duel, run), lost_text.by_template(run)
     fix = fix_for(run, at_once)
     if fix and fix.size:
         runs = duel.measured() or duel.judged()
-        alike = (each for each in runs if each.side == run.side and losses.by_template(each) == by_template)
+        alike = (each for each in runs if each.side == run.side and lost_text.by_template(each) == by_template)
         fix = largest_fix(alike, at_once)
     return fix.advice if fix else ""

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
-from backends.analysis import metrics, outputs
-from backends.analysis.conversation import listed
-from backends.analysis.losses import stopped_at
+from backends.analysis.prompts.conversation import listed
+from backends.analysis.prompts.lost_text import stopped_at
+from backends.analysis.prompts.truncation import check_prompt
+from backends.analysis.replies import agreement
+from backends.analysis.replies.tool_calls import Fault, Flaw
 from backends.analysis.run import Run
+from backends.analysis.speed import metrics
 from backends.analysis.state import Duel
-from backends.analysis.tool_calls import Fault, Flaw
-from backends.analysis.truncation import check_prompt
 from backends.model.observations import Finding
 
 _QUOTED_CHARS, _FAULT_CHARS = 30, 120
@@ -26,7 +27,7 @@ _OTHER_REASONING_SWITCHES = {"reasoning_effort", "chat_template_kwargs", "thinki
 
 
 def outputs_differ(duel: Duel) -> Iterator[Finding]:
-    for divergence in filter(None, (outputs.first_divergence(duel, side) for side in duel.candidates)):
+    for divergence in filter(None, (agreement.first_divergence(duel, side) for side in duel.candidates)):
         side, several = divergence.side, len(duel.candidates) > 1
         start = len(divergence.a[: divergence.char].rpartition(" ")[0])
         rests = (text[max(start, divergence.char - 10) :].strip() for text in (divergence.a, divergence.b))
@@ -43,7 +44,7 @@ def not_repeatable(duel: Duel) -> Iterator[Finding]:
         if (
             duel.started
             and duel.started.settings[side].get("temperature") == 0
-            and outputs.repeatable(duel, side) is False
+            and agreement.repeatable(duel, side) is False
         ):
             message = f"{side.upper()} gave different replies to one prompt, so a difference may be chance."
             advice = "Cache reuse and batching both change the arithmetic. Try one slot."
@@ -51,7 +52,7 @@ def not_repeatable(duel: Duel) -> Iterator[Finding]:
 
 
 def reply_loops(duel: Duel) -> Iterator[Finding]:
-    if sides := [side for side in duel.sides for run in duel.measured(side)[-1:] if run.ok and outputs.loops(run)]:
+    if sides := [side for side in duel.sides for run in duel.measured(side)[-1:] if run.ok and agreement.loops(run)]:
         side = sides[0] if len(sides) == 1 else None
         whose = f"{side.upper()}'s reply ends" if side else f"The replies of {listed(map(str.upper, sides))} end"
         message = f"{whose} in a loop, which speculative decoding runs through unusually fast."
@@ -61,7 +62,7 @@ def reply_loops(duel: Duel) -> Iterator[Finding]:
 def runaway_reply(duel: Duel) -> Iterator[Finding]:
     for run in duel.runs:
         if run.runaway:
-            chars = len(outputs.whole(run, as_written=True))
+            chars = len(agreement.whole(run, as_written=True))
             message = f"{run.side.upper()} ignored max_tokens: llmduel hung up after {chars:,} characters of one reply."
             advice = "Set a limit on the server, and check that it has stopped generating."
             yield Finding("runaway_reply", run.side, "warning", message, advice, "That run has no total time.")
@@ -121,7 +122,7 @@ def unseen_output(duel: Duel) -> Iterator[Finding]:
 def needle_missed(duel: Duel) -> Iterator[Finding]:
     answer = duel.started.answer if duel.started else None
     for run in duel.measured():
-        if answer and run.ok and answer not in outputs.whole(run).replace(",", ""):
+        if answer and run.ok and answer not in agreement.whole(run).replace(",", ""):
             intact = check_prompt(run).state == "intact"
             cause = "It read the whole prompt, so the model overlooked it." if intact else "It may never have read it."
             message = f"{run.side.upper()} did not give back the code planted in the middle of the prompt."

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from backends.analysis.context_advice import for_asked_context
-from backends.analysis.conversation import listed
 from backends.analysis.findings.replies import unwanted_reasoning
-from backends.analysis.setups import SetupRow, setup_rows
+from backends.analysis.prompts.context_advice import for_asked_context
+from backends.analysis.prompts.conversation import listed
+from backends.analysis.setups.side_by_side import SetupRow, setup_rows
 from backends.analysis.state import Duel
 from backends.engines.table import engine_of
 from backends.model.observations import Backend, Finding

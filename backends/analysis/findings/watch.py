@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from backends.analysis import losses
-from backends.analysis.conversation import listed
-from backends.analysis.metrics import ttft_ms
+from backends.analysis.prompts import lost_text
+from backends.analysis.prompts.conversation import listed
 from backends.analysis.run import Run
+from backends.analysis.speed.metrics import ttft_ms
 from backends.analysis.state import Duel
 from backends.analysis.watch import Hits, Watch, ignored_options
 from backends.model.observations import Finding, OptionChange, value_text
@@ -46,7 +46,7 @@ def _on_first_hit(watch: Watch, code: str, rule: Rule) -> Rule:
         only = duel.snapshot()
         only.runs = [hits.first]
         for finding in rule(only):
-            if losses.fix_for(hits.first) and code != "bad_tool_call" and _alike(hits.first, hits.longest):
+            if lost_text.fix_for(hits.first) and code != "bad_tool_call" and _alike(hits.first, hits.longest):
                 # A chat grows, so what would have held the first would not hold the last.
                 only.runs = [hits.longest]
                 finding = replace(finding, advice=next(rule(only), finding).advice)
@@ -58,7 +58,7 @@ def _on_first_hit(watch: Watch, code: str, rule: Rule) -> Rule:
 
 def _alike(first: Run, other: Run) -> bool:
     places = [run.request and (run.request.model, run.request.api) for run in (first, other)]
-    return places[0] == places[1] and losses.by_template(first) == losses.by_template(other)
+    return places[0] == places[1] and lost_text.by_template(first) == lost_text.by_template(other)
 
 
 def _counted(finding: Finding, hits: Hits, watch: Watch) -> Finding:

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from backends.analysis.best import by_speed, levelled, next_pass
-from backends.analysis.verdicts import judge
+from backends.analysis.speed.verdicts import judge
 from backends.duel.rounds import MOST_ROUNDS
 from tests.support.simulation import MACHINES, Machine
 

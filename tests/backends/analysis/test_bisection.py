@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from backends.analysis.bisection import Bisection, Outcome, bisection, measured, next_step, steps_needed
-from backends.analysis.fairness import Unfair
+from backends.analysis.speed.fairness import Unfair
+from backends.analysis.speed.verdicts import Verdict
 from backends.analysis.state import Duel
-from backends.analysis.verdicts import Verdict
 from backends.model.events import DuelEnded, DuelStarted
 from backends.model.observations import BisectStep, Candidate, Search, SweepPoint
 from tests.support.simulation import MACHINES, Machine, bisect, false_culprits, right_build

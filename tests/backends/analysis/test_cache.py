@@ -5,10 +5,10 @@ import weakref
 import pytest
 from msgspec.structs import replace
 
-from backends.analysis.cache import MOST_REQUESTS
-from backends.analysis.cache_use import ChangeKind, MissCause
 from backends.analysis.fail_on import conditions_held, conditions_unchecked
 from backends.analysis.findings import findings, request_findings
+from backends.analysis.prompts.cache_tracker import MOST_REQUESTS
+from backends.analysis.prompts.cache_use import ChangeKind, MissCause
 from backends.analysis.state import Duel
 from backends.analysis.watch import KEPT_RUNS
 from backends.model.reasons import LoadCause

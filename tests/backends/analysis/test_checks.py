@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from backends.analysis.checks import Check, Expected, check_replies, faults_of, meets_expect
+from backends.analysis.replies.reply_faults import Check, Expected, check_replies, faults_of, meets_expect
 from backends.analysis.run import Run
 from backends.model import events
 from backends.model.observations import CallPiece

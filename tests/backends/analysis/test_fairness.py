@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from backends.analysis import outputs
 from backends.analysis.findings import findings
-from backends.analysis.stats import slowdown
-from backends.analysis.summary import summarise
+from backends.analysis.replies import agreement
+from backends.analysis.speed.stats import slowdown
+from backends.analysis.speed.summary import summarise
 from backends.model import events
 from backends.model.readings import GpuReading
 from tests.support.made_up import MadeUp, exact
@@ -96,7 +96,7 @@ def test_the_point_where_replies_part(a, b, char, word):
     duel = MadeUp()
     duel.run("a", times=[1], text=a)
     duel.run("b", times=[1], text=b)
-    divergence = outputs.first_divergence(duel)
+    divergence = agreement.first_divergence(duel)
     assert (divergence.char, divergence.word) == (char, word)
 
 
@@ -105,12 +105,12 @@ def test_a_side_repeats_itself_only_as_judged_on_one_prompt(second, repeatable):
     duel = MadeUp()
     duel.run(round=1)
     duel.run(round=2, **second)
-    assert outputs.repeatable(duel, "a") is repeatable
+    assert agreement.repeatable(duel, "a") is repeatable
 
 
 def test_a_loop_is_told_from_prose():
     texts = ("Well. " + "The lamp turns at night. " * 9, " ".join(f"Sentence {number}." for number in range(99)))
-    assert [outputs.loops(MadeUp().run(times=[1], text=text)) for text in texts] == [True, False]
+    assert [agreement.loops(MadeUp().run(times=[1], text=text)) for text in texts] == [True, False]
 
 
 def test_a_slide_makes_no_outlier_of_the_healthy_run_and_longer_prompts_make_no_slide():

@@ -6,11 +6,11 @@ import pytest
 from msgspec.structs import replace
 
 from backends.analysis.fail_on import conditions_held, conditions_unchecked
-from backends.analysis.fairness import Unfair
 from backends.analysis.findings import findings
-from backends.analysis.labels import labels
-from backends.analysis.metrics import DECODE, TTFT
-from backends.analysis.verdicts import verdict
+from backends.analysis.setups.labels import labels
+from backends.analysis.speed.fairness import Unfair
+from backends.analysis.speed.metrics import DECODE, TTFT
+from backends.analysis.speed.verdicts import verdict
 from backends.duel.plan import Plan
 from backends.duel.rounds import round_order, should_stop
 from backends.model.events import BackendSeen, SetupSeen

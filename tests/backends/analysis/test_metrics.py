@@ -1,6 +1,6 @@
 import pytest
 
-from backends.analysis import metrics
+from backends.analysis.speed import metrics
 from backends.model.readings import GpuReading
 from tests.support.made_up import MadeUp, exact
 

@@ -7,8 +7,8 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from backends.analysis import metrics
-from backends.analysis.summary import summarise
+from backends.analysis.speed import metrics
+from backends.analysis.speed.summary import summarise
 from backends.model import events
 from backends.model.observations import Usage
 from backends.model.readings import CpuReading, ExporterReading, GpuReading, MemoryReading

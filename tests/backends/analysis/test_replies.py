@@ -9,13 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from backends.analysis import metrics, outputs
-from backends.analysis.conversation import Conversation
 from backends.analysis.fail_on import conditions_held, conditions_unchecked
-from backends.analysis.fairness import Unfair
 from backends.analysis.findings import findings
-from backends.analysis.tool_calls import Flaw, faults, offered_tools
-from backends.analysis.verdicts import verdict
+from backends.analysis.prompts.conversation import Conversation
+from backends.analysis.replies import agreement
+from backends.analysis.replies.tool_calls import Flaw, faults, offered_tools
+from backends.analysis.speed import metrics
+from backends.analysis.speed.fairness import Unfair
+from backends.analysis.speed.verdicts import verdict
 from backends.engines.api_keys import KEYS
 from backends.model import events
 from backends.model.observations import CallPiece, Usage
@@ -108,7 +109,7 @@ def test_calls_are_compared_by_name_and_parsed_arguments(name, arguments, same):
     duel = MadeUp()
     reply(duel, ["Wait.\n", CallPiece(0, "f", '{"a": "é", "b": 2.0}', "1")])
     reply(duel, ["Wait.", CallPiece(3, name, arguments, "2")], "b")
-    assert (outputs.first_divergence(duel) is None) == same
+    assert (agreement.first_divergence(duel) is None) == same
 
 
 def test_calls_that_stream_side_by_side_are_joined_apart():

@@ -6,13 +6,13 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from backends.analysis import metrics
 from backends.analysis.change import matches
-from backends.analysis.fairness import Unfair
 from backends.analysis.findings import findings
-from backends.analysis.metrics import DECODE, PREFILL, TOTAL
-from backends.analysis.summary import summarise
-from backends.analysis.verdicts import verdict
+from backends.analysis.speed import metrics
+from backends.analysis.speed.fairness import Unfair
+from backends.analysis.speed.metrics import DECODE, PREFILL, TOTAL
+from backends.analysis.speed.summary import summarise
+from backends.analysis.speed.verdicts import verdict
 from backends.model import events
 from backends.model.observations import PartCount
 from backends.model.setup import SetupKey, Source, Weights

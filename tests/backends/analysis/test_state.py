@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backends.analysis.findings import findings
-from backends.analysis.transcript import Kind, Transcript
-from backends.analysis.verdicts import verdicts
+from backends.analysis.replies.transcript import Kind, Transcript
+from backends.analysis.speed.verdicts import verdicts
 from backends.model.events import SensorsRead, TimerLate
 from backends.model.readings import CpuReading, MemoryReading
 from tests.support.made_up import MadeUp

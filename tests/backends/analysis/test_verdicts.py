@@ -4,9 +4,9 @@ import pytest
 
 from backends.analysis.fail_on import conditions_held, conditions_unchecked
 from backends.analysis.findings import findings
-from backends.analysis.metrics import cache_hit
-from backends.analysis.outputs import first_divergence, repeats_marker
-from backends.analysis.verdicts import verdicts
+from backends.analysis.replies.agreement import first_divergence, repeats_marker
+from backends.analysis.speed.metrics import cache_hit
+from backends.analysis.speed.verdicts import verdicts
 from backends.duel.plan import Plan, new_marker
 from backends.duel.rounds import should_stop
 from backends.model.readings import GpuReading

@@ -1,5 +1,5 @@
-from backends.analysis.metrics import DECODE
-from backends.analysis.verdicts import Undecided, pairs, verdict
+from backends.analysis.speed.metrics import DECODE
+from backends.analysis.speed.verdicts import Undecided, pairs, verdict
 from backends.duel.comparison import Comparison
 from backends.model.requests import SIDES, Timeouts
 from tests.support.driving import play_in, target

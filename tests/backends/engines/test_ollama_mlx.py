@@ -2,8 +2,8 @@
 
 import pytest
 
-from backends.analysis.losses import losses
-from backends.analysis.truncation import check_prompt
+from backends.analysis.prompts.lost_text import losses
+from backends.analysis.prompts.truncation import check_prompt
 from backends.sensors.server_location import ServerLocation
 from tests.support.driving import play, target
 from tests.support.scripted import Handler

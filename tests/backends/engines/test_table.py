@@ -3,8 +3,8 @@ import socket
 
 import pytest
 
-from backends.analysis import metrics
-from backends.analysis.truncation import check_prompt
+from backends.analysis.prompts.truncation import check_prompt
+from backends.analysis.speed import metrics
 from backends.engines.detect import detect
 from backends.model.errors import BackendError, UsageError
 from backends.prompts.builtin import filler

@@ -9,10 +9,10 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
-from backends.analysis import metrics
 from backends.analysis.findings import findings
-from backends.analysis.transcript import Kind
-from backends.analysis.truncation import check_prompt
+from backends.analysis.prompts.truncation import check_prompt
+from backends.analysis.replies.transcript import Kind
+from backends.analysis.speed import metrics
 from backends.duel.comparison import Comparison
 from backends.engines.target import Address, Target
 from backends.model.observations import OptionChange

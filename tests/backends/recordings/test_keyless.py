@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backends.analysis import outputs
-from backends.analysis.conversation import Conversation
-from backends.analysis.truncation import check_prompt
+from backends.analysis.prompts.conversation import Conversation
+from backends.analysis.prompts.truncation import check_prompt
+from backends.analysis.replies import agreement
 from backends.engines.api_keys import KEYS
 from backends.engines.key_search import keys_by_shape, keys_in_words, masked_json, masked_words
 from backends.model import events
@@ -133,7 +133,7 @@ def test_the_server_gets_the_key_and_the_diagnosis_is_as_without_masking(serve):
     assert prompt in server.runs[0].messages[0]["content"] and KEY in str(server.runs[0].body)
     assert key[:12] not in shown.prompt.text + shown.text and shown.settings["api_key"] == "[key]"
     assert (check_prompt(shown), shown.stream) == (check_prompt(sent), sent.stream)
-    assert check_prompt(shown).state == "truncated" and not outputs.loops(shown)
+    assert check_prompt(shown).state == "truncated" and not agreement.loops(shown)
     conversation = Conversation()
     conversation.add(comparison.as_sent)
     assert [message.content for message in conversation.history["a"]] == [prompt, f"It is {key}"]

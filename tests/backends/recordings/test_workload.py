@@ -1,9 +1,9 @@
 import pytest
 from msgspec.structs import replace
 
-from backends.analysis.fairness import Unfair
 from backends.analysis.findings import findings
-from backends.analysis.verdicts import verdicts
+from backends.analysis.speed.fairness import Unfair
+from backends.analysis.speed.verdicts import verdicts
 from backends.analysis.watch import KEPT_RUNS
 from backends.config.loading import Config, new_layer
 from backends.config.plans import plans_of_sweep, run_plan

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from backends.analysis.findings import findings
-from backends.analysis.verdicts import verdicts
+from backends.analysis.speed.verdicts import verdicts
 from backends.engines.llama_cpp import LLAMA_CPP
 from backends.engines.ollama import OLLAMA
 from backends.model.events import SensorsRead

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from backends.analysis.findings import findings
-from backends.analysis.verdicts import verdicts
+from backends.analysis.speed.verdicts import verdicts
 from backends.engines.target import Address
 from backends.model.readings import CpuReading, GpuReading, MemoryUse
 from backends.model.reasons import missing_text

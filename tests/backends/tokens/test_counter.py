@@ -3,7 +3,7 @@ import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backends.analysis.truncation import check_prompt
+from backends.analysis.prompts.truncation import check_prompt
 from backends.prompts.builtin import TEST_TEXT, filler
 from backends.tokens.parts import certain_text
 from backends.tokens.prompt_tokenizer import bounds

@@ -4,9 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from backends.analysis.findings import findings
-from backends.analysis.losses import fix_for, losses
-from backends.analysis.token_use import Fate, parts_of, total
-from backends.analysis.truncation import check_prompt
+from backends.analysis.prompts.lost_text import fix_for, losses
+from backends.analysis.prompts.token_use import Fate, parts_of, total
+from backends.analysis.prompts.truncation import check_prompt
 from backends.model.requests import Image, Message, Prompt, Tool, marked
 from backends.prompts.builtin import filler
 from backends.tokens.parts import places, shows_tools

@@ -8,9 +8,9 @@ import pytest
 from msgspec.structs import replace
 
 from backends.analysis.change import matched_sides, matches
-from backends.analysis.fairness import Unfair
-from backends.analysis.stats import difference_interval
-from backends.analysis.verdicts import Undecided
+from backends.analysis.speed.fairness import Unfair
+from backends.analysis.speed.stats import difference_interval
+from backends.analysis.speed.verdicts import Undecided
 from backends.model.errors import UsageError
 from backends.recordings import library
 from tests.support.driving import PROJECT, llmduel

@@ -4,8 +4,8 @@ import pytest
 from rich.cells import cell_len
 from textual.geometry import Size
 
+from backends.analysis.devices.timeline import Timeline
 from backends.analysis.state import Duel
-from backends.analysis.timeline import Timeline
 from tests.support.screens import shown, until
 from tests.support.soak import LABELS, soak_events
 from tui.app import DuelApp

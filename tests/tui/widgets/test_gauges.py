@@ -1,7 +1,7 @@
 import pytest
 from rich.cells import cell_len
 
-from backends.analysis.conversation import Conversation
+from backends.analysis.prompts.conversation import Conversation
 from backends.model import events
 from backends.model.readings import CpuReading, GpuReading, MemoryReading, MemoryUse
 from backends.model.reasons import Missing, MissingCause

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from itertools import accumulate, groupby, pairwise
 from operator import itemgetter
 
-from backends.analysis.tool_calls import CALL_LABEL
+from backends.analysis.replies.tool_calls import CALL_LABEL
 from backends.model.events import TextArrived
 from backends.model.observations import CallPiece
 from backends.model.requests import ToolCall

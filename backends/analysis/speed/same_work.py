@@ -8,7 +8,9 @@ from itertools import pairwise
 
 from msgspec import Struct
 
-from backends.analysis.metrics import (
+from backends.analysis.replies.agreement import whole
+from backends.analysis.run import Run
+from backends.analysis.speed.metrics import (
     BURST_S,
     DECODE,
     PREFILL,
@@ -18,8 +20,6 @@ from backends.analysis.metrics import (
     output_tokens_exact,
     streamed_tokens,
 )
-from backends.analysis.outputs import whole
-from backends.analysis.run import Run
 from backends.model.requests import Prompt
 from backends.model.setup import SetupKey
 

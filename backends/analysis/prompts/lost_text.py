@@ -6,10 +6,10 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from backends.analysis.context_advice import V1_APIS, for_own_request, for_watched_request, on_server
-from backends.analysis.metrics import output_tokens, output_tokens_exact
+from backends.analysis.prompts.context_advice import V1_APIS, for_own_request, for_watched_request, on_server
+from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.run import Run
-from backends.analysis.truncation import check_prompt
+from backends.analysis.speed.metrics import output_tokens, output_tokens_exact
 from backends.engines.table import engine_of
 from backends.model.observations import Backend
 from backends.model.requests import Settings, Side, TextSpan

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from backends.analysis import metrics
-from backends.analysis.cache_use import CacheUse, Change, ChangeKind, MissCause
-from backends.analysis.continuation import (
+from backends.analysis.prompts.cache_use import CacheUse, Change, ChangeKind, MissCause
+from backends.analysis.prompts.continuation import (
     Match,
     Outline,
     best_match,
@@ -17,8 +16,9 @@ from backends.analysis.continuation import (
     reply_key,
     same_start,
 )
+from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.run import Run
-from backends.analysis.truncation import check_prompt
+from backends.analysis.speed import metrics
 from backends.model.requests import Side, shared_start
 
 MOST_REQUESTS, _MOST_CHARS = 128, 24_000_000

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from backends.analysis.prompts.token_use import PartUse, parts_of, total
 from backends.analysis.run import Run
-from backends.analysis.token_use import PartUse, parts_of, total
 
 _SHORTEST = 16
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
-from backends.analysis.power import GpuUse
+from backends.analysis.devices.power import GpuUse
+from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.run import Run
-from backends.analysis.truncation import check_prompt
 from backends.model.observations import MOST_TEMPLATE_CHARS
 
 MIN_PREFILL_TOKENS = 256

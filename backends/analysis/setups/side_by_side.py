@@ -5,7 +5,7 @@ from itertools import combinations
 
 from msgspec import Struct
 
-from backends.analysis.effective import alike, sources
+from backends.analysis.setups.start_settings import alike, sources
 from backends.analysis.state import Duel
 from backends.model.requests import Side
 from backends.model.setup import START_SETTINGS, SetupKey, Source, Weights, mmap_of, normal

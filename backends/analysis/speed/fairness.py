@@ -9,15 +9,15 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from backends.analysis.losses import shifted_tokens
-from backends.analysis.metrics import DECODE, TOTAL, TTFT, Metric, cache_hit, output_tokens, output_tokens_exact
-from backends.analysis.outputs import whole
-from backends.analysis.pace import LENGTH_TOLERANCE, Basis, Pairs, length
+from backends.analysis.prompts.lost_text import shifted_tokens
+from backends.analysis.prompts.truncation import check_prompt
+from backends.analysis.replies.agreement import whole
+from backends.analysis.replies.tool_calls import normalised, parsed_arguments
 from backends.analysis.run import Run
-from backends.analysis.server_change import server_change
+from backends.analysis.setups.server_change import server_change
+from backends.analysis.speed.metrics import DECODE, TOTAL, TTFT, Metric, cache_hit, output_tokens, output_tokens_exact
+from backends.analysis.speed.same_work import LENGTH_TOLERANCE, Basis, Pairs, length
 from backends.analysis.state import Duel
-from backends.analysis.tool_calls import normalised, parsed_arguments
-from backends.analysis.truncation import check_prompt
 from backends.model.requests import Prompt, Side, ToolCall
 
 _OPENING_CHARS = 16

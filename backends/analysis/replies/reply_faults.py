@@ -10,9 +10,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from backends.analysis import outputs, tool_calls
+from backends.analysis.replies import agreement, tool_calls
+from backends.analysis.replies.tool_calls import Flaw
 from backends.analysis.run import Run
-from backends.analysis.tool_calls import Flaw
 from backends.model.reasons import Worded
 from backends.model.requests import Prompt
 from backends.protocols.json_fields import at
@@ -144,7 +144,7 @@ def _clearly_worse(pairs: list[tuple[set[Check], set[Check]]]) -> bool:
 def _empty(run: Run) -> str | None:
     """A server holds back an unfinished tool call, and some hide reasoning."""
     held_back = _truncated(run) and (run.tools or run.usage.reasoning_tokens)
-    return None if held_back or outputs.whole(run).strip() else ""
+    return None if held_back or agreement.whole(run).strip() else ""
 
 
 @lru_cache(2**12)
@@ -155,7 +155,7 @@ def _repeats(text: str) -> tuple[re.Match[str], ...]:
 
 def _loop(run: Run) -> str | None:
     """Also in a reply too short for `outputs.loops`, and where it breaks out of the loop again."""
-    text = outputs.whole(run)
+    text = agreement.whole(run)
     for found in _repeats(text[-_LOOP_TAIL:] if text.strip() else ""):
         unit, length = found[1], len(found[0])
         words = any(map(str.isalpha, unit))
@@ -173,7 +173,7 @@ def _loop(run: Run) -> str | None:
 
 def _broken_characters(run: Run) -> str | None:
     """The token limit can fall inside the last character."""
-    text = outputs.whole(run)
+    text = agreement.whole(run)
     text = re.sub(r"\ufffd{1,3}\Z", "", text) if _truncated(run) else text
     return None if (found := _BROKEN.search(text)) is None or _BROKEN.search(run.prompt.text) else _around(found)
 
@@ -215,7 +215,7 @@ def _schema(run: Run) -> dict[str, Any] | None:
 
 
 def _wrong_answer(run: Run) -> str | None:
-    return outputs.whole(run)[-_QUOTED:] if meets_expect(run) is False else None
+    return agreement.whole(run)[-_QUOTED:] if meets_expect(run) is False else None
 
 
 def _around(found: re.Match[str]) -> str:

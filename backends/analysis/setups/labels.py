@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import urlsplit
 
-from backends.analysis.setups import setup_rows
+from backends.analysis.setups.side_by_side import setup_rows
 from backends.analysis.state import Duel
 from backends.engines.table import engine_of
 from backends.model.requests import Side

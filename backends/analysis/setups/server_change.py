@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from backends.analysis.run import Run
-from backends.analysis.setups import setup_label, setup_text
+from backends.analysis.setups.side_by_side import setup_label, setup_text
 from backends.model.setup import START_SETTINGS, SetupKey, Source, normal
 
 _WEIGHTS = (SetupKey.WEIGHTS, SetupKey.WEIGHTS_DIGEST, SetupKey.QUANTISATION, SetupKey.PARAMETERS)

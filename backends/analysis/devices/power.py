@@ -6,7 +6,7 @@ from statistics import fmean
 
 from msgspec import Struct
 
-from backends.analysis.devices import gpus_of, resting
+from backends.analysis.devices.readings import gpus_of, resting
 from backends.model.events import BUSY_PERCENT, SensorsRead
 from backends.model.readings import GpuReading, MemoryReading
 from backends.model.reasons import MissingCause, NoEnergyCause

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Literal
 
-from backends.analysis.fairness import Sample, Unfair, objection, tokens_unknown
-from backends.analysis.metrics import DECODE, METRICS, TOTAL, Metric
-from backends.analysis.pace import Basis, Pairs, basis_of, common_length, figure, length
 from backends.analysis.run import Run
+from backends.analysis.speed.fairness import Sample, Unfair, objection, tokens_unknown
+from backends.analysis.speed.metrics import DECODE, METRICS, TOTAL, Metric
+from backends.analysis.speed.same_work import Basis, Pairs, basis_of, common_length, figure, length
+from backends.analysis.speed.stats import beyond_fence, mean_interval
 from backends.analysis.state import Duel
-from backends.analysis.stats import beyond_fence, mean_interval
 from backends.model.requests import Side
 
 _PAST_TOLERANCE = 0.26

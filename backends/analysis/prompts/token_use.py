@@ -5,10 +5,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from backends.analysis import losses
+from backends.analysis.prompts import lost_text
+from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.run import Run
 from backends.analysis.state import Duel
-from backends.analysis.truncation import check_prompt
 from backends.model.reasons import Worded
 from backends.model.requests import Side
 
@@ -76,7 +76,13 @@ def parts_of(run: Run) -> list[PartUse]:
     own = check.sent - total(counted)
     estimated = own < 0 or not check.exact or any(count.estimated for count in counts)
     # It is spread over the whole prompt, and some of it goes with any part.
-    fate = Fate.PARTLY_CUT if losses.cut_tokens(run) else Fate.PARTLY_DROPPED if losses.dropped_messages(run) else rest
+    fate = (
+        Fate.PARTLY_CUT
+        if lost_text.cut_tokens(run)
+        else Fate.PARTLY_DROPPED
+        if lost_text.dropped_messages(run)
+        else rest
+    )
     opening = next((place for place, part in enumerate(messages) if part.role != "system"), len(messages))
     template = PartUse("template", None, max(0, own), estimated, fate)
     return [*messages[:opening], *tools, *messages[opening:], *markers, template]
@@ -87,11 +93,11 @@ def _known_fates(run: Run) -> dict[int, Fate]:
     if not run.counted or check_prompt(run).state not in ("truncated", "rejected"):
         return {}
     count, tools = run.counted.count, range(len(run.messages), len(run.counted.count.parts))
-    cut = losses.cut_tokens(run)
+    cut = lost_text.cut_tokens(run)
     positions = {
         Fate.PARTLY_CUT: count.partly_cut if cut else (),
         Fate.CUT: count.wholly_cut if cut else (),
-        Fate.DROPPED: (*losses.dropped_messages(run), *(tools if count.tools_dropped else ())),
+        Fate.DROPPED: (*lost_text.dropped_messages(run), *(tools if count.tools_dropped else ())),
         Fate.LEFT_OUT: (*count.omitted, *(tools if count.tools_omitted else ())),
     }
     return {index: fate for fate, indexes in positions.items() for index in indexes}
@@ -102,8 +108,8 @@ def _fate_of_the_rest(run: Run) -> Fate:
     if check.state != "truncated" or not run.counted:
         return {"intact": Fate.KEPT, "rejected": Fate.REFUSED}.get(check.state, Fate.UNKNOWN)
     count = run.counted.count
-    if losses.cut_tokens(run):
-        return Fate.KEPT if losses.cut_is_placed(run) else Fate.UNKNOWN
+    if lost_text.cut_tokens(run):
+        return Fate.KEPT if lost_text.cut_is_placed(run) else Fate.UNKNOWN
     return Fate.KEPT if check.read and check.read == count.kept_tokens and not run.prompt.images else Fate.UNKNOWN
 
 
@@ -126,7 +132,7 @@ def distinct_runs(duel: Duel, side: Side) -> Iterator[Run]:
     seen = set()
     for run in duel.measured(side):
         if run.counted and run.counted.count.parts:
-            key = (run.started.prompt, run.counted.context, run.counted.count.dropped, *losses.losses(run))
+            key = (run.started.prompt, run.counted.context, run.counted.count.dropped, *lost_text.losses(run))
             if key not in seen:
                 seen.add(key)
                 yield run

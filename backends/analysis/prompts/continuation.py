@@ -13,7 +13,7 @@ from itertools import islice
 import msgspec
 from msgspec import Struct
 
-from backends.analysis.cache_use import Change, ChangeKind
+from backends.analysis.prompts.cache_use import Change, ChangeKind
 from backends.model.requests import Message, Prompt, ToolCall, shared_start
 
 _TEMPLATE_CHARS = 20

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from typing import Literal
 
-from backends.analysis.devices import devices_of, exporters_behind, limits_of
-from backends.analysis.metrics import decode_tps
+from backends.analysis.devices.readings import devices_of, exporters_behind, limits_of
 from backends.analysis.run import Run
+from backends.analysis.speed.metrics import decode_tps
 from backends.analysis.state import Duel
 from backends.model.events import SensorsRead
 from backends.model.requests import Side

@@ -1,0 +1,1 @@
+"""What the sensors say of a side: heat, clock and power."""

@@ -1,0 +1,1 @@
+"""What became of a prompt: truncation, its tokens, and the prompt cache."""

@@ -1,0 +1,1 @@
+"""What the sides said: text, tool calls, faults, and whether they agree."""

@@ -1,0 +1,1 @@
+"""What each side is, and what it runs with."""
