@@ -30,6 +30,7 @@ from tui.reports.strategies import account_of
 FORMAT = 1
 _MOST_LISTED = 64
 """Of the messages that a watched request lost. A long chat loses the same ones on every turn."""
+_VERDICT_KEYS = ("outcome", "ratio", "low", "high", "reason", "basis", "common_length")
 _FINDING_KEYS = ("code", "side", "severity", "message", "advice")
 
 
@@ -84,8 +85,7 @@ def _backend(backend: Backend | None) -> dict[str, Any]:
 
 def _verdicts(duel: Duel, side: Side = "b") -> dict[str, Any]:
     return {
-        key: {name: getattr(judged, name) for name in ("outcome", "ratio", "low", "high", "reason")}
-        for key, judged in verdicts(duel, side).items()
+        key: {name: getattr(judged, name) for name in _VERDICT_KEYS} for key, judged in verdicts(duel, side).items()
     }
 
 

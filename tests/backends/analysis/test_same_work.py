@@ -1,6 +1,7 @@
 """A verdict needs one unit, one length, new text and one server."""
 
 import itertools
+import json
 import random
 
 import pytest
@@ -18,6 +19,7 @@ from backends.model.observations import PartCount
 from backends.model.setup import SetupKey, Source, Weights
 from tests.support.made_up import MadeUp, exact
 from tui.reports.headline import plain_headline
+from tui.reports.json_report import json_report
 from tui.reports.ranking import ranking
 
 ROUNDS = range(1, 7)
@@ -64,6 +66,7 @@ def test_smaller_tokens_do_not_win_on_the_same_text():
     assert summarise(duel, "b").spreads["decode_tps"].median == pytest.approx(62.5, rel=0.01)
     assert codes(duel) == {("tokens_differ", "b")}
     assert "in text per second" in plain_headline(duel)
+    assert json.loads(json_report(duel))["comparisons"]["b"]["decode_tps"]["basis"] == "text"
 
 
 def two_models(user_tokens_b, prompt_tokens_b=1000):

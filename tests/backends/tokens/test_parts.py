@@ -130,9 +130,11 @@ def test_500_messages_take_few_requests_and_few_rows(serve, engine):
 
 
 def test_the_parts_are_counted_once_for_all_rounds(serve):
-    server = serve("llama.cpp")
-    duel = play(server, serve(), agent_prompt(), rounds=3)
-    assert server.routes.count("/tokenize") == server.routes.count("/apply-template") == 3 + 1
+    short, long = serve("llama.cpp"), serve("llama.cpp")
+    play(short, serve(), agent_prompt(), rounds=2)
+    duel = play(long, serve(), agent_prompt(), rounds=5)
+    for route in ("/tokenize", "/apply-template"):
+        assert long.routes.count(route) - short.routes.count(route) == 5 - 2
     assert all(total(parts_of(run)) == check_prompt(run).read for run in duel.measured())
 
 

@@ -57,7 +57,7 @@ def test_sides_follow_their_labels_when_the_order_changed():
         ({"prompt": "Another"}, "decode_tps", Unfair.OTHER_PROMPTS),
         ({"count": exact(900), "prompt_tokens": 512, "context": 512}, "decode_tps", Unfair.TRUNCATED),
         ({"prompt_tokens": 100, "cached_tokens": 99}, "ttft_ms", Unfair.CACHE_HIT),
-        ({"output_tokens": None}, "decode_tps", Unfair.NO_TOKEN_COUNT),
+        ({"output_tokens": None, "text": "y"}, "decode_tps", Unfair.NO_TOKEN_COUNT),
     ],
 )
 def test_a_spoilt_recording_gives_no_winner(keys, metric, cause):
