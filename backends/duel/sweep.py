@@ -13,7 +13,6 @@ from backends.model.settings import checked_setting
 from backends.prompts.workloads import Workload, at_length
 
 MOST_AT_ONCE = 64
-_SYNONYMS = {"length": PROMPT_TOKENS, "prompt_length": PROMPT_TOKENS, "tokens": PROMPT_TOKENS, "requests": CONCURRENCY}
 _PER_SIDE = {
     "slots": " Or give each side its own, as in --slots b:4, and sweep over concurrency.",
     "context": " On Ollama, you can also sweep over num_ctx.",
@@ -22,8 +21,8 @@ _PER_SIDE = {
 
 
 def is_load(key: str) -> bool:
-    """Whether it changes the work and not the server, so that no value is the best."""
-    return _SYNONYMS.get(key, key) in (PROMPT_TOKENS, CONCURRENCY)
+    """Whether a sweep over this key changes the work and not the server, so that no value is the best."""
+    return key in (PROMPT_TOKENS, CONCURRENCY)
 
 
 def set_at_start(key: str, obstacle: str) -> UsageError:
@@ -36,8 +35,7 @@ def set_at_start(key: str, obstacle: str) -> UsageError:
 
 def sweep_plans(plan: Plan, key: str, values: Sequence[Any], document: Workload) -> list[Plan]:
     """`document` is what a sweep over the prompt's length makes its prompts from."""
-    key = _SYNONYMS.get(key, key)
-    if key in (PROMPT_TOKENS, CONCURRENCY) and not all(type(value) is int for value in values):
+    if is_load(key) and not all(type(value) is int for value in values):
         raise UsageError(f"{key} takes whole numbers.", f"Write, for example, --over {key}=128,256.")
     key = checked_setting(key, values[0])[0]
     return [
