@@ -81,6 +81,7 @@ def conditions_unchecked(duel: Duel, conditions: Iterable[str]) -> dict[str, Gap
 
 def _gaps(duel: Duel) -> Iterator[Gap]:
     """The most basic first."""
+    yield from _hidden_hosts(duel)
     if not (any(part.measured() or part.judged() for part in duel.parts) or duel.context_reports):
         yield from _each(CONDITIONS, "no prompt was sent")
     elif duel.watch:
@@ -95,6 +96,12 @@ def _gaps(duel: Duel) -> Iterator[Gap]:
         parts = [part for part in duel.subject.parts if part.at_once == 1] or duel.subject.parts
         for part in parts:
             yield from _quality_gaps(part) if duel.quality else _duel_gaps(part)
+
+
+def _hidden_hosts(duel: Duel) -> Iterator[Gap]:
+    for side, backend in duel.backends.items():
+        if backend.engine == "lmstudio":
+            yield Gap("runs_elsewhere", f"{side.upper()} is LM Studio, which does not say where a model runs")
 
 
 def _each(conditions: Iterable[str], reason: str, fails: bool = True) -> list[Gap]:

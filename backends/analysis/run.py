@@ -312,5 +312,8 @@ class Run:
                 self.counted = event
             case events.RunSettled():
                 self.backend = event.backend or self.backend
+                if event.backend and event.backend.remote_host:
+                    # Until now, the sensors followed the model of the request before.
+                    self.peaks = Peaks()
                 if event.from_text:
                     self.flags, self.most_text_tokens = event.from_text.flags, event.from_text.most_text_tokens

@@ -28,9 +28,17 @@ def ignored_options(run: Run) -> list[str]:
     return [name for name in ("num_ctx", "keep_alive") if known and name in run.prompt.options]
 
 
+def _forwarded(run: Run) -> bool:
+    """A request that failed keeps the backend of the one before it, which may have been for another model."""
+    if not (run.backend and run.backend.remote_host and run.request):
+        return False
+    return plain_name(run.request.model) == plain_name(run.backend.model)
+
+
 FLAGS: dict[str, Callable[[Run], object]] = {
     "truncated": lambda run: check_prompt(run).state == "truncated",
     "rejected_too_long": lambda run: check_prompt(run).state == "rejected",
+    "runs_elsewhere": _forwarded,
     "setting_ignored": ignored_options,
     "bad_tool_call": lambda run: run.ok and any(fault.flaw is not Flaw.UNCHECKED for fault in run.call_faults),
     "thermal_throttle": lambda run: "thermal" in run.peaks.limits,

@@ -202,6 +202,11 @@ class Controller:
             if target.like not in self._duel.setups:
                 source = sessions[target.like]
                 await source.connect(self._timeouts)
+                if source.server and source.server.remote_host:
+                    raise UsageError(
+                        f"{target.like.upper()}'s model runs on {source.server.remote_host}, which shows no settings.",
+                        "Leave out --like, or name a model that runs here.",
+                    )
                 request = Request(
                     warmup_prompt(source.target.raw), "warmup", 0, new_marker(), {"max_tokens": WARMUP_TOKENS}
                 )

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
+from backends.duel.ollama_gguf import start_explaining
 from backends.duel.server_session import log_excerpt
 from backends.engines.detect import detect
 from backends.engines.server import Server
@@ -24,7 +25,7 @@ async def check_server(target: Target, start_limit_s: float) -> list[Check]:
     checks: list[Check] = []
     try:
         if target.managed:
-            await asyncio.to_thread(target.managed.start, start_limit_s)
+            await asyncio.to_thread(start_explaining, target.managed, start_limit_s)
         async for check in _checks(await detect(target)):
             checks.append(check)
     except LlmduelError as problem:
@@ -44,15 +45,29 @@ async def _checks(server: Server) -> AsyncIterator[Check]:
     backend = server.describe()
     route = server.target.address.locate(server.api.route)
     yield Check(Subject.SERVER, f"{server.engine.title} {backend.version or ''}".strip() + f", on {route}", True)
-    more = server.target.shown(", ".join(others[:_MOST_NAMED])) + ", …" * (len(others) > _MOST_NAMED)
-    state = {True: ", loaded", False: ", not loaded", None: ""}[server.loaded]
-    yield Check(Subject.MODEL, backend.model + state, True, more and f"It also has {more}. Name one as ADDRESS#MODEL.")
+    yield _model(server, others)
     yield _context_length(server)
     if backend.ignored:
         yield Check(Subject.SETTINGS, f"does not take {', '.join(backend.ignored)}", False, "Set them on the server.")
     yield await _tokenizer(server)
     for check in await asyncio.to_thread(check_side, location_of(server)):
         yield check
+
+
+def _model(server: Server, others: list[str]) -> Check:
+    backend, advice = server.describe(), []
+    found = backend.model + {True: ", loaded", False: ", not loaded", None: ""}[server.loaded]
+    if server.remote_host:
+        found += f", runs on {server.remote_host}"
+        advice.append("Its prompts are sent there.")
+    if len(server.runners) > 1:
+        found += f", runner {backend.runner or 'not known'}"
+        advice.append(f"Choose {' or '.join(server.runners)} with --set runner=NAME.")
+    if others:
+        names = [f"{name} (on {host})" if (host := server.host_of(name)) else name for name in others[:_MOST_NAMED]]
+        more = ", …" if len(others) > _MOST_NAMED else ""
+        advice.append(f"It also has {server.target.shown(', '.join(names))}{more}. Name one as ADDRESS#MODEL.")
+    return Check(Subject.MODEL, found, True, " ".join(advice))
 
 
 def _context_length(server: Server) -> Check:

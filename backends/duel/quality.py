@@ -89,9 +89,9 @@ class _Scheduler(RoundScheduler):
         for session in reversed(self._sessions):
             if not (session.target.managed and self._plan.one_at_a_time and session.target.context):
                 await self._make_room(session)
-                if session.server and not session.server.context:
+                if (server := session.local_server) and not server.context:
                     await self._runner.probe(session, self._warmup)
-                    await session.publish_state(session.server)
+                    await session.publish_state(server)
             lengths.append((session.server and session.server.context) or session.target.context)
         return quality_prompts(min(filter(None, lengths), default=None), self._sessions[0].target.raw)
 
@@ -122,11 +122,6 @@ class _Scheduler(RoundScheduler):
                     overrides |= server.uncached()
             self._note_run(session)
             await self._runner.run([(session, Request(prompt, purpose, number, overrides=overrides))])
-
-    async def _reconnect(self, session: ServerSession) -> None:
-        """After a failed run, as the server may have been restarted since."""
-        if session.server is None and self._duel.latest(session.side):
-            await session.connect(self._timeouts)
 
     def _list_length(self, side: Side) -> int:
         """A server that has refused long lists is asked for as many as it then gave."""

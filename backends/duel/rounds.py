@@ -52,8 +52,7 @@ class RoundScheduler:
             session.use_options(plan.prompts[0].options if plan.prompts else {})
         for _ in itertools.takewhile(lambda _: not self._gave_up, range(plan.warmup)):
             for session, marker in zip(self._sessions, self._markers.fresh(), strict=True):
-                await self._make_room(session)
-                await self._run([(session, Request(self._warmup, "warmup", 0, marker, {"max_tokens": WARMUP_TOKENS}))])
+                await self._warm_up(session, marker)
         if self._gave_up:
             return
         prompts = await self._prepare(plan.workload) if plan.workload else (plan.prompt,)
@@ -76,6 +75,16 @@ class RoundScheduler:
         ):
             await self._compare(prompts[:number], number + 1)
 
+    async def _warm_up(self, session: ServerSession, marker: str) -> None:
+        await self._make_room(session)
+        # A server that comes back may turn out to forward its model.
+        await self._reconnect(session)
+        if not session.runs_elsewhere:
+            self._note_run(session)
+            await self._runner.run(
+                [(session, Request(self._warmup, "warmup", 0, marker, {"max_tokens": WARMUP_TOKENS}))]
+            )
+
     async def _play_round(self, number: int, prompt: Prompt, given_up: set[Side], cooling: Cooling) -> None:
         plan = self._plan
         rows = await self._markers.for_round(prompt)
@@ -89,7 +98,8 @@ class RoundScheduler:
                 await session.reconnect_if_replaced(self._timeouts)
                 await self._rewarm(session, prompt)
                 overrides = await self._evict(session) if plan.busts_cache and not rows[0][place] else {}
-                await cooling.wait(session.side, self._keep_awake)
+                if not session.runs_elsewhere:
+                    await cooling.wait(session.side, self._keep_awake)
                 sent = plan.prompt_for(session.side, prompt)
                 requests += [
                     (session, Request(sent, "measured", number, row[place], overrides, keeps_cache)) for row in rows
@@ -98,10 +108,10 @@ class RoundScheduler:
 
     async def _evict(self, session: ServerSession) -> Settings:
         """Defeats the cache for a prompt that has no room for a marker. Gives the settings that its request needs."""
-        if session.server is None:
+        if (server := session.local_server) is None:
             return {}
-        overrides = session.server.uncached()
-        if not overrides and session.server.loaded is not False:
+        overrides = server.uncached()
+        if not overrides and server.loaded is not False:
             await self._runner.probe(session, marked(self._warmup, new_marker()))
         return overrides
 
@@ -117,7 +127,7 @@ class RoundScheduler:
             for session in self._sessions:
                 await self._rewarm(session, prompt)
                 request = Request(self._plan.prompt_for(session.side, prompt), "warmup", number)
-                if session.server:
+                if session.local_server:
                     await self._runner.probe(session, request.prompt)
                 await self._run([(session, request)])
 
@@ -140,11 +150,14 @@ class RoundScheduler:
 
     async def _run(self, group: list[tuple[ServerSession, Request]]) -> None:
         for session in dict.fromkeys(session for session, _ in group):
-            # After a failed run: the server may have been restarted since.
-            if session.server is None and self._duel.latest(session.side):
-                await session.connect(self._timeouts)
+            await self._reconnect(session)
             self._note_run(session)
         await self._runner.run(group)
+
+    async def _reconnect(self, session: ServerSession) -> None:
+        """After a failed run, as the server may have been restarted since."""
+        if session.server is None and self._duel.latest(session.side):
+            await session.connect(self._timeouts)
 
     def _note_run(self, session: ServerSession) -> None:
         self._have_run = [*(other for other in self._have_run if other is not session), session]
@@ -154,9 +167,8 @@ class RoundScheduler:
         return list(itertools.takewhile(lambda other: other is not session, reversed(self._have_run)))
 
     def _ran_on_its_server_since(self, session: ServerSession) -> list[ServerSession]:
-        return [
-            other for other in self._ran_since(session) if other.target.address.place == session.target.address.place
-        ]
+        others = (other for other in self._ran_since(session) if not other.runs_elsewhere)
+        return [other for other in others if other.target.address.place == session.target.address.place]
 
     async def _make_room(self, session: ServerSession) -> bool:
         """Under --one-at-a-time, frees the other sides' memory. Says whether this side had to be brought back."""
@@ -179,7 +191,7 @@ class RoundScheduler:
 
     async def _rewarm(self, session: ServerSession, prompt: Prompt) -> None:
         reloads = session.use_options(prompt.options)
-        if (await self._make_room(session) or await self._displaced(session) or reloads) and session.server:
+        if (await self._make_room(session) or await self._displaced(session) or reloads) and session.local_server:
             await self._runner.probe(session, marked(self._warmup, new_marker()), WARMUP_TOKENS)
         self._note_run(session)
 
@@ -207,7 +219,7 @@ class RoundScheduler:
                 await self._make_room(session)
             if (server := session.server) is None:
                 continue
-            if workload.tokens and not self._plan.warmup:
+            if workload.tokens and not (self._plan.warmup or session.runs_elsewhere):
                 # The context length is known only once the model is loaded.
                 await self._runner.probe(session, marked(self._warmup, new_marker()))
                 await session.publish_state(server)

@@ -200,7 +200,7 @@ class Runner:
             return (await self.probe(session, prompt))[0].usage.prompt_tokens
 
         may_probe = flight.request.purpose in ("measured", "quality") and not (
-            server.asleep or flight.request.keeps_cache
+            server.asleep or server.remote_host or flight.request.keeps_cache
         )
         read = ended.usage.prompt_tokens
         counter = session.counter(server)

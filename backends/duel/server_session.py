@@ -5,6 +5,7 @@ import contextlib
 import re
 from dataclasses import replace
 
+from backends.duel.ollama_gguf import start_explaining
 from backends.duel.server_start import read_defaults, read_start
 from backends.engines.detect import detect
 from backends.engines.identity import identity
@@ -55,6 +56,8 @@ class ServerSession:
         self.server: Server | None = None
         self.failure: Failure | None = None
         """Why there is no server."""
+        self.runs_elsewhere = False
+        """Whether its server forwards the model's requests, as last seen. A failed run leaves it as it is."""
         self._emit = emit
         self._monitor = monitor
         self._worker = worker
@@ -67,6 +70,11 @@ class ServerSession:
         self._identity: tuple[str, ...] | None = None
         self._logged = Logged()
         """Kept, as only the end of a log is read."""
+
+    @property
+    def local_server(self) -> Server | None:
+        """The server, unless it forwards the model's requests: then it is sent no prompt of llmduel's own."""
+        return None if self.runs_elsewhere else self.server
 
     def use_options(self, options: Settings) -> bool:
         """A saved request's, for all that is sent from now on. Says whether they make the model load again."""
@@ -110,7 +118,7 @@ class ServerSession:
             if not isinstance(problem, BackendError):
                 raise
         else:
-            self.server, self.failure = server, None
+            self.server, self.failure, self.runs_elsewhere = server, None, server.remote_host is not None
             await self._publish_state(server)
             server.start = await read_start(self.side, server, self._monitor)
 
@@ -128,7 +136,7 @@ class ServerSession:
     async def start_own_server(self, timeouts: Timeouts) -> None:
         if (managed := self.target.managed) and not managed.running:
             self._emit(BackendLoading(now(), self.side, starting=True))
-            self._start_s = await asyncio.to_thread(managed.start, timeouts.wait_s)
+            self._start_s = await asyncio.to_thread(start_explaining, managed, timeouts.wait_s)
             for notice in config_notices(managed.spec) if isinstance(managed, Launcher) else ():
                 self._emit(Noticed(now(), notice))
 
@@ -158,7 +166,8 @@ class ServerSession:
 
     def note_first_token(self, server: Server, ttft_ms: float | None) -> None:
         """None for a run that gave no text, and so no figure for the start before it."""
-        if ttft_ms and (self._start_s is not None or server.loaded is False) and not self._timed_cold:
+        was_cold = (self._start_s is not None or server.loaded is False) and not self.runs_elsewhere
+        if ttft_ms and was_cold and not self._timed_cold:
             self._emit(ColdStarted(now(), self.side, (self._start_s or 0) * 1000 + ttft_ms))
         self._start_s, self._timed_cold = None, True
 
@@ -178,6 +187,8 @@ class ServerSession:
         """Reads the context length that the run really had, and says whether the run had to load the model."""
         was_loaded, was_asleep, old_context, old_workers = server.loaded, server.asleep, server.context, self._workers
         await self.publish_state(server)
+        if self.runs_elsewhere:
+            return False
         await self._read_setup(server)
         # It may have gone back to sleep since.
         appeared = was_asleep or (was_loaded is False and server.loaded is True)

@@ -5,6 +5,8 @@ import time
 from datetime import datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from backends.engines.engine import (
     OLLAMA_ONLY_KEYS,
     SAMPLER_KEYS,
@@ -18,11 +20,12 @@ from backends.engines.engine import (
     older_than,
     owned_by,
 )
-from backends.engines.info_routes import InfoRoutes
+from backends.engines.info_routes import InfoRoutes, Response
+from backends.engines.ollama_rows import Children, children_of, remote_host, rows_of, runner_name, runners_in
 from backends.engines.server import Render, Server
 from backends.model.errors import BackendError
 from backends.model.events import now
-from backends.model.observations import OptionChange
+from backends.model.observations import Backend, OptionChange
 from backends.model.requests import Prompt, Settings
 from backends.model.setup import ContextSource, Setup, SetupKey, setup_value
 from backends.protocols.api import Dialect
@@ -32,11 +35,13 @@ from backends.protocols.ollama import CHAT, LOAD_SETTINGS
 _FIRST_WITH_RENDER = (0, 11, 5)
 _FIRST_WITH_TRUNCATE_FLAG = (0, 12, 6)
 _FIRST_TO_COUNT_MAPPED_FILE = (0, 30, 0)
+_FIRST_THAT_MAY_READ_RUNNER = (0, 34, 0)
 _USUAL_HEAD_TOKENS = 4
 _BLOB = re.compile(r"^FROM (?P<path>.*(?P<name>sha256[-:][0-9a-f]+))", re.MULTILINE)
 _LOAD_DEFAULTS = {"num_batch": 512, "num_gpu": -1, "main_gpu": 0, "use_mmap": None, "num_thread": 0}
 _MAPPED_FILE = (0.95, 1.1)
 """Memory outside the GPU that is this many times the file's size is taken for the mapped file, with a few buffers."""
+_NOT_ASKED = Response(0, {}, b"")
 _TELLS_VERSION = Signature("/api/version", ("version",), ".+")
 
 OLLAMA = Engine(
@@ -102,7 +107,7 @@ OLLAMA = Engine(
         "responses": dict.fromkeys(keys("system user assistant tool"), ""),
     },
     guesses_opening_count=True,
-    openai_ignores=OLLAMA_ONLY_KEYS | SAMPLER_KEYS | {"repeat_last_n"},
+    openai_ignores=OLLAMA_ONLY_KEYS | SAMPLER_KEYS | {"repeat_last_n", "runner"},
     truncates_only_at_limit=True,
     truncation_rules=(
         TruncationRule(
@@ -131,15 +136,36 @@ class OllamaServer(Server):
     """MLX's runner reads up to the model's trained length and refuses the rest, whatever num_ctx and /api/ps say."""
     _draws = False
     """A model that makes images takes a request for a render as one for an image."""
+    _children = Children()
+    _read_for: tuple[str, Settings] | None = None
+    """The model and the runner that were last read. Each saved or watched request may name its own runner."""
+    _runners_seen: frozenset[str] = frozenset()
 
     async def read_server_info(self, pages: InfoRoutes) -> None:
         await super().read_server_info(pages)
         self._tags = list_at((await pages.get("/api/tags")).json, "models")
-        self.models = [name for entry in self._tags if (name := text_at(entry, "name"))]
+        self.models = list(dict.fromkeys(name for row in self._tags if (name := text_at(row, "name"))))
+
+    def host_of(self, model: str) -> str | None:
+        host = remote_host(model, rows_of(model, self._tags))
+        return host and self.target.shown(host)
+
+    @property
+    def runners(self) -> tuple[str, ...]:
+        return self._children.runners
+
+    def describe(self) -> Backend:
+        backend = replace(super().describe(), runner=self._children.chosen)
+        asked = runner_name(str(self._runner_choice.get("runner") or ""))
+        if not asked or asked == backend.runner:
+            return backend
+        if backend.runner or self.remote_host or older_than(self.version, _FIRST_THAT_MAY_READ_RUNNER):
+            return replace(backend, ignored=(*backend.ignored, "runner"))
+        return replace(backend, unconfirmed=(*backend.unconfirmed, "runner"))
 
     @property
     def asleep(self) -> bool:
-        """A cloud model is never listed as running, so a model that is not listed may need no load."""
+        """Its vocabulary can be read with no model loaded, and a render is asked for only beside a run."""
         return False
 
     @property
@@ -159,14 +185,16 @@ class OllamaServer(Server):
         return given
 
     async def _read_model(self) -> None:
-        entry = self._entry(self._tags)
-        shown = await self.probe.post("/api/show", {"model": self.model})
-        if shown.status == 404 and entry is None:
-            raise BackendError(
-                f"{self.target.address.url} has no model {self.model!r}. It has",
-                f"Name one of those, or run `ollama pull {self.model}`.",
-                f"{self._some_models() or 'none'}.",
-            )
+        listed = rows_of(self.model, self._tags)
+        # For a cloud model, even this question would be forwarded.
+        shown = _NOT_ASKED if self.host_of(self.model) else await self._show(listed)
+        # A name may be spelled otherwise than it is listed.
+        host = remote_host(self.model, [*listed, shown.json])
+        self.remote_host = host and self.target.shown(host)
+        self._read_for = (self.model, self._runner_choice)
+        self._children = children_of(listed, shown.json) if not self.remote_host else Children()
+        self._runners_seen = frozenset(self._children.runners)
+        entry = None if self.remote_host else self._children.row_in(listed)
         self._shown = shown.status == 200
         self.model_bytes = count_at(entry, "size") or None
         self._on_mlx = text_at(shown.json, "details", "format") == "safetensors"
@@ -189,12 +217,39 @@ class OllamaServer(Server):
         self.weights_file = blob["path"] if blob else None
         # MLX's runner is given the model's name as it is listed, with its tag.
         self.weights = blob["name"] if blob else text_at(entry, "name") or self.model
-        self.vocabulary_key = blob["name"] if blob else text_at(entry, "digest") or self.target.address.url + self.model
+        vocabulary_key = blob["name"] if blob else text_at(entry, "digest") or self.target.address.url + self.model
+        self.vocabulary_key = None if self.remote_host else vocabulary_key
+
+    async def _show(self, listed: list[Any]) -> Response:
+        shown = await self.probe.post("/api/show", {"model": self.model} | self._runner_choice)
+        url, runners = self.target.address.url, sorted(runners_in(listed))
+        if shown.status == 404 and not listed:
+            raise BackendError(
+                f"{url} has no model {self.model!r}. It has",
+                f"Name one of those, or run `ollama pull {self.model}`.",
+                f"{self._some_models() or 'none'}.",
+            )
+        if shown.status in (400, 404) and runners and (asked := self._runner_choice.get("runner")):
+            raise BackendError(
+                f"{url} does not have {self.model!r} for the runner that was asked for",
+                f"Set runner to {' or '.join(runners)}, or leave it out.",
+                f"{asked}.",
+            )
+        return shown
 
     async def refresh(self) -> None:
         running = (await self.probe.get("/api/ps")).json
-        entry = self._entry(list_at(running, "models"))
-        self.loaded = None if running is None else entry is not None
+        rows = rows_of(self.model, list_at(running, "models"))
+        if self._read_for != (self.model, self._runner_choice):
+            await self._read_model()
+        elif self._runners_seen and runners_in(rows) - self._runners_seen:
+            # As it first loads a GGUF in its own form, Ollama converts it into another file, for another runner.
+            await self.read_server_info(InfoRoutes(self.probe))
+            await self._read_model()
+            self._runners_seen |= runners_in(rows)
+        entry = None if self.remote_host else self._children.row_in(rows)
+        child_unknown = bool(rows) and len(self.runners) > 1 and self._children.chosen is None
+        self.loaded = None if running is None or self.remote_host or child_unknown else entry is not None
         self.context = (self.trained_context if entry and self._on_mlx else count_at(entry, "context_length")) or None
         self.unloads_t = _on_own_clock(text_at(entry, "expires_at"))
         size, on_gpu = count_at(entry, "size"), count_at(entry, "size_vram")
@@ -202,8 +257,8 @@ class OllamaServer(Server):
         self.cpu_share = _cpu_share(size, on_gpu, mapped) if size and on_gpu is not None else None
 
     async def _template(self, prompt: Prompt) -> str | None:
-        # A release that does not know the flag would take the request for a real one.
-        if older_than(self.version, _FIRST_WITH_RENDER) or self._draws:
+        # A release that does not know the flag, or that forwards it, would take the request for a real one.
+        if older_than(self.version, _FIRST_WITH_RENDER) or self._draws or self.remote_host:
             return None
         if _droppable(prompt) and older_than(self.version, _FIRST_WITH_TRUNCATE_FLAG):
             return None
@@ -241,9 +296,13 @@ class OllamaServer(Server):
         return text_at(answer.json, "_debug_info", "rendered_template") or None
 
     async def _ask_to_unload(self) -> None:
-        await self.probe.post(CHAT.route, {"model": self.model, "messages": [], "keep_alive": 0, "stream": False})
+        await self.probe.post(
+            CHAT.route, {"model": self.model, "messages": [], "keep_alive": 0, "stream": False} | self._runner_choice
+        )
 
     async def keep_awake(self) -> None:
+        if self.remote_host:
+            return
         await self.probe.post(
             CHAT.route,
             CHAT.body(self.engine.dialect, self.model, Prompt(), self._effective_settings) | {"stream": False},
@@ -253,6 +312,11 @@ class OllamaServer(Server):
     def _effective_settings(self) -> Settings:
         """Those that a run has. They go along with every probe, as a request with others would reload the model."""
         return {name: value for name, value in self.requests.settings.items() if self.requests.takes(name, value)}
+
+    @property
+    def _runner_choice(self) -> Settings:
+        """For a request that has no other settings. Empty where the side's runs leave the choice to Ollama."""
+        return {name: value for name, value in self._effective_settings.items() if name == "runner"}
 
     @property
     def load_settings(self) -> Settings:
@@ -268,14 +332,10 @@ class OllamaServer(Server):
         return change.name in _LOAD_DEFAULTS and before != after and (change.name, after) != ("num_gpu", "-1")
 
     async def vocabulary(self) -> bytes:
-        answer = await self.probe.post("/api/show", {"model": self.model, "verbose": True})
+        answer = await self.probe.post("/api/show", {"model": self.model, "verbose": True} | self._runner_choice)
         if answer.status != 200:
             raise answer.error()
         return answer.body
-
-    def _entry(self, entries: list[Any]) -> Any:
-        names = {self.model.lower(), f"{self.model.lower()}:latest"}
-        return next((entry for entry in entries if text_at(entry, "name").lower() in names), None)
 
 
 def _cpu_share(size: int, on_gpu: int, file_bytes: int | None) -> float | None:

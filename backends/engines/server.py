@@ -90,6 +90,8 @@ class Server:
         """Tells this model's worker process from another's, where a server has one for each."""
         self.vocabulary_key: str | None = None
         """Set when `vocabulary` has something to give, and changes whenever that does."""
+        self.remote_host: str | None = None
+        """Set where it forwards this model's requests. Such a side is sent only the requests that were asked for."""
         self._held_model: str | None = None
         self._listing = listing
 
@@ -99,6 +101,15 @@ class Server:
         self.version = version.removeprefix(self.engine.title).strip() or None
         held = (await pages.facts(self.engine, "")).held
         self.models = [held] if held else await pages.texts(self.engine.running) or self.models
+
+    def host_of(self, model: str) -> str | None:
+        """The host that the server forwards this model's requests to. None for a model that it runs itself."""
+        return None
+
+    @property
+    def runners(self) -> tuple[str, ...]:
+        """Those that a request can choose among for this model."""
+        return ()
 
     @property
     def asleep(self) -> bool:
@@ -168,6 +179,7 @@ class Server:
             raw=self.target.raw,
             label=self.target.label,
             context_setup=ContextSetup(self._context_settings(), self._context_shares(), address.bases == ("/v1",)),
+            remote_host=self.remote_host,
         )
 
     def _context_settings(self) -> dict[ContextSource, int]:

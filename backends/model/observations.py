@@ -142,6 +142,10 @@ class Backend(Record, frozen=True):
     raw: bool = False
     """It is sent text with no chat template."""
     context_setup: ContextSetup = ContextSetup()
+    runner: str | None = None
+    """Which of Ollama's runners has the model, where the server says."""
+    remote_host: str | None = None
+    """Set where the server forwards this model's requests to another host."""
 
 
 class AppRequest(Record, frozen=True):

@@ -20,6 +20,7 @@ class Worded(StrEnum):
 
 class MissingCause(Worded):
     REMOTE = "remote"
+    RUNS_ELSEWHERE = "runs_elsewhere", "on {detail}"
     FORWARDED = "forwarded", "via {detail}"
     HIDDEN = "hidden", "process hidden"
     IN_A_CONTAINER = "in_a_container", "in a container"
@@ -46,7 +47,7 @@ class Missing(Record, frozen=True):
 
     cause: MissingCause
     detail: str = ""
-    """A forwarder's name, or the error of a driver or a connection."""
+    """A forwarder's or a host's name, or the error of a driver or a connection."""
 
 
 def missing_text(missing: Missing | None) -> str:

@@ -35,7 +35,7 @@ _WRITERS = {
 }
 _NAMES_API = "llmduel_api"
 """Names the API of a saved request whose shape does not tell it."""
-_OPTIONS = (*WHOLE_NUMBERS, *NUMBERS, *SYNONYMS, "stop", "keep_alive", "truncate", "shift")
+_OPTIONS = (*WHOLE_NUMBERS, *NUMBERS, *SYNONYMS, "stop", "keep_alive", "truncate", "shift", "runner")
 _OWN_KEYS = ("model", "stream", "stream_options", "background", "_debug_render_only", _NAMES_API)
 """llmduel sets these itself."""
 _OLLAMA_KEYS = {"options", "format", "think", "keep_alive", "truncate", "shift"}

@@ -130,7 +130,7 @@ class Diagnoser:
         use, servers = exchange.use, self._servers
         with contextlib.suppress(LlmduelError):
             if exchange.alone and not use.answered.is_set():
-                exchange.was_loaded = await servers.is_loaded(exchange.model)
+                exchange.was_loaded = await servers.is_loaded(exchange.model, exchange.prompt)
             if not servers.knows(exchange.model):
                 await servers.open(exchange.model)
         await _wait(use.answered, _FIRST_TRY_S)
@@ -139,7 +139,8 @@ class Diagnoser:
             if not exchange.read:
                 return
         server = for_request(await servers.open(exchange.model), exchange.prompt)
-        doubt = await self._render(server, exchange) if server.renders_by_scheduler and not server.target.raw else None
+        renders = server.renders_by_scheduler and not (server.target.raw or server.remote_host)
+        doubt = await self._render(server, exchange) if renders else None
         await use.ended.wait()
         if not exchange.read:
             return
@@ -147,7 +148,7 @@ class Diagnoser:
             await self._look(server, use)
             exchange.backend = replace(server.describe(), context=use.context)
             self._uses.remember_context(use)
-            if load := use.served and _load(server, exchange, self._uses):
+            if load := use.served and not server.remote_host and _load(server, exchange, self._uses):
                 self._emit(load)
             await self._count(server, exchange, doubt)
             await servers.announce(server, loaded_anew=bool(load))
@@ -221,7 +222,6 @@ def _load(server: Server, exchange: Exchange, uses: Uses) -> events.ModelLoaded 
         changed = tuple(change for change in changed if change.name != "num_ctx")
     evidence = (
         exchange.reply.loaded_model,
-        # A cloud model is never listed as loaded.
         exchange.was_loaded is False and (server.loaded or use.context),
         server.renders_by_scheduler and (resized or any(map(server.reloads_for, changed))),
         # A model is still listed while it is being unloaded.

@@ -57,7 +57,11 @@ def use_of(document: Any, native: bool, t: float) -> Use:
     options = {name: value for name, value in given.items() if native and isinstance(value, int | float)}
     brief = _BRIEF.fullmatch(str(at(document, "keep_alive"))) if native else None
     brief_s = float(brief["seconds"] or 0) if brief else None
-    return Use(text_at(document, "model").lower().removesuffix(":latest"), options, brief_s, t)
+    model = text_at(document, "model").lower().removesuffix(":latest")
+    # Ollama loads a model once for each of its runners.
+    if runner := native and text_at(document, "runner"):
+        model += f" on {runner}"
+    return Use(model, options, brief_s, t)
 
 
 def changes(before: Use, after: Use) -> tuple[OptionChange, ...]:

@@ -105,13 +105,13 @@ class Servers:
         await server.open()
         return server
 
-    async def is_loaded(self, model: str) -> bool | None:
+    async def is_loaded(self, model: str, prompt: Prompt) -> bool | None:
         """Asks one quick question, as the answer is about to change."""
         opened = self._opened.get(model)
         known = opened.outcome if opened and isinstance(opened.outcome, Server) else None
         if (server := known or self.latest) is None or (known and known.loaded is None):
             return None
-        server = copy.copy(server)
+        server = for_request(server, prompt)
         server.model = known.model if known else model
         await server.refresh()
         return server.loaded
@@ -129,7 +129,9 @@ class Servers:
     async def announce(self, server: Server, loaded_anew: bool = False) -> None:
         """Tells what has changed, and has the sensors find the model's process."""
         backend = server.describe()
-        if (seen := (backend.version, backend.model, backend.context, server.cpu_share)) != self._told or loaded_anew:
+        if (
+            seen := (backend.version, backend.model, backend.runner, backend.context, server.cpu_share)
+        ) != self._told or loaded_anew:
             self._told = seen
             self._bench.emit(BackendSeen(now(), "a", backend))
             if server.loaded:

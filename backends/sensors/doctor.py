@@ -144,6 +144,8 @@ def _gpu(gpu: GpuReading) -> Check:
 
 
 def _elsewhere(processes: ServingProcesses, where: ServerLocation) -> Check:
+    if where.remote_host:
+        return Check(Subject.PROCESS, f"on {where.remote_host}, so no gauge of this machine is shown for it", True)
     remote = processes.missing == Missing(MissingCause.REMOTE)
     found = "on another machine" if remote else f"not at this port ({missing_text(processes.missing)})"
     if where.process and processes.found.place == "elsewhere":

@@ -43,6 +43,8 @@ class ServerLocation:
     exporters: tuple[str, ...] = ()
     model: str = ""
     model_bytes: int | None = None
+    remote_host: str | None = None
+    """Where the server forwards this model's requests."""
 
 
 def location_of(server: Server) -> ServerLocation:
@@ -57,6 +59,7 @@ def location_of(server: Server) -> ServerLocation:
         exporters=tuple(dict.fromkeys(target.exporters)),
         model=server.model,
         model_bytes=server.model_bytes,
+        remote_host=server.remote_host,
     )
 
 
@@ -69,6 +72,8 @@ class FoundServer(Struct, frozen=True):
 
 def find_server(where: ServerLocation, ips: Collection[str]) -> FoundServer:
     """Reads the whole process table, so it belongs between runs."""
+    if where.remote_host:
+        return FoundServer(None, Missing(MissingCause.RUNS_ELSEWHERE, where.remote_host), "elsewhere")
     if ports.is_own(ips):
         found = _by_port(where, ips)
     elif bridged := ports.on_a_bridge(ips):

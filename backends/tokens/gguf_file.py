@@ -9,6 +9,7 @@ import struct
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -28,6 +29,7 @@ _QUANTISATIONS = dict(enumerate(("F32", "F16", "Q4_0", "Q4_1"))) | {
 MAGIC = b"GGUF"
 _STRING, _ARRAY = 8, 9
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
+_T = TypeVar("_T")
 
 
 def weights_setup(path: Path) -> Setup:
@@ -65,9 +67,18 @@ def read_vocabulary(path: Path) -> Vocabulary:
 
 
 def read_metadata(path: Path, wanted: Callable[[str], bool]) -> dict[str, object]:
+    return _read(path, lambda reader: reader.metadata(wanted))
+
+
+def read_layout(path: Path) -> tuple[str, list[str]]:
+    """The file's architecture, and the names of all its keys and tensors."""
+    return _read(path, _Reader.layout)
+
+
+def _read(path: Path, part: "Callable[[_Reader], _T]") -> _T:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         try:
-            return _Reader(data).metadata(wanted)
+            return part(_Reader(data))
         except (struct.error, OverflowError):
             fault = "its metadata is incomplete"
         except ValueError as error:
@@ -85,9 +96,10 @@ class _Reader:
         self._at = len(MAGIC)
         # The version is a small number, so its first byte is zero only in a big-endian file.
         self._order = ">" if data[self._at : self._at + 1] == b"\0" else "<"
+        self._tensors = 0
 
     def metadata(self, wanted: Callable[[str], bool]) -> dict[str, object]:
-        version, _tensors, entries = self._unpack("IQQ")
+        version, self._tensors, entries = self._unpack("IQQ")
         if version not in (2, 3):
             raise ValueError(f"it is of version {version}, and only 2 and 3 are known")
         found: dict[str, object] = {}
@@ -100,6 +112,16 @@ class _Reader:
             if wanted(key):
                 found[key] = value
         return found
+
+    def layout(self) -> tuple[str, list[str]]:
+        metadata = self.metadata(lambda key: True)
+        names = list(metadata)
+        for _ in range(self._tensors):
+            names += self._strings(1)
+            (dimensions,) = self._unpack("I")
+            # Its shape, its type and the place of its data.
+            self._unpack(f"{dimensions}QIQ")
+        return str(metadata.get("general.architecture")), names
 
     def _values(self, kind: int, count: int) -> list[str] | list[int]:
         if count > len(self._data) - self._at:

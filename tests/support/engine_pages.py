@@ -33,9 +33,8 @@ class Child(NamedTuple):
     def digest(self):
         return hashlib.sha256(self.runner.encode()).hexdigest()
 
-    @property
-    def blob(self):
-        return f"sha256-{self.digest[::-1]}"
+    def blob(self, model):
+        return f"sha256-{hashlib.sha256(f'{model} {self.runner}'.encode()).hexdigest()}"
 
     @property
     def details(self):
@@ -94,7 +93,7 @@ def _row_of(child):
 
 def shown_child(script, child, model):
     """What a current Ollama adds to /api/show."""
-    weights = f"/models/blobs/{child.blob}" if child.format == "gguf" else model
+    weights = f"/models/blobs/{child.blob(model)}" if child.format == "gguf" else model
     shown = {"details": child.details, "modelfile": f"FROM {weights}"}
     if len(script.children) > 1:
         shown["manifests"] = [

@@ -79,7 +79,7 @@ def json_report(duel: Duel) -> bytes:
 
 
 def _backend(backend: Backend | None) -> dict[str, Any]:
-    names = ("engine", "version", "model", "context", "url", "api", "origin")
+    names = ("engine", "version", "model", "context", "url", "api", "origin", "runner", "remote_host")
     return {name: getattr(backend, name, None) for name in names}
 
 

@@ -23,6 +23,11 @@ _NONE_FOUND = (
 )
 
 
+def _place_of(server: Server, model: str) -> str:
+    host = server.host_of(model)
+    return f"  (runs on {wording.one_line(host)})" if host else ""
+
+
 class PickerScreen(Screen[list[str]]):
     """Gives the sides' addresses, or none for the demo."""
 
@@ -42,7 +47,7 @@ class PickerScreen(Screen[list[str]]):
         self._rows = {
             f"{server.target.address.url}#{model}": (
                 f"{wording.engine_name(server.describe()):<22} {server.target.address.authority:<16} "
-                f"{wording.one_line(model)}"
+                f"{wording.one_line(model)}{_place_of(server, model)}"
             )
             for server in servers
             for model in server.models

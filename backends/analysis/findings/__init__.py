@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from backends.analysis.findings import build, cache, hardware, noise, prompt, quality, replies, setup, work
+from backends.analysis.findings import build, cache, elsewhere, hardware, noise, prompt, quality, replies, setup, work
 from backends.analysis.findings.watch import Rule, rules_of
 from backends.analysis.prompts.cache_tracker import tally
 from backends.analysis.run import Run
@@ -19,6 +19,7 @@ RULES: dict[str, Callable[[Duel], Iterator[Finding]]] = {
     "quality_damaged": quality.quality_damaged,
     "quality_shifted": quality.quality_shifted,
     "server_changed": work.server_changed,
+    "runs_elsewhere": elsewhere.runs_elsewhere,
     "setting_ignored": setup.setting_ignored,
     "workload_too_long": setup.workload_too_long,
     "runaway_reply": replies.runaway_reply,
@@ -56,7 +57,14 @@ RULES: dict[str, Callable[[Duel], Iterator[Finding]]] = {
 }
 _FOR_ONE_AT_A_TIME = ("slowing_down", "stalls_often", "outlier", "outputs_differ", "not_repeatable")
 """Requests that are sent together are expected to differ."""
-_FOR_QUALITY = ("truncated", "rejected_too_long", "quality_damaged", "quality_shifted", "workload_too_long")
+_FOR_QUALITY = (
+    "truncated",
+    "rejected_too_long",
+    "quality_damaged",
+    "quality_shifted",
+    "runs_elsewhere",
+    "workload_too_long",
+)
 """Nothing is timed there, and the sides are meant to differ."""
 _FROM_TEXT = ("bad_tool_call", "prefix_changed", "cache_missed")
 
@@ -108,7 +116,7 @@ def findings(duel: Duel) -> list[Finding]:
                     finalists = point.strategy == "best" and len(part.sides) > 1
                     if finalists and (code == "generic_build" or (code == "settings_differ" and not finding.side)):
                         continue
-                    if code != "generic_build":
+                    if code not in ("generic_build", "runs_elsewhere"):
                         finding = replace(finding, summary=f"At {point.name}: {finding.summary}")
                 found.setdefault((finding.code, finding.side), finding)
     return sorted(found.values(), key=lambda finding: finding.severity != "warning")

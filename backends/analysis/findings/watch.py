@@ -33,7 +33,8 @@ def rules_of(watch: Watch, rules: dict[str, Rule]) -> dict[str, Rule]:
         "timer_late": lambda _: _timer_late(watch),
         "model_loaded": lambda _: _model_loaded(watch),
     }
-    for code in ("truncated", "rejected_too_long", "bad_tool_call", "swapping", "context_shift", "stopped_at_window"):
+    at_the_limit = ("truncated", "rejected_too_long", "context_shift", "stopped_at_window")
+    for code in (*at_the_limit, "runs_elsewhere", "bad_tool_call", "swapping"):
         own[code] = _on_first_hit(watch, code, rules[code])
     kept = ("cpu_offload", "prefix_changed", "cache_missed", "no_gauges")
     return {code: own.get(code, rule) for code, rule in rules.items() if code in own or code in kept}

@@ -151,7 +151,10 @@ def sharing_a_device(duel: Duel) -> list[tuple[Side, Side]]:
     """The pairs of sides that ran at once on one machine, unless each is seen on GPUs of its own."""
     if not duel.started or duel.started.mode != "parallel":
         return []
-    runs = {side: [run for run in duel.measured(side) if run.stream.chunks and run.backend] for side in duel.sides}
+    runs = {
+        side: [run for run in duel.measured(side) if run.stream.chunks and run.backend and not run.backend.remote_host]
+        for side in duel.sides
+    }
     return [(x, y) for x, y in combinations(duel.sides, 2) if runs[x] and runs[y] and _one_device(runs[x], runs[y])]
 
 

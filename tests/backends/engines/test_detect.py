@@ -9,7 +9,7 @@ from backends.engines.info_routes import StillLoadingError
 from backends.engines.table import ENGINES
 from backends.model.errors import BackendError, UsageError
 from tests.support.driving import as_prompt, target
-from tests.support.engine_pages import TRAINED
+from tests.support.engine_pages import CURRENT_OLLAMA, OLD_OLLAMA, OLLAMAS, TRAINED
 
 
 async def opened(scripted, **keys):
@@ -21,7 +21,8 @@ async def opened(scripted, **keys):
 @pytest.mark.parametrize(
     ("engine", "version", "context"),
     [
-        ("ollama", "0.20.7", 512),
+        ("ollama", OLD_OLLAMA, 512),
+        ("ollama", CURRENT_OLLAMA, 512),
         ("llama.cpp", "b9222", 512),
         ("vllm", "0.20.7", 512),
         ("sonar", "0.20.7", 512),
@@ -39,7 +40,7 @@ async def opened(scripted, **keys):
     ],
 )
 async def test_each_engine_is_recognised(serve, engine, version, context):
-    found = (await opened(serve(engine, context_length=512))).describe()
+    found = (await opened(serve(engine, version or "1.0.0", context_length=512))).describe()
     assert (found.engine, found.version, found.model, found.context) == (engine, version, "m", context)
     assert found.api == ("chat" if engine == "ollama" else "openai")
 
@@ -62,8 +63,9 @@ IMITATED = {
     ],
     ids=["imitator", "imitator without /v1", "no models", "behind a filter"],
 )
-async def test_only_ollama_is_called_ollama(serve, engine, pages, found):
-    server = await detect(target(serve(engine, more_pages=pages)))
+@pytest.mark.parametrize("version", OLLAMAS)
+async def test_only_ollama_is_called_ollama(serve, version, engine, pages, found):
+    server = await detect(target(serve(engine, version, more_pages=pages)))
     assert (server.engine.name, server.api.name) == found
 
 
@@ -95,8 +97,9 @@ async def test_routes_are_found_under_the_base_that_was_typed(serve, base, typed
         ("/v1/messages", "chat", "chat"),
     ],
 )
-async def test_a_pasted_route_selects_its_api_unless_a_flag_does(serve, typed, flag, api):
-    server = await opened(serve().url + typed, api=flag)
+@pytest.mark.parametrize("version", OLLAMAS)
+async def test_a_pasted_route_selects_its_api_unless_a_flag_does(serve, version, typed, flag, api):
+    server = await opened(serve(version=version).url + typed, api=flag)
     assert (server.engine.name, server.api.name) == ("ollama", api)
     assert ("anthropic-version" in server.target.headers) == (api == "anthropic")
 
@@ -173,13 +176,15 @@ async def test_keys_are_given_up_in_order_when_an_error_quotes_the_whole_request
     assert keys == {"top_k", "min_p", "repeat_penalty", "repetition_penalty", "chat_template_kwargs"}
 
 
-async def test_a_window_that_was_only_asked_for_is_not_shown(serve):
-    assert (await opened(serve(loaded=False), chosen={"num_ctx": 8192})).context is None
+@pytest.mark.parametrize("version", OLLAMAS)
+async def test_a_window_that_was_only_asked_for_is_not_shown(serve, version):
+    assert (await opened(serve(version=version, loaded=False), chosen={"num_ctx": 8192})).context is None
 
 
-async def test_the_same_settings_go_to_each_engine_under_its_own_names(serve):
+@pytest.mark.parametrize("version", OLLAMAS)
+async def test_the_same_settings_go_to_each_engine_under_its_own_names(serve, version):
     engines = ("ollama", "llama.cpp", "vllm")
-    ollama, llama, vllm = [(await opened(serve(engine))).body(as_prompt("Hi")) for engine in engines]
+    ollama, llama, vllm = [(await opened(serve(engine, version))).body(as_prompt("Hi")) for engine in engines]
     for settings in (ollama["options"], llama, vllm):
         assert (settings["temperature"], settings["top_p"], settings["seed"]) == (0, 1, 42)
     assert (ollama["options"]["repeat_penalty"], llama["repeat_penalty"], vllm["repetition_penalty"]) == (1, 1, 1)
@@ -188,14 +193,16 @@ async def test_the_same_settings_go_to_each_engine_under_its_own_names(serve):
     assert llama["chat_template_kwargs"] == vllm["chat_template_kwargs"] == {"enable_thinking": False}
 
 
-async def test_several_models_need_a_name(serve):
+@pytest.mark.parametrize("version", OLLAMAS)
+async def test_several_models_need_a_name(serve, version):
     with pytest.raises(UsageError, match="2 models: x, y"):
-        await opened(serve(models=("x", "y")))
+        await opened(serve(version=version, models=("x", "y")))
 
 
-async def test_a_missing_model_is_named_with_those_that_are_there(serve):
+@pytest.mark.parametrize("version", OLLAMAS)
+async def test_a_missing_model_is_named_with_those_that_are_there(serve, version):
     with pytest.raises(BackendError, match=r"no model 'z'\. It has: m.*ollama pull z"):
-        await opened(serve(), model="z")
+        await opened(serve(version=version), model="z")
 
 
 @pytest.mark.parametrize("engine", ["llama.cpp", "tabbyapi", "strata", "koboldcpp"])
@@ -209,8 +216,9 @@ async def test_an_engines_second_usual_port_is_tried(serve, dead_url):
     assert server.target.address.url == scripted.url
 
 
-async def test_discovery_lists_what_answers(serve, dead_url):
-    ports = [serve(models=("x", "y")).port, target(dead_url).address.port, serve("vllm").port]
+@pytest.mark.parametrize("version", OLLAMAS)
+async def test_discovery_lists_what_answers(serve, version, dead_url):
+    ports = [serve(version=version, models=("x", "y")).port, target(dead_url).address.port, serve("vllm").port]
     assert [(server.engine.name, server.models) for server in await discover(ports)] == [
         ("ollama", ["x", "y"]),
         ("vllm", ["m"]),

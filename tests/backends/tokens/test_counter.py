@@ -9,6 +9,7 @@ from backends.tokens.parts import certain_text
 from backends.tokens.prompt_tokenizer import bounds
 from backends.tokens.sources import from_ollama
 from tests.support.driving import as_prompt, open_comparison, play, play_in, target
+from tests.support.engine_pages import OLLAMAS
 from tests.support.scripted import BYTE_TOKENS, render, tokens_in
 from tests.support.vocabularies import TEXTS, byte_level, show_body
 
@@ -39,9 +40,10 @@ def test_one_lost_token_is_flagged_once_the_count_has_been_tested(serve, warmup,
     assert (whole.state, probes(a)) == ("intact", probed)
 
 
-def test_a_count_that_fails_its_test_raises_no_alarm(serve):
-    a = serve(context_length=SENT - 1, report=lambda count: int(count * 0.93))
-    check, _ = checks(play(a, serve(), LONG))
+@pytest.mark.parametrize("version", OLLAMAS)
+def test_a_count_that_fails_its_test_raises_no_alarm(serve, version):
+    a = serve(version=version, context_length=SENT - 1, report=lambda count: int(count * 0.93))
+    check, _ = checks(play(a, serve(version=version), LONG))
     assert (check.state, check.exact) == ("unknown", False)
     assert "test prompt" in check.reason
 
@@ -72,10 +74,11 @@ def test_a_refusal_is_rejected_with_both_counts(serve):
 
 
 @pytest.mark.parametrize(("context_length", "dropped"), [(1000, (1,)), (500, (1, 2, 3)), (300, (1, 2, 3, 4))])
-def test_dropped_messages_are_found_by_position(serve, context_length, dropped):
+@pytest.mark.parametrize("version", OLLAMAS)
+def test_dropped_messages_are_found_by_position(serve, version, context_length, dropped):
     roles = ("user", "assistant", "user", "assistant", "user")
     turns = [("system", "Be brief."), *((role, "ab" * 100) for role in roles)]
-    run = play(serve(context_length=context_length), serve(), turns).runs[0]
+    run = play(serve(version=version, context_length=context_length), serve(version=version), turns).runs[0]
     assert (check_prompt(run).state, run.counted.count.dropped) == ("truncated", dropped)
 
 

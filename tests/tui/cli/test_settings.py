@@ -13,6 +13,7 @@ from backends.engines.table import ENGINES, START_SETTINGS
 from backends.engines.target import Address, Target
 from backends.model.errors import UsageError
 from tests.support.driving import llmduel, play, run_json, target
+from tests.support.engine_pages import OLLAMAS
 
 
 def ignored(report):
@@ -31,8 +32,9 @@ def ignored(report):
         ("ollama", ["run", "--set", "flash_attention=on"], "OLLAMA_FLASH_ATTENTION"),
     ],
 )
-def test_what_is_known_beforehand_is_refused_with_what_to_type(serve, engine, arguments, words):
-    a, b = serve(engine), serve(engine)
+@pytest.mark.parametrize("version", OLLAMAS)
+def test_what_is_known_beforehand_is_refused_with_what_to_type(serve, version, engine, arguments, words):
+    a, b = serve(engine, version), serve(engine, version)
     done = llmduel(arguments[0], a, b, *arguments[1:])
     assert (done.returncode, a.runs + b.runs) == (2, [])
     assert words in done.stderr
@@ -48,16 +50,20 @@ def test_a_context_length_that_the_server_has_is_no_fault(serve):
     assert ignored(run_json(serve("llama.cpp"), serve("llama.cpp"), "--context", 4096, "--set", "num_ctx=4096")) == {}
 
 
-def test_a_sweep_that_only_one_side_follows_marks_the_other(serve):
-    done = llmduel("sweep", serve(), serve("llama.cpp"), "--over", "num_ctx=1024,2048", "--rounds", 1, "--json", "-")
+@pytest.mark.parametrize("version", OLLAMAS)
+def test_a_sweep_that_only_one_side_follows_marks_the_other(serve, version):
+    done = llmduel(
+        "sweep", serve(version=version), serve("llama.cpp"), "--over", "num_ctx=1024,2048", "--rounds", 1, "--json", "-"
+    )
     found = ignored(json.loads(done.stdout))
     assert (list(found), found["b"]["severity"]) == (["b"], "warning")
     assert "context length of 4,096, not the 1,024" in found["b"]["message"]
     assert "IGNORED" in done.stderr
 
 
-def test_a_key_that_nobody_knows_is_unconfirmed(serve):
-    found = ignored(run_json(serve(), serve("openai"), "--set", "banana=1", "--set", "top_p=0.5"))
+@pytest.mark.parametrize("version", OLLAMAS)
+def test_a_key_that_nobody_knows_is_unconfirmed(serve, version):
+    found = ignored(run_json(serve(version=version), serve("openai"), "--set", "banana=1", "--set", "top_p=0.5"))
     assert {(each["severity"], "may drop banana without" in each["message"]) for each in found.values()} == {
         ("note", True)
     }
@@ -78,9 +84,12 @@ def test_the_form_refuses_another_model_for_a_server_that_has_one(serve):
         side_editor.change_to({"a": Entry(server.url), "b": Entry(server.url, "other")})
 
 
-def test_ollama_gets_its_top_level_keys_beside_the_options(serve):
-    a = serve()
-    report = run_json(a, serve(), "--set", "logprobs=true", "--set", "top_logprobs=5", "--set", "b:mirostat=2")
+@pytest.mark.parametrize("version", OLLAMAS)
+def test_ollama_gets_its_top_level_keys_beside_the_options(serve, version):
+    a = serve(version=version)
+    report = run_json(
+        a, serve(version=version), "--set", "logprobs=true", "--set", "top_logprobs=5", "--set", "b:mirostat=2"
+    )
     assert (a.runs[0].body["logprobs"], a.runs[0].body["top_logprobs"], list(ignored(report))) == (True, 5, ["b"])
 
 
@@ -114,8 +123,9 @@ def test_short_values_in_a_sweep_stay_apart(text):
 
 
 @pytest.mark.parametrize(("flag", "sent"), [("--prompt-file", " def f():\r\n"), ("--workload", " def f():")])
-def test_a_raw_prompt_is_sent_as_it_is(serve, flag, sent):
+@pytest.mark.parametrize("version", OLLAMAS)
+def test_a_raw_prompt_is_sent_as_it_is(serve, version, flag, sent):
     Path("p.txt").write_bytes(b"\xef\xbb\xbf def f():\r\n")
-    a = serve()
-    run_json(a, serve(), "--raw", flag, "p.txt")
+    a = serve(version=version)
+    run_json(a, serve(version=version), "--raw", flag, "p.txt")
     assert a.runs[0].body["prompt"] == sent

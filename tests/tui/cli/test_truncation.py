@@ -7,6 +7,7 @@ import pytest
 
 from backends.prompts.builtin import filler
 from tests.support.driving import codes, llmduel, run_json
+from tests.support.engine_pages import CURRENT_OLLAMA, OLD_OLLAMA, OLLAMAS
 
 PROMPT = " ".join(filler(120))[:5402] + "?"
 
@@ -21,8 +22,14 @@ def context(*arguments, status=0):
     return json.loads(done.stdout)["context"], " ".join(done.stderr.split())
 
 
+@pytest.mark.parametrize(("version", "kept"), [(OLD_OLLAMA, 4096), (CURRENT_OLLAMA, 2050)])
+def test_each_ollama_truncates_in_its_own_way(serve, version, kept):
+    prompt = run_json(serve(version=version), "--prompt", PROMPT)["runs"][0]["prompt"]
+    assert (prompt["state"], prompt["sent"], prompt["read"], len(prompt["cut"])) == ("truncated", 5421, kept, 1)
+
+
 def test_a_current_ollama_cuts_on_one_route_and_refuses_on_the_other(serve):
-    server = serve(version="0.32.0", overflow={"/api/generate": "halve", "/api/chat": "refuse"})
+    server = serve(version=CURRENT_OLLAMA, overflow={"/api/generate": "halve", "/api/chat": "refuse"})
     report = run_json(server, server, "--api", "a:/api/generate", "--prompt", PROMPT, status=3)
     cut, refused = (run["prompt"] for run in report["runs"])
     assert (cut["state"], cut["sent"], cut["read"], cut["exact"], cut["context"]) == (
@@ -46,9 +53,10 @@ def test_a_prompt_just_inside_the_window_is_not_flagged_and_one_just_outside_is(
     assert [(run["prompt"]["state"], run["prompt"]["read"]) for run in runs] == [("intact", 5421), ("truncated", 5420)]
 
 
-def test_a_route_that_the_server_or_the_prompt_cannot_take_is_wrong_usage(serve, tmp_path):
+@pytest.mark.parametrize("version", OLLAMAS)
+def test_a_route_that_the_server_or_the_prompt_cannot_take_is_wrong_usage(serve, version, tmp_path):
     (tmp_path / "chat.json").write_text(json.dumps([{"role": "user", "content": "Hi"}] * 2))
-    ollama = serve()
+    ollama = serve(version=version)
     for arguments, words in (
         ([ollama, serve("llama.cpp"), "--api", "chat"], "has no /api/chat"),
         ([ollama, ollama, "--api", "b:generate", "--prompt-file", "chat.json"], "not a conversation"),
@@ -60,7 +68,7 @@ def test_a_route_that_the_server_or_the_prompt_cannot_take_is_wrong_usage(serve,
 @pytest.mark.parametrize("engine", ["ollama", "openai"])
 def test_context_reports_the_limit_and_what_is_kept_apart(serve, engine):
     found, told = context(
-        serve(engine, version="0.32.0", overflow="halve", answer=recall), "--fail-on", "truncated", status=1
+        serve(engine, version=CURRENT_OLLAMA, overflow="halve", answer=recall), "--fail-on", "truncated", status=1
     )
     a = found["a"]
     assert (a["limit"], a["kept"], a["long_message"]) == (4096, 2050, "cuts")
@@ -102,8 +110,9 @@ def test_context_without_counts_still_asks_for_the_codes(serve):
     assert (a["limit"], [needle["found"] for needle in a["needles"]]) == (None, [False, False, True])
 
 
-def test_context_stops_at_its_ceiling_and_a_dead_side_fails_alone(serve, dead_url):
-    found, told = context(dead_url, serve(context_length=10**6), "--up-to", 2000, status=3)
+@pytest.mark.parametrize("version", OLLAMAS)
+def test_context_stops_at_its_ceiling_and_a_dead_side_fails_alone(serve, version, dead_url):
+    found, told = context(dead_url, serve(version=version, context_length=10**6), "--up-to", 2000, status=3)
     assert "nothing is listening" in found["a"]["error"]
     assert (found["b"]["limit"], found["b"]["longest_read"] > 1990) == (None, True)
     assert "--up-to goes further" in told
@@ -131,10 +140,11 @@ def test_context_does_not_blame_the_model_where_a_server_may_count_before_it_cut
     assert "count a prompt, then truncate it" in told
 
 
-def test_the_options_of_a_saved_request_are_named(serve, tmp_path):
+@pytest.mark.parametrize("version", OLLAMAS)
+def test_the_options_of_a_saved_request_are_named(serve, version, tmp_path):
     body = {"model": "m", "prompt": "Hi", "system": "Be brief.", "tools": [], "options": {"num_ctx": 99}}
     (tmp_path / "body.json").write_text(json.dumps(body))
-    a = serve()
-    report = run_json(a, serve(), "--prompt-file", "body.json")
+    a = serve(version=version)
+    report = run_json(a, serve(version=version), "--prompt-file", "body.json")
     assert [message["content"] for message in a.runs[0].messages] == ["Be brief.", "Hi"]
     assert report["notices"] == ["The file's own options are used: num_ctx=99."]

@@ -1,0 +1,19 @@
+"""The finding on a model that its server does not run itself."""
+
+from collections.abc import Iterator
+
+from backends.analysis.state import Duel
+from backends.model.observations import Finding
+
+
+def runs_elsewhere(duel: Duel) -> Iterator[Finding]:
+    for side in duel.sides:
+        backends = [run.backend for run in duel.runs if run.side == side] or [duel.backends.get(side)]
+        if not (backend := next((each for each in backends if each and each.remote_host), None)):
+            continue
+        message = f"{side.upper()}'s model runs on {backend.remote_host}, so its prompts are sent there."
+        detail = "Its times include the network, and this machine's gauges are not its own."
+        if not duel.watch:
+            detail += " It gets no warm-up and no test prompt."
+        advice = "To measure this machine, use a model that `ollama list` shows with a size."
+        yield Finding("runs_elsewhere", side, "warning", message, advice, detail)
