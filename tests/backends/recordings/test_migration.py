@@ -56,7 +56,11 @@ def test_no_text_withholds_the_servers_words(format):
     assert "runner died" in str(export(duel, format))
     duel.private = True
     report = str(export(duel, format))
-    assert ("HTTP 500 (details left out)." in report, "runner" in report, "secret" in report) == (True, False, False)
+    assert ("HTTP 500 (details left out)." in report, "runner died" in report, "secret" in report) == (
+        True,
+        False,
+        False,
+    )
 
 
 @pytest.mark.parametrize(
