@@ -118,7 +118,9 @@ VIEWS = {
 
 def _found(engine, version, port, _):
     backend = Backend(engine, "", "", "chat", version)
-    return SimpleNamespace(target=target(f"127.0.0.1:{port}"), models=MODELS, describe=lambda: backend)
+    return SimpleNamespace(
+        target=target(f"127.0.0.1:{port}"), models=MODELS, describe=lambda: backend, host_of=lambda model: None
+    )
 
 
 def _furnish():
