@@ -11,6 +11,7 @@ from msgspec import Struct
 from backends.analysis.state import Duel
 from backends.model.errors import Failure, UsageError
 from backends.model.events import AnyEvent, DuelEnded, Noticed, RunEnded
+from backends.recordings.damage import refusing_damage
 from backends.recordings.reader import is_being_written, read_recording, recordings_folder
 
 _OPENING_EVENTS = 2000
@@ -40,10 +41,11 @@ def recordings() -> list[Path]:
 def entry(path: Path) -> Entry:
     duel = Duel()
     try:
-        for event in islice(read_recording(path), _OPENING_EVENTS):
-            duel.apply(event)
-            if duel.runs and duel.runs[-1].started.round and len(duel.backends) == len(duel.sides):
-                break
+        with refusing_damage(path):
+            for event in islice(read_recording(path), _OPENING_EVENTS):
+                duel.apply(event)
+                if duel.runs and duel.runs[-1].started.round and len(duel.backends) == len(duel.sides):
+                    break
     except (UsageError, OSError) as error:
         return Entry(path, duel, str(error))
     return Entry(path, duel)
@@ -98,14 +100,26 @@ def delete(paths: list[Path]) -> None:
 
 def load(path: Path) -> tuple[list[AnyEvent], Duel]:
     """Its events, and the state that they fold to. A recording that breaks off is given an ending."""
-    running, events, duel = is_being_written(path), list(read_recording(path)), Duel(keep_all=True)
-    for event in events:
-        duel.apply(event)
+    running = is_being_written(path)
+    events = list(read_recording(path))
+    duel = Duel(keep_all=True)
+    with refusing_damage(path):
+        for event in events:
+            duel.apply(event)
     if not duel.started:
         raise UsageError(f"{path} holds no duel.", "It ends before its first run.")
     if duel.over:
         return events, duel
-    t, unfinished = events[-1].t, [run.started.run for run in duel.runs if not run.ended]
+    ending = _ending(duel, events[-1].t, running)
+    with refusing_damage(path):
+        for event in ending:
+            duel.apply(event)
+    return events + ending, duel
+
+
+def _ending(duel: Duel, t: float, running: bool) -> list[AnyEvent]:
+    """The events that close a duel whose recording breaks off at this time."""
+    unfinished = [run.started.run for run in duel.runs if not run.ended]
     ending: list[AnyEvent]
     if running:
         notice = Failure("This duel is still running, so these are its figures so far.", "Ask again when it has ended.")
@@ -114,9 +128,7 @@ def load(path: Path) -> tuple[list[AnyEvent], Duel]:
         failure = Failure("The recording ends in the middle of this run.", "llmduel was killed, or the disk was full.")
         ending = [RunEnded(t, run, "incomplete", failure=failure) for run in unfinished]
         ending.append(Noticed(t, _broken_off(duel)))
-    for event in (ending := [*ending, DuelEnded(t, cancelled=True)]):
-        duel.apply(event)
-    return events + ending, duel
+    return [*ending, DuelEnded(t, cancelled=True)]
 
 
 def _broken_off(duel: Duel) -> Failure:

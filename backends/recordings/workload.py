@@ -16,6 +16,7 @@ from backends.model.observations import AppRequest
 from backends.model.requests import Message, Prompt
 from backends.prompts.files import Warn
 from backends.prompts.workloads import BUILT_IN, REPLAY, Workload
+from backends.recordings.damage import refusing_damage
 from backends.recordings.library import recordings
 from backends.recordings.reader import is_being_written, is_recording, read_recording
 
@@ -56,7 +57,8 @@ def recording_named(name: str) -> Path | None:
 def recorded_workload(path: Path, name: str, raw: bool, limited: bool, warn: Warn) -> Workload:
     """`name` is as the user gave it. `limited` is whether the user has set a limit on every reply."""
     running = is_being_written(path)
-    sent, over = _read(path, name)
+    with refusing_damage(path):
+        sent, over = _read(path, name)
     if not sent:
         raise UsageError(f"{name} holds no request.", "Name another recording; `llmduel history` lists them.")
     if not sent[0].request:

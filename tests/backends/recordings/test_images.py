@@ -43,5 +43,5 @@ def test_an_image_is_stored_once_for_a_whole_sweep_and_read_back():
 def test_a_recording_that_lost_its_image_is_refused():
     path = agent_recording()
     path.write_text("".join(line for line in path.read_text().splitlines(True) if PICTURE not in line))
-    with pytest.raises(UsageError, match="lacks some of its lines"):
+    with pytest.raises(UsageError, match="refers to a line that is missing"):
         list(read_recording(path))

@@ -92,9 +92,28 @@ def test_a_torn_last_line_is_left_out(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [('{"format":5}\n', "has format 5"), ("hello", "not an llmduel"), ('{"format":1}\n{]\n', "Line 2")],
+    [
+        ('{"format":5}\n', "has format 5"),
+        ("hello", "not an llmduel"),
+        ('{"format":1}\n{]\n', "damaged: line 2 cannot be read"),
+    ],
 )
 def test_what_cannot_be_read_is_refused_by_name(tmp_path, content, words):
     (tmp_path / "other").write_text(content)
     with pytest.raises(UsageError, match=words):
         list(read_recording(tmp_path / "other"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ('"event":"prompt_added"', '"event":"machine_seen","facts":{}', "its lines do not fit together"),
+        ('"max_tokens"', '"limit"', r"line \d+ has an impossible value"),
+    ],
+)
+def test_an_edited_recording_is_called_damaged(tmp_path, old, new, words):
+    path = tmp_path / "edited"
+    path.write_text(FORMAT_1.read_text().replace(old, new))
+    with pytest.raises(UsageError, match=f"edited is damaged: {words}"):
+        library.load(path)
+    assert "edited is damaged" in library.entry(path).fault

@@ -16,6 +16,7 @@ from backends.config.plans import run_plan
 from backends.config.sides import named_sides, target_of
 from backends.model.errors import UsageError
 from backends.recordings.reader import recordings_folder
+from backends.recordings.workload import recorded_workload
 from tests.backends.recordings.test_reader import FORMAT_1
 from tests.support.agent import play_agent
 from tui.cli.main import dispatch
@@ -72,6 +73,8 @@ def read_every_way(seed, sources=(FORMAT_1, SWEEP), kinds=()):
     pick = random.Random(seed)
     (path := recordings_folder() / "damaged.jsonl").write_text(damaged(pick.choice(sources), pick, kinds))
     assert "damaged" in command("history")
+    with contextlib.suppress(UsageError):
+        assert recorded_workload(path, "damaged", raw=False, limited=False, warn=lambda _: None).prompts
     try:
         assert command("replay", path)
     except UsageError as error:
