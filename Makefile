@@ -18,8 +18,11 @@ lint: .venv/installed-dev
 quick: lint
 	$(BIN)/pytest --quiet --numprocesses auto -m 'not slow'
 
+# Twice the cores, since a test spends much of its time waiting for a server.
+WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(2 * os.cpu_count(), 12))')
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --quiet --numprocesses $(WORKERS) --dist loadgroup -m 'not timed'
+	$(BIN)/pytest --quiet -m timed
 
 # The real-server tests on the makers' newest releases. It needs the internet, and a download that fails is a failure.
 REAL_OLLAMA ?= ollama@latest

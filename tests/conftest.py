@@ -20,16 +20,29 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 # A shell has a background job ignore ctrl+c, and the commands that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# The tests start thousands of interpreters, and with this variable each would compile llmduel's source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
-_SLOW_FIXTURES = {"serve", "github", "llama_cpp_bin", "ollama_program", "smol_gguf"}
+_DOWNLOAD_FIXTURES = {"llama_cpp_bin", "ollama_program", "smol_gguf"}
+_DOWNLOAD_TIMEOUT_S = 1800
+_SHARED_SERVER_FIXTURES = {"ollama", "llama"}
+_SLOW_FIXTURES = {"serve", "github", *_DOWNLOAD_FIXTURES}
 _SLOW_FOLDERS = {"real", "launch"}
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """`make quick` leaves out the tests that start a server or need a download."""
+    """Marks each test by what it needs, before pytest-xdist reads the marks."""
     for item in items:
         if _SLOW_FIXTURES.intersection(item.fixturenames) or item.path.parent.name in _SLOW_FOLDERS:
             item.add_marker(pytest.mark.slow)
+        if _DOWNLOAD_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.timeout(_DOWNLOAD_TIMEOUT_S))
+        if item.path.parent.name == "real" and _SHARED_SERVER_FIXTURES.intersection(item.fixturenames):
+            # One worker takes all that share a module's server, which then starts once.
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+    # The longest tests go first, so that no worker is left with one when the others have finished.
+    items.sort(key=lambda item: item.path.parent.name != "real")
 
 
 @pytest.fixture(autouse=True)

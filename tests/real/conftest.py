@@ -1,21 +1,32 @@
 import subprocess
 from contextlib import ExitStack
 
+import httpx
 import pytest
 
 from backends.launch.ollama import add_model, private_ollama
+from tests.support.driving import LIMIT_S
 from tests.support.needs import DOWNLOADS
-from tests.support.real import Servers, llama_server
+from tests.support.real import ONE_THREAD, Servers, llama_server
+
+
+@pytest.fixture(autouse=True)
+def one_thread(monkeypatch):
+    """For each llama-server that a test or llmduel starts. Ollama has no such variable, and needs `num_thread`."""
+    for name, value in ONE_THREAD.items():
+        monkeypatch.setenv(name, value)
 
 
 @pytest.fixture(scope="module")
 def ollama(ollama_program, smol_gguf):
-    """Real Ollama, with a window of 512."""
+    """Real Ollama, with a window of 512 and one thread."""
     with ExitStack() as stack:
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("LLMDUEL_CACHE_DIR", str(DOWNLOADS))
             server = stack.enter_context(private_ollama(ollama_program, {"OLLAMA_CONTEXT_LENGTH": "512"}))
         add_model(server, "smollm2:135m", [smol_gguf])
+        body = {"model": "smollm2:135m", "from": "smollm2:135m", "parameters": {"num_thread": 1}, "stream": False}
+        httpx.post(f"{server.url}/api/create", json=body, trust_env=False, timeout=LIMIT_S).raise_for_status()
         yield server
 
 

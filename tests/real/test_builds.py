@@ -11,9 +11,12 @@ from tests.support.github import archive
 from tests.support.needs import DOWNLOADS
 from tests.support.nvml import COOL
 
+OLLAMA_THREAD = ("--set", "num_thread=1")
+
 
 def test_two_releases_say_the_same_until_a_penalty_is_set(downloaded):
     arguments = ["ollama@0.17.7", "ollama@0.20.7", "--model", SMALL_MODEL.repository, "--cache", "allow"]
+    arguments += OLLAMA_THREAD
     same, apart = (run_json(*arguments, "--max-tokens", 48, *more) for more in ([], ["--set", "b:repeat_penalty=1.1"]))
     assert (same["outputs"]["identical"], apart["outputs"]["identical"]) == (True, False)
     assert [side["origin"]["package"] for side in same["backends"].values()] == [
@@ -25,7 +28,7 @@ def test_two_releases_say_the_same_until_a_penalty_is_set(downloaded):
 
 def test_a_bisect_over_real_releases_blames_none_where_none_fails(downloaded):
     arguments = ["ollama@0.17.7", "ollama@0.20.7", "--model", SMALL_MODEL.repository, "--max-tokens", 4]
-    found = json.loads(llmduel("bisect", *arguments, "--on", "fails", "--json", "-").stdout)["bisect"]
+    found = json.loads(llmduel("bisect", *arguments, *OLLAMA_THREAD, "--on", "fails", "--json", "-").stdout)["bisect"]
     assert (found["outcome"], found["first_bad"], found["steps"][0]["rounds"]) == ("no_gap", None, 3)
     assert found["builds"] > 2
 
@@ -68,7 +71,7 @@ def test_a_makers_archive_runs_beside_conda_forges_build(github, smol_gguf):
     members |= {f"lib/{name}": (real / "lib" / name).read_bytes() for name in ("libstdc++.so.6", "libgcc_s.so.1")}
     content = archive(".tar.zst", members)
     github.publish("ollama", "v0.20.7", {f"ollama-linux-{name}.tar.zst": content for name in ("amd64", "arm64")})
-    sizes = ["--cache", "allow", "--max-tokens", 8, "--set", "num_thread=1"]
+    sizes = ["--cache", "allow", "--max-tokens", 8, *OLLAMA_THREAD]
     report = run_json("ollama@0.20.7", "ollama@latest", "--model", smol_gguf, *sizes)
     origins = [(side["origin"]["package"], side["origin"]["variant"]) for side in report["backends"].values()]
     assert origins == [("conda-forge ollama 0.20.7", "cpu"), ("GitHub ollama 0.20.7", "standard")]

@@ -18,7 +18,8 @@ def test_the_demo_flags_a_alone_offline_and_leaves_the_users_ollama_be(
     monkeypatch.setenv("OLLAMA_HOST", users_own.url)
     monkeypatch.setenv("OLLAMA_MODELS", str(home / "models"))
     monkeypatch.setenv("HTTPS_PROXY", dead_url)
-    done = llmduel("demo", "--prompt", OVERFLOW_PROMPT, "--rounds", 1, "--warmup", 0, "--max-tokens", 16, "--json", "-")
+    briefly = ("--rounds", 1, "--warmup", 0, "--max-tokens", 16, "--set", "num_thread=1")
+    done = llmduel("demo", "--prompt", OVERFLOW_PROMPT, *briefly, "--json", "-")
     report = json.loads(done.stdout)
     assert [backend["version"] for backend in report["backends"].values()] == ["0.17.7", "0.20.7"]
     assert [run["prompt"]["state"] for run in report["runs"]] == ["truncated", "intact"]
@@ -28,7 +29,8 @@ def test_the_demo_flags_a_alone_offline_and_leaves_the_users_ollama_be(
 
 
 def test_nothing_outlives_a_demo_that_is_killed(downloaded):
-    with subprocess.Popen([LLMDUEL, "demo"], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as demo:
+    command = [LLMDUEL, "demo", "--set", "num_thread=1"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as demo:
         next(line for line in demo.stderr if line.startswith("warm-up   A"))
         family = psutil.Process(demo.pid).children(recursive=True)
         assert sum(process.name() == "ollama" for process in family) >= 3

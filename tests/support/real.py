@@ -11,12 +11,15 @@ from backends.launch.ollama import add_model, ollama_environment, private_ollama
 from backends.launch.server_process import ServerProcess
 from tests.support.needs import OLLAMA
 
+ONE_THREAD = {"LLAMA_ARG_THREADS": "1"}
+"""A server's threads spin while they wait for each other, so on a busy machine two are far slower than one."""
+
 
 @contextmanager
 def llama_server(folder, model, *flags, sizes=("-c", "512", "-np", "1"), variables=None):
     with ServerProcess("llama-server") as server:
         command = [folder / "llama-server", "-m", model, *sizes, *flags]
-        environment = {**os.environ, **(variables or {})}
+        environment = {**os.environ, **ONE_THREAD, **(variables or {})}
         server.start([*command, "--host", "127.0.0.1", "--port", str(server.port)], environment, "/health")
         yield server
 

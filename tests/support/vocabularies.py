@@ -1,13 +1,13 @@
-"""Vocabularies built on the spot, texts to try them on, and the real llama-tokenize as the judge."""
+"""Vocabularies built on the spot, texts to try them on, and the real llama-tokenize as the judge.
+
+Every scripted program imports this module, so the large libraries are imported only where they are used.
+"""
 
 import json
 import random
 import subprocess
 from functools import cache
 from itertools import pairwise
-
-import gguf
-import tokenizers
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 BOS, EOS, DIVIDER = "<s>", "<|endoftext|>", "<|next text of those that are being judged|>"
@@ -65,6 +65,8 @@ def spelled(text):
 @cache
 def _merges(byte_level):
     """Learnt with no splitting rule, so that a cut in the wrong place changes the count."""
+    import tokenizers
+
     texts = TEXTS * 3 + random_texts(0, 500)
     texts = [spelled(text) if byte_level else text.replace(" ", "▁") for text in texts]
     learner = tokenizers.Tokenizer(tokenizers.models.BPE())
@@ -140,6 +142,8 @@ def show_body(metadata):
 
 
 def write_gguf(path, metadata, **options):
+    import gguf
+
     architecture = metadata["general.architecture"]
     writer = gguf.GGUFWriter(path, architecture, **options)
     adders = {str: writer.add_string, bool: writer.add_bool, int: writer.add_uint32, list: writer.add_array}

@@ -48,7 +48,7 @@ def test_no_save_leaves_no_recording(serve):
     assert not recordings_folder().exists()
 
 
-@pytest.mark.parametrize(("condition", "status"), [("truncated", 1), ("thermal_throttle", 0)])
+@pytest.mark.parametrize(("condition", "status"), [("truncated", 1), ("rejected_too_long", 0)])
 def test_fail_on_exits_1_only_when_its_condition_holds(serve, condition, status):
     report = run_json(
         serve(context_length=300), serve(), "--prompt", "word " * 100, "--fail-on", condition, status=status
