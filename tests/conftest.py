@@ -12,6 +12,7 @@ from backends.launch.github import API_VARIABLE, TOKEN_VARIABLES
 from backends.launch.launcher import missing_downloads
 from backends.model.errors import BackendError
 from tests.support import nvml
+from tests.support.clock import set_clock
 from tests.support.github import GitHub
 from tests.support.needs import DOWNLOADS, LLAMA_CPP, OLLAMA, unavailable
 from tests.support.scripted import Scripted
@@ -119,6 +120,12 @@ def serve():
     """Starts scripted servers, which stop with the test."""
     with ExitStack() as stack:
         yield lambda *args, **keys: stack.enter_context(Scripted(*args, **keys))
+
+
+@pytest.fixture
+def scripted_clock(monkeypatch):
+    """Replies are timed as their scripts say, so that a verdict does not depend on the machine's load."""
+    set_clock(monkeypatch)
 
 
 @pytest.fixture

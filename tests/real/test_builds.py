@@ -8,6 +8,7 @@ from backends.launch.demo import SMALL_MODEL
 from backends.launch.hub import CONVERTER
 from tests.support.driving import codes, llmduel, run_json
 from tests.support.github import archive
+from tests.support.in_process import llmduel_here
 from tests.support.needs import DOWNLOADS
 from tests.support.nvml import COOL
 
@@ -81,7 +82,7 @@ def test_a_makers_archive_runs_beside_conda_forges_build(github, smol_gguf):
 
 
 def test_an_unknown_version_lists_near_ones(downloaded, smol_gguf, github):
-    done = llmduel("run", "ollama@0.20.7", "ollama@0.20.99", "--model", smol_gguf)
+    done = llmduel_here("run", "ollama@0.20.7", "ollama@0.20.99", "--model", smol_gguf)
     assert (done.returncode, "0.20.7" in done.stderr.partition("The nearest are")[2]) == (2, True)
 
 

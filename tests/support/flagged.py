@@ -103,10 +103,11 @@ def _main(program, *words):
     _ballast = b"x" * 100_000_000 * (fault == "large")
     failure = (500, b'{"error": "no kernel"}') if fault == "refuses" else None
     # Only now, so that --help answers quickly.
+    from tests.support.clock import paced
     from tests.support.scripted import Scripted
 
     facts = {"model_path": str(flags.model), "failure": failure, "version": f"b{release}-0000000"}
-    with Scripted("llama.cpp", port=flags.port, gap_s=gap_s, chunks=("word ",) * 8, **facts):
+    with Scripted("llama.cpp", port=flags.port, chunks=("word ",) * 8, **paced(gap_s), **facts):
         return threading.Event().wait()
 
 

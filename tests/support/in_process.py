@@ -14,7 +14,7 @@ def _stream(text=""):
 
 
 def llmduel_here(*arguments, stdin=""):
-    """The exit status and both outputs, as `driving.llmduel` gives them. For commands that time no reply."""
+    """The exit status and both outputs, as `driving.llmduel` gives them."""
     words = ["llmduel", *(str(getattr(argument, "url", argument)) for argument in arguments)]
     stdout, stderr = _stream(), _stream()
     with patch.multiple(sys, argv=words, stdin=_stream(stdin)), redirect_stdout(stdout), redirect_stderr(stderr):

@@ -7,10 +7,15 @@ from msgspec.structs import replace
 
 from backends.analysis.bisection import Bisection, Outcome, is_settled, measured, next_step, threshold
 from backends.analysis.speed.metrics import DECODE, METRICS
-from backends.analysis.speed.verdicts import judge
-from backends.duel.rounds import MOST_ROUNDS, round_order
+from backends.analysis.speed.verdicts import judge, verdict
+from backends.duel.plan import Plan
+from backends.duel.rounds import MOST_ROUNDS, round_order, should_stop
 from backends.model.observations import Candidate, Search
 from backends.model.requests import SIDES
+from tests.support.made_up import MadeUp
+
+_TTFT_S, _DECODE_S = 0.25, 1
+_COUNTS = {"prompt_tokens": 500, "cached_tokens": 0, "output_tokens": 2}
 
 
 @dataclass(frozen=True)
@@ -35,43 +40,40 @@ NOISY_MACHINES = {"5% noise": Machine(noise=0.05), "10% noise": Machine(noise=0.
 
 
 def duel(rng, machine, gap, most_rounds, count=2):
-    """Each metric's outcomes, one for each side after A, when the duel stops. B is faster by `gap`."""
-    candidates = SIDES[1:count]
-    level, ratios = 1, {side: {metric.key: {} for metric in METRICS} for side in candidates}
-
-    def outcome(side, metric):
-        return judge([ratios[side][metric.key]], 0.03, metric.higher_is_better, side, len(candidates)).outcome
-
+    """A made-up duel, played until the product's rule stops it or `most_rounds` are over. B is faster by `gap`."""
+    made_up = MadeUp(urls=[f"http://{side}" for side in SIDES[:count]])
+    plan, level = Plan(), 1
     for number in range(1, most_rounds + 1):
-        figures = {}
-        for side in (SIDES[place] for place in round_order(count, number)):
+        for place in round_order(count, number):
             level *= (1 + machine.drift) * rng.gauss(1, machine.wander)
-            speed = (
-                level * (1 + gap * (side == "b")) * (rng.uniform(0.5, 0.8) if rng.random() < machine.outliers else 1)
-            )
-            decode, prefill = (speed * rng.gauss(1, machine.noise) for _ in range(2))
-            figures[side] = (decode, 1 / prefill, prefill, 1 / prefill + 4 / decode)
-        for side in candidates:
-            for metric, a, other in zip(METRICS, figures["a"], figures[side], strict=True):
-                ratios[side][metric.key][number] = other / a
-        if all(outcome(side, DECODE) != "undecided" for side in candidates):
+            speed = level * (1 + gap) if SIDES[place] == "b" else level
+            if rng.random() < machine.outliers:
+                speed *= rng.uniform(0.5, 0.8)
+            decode_s = _DECODE_S / (speed * rng.gauss(1, machine.noise))
+            ttft_s = _TTFT_S / (speed * rng.gauss(1, machine.noise))
+            made_up.run(SIDES[place], number, (ttft_s, ttft_s + decode_s), **_COUNTS)
+        if should_stop(plan, made_up, number, elapsed_s=0):
             break
-    return {metric.key: [outcome(side, metric) for side in candidates] for metric in METRICS}
+    return made_up
 
 
 def false_winners(machine, trials, sides=2):
     """For each metric, the share of duels between identical servers in which any comparison gets a winner."""
     rng = random.Random(1)
-    outcomes = [duel(rng, machine, 0, MOST_ROUNDS, sides) for _ in range(trials)]
-    return {
-        metric.key: sum(bool(set(each[metric.key]) & set(SIDES)) for each in outcomes) / trials for metric in METRICS
-    }
+    winners = {metric.key: 0 for metric in METRICS}
+    for _ in range(trials):
+        played = duel(rng, machine, 0, MOST_ROUNDS, sides)
+        for metric in METRICS:
+            judged = [verdict(played, metric, side) for side in played.candidates]
+            assert all(each.ratio and not each.unfair for each in judged), "this metric could never have a winner"
+            winners[metric.key] += any(each.outcome in SIDES for each in judged)
+    return {key: count / trials for key, count in winners.items()}
 
 
 def called(machine, trials, gap=0.05, within=15, sides=2):
     """The share of duels in which the faster side wins on decode speed."""
     rng = random.Random(2)
-    return sum(duel(rng, machine, gap, within, sides)["decode_tps"][0] == "b" for _ in range(trials)) / trials
+    return sum(verdict(duel(rng, machine, gap, within, sides), DECODE).outcome == "b" for _ in range(trials)) / trials
 
 
 def bisect(rng, machine, speeds):

@@ -10,6 +10,7 @@ from backends.duel.comparison import duel_job
 from backends.duel.plan import Plan
 from backends.model.events import now
 from backends.model.requests import Timeouts
+from tests.support.clock import paced
 from tests.support.driving import as_prompt, follow, open_comparison, play, play_in, target, wait_until
 
 
@@ -109,8 +110,8 @@ def test_automatic_rounds_give_up_on_a_side_that_keeps_failing(serve):
     assert order(play(serve(failure=(500, b"no")), serve(), rounds=None)) == "a1 b1 b2 a2"
 
 
-def test_automatic_rounds_stop_at_a_verdict(serve):
-    duel = play(serve(gap_s=0.01), serve(gap_s=0.01, tokens_per_chunk=50), rounds=None)
+def test_automatic_rounds_stop_at_a_verdict(scripted_clock, serve):
+    duel = play(serve(**paced(gap_s=0.02)), serve(**paced(gap_s=0.01)), rounds=None)
     assert 4 <= duel.runs[-1].started.round < 30
 
 

@@ -12,13 +12,15 @@ import pytest
 
 from backends.recordings import library
 from backends.system.files import cache_folder
+from tests.support.clock import paced
 from tests.support.driving import LIMIT_S, LLMDUEL, gone, llmduel, wait_until
 from tests.support.flagged import write_program
+from tests.support.in_process import llmduel_here
 from tests.support.made_up_quality import DAMAGED, SAME, reply
 from tui.reports.export import FORMATS, export
 
 pytestmark = pytest.mark.slow
-# Wide enough that a busy machine cannot make two equal builds differ.
+# A wide tolerance needs few rounds.
 QUICK = ("--tolerance", "25%", "--cool-to", "off", "--json", "-")
 GIT = ("--git", "repo", "--build", "sh build.sh", "--program", "bin/llama-server", "--model", "m.gguf")
 BROKEN = 'echo "main.c:3: error: no semicolon"; exit 2'
@@ -26,7 +28,7 @@ BROKEN = 'echo "main.c:3: error: no semicolon"; exit 2'
 
 def bisect(*arguments, status=0):
     Path("m.gguf").write_bytes(b"GGUF")
-    done = llmduel("bisect", *arguments, *QUICK)
+    done = llmduel_here("bisect", *arguments, *QUICK)
     assert done.returncode == status, done.stderr
     return json.loads(done.stdout)["bisect"] if done.stdout else None, " ".join(done.stderr.split())
 
@@ -59,7 +61,7 @@ def files_of(folder):
     return {path: path.stat().st_mtime_ns for path in Path(folder).rglob("*")}
 
 
-def test_a_planted_slow_commit_is_found_past_one_that_does_not_build(monkeypatch):
+def test_a_planted_slow_commit_is_found_past_one_that_does_not_build(scripted_clock, monkeypatch):
     hashes = repository({}, {}, {"first": BROKEN}, {}, {"slowness": 3}, {"slowness": 3})
     Path("repo/build.sh").write_text("not committed")
     before = files_of("repo")
@@ -184,22 +186,22 @@ def test_the_makers_releases_are_searched_and_a_failed_download_is_tried_again(g
     assert "Going on" in said
 
 
-def test_ends_that_do_not_differ_name_no_culprit(serve):
-    found, said = bisect(*(serve(gap_s=0.02) for _ in range(3)))
+def test_ends_that_do_not_differ_name_no_culprit(scripted_clock, serve):
+    found, said = bisect(*(serve(**paced()) for _ in range(3)))
     assert (found["outcome"], found["last_good"], found["first_bad"], len(found["steps"])) == ("no_gap", None, None, 1)
     assert "No build is to blame" in said
 
 
 @pytest.mark.parametrize("test", ["ttft", "prefill"])
-def test_running_servers_are_candidates_however_many(serve, test):
-    servers = [serve(first_after_s=0.15 if place > 6 else 0.03) for place in range(10)]
+def test_running_servers_are_candidates_however_many(scripted_clock, serve, test):
+    servers = [serve(**paced(first_after_s=0.06 if place > 6 else 0.02)) for place in range(10)]
     found, _ = bisect(*servers, "--on", test)
     assert (found["first_bad"], found["confirmed"]) == (servers[7].url, True)
 
 
 @pytest.mark.parametrize(("slow_from", "status"), [(2, 1), (3, 0)])
-def test_a_culprit_fails_the_gate_whichever_speed_is_searched(serve, slow_from, status):
-    servers = [serve(first_after_s=0.2 if place >= slow_from else 0.05, gap_s=0.01) for place in range(3)]
+def test_a_culprit_fails_the_gate_whichever_speed_is_searched(scripted_clock, serve, slow_from, status):
+    servers = [serve(**paced(first_after_s=0.06 if place >= slow_from else 0.02)) for place in range(3)]
     _, said = bisect(*servers, "--on", "ttft", "--fail-on", "slower", status=status)
     assert (f"Failed on slower: {servers[2].url} has" in said) == bool(status)
 

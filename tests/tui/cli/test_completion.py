@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import write_config
-from tests.support.driving import LIMIT_S, LLMDUEL, llmduel
+from tests.support.driving import LIMIT_S, LLMDUEL
+from tests.support.in_process import llmduel_here
 
 ASK_BASH = """
 eval "$(llmduel completion bash)"
@@ -40,5 +41,5 @@ def test_bash_completes_commands_sides_flags_and_values(line, offered):
 
 
 def test_an_unknown_shell_is_told_the_known_ones():
-    done = llmduel("completion", "csh")
+    done = llmduel_here("completion", "csh")
     assert (done.returncode, "bash, zsh, fish" in done.stderr) == (2, True)

@@ -10,19 +10,20 @@ from backends.model import events
 from backends.model.observations import SweepPoint
 from backends.model.setup import SetupKey
 from backends.recordings import library
-from tests.support.driving import llmduel
+from tests.support.clock import paced
 from tests.support.flagged import write_program
+from tests.support.in_process import llmduel_here
 from tests.support.made_up import MadeUp
 from tui.reports.explanation import account
 from tui.reports.export import FORMATS, export
 
-# Wide enough that a busy machine cannot make a harmless flag look like a cause.
+# A wide tolerance needs few rounds.
 QUICK = ("--tolerance", "25%", "--cool-to", "off", "--json", "-")
 
 
 def explain(*arguments):
     Path("m.gguf").write_bytes(b"GGUF")
-    done = llmduel("explain", *arguments, *QUICK)
+    done = llmduel_here("explain", *arguments, *QUICK)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout), " ".join(done.stderr.split())
 
@@ -32,7 +33,7 @@ def outcomes(report):
 
 
 @pytest.mark.slow
-def test_the_gap_is_put_down_to_the_flag_that_causes_it():
+def test_the_gap_is_put_down_to_the_flag_that_causes_it(scripted_clock):
     program = write_program("build")
     report, said = explain(program, program, "--model", "m.gguf", "--args", "a:-t 4", "--args", "b:-t 1 --harmless")
     assert outcomes(report) == {"threads": "faster", "arg:--harmless": "none"}
@@ -59,7 +60,7 @@ def test_the_gap_is_put_down_to_the_flag_that_causes_it():
 
 
 @pytest.mark.slow
-def test_a_step_that_fails_to_start_is_a_row_and_the_build_is_not_blamed_alone():
+def test_a_step_that_fails_to_start_is_a_row_and_the_build_is_not_blamed_alone(scripted_clock):
     sides = write_program("fast"), write_program("slow", slowness=2)
     report, said = explain(*sides, "--model", "m.gguf", "--args", "a:--turbo")
     assert outcomes(report) == {"arg:--turbo": "failed"}
@@ -68,8 +69,8 @@ def test_a_step_that_fails_to_start_is_a_row_and_the_build_is_not_blamed_alone()
 
 
 @pytest.mark.slow
-def test_a_is_moved_when_b_is_already_running_one_at_a_time(serve):
-    running = serve("ollama", gap_s=0.08, chunks=("word ",) * 4)
+def test_a_is_moved_when_b_is_already_running_one_at_a_time(scripted_clock, serve):
+    running = serve("ollama", chunks=("word ",) * 4, **paced(gap_s=0.08))
     flags = ("--set", "a:top_k=5", "--one-at-a-time", "--rounds", 5)
     report, said = explain(write_program("build"), f"{running.url}#m", "--model", "m.gguf", *flags)
     assert report["explanation"]["moved"] == "a" and "it moved A towards B" in said
@@ -79,7 +80,7 @@ def test_a_is_moved_when_b_is_already_running_one_at_a_time(serve):
 
 
 @pytest.mark.slow
-def test_the_model_a_variable_and_the_route_are_steps():
+def test_the_model_a_variable_and_the_route_are_steps(scripted_clock):
     for name in ("m-Q8_0.gguf", "m-F16.gguf"):
         Path(name).write_bytes(b"GGUF" + name.encode())
     program = write_program("build")
@@ -90,8 +91,8 @@ def test_the_model_a_variable_and_the_route_are_steps():
 
 
 @pytest.mark.slow
-def test_a_step_that_the_side_refuses_is_a_row(serve):
-    running = serve("ollama", gap_s=0.08, chunks=("word ",) * 4)
+def test_a_step_that_the_side_refuses_is_a_row(scripted_clock, serve):
+    running = serve("ollama", chunks=("word ",) * 4, **paced(gap_s=0.08))
     flags = ("--model", "m.gguf", "--set", "a:num_keep=5", "--set", "b:num_keep=3")
     report, said = explain(f"{running.url}#m", write_program("build"), *flags)
     assert outcomes(report)["num_keep"] == "failed" and "num_keep on this route" in said

@@ -14,6 +14,7 @@ from backends.recordings import library
 from backends.system.files import config_folder
 from tests.support.commands import COMMAND, write_config
 from tests.support.driving import llmduel, run_json
+from tests.support.in_process import llmduel_here
 from tui.cli.sides import confirm
 
 pytestmark = pytest.mark.slow
@@ -21,7 +22,7 @@ pytestmark = pytest.mark.slow
 
 def test_a_command_from_this_folder_runs_only_once_it_is_trusted(serve):
     write_config(command=[*COMMAND, "--api-key", "sesame"], chunks=["From", " env"])
-    refused = llmduel("run", serve(), "mine")
+    refused = llmduel_here("run", serve(), "mine")
     assert (refused.returncode, "tests.support.scripted" in refused.stderr, "sesame" in refused.stderr) == (
         2,
         True,
@@ -37,7 +38,7 @@ def test_a_file_cannot_get_round_the_question(toml):
     Path("llama-server").write_text("#!/bin/sh\ntouch ran\n")
     Path("llama-server").chmod(0o755)
     Path("llmduel.toml").write_text(toml)
-    done = llmduel("run")
+    done = llmduel_here("run")
     assert (done.returncode, "trust" in done.stderr, Path("ran").exists()) == (2, True, False)
 
 
@@ -117,12 +118,16 @@ def test_the_gate_says_which_condition_held(serve):
 def test_a_recording_is_listed_exported_and_deleted(serve):
     run_json(serve(), serve(), "--prompt", "Secret question")
     (path,) = library.recordings()
-    assert path.stem in llmduel("history").stdout
-    assert "Secret question" in llmduel("report").stdout
-    llmduel("report", path.stem, "--output", "out.html", "--no-text")
+    assert path.stem in llmduel_here("history").stdout
+    assert "Secret question" in llmduel_here("report").stdout
+    llmduel_here("report", path.stem, "--output", "out.html", "--no-text")
     assert ("<svg" in Path("out.html").read_text(), "Secret" in Path("out.html").read_text()) == (True, False)
-    assert llmduel("report", "--output", path).returncode == llmduel("history", "--delete", "out.html").returncode == 2
-    llmduel("history", "--delete", path.stem)
+    assert (
+        llmduel_here("report", "--output", path).returncode
+        == llmduel_here("history", "--delete", "out.html").returncode
+        == 2
+    )
+    llmduel_here("history", "--delete", path.stem)
     assert (library.recordings(), Path("out.html").exists()) == ([], True)
 
 
@@ -140,11 +145,11 @@ def test_a_recording_is_listed_exported_and_deleted(serve):
     ],
 )
 def test_wrong_usage_names_the_cause(arguments, words):
-    done = llmduel(*arguments.split())
+    done = llmduel_here(*arguments.split())
     assert (done.returncode, words in done.stderr) == (2, True), done.stderr
 
 
 def test_a_start_up_setting_in_set_is_pointed_to_args():
     write_config(config_folder())
-    done = llmduel("run", "mine", "--set", "threads=2")
+    done = llmduel_here("run", "mine", "--set", "threads=2")
     assert (done.returncode, "--args a:'--threads ...'" in done.stderr) == (2, True), done.stderr

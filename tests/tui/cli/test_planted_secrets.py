@@ -15,6 +15,7 @@ from backends.recordings import library
 from backends.system.files import config_folder
 from tests.support.driving import LIMIT_S, LLMDUEL, llmduel
 from tests.support.flagged import write_program
+from tests.support.in_process import llmduel_here
 from tests.support.made_up_quality import reply
 from tests.tui.cli.test_bisect import git, repository
 from tests.tui.cli.test_damaged_files import command
@@ -225,7 +226,7 @@ def test_a_server_that_quotes_a_wrong_key(serve, name):
     ],
 )
 def test_wrong_usage(dead_url, words):
-    done = llmduel("run", dead_url, *words)
+    done = llmduel_here("run", dead_url, *words)
     assert done.returncode == 2
     check(done.stdout + done.stderr, no_text=False)
 

@@ -5,6 +5,7 @@ import io
 import json
 
 from tests.support.driving import llmduel
+from tests.support.in_process import llmduel_here
 from tests.support.made_up_quality import DAMAGED, SHIFTED, reply
 
 
@@ -45,5 +46,5 @@ def test_nothing_is_sent_to_the_others_when_a_never_answers(serve, dead_url):
 
 
 def test_one_side_is_too_few(dead_url):
-    done = llmduel("quality", dead_url)
+    done = llmduel_here("quality", dead_url)
     assert done.returncode == 2 and "two sides or more" in done.stderr

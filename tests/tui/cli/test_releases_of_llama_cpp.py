@@ -11,6 +11,7 @@ from backends.launch.spec import LaunchSpec
 from backends.model.errors import UsageError
 from tests.support.driving import llmduel, run_json
 from tests.support.flagged import CURRENT, OLD, RELEASES, calls, write_program
+from tests.support.in_process import llmduel_here
 
 pytestmark = pytest.mark.slow
 QUICK = ("--model", "m.gguf", "--cool-to", "off")
@@ -63,7 +64,7 @@ def test_a_load_mode_that_says_more_than_mmap_is_a_difference_and_is_carried_ove
 )
 def test_a_flag_that_cannot_work_is_named_before_anything_starts(release, flags, said):
     a, b = write_program("a"), write_program("b", release=release)
-    done = llmduel("run", a, b, "--args", f"b:{flags}", *QUICK)
+    done = llmduel_here("run", a, b, "--args", f"b:{flags}", *QUICK)
     assert (done.returncode, said in done.stderr, starts(a), starts(b)) == (2, True, [], [])
 
 

@@ -11,6 +11,7 @@ from backends.prompts.builtin import CHAT_PROMPT
 from backends.recordings.reader import recordings_folder
 from backends.system.files import config_folder, data_folder
 from tests.support.driving import LLMDUEL, codes, llmduel, run_json
+from tests.support.in_process import llmduel_here
 
 RUN_KEYS = (
     "side round warmup status error text reasoning ttft_ms decode_tps prefill_tps total_ms output_tokens "
@@ -98,19 +99,19 @@ def test_an_interrupt_beats_a_failure_and_keeps_what_arrived(serve, dead_url, nu
 )
 def test_wrong_usage_exits_2_before_anything_is_sent(serve, arguments, words):
     server = serve()
-    done = llmduel("run", server, server, "--json", "out.json", *arguments)
+    done = llmduel_here("run", server, server, "--json", "out.json", *arguments)
     assert (done.returncode, server.routes, Path("out.json").exists()) == (2, [], False)
     assert words in done.stderr
 
 
 def test_an_unnamed_model_among_several_is_wrong_usage(serve):
-    done = llmduel("run", serve(models=("x", "y")), serve())
+    done = llmduel_here("run", serve(models=("x", "y")), serve())
     assert (done.returncode, recordings_folder().exists()) == (2, False)
     assert "x, y" in done.stderr
 
 
 def test_no_servers_and_no_terminal_points_to_the_demo():
-    done = llmduel()
+    done = llmduel_here()
     assert done.returncode == 2
     assert "llmduel demo" in done.stderr
 
@@ -146,7 +147,7 @@ def test_flags_beat_variables_which_beat_this_folder_which_beats_the_user(serve,
 )
 def test_a_wrong_config_names_the_file_and_the_key(content, words):
     Path("llmduel.toml").write_text(content)
-    done = llmduel("run")
+    done = llmduel_here("run")
     assert done.returncode == 2
     assert words in done.stderr
 

@@ -14,6 +14,7 @@ from backends.engines.target import Address, Target
 from backends.model.errors import UsageError
 from tests.support.driving import llmduel, play, run_json, target
 from tests.support.engine_pages import OLLAMAS
+from tests.support.in_process import llmduel_here
 
 
 def ignored(report):
@@ -35,7 +36,7 @@ def ignored(report):
 @pytest.mark.parametrize("version", OLLAMAS)
 def test_what_is_known_beforehand_is_refused_with_what_to_type(serve, version, engine, arguments, words):
     a, b = serve(engine, version), serve(engine, version)
-    done = llmduel(arguments[0], a, b, *arguments[1:])
+    done = llmduel_here(arguments[0], a, b, *arguments[1:])
     assert (done.returncode, a.runs + b.runs) == (2, [])
     assert words in done.stderr
 

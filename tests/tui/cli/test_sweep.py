@@ -19,6 +19,7 @@ from backends.model.errors import UsageError
 from backends.model.requests import Timeouts
 from tests.support.commands import scripted_spec, write_config
 from tests.support.driving import LIMIT_S, as_prompt, follow, llmduel
+from tests.support.in_process import llmduel_here
 from tui.cli.parser import parse_arguments
 
 WRAPPER = """
@@ -55,7 +56,7 @@ def test_a_start_that_fails_is_tried_once_and_the_recording_gives_the_same_resul
     ],
 )
 def test_what_cannot_be_swept_is_refused(arguments, words):
-    done = llmduel("sweep", *arguments.split())
+    done = llmduel_here("sweep", *arguments.split())
     assert (done.returncode, words in done.stderr) == (2, True), done.stderr
 
 
@@ -64,7 +65,7 @@ def test_a_folders_file_cannot_choose_a_servers_variables():
     Path("llama-server").touch(0o755)
     Path("m.gguf").write_bytes(b"GGUF" + bytes(60))
     Path("llmduel.toml").write_text('over = "env:LD_PRELOAD=a.so,b.so"')
-    done = llmduel("sweep", "./llama-server", "--model", "m.gguf")
+    done = llmduel_here("sweep", "./llama-server", "--model", "m.gguf")
     assert (done.returncode, "give --trust" in done.stderr) == (2, True), done.stderr
 
 

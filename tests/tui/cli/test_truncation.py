@@ -8,6 +8,7 @@ import pytest
 from backends.prompts.builtin import filler
 from tests.support.driving import codes, llmduel, run_json
 from tests.support.engine_pages import CURRENT_OLLAMA, OLD_OLLAMA, OLLAMAS
+from tests.support.in_process import llmduel_here
 
 PROMPT = " ".join(filler(120))[:5402] + "?"
 
@@ -61,7 +62,7 @@ def test_a_route_that_the_server_or_the_prompt_cannot_take_is_wrong_usage(serve,
         ([ollama, serve("llama.cpp"), "--api", "chat"], "has no /api/chat"),
         ([ollama, ollama, "--api", "b:generate", "--prompt-file", "chat.json"], "not a conversation"),
     ):
-        done = llmduel("run", *arguments)
+        done = llmduel_here("run", *arguments)
         assert (done.returncode, words in done.stderr, ollama.exchanges) == (2, True, [])
 
 

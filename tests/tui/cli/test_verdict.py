@@ -6,13 +6,16 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.clock import paced
 from tests.support.driving import codes, llmduel, run_json
+from tests.support.in_process import llmduel_here
 from tests.support.nvml import COOL, GIB, HOT
 
 TRACE = [41.9, 38.1, 33.1, 31.6, 30.9]
 ON_THE_CARD = {"compute": {os.getpid(): 6 * GIB}}
 
 
+@pytest.mark.timed
 def test_the_rtx_3090_trace_is_flagged_as_thermal_and_gives_no_winner(serve, gpus):
     def next_run(exchange):
         if exchange.max_tokens > 1:
@@ -51,9 +54,11 @@ def test_noise_needs_one_address(serve):
     assert {side["url"] for side in run_json(server, "--noise")["backends"].values()} == {server.url}
 
 
-def test_a_wide_tolerance_calls_a_gap_the_same(serve):
-    a, b = serve(gap_s=0.05), serve(gap_s=0.045)
-    assert run_json(a, b, "--tolerance", "90%", rounds=6)["verdicts"]["decode_tps"]["outcome"] == "same"
+def test_a_wide_tolerance_calls_a_gap_the_same(scripted_clock, serve):
+    a, b = serve(**paced(gap_s=0.02)), serve(**paced(gap_s=0.015))
+    done = llmduel_here("run", a, b, "--tolerance", "90%", "--rounds", 6, "--warmup", 0, "--json", "-")
+    assert done.returncode == 0
+    assert json.loads(done.stdout)["verdicts"]["decode_tps"]["outcome"] == "same"
 
 
 def test_raw_skips_the_template_on_both_sides(serve):
@@ -131,7 +136,7 @@ def test_a_file_of_prompts_is_taken_in_turn(serve, name, content):
 )
 def test_wrong_usage_names_the_cause(serve, arguments, words):
     Path("bad.jsonl").write_text('{"text": "a"}\n{"text": \n')
-    done = llmduel("run", serve(), serve(), *arguments)
+    done = llmduel_here("run", serve(), serve(), *arguments)
     assert done.returncode == 2
     assert words in done.stderr
 

@@ -8,6 +8,7 @@ from backends.engines.detect import discover
 from backends.model.events import BackendLoading, DownloadProgress, SensorsRead, now
 from backends.model.readings import CpuReading, MemoryReading
 from backends.prompts.workloads import find_workload
+from tests.support.clock import paced
 from tests.support.screens import finish, live, shown, until
 from tui.app import PickerApp
 
@@ -223,8 +224,8 @@ async def test_the_four_views_of_a_duel(serve):
         await until(app, "differ at word 2", "One [-two-] {+[b]2+} three")
 
 
-async def test_one_key_runs_a_against_itself(serve):
-    a, b = serve(gap_s=0.02), serve()
+async def test_one_key_runs_a_against_itself(scripted_clock, serve):
+    a, b = serve(**paced(gap_s=0.02)), serve()
     async with live(a, b) as (app, pilot):
         await pilot.press("ctrl+b")
         await until(app, "A against itself: ", condition=lambda: len(app.live.duel.measured()) >= 8)

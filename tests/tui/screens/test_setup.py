@@ -15,6 +15,7 @@ from backends.duel.plan import Plan
 from backends.duel.planner import Planner
 from backends.engines.detect import discover
 from backends.model.errors import UsageError
+from tests.support.clock import paced
 from tests.support.commands import write_config
 from tests.support.driving import target
 from tests.support.screens import finish, live, shown, until
@@ -92,8 +93,8 @@ async def test_a_command_is_confirmed_first_and_its_server_stops_when_it_is_repl
         assert len(servers()) == others
 
 
-async def test_a_workload_is_picked_and_runs_to_a_verdict(serve):
-    async with live(serve(gap_s=0.05), serve(gap_s=0.01)) as (app, pilot):
+async def test_a_workload_is_picked_and_runs_to_a_verdict(scripted_clock, serve):
+    async with live(serve(**paced(gap_s=0.02)), serve(**paced(gap_s=0.01))) as (app, pilot):
         await finish(app, pilot, "ctrl+g", "enter")
         assert (
             app.live.duel.started.workload,
