@@ -197,6 +197,7 @@ def test_identical_servers_get_a_winner_at_most_one_time_in_twenty(machine):
 
 
 @pytest.mark.parametrize("machine", ["plain noise", "outliers in 5% of runs"])
+@pytest.mark.slow
 def test_a_gap_past_the_tolerance_is_called_and_one_inside_it_seldom(machine):
     assert called(MACHINES[machine], trials=500) >= 0.94
     assert called(MACHINES[machine], trials=300, gap=0.02, within=30) <= 0.1
