@@ -44,30 +44,26 @@ _MAX_BACKLOG_BYTES, _STAMP_BYTES = 4 * 2**20, 100
 """A connection is not read while this much of it waits for the parent. That is some ten thousand tokens."""
 _PAUSE_S = 0.01
 _REST_SHARE, _SHORTEST_REST_S, _LONGEST_REST_S = 0.0002, 0.0002, 0.002
-_TORRENT_READS, _TORRENT_S, _TORRENT_FACTOR = 1000, 0.3, 5
-"""So many reads in so short a time are faster than a model decodes, and rests may then be this many times as long."""
 _READ_BYTES, _MAX_READY = 2**16, 32
 _READABLE = selectors.EVENT_READ
 """Equal to EPOLLIN."""
 _RECEIVED = Kind.RECEIVED
-_FLOW = attrgetter("flow_t", "read_t", "rest_factor")
+_FLOW = attrgetter("flow_t", "read_t")
 # One buffer for all, since each read is copied out at once. asyncio would allocate a large one for every read.
 _buffer = memoryview(bytearray(_READ_BYTES))
 
 
-def rest_s(t: float, flows: Iterable[tuple[float, float, int]]) -> float:
-    """How long reading may pause in a flood, given when each reply's unbroken flow began, its last read and its factor.
+def rest_s(t: float, flows: Iterable[tuple[float, float]]) -> float:
+    """How long reading may pause in a flood, given when each reply's unbroken flow began and its last read.
 
     Waking for each chunk is most of what a flood costs. A reply that has yet to begin, or has paused, allows no rest,
     so TTFT and stalls are untouched, and a last stamp is late by a share of the reply too small to show in tok/s.
     """
-    allowed_s = min(
-        (
-            factor * min(_LONGEST_REST_S, _REST_SHARE * (last_t - first_t)) if t - last_t < _PULSE_S else 0
-            for first_t, last_t, factor in flows
-        ),
-        default=0,
-    )
+    allowed_s = _LONGEST_REST_S
+    for first_t, last_t in flows:
+        if t - last_t >= _PULSE_S:
+            return 0
+        allowed_s = min(allowed_s, _REST_SHARE * (last_t - first_t))
     return allowed_s if allowed_s >= _SHORTEST_REST_S else 0
 
 
@@ -155,7 +151,6 @@ class Connection(asyncio.BufferedProtocol):
         self._backlog = self._drains = 0
         self._fd = -1
         self.flow_t = self.read_t = -float("inf")
-        self.rest_factor, self._reads = 1, 0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         if not self.job.tls:
@@ -175,11 +170,8 @@ class Connection(asyncio.BufferedProtocol):
         t, size = selector.now(), len(data) + _STAMP_BYTES
         selector.stamps.append(Stamp(self.job.id, _RECEIVED, t, data))
         if t - self.read_t > _PULSE_S:
-            self.flow_t, self.rest_factor, self._reads = t, 1, 0
+            self.flow_t = t
         self.read_t = t
-        self._reads += 1
-        if self._reads == _TORRENT_READS and t - self.flow_t < _TORRENT_S:
-            self.rest_factor = _TORRENT_FACTOR
         selector.room = 0 if data.endswith(_BODY_END) else selector.room - size
         if self._drains != selector.drains:
             self._backlog, self._drains = 0, selector.drains

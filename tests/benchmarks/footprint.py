@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from tests.benchmarks import accuracy
-from tests.benchmarks.bench import BASELINE, PROGRAMS, in_turns, main, paced, row, table, words
+from tests.benchmarks.bench import BASELINE, PROGRAMS, in_turns, main, paced, row, table
 from tests.benchmarks.vocabulary_load import built_show
 from tests.support.driving import LLMDUEL, wait_until
 from tests.support.scripted import Scripted
@@ -33,19 +33,6 @@ def streaming_percent(program, tps, mode, seconds):
         return screen.cpu_percent(seconds)
 
 
-def long_replies_s(program):
-    """From the launch until the result has been drawn."""
-    script = {"chunks": words(100_000), "gap_s": 0, "context_length": 10**6}
-    with (
-        Scripted("ollama", **script) as a,
-        Scripted("llama.cpp", **script) as b,
-        Terminal(a, b, "--prompt", "Go on", *UNLIMITED, program=program) as screen,
-    ):
-        assert [run.stream.chunks for run in screen.next_duel(limit_s=300).runs] == [100_000] * 2
-        time.sleep(1)
-        return screen.cpu_s()
-
-
 def launch_s(program, *command):
     with (
         Scripted() as a,
@@ -65,7 +52,6 @@ def ttft_error_ms(program):
 COSTS = (
     ("CPU at 60 tok/s, % of one core", partial(streaming_percent, tps=60, mode="alternating", seconds=12), 3),
     ("CPU with two sides at 2,000 tok/s, %", partial(streaming_percent, tps=2000, mode="parallel", seconds=5), 3),
-    ("CPU for two replies of 100,000 tokens, s", long_replies_s, 2),
     ("launch to first request, s", launch_s, 8),
     ("TTFT error, ms", ttft_error_ms, 3),
 )

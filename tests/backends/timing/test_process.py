@@ -91,16 +91,14 @@ def test_a_hold_up_is_reported_with_the_read_that_it_delayed(timer):
 @pytest.mark.parametrize(
     ("flows", "expected_s"),
     [
-        ([(95, 100, 1)], 0.001),
-        ([(0, 100, 1)], 0.002),
-        ([(0, 100, 1), (98, 100, 1)], 0.0004),
-        ([(99.5, 100, 1)], 0),
-        ([(0, 100, 1), (-float("inf"), -float("inf"), 1)], 0),
-        ([(0, 100, 1), (0, 99.9, 1)], 0),
-        ([(95, 100, 5)], 0.005),
-        ([(95, 100, 5), (95, 100, 1)], 0.001),
+        ([(95, 100)], 0.001),
+        ([(0, 100)], 0.002),
+        ([(0, 100), (98, 100)], 0.0004),
+        ([(99.5, 100)], 0),
+        ([(0, 100), (-float("inf"), -float("inf"))], 0),
+        ([(0, 100), (0, 99.9)], 0),
     ],
-    ids=["share", "longest", "youngest", "too young", "one has yet to begin", "one has paused", "torrent", "mixed"],
+    ids=["share", "longest", "youngest", "too young", "one has yet to begin", "one has paused"],
 )
 def test_reading_rests_only_while_every_reply_has_long_been_flowing(flows, expected_s):
     assert rest_s(100, flows) == pytest.approx(expected_s)
