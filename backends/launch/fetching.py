@@ -1,11 +1,10 @@
 """Downloads for the screen, in a child process: the libraries cannot be interrupted, and a process can be ended."""
 
 import asyncio
-import contextlib
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 import msgspec
@@ -17,7 +16,7 @@ from backends.launch.hub import HubModel
 from backends.launch.spec import LaunchSpec
 from backends.model.errors import BackendError, Failure, LlmduelError
 from backends.model.events import DownloadProgress, now
-from backends.system.ipc import python_command
+from backends.system.ipc import Child, pack, payloads, private_output
 
 _TELL_S = 0.5
 _Parts = tuple[Build | None, HubModel | None]
@@ -31,12 +30,11 @@ async def fetch(spec: LaunchSpec, on_progress: Callable[[DownloadProgress], None
     if not (build or hub):
         return
     on_progress(DownloadProgress(hub.repository if hub and not build else str(build)))
-    pipe, command = asyncio.subprocess.PIPE, (*python_command(__name__), msgspec.json.encode((build, hub)).decode())
-    child = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, stderr=asyncio.subprocess.DEVNULL)
-    assert child.stdin and child.stdout
+    child = await Child.start(__name__)
     try:
-        async for line in child.stdout:
-            progress, failure = msgspec.json.decode(line, type=_Message)
+        child.send((build, hub))
+        while (payload := await child.receive()) is not None:
+            progress, failure = msgspec.msgpack.decode(payload, type=_Message)
             if failure:
                 raise BackendError(failure.summary, failure.advice, failure.detail)
             if progress:
@@ -44,14 +42,8 @@ async def fetch(spec: LaunchSpec, on_progress: Callable[[DownloadProgress], None
         if status := await child.wait():
             raise BackendError(f"The download ended with exit status {status}.", "The next run tries it again.")
     finally:
-        with contextlib.suppress(ProcessLookupError):
-            child.kill()
-        await child.communicate(b"")
+        await child.stop()
         await asyncio.to_thread(clear_unfinished)
-
-
-def _tell(progress: DownloadProgress | None = None, failure: Failure | None = None) -> None:
-    os.write(sys.stdout.fileno(), msgspec.json.encode((progress, failure)) + b"\n")
 
 
 def _end_with_parent() -> None:
@@ -60,23 +52,32 @@ def _end_with_parent() -> None:
 
 
 def _main() -> None:
+    parts = msgspec.msgpack.decode(next(payloads(sys.stdin.buffer)), type=_Parts)
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    to_parent = private_output()
     told_t = 0.0
+
+    def tell(progress: DownloadProgress | None = None, failure: Failure | None = None) -> None:
+        to_parent.write(pack((progress, failure)))
+        to_parent.flush()
 
     def on_bytes(download: Download, arrived: int) -> None:
         nonlocal told_t
-        if not 0 < arrived < download.size_bytes or now() - told_t >= _TELL_S:
-            told_t = now()
-            _tell(DownloadProgress(download.title, arrived, download.size_bytes))
+        under_way = 0 < arrived < download.size_bytes
+        if under_way and now() - told_t < _TELL_S:
+            return
+        told_t = now()
+        tell(DownloadProgress(download.title, arrived, download.size_bytes))
 
-    parts: Sequence[Build | HubModel | None] = msgspec.json.decode(sys.argv[1], type=_Parts)
     try:
         for part in parts:
-            for download in part.missing_downloads() if part else ():
+            if part is None:
+                continue
+            for download in part.missing_downloads():
                 on_bytes(download, 0)
                 download.fetch(partial(on_bytes, download))
     except LlmduelError as problem:
-        _tell(failure=problem.failure)
+        tell(failure=problem.failure)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import signal
 import struct
 import sys
@@ -31,6 +32,13 @@ def payloads(pipe: BinaryIO) -> Iterator[bytes]:
         if len(payload := pipe.read(length)) < length:
             return
         yield payload
+
+
+def private_output() -> BinaryIO:
+    """The child's pipe to its parent. From here on, whatever a library prints cannot land among the messages."""
+    pipe = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    return pipe
 
 
 class Child:
@@ -67,6 +75,10 @@ class Child:
             return await self._output.readexactly(length)
         except asyncio.IncompleteReadError:
             return None
+
+    async def wait(self) -> int:
+        """The child's exit status, once it has ended by itself."""
+        return await self._process.wait()
 
     async def stop(self) -> None:
         self.running.discard(self._process.pid)

@@ -1,13 +1,12 @@
 """Tokenizes in a process of its own: building a vocabulary holds the GIL for long enough to freeze a screen."""
 
 import asyncio
-import os
 import sys
 
 import msgspec
 
 from backends.model.errors import Failure
-from backends.system.ipc import Child, pack, payloads
+from backends.system.ipc import Child, pack, payloads, private_output
 from backends.tokens.tokenizer import Tokenizer, TokenizerError
 
 
@@ -118,9 +117,7 @@ def _serve(request: _Request, tokenizers: dict[str, Tokenizer]) -> int:
 
 
 def main() -> None:
-    # Whatever a library prints must not land among the answers.
-    answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    answers = private_output()
     decoder = msgspec.msgpack.Decoder(_OpenCached | _OpenOllama | _OpenSource | _Guessed | _Count | _Offset)
     tokenizers: dict[str, Tokenizer] = {}
     for payload in payloads(sys.stdin.buffer):

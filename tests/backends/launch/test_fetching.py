@@ -9,6 +9,7 @@ from backends.launch.builds import Build
 from backends.launch.spec import LaunchSpec
 from backends.model.errors import BackendError
 from backends.model.events import DownloadProgress
+from backends.system import ipc
 
 SPEC = LaunchSpec(Build("ollama", "0.0.0"))
 CHILD = """
@@ -25,7 +26,7 @@ fetching._main()
 
 
 def child_does(monkeypatch, step):
-    monkeypatch.setattr(fetching, "python_command", lambda module: [sys.executable, "-c", CHILD.format(step=step)])
+    monkeypatch.setattr(ipc, "python_command", lambda module: [sys.executable, "-c", CHILD.format(step=step)])
 
 
 async def test_progress_arrives_and_a_cancel_ends_the_download(monkeypatch):
@@ -43,6 +44,7 @@ async def test_progress_arrives_and_a_cancel_ends_the_download(monkeypatch):
     ("step", "message"),
     [
         ("raise BackendError('No room.', 'Free some.')", "No room. Free"),
+        ("print('A library talks.', flush=True); raise BackendError('No room.')", "No room"),
         ("os._exit(9)", "status 9"),
     ],
 )
