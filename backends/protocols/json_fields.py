@@ -1,28 +1,30 @@
 """Reads values out of a server's JSON. Whatever is absent or of the wrong type is None."""
 
-import json
+import re
 from typing import Any, TypeVar
 
+import jiter
 import msgspec
 
 EACH = "*"
 """A step of a path that stands for every item of a list."""
 JsonPath = tuple[str | int, ...]
 _T = TypeVar("_T")
-_decode = msgspec.json.Decoder().decode
+_ESCAPE = re.compile(rb"\\(?:\\|ud[89ab]..\\ud[c-f]..|(?P<lone_surrogate>ud[89a-f]..))", re.IGNORECASE)
+"""An escaped backslash and a whole pair are matched too, so that no part of either is taken for a lone surrogate."""
 
 
 def parse_json(data: bytes) -> Any:
+    """None for what is not JSON. A model can produce half a character, which servers pass on raw or as an escape."""
+    valid = data.decode(errors="replace").removeprefix("\ufeff").encode()
     try:
-        return _decode(data)
-    except (ValueError, RecursionError):
-        pass
-    # A model can produce half a character, which some servers pass on raw or as a lone surrogate.
-    try:
-        lenient = json.loads(data.decode("utf-8-sig", errors="replace"))
-        return json.loads(json.dumps(lenient, ensure_ascii=False).encode(errors="replace"))
-    except (ValueError, RecursionError):
+        return jiter.from_json(_ESCAPE.sub(_without_lone_surrogate, valid), allow_inf_nan=True)
+    except ValueError:
         return None
+
+
+def _without_lone_surrogate(escape: re.Match[bytes]) -> bytes:
+    return b"?" if escape["lone_surrogate"] else escape[0]
 
 
 def json_text(value: Any) -> str:

@@ -1,6 +1,6 @@
 """Every request that is not timed, and the log of all requests.
 
-For servers, httpx's transport is used without its client, so there are no proxies, redirects or cookies.
+Servers are asked through httpcore, which knows no proxies, redirects or cookies. Only a download needs httpx.
 """
 
 import asyncio
@@ -9,14 +9,19 @@ import enum
 import importlib
 import logging
 import ssl
-import sys
+import string
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import quote, urlsplit
 
 from backends.model.events import now
 
+if TYPE_CHECKING:
+    import httpcore
+
 HEADERS = {"User-Agent": "llmduel", "Accept": "*/*", "Accept-Encoding": "identity"}
 _DOWNLOAD_SILENCE_S = 30
+_KEEP_ALIVE_S = 5
 _WRONG_HOST_CODES = (62, 64)
 """OpenSSL's, for a certificate of another host name or IP address."""
 
@@ -59,6 +64,7 @@ def log_request(method: str, url: str, outcome: str, size: int, seconds: float) 
 class Response(NamedTuple):
     status: int
     headers: Mapping[str, str]
+    """By their names in small letters."""
     body: bytes
     """As it was sent, compressed or not."""
 
@@ -79,10 +85,8 @@ class HttpError(Exception):
 
 
 def load_httpx() -> None:
-    """With the parts that it would load at its first request. The timing process needs none of it."""
-    # httpx's optional command line would take as long to import as all the rest of it.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-    for name in ("httpx", "httpcore", "anyio._backends._asyncio"):
+    """Imports httpx's core, with the part that it would load at its first request. The timing process needs neither."""
+    for name in ("httpcore", "anyio._backends._asyncio"):
         importlib.import_module(name)
 
 
@@ -91,11 +95,13 @@ class Client:
 
     def __init__(self, url: str, max_bytes: int = 2**20, keep_alive: bool = False, log_repeats: bool = True) -> None:
         load_httpx()
-        import httpx
+        import httpcore
 
         # Loading the system's certificates takes tens of milliseconds, and plain HTTP needs none.
         tls = ssl.create_default_context() if url.startswith("https:") else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        self._transport = httpx.AsyncHTTPTransport(tls, limits=httpx.Limits(max_keepalive_connections=int(keep_alive)))
+        self._pool = httpcore.AsyncConnectionPool(
+            tls, max_connections=None, max_keepalive_connections=int(keep_alive), keepalive_expiry=_KEEP_ALIVE_S
+        )
         self._max_bytes = max_bytes
         self._localhost = ""
         """The address of localhost that has answered. On Windows, the other is slow to fail."""
@@ -111,12 +117,11 @@ class Client:
         connect_timeout_s: float | None = None,
         logged_url: str | None = None,
     ) -> Response:
-        """A GET, unless there is JSON. The timeout is for all of it: httpx's own would never end a trickle."""
-        import h11
-        import httpx
+        """A GET, unless there is JSON. The timeout is for all of it: httpcore's own would never end a trickle."""
+        import httpcore
 
-        method, start_t, connected, body = "POST" if json else "GET", now(), False, bytearray()
-        headers = {**HEADERS, **({"Content-Type": "application/json"} if json else {}), **(headers or {})}
+        method = "POST" if json else "GET"
+        start_t, connected, body = now(), False, bytearray()
         response = failure = status = None
 
         async def trace(event: str, _: object) -> None:
@@ -127,31 +132,21 @@ class Client:
 
         try:
             async with asyncio.timeout(connect_timeout_s or timeout_s) as deadline:
-                request = httpx.Request(method, url, headers=headers, content=json, extensions={"trace": trace})
-                if self._localhost and request.url.scheme == "http":
-                    request.url = request.url.copy_with(host=self._localhost)
-                response = await self._transport.handle_async_request(request)
-                if request.url.host == "localhost":
+                request = self._request(method, url, json, headers or {})
+                request.extensions["trace"] = trace
+                response = await self._pool.handle_async_request(request)
+                if request.url.host == b"localhost":
                     self._localhost = response.extensions["network_stream"].get_extra_info("server_addr")[0]
-                async for piece in response.aiter_raw():
+                async for piece in response.aiter_stream():
                     body += piece
                     if len(body) > self._max_bytes:
                         break
                 else:
-                    status = response.status_code
-                    return Response(status, response.headers, bytes(body))
+                    status = response.status
+                    return Response(status, _by_name(response.headers), bytes(body))
             failure = HttpError(Fault.TOO_LARGE)
-        except (httpx.TransportError, httpx.InvalidURL, OSError, UnicodeError) as error:
-            causes = _causes(error)
-            if not connected:
-                refusals = (each for each in causes if isinstance(each, OSError) and each.errno)
-                cause = error if isinstance(error, TimeoutError) else next(refusals, OSError(str(error)))
-                failure = HttpError(Fault.UNREACHABLE, cause)
-            elif isinstance(error, TimeoutError):
-                failure = HttpError(Fault.TIMEOUT, error)
-            else:
-                garbled = response is None and any(isinstance(each, h11.RemoteProtocolError) for each in causes)
-                failure = HttpError(Fault.NOT_HTTP if garbled else Fault.HUNG_UP)
+        except (httpcore.NetworkError, httpcore.ProtocolError, httpcore.TimeoutException, OSError, ValueError) as error:
+            failure = _http_error(error, connected, answered=response is not None)
         finally:
             outcome = str(status or failure or "cancelled")
             if self._log_repeats or outcome != self._last_outcome:
@@ -161,6 +156,24 @@ class Client:
                 await response.aclose()
         raise failure
 
+    def _request(self, method: str, url: str, json: bytes | None, own_headers: Mapping[str, str]) -> "httpcore.Request":
+        import httpcore
+
+        parts = urlsplit(url)
+        host = parts.hostname or ""
+        if self._localhost and parts.scheme == "http":
+            host = self._localhost
+        path = parts.path or "/"
+        if parts.query:
+            path += f"?{parts.query}"
+        address = httpcore.URL(scheme=parts.scheme, host=host, port=parts.port, target=quote(path, string.punctuation))
+        headers = {"Host": parts.netloc, **HEADERS}
+        if json:
+            headers |= {"Content-Type": "application/json", "Content-Length": str(len(json))}
+        headers |= own_headers
+        encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
+        return httpcore.Request(method, address, headers=[*encoded], content=json)
+
     def request_blocking(
         self, url: str, timeout_s: float, json: bytes | None = None, headers: Mapping[str, str] | None = None
     ) -> Response:
@@ -169,7 +182,7 @@ class Client:
 
     def close(self) -> None:
         with self._runner:
-            self._runner.run(self._transport.aclose())
+            self._runner.run(self._pool.aclose())
 
 
 @contextlib.contextmanager
@@ -177,7 +190,6 @@ def streamed(
     url: str, headers: Mapping[str, str] | None = None
 ) -> Iterator[tuple[int, Mapping[str, str], Iterator[bytes]]]:
     """A download's status, headers and body, through the user's proxy. No Authorization follows it to another host."""
-    load_httpx()
     import httpx
 
     def stay_encrypted(request: httpx.Request) -> None:
@@ -201,8 +213,28 @@ def streamed(
         log_request("GET", url, outcome, size, now() - start_t)
 
 
+def _by_name(headers: list[tuple[bytes, bytes]]) -> dict[str, str]:
+    values: dict[str, list[str]] = {}
+    for name, value in headers:
+        values.setdefault(name.decode().lower(), []).append(value.decode(errors="replace"))
+    return {name: ", ".join(repeated) for name, repeated in values.items()}
+
+
+def _http_error(error: Exception, connected: bool, answered: bool) -> HttpError:
+    import h11
+
+    if isinstance(error, TimeoutError):
+        return HttpError(Fault.TIMEOUT if connected else Fault.UNREACHABLE, error)
+    causes = _causes(error)
+    if not connected:
+        refusals = (each for each in causes if isinstance(each, OSError) and each.errno)
+        return HttpError(Fault.UNREACHABLE, next(refusals, OSError(str(error))))
+    garbled = not answered and any(isinstance(each, h11.RemoteProtocolError) for each in causes)
+    return HttpError(Fault.NOT_HTTP if garbled else Fault.HUNG_UP)
+
+
 def _causes(error: BaseException | None) -> list[BaseException]:
-    """httpx wraps the system's error several times over, and in a group where a name has several addresses."""
+    """httpcore wraps the system's error several times over, and in a group where a name has several addresses."""
     if isinstance(error, BaseExceptionGroup):
         return _causes(error.exceptions[0])
     return [error, *_causes(error.__cause__ or error.__context__)] if error else []

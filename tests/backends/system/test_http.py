@@ -95,9 +95,29 @@ def test_nothing_is_logged_while_a_timed_request_is_in_flight(serve, caplog):
     assert (stand_in.url in seen[0], stand_in.url in caplog.text) == (False, True)
 
 
-def test_the_command_line_of_httpx_is_not_imported():
-    code = "import sys, backends.system.http as http; http.Client('http://x'); assert 'click' not in sys.modules"
+def test_asking_a_server_does_not_import_httpx():
+    code = "import sys, backends.system.http as http; http.Client('http://x'); assert 'httpx' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "[::1]"])
+async def test_a_request_names_its_host_and_an_answers_headers_are_found_in_small_letters(host):
+    heads = []
+
+    async def handle(reader, writer):
+        heads.append(await reader.readuntil(b"\r\n\r\n{}"))
+        writer.write(b"HTTP/1.1 200 OK\r\nServer: one\r\nSERVER: two\r\nContent-Length: 0\r\n\r\n")
+        writer.close()
+
+    try:
+        server = await asyncio.start_server(handle, host.strip("[]"), 0)
+    except OSError:
+        pytest.skip(f"this machine has no {host}")
+    async with server:
+        origin = f"{host}:{server.sockets[0].getsockname()[1]}"
+        response = await Client(f"http://{origin}").request(f"http://{origin}/é%2F x?a=b", 60, b"{}")
+    assert heads[0].startswith(f"POST /%C3%A9%2F%20x?a=b HTTP/1.1\r\nHost: {origin}\r\n".encode())
+    assert response.headers["server"] == "one, two"
 
 
 def test_a_started_server_is_logged_without_its_arguments_or_each_poll(caplog):
