@@ -31,6 +31,8 @@ Warn = Callable[[Failure], None]
 
 _Placed = tuple[str, Any]
 """A record, after the words that name its place in a message."""
+_LINE_END = re.compile(r"\r{1,2}\n|\r")
+"""Python's csv module on Windows can write CR twice."""
 _JSON = (".json", ".jsonl", ".ndjson")
 _LOOKS_LIKE_JSON = re.compile(r"""\A[\s\[]*+\{\s*+["']|\A\s*+\[\s*+"|["'](messages|conversations)["']\s*+:\s*+\[""")
 _LOOKS_LIKE_MESSAGES = re.compile(r'\s*+(\[\s*+\{\s*+"(role|content)"|\{.{0,2000}?"messages"\s*+:\s*+\[)', re.DOTALL)
@@ -47,12 +49,27 @@ class _InvalidJsonError(UsageError):
 
 def read_text(name: str, raw: bool = False) -> str:
     """`-` is standard input. Unless `raw`, line ends become LF, and blank space at the very end is dropped."""
+    data = _read_bytes(name)
+    advice = "Unpack it if it is compressed, or save it as text in UTF-8."
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{_shown(name)} is not {error.encoding.upper()} text: see line {line}.", advice) from None
+    if "\0" in text or text.startswith("%PDF-"):
+        raise UsageError(f"{_shown(name)} is not a text file.", advice)
+    if raw:
+        return text
+    return _LINE_END.sub("\n", text).rstrip()
+
+
+def _read_bytes(name: str) -> bytes:
     try:
         if name == "-":
-            name, data = "Standard input", sys.stdin.buffer.read(MAX_FILE_BYTES + 1) if sys.stdin else b""
+            data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1) if sys.stdin else b""
         else:
-            path = Path(name).expanduser()
-            with gzip.open(path) if name.lower().endswith(".gz") else path.open("rb") as file:
+            opener = gzip.open if name.lower().endswith(".gz") else open
+            with opener(Path(name).expanduser(), "rb") as file:
                 data = file.read(MAX_FILE_BYTES + 1)
     except (gzip.BadGzipFile, EOFError, zlib.error):
         advice = "Download it again, or take .gz off its name if it is unpacked already."
@@ -61,21 +78,12 @@ def read_text(name: str, raw: bool = False) -> str:
         cause = error.strerror if isinstance(error, OSError) else error
         raise UnreadableFileError(f"Cannot read {name}: {cause}.", "Check the path.") from None
     if len(data) > MAX_FILE_BYTES:
-        raise UsageError(f"{name} is over {MAX_FILE_BYTES >> 20} MiB.", "Use a part of it.")
-    not_text = UsageError(
-        f"{name} is not a text file.", "Unpack it if it is compressed, or save it as text or JSON in UTF-8."
-    )
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        if b"\0" in data:
-            raise not_text from None
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{name} is not UTF-8: see line {line}.", "Save it as UTF-8.") from None
-    if "\0" in text or text.startswith("%PDF-"):
-        raise not_text
-    text = text.lstrip("\ufeff")
-    return text if raw else re.sub(r"\r\r?\n|\r", "\n", text).rstrip("\x1a").rstrip()
+        raise UsageError(f"{_shown(name)} is over {MAX_FILE_BYTES >> 20} MiB.", "Use a part of it.")
+    return data
+
+
+def _shown(name: str) -> str:
+    return "Standard input" if name == "-" else name
 
 
 def read_prompt_file(name: str, warn: Warn = lambda _: None, raw: bool = False) -> Prompt:
@@ -128,7 +136,7 @@ class _File:
 
     def __init__(self, name: str, raw: bool) -> None:
         self.text = read_text(name, raw)
-        self.name = "Standard input" if name == "-" else name
+        self.name = _shown(name)
         self.unpacked_name = name.lower().removesuffix(".gz")
         self.named_table = self.unpacked_name.endswith((".csv", ".tsv"))
         self.is_request = self.by_line = False
