@@ -1,6 +1,6 @@
 """Repaints only the rows that changed. Textual's own compositor renders most of the screen for any change.
 
-That was over half of what drawing cost. This leans on Textual's private modules, so a test compares the two.
+This leans on Textual's private modules, so a test compares the two. docs/benchmarks.md says what it saves.
 """
 
 from collections.abc import Callable
