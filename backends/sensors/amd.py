@@ -8,6 +8,7 @@ from pathlib import Path
 
 from backends.model.readings import GpuReading
 from backends.sensors.gpu_sample import GpuSample, degrees, megahertz, percent, watts
+from backends.sensors.gpu_source import GpuSource
 from backends.system.procfs import names_in, read, read_number, read_whole
 
 _VENDOR = b"0x1002"
@@ -67,14 +68,18 @@ class _Device:
         return None if None in sizes else sum(filter(None, sizes))
 
 
-class Amd:
+class Amd(GpuSource):
+    title = "AMD on Linux"
+
     def __init__(self, first_index: int, root: Path = Path("/")) -> None:
+        super().__init__(first_index)
         self._root = root
         gpus = sorted(root.glob("sys/class/drm/card*"), key=lambda gpu: (len(gpu.name), gpu.name))
         folders = [
             gpu / "device" for gpu in gpus if gpu.name[4:].isdigit() and read(gpu / "device/vendor").startswith(_VENDOR)
         ]
         self._devices = [_Device(index, folder) for index, folder in enumerate(folders, first_index)]
+        self.count = len(self._devices)
         self._rocm_ids = {
             f"renderD{minor[1]}": gpu_id
             for node in root.glob("sys/class/kfd/kfd/topology/nodes/*")

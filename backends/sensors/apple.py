@@ -6,28 +6,41 @@ import platform
 import shutil
 import subprocess
 import threading
-from typing import IO, Any
+from collections.abc import Collection, Mapping
+from typing import IO, Any, ClassVar
 
 import msgspec
+from msgspec.structs import replace
 
 from backends.model.events import now
-from backends.model.readings import GpuReading
+from backends.model.readings import CpuReading, GpuReading
 from backends.model.reasons import Missing, MissingCause
 from backends.sensors.gpu_sample import GpuSample, degrees, megahertz, percent, watts
+from backends.sensors.gpu_source import GpuSource
 
 _HOMEBREW = "/opt/homebrew/bin"
-_STALE_S = 5
+_USE_MACMON = "Install macmon (brew install macmon), and see that `macmon pipe` prints."
+_FIRST_LINE_S, _STALE_S = 3, 5
 _LONGEST_LINE = 2**16
 
 
-def is_apple_silicon() -> bool:
-    # Under Rosetta the machine is called x86_64, but the kernel still names its own kind.
-    return platform.system() == "Darwin" and "arm64" in f"{platform.machine()} {platform.version()}".lower()
+class Apple(GpuSource):
+    title = "Apple silicon"
+    advice: ClassVar[Mapping[MissingCause, str]] = {
+        MissingCause.NEEDS_MACMON: _USE_MACMON,
+        MissingCause.MACMON_SILENT: _USE_MACMON,
+    }
+    cpu_advice = _USE_MACMON
 
+    @staticmethod
+    def fits_this_system() -> bool:
+        # Under Rosetta the machine is called x86_64, but the kernel still names its own kind.
+        return platform.system() == "Darwin" and "arm64" in f"{platform.machine()} {platform.version()}".lower()
 
-class Apple:
-    def __init__(self) -> None:
-        self.answered = threading.Event()
+    def __init__(self, first_index: int) -> None:
+        super().__init__(first_index)
+        self.count = 1
+        self._answered = threading.Event()
         """Set at macmon's first line, or when none will come."""
         self._latest: tuple[float, dict[str, Any]] = (-float("inf"), {})
         self._macmon: subprocess.Popen[bytes] | None = None
@@ -44,32 +57,34 @@ class Apple:
         if self._macmon:
             threading.Thread(target=self._follow, args=(self._macmon.stdout,), name="macmon", daemon=True).start()
         else:
-            self.answered.set()
+            self._answered.set()
 
-    def read(self, index: int) -> GpuSample:
+    def wait_for_first_reading(self) -> None:
+        self._answered.wait(_FIRST_LINE_S)
+
+    def read(self, pids: Collection[int]) -> list[GpuSample]:
         line = self._line()
         # Older releases give a pair of clock and load.
         clock = _number(line, "gpu_freq_mhz") or _number(line, "gpu_usage", 0)
         load = _number(line, "gpu_active_ratio") if "gpu_active_ratio" in line else _number(line, "gpu_usage", 1)
+        silence = MissingCause.MACMON_SILENT if self._macmon else MissingCause.NEEDS_MACMON
         reading = GpuReading(
-            index,
+            self.first_index,
             "Apple GPU",
             temp_c=degrees(_number(line, "temp", "gpu_temp_avg")),
             clock_mhz=megahertz(clock),
             busy_percent=percent(load, 0.01),
             power_w=watts(_number(line, "gpu_power")),
             unified=True,
-            missing=None
-            if line
-            else Missing(MissingCause.MACMON_SILENT if self._macmon else MissingCause.NEEDS_MACMON),
+            missing=None if line else Missing(silence),
         )
-        return GpuSample(reading, unlisted=MissingCause.UNIFIED_MEMORY)
+        return [GpuSample(reading, unlisted=MissingCause.UNIFIED_MEMORY)]
 
-    def cpu(self) -> tuple[int | None, int | None]:
-        """The clock of the performance cores, and the temperature."""
+    def with_cpu_figures(self, cpu: CpuReading) -> CpuReading:
+        """Adds the clock of the performance cores, and the temperature."""
         line = self._line()
         clock = _number(line, "pcpu_freq_mhz") or _number(line, "pcpu_usage", 0)
-        return megahertz(clock), degrees(_number(line, "temp", "cpu_temp_avg"))
+        return replace(cpu, clock_mhz=megahertz(clock), temp_c=degrees(_number(line, "temp", "cpu_temp_avg")))
 
     def close(self) -> None:
         if self._macmon:
@@ -85,8 +100,8 @@ class Apple:
             while line := pipe.readline(_LONGEST_LINE):
                 with contextlib.suppress(ValueError, RecursionError):
                     self._latest = (now(), msgspec.json.decode(line, type=dict))
-                    self.answered.set()
-        self.answered.set()
+                    self._answered.set()
+        self._answered.set()
 
 
 def _number(value: Any, *path: str | int) -> float | None:

@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 
 from backends.model.readings import CpuReading, GpuReading, MemoryReading, size_text
 from backends.model.reasons import Missing, MissingCause, Worded, missing_text
+from backends.sensors.exporter_metrics import KNOWN_EXPORTERS
 from backends.sensors.exporters import Exporter, exporter_name
+from backends.sensors.gpus import SOURCES
 from backends.sensors.process_usage import name_of
 from backends.sensors.processes import ServingProcesses
 from backends.sensors.sampler import Sampler
 from backends.sensors.server_location import ServerLocation
 
-_MACMON_S = 3
-_USE_MACMON = "Install macmon (brew install macmon), and see that `macmon pipe` prints."
-_EXPORTERS = "dcgm-exporter, nvidia_gpu_exporter or node_exporter on its machine, and name it with --exporter."
+_EXPORTERS = f"{KNOWN_EXPORTERS} on its machine, and name it with --exporter."
 _ADVICE = {
     MissingCause.HIDDEN: "Name it with --process PID, NAME or CONTAINER.",
     MissingCause.IN_A_CONTAINER: "On Linux, name the container with --process. Docker Desktop hides it in a VM.",
@@ -27,12 +27,8 @@ _ADVICE = {
     MissingCause.NOT_REPORTED: "Under Windows or WSL the driver has no figure for a process. The whole GPU's is shown.",
     MissingCause.NOT_LISTED: "Load the model first. If llmduel is in a container, start that with --pid=host.",
     MissingCause.DRIVER_ERROR: "See the GPU's own check.",
-    MissingCause.GPU_UNREADABLE: "See that nvidia-smi works. After a driver update, restart.",
-    MissingCause.NEEDS_MACMON: _USE_MACMON,
-    MissingCause.MACMON_SILENT: _USE_MACMON,
-    MissingCause.SCRAPE_FAILED: (
-        "It must serve the metrics of dcgm-exporter, nvidia_gpu_exporter or node_exporter, with no login."
-    ),
+    MissingCause.SCRAPE_FAILED: f"It must serve the metrics of {KNOWN_EXPORTERS}, with no login.",
+    **{cause: advice for source in SOURCES for cause, advice in source.advice.items()},
 }
 
 
@@ -81,14 +77,14 @@ def _lacking(subject: Subject, missing: Missing | None, name: str = "") -> Check
 
 def check_machine() -> list[Check]:
     with contextlib.closing(Sampler()) as sampler:
-        if sampler.gpus.apple:
-            sampler.gpus.apple.answered.wait(_MACMON_S)
+        sampler.gpus.wait_for_first_reading()
         reading = sampler.read(busy=False)
-        checks = [_cpu(reading.cpu, sampler.cpu.counts_throttling, sampler.gpus.apple is not None)]
-        if fault := sampler.gpus.nvml.fault:
+        checks = [_cpu(reading.cpu, sampler.cpu.counts_throttling, sampler.gpus.cpu_advice)]
+        if fault := sampler.gpus.fault:
             checks.append(_lacking(Subject.GPU, fault))
         elif not reading.gpus:
-            checks.append(Check(Subject.GPU, "none found: NVIDIA, AMD on Linux and Apple silicon can be read", True))
+            *others, last = (source.title for source in SOURCES)
+            checks.append(Check(Subject.GPU, f"none found: {', '.join(others)} and {last} can be read", True))
         return checks + [_gpu(gpu) for gpu in reading.gpus]
 
 
@@ -103,8 +99,12 @@ def check_side(where: ServerLocation) -> list[Check]:
 
 
 def _listed(figures: dict[str, str | None]) -> str:
+    """The figures that were read, and then the names of those that were not."""
+    read = ", ".join(figure for figure in figures.values() if figure)
     lacking = ", ".join(name for name, figure in figures.items() if not figure)
-    return "; ".join(filter(None, (", ".join(filter(None, figures.values())), lacking and f"cannot read {lacking}")))
+    if not lacking:
+        return read
+    return f"{read}; cannot read {lacking}" if read else f"cannot read {lacking}"
 
 
 def _heat(device: CpuReading | GpuReading, throttling: bool) -> dict[str, str | None]:
@@ -115,24 +115,26 @@ def _heat(device: CpuReading | GpuReading, throttling: bool) -> dict[str, str | 
     }
 
 
-def _cpu(cpu: CpuReading, counts_throttling: bool, apple: bool) -> Check:
-    advice = "This system shows no CPU temperature to programs."
-    if apple:
-        advice = _USE_MACMON
+def _cpu(cpu: CpuReading, counts_throttling: bool, advice_of_source: str) -> Check:
+    found = _listed({"load": "reads its load"} | _heat(cpu, counts_throttling))
+    if cpu.temp_c is not None:
+        return Check(Subject.CPU, found, True)
+    if advice_of_source:
+        advice = advice_of_source
     elif platform.system() == "Linux" and "microsoft" not in platform.release().lower():
         advice = "Load the coretemp or k10temp module. A virtual machine has no such sensor."
-    ok = cpu.temp_c is not None
-    return Check(
-        Subject.CPU, _listed({"load": "reads its load"} | _heat(cpu, counts_throttling)), ok, "" if ok else advice
-    )
+    else:
+        advice = "This system shows no CPU temperature to programs."
+    return Check(Subject.CPU, found, False, advice)
 
 
 def _gpu_figures(gpu: GpuReading) -> str:
     memory = "unified memory" if gpu.unified else size_text(gpu.total_bytes) if gpu.total_bytes else None
     limit = f" of {gpu.power_limit_w:,.0f} W" if gpu.power_limit_w else ""
+    shared = " with the CPU" if gpu.power_includes_cpu else ""
     work = {
         "utilisation": None if gpu.busy_percent is None else f"{gpu.busy_percent}% busy",
-        "power": f"{gpu.power_w:,.1f} W{limit}{' with the CPU' * gpu.power_includes_cpu}" if gpu.power_w else None,
+        "power": f"{gpu.power_w:,.1f} W{limit}{shared}" if gpu.power_w else None,
     }
     return _listed({"name": gpu.name, "memory": memory} | _heat(gpu, gpu.limits is not None) | work)
 
@@ -187,10 +189,4 @@ def _exporter(url: str) -> Check:
         memory = size_text(page.memory.total_bytes or 0) if page.memory else None
         figures = {"load": "load" if page.cores else None, "memory": memory}
         found.append(f"CPU: {_listed(figures | _heat(page.cpu, page.throttles is not None))}")
-    advice = "Start it with -c 1000: by default it reads the GPUs only every 30 s." if page.from_dcgm else ""
-    blind = any(gpu.limits is None for gpu in page.gpus.values())
-    if blind and page.from_dcgm:
-        advice = f"Add DCGM_FI_DEV_CLOCKS_EVENT_REASONS to its counters. {advice}"
-    elif blind:
-        advice = "Add clocks_event_reasons.active to its query fields."
-    return Check(Subject.EXPORTER, ". ".join(found), not blind, advice, exporter.name)
+    return Check(Subject.EXPORTER, ". ".join(found), page.tells_throttling, page.advice, exporter.name)

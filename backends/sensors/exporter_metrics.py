@@ -13,6 +13,7 @@ from backends.model.readings import CpuReading, GpuReading, MemoryUse
 from backends.sensors.cpu import CHIPS
 from backends.sensors.gpu_sample import degrees, megahertz, nvidia_limits, percent, watts
 
+KNOWN_EXPORTERS = "dcgm-exporter, nvidia_gpu_exporter or node_exporter"
 _MIB = 2**20
 # Each family's figure, and what brings it to bytes, MHz, °C, watts or per cent.
 _GPU_FAMILIES: dict[str, tuple[str, float]] = {
@@ -78,6 +79,21 @@ class Page(Struct, frozen=True):
     rested_s: float | None = None
     cores: int = 0
     throttles: float | None = None
+
+    @property
+    def tells_throttling(self) -> bool:
+        """Whether every GPU on the page says what limits its clock."""
+        return all(gpu.limits is not None for gpu in self.gpus.values())
+
+    @property
+    def advice(self) -> str:
+        """How to start the exporter so that it tells more."""
+        if not self.from_dcgm:
+            return "" if self.tells_throttling else "Add clocks_event_reasons.active to its query fields."
+        more_often = "Start it with -c 1000: by default it reads the GPUs only every 30 s."
+        if self.tells_throttling:
+            return more_often
+        return f"Add DCGM_FI_DEV_CLOCKS_EVENT_REASONS to its counters. {more_often}"
 
 
 def read_page(body: bytes, exporter: str, t: float, before: Page | None) -> Page:

@@ -3,13 +3,14 @@
 import ctypes
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from backends.model.readings import GpuReading
 from backends.model.reasons import Missing, MissingCause
 from backends.sensors.gpu_sample import GpuSample, degrees, megahertz, nvidia_limits, percent, watts
+from backends.sensors.gpu_source import GpuSource
 
 _UNAVAILABLE = 2**63
 _LOAD_SPAN_S = 1
@@ -23,13 +24,16 @@ def _may_have_driver() -> bool:
         return False
 
 
-class Nvml:
-    def __init__(self) -> None:
+class Nvml(GpuSource):
+    title = "NVIDIA"
+    advice: ClassVar[Mapping[MissingCause, str]] = {
+        MissingCause.GPU_UNREADABLE: "See that nvidia-smi works. After a driver update, restart."
+    }
+
+    def __init__(self, first_index: int) -> None:
+        super().__init__(first_index)
         self._handles: dict[int, Any] = {}
         self._constants: dict[int, tuple[str, int | None, bool]] = {}
-        self.count = 0
-        self.fault: Missing | None = None
-        """Set where there is a driver, and it does not start."""
         if not _may_have_driver():
             return
         import pynvml
@@ -41,18 +45,22 @@ class Nvml:
         except pynvml.NVMLError as error:
             if error.value != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
                 self.fault = Missing(MissingCause.GPU_UNREADABLE, str(error))
-        for index in range(self.count):
-            if (handle := self._first(lambda: pynvml.nvmlDeviceGetHandleByIndex(index))) is not None:  # noqa: B023
-                self._handles[index], self._constants[index] = handle, self._read_constants(handle)
+        for place in range(self.count):
+            handle = self._first(partial(pynvml.nvmlDeviceGetHandleByIndex, place))
+            if handle is not None:
+                self._handles[first_index + place] = handle
+                self._constants[first_index + place] = self._read_constants(handle)
 
-    def read(self) -> list[GpuSample]:
+    def read(self, pids: Collection[int]) -> list[GpuSample]:
         return [
             GpuSample(self._reading(index, handle), self._users(handle), load=partial(self._load, handle))
             for index, handle in self._handles.items()
         ]
 
     def driver(self) -> str:
-        return (self._handles and self._first(self._nvml.nvmlSystemGetDriverVersion)) or ""
+        if not self._handles:
+            return ""
+        return self._first(self._nvml.nvmlSystemGetDriverVersion) or ""
 
     def _read_constants(self, gpu: Any) -> tuple[str, int | None, bool]:
         """Its name, its highest clock, and whether it has no memory of its own."""

@@ -14,59 +14,16 @@ from backends.model.events import SensorsRead, now
 from backends.model.readings import GpuReading, MemoryReading
 from backends.model.reasons import Missing, MissingCause
 from backends.model.requests import Side
-from backends.sensors.amd import Amd
-from backends.sensors.apple import Apple, is_apple_silicon
 from backends.sensors.cpu import Cpu
 from backends.sensors.cpu_load import BackgroundLoad, OwnLoad
 from backends.sensors.exporter_metrics import Page
 from backends.sensors.exporters import Exporter, exporter_name, whole_memory
 from backends.sensors.gpu_sample import GpuSample
-from backends.sensors.nvml import Nvml
+from backends.sensors.gpus import Gpus
 from backends.sensors.process_usage import Memory, ProcessUsage, name_of, process_of
 from backends.sensors.processes import ServingProcesses
 from backends.sensors.server_load import ServerLoad
 from backends.sensors.server_location import ServerLocation
-
-
-class Gpus:
-    """This machine's GPUs of every maker, numbered in one row, and which of them a server uses."""
-
-    def __init__(self) -> None:
-        # NVIDIA's come first, so that they keep the numbers that nvidia-smi gives them.
-        self.nvml = Nvml()
-        self.amd = Amd(self.nvml.count)
-        self.apple = Apple() if is_apple_silicon() else None
-
-    def read(self, pids: Collection[int] = ()) -> list[GpuSample]:
-        gpus = [*self.nvml.read(), *self.amd.read(pids)]
-        return [*gpus, self.apple.read(len(gpus))] if self.apple else gpus
-
-    def close(self) -> None:
-        if self.apple:
-            self.apple.close()
-
-    def vram_of(
-        self, gpus: list[GpuSample], pids: Collection[int], on_cpu: bool
-    ) -> tuple[int | None, Missing | None, tuple[int, ...]]:
-        """The VRAM of these processes, or why it is not known; and their GPUs."""
-        if held := [(gpu.reading.index, used) for gpu in gpus for pid, used in gpu.users.items() if pid in pids]:
-            known = [used for _, used in held if used is not None]
-            indexes = tuple(sorted({index for index, _ in held}))
-            if len(known) < len(held):
-                return None, Missing(MissingCause.NOT_REPORTED), indexes
-            return sum(known), None, indexes
-        if self.nvml.fault:
-            return None, Missing(MissingCause.DRIVER_ERROR), ()
-        suspects = [] if on_cpu else _suspects(gpus, pids)
-        cause = suspects[0].unlisted if suspects else MissingCause.NO_GPU_IN_USE if gpus else MissingCause.NO_GPU
-        return None, Missing(cause), tuple(gpu.reading.index for gpu in suspects)
-
-
-def _suspects(gpus: list[GpuSample], pids: Collection[int]) -> list[GpuSample]:
-    """In a container the driver lists the host's process ids, so an unlisted server may still be on a GPU."""
-    gpus = [gpu for gpu in gpus if not (pids and gpu.ruled_out.issuperset(pids))]
-    with_strangers = [gpu for gpu in gpus if not all(map(psutil.pid_exists, gpu.users))]
-    return with_strangers or [gpu for gpu in gpus if not gpu.reading.unified] or gpus
 
 
 class Sampler:
@@ -86,7 +43,7 @@ class Sampler:
             self.sides[side] = ServingProcesses(where)
         elif self.sides[side].where != where:
             self.sides[side] = ServingProcesses(where, self.sides[side].forwarder)
-        self.gpus.amd.look()
+        self.gpus.look()
         self.sides[side].look(self._on_a_gpu)
         self._background_load.look(self._servers() or ())
         self._own.look()
@@ -107,12 +64,8 @@ class Sampler:
         pages = {url: exporter.page for url, exporter in self._exporters.items()}
         for exporter in self._exporters.values():
             exporter.busy = busy
-        cpu = self.cpu.read()
-        if self.gpus.apple:
-            clock, temp = self.gpus.apple.cpu()
-            cpu = replace(cpu, clock_mhz=clock, temp_c=temp)
         cpu = replace(
-            cpu,
+            self.gpus.with_cpu_figures(self.cpu.read()),
             background_percent=self._background_load.percent(self._servers() if busy else None, self.cpu.worked_s),
             busiest=self._background_load.busiest,
             own_percent=self._own.percent(),
@@ -122,7 +75,7 @@ class Sampler:
             cpu,
             {side: self._memory(side, sizes[side], gpus, pages) for side in self.sides},
             tuple(self._with_background_load(gpu) if busy else gpu.reading for gpu in gpus),
-            None if gpus or away else self.gpus.nvml.fault or Missing(MissingCause.NO_GPU),
+            None if gpus or away else self.gpus.fault or Missing(MissingCause.NO_GPU),
             tuple(exporter.reading(pages[url]) for url, exporter in self._exporters.items()),
         )
 
@@ -148,7 +101,9 @@ class Sampler:
         relayed = any(processes.found.place == "relayed" for processes in self.sides.values())
         if gpu.load is None or relayed or servers.isdisjoint(gpu.users):
             return gpu.reading
-        if (load := {} if servers.issuperset(gpu.users) else gpu.load()) is None:
+        # Where the servers are its only users, the costly question need not be asked.
+        load = {} if servers.issuperset(gpu.users) else gpu.load()
+        if load is None:
             return gpu.reading
         others = {pid: share for pid, share in load.items() if share and pid not in servers}
         busiest = process_of(max(others, key=others.__getitem__)) if others else None
@@ -203,7 +158,7 @@ def describe_machine(gpus: Gpus) -> dict[str, str]:
         "cpu": f"{processor}, {psutil.cpu_count()} threads",
         "memory": f"{psutil.virtual_memory().total / 2**30:.0f} GiB",
         "gpu": ", ".join(gpu.reading.name for gpu in gpus.read()),
-        "driver": gpus.nvml.driver(),
+        "driver": gpus.driver(),
         "python": platform.python_version(),
         "llmduel": VERSION,
     }

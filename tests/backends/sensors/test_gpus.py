@@ -9,14 +9,15 @@ import psutil
 import pynvml
 import pytest
 
-from backends.model.readings import GpuReading
+from backends.model.readings import CpuReading, GpuReading
 from backends.model.reasons import Missing, MissingCause, missing_text
 from backends.sensors import apple
 from backends.sensors.amd import Amd
 from backends.sensors.doctor import check_machine
 from backends.sensors.gpu_sample import GpuSample
+from backends.sensors.gpu_source import GpuSource
+from backends.sensors.gpus import Gpus
 from backends.sensors.nvml import Nvml
-from backends.sensors.sampler import Gpus
 
 GIB = 2**30
 RADEON = {
@@ -125,6 +126,29 @@ def test_a_side_is_tied_to_its_own_card_among_several_makers():
     assert held([igpu], [me], False) == held([nvidia], [me], True) == (None, Missing(MissingCause.NO_GPU_IN_USE), ())
 
 
+class TwoCards(GpuSource):
+    title = "Acme"
+
+    def __init__(self, first_index):
+        super().__init__(first_index)
+        self.count = 2
+
+    def read(self, pids):
+        return [GpuSample(GpuReading(self.first_index + place, "Acme", 50)) for place in range(self.count)]
+
+
+class ForAnotherSystem(TwoCards):
+    @staticmethod
+    def fits_this_system():
+        return False
+
+
+def test_a_listed_source_reaches_the_doctor_with_numbers_after_those_before_it(monkeypatch):
+    monkeypatch.setattr("backends.sensors.gpus.SOURCES", (TwoCards, ForAnotherSystem, TwoCards))
+    cards = check_machine()[1:]
+    assert [(check.title, check.ok) for check in cards] == [(f"GPU {number}", True) for number in range(4)]
+
+
 def test_windows_and_wsl_name_the_card_but_give_no_size():
     assert Gpus().vram_of([GpuSample(GpuReading(0, "RTX"), {7: None})], [7], False) == (
         None,
@@ -148,7 +172,7 @@ def test_a_card_that_refuses_the_memory_query_is_unified_and_its_other_gauges_li
         "DeviceGetTemperature": 48,
     }.items():
         monkeypatch.setattr(pynvml, f"nvml{name}", lambda *_, answer=answer: answer)
-    assert Nvml().read()[0].reading == GpuReading(0, "NVIDIA GPU", 48, unified=unified)
+    assert Nvml(0).read([])[0].reading == GpuReading(0, "NVIDIA GPU", 48, unified=unified)
 
 
 @pytest.fixture
@@ -175,14 +199,15 @@ def mac(monkeypatch, tmp_path):
 )
 def test_macmon_gives_heat_and_clock_and_is_ended(mac, monkeypatch, clocks):
     mac({"temp": {"gpu_temp_avg": 71.6, "cpu_temp_avg": 0.0}, "gpu_power": 18.5} | clocks)
+    monkeypatch.setattr(apple, "_FIRST_LINE_S", 60)
     before = set(psutil.Process().children())
     gpus = Gpus()
     try:
         (macmon,) = set(psutil.Process().children()) - before
-        gpus.apple.answered.wait()
+        gpus.wait_for_first_reading()
         (card,) = gpus.read()
         assert card.reading == GpuReading(0, "Apple GPU", 72, 1398, busy_percent=90, unified=True, power_w=18.5)
-        assert gpus.apple.cpu() == (3200, None)
+        assert gpus.with_cpu_figures(CpuReading(12)) == CpuReading(12, clock_mhz=3200)
         assert gpus.vram_of([card], [7], False) == (None, Missing(MissingCause.UNIFIED_MEMORY), (0,))
         monkeypatch.setattr(apple, "_STALE_S", 0)
         assert missing_text(gpus.read()[0].reading.missing) == "macmon is silent"
