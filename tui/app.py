@@ -137,12 +137,12 @@ class DuelApp(_BaseApp[None]):
     def action_save(self) -> None:
         from tui.screens.save import SaveScreen
 
-        self.push_screen(SaveScreen(self._watching.duel, self.export_screenshot(), self.no_text))
+        self.push_screen(SaveScreen(self._watching.experiment, self.export_screenshot(), self.no_text))
 
     def action_copy_report(self) -> None:
         from tui.screens.save import report
 
-        self.copy_to_clipboard(report(self._watching.duel, "md", self.no_text).decode())
+        self.copy_to_clipboard(report(self._watching.experiment, "md", self.no_text).decode())
         texts = "without" if self.no_text else "with"
         self.notify(f"Copied the report, {texts} its prompt and replies. {key_name('save')} saves it.", markup=False)
 

@@ -4,18 +4,19 @@ import re
 from collections.abc import Iterable
 
 from backends.analysis.devices.readings import temperature_c
+from backends.analysis.duel import Duel
 from backends.analysis.prompts.truncation import PromptCheck, check_prompt
 from backends.analysis.run import Run
 from backends.analysis.setups.labels import bare_labels
 from backends.analysis.speed.same_work import Basis
 from backends.analysis.speed.verdicts import Verdict
-from backends.analysis.state import Duel
 from backends.engines.table import engine_of
 from backends.model.events import BackendLoading
-from backends.model.observations import Backend, SweepPoint
+from backends.model.observations import Backend
 from backends.model.readings import size_text
 from backends.model.requests import Side
 
+_STEP_CHARS = 120
 DASH = "–"
 TO_NARROW = (
     "More rounds (--rounds, --time-limit), longer replies (--max-tokens) or a quieter machine narrow the interval."
@@ -207,5 +208,6 @@ def point_value(value: object) -> str:
     return one_line(str(value), 40)
 
 
-def point_name(point: SweepPoint) -> str:
-    return one_line(point.name) if point.strategy else f"{one_line(point.key, 40)}={point_value(point.value)}"
+def step_name(duel: Duel) -> str:
+    """Empty for a duel that stands alone. A swept value may be a long text."""
+    return one_line(duel.step.name, _STEP_CHARS)

@@ -1,30 +1,26 @@
-"""The conditions that `--fail-on` takes."""
+"""The conditions that `--fail-on` takes, and what keeps a duel from showing each."""
 
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from backends.analysis.bisection import slowdown
 from backends.analysis.devices.readings import cpus_of, gpus_of
-from backends.analysis.findings import RULES, findings, rules_for
+from backends.analysis.duel import Duel
+from backends.analysis.findings import RULES
 from backends.analysis.prompts.truncation import check_prompt
-from backends.analysis.quality import qualities
 from backends.analysis.replies import agreement
 from backends.analysis.replies.tool_calls import Flaw
 from backends.analysis.run import Run
 from backends.analysis.speed.metrics import DECODE, output_tokens_exact
 from backends.analysis.speed.stalls import FEWEST_CLEAR_STALLS, stalling
 from backends.analysis.speed.verdicts import Undecided, Verdict, verdict
-from backends.analysis.state import Duel
-from backends.analysis.watch import FLAGS, Watch
-from backends.model.reasons import NoLimitCause, PassCause
 from backends.model.requests import Side
 from backends.model.setup import SetupKey
 
 CONDITIONS = (*RULES, "slower", "undecided")
-_GRADES = ("quality_shifted", "quality_damaged")
-_NEED_TWO_SIDES = (
-    *_GRADES,
+GRADES = ("quality_shifted", "quality_damaged")
+NEED_TWO_SIDES = (
+    *GRADES,
     "slower",
     "undecided",
     "stalls_often",
@@ -34,9 +30,7 @@ _NEED_TWO_SIDES = (
     "contention",
     "tokens_differ",
 )
-_AT_THE_LIMIT = ("context_shift", "stopped_at_window")
-_BY_TOTALS = ("truncated", "bad_tool_call", *_AT_THE_LIMIT)
-_UNSEEN = (PassCause.UNREADABLE, PassCause.DROPPED, PassCause.FAULT)
+AT_THE_LIMIT = ("context_shift", "stopped_at_window")
 _INCONCLUSIVE = (Undecided.TOO_EARLY, Undecided.NEAR_TOLERANCE)
 
 
@@ -49,105 +43,42 @@ class Gap(Struct, frozen=True):
     """It could not be checked at all. Otherwise the check was made, on some of the runs or with no clear answer."""
 
 
-def conditions_held(duel: Duel, conditions: Iterable[str]) -> dict[str, str]:
-    """Each with what was seen. In a sweep, one point is enough."""
-    held = {finding.code: finding.message for finding in reversed(findings(duel))}
-    if "quality_damaged" in held:
-        held["quality_shifted"] = held["quality_damaged"]
-    if "gpu_unused" in held:
-        held["cpu_offload"] = held["gpu_unused"]
-    if ungraded := _ungraded(duel):
-        held["undecided"] = f"{ungraded}."
-    for part in () if duel.quality else duel.subject.parts:
-        for side in reversed(part.candidates):
-            decode = verdict(part, DECODE, side)
-            if decode.outcome == "a":
-                held["slower"] = f"{side.upper()} decodes at {decode.ratio:.2f} times A's speed."
-            elif decode.outcome == "undecided":
-                held["undecided"] = f"No verdict on {_decode_speed(part, side)}: {decode.reason}."
-    if slower := slowdown(duel):
-        held["slower"] = slower
-    return {condition: held[condition] for condition in conditions if condition in held}
+def verdict_conditions(duel: Duel) -> dict[str, str]:
+    """`slower` and `undecided` where they hold, each with what was seen on the first side that it holds for."""
+    held = {}
+    for side in reversed(duel.candidates):
+        decode = verdict(duel, DECODE, side)
+        if decode.outcome == "a":
+            held["slower"] = f"{side.upper()} decodes at {decode.ratio:.2f} times A's speed."
+        elif decode.outcome == "undecided":
+            held["undecided"] = f"No verdict on {_decode_speed(duel, side)}: {decode.reason}."
+    return held
 
 
-def conditions_unchecked(duel: Duel, conditions: Iterable[str]) -> dict[str, Gap]:
-    """Those that did not hold, perhaps only because nothing could show them."""
-    held = conditions_held(duel, conditions := list(conditions))
-    worst: dict[str, Gap] = {}
-    for gap in sorted(_gaps(duel), key=lambda gap: not gap.fails):
-        worst.setdefault(gap.condition, gap)
-    return {condition: worst[condition] for condition in conditions if condition in worst and condition not in held}
-
-
-def _gaps(duel: Duel) -> Iterator[Gap]:
-    """The most basic first."""
-    yield from _hidden_hosts(duel)
-    if not (any(part.measured() or part.judged() for part in duel.parts) or duel.context_reports):
-        yield from _each(CONDITIONS, "no prompt was sent")
-    elif duel.watch:
-        yield from _each(set(CONDITIONS) - rules_for(duel).keys(), "it does not apply to a watch")
-        yield from _watch_gaps(duel.watch)
-        # What a single request can lack is told from the totals, as only the latest runs are at hand.
-        yield from (gap for gap in _duel_gaps(duel) if gap.condition not in _BY_TOTALS)
-    else:
-        if not any(part.candidates for part in duel.parts):
-            yield from _each(_NEED_TWO_SIDES, "it needs two sides or more")
-        # Concurrent requests get no verdict, so a sweep over concurrency is checked where there is one at a time.
-        parts = [part for part in duel.subject.parts if part.at_once == 1] or duel.subject.parts
-        for part in parts:
-            yield from _quality_gaps(part) if duel.quality else _duel_gaps(part)
-
-
-def _hidden_hosts(duel: Duel) -> Iterator[Gap]:
-    for side, backend in duel.backends.items():
-        if backend.engine == "lmstudio":
-            yield Gap("runs_elsewhere", f"{side.upper()} is LM Studio, which does not say where a model runs")
-
-
-def _each(conditions: Iterable[str], reason: str, fails: bool = True) -> list[Gap]:
+def for_each(conditions: Iterable[str], reason: str, fails: bool = True) -> list[Gap]:
     return [Gap(condition, reason, fails) for condition in conditions]
-
-
-def _ungraded(duel: Duel) -> str:
-    unknown = (each for each in qualities(duel).values() if each.reason)
-    return "; ".join(f"{each.side.upper()} has no grade ({each.reason_text})" for each in unknown)
-
-
-def _quality_gaps(duel: Duel) -> Iterator[Gap]:
-    yield from _each(set(CONDITIONS) - rules_for(duel).keys() - {"undecided"}, "it does not apply to a quality check")
-    if ungraded := _ungraded(duel):
-        yield from _each(_GRADES, ungraded)
-    for side in duel.sides:
-        yield from _prompt_gaps(side, duel.judged(side))
-
-
-def _watch_gaps(watch: Watch) -> Iterator[Gap]:
-    of = f"of {watch.requests:,}"
-    if watch.unchecked:
-        reason = f"{watch.unchecked:,} {of} prompts could not be checked ({watch.doubt})"
-        yield Gap("truncated", reason, fails=watch.unchecked >= watch.requests)
-    if not watch.with_tools:
-        yield Gap("bad_tool_call", "no request that offered tools was finished")
-    if watch.without_context:
-        reason = f"the context use of {watch.without_context:,} {of} requests is not known"
-        yield from _each(_AT_THE_LIMIT, reason, fails=watch.without_context >= watch.requests)
-    if unseen := sum(count for (cause, _), count in watch.passed.items() if cause in _UNSEEN):
-        yield from _each(FLAGS, f"llmduel could not read {unseen:,} of the app's requests", fails=False)
 
 
 def _decode_speed(duel: Duel, side: Side) -> str:
     return f"{side.upper()}'s decode speed" if len(duel.candidates) > 1 else "decode speed"
 
 
-def _duel_gaps(duel: Duel) -> Iterator[Gap]:
-    yield from _each(_GRADES, "no quality check ran; llmduel quality makes one")
+def hidden_hosts(duel: Duel) -> Iterator[Gap]:
+    for side, backend in duel.backends.items():
+        if backend.engine == "lmstudio":
+            yield Gap("runs_elsewhere", f"{side.upper()} is LM Studio, which does not say where a model runs")
+
+
+def duel_gaps(duel: Duel) -> Iterator[Gap]:
+    yield from hidden_hosts(duel)
+    yield from for_each(GRADES, "no quality check ran; llmduel quality makes one")
     for side in duel.candidates:
         yield from _comparison_gaps(duel, side)
     uses = [run.cache for run in duel.runs if run.cache and run.cache.reusable != 0]
     untold = [use for use in uses if not use.change and use.lost_tokens is None]
     if not uses:
         reason = "the recording holds no text" if duel.textless else "no request continued an earlier one"
-        yield from _each(("prefix_changed", "cache_missed"), reason)
+        yield from for_each(("prefix_changed", "cache_missed"), reason)
     elif untold:
         reason = "the server reports no cached tokens, and its prefill times do not tell"
         yield Gap("cache_missed", reason, fails=len(untold) == len(uses))
@@ -184,7 +115,7 @@ def _inconclusive(judged: Verdict) -> bool:
     return judged.cause in _INCONCLUSIVE or (judged.cause is Undecided.SLOW_ROUNDS and judged.culprits == ("a",))
 
 
-def _prompt_gaps(side: Side, runs: list[Run]) -> Iterator[Gap]:
+def prompt_gaps(side: Side, runs: list[Run]) -> Iterator[Gap]:
     unknown = [check for check in map(check_prompt, runs) if check.state == "unknown"]
     if unknown:
         reason = f"{side.upper()}'s prompt could not be checked ({unknown[0].reason})"
@@ -193,10 +124,7 @@ def _prompt_gaps(side: Side, runs: list[Run]) -> Iterator[Gap]:
 
 def _request_gaps(duel: Duel, side: Side) -> Iterator[Gap]:
     name, runs = side.upper(), duel.measured(side)
-    yield from _prompt_gaps(side, runs)
-    if (report := duel.context_reports.get(side)) and not report.limit:
-        # A server that read every prompt up to the ceiling has passed the check.
-        yield Gap("truncated", f"{name}'s limit was not found", fails=report.remark is not NoLimitCause.NOT_REACHED)
+    yield from prompt_gaps(side, runs)
     if not any(run.ok and run.tools for run in runs):
         yield Gap("bad_tool_call", f"{name} finished no request that offered tools")
     elif any(fault.flaw is Flaw.UNCHECKED for run in runs if run.ok for fault in run.call_faults):
@@ -208,18 +136,18 @@ def _request_gaps(duel: Duel, side: Side) -> Iterator[Gap]:
         yield Gap("not_repeatable", f"{name} was not sent one prompt twice; give --cache allow and several rounds")
     known = [bool(run.counted and run.counted.context) for run in runs]
     if not all(known):
-        yield from _each(_AT_THE_LIMIT, f"{name} hides its context length", fails=not any(known))
+        yield from for_each(AT_THE_LIMIT, f"{name} hides its context length", fails=not any(known))
 
 
 def _sensor_gaps(duel: Duel, side: Side) -> Iterator[Gap]:
     name = side.upper()
     readings = duel.timeline
     if not any(gpus_of(each, side) or any(cpu.temp_c for cpu in cpus_of(each, side).values()) for each in readings):
-        yield from _each(("thermal_throttle", "power_cap"), f"{name} has no sensor for it")
+        yield from for_each(("thermal_throttle", "power_cap"), f"{name} has no sensor for it")
     seen = duel.setups.get(side)
     if not seen or (SetupKey.DEVICE not in seen.setup and seen.cpu_share is None):
-        yield from _each(("gpu_unused", "cpu_offload"), f"{name}'s device is not known")
+        yield from for_each(("gpu_unused", "cpu_offload"), f"{name}'s device is not known")
     if not seen or (SetupKey.CPU_FEATURES not in seen.setup and seen.sees_gpu is None):
         yield Gap("generic_build", f"{name}'s log, which says what it was built for, cannot be read")
     if not any(run.peaks.rss_bytes for run in duel.measured(side)):
-        yield from _each(("swapping", "busy_machine"), f"{name}'s process cannot be seen")
+        yield from for_each(("swapping", "busy_machine"), f"{name}'s process cannot be seen")

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from backends.config.loading import FILE_NAME, Config, Layer
+from backends.history.reader import is_recording
 from backends.launch.hub import is_gguf
 from backends.model.errors import UsageError
-from backends.recordings.reader import is_recording
 from backends.system.files import config_folder
 
 _FILES_OF_A_MODEL = ("tokenizer.json", "tokenizer_config.json", "config.json")

@@ -14,6 +14,7 @@ from backends.engines.address import parse_address
 from backends.engines.api_keys import KEYS
 from backends.engines.key_search import keys_in_words, masked_json
 from backends.engines.target import Address, Target
+from backends.history.workload import recording_named
 from backends.launch.builds import BUILD_NAME, Build
 from backends.launch.launcher import Launcher
 from backends.launch.models import find_local_model, find_model
@@ -23,7 +24,6 @@ from backends.model.errors import UsageError
 from backends.model.requests import SIDES, Settings, Side
 from backends.model.settings import checked_setting
 from backends.model.setup import ARG, SetupKey
-from backends.recordings.workload import recording_named
 
 _PATH = re.compile(r"[.~]*[/\\]|[A-Za-z]:[/\\]")
 _SIZES = ("context", "slots")

@@ -8,9 +8,10 @@ import contextlib
 import queue
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from typing import Self
+from typing import Self, TypeVar, cast
 
-from backends.analysis.state import Duel
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
 from backends.duel.controller import Controller
 from backends.duel.plan import Plan
 from backends.engines.api_keys import KEYS
@@ -20,10 +21,12 @@ from backends.model.events import AnyEvent, DuelEnded, TextArrived
 from backends.model.requests import Side, Timeouts
 from backends.recordings.keyless import Keyless, without_keys_in
 from backends.recordings.recorder import Recorder
-from backends.recordings.textless import textless, textless_chunk
 
+_Event = TypeVar("_Event", bound=AnyEvent)
 Job = Callable[[Controller], Awaitable[object]]
-"""A strategy over `Controller.compare`, which decides what to compare next from the results so far."""
+"""What a command does. It calls `Controller.compare` for each duel, which it may choose from the results so far."""
+Rewrite = Callable[[AnyEvent, Duel], AnyEvent]
+"""From an event, and the duel that already has it, what to record in its place."""
 
 
 def duel_job(*plans: Plan) -> Job:
@@ -37,26 +40,22 @@ def duel_job(*plans: Plan) -> Job:
     return job
 
 
-def context_job(ceiling: int) -> Job:
-    return lambda controller: controller.probe_context(ceiling)
-
-
 class Comparison:
     """A context manager. Its methods return at once, and what comes of them arrives through `take`."""
 
     def __init__(
-        self, targets: Mapping[Side, Target], timeouts: Timeouts, save: bool, record_text: bool = True
+        self, targets: Mapping[Side, Target], timeouts: Timeouts, save: bool, record_as: Rewrite | None = None
     ) -> None:
         KEYS.add(target.api_key for target in targets.values())
         self.targets = targets
-        self.duel = Duel(targets)
+        self.experiment = Experiment(targets)
         """The result, as far as its events have been taken. It holds no key."""
         self.as_sent = Duel(targets)
         """The latest duel whose end has been taken, with its keys: to continue a conversation, and never to show."""
         self._keyless = Keyless()
         self._events: queue.SimpleQueue[AnyEvent | list[TextArrived] | Duel] = queue.SimpleQueue()
         self.recorder = Recorder(self._events.put) if save else None
-        self._record_text = record_text
+        self._record_as = record_as
         self._controller = Controller(targets, timeouts, self._emit, self._emit_texts)
         self._loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
@@ -65,6 +64,10 @@ class Comparison:
         self._turn = asyncio.Lock()
         self._draft: Plan | None = None
         self._thread = threading.Thread(target=self._serve, name="comparison", daemon=True)
+
+    @property
+    def duel(self) -> Duel:
+        return self.experiment.duel
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -121,7 +124,7 @@ class Comparison:
             elif isinstance(taken, Duel):
                 self.as_sent = taken
             else:
-                self.duel.apply(taken)
+                self.experiment.apply(taken)
                 yield taken
 
     def _emit(self, event: AnyEvent) -> None:
@@ -130,18 +133,20 @@ class Comparison:
         for shown in self._keyless.events(event):
             self._events.put(shown)
             if self.recorder:
-                self.recorder.record(shown if self._record_text else self._textless(shown))
+                self.recorder.record(self._as_recorded(shown))
 
-    def _textless(self, event: AnyEvent) -> AnyEvent:
-        bare = textless(event, self._controller.duel)
-        # Its findings come from the controller's state, which has the keys.
-        return without_keys_in(bare) if isinstance(bare, DuelEnded) else bare
+    def _as_recorded(self, event: _Event) -> _Event:
+        if self._record_as is None:
+            return event
+        rewritten = cast(_Event, self._record_as(event, self._controller.duel))
+        # Findings that it brings along come from the controller's state, which has the keys.
+        return without_keys_in(rewritten) if isinstance(rewritten, DuelEnded) else rewritten
 
     def _emit_texts(self, texts: list[TextArrived]) -> None:
         texts = self._keyless.texts(texts)
         self._events.put(texts)
         if self.recorder:
-            self.recorder.record_texts(texts if self._record_text else list(map(textless_chunk, texts)))
+            self.recorder.record_texts(list(map(self._as_recorded, texts)) if self._record_as else texts)
 
     def _cancel_jobs(self) -> None:
         for job, lasting in self._jobs.items():

@@ -10,8 +10,8 @@ from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
-from backends.analysis.state import Duel
-from backends.duel.context_probe import ContextProbe
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
 from backends.duel.like import made_like
 from backends.duel.plan import WARMUP_TOKENS, Plan, new_marker, warmup_prompt
 from backends.duel.rounds import RoundScheduler
@@ -54,8 +54,8 @@ class Controller:
         self.skip_cooling = asyncio.Event()
         self._publish, self._publish_texts = emit, emit_texts
         self._timeouts = timeouts
-        self._duel = Duel(targets)
-        self._timer = TimingClient(self._emit, self._emit_texts, lambda: self._duel.cpu_saturated)
+        self._experiment = Experiment(targets)
+        self._timer = TimingClient(self._emit, self._emit_texts, lambda: self.duel.cpu_saturated)
         self._monitor = Monitor(self._emit)
         self._worker = TokenWorker()
         self._runner = Runner(self._emit, self._timer, timeouts)
@@ -78,8 +78,8 @@ class Controller:
 
     @property
     def duel(self) -> Duel:
-        """It has each event before that is published."""
-        return self._duel
+        """The latest. An event is in it before it is published."""
+        return self._experiment.duel
 
     async def change_to(self, targets: Mapping[Side, Target]) -> None:
         """Between jobs. A server of llmduel's own that is no longer a side is stopped."""
@@ -94,11 +94,11 @@ class Controller:
     def _emit(self, event: AnyEvent) -> None:
         if isinstance(event, RunStarted | DuelEnded):
             self._monitor.resting_since = math.inf if isinstance(event, RunStarted) else event.t
-        self._duel.apply(event)
+        self._experiment.apply(event)
         self._publish(event)
 
     def _emit_texts(self, texts: list[TextArrived]) -> None:
-        self._duel.add_texts(texts)
+        self.duel.add_texts(texts)
         self._publish_texts(texts)
 
     @asynccontextmanager
@@ -120,7 +120,7 @@ class Controller:
         # One after the other: side by side, each would lengthen the other's cold start.
         for session in own if start_own else ():
             await session.connect(self._timeouts)
-            if needs_a and "a" in self._duel.failures:
+            if needs_a and "a" in self.duel.failures:
                 return
         connections = (session.connect(self._timeouts) for session in self._sessions if session not in own)
         for outcome in await asyncio.gather(*connections, return_exceptions=True):
@@ -143,7 +143,7 @@ class Controller:
                 await self.change_to(plan.sides)
             except asyncio.CancelledError:
                 self._emit(DuelEnded(now(), cancelled=True))
-                return self._duel.snapshot()
+                return self.duel.snapshot()
         # However many sides there are, A against itself makes two.
         targets = {side: self._target(side, plan) for side in (SIDES[:2] if plan.noise else self._targets)}
         if resized := len(targets) != len(self._sessions):
@@ -164,9 +164,9 @@ class Controller:
                 labels={each.side: each.target.label for each in self._sessions if each.target.label},
                 turn=plan.turn,
                 noise=plan.noise,
-                quality=plan.quality,
+                untimed=plan.untimed,
                 at_once=plan.at_once,
-                point=plan.point,
+                step=plan.step,
                 workload=plan.workload.name if plan.workload else None,
                 answer=plan.workload.answer if plan.workload else None,
             )
@@ -183,14 +183,13 @@ class Controller:
                 if session.side == plan.restart and session.target.managed:
                     await session.release()
             await self._take_on_settings(plan)
-            needs_a = bool(plan.point and plan.point.step)
-            await self.connect(start_own=not plan.one_at_a_time, needs_a=needs_a)
-            if needs_a and "a" in self._duel.failures:
+            await self.connect(start_own=not plan.one_at_a_time, needs_a=plan.needs_a)
+            if plan.needs_a and "a" in self.duel.failures:
                 return
-            rounds = scheduler(plan, self._sessions, self._runner, self._duel, self._emit, self._timeouts)
+            rounds = scheduler(plan, self._sessions, self._runner, self.duel, self._emit, self._timeouts)
             await rounds.play(self.skip_cooling)
 
-        return await self._run_to_end(play(), more)
+        return await self._run_to_end(play(), more, plan.forgives)
 
     async def _take_on_settings(self, plan: Plan) -> None:
         """For --like. Most of a side's settings can be seen only once it has answered."""
@@ -199,7 +198,7 @@ class Controller:
             if not (target.like in sessions and target.like and target.managed):
                 continue
             await sessions[side].release()
-            if target.like not in self._duel.setups:
+            if target.like not in self.duel.setups:
                 source = sessions[target.like]
                 await source.connect(self._timeouts)
                 if source.server and source.server.remote_host:
@@ -216,7 +215,7 @@ class Controller:
             # Its build is asked how it spells each setting. A failed download is reported when it is to start.
             with suppress(BackendError):
                 await sessions[side].install()
-            varied, notice = await asyncio.to_thread(made_like, self._duel, side, target, target.like)
+            varied, notice = await asyncio.to_thread(made_like, self.duel, side, target, target.like)
             self._targets = {**self._targets, side: varied}
             sessions[side].target = self._target(side, plan)
             self._emit(Noticed(now(), notice))
@@ -227,7 +226,7 @@ class Controller:
             await job
         except Exception as error:
             self._end_on(error)
-        if not self._duel.over:
+        if not self.duel.over:
             self._emit(DuelEnded(now()))
 
     def _target(self, side: Side, plan: Plan) -> Target:
@@ -237,17 +236,7 @@ class Controller:
         chosen = usual | given.chosen | plan.overrides.get(side, {})
         return replace(given, chosen=chosen, options=plan.shared_options, saved_api=workload.api if workload else None)
 
-    async def probe_context(self, ceiling: int) -> Duel:
-        async def each_side() -> None:
-            for session in self._sessions:
-                session.use_options({})
-            await self.connect()
-            for session in self._sessions:
-                await ContextProbe(session, self._runner, self._emit, ceiling).run()
-
-        return await self._run_to_end(each_side())
-
-    async def _run_to_end(self, work: Awaitable[None], more: bool = False) -> Duel:
+    async def _run_to_end(self, work: Awaitable[None], more: bool, forgives: bool) -> Duel:
         """Always ends with DuelEnded, also when it is cancelled."""
         self._monitor.busy = True
         try:
@@ -255,11 +244,8 @@ class Controller:
         except asyncio.CancelledError:
             self._emit(DuelEnded(now(), cancelled=True))
         except Exception as error:
-            point = self._duel.point
-            later = point and point.strategy and (point.index or (point.search and point.search.earlier))
-            if isinstance(error, UsageError) and more and later:
-                # The command has worked so far, so this is a fault of the side that the strategy varied.
-                self._emit(BackendFailed(now(), self._duel.sides[-1], error.failure))
+            if isinstance(error, UsageError) and more and forgives:
+                self._emit(BackendFailed(now(), self.duel.sides[-1], error.failure))
                 self._emit(DuelEnded(now(), more=True))
             else:
                 self._end_on(error)
@@ -267,10 +253,10 @@ class Controller:
             self._emit(DuelEnded(now(), more=more))
         finally:
             self._monitor.busy = False
-        return self._duel.snapshot()
+        return self.duel.snapshot()
 
     def _end_on(self, error: Exception) -> None:
-        if isinstance(error, UsageError) or (isinstance(error, BackendError) and self._duel.watch):
+        if isinstance(error, UsageError) or (isinstance(error, BackendError) and self.duel.step.observed):
             self._emit(DuelEnded(now(), failure=error.failure, usage_error=isinstance(error, UsageError)))
             return
         logging.getLogger(__name__).error("The comparison failed", exc_info=error)

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Literal
 
 from backends.analysis.devices.readings import temperature_c
-from backends.analysis.state import Duel
+from backends.analysis.duel import Duel
 from backends.duel.plan import Plan
 from backends.model.events import CoolingEnded, CoolingStarted, Emit, now
 from backends.model.requests import Side

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from backends.analysis.duel import Duel
 from backends.analysis.setups.start_settings import assumed, effective
-from backends.analysis.state import Duel
 from backends.engines.target import Target
 from backends.launch.variants import can_set, engine_name, has_own, vary
 from backends.model.errors import Failure, UsageError

@@ -1,7 +1,7 @@
 """The markers that keep a prompt out of the servers' caches, and the prompts that must go without one."""
 
+from backends.analysis.duel import Duel
 from backends.analysis.prompts.lost_text import losses, stopped_at
-from backends.analysis.state import Duel
 from backends.duel.plan import Plan, new_marker, new_markers
 from backends.duel.server_session import ServerSession
 from backends.model.errors import Failure
@@ -87,4 +87,4 @@ class Markers:
             cause = "The sides share one prompt cache" if shared else "--one-at-a-time empties the prompt cache"
             seen = f"{cause}, so TTFT can be longer than the app would see."
             self._emit(Noticed(now(), Failure(seen, "Run each side alone, or on a server of its own that stays up.")))
-        return markers if shared or self._plan.point else [""] * len(markers)
+        return markers if shared or self._plan.is_one_of_several else [""] * len(markers)

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from backends.analysis.state import Duel
+from backends.analysis.duel import Duel
 from backends.engines.target import Target
 from backends.model.errors import Failure
 from backends.model.events import Cache, Mode
-from backends.model.observations import SweepPoint
 from backends.model.requests import Messages, Prompt, Settings, Side, user_prompt
+from backends.model.step import Step
 from backends.prompts.builtin import RAW_ENDING, TEST_TEXT
 from backends.prompts.workloads import Workload
 
@@ -44,10 +44,14 @@ class Plan:
     """Adds untimed runs where the timed ones give no replies to the very same prompt."""
     gives_up: bool = False
     """Ends with the first round that has a failure, so that a server which cannot start is not started again."""
-    quality: bool = False
-    """Set by `quality_job`."""
+    needs_a: bool = False
+    """Starts no other side if A does not start."""
+    forgives: bool = False
+    """The command has worked so far, so what would be wrong usage is a fault of the last side, which it varied."""
+    untimed: bool = False
     at_once: int = 1
-    point: SweepPoint | None = None
+    step: Step | None = None
+    """Why a command runs it."""
     restart: Side | None = None
     """A side whose own server is started anew first."""
     notices: tuple[Failure, ...] = ()
@@ -83,8 +87,12 @@ class Plan:
         return self.workload is not None and self.workload.replays
 
     @property
+    def is_one_of_several(self) -> bool:
+        return self.step is not None and self.step.has_parts
+
+    @property
     def busts_cache(self) -> bool:
-        repeats = self.rounds != 1 or self.point is not None
+        repeats = self.rounds != 1 or self.is_one_of_several
         return self.cache == "bust" or (self.cache is None and repeats and not self.replays)
 
 

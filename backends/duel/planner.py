@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from backends.analysis.duel import Duel
 from backends.analysis.prompts.conversation import Conversation
 from backends.analysis.prompts.lost_text import largest_fix
-from backends.analysis.state import Duel
 from backends.duel.plan import Plan
 from backends.model.events import Mode
 from backends.model.requests import SIDES, Prompt, Settings, Side

@@ -5,12 +5,12 @@ import contextlib
 import itertools
 from collections.abc import Sequence
 
+from backends.analysis.duel import Duel
 from backends.analysis.findings.setup import advice_on_ignored
 from backends.analysis.replies.agreement import comparable
 from backends.analysis.speed.metrics import DECODE
 from backends.analysis.speed.stalls import stalling
 from backends.analysis.speed.verdicts import verdict
-from backends.analysis.state import Duel
 from backends.duel.cooling import Cooling
 from backends.duel.markers import Markers
 from backends.duel.plan import WARMUP_TOKENS, Plan, new_marker, warmup_prompt
@@ -135,11 +135,12 @@ class RoundScheduler:
         """What a server or its route cannot do is refused before anything is sent."""
         plan = self._plan
         backends = [session.server.describe() for session in self._sessions if session.server]
-        if plan.point and sum(plan.point.key in backend.ignored for backend in backends) == len(self._sessions):
+        varied = plan.step and plan.step.setting
+        if varied and sum(varied in backend.ignored for backend in backends) == len(self._sessions):
             nobody = {1: "A does not read", 2: "Neither side reads"}.get(len(self._sessions), "No side reads")
             raise UsageError(
-                f"{nobody} {plan.point.key} on this route, so every point would measure the same.",
-                advice_on_ignored(backends[0], "a", plan.point.key),
+                f"{nobody} {varied} on this route, so every point would measure the same.",
+                advice_on_ignored(backends[0], "a", varied),
             )
         for session in self._sessions:
             if plan.one_at_a_time and len(self._sessions) > 1 and session.server and not session.target.managed:
@@ -251,8 +252,6 @@ def failing_sides(duel: Duel) -> set[Side]:
 
 
 def should_stop(plan: Plan, duel: Duel, rounds: int, elapsed_s: float) -> bool:
-    # A job of several parts has no verdict as a whole.
-    duel = duel.parts[-1]
     failing = failing_sides(duel)
     if elapsed_s >= plan.time_limit_s or (failing and len(duel.sides) - len(failing) < 2):
         return True

@@ -19,7 +19,7 @@ def keys(text: str) -> frozenset[str]:
 
 SAMPLER_KEYS = keys("top_k min_p repeat_penalty")
 OLLAMA_ONLY_KEYS = keys("num_ctx num_keep num_batch num_gpu num_thread keep_alive truncate shift")
-OLLAMA_ONLY_KEYS |= keys("main_gpu use_mmap draft_num_predict")
+OLLAMA_ONLY_KEYS |= keys("main_gpu use_mmap draft_num_predict runner")
 
 
 class Field(Struct, frozen=True):

@@ -107,7 +107,7 @@ OLLAMA = Engine(
         "responses": dict.fromkeys(keys("system user assistant tool"), ""),
     },
     guesses_opening_count=True,
-    openai_ignores=OLLAMA_ONLY_KEYS | SAMPLER_KEYS | {"repeat_last_n", "runner"},
+    openai_ignores=OLLAMA_ONLY_KEYS | SAMPLER_KEYS | {"repeat_last_n"},
     truncates_only_at_limit=True,
     truncation_rules=(
         TruncationRule(

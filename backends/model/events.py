@@ -22,7 +22,6 @@ from backends.model.observations import (
     Position,
     PromptCount,
     Refusal,
-    SweepPoint,
     Unread,
     Usage,
 )
@@ -30,6 +29,7 @@ from backends.model.readings import CpuReading, ExporterReading, GpuReading, Mem
 from backends.model.reasons import LoadCause, Missing, PassCause
 from backends.model.requests import Prompt, Settings, Side
 from backends.model.setup import Setup, SetupKey, Source
+from backends.model.step import Step
 
 now = time.perf_counter
 Mode = Literal["alternating", "parallel"]
@@ -67,19 +67,16 @@ class DuelStarted(Event, frozen=True, tag="duel_started"):
     """What a reply must hold, in a workload that asks for something."""
     at_once: int = 1
     """How many requests a side gets in each round."""
-    point: SweepPoint | None = None
+    step: Step | None = None
+    """Why a command ran it. None for a plain duel."""
     chosen: dict[Side, tuple[str, ...]] = {}
     """The names of the settings that the user gave. The others are llmduel's defaults."""
     labels: dict[Side, str] = {}
     """Those that the user gave, also for a side that never answers."""
-    watching: str | None = None
-    """In a watch: the address for the app. Each of its requests is a measured run of side A, and a round of its own."""
     textless: bool = False
-    """In the recording of a watch with `--no-text`: stars stand for prompts and replies."""
-    quality: bool = False
+    """In a recording that was made with `--no-text`: stars stand for prompts and replies."""
+    untimed: bool = False
     """Nothing is timed. Each round is a prompt, and `rounds` is the most that will be sent."""
-    openai_base: str = "/v1"
-    """In a watch: what follows its address in the base URL of an OpenAI client."""
 
 
 class MachineSeen(Event, frozen=True, tag="machine_seen"):
@@ -311,7 +308,7 @@ class DuelEnded(Event, frozen=True, tag="duel_ended"):
     """Set when the fault is llmduel's, or the user's, and not one side's."""
     usage_error: bool = msgspec.field(default=False, name="misused")
     more: bool = False
-    """Another point of the same sweep follows."""
+    """Another duel of the same command follows."""
     findings: tuple[Finding, ...] = ()
     """In a textless recording: those that cannot be found without the text."""
 

@@ -107,6 +107,10 @@ Setup = dict[SetupKey, SetupValue]
 """What could not be read is left out."""
 
 
+def is_start_setting(name: str) -> bool:
+    return name in START_SETTINGS or name.startswith((ARG, ENV))
+
+
 def setup_value(word: str) -> int | str:
     """A word from a command line or a variable."""
     return int(word) if word.isascii() and word.removeprefix("-").isdigit() and len(word) < 19 else word

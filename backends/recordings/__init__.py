@@ -1,1 +1,1 @@
-"""The event log on disk."""
+"""Writes a duel's events to disk, without their keys."""

@@ -14,14 +14,14 @@ from backends.engines.key_search import keys_by_shape, masked_json
 from backends.model import events
 from backends.model.errors import Failure
 from backends.model.events import AnyEvent, TextArrived
-from backends.model.observations import OptionChange, Position, SweepPoint
+from backends.model.observations import OptionChange, Position
 from backends.model.requests import Image, Prompt
 from backends.recordings.key_stream import KeyStream
 from backends.recordings.sharing import Copies
 from backends.recordings.textless import ROLES, STOP_REASONS
 
 _T = TypeVar("_T")
-_OWN_WORDS = {"engine", "api", "mode", "cache", "purpose", "status", "strategy", "test", "kind", "result", "outcome"}
+_OWN_WORDS = {"engine", "api", "mode", "cache", "purpose", "status", "test", "kind", "result", "outcome"}
 _OWN_WORDS |= {"date", "marker", "code", "flags", "severity", "key", "place", "long_message", "long_conversation"}
 """Fields that llmduel fills in and reads back. They stay as they are, even if a key is the same word."""
 _USUAL_WORDS = {*ROLES, *STOP_REASONS}
@@ -63,7 +63,7 @@ class Keyless:
                 return [replace(event, content=self._prompt(event.content))]
             case events.DuelStarted():
                 answer = event.answer and starred_text(event.answer, KEYS.unmistakable)
-                event = replace(event, point=event.point and self._point(event.point), answer=answer)
+                event = replace(event, step=event.step and event.step.with_values(self._numbered), answer=answer)
         return [without_keys_in(event)]
 
     def _prompt(self, prompt: Prompt) -> Prompt:
@@ -75,14 +75,6 @@ class Keyless:
         present = [key for key in KEYS.unmistakable if key.core in encoded]
         starred = _with_texts(named, lambda text: starred_text(text, present)) if present else named
         return prompt if starred is prompt else self._copies.shared(starred)
-
-    def _point(self, point: SweepPoint) -> SweepPoint:
-        grid = {name: [self._numbered(name, value) for value in values] for name, values in point.grid.items()}
-        sides = {
-            side: {name: self._numbered(name, value) for name, value in own.items()}
-            for side, own in point.sides.items()
-        }
-        return replace(point, grid=grid, sides=sides, value=self._numbered(point.key, point.value))
 
     def _numbered(self, name: str, value: object) -> object:
         """A sweep's combinations are known by their values, so its keys must still differ."""

@@ -24,8 +24,8 @@ from backends.model.events import (
     TextArrived,
     now,
 )
+from backends.recordings.format import FORMAT, Header, ImageStored, recordings_folder, with_image_data
 from backends.recordings.idle import IdleReadings
-from backends.recordings.reader import FORMAT, Header, ImageStored, recordings_folder, with_image_data
 from backends.recordings.sharing import Packer
 
 if sys.platform != "win32":
@@ -113,6 +113,8 @@ class Recorder:
         self._notify = notify
         self._held: list[AnyEvent] | None = None
         self._recording: Recording | None = None
+        self._goes_on = False
+        """The next duel belongs to the same command, and so to the same recording."""
 
     def record_texts(self, texts: list[TextArrived]) -> None:
         """Their runs have started, so the recording is open unless there is to be none."""
@@ -120,6 +122,8 @@ class Recorder:
             self._recording.texts += texts
 
     def record(self, event: AnyEvent) -> None:
+        if isinstance(event, DuelEnded):
+            self._goes_on = event.more
         try:
             self._record(event)
         except OSError as error:
@@ -131,12 +135,10 @@ class Recorder:
 
     def _record(self, event: AnyEvent) -> None:
         # Events are held until the first run, so that a duel that never began leaves no file.
-        if isinstance(event, DuelStarted) and not (
-            (event.point and event.point.index) or (event.quality and self._recording)
-        ):
+        if isinstance(event, DuelStarted) and not self._goes_on:
             self._held, self.path = [], None
-        # A watch may wait for days.
-        watching = isinstance(event, DuelStarted) and bool(event.watching)
+        # An app may send nothing for days.
+        watching = isinstance(event, DuelStarted) and event.step is not None and event.step.observed
         if self._held is not None and (watching or isinstance(event, RunStarted)):
             held, self._held = self._held, None
             self._recording = Recording(watching)

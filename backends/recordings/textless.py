@@ -1,79 +1,13 @@
-"""A watch's events with no text of the app's or the model's in them, for `--no-text`.
+"""What `--no-text` lets stand of a server's own words."""
 
-Stars keep each message's length. What only the text can show is worked out first, and is recorded in its place.
-"""
-
-from msgspec.structs import replace
-
-from backends.analysis.findings import text_findings
-from backends.analysis.state import Duel
-from backends.model import events
 from backends.model.errors import Failure
-from backends.model.observations import CallPiece, FromText, OptionChange
-from backends.model.requests import Image, Message, Prompt, Tool, ToolCall
 
 STOP_REASONS = (None, "stop", "length", "tool_calls", "content_filter", "abort", "error", "load", "unload")
 """Any other may be the stop text that matched, or another piece of the prompt or the reply."""
 ROLES = ("system", "user", "assistant", "tool")
 """Any other may be a speaker's name."""
-_STAR = "*"
 
 
 def without_details(failure: Failure) -> Failure:
     """The detail and the log go whole: a search for the prompt would miss an escaped copy."""
     return Failure(f"{failure.summary} (details left out)." if failure.detail else failure.summary, failure.advice)
-
-
-def textless_chunk(chunk: events.TextArrived) -> events.TextArrived:
-    """One star whatever its length, as the lengths of tokens would give a reply away."""
-    calls = tuple(CallPiece(each.index, _STAR * bool(each.name), " " * bool(each.arguments)) for each in chunk.calls)
-    return replace(chunk, text=_STAR * bool(chunk.text), reasoning=_STAR * bool(chunk.reasoning), calls=calls)
-
-
-def textless(event: events.AnyEvent, duel: Duel) -> events.AnyEvent:
-    """`duel` has the text, and this event already."""
-    match event:
-        case events.DuelStarted():
-            return replace(event, textless=True)
-        case events.PromptAdded():
-            return replace(event, content=_prompt(event.content))
-        case events.TextArrived():
-            return textless_chunk(event)
-        case events.RunEnded():
-            stop_reason = event.stop_reason if event.stop_reason in STOP_REASONS else "(left out)"
-            return replace(event, stop_reason=stop_reason, failure=event.failure and without_details(event.failure))
-        case events.ModelLoaded():
-            changes = (OptionChange(each.name, _value(each.before), _value(each.after)) for each in event.changes)
-            return replace(event, changes=tuple(changes))
-        case events.PromptCounted():
-            if (doubt := event.count.doubt) and doubt.failure:
-                doubt = replace(doubt, failure=without_details(doubt.failure))
-            return replace(event, count=replace(event.count, template=None, doubt=doubt))
-        case events.RunSettled():
-            run = next((run for run in reversed(duel.runs) if run.started.run == event.run), None)
-            return replace(event, from_text=run and FromText(run.flags or (), run.most_text_tokens))
-        case events.BackendFailed() | events.Noticed():
-            return replace(event, failure=without_details(event.failure))
-        case events.DuelEnded():
-            failure = event.failure and without_details(event.failure)
-            return replace(event, failure=failure, findings=text_findings(duel))
-    return event
-
-
-def _prompt(prompt: Prompt) -> Prompt:
-    options = {name: _value(value) for name, value in prompt.options.items()}
-    tools = tuple(Tool(_STAR) for _ in prompt.tools)
-    return Prompt(tuple(map(_message, prompt.messages)), tools, options=options, api=prompt.api)
-
-
-def _message(message: Message) -> Message:
-    return Message(
-        message.role if message.role in ROLES else "other",
-        _STAR * len(message.content),
-        tuple(Image() for _ in message.images),
-        tuple(ToolCall(_STAR) for _ in message.tool_calls),
-    )
-
-
-def _value(value: object) -> object:
-    return value if value is None or isinstance(value, int | float) else _STAR

@@ -3,10 +3,10 @@
 import httpx
 import pytest
 
-from backends.analysis.findings import findings
 from backends.analysis.prompts.lost_text import losses
 from backends.analysis.prompts.token_use import Fate, parts_of, total
 from backends.analysis.prompts.truncation import check_prompt
+from backends.commands import findings
 from backends.protocols.requests import read_request
 from tests.support.agent import agent_prompt
 from tests.support.driving import play, target

@@ -7,7 +7,7 @@ import sys
 
 import httpx
 
-from backends.recordings import library
+from backends.history import library
 from tests.support.driving import LIMIT_S, run_json
 from tests.support.real import llama_server
 from tests.tui.cli.test_watch import watch  # noqa: F401

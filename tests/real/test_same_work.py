@@ -1,8 +1,8 @@
 """Markers and drafts on real servers."""
 
-from backends.analysis.findings import findings
 from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.speed.metrics import prefill_tps
+from backends.commands import findings
 from backends.prompts.builtin import CHAT_PROMPT, padding
 from tests.support.driving import play, target
 from tests.support.real import llama_server

@@ -3,11 +3,11 @@
 import base64
 import json
 
-from backends.analysis.state import Duel
 from backends.duel.comparison import duel_job
 from backends.duel.plan import Plan
 from backends.model.requests import Image, Message, Prompt, Tool, ToolCall
 from tests.support.driving import follow, open_comparison
+from tests.support.folded import Folded
 
 PICTURE = base64.b64encode(b"\x89PNG\r\n\x1a\nSECRET picture" * 3).decode()
 SCHEMA = {
@@ -38,7 +38,7 @@ def play_agent(serve, prompt=AGENT, context_length=300):
     )
     with open_comparison(a, b, save=True) as comparison:
         comparison.start(duel_job(Plan(prompt, rounds=2)))
-        follow(comparison, Duel(), lambda duel: duel.ended)
+        follow(comparison, Folded(), lambda duel: duel.ended)
     return comparison.recorder.path
 
 

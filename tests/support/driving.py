@@ -8,12 +8,12 @@ from pathlib import Path
 
 import psutil
 
-from backends.analysis.state import Duel
 from backends.duel.comparison import Comparison, duel_job
 from backends.duel.plan import Plan
 from backends.engines.address import parse_address
 from backends.engines.target import Target
 from backends.model.requests import Message, Prompt, Timeouts, user_prompt
+from tests.support.folded import Folded
 
 LLMDUEL = str(Path(sys.executable).with_name("llmduel"))
 PROJECT = Path(__file__).parents[2]
@@ -63,7 +63,7 @@ def follow(comparison, duel, condition):
 
 def play_in(comparison, prompt="Hello there", **plan):
     comparison.start(duel_job(Plan(as_prompt(prompt), **plan)))
-    duel = follow(comparison, Duel(), lambda duel: duel.ended)
+    duel = follow(comparison, Folded(), lambda duel: duel.ended)
     assert duel.ended.failure is None or duel.ended.usage_error, duel.ended.failure
     return duel
 

@@ -1,14 +1,14 @@
 """Duels built from events alone, on a clock that the test sets."""
 
-from backends.analysis.state import Duel
 from backends.model import events
 from backends.model.observations import Backend, PromptCount, Usage
 from backends.model.readings import CpuReading, MemoryReading
 from backends.model.reasons import CountMethod, Doubt, DoubtCause
 from backends.model.requests import SIDES, user_prompt
+from tests.support.folded import Folded
 
 
-class MadeUp(Duel):
+class MadeUp(Folded):
     def __init__(self, mode="alternating", engine="ollama", version="0.20.7", urls=("http://a", "http://b")):
         super().__init__()
         sides = SIDES[: len(urls)]

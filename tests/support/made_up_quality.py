@@ -3,10 +3,11 @@
 import math
 import random
 
-from backends.analysis.state import Duel
+from backends.commands.quality.grades import QualityCheck
 from backends.model import events
 from backends.model.observations import Backend, Position, Usage
 from backends.model.requests import SIDES, Message, Prompt
+from tests.support.folded import Folded
 from tests.support.made_up import exact
 
 SAME, SHIFTED, DAMAGED = 0.03, 0.32, 2.0
@@ -50,7 +51,11 @@ def quality_events(*noises, prompts=15, floor=0.0, seed=0, tokens=24, ended=True
     """One noise for each side after A. A dict gives it by kind of prompt, with SAME for the others."""
     sides = SIDES[: len(noises) + 1]
     settings = {side: {"max_tokens": tokens, "temperature": 0} for side in sides}
-    made = [events.DuelStarted(0, "2026-01-01", "alternating", prompts, 0, "allow", 0.03, settings, quality=True)]
+    made = [
+        events.DuelStarted(
+            0, "2026-01-01", "alternating", prompts, 0, "allow", 0.03, settings, step=QualityCheck(), untimed=True
+        )
+    ]
     made += [
         events.BackendSeen(0, side, Backend("llama.cpp", f"http://{side}", "smol", "openai", "b9222", 4096))
         for side in sides
@@ -69,7 +74,7 @@ def quality_events(*noises, prompts=15, floor=0.0, seed=0, tokens=24, ended=True
 
 
 def folded(made):
-    duel = Duel()
+    duel = Folded()
     for event in made:
         duel.apply(event)
     return duel

@@ -4,17 +4,18 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec.structs import replace
 
-from backends.analysis.state import Duel
+from backends.commands.watch.requests import Watching
 from backends.engines.settings import APIS
 from backends.model import events
 from backends.model.observations import AppRequest, Backend, Usage
 from backends.model.requests import user_prompt
+from tests.support.folded import Folded
 
 BEGAN = datetime(2026, 1, 1, 9, tzinfo=UTC)
 APART_S = 10
 
 
-class MadeUpWatch(Duel):
+class MadeUpWatch(Folded):
     """`events` has all that it was made from, to record or to feed to a screen."""
 
     def __init__(self, engine="ollama", version="0.20.7", address="http://127.0.0.1:11435"):
@@ -22,7 +23,7 @@ class MadeUpWatch(Duel):
         self.events = []
         self.backend = Backend(engine, "http://a", "m", "chat", version)
         started = events.DuelStarted(0, BEGAN.isoformat(), "alternating", 0, 0, "allow", 0, {"a": {"max_tokens": -1}})
-        self.apply(replace(started, watching=address))
+        self.apply(replace(started, step=Watching(address)))
         self.apply(events.BackendSeen(0, "a", self.backend))
 
     def apply(self, event):

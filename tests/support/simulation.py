@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from backends.analysis.bisection import Bisection, Outcome, is_settled, measured, next_step, threshold
 from backends.analysis.speed.metrics import DECODE, METRICS
 from backends.analysis.speed.verdicts import judge, verdict
+from backends.commands.bisect.search import Bisection, Outcome, is_settled, measured, next_step, threshold
+from backends.commands.bisect.steps import Candidate, Search
 from backends.duel.plan import Plan
 from backends.duel.rounds import MOST_ROUNDS, round_order, should_stop
-from backends.model.observations import Candidate, Search
 from backends.model.requests import SIDES
 from tests.support.made_up import MadeUp
 

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from backends.commands.watch.requests import Watching
 from backends.model import events
 from backends.model.observations import AppRequest, OptionChange, PartCount, Usage
 from backends.model.reasons import LoadCause
@@ -16,7 +17,7 @@ class WatchScript(Script):
     def __init__(self):
         super().__init__(1)
         started = events.DuelStarted(self.t, "2025-03-01T12:00:00", "alternating", 0, 0, "allow", 0, {})
-        self.events.append(replace(started, settings={"a": {"max_tokens": -1}}, watching=ADDRESS))
+        self.events.append(replace(started, settings={"a": {"max_tokens": -1}}, step=Watching(ADDRESS)))
         self.number = 0
 
     def request(self, messages, tokens, read=None, cached=0, model=MODEL, words=None, load=(), quick=False, **count):

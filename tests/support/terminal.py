@@ -12,8 +12,9 @@ from contextlib import suppress
 
 import psutil
 
-from backends.recordings import library
+from backends.history import library
 from tests.support.driving import LIMIT_S, LLMDUEL
+from tests.support.folded import loaded
 
 CTRL_Q, CTRL_R = "\x11", "\x12"
 _TAIL_BYTES = 4096
@@ -79,7 +80,7 @@ class Terminal:
                     file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
                     if b'"duel_ended"' in file.read():
                         self._earlier.add(path)
-                        return library.load(path)[1]
+                        return loaded(path)
         raise TimeoutError("the duel never ended")
 
     @property

@@ -24,9 +24,9 @@ from tests.support.screens import shown, until
 from tests.support.staged import MODEL, SERVERS, Script, Staged
 from tests.support.staged_watch import WatchScript, chat
 from tui.app import DuelApp, PickerApp
+from tui.commands.watch.screen import WatchScreen
 from tui.screens.duel import DuelScreen
 from tui.screens.panes import PanesScreen
-from tui.screens.watch import WatchScreen
 
 SIZES = {"small": (80, 24), "large": (160, 45)}
 MODELS = [MODEL, "qwen3:14b", "qwen2.5-coder:7b", "llama3.1:8b", "gemma3:12b"]
@@ -141,8 +141,8 @@ async def _app(script):
         duel = Script(1)
         with (
             Staged(script) as comparison,
-            patch("tui.screens.watch.now", lambda: script.t),
-            patch("tui.screens.request_duel.Comparison", lambda *_: Staged(duel)),
+            patch("tui.commands.watch.screen.now", lambda: script.t),
+            patch("tui.commands.watch.request_duel.Comparison", lambda *_: Staged(duel)),
             patch("tui.screens.duel.now", lambda: duel.t),
         ):
             yield DuelApp(WatchScreen(comparison, Config(), "Nothing is recorded."))

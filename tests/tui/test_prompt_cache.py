@@ -4,9 +4,9 @@ import pytest
 from rich.cells import cell_len
 from textual.app import App
 
-from backends.analysis.state import Duel
 from backends.model.requests import Message
 from tests.support.cached_server import CachedServer, clocked, prose, turn_events
+from tests.support.folded import Folded
 from tests.support.screens import until
 from tui.reports.export import export
 from tui.screens.prompt import PromptView
@@ -38,7 +38,7 @@ def test_the_json_of_a_run_has_its_cache():
 
 
 def second_turn(before, after, cached):
-    duel, first = Duel("a"), Message("user", prose(0, 300))
+    duel, first = Folded("a"), Message("user", prose(0, 300))
     later = [Message("system", after), first, Message("assistant", "Yes."), Message("user", "Why?")]
     for event in (*turn_events(1, [Message("system", before), first], 500, 0), *turn_events(2, later, 512, cached)):
         duel.apply(event)

@@ -59,7 +59,7 @@ def _operands(command: str) -> Iterable[str]:
         with contextlib.suppress(UsageError):
             return [*load_config(argparse.Namespace(sides=[]), use_files=True).backends, *USUAL_ADDRESSES]
     elif COMMANDS[command].operands:
-        from backends.recordings.library import recordings
+        from backends.history.library import recordings
 
         return [path.stem for path in recordings()]
     return ()

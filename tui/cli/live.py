@@ -15,11 +15,11 @@ from backends.config.sides import named_sides
 from backends.duel.plan import Plan
 from backends.duel.planner import Planner
 from backends.engines.detect import USUAL_PORTS, discover
+from backends.history import library
 from backends.launch.demo import OVERFLOW_PROMPT, demo_specs
 from backends.launch.spec import LaunchSpec
 from backends.model.errors import ExitStatus
 from backends.prompts.builtin import CHAT_PROMPT
-from backends.recordings import library
 from backends.system.http import load_httpx
 from tui.cli.results import conclude, writes_json
 from tui.cli.sides import new_comparison
@@ -57,15 +57,15 @@ demo = writes_json(_demo)
 
 def replay(config: Config) -> ExitStatus:
     path = library.find_recording(next(iter(config.operands), None))
-    events, duel = library.load(path)
+    events, experiment = library.load(path)
     if not has_terminal(config):
         from tui.reports.terminal import closing_table
 
-        duel.private = config.no_text
-        Console(highlight=False).print(closing_table(duel), crop=False)
+        experiment.private = config.no_text
+        Console(highlight=False).print(closing_table(experiment), crop=False)
         return ExitStatus.DONE
     from tui.app import DuelApp
-    from tui.screens.watch import replay_screen
+    from tui.screens.replay import replay_screen
 
     (app := DuelApp(replay_screen(path.stem, events, config.speed), load_keys(), config.no_text)).run()
     return ExitStatus.BACKEND_FAILED if app.return_code == 1 else ExitStatus.DONE
@@ -78,7 +78,7 @@ def has_terminal(config: Config) -> bool:
 
 
 def _without_screen(config: Config, names: Sequence[str | LaunchSpec]) -> ExitStatus:
-    from tui.cli.run import run_duel
+    from tui.cli.jobs import run_duel
 
     return run_duel(config, names, run_plan(config))
 
@@ -100,6 +100,6 @@ def _on_screen(config: Config, names: Sequence[str | LaunchSpec], first: Plan | 
         (app := DuelApp(screen, keys, config.no_text)).run()
     if screen.copied:
         print(escape_controls(screen.copied.text, keep_tabs=True), file=sys.stderr)
-    duel = comparison.duel if comparison.duel.started else screen.cleared
-    status = conclude(config, duel, interrupted=app.return_code == ExitStatus.INTERRUPTED)
+    experiment = comparison.experiment if comparison.duel.started else screen.cleared
+    status = conclude(config, experiment, interrupted=app.return_code == ExitStatus.INTERRUPTED)
     return ExitStatus.BACKEND_FAILED if app.return_code == 1 else status

@@ -55,7 +55,7 @@ def dispatch(arguments: argparse.Namespace) -> int:
         from backends.config.log import start_log
         from tui.wording import escape_controls
 
-        module = importlib.import_module(f"tui.cli.{command.module}")
+        module = importlib.import_module(f"tui.{command.module}")
     config = load_config(arguments, use_files=command.takes_sides)
     if not arguments.command and config.operands and config.operands[0] not in config.backends:
         refuse_mistyped_command(config.operands[0])

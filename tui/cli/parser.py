@@ -12,10 +12,12 @@ _MOST_SIDES = 8
 
 class Command(NamedTuple):
     module: str
-    """In tui.cli. Its function of the command's name takes the Config, and gives the exit status."""
+    """Under `tui`. Its function of the command's name takes the Config, and gives the exit status."""
     does: str
     operands: str = "[A [B ...]]"
     counts: Container[int] = range(_MOST_SIDES + 1)
+    flags_of: str | None = None
+    """A command whose flags it takes, besides any that name it."""
 
     @property
     def takes_sides(self) -> bool:
@@ -24,27 +26,27 @@ class Command(NamedTuple):
 
 SHELLS = ("bash", "zsh", "fish", "powershell")
 COMMANDS = {
-    "": Command("live", "the live screen"),
-    "run": Command("run", "compare without the screen: progress, a table, an exit status"),
-    "demo": Command("live", "download two Ollama builds and a small model, and compare them", "", (0,)),
-    "context": Command("run", "find how long a prompt a server really reads", "A [B ...]"),
-    "sweep": Command("sweep", "compare at each value of a setting, or find one side's best settings"),
-    "explain": Command("explain", "find which settings account for the gap between two sides", "[A B]"),
-    "quality": Command("quality", "check whether each side's output is still as good as A's", "A B [C ...]"),
+    "": Command("cli.live", "the live screen"),
+    "run": Command("commands.run", "compare without the screen: progress, a table, an exit status"),
+    "demo": Command("cli.live", "download two Ollama builds and a small model, and compare them", "", (0,)),
+    "context": Command("commands.context", "find how long a prompt a server really reads", "A [B ...]"),
+    "sweep": Command("commands.sweep", "compare at each value of a setting, or find one side's best settings"),
+    "explain": Command("commands.explain", "find which settings account for the gap between two sides", "[A B]"),
+    "quality": Command("commands.quality", "check whether each side's output is still as good as A's", "A B [C ...]"),
     "bisect": Command(
-        "bisect", "find the first build that is slower, or worse in another way", "GOOD BAD", range(2, 10**6)
+        "commands.bisect", "find the first build that is slower, or worse in another way", "GOOD BAD", range(2, 10**6)
     ),
-    "watch": Command("watch", "stand between an app and its server, and diagnose each request", "A", (1,)),
-    "history": Command("recordings", "list or delete recordings", "[NAME...]", range(10**6)),
-    "replay": Command("live", "play a recording on the live screen; by default the latest", "[FILE]", (0, 1)),
+    "watch": Command("commands.watch", "stand between an app and its server, and diagnose each request", "A", (1,)),
+    "history": Command("cli.recordings", "list or delete recordings", "[NAME...]", range(10**6)),
+    "replay": Command("cli.live", "play a recording on the live screen; by default the latest", "[FILE]", (0, 1)),
     "report": Command(
-        "recordings", "export a recording as Markdown, HTML, CSV or JSON; by default the latest", "[FILE]", (0, 1)
+        "cli.recordings", "export a recording as Markdown, HTML, CSV or JSON; by default the latest", "[FILE]", (0, 1)
     ),
-    "compare": Command("compare", "show two recordings side by side", "OLD NEW", (2,)),
-    "cache": Command("cache", "list or clear the downloaded builds and models", "", (0,)),
-    "doctor": Command("doctor", "say which servers, sensors and tokenizers can be used, and why not the others"),
+    "compare": Command("commands.compare", "show two recordings side by side", "OLD NEW", (2,)),
+    "cache": Command("cli.cache", "list or clear the downloaded builds and models", "", (0,)),
+    "doctor": Command("cli.doctor", "say which servers, sensors and tokenizers can be used, and why not the others"),
     "completion": Command(
-        "completion",
+        "cli.completion",
         'print a shell\'s completion script, for eval "$(llmduel completion bash)"',
         "|".join(SHELLS),
         (1,),
@@ -140,7 +142,7 @@ def parser_of(name: str) -> _Parser:
     parser.add_argument("--version", action="version", version=f"llmduel {VERSION}", help="show the version and exit")
     for title, options in SECTIONS:
         section = parser.add_argument_group(title)
-        for option in (option for option in options if name in option.commands):
+        for option in (option for option in options if _takes(name, option)):
             if option.metavar:
                 action, metavar = (
                     "append" if option.takes_several else "store",
@@ -150,6 +152,10 @@ def parser_of(name: str) -> _Parser:
             else:
                 section.add_argument(option.flag, action="store_const", const="true", help=_help(option, name))
     return parser
+
+
+def _takes(command: str, option: Option) -> bool:
+    return command in option.commands or COMMANDS[command].flags_of in option.commands
 
 
 def _help(option: Option, command: str) -> str:
@@ -163,7 +169,7 @@ def _in_place_of(flag: str, command: str) -> str:
     from difflib import get_close_matches
 
     takers = {option.flag: option.commands for option in OPTIONS.values()}
-    own = [each for each, commands in takers.items() if command in commands]
+    own = [option.flag for option in OPTIONS.values() if _takes(command, option)]
     if flag in ("--output", "--format") and "--no-save" in own and command != "context":
         return f"Run `llmduel report {flag} ...` afterwards, or give --json FILE."
     if (flag, command) == ("--json", "report"):

@@ -9,12 +9,13 @@ from rich.progress import BarColumn, Progress, ProgressColumn, Task, TimeElapsed
 from rich.table import Column
 from rich.text import Text
 
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
 from backends.analysis.findings.setup import workload_too_long
 from backends.analysis.prompts.lost_text import shifted_tokens
 from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.run import Run
 from backends.analysis.speed import metrics
-from backends.analysis.state import Duel
 from backends.duel.comparison import Comparison, Job
 from backends.model.errors import UsageError
 from backends.model.events import (
@@ -26,13 +27,12 @@ from backends.model.events import (
     WorkloadTooLong,
     now,
 )
-from backends.model.observations import settings_text
 from backends.model.requests import Side
 from tui import wording
 from tui.cli.startup import signals_calling
 from tui.colours import ON_EITHER
 from tui.reports.privacy import redacted
-from tui.reports.strategies import announcement
+from tui.reports.view import View, view_of
 
 _TICK_S = 0.25
 
@@ -46,8 +46,8 @@ class ProgressDisplay:
     def __init__(self, comparison: Comparison, steps: int | None) -> None:
         self.interrupted = False
         self._comparison = comparison
-        self._duel = comparison.duel
-        self._names: dict[tuple[int, bool], dict[Side, str]] = {}
+        self._experiment = comparison.experiment
+        self._names: dict[float, dict[Side, str]] = {}
         self._console = Console(stderr=True, highlight=False)
         self._progress = Progress(
             BarColumn(20),
@@ -78,20 +78,21 @@ class ProgressDisplay:
         """Starts it, and returns at its end."""
         self._comparison.start(job)
         self._told = 0
-        duel, probing = self._duel, ""
+        duel, probing = self._experiment.duel, ""
         while not duel.over:
             time.sleep(_TICK_S)
             taken = list(self._comparison.take())
-            duel = self._duel = redacted(self._comparison.duel)
+            self._experiment = experiment = redacted(self._comparison.experiment)
+            duel = experiment.duel
             for event in taken:
-                if notice := _notice(duel, event):
+                if notice := _notice(experiment, event):
                     self._tell_runs(before_t=event.t)
                     self._say(Text(notice))
                 if isinstance(event, ContextProbed):
                     probing = event.doing and f"{event.side.upper()}  {event.doing}"
             left = self._tell_runs()[: len(duel.sides)]
             names = wording.side_names(duel) if left else {}
-            lines = [_line(part, run, names) for part, run in left] or list(map(_wait, duel.loading.values()))
+            lines = [self._line(part, run, names) for part, run in left] or list(map(_wait, duel.loading.values()))
             doing = Text(probing or wording.cooling(duel)) or Text(" | ").join(lines)
             self._progress.update(self._task, completed=self._told, doing=doing, refresh=True)
         if (ended := duel.ended) and ended.usage_error and ended.failure:
@@ -99,40 +100,42 @@ class ProgressDisplay:
 
     def _tell_runs(self, before_t: float = math.inf) -> list[tuple[Duel, Run]]:
         """Prints a line for each run that has settled since the last call, and gives the runs that are left."""
-        parts = filter(None, (self._duel.timed, *self._duel.parts))
+        parts = filter(None, (self._experiment.earlier, *self._experiment.parts))
         runs = [(part, run) for part in parts for run in part.runs]
         for part, run in runs[self._told :]:
             if not _settled(part, run) or run.started.t > before_t:
                 break
-            self._say(_line(part, run, self._names_in(part)))
+            self._say(self._line(part, run, self._names_in(part)))
             self._told += 1
         return runs[self._told :]
 
     def _names_in(self, part: Duel) -> dict[Side, str]:
         """Labels change as more is learnt of the sides. A part's lines keep those of its first, so that they align."""
-        if (key := (part.point.index if part.point else 0, part.quality)) not in self._names:
+        if (key := part.started.t if part.started else 0) not in self._names:
             tells_apart = len(set(wording.side_labels(part).values())) == len(part.sides)
             self._names[key] = wording.side_names(part) if tells_apart else {side: side.upper() for side in part.sides}
         return self._names[key]
+
+    def _line(self, part: Duel, run: Run, names: dict[Side, str]) -> Text:
+        return _line(view_of(self._experiment), part, run, names)
 
     def _say(self, line: Text) -> None:
         self._console.print(line, soft_wrap=True)
 
 
-def _notice(duel: Duel, event: AnyEvent) -> str:
+def _notice(experiment: Experiment, event: AnyEvent) -> str:
     if isinstance(event, ContextProbed) and event.done:
         return f"{event.side.upper()}  {event.done}"
-    if isinstance(event, DuelStarted) and event.point:
-        # The duel's own copy of the point, from which --no-text has taken the text.
-        return announcement(duel, duel.parts[event.point.index].point or event.point)
-    if isinstance(event, DuelStarted) and event.quality:
-        return "Checking quality, with logprobs and untimed."
+    if isinstance(event, DuelStarted) and event.step:
+        starts = [part.started and part.started.t for part in experiment.parts]
+        return view_of(experiment).announcement(experiment, starts.index(event.t))
     if isinstance(event, BackendLoading) and event.building:
         return f"  {wording.waiting_for(event)}"
     if isinstance(event, CoolingStarted):
         return f"Cooling to {event.target_c:g} °C before {event.side.upper()} runs."
     if isinstance(event, WorkloadTooLong):
-        found = (each for part in reversed(duel.parts) for each in workload_too_long(part) if each.side == event.side)
+        latest_first = filter(None, (*reversed(experiment.parts), experiment.earlier))
+        found = (each for part in latest_first for each in workload_too_long(part) if each.side == event.side)
         return next(f"{each.message} {each.advice}" for each in found)
     return ""
 
@@ -146,15 +149,9 @@ def _wait(loading: BackendLoading) -> Text:
     return Text.assemble(name, f"  {wording.waiting_for(loading)}, {now() - loading.t:.0f} s")
 
 
-def _line(duel: Duel, run: Run, names: dict[Side, str]) -> Text:
-    point = wording.point_name(duel.point) + "  " if duel.point else ""
-    if duel.point and duel.point.strategy == "best":
-        texts = {side: wording.one_line(settings_text(own)) for side, own in duel.point.sides.items()}
-        point = texts[run.side].ljust(max(map(len, texts.values()))) + "  "
+def _line(view: View, duel: Duel, run: Run, names: dict[Side, str]) -> Text:
     name = (names[run.side].ljust(max(map(len, names.values()))), ON_EITHER[run.side])
-    if duel.point and duel.point.strategy == "bisect":
-        point = "  "
-    start = Text.assemble(f"{point}{wording.round_name(run):<9} ", name, "  ")
+    start = Text.assemble(f"{view.line_start(duel, run)}{wording.round_name(run):<9} ", name, "  ")
     if run.ended and not run.ok:
         said = run.failure and run.failure.message
         return start + wording.one_line(said or "cancelled")
@@ -169,7 +166,7 @@ def _line(duel: Duel, run: Run, names: dict[Side, str]) -> Text:
         f"{wording.rate(metrics.decode_tps(run), exact):>6} tok/s",
         f"{wording.about(exact) + format(metrics.output_tokens(run), ','):>4} tok",
     ]
-    if duel.point and duel.point.step and (used := metrics.memory_bytes(run)):
+    if view.shows_memory and (used := metrics.memory_bytes(run)):
         parts.append(wording.size(used))
     if run.counted and run.started.purpose == "measured":
         state, detail = wording.prompt_flag(check := check_prompt(run))

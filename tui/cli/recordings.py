@@ -11,9 +11,9 @@ from rich.text import Text
 from backends.config.loading import Config
 from backends.config.options import FORMATS
 from backends.config.outputs import refuse_overwriting
+from backends.history import library
 from backends.model.errors import ExitStatus, UsageError
-from backends.recordings import library
-from backends.recordings.reader import recordings_folder
+from backends.recordings.format import recordings_folder
 from backends.system.files import write_whole
 from tui import wording
 from tui.reports.export import export
@@ -44,10 +44,10 @@ def history(config: Config) -> ExitStatus:
 
 def report(config: Config) -> ExitStatus:
     path, output = library.find_recording(next(iter(config.operands), None)), config.output
-    _, duel = library.load(path)
-    duel.private = config.no_text
+    _, experiment = library.load(path)
+    experiment.private = config.no_text
     ending = Path(output).suffix.lower().removeprefix(".")
-    content = export(duel, config.format or (ending if ending in FORMATS else "md"))
+    content = export(experiment, config.format or (ending if ending in FORMATS else "md"))
     if output == "-":
         sys.stdout.buffer.write(content)
         sys.stdout.buffer.flush()

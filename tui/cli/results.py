@@ -9,8 +9,8 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from backends.analysis.fail_on import conditions_held, conditions_unchecked
-from backends.analysis.state import Duel
+from backends.analysis.experiment import Experiment
+from backends.commands import command_of, conditions_held, conditions_unchecked
 from backends.config.loading import Config
 from backends.config.outputs import refuse_overwriting
 from backends.config.trust import check_result_file
@@ -18,7 +18,6 @@ from backends.duel.comparison import Comparison
 from backends.model.errors import BackendError, ExitStatus, Failure, UsageError
 from backends.system.files import write_whole
 from tui.reports.privacy import redacted
-from tui.reports.strategies import account_of
 from tui.wording import escape_controls
 
 
@@ -30,7 +29,7 @@ def writes_json(command: Callable[[Config], ExitStatus]) -> Callable[[Config], E
         try:
             return command(config)
         except (BackendError, KeyboardInterrupt):
-            _write_result(config, Duel(config.sides) if config.sides and not config.noise else Duel())
+            _write_result(config, Experiment(config.sides) if config.sides and not config.noise else Experiment())
             raise
 
     return guarded
@@ -66,10 +65,10 @@ def write_json(config: Config, report: bytes) -> ExitStatus:
     return ExitStatus.DONE if name == "-" else ExitStatus.BACKEND_FAILED
 
 
-def _write_result(config: Config, duel: Duel) -> ExitStatus:
+def _write_result(config: Config, experiment: Experiment) -> ExitStatus:
     from tui.reports.json_report import json_report
 
-    return write_json(config, json_report(duel)) if config.json else ExitStatus.DONE
+    return write_json(config, json_report(experiment)) if config.json else ExitStatus.DONE
 
 
 def result_console(config: Config) -> Console:
@@ -81,29 +80,29 @@ def close(config: Config, comparison: Comparison, interrupted: bool) -> ExitStat
     """Prints the table and where it is recorded, and concludes."""
     from tui.reports.terminal import closing_table
 
-    console, comparison.duel.private = result_console(config), config.no_text
+    console, comparison.experiment.private = result_console(config), config.no_text
     try:
-        console.print(closing_table(comparison.duel), crop=False)
+        console.print(closing_table(comparison.experiment), crop=False)
         if comparison.recorder and comparison.recorder.path:
             console.print(Text(f"Recorded in {comparison.recorder.path}", "dim"), soft_wrap=True)
     except KeyboardInterrupt:
         interrupted = True
     finally:
         # A terminal that has gone away must not cost the JSON file.
-        status = conclude(config, comparison.duel, interrupted)
+        status = conclude(config, comparison.experiment, interrupted)
     return status
 
 
-def conclude(config: Config, duel: Duel, interrupted: bool) -> ExitStatus:
-    duel.private = config.no_text
-    unchecked = conditions_unchecked(redacted(duel), config.fail_on)
+def conclude(config: Config, experiment: Experiment, interrupted: bool) -> ExitStatus:
+    experiment.private = config.no_text
+    unchecked = conditions_unchecked(redacted(experiment), config.fail_on)
     for condition, gap in unchecked.items():
         how = "could not be checked" if gap.fails else "was inconclusive"
         notice = Failure(f"--fail-on {condition} {how}", detail=f"{gap.reason}.")
-        duel.notices.append(notice)
+        experiment.duel.notices.append(notice)
         _warn(f"llmduel: {notice.message}" if gap.fails else f"llmduel: warning: {notice.message}")
     unchecked_status = ExitStatus.CONDITION_HELD if any(gap.fails for gap in unchecked.values()) else ExitStatus.DONE
-    return max(_write_result(config, duel), _status(config, duel, interrupted), unchecked_status)
+    return max(_write_result(config, experiment), _status(config, experiment, interrupted), unchecked_status)
 
 
 def _warn(text: str) -> None:
@@ -112,18 +111,13 @@ def _warn(text: str) -> None:
         print(escape_controls(text), file=sys.stderr)
 
 
-def _status(config: Config, duel: Duel, interrupted: bool) -> ExitStatus:
+def _status(config: Config, experiment: Experiment, interrupted: bool) -> ExitStatus:
     if interrupted:
         return ExitStatus.INTERRUPTED
-    failures = [
-        *(run.failed for part in duel.parts for run in part.runs),
-        *(report.failure for report in duel.context_reports.values()),
-    ]
-    account = account_of(duel)
-    failed = any(failures) if account is None or account.failed is None else account.failed
-    if failed or (duel.ended and duel.ended.failure):
+    ended = experiment.duel.ended
+    if command_of(experiment).failed(experiment) or (ended and ended.failure):
         return ExitStatus.BACKEND_FAILED
-    if held := conditions_held(redacted(duel), config.fail_on):
+    if held := conditions_held(redacted(experiment), config.fail_on):
         for condition, seen in held.items():
             _warn(f"Failed on {condition}: {seen}")
         return ExitStatus.CONDITION_HELD

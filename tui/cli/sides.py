@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from backends.config.loading import Config
 from backends.config.sides import targets
 from backends.config.trust import Question
-from backends.duel.comparison import Comparison
+from backends.duel.comparison import Comparison, Rewrite
 from backends.engines.target import Target
 from backends.launch.build_help import refuse_lacking
 from backends.launch.launcher import spec_of
@@ -18,10 +18,10 @@ from tui.wording import escape_controls
 
 
 def new_comparison(
-    config: Config, names: Sequence[str | LaunchSpec], save: bool = True, record_text: bool = True
+    config: Config, names: Sequence[str | LaunchSpec], save: bool = True, record_as: Rewrite | None = None
 ) -> Comparison:
     return Comparison(
-        ready_targets(config, names), config.timeouts, save=save and not config.no_save, record_text=record_text
+        ready_targets(config, names), config.timeouts, save=save and not config.no_save, record_as=record_as
     )
 
 

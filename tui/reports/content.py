@@ -1,22 +1,26 @@
 """What a report says, worked out once. The terminal, Markdown and HTML only lay it out."""
 
+from collections.abc import Iterator
+
 from msgspec import Struct
 from msgspec.structs import replace
 
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
 from backends.analysis.prompts.token_use import telling_run
 from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.run import Run
-from backends.analysis.state import Duel
+from backends.commands import subject_of
+from backends.model.events import DuelStarted
 from backends.model.requests import Side
 from tui import wording
+from tui.reports.charts import BarChart
 from tui.reports.findings import Entry, finding_entries
-from tui.reports.headline import plain_headline
-from tui.reports.ranking import RANKED_FROM, detail_tables, ranked_table
+from tui.reports.forks import Forks
 from tui.reports.replies import reply_comparison
-from tui.reports.strategies import account_of
-from tui.reports.sweep import BarChart, sweep_charts, sweep_sentences, sweep_table
-from tui.reports.tables import Table, context_table, figures_table, machine_table, setups_table
+from tui.reports.tables import Table, machine_table, setups_table
 from tui.reports.token_use import token_table
+from tui.reports.view import view_of
 
 _PART_ROWS = {True: 40, False: 12}
 """By whether the report is detailed."""
@@ -42,58 +46,50 @@ class Report(Struct, frozen=True):
     """Those that follow the figures, by title."""
     commands: dict[str, str]
     """Lines to paste into a shell, by title."""
+    forks: Forks | None
 
 
-def report_of(duel: Duel, detailed: bool = True) -> Report:
-    """Of a duel, a sweep or `llmduel context`."""
-    findings, sides = finding_entries(duel), list(duel.sides)
+def report_of(experiment: Experiment, detailed: bool = True) -> Report:
+    view, findings = view_of(experiment), finding_entries(experiment)
+    account, subject = view.account(experiment, detailed), subject_of(experiment)
+    duel, summary = subject.duel, account.summary
     # Where the replies differ, a finding may say so already.
-    compared = duel.candidates and all(entry.code != "outputs_differ" for entry in findings)
-    summary = [reply_comparison(duel)] if compared else []
-    sections: dict[str, Table] = {}
-    if account := account_of(duel):
-        summary, figures, sections = account.summary, account.figures, account.sections
-        duel = duel.subject
-    elif duel.point:
-        summary, figures = [*sweep_sentences(duel), *summary], sweep_table(duel)
-    elif duel.started and len(sides) >= RANKED_FROM:
-        figures, sections = ranked_table(duel), detail_tables(duel) if detailed else {}
-    elif duel.started:
-        figures = figures_table(duel, detailed)
-    else:
-        summary, figures, sides = [], context_table(duel), sorted(duel.context_reports)
-    appendix = {"Set-ups": setups_table(duel), "Machine": machine_table(duel)}
-    runs = {side: run for side in sides if (run := telling_run(duel, side))}
+    if account.compares_replies and duel.candidates and all(entry.code != "outputs_differ" for entry in findings):
+        summary = [*summary, reply_comparison(subject)]
+    sides = account.sides or {side: _server(subject, side, label) for side, label in wording.side_labels(duel).items()}
+    names = {side: side.upper() for side in duel.sides} if account.sides else wording.side_names(duel)
+    runs = {side: run for side in duel.sides if (run := telling_run(subject.parts, side))}
     token_use = {side: token_table(run, duel.private, _PART_ROWS[detailed]) for side, run in runs.items()}
-    labels = wording.side_labels(duel)
+    appendix = {"Set-ups": setups_table(duel), "Machine": machine_table(duel)}
     return Report(
-        headline=account.headline if account else plain_headline(duel),
+        headline=view.headline(experiment),
         summary=summary,
-        method=_method(duel, account.method if account else ""),
-        sides=(account and account.sides) or {side: _server(duel, side, labels.get(side, "")) for side in sides},
-        names={side: side.upper() for side in sides} | ({} if account and account.sides else wording.side_names(duel)),
-        figures=figures,
-        bar_charts=sweep_charts(duel) if duel.point and not account else [],
+        method=_method(subject, account.method),
+        sides=sides,
+        names=names,
+        figures=account.figures,
+        bar_charts=account.bar_charts,
         findings=findings,
-        token_use={side: _placed(table, duel, runs[side]) for side, table in token_use.items() if table.rows},
+        token_use={side: _placed(table, subject, runs[side]) for side, table in token_use.items() if table.rows},
         lossy_sides=[side for side, run in runs.items() if check_prompt(run).state in ("truncated", "rejected")],
         appendix={title: table for title, table in appendix.items() if table.rows},
-        sections=sections,
-        commands=account.commands if account else {},
+        sections=account.sections,
+        commands=account.commands,
+        forks=account.forks,
     )
 
 
-def _placed(table: Table, duel: Duel, run: Run) -> Table:
+def _placed(table: Table, subject: Experiment, run: Run) -> Table:
     """Says which run it is of, as prompts and context lengths can differ."""
-    point = next(part.point for part in duel.parts if any(each is run for each in part.runs))
-    where = f"{wording.point_name(point)}, " if point else ""
-    return replace(table, caption=f"{where}{wording.round_name(run, duel.turn)} · {table.caption}")
+    part = next(part for part in subject.parts if any(each is run for each in part.runs))
+    where = f"{wording.step_name(part)}, " if part.step.name else ""
+    return replace(table, caption=f"{where}{wording.round_name(run, part.turn)} · {table.caption}")
 
 
-def _server(duel: Duel, side: Side, label: str) -> str:
-    if not (backend := duel.backends.get(side)):
+def _server(subject: Experiment, side: Side, label: str) -> str:
+    if not (backend := subject.duel.backends.get(side)):
         return f"{label} · not reached" if label else "not reached"
-    context_lengths = {seen.context for part in duel.parts if (seen := part.backends.get(side))} - {None}
+    context_lengths = {seen.context for part in subject.parts if (seen := part.backends.get(side))} - {None}
     parts = (
         wording.extra_label(label, backend),
         wording.engine_name(backend),
@@ -104,17 +100,27 @@ def _server(duel: Duel, side: Side, label: str) -> str:
     return " · ".join(filter(None, parts))
 
 
-def _method(duel: Duel, strategy: str) -> str:
-    if not (started := duel.parts[0].started):
+def _method(subject: Experiment, done: str) -> str:
+    duel = subject.duel
+    if not (started := subject.parts[0].started):
         return ""
-    rounds = len({run.started.round for run in duel.measured()})
-    parts = (
-        started.date.replace("T", " "),
-        started.mode if duel.candidates and not duel.quality else "",
-        strategy or (f"sweep over {started.point.key}" if started.point else wording.plural(rounds, "round")),
-        f"workload {started.workload}" if started.workload and not duel.quality else "",
-        "" if duel.watch or duel.quality else f"cache {started.cache}",
-        f"tolerance {started.tolerance * 100:g}%" if duel.candidates and not duel.quality else "",
-        "stopped early" if duel.ended and duel.ended.cancelled and not duel.watch else "",
-    )
-    return wording.one_line(" · ".join(filter(None, parts)))
+    words = [started.date.replace("T", " ")]
+    if duel.untimed or duel.step.observed:
+        words.append(done)
+    else:
+        words += _timing(duel, started, done)
+    # Stopping is the usual end of what is only observed.
+    if duel.ended and duel.ended.cancelled and not duel.step.observed:
+        words.append("stopped early")
+    return wording.one_line(" · ".join(words))
+
+
+def _timing(duel: Duel, started: DuelStarted, done: str) -> Iterator[str]:
+    if duel.candidates:
+        yield started.mode
+    yield done
+    if started.workload:
+        yield f"workload {started.workload}"
+    yield f"cache {started.cache}"
+    if duel.candidates:
+        yield f"tolerance {started.tolerance * 100:g}%"

@@ -6,10 +6,10 @@ import json
 import re
 from typing import Any
 
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
 from backends.analysis.run import Run
 from backends.analysis.setups.labels import labels
-from backends.analysis.state import Duel
-from backends.model.observations import value_text
 from tui.reports.json_report import run_object
 from tui.reports.replies import clipped
 
@@ -32,11 +32,11 @@ _CELL_CHARS = 16_000
 _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[-=+@＝＋－＠])")
 
 
-def csv_report(duel: Duel) -> bytes:
+def csv_report(experiment: Experiment) -> bytes:
     sheet = io.StringIO()
     writer = csv.writer(sheet)
     writer.writerow(COLUMNS)
-    for part in duel.parts:
+    for part in experiment.parts:
         names = labels(part)
         writer.writerows(_row(run, part, names[run.side]) for run in part.runs)
     # Without the byte-order mark, Excel does not read UTF-8.
@@ -48,9 +48,7 @@ def _row(run: Run, part: Duel, label: str) -> list[str]:
     known["label"] = label
     known |= {f"{group}_{name}": value for group in ("prompt", "server") for name, value in known[group].items()}
     known |= {name: getattr(run.backend or part.backends.get(run.side), name, None) for name in _FROM_BACKEND}
-    known |= {"sweep_key": part.point and part.point.key, "sweep_value": known["point"]}
-    if part.point and part.point.strategy == "best":
-        known["sweep_value"] = ",".join(map(value_text, part.point.sides.get(run.side, {}).values()))
+    known |= {"sweep_key": part.step.setting, "sweep_value": part.step.value_text(run.side)}
     known |= {f"request_{name}": getattr(run.request, name, None) for name in ("date", "route")}
     known["flags"] = " ".join(run.flags or ())
     known["tool_calls"] = json.dumps(known["tool_calls"], ensure_ascii=False) if known["tool_calls"] else None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from backends.analysis.state import Duel
+from backends.analysis.experiment import Experiment
 from backends.model.errors import UsageError
 from tui.reports.csv_report import csv_report
 from tui.reports.html_report import html_report
@@ -10,7 +10,7 @@ from tui.reports.json_report import json_report
 from tui.reports.markdown_report import markdown_report
 from tui.reports.privacy import redacted
 
-FORMATS: dict[str, Callable[[Duel], bytes]] = {
+FORMATS: dict[str, Callable[[Experiment], bytes]] = {
     "md": markdown_report,
     "html": html_report,
     "csv": csv_report,
@@ -18,7 +18,7 @@ FORMATS: dict[str, Callable[[Duel], bytes]] = {
 }
 
 
-def export(duel: Duel, format: str) -> bytes:
+def export(experiment: Experiment, format: str) -> bytes:
     if format not in FORMATS:
         raise UsageError(f"There is no report format {format!r}.", f"Give one of {', '.join(FORMATS)}.")
-    return FORMATS[format](redacted(duel))
+    return FORMATS[format](redacted(experiment))

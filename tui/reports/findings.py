@@ -4,13 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from backends.analysis.findings import findings
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
 from backends.analysis.findings.setup import unapplied_settings
 from backends.analysis.prompts.truncation import check_prompt
-from backends.analysis.state import Duel
+from backends.commands import findings
 from backends.model.errors import Failure, sentence
 from backends.model.observations import Finding
 from tui import wording
+from tui.reports.view import view_of
 from tui.wording import escape_controls
 
 _MOST_FAILURES = 12
@@ -27,13 +29,14 @@ class Entry:
     code: str = ""
 
 
-def finding_entries(duel: Duel) -> list[Entry]:
-    return list(dict.fromkeys((*_failures(duel), *_findings(duel))))
+def finding_entries(experiment: Experiment) -> list[Entry]:
+    return list(dict.fromkeys((*_failures(experiment), *_findings(experiment))))
 
 
-def _failures(duel: Duel) -> Iterator[Entry]:
+def _failures(experiment: Experiment) -> Iterator[Entry]:
+    duel = experiment.duel
     alike: dict[tuple[str, str], list[tuple[Duel, Failure]]] = {}
-    for part in duel.parts:
+    for part in experiment.parts:
         for label, failure in _failures_at(part):
             alike.setdefault((label, failure.message), []).append((part, failure))
     # A side can fail before it has had a run.
@@ -42,11 +45,8 @@ def _failures(duel: Duel) -> Iterator[Entry]:
             alike.setdefault((f"{side.upper()} failed", failure.message), [(duel, failure)])
     logs_shown: set[tuple[str, str]] = set()
     for (label, message), cases in list(alike.items())[:_MOST_FAILURES]:
-        values = dict.fromkeys(wording.point_value(part.point.value) for part, _ in cases if part.point)
-        where = f"At {duel.point.key}={', '.join(values)}: " if duel.point and values else ""
-        if duel.point and duel.point.strategy:
-            names = dict.fromkeys(wording.point_name(part.point) for part, _ in cases if part.point)
-            where = f"At {'; '.join(names)}: "
+        places = view_of(experiment).places([part for part, _ in cases])
+        where = f"At {places}: " if places else ""
         log = next((failure.log for _, failure in cases if failure.log), "")
         log = "" if (label, log) in logs_shown else log
         logs_shown.add((label, log))
@@ -67,10 +67,10 @@ def _failures_at(part: Duel) -> Iterator[tuple[str, Failure]]:
             yield f"{side.upper()} failed", found.failure
 
 
-def _findings(duel: Duel) -> Iterator[Entry]:
+def _findings(experiment: Experiment) -> Iterator[Entry]:
     """A finding that holds for several sides is one entry."""
     alike: dict[tuple[str, str], list[Finding]] = {}
-    for finding in filter(None, (_without_repeats(duel, finding) for finding in findings(duel))):
+    for finding in filter(None, (_without_repeats(experiment, finding) for finding in findings(experiment))):
         alike.setdefault((finding.code, finding.severity), []).append(finding)
     for (code, _), group in alike.items():
         message = " ".join(dict.fromkeys(finding.message for finding in group))
@@ -78,23 +78,23 @@ def _findings(duel: Duel) -> Iterator[Entry]:
         severity = group[0].severity
         yield Entry(severity, severity, escape_controls(f"{code}: {message}"), escape_controls(advice), code=code)
     doubts: dict[str, list[str]] = {}
-    for side in duel.sides:
-        checks = (check_prompt(run) for part in duel.parts for run in part.measured(side) if run.ok)
+    for side in experiment.duel.sides:
+        checks = (check_prompt(run) for part in experiment.parts for run in part.measured(side) if run.ok)
         if doubt := next((check.reason for check in checks if check.state == "unknown"), None):
             doubts.setdefault(doubt, []).append(side.upper())
     for doubt, sides in doubts.items():
         message = f"Cannot tell whether {wording.listed(sides)} read the whole prompt: {doubt.rstrip('.')}."
         yield Entry("note", "note", escape_controls(message))
-    for part in duel.parts:
+    for part in experiment.parts:
         for notice in part.notices:
             yield Entry("note", "note", escape_controls(sentence(notice.message)), escape_controls(notice.advice))
 
 
-def _without_repeats(duel: Duel, finding: Finding) -> Finding | None:
+def _without_repeats(experiment: Experiment, finding: Finding) -> Finding | None:
     """A side's `settings_differ` lists the settings that it does not take, and `setting_ignored` may name them too."""
     if finding.code != "settings_differ" or not (side := finding.side):
         return finding
-    part = next(part for part in duel.parts if side in part.backends and part.backends[side].ignored)
+    part = next(part for part in experiment.parts if side in part.backends and part.backends[side].ignored)
     named = unapplied_settings(part, side)
     if not (others := [key for key in part.backends[side].ignored if key not in named]):
         return None

@@ -1,31 +1,22 @@
-"""The one sentence that answers a duel, a sweep or `llmduel context`."""
+"""The one sentence that answers a duel."""
 
 from backends.analysis.devices.readings import gpus_of
+from backends.analysis.duel import Duel
 from backends.analysis.speed.metrics import DECODE, TTFT
 from backends.analysis.speed.summary import summarise
 from backends.analysis.speed.verdicts import verdict
-from backends.analysis.state import Duel
-from backends.analysis.sweep import CONCURRENCY, Point, longest_queue, points
 from backends.model.requests import Side
 from tui import wording
-from tui.wording import listed, one_line, outcome, point_value, rate, ratio
+from tui.wording import listed, one_line, outcome, rate, ratio
 
 _PROMPTS = {"truncated": "prompt TRUNCATED", "rejected": "prompt REFUSED", "intact": "prompt intact"}
 _LIMITS = {"thermal": "THROTTLED by heat", "hardware": "slowed by the hardware", "power": "at its power cap"}
 
 
-def plain_headline(duel: Duel, on_screen: bool = False) -> str:
+def duel_headline(duel: Duel, on_screen: bool = False) -> str:
     """On the screen it has one line, under a scoreboard that gives the ratios, and the labels of many sides."""
     if not duel.started:
-        limits = (
-            f"{side.upper()} reads {found.limit:,} tokens" if found.limit else f"{side.upper()}'s was not found"
-            for side, found in sorted(duel.context_reports.items())
-        )
-        return f"Context length: {'; '.join(limits)}." if duel.context_reports else "Nothing was measured."
-    if point := duel.point:
-        answer = _total_speeds(points(duel)) if point.key == CONCURRENCY else _outcomes_by_point(duel, point.key)
-        stopped = duel.ended and duel.over and (duel.ended.cancelled or point.index + 1 < point.count)
-        return answer + (f" Stopped in point {point.index + 1} of {point.count}." if stopped else "")
+        return "Nothing was measured."
     if len(duel.sides) == 2:
         return _of_two(duel, on_screen)
     return _of_many(duel, {} if on_screen else wording.side_labels(duel)) if duel.candidates else _of_one(duel)
@@ -94,37 +85,3 @@ def _of_many(duel: Duel, labels: dict[Side, str]) -> str:
     if undecided := [names[side] for side in judged if judged[side].outcome == "undecided"]:
         said.append(f"no verdict on {listed(undecided)}")
     return f"Decode speed against {names['a']}: {'; '.join(said)}."
-
-
-def _total_speeds(found: list[Point]) -> str:
-    queueing = [side.upper() for side in found[0].sides if longest_queue(found, side)]
-    who = "Both" if len(queueing) == len(found[0].sides) == 2 else listed(queueing or [""])
-    queues = f" {who} queue{'s' * (len(queueing) == 1)}." if queueing else ""
-    measured = [point for point in found if any(figures.total_tps for figures in point.sides.values())]
-    if not (most := max(measured, key=lambda point: point.at_once, default=None)):
-        return f"No total speed has been measured.{queues}"
-    speeds = ", ".join(f"{side.upper()} {rate(figures.total_tps)}" for side, figures in most.sides.items())
-    return f"Total tok/s with {wording.plural(most.at_once, 'request')} at once: {speeds}.{queues}"
-
-
-def _outcomes_by_point(duel: Duel, key: str) -> str:
-    values: dict[str, list[str]] = {}
-    for part in duel.parts:
-        values.setdefault(_outcome_at(part), []).append(point_value(part.point and part.point.value))
-    outcomes = "; ".join(f"{said} at {', '.join(each)}" for said, each in values.items())
-    return f"Decode speed by {one_line(key, 40)}: {outcomes}."
-
-
-def _outcome_at(part: Duel) -> str:
-    if not part.candidates:
-        summary = summarise(part, "a")
-        tps, check = summary.spreads[DECODE.key].median, wording.worst_check(part.measured())
-        speed = f"{rate(tps, summary.output_tokens_exact)} tok/s" if tps else "not measured"
-        return speed + (" (TRUNCATED)" if check and check.state == "truncated" else "")
-    judged = {side: verdict(part, DECODE, side) for side in part.candidates}
-    if all(each.outcome == "undecided" for each in judged.values()):
-        return "no verdict"
-    if len(judged) == 1:
-        return outcome(*judged.values())
-    faster = [side.upper() for side, each in judged.items() if each.outcome == side]
-    return f"{listed(faster)} faster than A" if faster else "none shown faster than A"

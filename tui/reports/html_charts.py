@@ -9,11 +9,12 @@ from itertools import groupby
 from msgspec import Struct
 
 from backends.analysis.devices.timeline import Series, Timeline
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
 from backends.analysis.speed.metrics import decode_tps, output_tokens_exact
-from backends.analysis.state import Duel
 from backends.model.requests import SIDES, Side
 from tui import wording
-from tui.reports.sweep import Bar, BarChart
+from tui.reports.charts import Bar, BarChart
 
 _WIDTH, _LEFT, _RIGHT, _TOP = 860, 64, 844, 26
 _MOST_DOTS = 120
@@ -108,9 +109,9 @@ class Chart(Struct, frozen=True):
     width, left, right = _WIDTH, _LEFT, _RIGHT
 
 
-def charts(duel: Duel, bar_charts: list[BarChart]) -> list[Chart]:
-    speeds = map(_bars, bar_charts) if bar_charts else [_speed_by_round(duel)]
-    return list(filter(None, (*speeds, _over_time(duel))))
+def charts(experiment: Experiment, bar_charts: list[BarChart]) -> list[Chart]:
+    speeds = map(_bars, bar_charts) if bar_charts else [_speed_by_round(experiment.duel)]
+    return list(filter(None, (*speeds, _over_time(experiment))))
 
 
 def _round_step(least: float) -> float:
@@ -181,8 +182,9 @@ def _bars(chart: BarChart) -> Chart:
     return Chart(chart.title, [panel], labels, chart.key, legend, lettered=count > 2)
 
 
-def _over_time(duel: Duel) -> Chart | None:
-    timeline, across = Timeline(duel.parts, _TIME_BINS), Scale(0, _TIME_BINS, 1)
+def _over_time(experiment: Experiment) -> Chart | None:
+    duel = experiment.duel
+    timeline, across = Timeline(experiment.parts, _TIME_BINS), Scale(0, _TIME_BINS, 1)
     names = wording.side_names(duel)
     # Two lines differ in weight. More carry their sides' marks.
     speeds = {side + " thick" * (side == "a" and len(names) <= 2): timeline.speed(side) for side in names}

@@ -4,7 +4,8 @@ import base64
 import hashlib
 from importlib.resources import files
 
-from backends.analysis.state import Duel
+from backends.analysis.experiment import Experiment
+from backends.commands import subject_of
 from tui.colours import ON_DARK, ON_LIGHT
 from tui.reports import forks, html_charts, replies
 from tui.reports.content import report_of
@@ -14,7 +15,7 @@ from tui.wording import escape_controls
 _QUOTED_CHARS = 20_000
 
 
-def html_report(duel: Duel) -> bytes:
+def html_report(experiment: Experiment) -> bytes:
     # Imported here, so that commands which make no page start without it.
     import jinja2
 
@@ -27,18 +28,18 @@ def html_report(duel: Duel) -> bytes:
         lstrip_blocks=True,
     )
     style = files("tui.reports").joinpath("templates/report.css").read_text("utf-8") + _side_rules()
-    report, duel = report_of(duel), duel.subject
+    report, subject = report_of(experiment), subject_of(experiment)
     page = templates.get_template("report.html").render(
         report=report,
         side_of=sides_by_name(report.names),
-        charts=html_charts.charts(duel, report.bar_charts),
-        private=duel.private,
-        quoted=replies.quoted_round(duel, _QUOTED_CHARS),
+        charts=html_charts.charts(subject, report.bar_charts),
+        private=subject.private,
+        quoted=replies.quoted_round(subject, _QUOTED_CHARS),
         quoted_chars=_QUOTED_CHARS,
         replies=replies,
-        forks=forks.forks_of(duel),
+        forks=report.forks,
         token_key=forks.KEY,
-        legend=forks.LEGEND,
+        legend=report.forks.legend if report.forks else [],
         style=style,
         style_digest=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
     )

@@ -5,7 +5,8 @@ from typing import Any
 
 import msgspec
 
-from backends.analysis.findings import findings
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
 from backends.analysis.prompts import lost_text, token_use
 from backends.analysis.prompts.cache_use import CacheUse
 from backends.analysis.prompts.repeated_parts import Repeats, Stretch
@@ -16,16 +17,16 @@ from backends.analysis.setups.labels import labels
 from backends.analysis.setups.side_by_side import setup
 from backends.analysis.setups.start_settings import effective, sources
 from backends.analysis.speed import metrics
+from backends.analysis.speed.fairness import Unfair
 from backends.analysis.speed.summary import Summary, summarise
-from backends.analysis.speed.verdicts import verdicts
-from backends.analysis.state import Duel
-from backends.analysis.sweep import Point, points
-from backends.model.observations import Backend, ContextReport
-from backends.model.requests import Side
+from backends.analysis.speed.verdicts import Verdict, verdicts
+from backends.commands import findings, subject_of
+from backends.model.observations import Backend
+from backends.model.requests import SIDES, Side
 from backends.model.setup import SetupKey
 from tui.reports.privacy import redacted
 from tui.reports.replies import compared_parts
-from tui.reports.strategies import account_of
+from tui.reports.view import view_of
 
 FORMAT = 1
 _MOST_LISTED = 64
@@ -34,12 +35,14 @@ _VERDICT_KEYS = ("outcome", "ratio", "low", "high", "reason", "basis", "common_l
 _FINDING_KEYS = ("code", "side", "severity", "message", "advice")
 
 
-def json_report(duel: Duel) -> bytes:
-    duel = redacted(duel)
-    parts, account, duel = duel.parts, account_of(duel), duel.subject
+def json_report(experiment: Experiment) -> bytes:
+    experiment = redacted(experiment)
+    parts, subject = experiment.parts, subject_of(experiment)
+    duel = subject.duel
+    judged = {side: _overall_verdicts(subject, side) for side in (SIDES[1], *duel.candidates)}
     started = parts[0].started
-    summaries = {side: _summary(summarise(duel, side)) for side in duel.sides}
-    repeats = Repeats() if duel.watch else None
+    summaries = {side: summary_object(summarise(duel, side)) for side in duel.sides}
+    repeats = Repeats() if duel.step.observed else None
     report: dict[str, Any] = {
         "format": FORMAT,
         "date": started.date if started else None,
@@ -56,25 +59,20 @@ def json_report(duel: Duel) -> bytes:
             for side in duel.sides
             for run in token_use.distinct_runs(part, side)
         ],
-        "verdicts": _verdicts(duel),
-        "comparisons": _comparisons(duel),
-        "outlier_rounds": _outlier_rounds(duel),
-        "outlier_rounds_by_side": {side: _outlier_rounds(duel, side) for side in duel.candidates},
+        "verdicts": verdicts_object(judged["b"]),
+        "comparisons": {side: verdicts_object(judged[side]) for side in duel.candidates},
+        "outlier_rounds": _outlier_rounds(judged["b"]),
+        "outlier_rounds_by_side": {side: _outlier_rounds(judged[side]) for side in duel.candidates},
         # The last point's figures would pass for those of the whole sweep.
-        "summary": _nulls(summaries) if duel.point else summaries,
-        "setups": _setups(duel),
+        "summary": _nulls(summaries) if duel.step.has_parts else summaries,
+        "setups": setups_object(duel),
         "effective": {side: _effective(duel, side) for side in duel.sides},
-        "outputs": _outputs(duel),
+        "outputs": _outputs(subject),
         "notices": list(dict.fromkeys(notice.message for part in parts for notice in part.notices)),
-        "findings": [{name: getattr(finding, name) for name in _FINDING_KEYS} for finding in findings(duel)],
+        "findings": [{name: getattr(finding, name) for name in _FINDING_KEYS} for finding in findings(experiment)],
         "sweep": None,
     }
-    if account:
-        report |= account.json
-    elif duel.point:
-        report["sweep"] = {"key": duel.point.key, "points": list(map(_point, points(duel), parts))}
-    if duel.context_reports:
-        report["context"] = {side: _context(context) for side, context in duel.context_reports.items()}
+    report |= view_of(experiment).json(experiment)
     return msgspec.json.format(msgspec.json.encode(report)) + b"\n"
 
 
@@ -83,21 +81,22 @@ def _backend(backend: Backend | None) -> dict[str, Any]:
     return {name: getattr(backend, name, None) for name in names}
 
 
-def _verdicts(duel: Duel, side: Side = "b") -> dict[str, Any]:
-    return {
-        key: {name: getattr(judged, name) for name in _VERDICT_KEYS} for key, judged in verdicts(duel, side).items()
-    }
+def _overall_verdicts(subject: Experiment, side: Side) -> dict[str, Verdict]:
+    """The last part's would pass for those of all."""
+    if len(subject.parts) > 1 and subject.duel.candidates:
+        return {metric.key: Verdict("undecided").undecided(Unfair.SWEEP) for metric in metrics.METRICS}
+    return verdicts(subject.duel, side)
 
 
-def _comparisons(duel: Duel) -> dict[Side, dict[str, Any]]:
-    return {side: _verdicts(duel, side) for side in duel.candidates}
+def verdicts_object(judged: dict[str, Verdict]) -> dict[str, Any]:
+    return {key: {name: getattr(each, name) for name in _VERDICT_KEYS} for key, each in judged.items()}
 
 
-def _outlier_rounds(duel: Duel, side: Side = "b") -> dict[str, tuple[int, ...]]:
-    return {key: judged.outlier_rounds for key, judged in verdicts(duel, side).items()}
+def _outlier_rounds(judged: dict[str, Verdict]) -> dict[str, tuple[int, ...]]:
+    return {key: each.outlier_rounds for key, each in judged.items()}
 
 
-def _setups(duel: Duel) -> dict[Side, dict[str, str | None]]:
+def setups_object(duel: Duel) -> dict[Side, dict[str, str | None]]:
     return {side: {**setup(duel, side), **({"template": None} if duel.private else {})} for side in duel.sides}
 
 
@@ -106,18 +105,6 @@ def _effective(duel: Duel, side: Side) -> dict[str, Any]:
     build = {str(key): setup[key] for key in (SetupKey.DEVICE, SetupKey.CPU_FEATURES) if key in setup}
     return {
         name: {"value": value, "source": read_at.get(name)} for name, value in (effective(duel, side) | build).items()
-    }
-
-
-def _point(point: Point, part: Duel) -> dict[str, Any]:
-    return {
-        "value": point.value,
-        "at_once": point.at_once,
-        **{side: _all_rounded(asdict(figures)) for side, figures in point.sides.items()},
-        "verdicts": _verdicts(part) if point.at_once == 1 else None,
-        "comparisons": _comparisons(part) if point.at_once == 1 else None,
-        "summary": {side: _summary(summarise(part, side)) for side in part.sides},
-        "setups": _setups(part),
     }
 
 
@@ -131,7 +118,7 @@ def run_object(run: Run, part: Duel) -> dict[str, Any]:
         "warmup": run.started.purpose == "warmup",
         "purpose": run.started.purpose,
         "turn": part.turn,
-        "point": part.point.value_of(run.side) if part.point else None,
+        "point": part.step.value_of(run.side),
         "request": run.request and msgspec.structs.asdict(run.request),
         "flags": run.flags,
         "marker": run.started.marker or None,
@@ -236,20 +223,20 @@ def _token_use(run: Run, duel: Duel, repeats: Repeats | None) -> dict[str, Any]:
         }
         for part, count in stretches
     ]
-    place = {"side": run.side, "round": run.started.round, "point": duel.point and duel.point.value_of(run.side)}
+    place = {"side": run.side, "round": run.started.round, "point": duel.step.value_of(run.side)}
     return place | {"context": context, "parts": parts}
 
 
-def _summary(summary: Summary) -> dict[str, Any]:
+def summary_object(summary: Summary) -> dict[str, Any]:
     figures = asdict(summary)
-    spreads = {key: _all_rounded(spread) for key, spread in figures.pop("spreads").items()}
+    spreads = {key: all_rounded(spread) for key, spread in figures.pop("spreads").items()}
     if seen := summary.expected:
         figures["expected"] = msgspec.structs.asdict(seen) | {"rate": _rounded(seen.rate)}
-    return spreads | _all_rounded(figures)
+    return spreads | all_rounded(figures)
 
 
-def _outputs(duel: Duel) -> dict[str, Any]:
-    parts = compared_parts(duel)
+def _outputs(subject: Experiment) -> dict[str, Any]:
+    duel, parts = subject.duel, compared_parts(subject)
     against_a = {side: _against_a(parts, side) for side in duel.candidates}
     differences = [each["first_difference"] for each in against_a.values() if each["first_difference"]]
     all_compared = against_a and all(each["identical"] is not None for each in against_a.values())
@@ -266,25 +253,16 @@ def _against_a(parts: list[Duel], side: Side) -> dict[str, Any]:
     for part in parts:
         if found := agreement.first_divergence(part, side):
             place = {"round": found.round, "char": found.char, "word": found.word}
-            return {"identical": False, "first_difference": place | ({"point": part.point.value} if part.point else {})}
+            point = {"point": part.step.value_of(side)} if part.step.has_parts else {}
+            return {"identical": False, "first_difference": place | point}
     return {"identical": any(agreement.comparable(part, side) for part in parts) or None, "first_difference": None}
-
-
-def _context(context: ContextReport) -> dict[str, Any]:
-    found = msgspec.structs.asdict(context)
-    failure = found.pop("failure")
-    return found | {
-        "needles": [msgspec.structs.asdict(needle) for needle in context.needles],
-        "remark": context.remark_text or None,
-        "error": failure.message if failure else None,
-    }
 
 
 def _rounded(value: float | None) -> float | None:
     return None if value is None else round(value, 3)
 
 
-def _all_rounded(figures: dict[str, Any]) -> dict[str, Any]:
+def all_rounded(figures: dict[str, Any]) -> dict[str, Any]:
     return {name: _rounded(value) if isinstance(value, float) else value for name, value in figures.items()}
 
 

@@ -11,9 +11,10 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from backends.analysis.state import Duel
+from backends.analysis.experiment import Experiment
+from backends.commands import subject_of
 from tui.reports.content import report_of
-from tui.reports.forks import KEY, forks_of
+from tui.reports.forks import KEY, Forks
 from tui.reports.replies import LEFT_OUT, bracketed, clipped, diff_extent, diff_pieces, quoted_round
 from tui.reports.tables import Table
 from tui.wording import escape_controls
@@ -31,12 +32,12 @@ _LIVE = re.compile(
 )
 
 
-def markdown_report(duel: Duel) -> bytes:
-    return ("\n\n".join(_paragraphs(duel)) + "\n").encode()
+def markdown_report(experiment: Experiment) -> bytes:
+    return ("\n\n".join(_paragraphs(experiment)) + "\n").encode()
 
 
-def _paragraphs(duel: Duel) -> Iterator[str]:
-    report = report_of(duel)
+def _paragraphs(experiment: Experiment) -> Iterator[str]:
+    report = report_of(experiment)
     yield f"## {inline(report.headline)}"
     yield from map(inline, report.summary)
     yield "\n".join(f"- **{side.upper()}** {inline(server)}" for side, server in report.sides.items())
@@ -53,21 +54,24 @@ def _paragraphs(duel: Duel) -> Iterator[str]:
         yield f"- **{entry.label}** {inline(clipped(f'{entry.message} {entry.advice}', _FINDING_CHARS))}"
         if entry.log:
             yield textwrap.indent(block(clipped(entry.log, _FINDING_CHARS)), "  ")
-    yield from _forks(duel)
+    if report.forks:
+        yield from _forks(report.forks.at_most(_MOST_FORKS), experiment.private)
     for side, table in report.token_use.items():
         yield f"### Where the prompt's tokens go: {inline(report.names[side])}"
         yield from _table(table)
     for title, table in report.appendix.items():
         yield f"### {title}"
         yield from _table(table)
-    yield from _texts(duel.subject)
+    yield from _texts(subject_of(experiment))
 
 
-def _forks(duel: Duel) -> Iterator[str]:
-    if not (forks := forks_of(duel, _MOST_FORKS)):
-        return
-    more = f" The HTML report has {forks.hidden} more." * bool(forks.hidden)
-    yield from ("### Forks, worst first", inline(forks.summary + more + f" {KEY}" * (not duel.private)))
+def _forks(forks: Forks, private: bool) -> Iterator[str]:
+    sentences = [forks.summary]
+    if forks.hidden:
+        sentences.append(f"The HTML report has {forks.hidden} more.")
+    if not private:
+        sentences.append(KEY)
+    yield from ("### Forks, worst first", inline(" ".join(sentences)))
     for fork in forks.worst:
         choices = {side.upper(): "  ".join(own) for side, own in fork.choices.items()}
         lines = {"prompt": fork.prompt, "shared": fork.shared} | choices
@@ -89,11 +93,11 @@ def _short(text: str) -> str:
     return text if len(text) <= _CELL_CHARS else text[:_CELL_CHARS] + "…"
 
 
-def _texts(duel: Duel) -> Iterator[str]:
-    if duel.private:
+def _texts(experiment: Experiment) -> Iterator[str]:
+    if experiment.private:
         yield LEFT_OUT
-    most_chars = _QUOTED_CHARS * 2 // max(2, len(duel.sides))
-    if not (quoted := quoted_round(duel, most_chars)):
+    most_chars = _QUOTED_CHARS * 2 // max(2, len(experiment.duel.sides))
+    if not (quoted := quoted_round(experiment, most_chars)):
         return
     yield "### Prompt and replies"
     yield f"From {inline(quoted.place + '.')}"

@@ -2,13 +2,15 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace as changed
 
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
 from backends.analysis.run import Run
-from backends.analysis.state import Duel
-from backends.model.observations import Backend, Search, SweepPoint
+from backends.model.observations import Backend
 from backends.model.requests import Settings
 from backends.model.setup import START_SETTINGS
 from backends.recordings.textless import ROLES, STOP_REASONS, without_details
@@ -17,51 +19,42 @@ _KEYWORD_SETTINGS = ("reasoning", "reasoning_effort", "keep_alive", "format")
 _KEYWORD = re.compile(r"[\w.+-]{0,16}", re.ASCII)
 
 
-class _Redacted(Duel):
-    def __init__(self, duel: Duel, texts: list[object]) -> None:
-        vars(self).update(vars(duel))
-        self.private = True
-        self.timed = duel.timed and _Redacted(duel.timed, texts)
-        self._parts = [_Redacted(part, texts) for part in duel.parts] if len(duel.parts) > 1 else []
-        # First what is known first, so that a text keeps its number from the progress lines to the report.
-        if duel.started:
-            point = duel.point and _point(duel.point, texts)
-            settings = {side: _settings(given, texts) for side, given in duel.started.settings.items()}
-            self.started = changed(duel.started, settings=settings, point=point)
-        self.runs = [_run(run, texts) for run in duel.runs]
-        if duel.watch:
-            hits = {
-                code: replace(own, first=_run(own.first, texts), latest=_run(own.latest, texts))
-                for code, own in duel.watch.hits.items()
-            }
-            self.watch = replace(duel.watch, hits=hits)
-        self.backends = {side: _backend(backend, texts) for side, backend in duel.backends.items()}
-        self.setups = {
-            side: changed(seen, extras=seen.extras and _settings(seen.extras, texts))
-            for side, seen in duel.setups.items()
-        }
-        self.failures = {side: without_details(failure) for side, failure in duel.failures.items()}
-        self.notices = [without_details(notice) for notice in duel.notices]
-        self.context_reports = {
-            side: changed(survey, failure=survey.failure and without_details(survey.failure))
-            for side, survey in duel.context_reports.items()
-        }
-        if duel.ended and duel.ended.failure:
-            self.ended = changed(duel.ended, failure=without_details(duel.ended.failure))
+def redacted(experiment: Experiment, texts: list[object] | None = None) -> Experiment:
+    """A private experiment still holds its prompts and replies, which figures come from. Each format leaves those out.
 
-    @property
-    def parts(self) -> list[Duel]:
-        return list(self._parts) or [self]
-
-
-def redacted(duel: Duel, texts: list[object] | None = None) -> Duel:
-    """A private duel still holds its prompts and replies, which figures come from. Each format leaves those out.
-
-    Duels that share a list of `texts` number them alike.
+    Experiments that share a list of `texts` number them alike.
     """
-    if not duel.private or isinstance(duel, _Redacted):
-        return duel
-    return _Redacted(duel, [] if texts is None else texts)
+    if not experiment.private or experiment.redacted:
+        return experiment
+    texts = [] if texts is None else texts
+    earlier = experiment.earlier and _duel(experiment.earlier, texts)
+    copy = experiment.with_parts([_duel(part, texts) for part in experiment.parts])
+    copy.earlier, copy.redacted = earlier, True
+    return copy
+
+
+def _duel(whole: Duel, texts: list[object]) -> Duel:
+    duel = whole.snapshot()
+    duel.private = True
+    # First what is known first, so that a text keeps its number from the progress lines to the report.
+    if started := duel.started:
+        step = started.step and started.step.without_text(partial(_varied, texts))
+        settings = {side: _settings(given, texts) for side, given in started.settings.items()}
+        duel.started = changed(started, settings=settings, step=step)
+    duel.change_runs(lambda run: _run(run, texts))
+    duel.backends = {side: _backend(backend, texts) for side, backend in duel.backends.items()}
+    duel.setups = {
+        side: changed(seen, extras=seen.extras and _settings(seen.extras, texts)) for side, seen in duel.setups.items()
+    }
+    duel.failures = {side: without_details(failure) for side, failure in duel.failures.items()}
+    duel.notices = [without_details(notice) for notice in duel.notices]
+    duel.context_reports = {
+        side: changed(report, failure=report.failure and without_details(report.failure))
+        for side, report in duel.context_reports.items()
+    }
+    if duel.ended and duel.ended.failure:
+        duel.ended = changed(duel.ended, failure=without_details(duel.ended.failure))
+    return duel
 
 
 def _run(run: Run, texts: list[object]) -> Run:
@@ -86,29 +79,9 @@ def _backend(backend: Backend, texts: list[object]) -> Backend:
     return changed(backend, origin=origin | typed) if typed else backend
 
 
-def _point(point: SweepPoint, texts: list[object]) -> SweepPoint:
-    """A command line may hold any text. Start-up settings with a common name hold none."""
-
-    def shown(key: str, value: Any) -> Any:
-        return value if point.step or (point.strategy and key in START_SETTINGS) else _setting(key, value, texts)
-
-    grid = {key: [shown(key, value) for value in values] for key, values in point.grid.items()}
-    return changed(
-        point,
-        search=point.search and _search(point.search),
-        value=shown(point.key, point.value),
-        grid=grid,
-        sides={side: {key: shown(key, value) for key, value in own.items()} for side, own in point.sides.items()},
-        command="",
-        check="",
-    )
-
-
-def _search(search: Search) -> Search:
-    """A commit's message goes. It stays a text, as that is what tells a commit from a release."""
-    builds = tuple(changed(build, subject=build.subject and "") for build in search.builds)
-    earlier = tuple(changed(step, reason=step.reason and without_details(step.reason)) for step in search.earlier)
-    return changed(search, builds=builds, earlier=earlier)
+def _varied(texts: list[object], key: str, value: Any) -> Any:
+    """Start-up settings with a common name hold no text."""
+    return value if key in START_SETTINGS else _setting(key, value, texts)
 
 
 def _settings(settings: Settings, texts: list[object]) -> Settings:

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
+from backends.analysis.duel import Duel
 from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.speed.metrics import DECODE, METRICS, TTFT, Metric
 from backends.analysis.speed.summary import Spread, Summary, summarise
 from backends.analysis.speed.verdicts import Verdict, verdict
-from backends.analysis.state import Duel
 from backends.model.observations import Finding
 from backends.model.requests import Side
 from tui import wording

@@ -4,40 +4,41 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
 from backends.analysis.replies import agreement
 from backends.analysis.replies.tool_calls import with_calls
 from backends.analysis.run import Run
-from backends.analysis.state import Duel
 from backends.model.requests import Side
-from tui.wording import escape_controls, listed, one_line, point_name, side_names
+from tui.wording import escape_controls, listed, one_line, side_names, step_name
 
 # The brackets carry the meaning, and the colours only help.
 BRACKETS = {"both": ("", ""), "a": ("[-", "-]"), "b": ("{+", "+}")}
 LEFT_OUT = "Prompts and replies are left out of this report."
 
 
-def compared_parts(duel: Duel) -> list[Duel]:
+def compared_parts(experiment: Experiment) -> list[Duel]:
     """Requests that are sent together are expected to differ, and so are not compared."""
-    return [part for part in duel.parts if part.at_once == 1]
+    return [part for part in experiment.parts if part.at_once == 1]
 
 
-def divergence_of(duel: Duel, side: Side = "b") -> tuple[Duel, agreement.Divergence] | None:
+def divergence_of(experiment: Experiment, side: Side = "b") -> tuple[Duel, agreement.Divergence] | None:
     """From A, with the point of a sweep at which it was seen."""
-    parts = compared_parts(duel)
+    parts = compared_parts(experiment)
     return next(((part, found) for part in parts if (found := agreement.first_divergence(part, side))), None)
 
 
-def divergences(duel: Duel) -> list[tuple[Duel, agreement.Divergence]]:
-    return [found for side in duel.candidates if (found := divergence_of(duel, side))]
+def divergences(experiment: Experiment) -> list[tuple[Duel, agreement.Divergence]]:
+    return [found for side in experiment.duel.candidates if (found := divergence_of(experiment, side))]
 
 
-def reply_comparison(duel: Duel) -> str:
-    if not (parts := compared_parts(duel)):
+def reply_comparison(experiment: Experiment) -> str:
+    if not (parts := compared_parts(experiment)):
         return "The replies to requests sent together are not compared."
-    rounds = {side: sum(len(agreement.comparable(part, side)) for part in parts) for side in duel.candidates}
+    rounds = {side: sum(len(agreement.comparable(part, side)) for part in parts) for side in experiment.duel.candidates}
     if not any(rounds.values()):
         return "The replies cannot be compared: the sides have not finished the very same prompt."
-    found = divergences(duel)
+    found = divergences(experiment)
     if len(rounds) > 1 and (found or not all(rounds.values())):
         differing = [divergence.side for _, divergence in found]
         groups = {
@@ -50,13 +51,13 @@ def reply_comparison(duel: Duel) -> str:
     if found:
         part, divergence = found[0]
         return f"The replies differ at word {divergence.word:,} of {divergence.place}{_at_point(part)}."
-    alone, fewest = " with one request at a time" if len(parts) < len(duel.parts) else "", min(rounds.values())
+    alone, fewest = " with one request at a time" if len(parts) < len(experiment.parts) else "", min(rounds.values())
     every = f" in all {fewest} rounds" if fewest > 1 and fewest == max(rounds.values()) else ""
     return f"The replies are identical{every}{alone}."
 
 
 def _at_point(part: Duel) -> str:
-    return f", at {point_name(part.point)}" if part.point else ""
+    return f", at {step_name(part)}" if part.step.name else ""
 
 
 def diff_pieces(divergence: agreement.Divergence) -> Iterator[tuple[str, str]]:
@@ -86,22 +87,21 @@ class QuotedRound(Struct, frozen=True):
     """For each side that differs from A: the two names, and where it first does."""
 
 
-def quoted_round(duel: Duel, most_chars: int) -> QuotedRound | None:
+def quoted_round(experiment: Experiment, most_chars: int) -> QuotedRound | None:
     """The round in which the replies first differ, or else the first that A and another side finished."""
-    found = [] if duel.private else divergences(duel)
-    if duel.private or not (chosen := (found[0][0], found[0][1].round) if found else _first_round(duel)):
+    found = [] if experiment.private else divergences(experiment)
+    if experiment.private or not (chosen := (found[0][0], found[0][1].round) if found else _first_round(experiment)):
         return None
-    (part, number), names = chosen, side_names(duel)
+    (part, number), names = chosen, side_names(experiment.duel)
     by_side = {run.side: run for run in part.answers() if run.started.round == number}
-    runs = [by_side[side] for side in duel.sides if side in by_side]
+    runs = [by_side[side] for side in experiment.duel.sides if side in by_side]
     takers: dict[str, list[str]] = {}
     for run in runs:
         takers.setdefault(_prompt(run), []).append(run.side.upper())
     prompts = [(f"Prompt to {listed(sides)}" if len(takers) > 1 else "Prompt", text) for text, sides in takers.items()]
     replies = {run.side: (_reply_title(run, names[run.side]), agreement.whole(run, as_written=True)) for run in runs}
     elsewhere = [
-        "" if (seen.point, each.round) == (part.point, number) else f", in {each.place}{_at_point(seen)}"
-        for seen, each in found
+        "" if seen is part and each.round == number else f", in {each.place}{_at_point(seen)}" for seen, each in found
     ]
     return QuotedRound(
         f"round {number}{_at_point(part)}",
@@ -119,11 +119,11 @@ def clipped(text: str, most_chars: int) -> str:
     return escape_controls(text, keep_tabs=True)
 
 
-def _first_round(duel: Duel) -> tuple[Duel, int] | None:
+def _first_round(experiment: Experiment) -> tuple[Duel, int] | None:
     finished = (
-        (part, a) for part in duel.parts for side in part.candidates for a, _ in agreement.comparable(part, side)
+        (part, a) for part in experiment.parts for side in part.candidates for a, _ in agreement.comparable(part, side)
     )
-    begun = ((part, run) for part in duel.parts for run in part.measured())
+    begun = ((part, run) for part in experiment.parts for run in part.measured())
     first = next(finished, None) or next(begun, None)
     return (first[0], first[1].started.round) if first else None
 

@@ -5,12 +5,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+from backends.analysis.duel import Duel
 from backends.analysis.setups.side_by_side import setup_rows
 from backends.analysis.speed.metrics import DECODE, METRICS, PREFILL, Metric
 from backends.analysis.speed.summary import Summary, summarise
 from backends.analysis.speed.verdicts import verdict
-from backends.analysis.state import Duel
-from backends.model.observations import ContextReport, Needle
 from backends.model.reasons import NoEnergyCause
 from backends.model.requests import Side
 from backends.model.setup import Source
@@ -21,13 +20,8 @@ _DIFFERS = "≠"
 _MEMORY_TOLERANCE = 0.1
 """Two copies of one server can be several per cent apart."""
 _SOURCE_NOTES = {Source.HELP: "(help) the default in its --help", Source.DEFAULT: "(default) as documented, not seen"}
-_MOST_SIDE_COLUMNS = 3
+MOST_SIDE_COLUMNS = 3
 _NO_POWER = (None, NoEnergyCause.NO_GPU, NoEnergyCause.NOT_REPORTED)
-_CONVERSATIONS = {
-    "cuts": "is truncated in the same way",
-    "drops": "loses whole messages, silently",
-    "refuses": "is refused",
-}
 
 RowKind = Literal["main", "minor", "differs", "continued"]
 """A minor row belongs to the row above it, and a continued one shares that row's name."""
@@ -168,21 +162,21 @@ def _prompt(duel: Duel, side: Side) -> str:
 def setups_table(duel: Duel) -> Table:
     """A column for each side while they fit. Beyond that, a row for each value, with the sides that have it."""
     names, rows = wording.side_names(duel), list[Row]()
-    in_columns = len(names) <= _MOST_SIDE_COLUMNS
+    in_columns = len(names) <= MOST_SIDE_COLUMNS
     for trait in (traits := setup_rows(duel)):
         title = _setup_cell(f"{_DIFFERS} {trait.name}" if trait.differs else trait.name)
         read_at = {side: f" ({source})" for side, source in trait.sources.items() if trait.values[side]}
         cells = {side: _setup_cell(value) + read_at.get(side, "") for side, value in trait.values.items()}
         kind: RowKind = "differs" if trait.differs else "main"
-        rows += [Row((title, *cells.values()), kind)] if in_columns else _rows_by_value(title, cells, kind)
+        rows += [Row((title, *cells.values()), kind)] if in_columns else rows_by_value(title, cells, kind)
     notes = (
         f"{_DIFFERS} differs" if duel.candidates else "",
         f"{DASH} could not be read",
         *(note for source, note in _SOURCE_NOTES.items() if any(source in each.sources.values() for each in traits)),
-        f"as at {wording.point_name(duel.point)}" if duel.point else "",
+        f"as at {wording.step_name(duel)}" if duel.step.name else "",
     )
     if not in_columns:
-        rows[:0] = _rows_by_value("label", wording.side_labels(duel), "main")
+        rows[:0] = rows_by_value("label", wording.side_labels(duel), "main")
     header = ("", *names.values()) if in_columns else ("", "sides", "value")
     return Table(header, rows, caption=" · ".join(filter(None, notes)))
 
@@ -191,7 +185,7 @@ def _setup_cell(text: str | None) -> str:
     return DASH if text is None else escape_controls(text).replace("\n", "↵")
 
 
-def _rows_by_value(title: str, cells: Mapping[Side, str], kind: RowKind) -> Iterator[Row]:
+def rows_by_value(title: str, cells: Mapping[Side, str], kind: RowKind) -> Iterator[Row]:
     for place, value in enumerate(values := dict.fromkeys(cells.values())):
         sides = " ".join(side.upper() for side, cell in cells.items() if cell == value) if len(values) > 1 else "all"
         yield Row(("", sides, value), "continued") if place else Row((title, sides, value), kind)
@@ -200,48 +194,3 @@ def _rows_by_value(title: str, cells: Mapping[Side, str], kind: RowKind) -> Iter
 def machine_table(duel: Duel) -> Table:
     rows = [Row(tuple(map(wording.one_line, fact))) for fact in duel.machine.items()]
     return Table(("part", "where llmduel ran"), rows)
-
-
-def context_table(duel: Duel) -> Table:
-    """What `llmduel context` found."""
-    sides = {side: _context_cells(found) for side, found in sorted(duel.context_reports.items())}
-    titles = dict.fromkeys(title for cells in sides.values() for title in cells)
-    names, rows, in_columns = wording.side_names(duel), list[Row](), len(sides) <= _MOST_SIDE_COLUMNS
-    for title in sorted(titles, key=lambda title: title == "requests"):
-        cells = {side: escape_controls(own.get(title, DASH)) for side, own in sides.items()}
-        rows += [Row((title, *cells.values()))] if in_columns else _rows_by_value(title, cells, "main")
-    header = [names.get(side, side.upper()) for side in sides] if in_columns else ["sides", "result"]
-    return Table(("", *header), rows)
-
-
-def _context_cells(found: ContextReport) -> dict[str, str]:
-    cells = {
-        "limit": f"{found.limit:,} tokens" if found.limit else f"not found. {found.remark_text}".removesuffix(". ")
-    }
-    if found.longest_read:
-        cells["longest read whole"] = f"{found.longest_read:,} tokens"
-    if found.long_message == "refuses":
-        cells["a longer message"] = "is refused"
-    elif found.long_message:
-        cells["a longer message"] = f"is truncated{f' to {found.kept:,} tokens' if found.kept else ''}, silently"
-    if found.long_conversation:
-        cells["a longer conversation"] = _CONVERSATIONS[found.long_conversation]
-    cells |= {f"a code at the {needle.place}": _recall(needle) for needle in found.needles}
-    if not found.limit and any(needle.found is False and needle.kept is None for needle in found.needles):
-        cells["caution"] = "A server can count a prompt, then truncate it. Lower --up-to until all codes are found."
-    return cells | {"requests": str(found.requests)}
-
-
-def _recall(needle: Needle) -> str:
-    document = f"a document of ~{needle.document_tokens:,} tokens"
-    if not needle.control:
-        return "no evidence: the model misses it even in a short document"
-    if needle.found is None:
-        return f"no evidence: {document} was refused"
-    if needle.found:
-        return f"found in {document}"
-    if needle.kept is None:
-        return f"missed in {document}, found in a short one: lost, or overlooked by the model"
-    if needle.kept:
-        return f"missed in {document}, although this part was read: the model's fault"
-    return f"LOST from {document}; found in a short one"

@@ -1,4 +1,4 @@
-"""A report for the terminal: after `run`, `sweep`, `context` and `replay`, and on the results screen."""
+"""A report for the terminal: at a command's end, and on the results screen."""
 
 from collections.abc import Mapping
 from itertools import cycle
@@ -10,19 +10,20 @@ from rich.console import Group, RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from backends.analysis.experiment import Experiment
 from backends.analysis.replies import agreement
-from backends.analysis.state import Duel
 from backends.model.requests import SIDES, Side
 from tui import wording
 from tui.colours import ON_EITHER, Colours
+from tui.reports.charts import BarChart
 from tui.reports.content import report_of
 from tui.reports.findings import Entry
-from tui.reports.forks import KEY, LEGEND, Forks, forks_of
+from tui.reports.forks import KEY, Forks
 from tui.reports.privacy import redacted
 from tui.reports.ranking import sides_by_name
 from tui.reports.replies import bracketed, diff_extent, diff_pieces, divergences, reply_comparison
-from tui.reports.sweep import BarChart
 from tui.reports.tables import Table
+from tui.reports.view import view_of
 
 _STYLES = {"failure": "bold red", "warning": "bold yellow", "note": ""}
 _LEVELS = {"close": "", "shifted": "yellow", "far": "bold red", "fork": "bold reverse", "after": "dim italic"}
@@ -38,13 +39,13 @@ _REPEATS = {
 
 
 def closing_table(
-    duel: Duel, colours: Colours = ON_EITHER, detailed: bool = False, links: Mapping[str, str] | None = None
+    experiment: Experiment, colours: Colours = ON_EITHER, detailed: bool = False, links: Mapping[str, str] | None = None
 ) -> RenderableType:
     """The verdict first. A detailed table is long enough to push findings out of sight, so they go above it.
 
     `links` name, by a finding's code, where a click on it leads.
     """
-    report = report_of(redacted(duel), detailed)
+    report = report_of(redacted(experiment), detailed)
     verdict = [Text(report.headline, "bold"), *map(Text, report.summary)]
     styles = name_styles(report.names, colours)
     figures: list[RenderableType] = [
@@ -59,8 +60,8 @@ def closing_table(
         if side in report.lossy_sides:
             heading = Text.assemble("Where the prompt's tokens go: ", (report.names[side], colours[side]), style="bold")
             figures += [heading, drawn_table(table), Text()]
-    if not detailed and (forks := forks_of(duel, _MOST_FORKS)):
-        figures += _fork_lines(forks, colours, with_replies=False)
+    if not detailed and report.forks:
+        figures += _fork_lines(report.forks.at_most(_MOST_FORKS), colours, with_replies=False)
     findings = _findings(report.findings, links or {})
     body = (findings, Text(), *figures) if detailed else (Text(), *figures, findings)
     commands = (line for command in report.commands.items() for line in _command(*command))
@@ -73,7 +74,7 @@ def _fork_lines(forks: Forks, colours: Colours, with_replies: bool) -> list[Rend
 
     lines: list[RenderableType] = [Text.assemble(("Forks, worst first. ", "bold"), forks.summary)]
     if any(fork.reply for fork in forks.worst):
-        lines += [Text(KEY, "dim"), *([coloured(LEGEND, "  ")] if with_replies else [])]
+        lines += [Text(KEY, "dim"), *([coloured(forks.legend, "  ")] if with_replies else [])]
     for fork in forks.worst:
         grid = RichTable.grid(padding=(0, 1))
         grid.add_column(justify="right", no_wrap=True, min_width=len("  prompt"))
@@ -171,17 +172,18 @@ def _bar_chart(chart: BarChart, colours: Colours) -> RenderableType:
     return Group(Text(f"{chart.title}{unit}, by {chart.key}", "bold"), table, Text())
 
 
-def replies_diff(duel: Duel, colours: Colours) -> RenderableType:
-    if forks := forks_of(duel):
+def replies_diff(experiment: Experiment, colours: Colours) -> RenderableType:
+    duel = experiment.duel
+    if duel.untimed and (forks := view_of(experiment).account(experiment, detailed=False).forks):
         return Group(*_fork_lines(forks, colours, with_replies=True))
-    lines, names = [Text(reply_comparison(duel), "bold")] if duel.candidates else [], wording.side_names(duel)
+    lines, names = [Text(reply_comparison(experiment), "bold")] if duel.candidates else [], wording.side_names(duel)
     repeats = {side: agreement.repeatable(duel, side) for side in names}
     for repeat in dict.fromkeys(repeats.values()):
         sides = [side for side in names if repeats[side] is repeat]
         who = [side.upper() for side in sides] if sides[1:] else [names[sides[0]]]
         each = "Each of " * (len(who) > 1) + wording.listed(who)
         lines.append(Text(_REPEATS[repeat].format(each=each, any=wording.listed(who, "or"))))
-    for _, found in () if duel.private else divergences(duel):
+    for _, found in () if duel.private else divergences(experiment):
         styles = {"both": "", "a": colours["a"], "b": colours[found.side]}
         owners = (("a", names["a"]), ("b", names[found.side]))
         a, b = ((bracketed(whose, f"only {name}"), styles[whose]) for whose, name in owners)

@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, ClassVar
 from textual.binding import BindingType
 from textual.timer import Timer
 
+from backends.analysis.experiment import Experiment
 from backends.analysis.prompts.conversation import Conversation
-from backends.analysis.state import Duel
+from backends.commands.quality.job import quality_job
 from backends.config.command_line import CommandLine, Texts, command_line
 from backends.config.loading import Config
 from backends.config.side_editor import SideEditor
 from backends.duel.comparison import Comparison, duel_job
 from backends.duel.plan import Plan
 from backends.duel.planner import Planner, larger_contexts
-from backends.duel.quality import quality_job
 from backends.engines.target import ManagedServer
+from backends.history import library
 from backends.model.events import AnyEvent, DuelEnded, DuelStarted, now
 from backends.model.requests import Message, Prompt, Side
-from backends.recordings import library
 from tui.keys import bind, key_name
 from tui.screens.panes import PAGE_KEYS, VIEW_KEYS, PanesScreen
 from tui.widgets.compositor import paint_once_laid_out
@@ -74,9 +74,9 @@ class DuelScreen(PanesScreen):
     ) -> None:
         self.prompt = PromptBox(len(comparison.targets))
         super().__init__(
-            comparison.duel, {side: target.title for side, target in comparison.targets.items()}, self.prompt
+            comparison.experiment, {side: target.title for side, target in comparison.targets.items()}, self.prompt
         )
-        self.cleared = Duel()
+        self.cleared = Experiment()
         """The last duel, once it has been cleared from the screen."""
         self._comparison = comparison
         self._planner = planner
@@ -126,14 +126,14 @@ class DuelScreen(PanesScreen):
             if isinstance(event, DuelEnded):
                 self._planner.conversation.add(self._comparison.as_sent)
                 self._draft_changed()
-                if self.duel.quality and self.is_current and not (event.cancelled or event.failure or self.prompt.text):
+                if self.duel.untimed and self.is_current and not (event.cancelled or event.failure or self.prompt.text):
                     self.call_after_refresh(self.action_results)
         if self._after_download and not self._downloading:
             self._start(self._after_download)
 
     def moment(self) -> tuple[float, Row, Conversation]:
         status = status_row(
-            self.duel, self._planner.mode, self.status.size.width, own_load(self.duel, self.low_cpu_mode)
+            self.experiment, self._planner.mode, self.status.size.width, own_load(self.duel, self.low_cpu_mode)
         )
         return now(), status, self._planner.conversation
 
@@ -335,8 +335,8 @@ class DuelScreen(PanesScreen):
 
     def _clear(self) -> None:
         if self.duel.started:
-            self.cleared = self.duel.snapshot()
-        self.duel.clear()
+            self.cleared = self.experiment.snapshot()
+        self.experiment.clear()
         # A against itself has two sides, however many there are.
         self.duel.sides = tuple(self._comparison.targets)
         self._draft_changed()

@@ -9,13 +9,13 @@ from textual.binding import BindingType
 from textual.screen import Screen
 from textual.widgets import DataTable
 
+from backends.history import library
 from backends.model.errors import UsageError
-from backends.recordings import library
 from tui import wording
 from tui.colours import ON_DARK, ON_LIGHT
 from tui.keys import back_keys, bind, key_name
 from tui.reports.history import HISTORY_COLUMNS, history_row
-from tui.screens.watch import replay_screen
+from tui.screens.replay import replay_screen
 from tui.widgets.key_row import KeyRow
 
 _MOST_LISTED = 200
@@ -52,7 +52,8 @@ class HistoryScreen(Screen[None]):
         prompt_chars = max(_LEAST_PROMPT, self.app.size.width - _BESIDE_PROMPT)
         for path in self._paths:
             entry = library.entry(path)
-            when = entry.opening.started.date[:16].replace("T", " ") if entry.opening.started else path.stem
+            started = entry.opening.duel.started
+            when = started.date[:16].replace("T", " ") if started else path.stem
             row = zip(HISTORY_COLUMNS, history_row(entry, prompt_chars), strict=True)
             cells = (Text(text, styles.get(title, "")) for title, text in row)
             self._table.add_row(Text(wording.one_line(when)), *cells, key=str(path))

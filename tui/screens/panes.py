@@ -12,9 +12,10 @@ from textual.screen import Screen
 from textual.timer import Timer
 from textual.widget import Widget
 
-from backends.analysis.findings import findings
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
 from backends.analysis.prompts.conversation import Conversation
-from backends.analysis.state import Duel
+from backends.commands import findings
 from backends.model.events import AnyEvent, DuelStarted, SensorsRead, TextArrived, now
 from backends.model.requests import Side
 from tui import wording
@@ -59,9 +60,9 @@ class PanesScreen(Screen[None]):
     subject = "The duel"
     """Heads its keys in the help."""
 
-    def __init__(self, duel: Duel, urls: Mapping[Side, str], controls: Widget) -> None:
+    def __init__(self, experiment: Experiment, urls: Mapping[Side, str], controls: Widget) -> None:
         super().__init__()
-        self.duel = duel
+        self.experiment = experiment
         self.panes = [Pane(side, url) for side, url in urls.items()]
         self.status, self.dashboard, self.summary = Rows("status"), Dashboard(), Rows("summary")
         self.grid = SideGrid(*self.panes, least_height=_LEAST_PANE, id="panes")
@@ -72,6 +73,10 @@ class PanesScreen(Screen[None]):
         self._tick_s = self._lively_until = self._figures_due = self._dashboard_due = 0.0
         self._verdict_budget = RedrawBudget()
         self._figures_stale = self._verdict_stale = False
+
+    @property
+    def duel(self) -> Duel:
+        return self.experiment.duel
 
     def compose(self) -> ComposeResult:
         yield self.status
@@ -215,7 +220,7 @@ class PanesScreen(Screen[None]):
             self._dashboard_due = now() + (_LOW_CPU_DASHBOARD_S if self.low_cpu_mode else _DASHBOARD_S)
             if board := self.dashboard.scoreboard:
                 board.in_view = [pane.side for pane in self._in_view] if self.grid.paged else ()
-            self.dashboard.feed(self.duel, t, self._dashboard_room())
+            self.dashboard.feed(self.experiment, t, self._dashboard_room())
 
     def _dashboard_room(self) -> Size:
         """What the panes leave: all of them, if a scoreboard then still fits, or else one row of them."""
@@ -230,10 +235,10 @@ class PanesScreen(Screen[None]):
     def _draw_verdict(self) -> None:
         self._verdict_stale = False
         with self._verdict_budget.spending():
-            found = findings(self.duel)
-            part = self.duel.parts[-1]
-            self.dashboard.scoreboard = None if part.quality else Scoreboard(part, ranking(part, found))
-            self.summary.fit(summary_rows(self.duel, found, self.status.size.width, self.hint, self.offers("fix")))
+            found = findings(self.experiment)
+            duel, width = self.duel, self.status.size.width
+            self.dashboard.scoreboard = None if duel.untimed else Scoreboard(duel, ranking(duel, found))
+            self.summary.fit(summary_rows(self.experiment, found, width, self.hint, self.offers("fix")))
 
     def on_click(self, click: Click) -> None:
         """The findings head the results."""
@@ -268,7 +273,7 @@ class PanesScreen(Screen[None]):
     def action_results(self) -> None:
         from tui.screens.results import ResultsScreen
 
-        self.app.push_screen(ResultsScreen(self.duel))
+        self.app.push_screen(ResultsScreen(self.experiment))
 
     def action_prompt(self) -> None:
         from tui.screens.prompt import PromptScreen

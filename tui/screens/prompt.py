@@ -9,12 +9,12 @@ from textual.binding import BindingType
 from textual.content import Content
 from textual.screen import Screen
 
+from backends.analysis.duel import Duel
 from backends.analysis.prompts import lost_text
 from backends.analysis.prompts.conversation import name_messages
 from backends.analysis.prompts.token_use import Fate, parts_of
 from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.run import Run
-from backends.analysis.state import Duel
 from backends.model.requests import Side
 from tui import wording
 from tui.keys import back_keys, bind
@@ -80,8 +80,8 @@ def prompt_title(run: Run | None, start: str) -> Content:
 
 def _shown_run(duel: Duel, side: Side) -> Run | None:
     """In a watch, the request that the findings speak of."""
-    if duel.watch and (code := next((code for code in _LOSSES if code in duel.watch.hits), None)):
-        return duel.watch.hits[code].first
+    if flagged := duel.first_flagged(_LOSSES):
+        return flagged
     runs = duel.measured(side)
     return next((run for run in reversed(runs) if run.counted), runs[-1] if runs else None)
 

@@ -1,16 +1,19 @@
 """A recording, played on the same panes as a live duel."""
 
 from collections.abc import Sequence
+from pkgutil import resolve_name
 from typing import ClassVar
 
 from textual.binding import BindingType
 
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
 from backends.analysis.prompts.conversation import Conversation
-from backends.analysis.state import Duel
+from backends.history.player import Player
 from backends.model.events import AnyEvent, DuelStarted
-from backends.recordings.player import Player
 from tui import wording
 from tui.keys import bind
+from tui.reports.view import view_of
 from tui.screens.panes import PAGE_KEYS, VIEW_KEYS, PanesScreen
 from tui.widgets.rows import Rows
 from tui.widgets.spans import Row, bar, shortened, width_of
@@ -35,7 +38,7 @@ class ReplayScreen(PanesScreen):
         self._transport = Rows("transport")
         first = next((event for event in events if isinstance(event, DuelStarted)), None)
         self._sides = sorted(first.settings) if first else Duel().sides
-        super().__init__(Duel(self._sides), dict.fromkeys(self._sides, ""), self._transport)
+        super().__init__(Experiment(self._sides), dict.fromkeys(self._sides, ""), self._transport)
         self._title = wording.one_line(title)
         self._player = Player(events, speed)
         self._can_leave = can_leave
@@ -45,7 +48,7 @@ class ReplayScreen(PanesScreen):
         self.wake()
         events, player, width = self._player.take(), self._player, self._transport.size.width
         for event in events:
-            self.duel.apply(event)
+            self.experiment.apply(event)
         at_s, length_s = player.position_s
         if self._ended != (at_s >= length_s):
             self._ended = not self._ended
@@ -58,7 +61,7 @@ class ReplayScreen(PanesScreen):
 
     def moment(self) -> tuple[float, Row, Conversation]:
         mode = self.duel.started.mode if self.duel.started else "alternating"
-        return self._player.t, status_row(self.duel, mode, self.status.size.width), Conversation()
+        return self._player.t, status_row(self.experiment, mode, self.status.size.width), Conversation()
 
     def offers(self, action: str) -> bool:
         return {"back": self._can_leave, "fix": False}.get(action, super().offers(action))
@@ -79,10 +82,19 @@ class ReplayScreen(PanesScreen):
         self._player.change_speed(factor)
 
     def action_again(self) -> None:
-        self.duel = Duel(self._sides)
+        self.experiment = Experiment(self._sides)
         self._player.rewind()
         self._ended = False
         self.draw()
 
     def action_end(self) -> None:
         self._player.skip_to_end()
+
+
+def replay_screen(title: str, events: Sequence[AnyEvent], speed: float = 1, can_leave: bool = False) -> ReplayScreen:
+    """The one for the command that made the recording."""
+    opening = Experiment()
+    if first := next((event for event in events if isinstance(event, DuelStarted)), None):
+        opening.apply(first)
+    screen: type[ReplayScreen] = resolve_name(view_of(opening).replay_screen)
+    return screen(title, events, speed, can_leave)

@@ -11,7 +11,8 @@ from textual.containers import VerticalScroll
 from textual.screen import Screen
 from textual.widgets import Static, TabbedContent, TabPane
 
-from backends.analysis.state import Duel
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
 from tui.colours import ON_DARK, ON_LIGHT, Colours
 from tui.keys import back_keys, bind, key_name
 from tui.reports.tables import setups_table
@@ -38,7 +39,7 @@ _EXPLAINED_IN = {
 
 
 def _tab_titles(duel: Duel) -> dict[str, str]:
-    return _TABS | ({"replies": "Forks"} if duel.quality else {})
+    return _TABS | ({"replies": "Forks"} if duel.untimed else {})
 
 
 def _links(duel: Duel) -> dict[str, str]:
@@ -48,9 +49,17 @@ def _links(duel: Duel) -> dict[str, str]:
     return {code: names[view] for code, view in _EXPLAINED_IN.items()}
 
 
-_REPORTS: dict[str, Callable[[Duel, Colours], RenderableType]] = {
-    "results": lambda duel, colours: closing_table(duel, colours, detailed=True, links=_links(duel)),
-    "setups": lambda duel, colours: drawn_table(setups_table(duel), name_styles(side_names(duel), colours)),
+def _results(experiment: Experiment, colours: Colours) -> RenderableType:
+    return closing_table(experiment, colours, detailed=True, links=_links(experiment.duel))
+
+
+def _setups(experiment: Experiment, colours: Colours) -> RenderableType:
+    return drawn_table(setups_table(experiment.duel), name_styles(side_names(experiment.duel), colours))
+
+
+_REPORTS: dict[str, Callable[[Experiment, Colours], RenderableType]] = {
+    "results": _results,
+    "setups": _setups,
     "replies": replies_diff,
 }
 
@@ -67,12 +76,16 @@ class ResultsScreen(Screen[None]):
         *(Binding(str(number), f"show('{name}')", show=False) for number, name in enumerate(_TABS, 1)),
     ]
 
-    def __init__(self, duel: Duel) -> None:
+    def __init__(self, experiment: Experiment) -> None:
         super().__init__()
-        self._duel = duel
-        self._tabs = [name for name in _TABS if not (duel.watch and name == "replies")]
+        self._experiment = experiment
+        self._tabs = [name for name in _TABS if not (experiment.step.observed and name == "replies")]
         self._shown: object = None
         self._budget = RedrawBudget()
+
+    @property
+    def _duel(self) -> Duel:
+        return self._experiment.duel
 
     def compose(self) -> ComposeResult:
         with TabbedContent():
@@ -108,7 +121,7 @@ class ResultsScreen(Screen[None]):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "prompt":
-            return bool(self._duel.watch or not self._duel.running) and bool(self._duel.measured())
+            return (self._duel.step.observed or not self._duel.running) and bool(self._duel.measured())
         if action == "show":
             return parameters[0] in self._tabs
         return action != "copy" or bool(self._duel.runs)
@@ -130,17 +143,9 @@ class ResultsScreen(Screen[None]):
             chart = self.query_one("#heat Rows", Rows)
             if (progress := (name, duel.started, duel.timeline and duel.timeline[-1].t, chart.size)) != self._shown:
                 self._shown = progress
-                chart.show(heat_rows(duel, *chart.size))
-        elif (
-            stage := (
-                name,
-                duel.started,
-                duel.ended,
-                duel.watch.statuses.total() if duel.watch else len(duel.runs),
-                self.app.theme,
-            )
-        ) != self._shown:
+                chart.show(heat_rows(self._experiment, *chart.size))
+        elif (stage := (name, duel.started, duel.ended, duel.runs_shown, self.app.theme)) != self._shown:
             self._shown = stage
             colours = ON_DARK if self.app.current_theme.dark else ON_LIGHT
-            report = _REPORTS[name](duel, colours) if duel.runs else "No results yet: send a prompt."
+            report = _REPORTS[name](self._experiment, colours) if duel.runs else "No results yet: send a prompt."
             self.query_one(f"#{name} Static", Static).update(report)

@@ -1,6 +1,5 @@
 """Asks where to save a report of the duel, or a picture of the screen."""
 
-import copy
 import os
 import re
 from datetime import datetime
@@ -15,7 +14,7 @@ from textual.screen import ModalScreen
 from textual.widgets import Checkbox, Input, Label, OptionList
 from textual.widgets.option_list import Option
 
-from backends.analysis.state import Duel
+from backends.analysis.experiment import Experiment
 from backends.model.errors import UsageError
 from backends.system.files import write_whole
 from tui.keys import back_keys, key_name
@@ -48,12 +47,12 @@ class SaveScreen(ModalScreen[None]):
         Binding("enter", "save", show=False, priority=True),
     ]
 
-    def __init__(self, duel: Duel, screenshot: str, no_text: bool) -> None:
+    def __init__(self, experiment: Experiment, screenshot: str, no_text: bool) -> None:
         super().__init__()
-        self._duel = duel
+        self._experiment = experiment
         # Its web font would make a browser call a site that llmduel was not given.
         self._screenshot = re.sub(r"@font-face \{.*?\}", "", screenshot, count=2, flags=re.DOTALL)
-        name = f"llmduel-{datetime.now():%Y%m%d-%H%M%S}.{'html' if duel.runs else _PICTURE}"
+        name = f"llmduel-{datetime.now():%Y%m%d-%H%M%S}.{'html' if experiment.duel.runs else _PICTURE}"
         self._path = Input(name, compact=True)
         rows = (Option(Content.assemble((f".{ending:<6}", "bold"), kind), ending) for ending, kind in _KINDS.items())
         self._kinds = OptionList(*rows, compact=True)
@@ -100,7 +99,7 @@ class SaveScreen(ModalScreen[None]):
         except OSError as error:
             self._problem.update(escape_controls(f"Cannot write {path}: {error.strerror}. Give another path."))
         else:
-            so_far = " It has the runs so far." * (self._duel.running and self._typed[1] != _PICTURE)
+            so_far = " It has the runs so far." * (self._experiment.duel.running and self._typed[1] != _PICTURE)
             self.app.notify(escape_controls(f"Saved {path}.{so_far}"), markup=False)
             self.dismiss()
 
@@ -111,9 +110,9 @@ class SaveScreen(ModalScreen[None]):
             if self._no_text.value:
                 raise UsageError("A screenshot cannot leave out prompts and replies.", "Clear that box to save it.")
             return self._screenshot.encode()
-        if not self._duel.runs:
+        if not self._experiment.duel.runs:
             raise UsageError("There are no results to report yet.", "Send a prompt first, or save a screenshot.")
-        return report(self._duel, ending, self._no_text.value)
+        return report(self._experiment, ending, self._no_text.value)
 
     def _check(self, path: Path) -> None:
         if not os.path.isdir(path.parent):
@@ -125,8 +124,8 @@ class SaveScreen(ModalScreen[None]):
             raise UsageError(f"{path} exists.", "Press enter again to replace it, or change the name.")
 
 
-def report(duel: Duel, format: str, no_text: bool) -> bytes:
+def report(experiment: Experiment, format: str, no_text: bool) -> bytes:
     """The screen goes on showing the text."""
-    duel = copy.copy(duel)
-    duel.private = no_text
-    return export(duel, format)
+    copy = experiment.snapshot()
+    copy.private = no_text
+    return export(copy, format)

@@ -1,11 +1,11 @@
 """The rows of a pane that say what became of the prompt, and how full the context is or would be."""
 
+from backends.analysis.duel import Duel
 from backends.analysis.prompts import lost_text
 from backends.analysis.prompts.conversation import name_messages
 from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.run import Run
 from backends.analysis.speed.metrics import expected_wait_s, output_tokens
-from backends.analysis.state import Duel
 from backends.model.events import DraftCounted
 from backends.model.reasons import Missing, MissingCause
 from backends.model.requests import Side

@@ -8,7 +8,8 @@ from textual.geometry import Size
 from textual.message import Message
 
 from backends.analysis.devices.timeline import Timeline, start_of
-from backends.analysis.state import Duel
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
 from backends.model.requests import Side
 from tui.widgets import graph
 from tui.widgets.boxes import TITLE_MARGIN, boxed
@@ -44,15 +45,17 @@ class Dashboard(Rows):
         super().__init__("dashboard")
         self.scoreboard: Scoreboard | None = None
         """Without one, the graphs have the whole width."""
-        self._timeline = Timeline([Duel()], 1)
+        self._parts = [Duel()]
+        self._timeline = Timeline(self._parts, 1)
         self._timeline_key: object = None
         self._plots_key: object = None
         self._plots: tuple[list[Row], list[Row], bool] = ([], [], False)
         self._targets: list[tuple[range, int, Side]] = []
         """The columns and the row of each side's place in the scoreboard."""
 
-    def feed(self, duel: Duel, t: float, room: Size) -> None:
+    def feed(self, experiment: Experiment, t: float, room: Size) -> None:
         """The room is what it may take. Graphs go first where that is short, but the scoreboard and devices stay."""
+        duel, self._parts = experiment.duel, experiment.parts
         devices, board, self._targets = devices_in_use(duel), self.scoreboard, []
         # One device has its figures in a border. More, or one that is read through an exporter, get a row each.
         lone = devices[0] if len(devices) == 1 and not devices[0].exporter else None
@@ -115,7 +118,7 @@ class Dashboard(Rows):
                 recent.timeline = list(duel.readings)[-_IDLE_READINGS:]
                 self._timeline_key, self._timeline = key, Timeline([recent], bins, _IDLE_READINGS / 2)
             return self._timeline
-        parts = duel.parts
+        parts = self._parts
         span_s = None if duel.over else axis_span_s(t - start_of(parts))
         # A replay that starts again has the same events in a new list.
         if (axis := (bins, span_s, parts[0].started, id(parts[0].runs))) != self._timeline_key:
@@ -154,7 +157,7 @@ def _plots(duel: Duel, timeline: Timeline, left: int, right: int, height: int) -
     shaded, speeds = graph.throttled(timeline), graph.speed_lines(timeline, duel.sides)
     sensed = graph.device_lines(timeline) if right > 0 else []
     waiting = "no speed was measured" if duel.over else "waiting for tokens" if duel.started else "speed over time"
-    waiting = "a quality check is not timed" if duel.quality else waiting
+    waiting = "a quality check is not timed" if duel.untimed else waiting
     return (
         graph.graph_rows(speeds, shaded, left, height) if speeds else _centred(waiting, left, height),
         graph.stacked_rows(sensed, shaded, right, height) if sensed else _centred("no readings", right, height),

@@ -6,7 +6,7 @@ from itertools import islice
 from msgspec import Struct
 
 from backends.analysis.devices.readings import cpus_of, gpus_of
-from backends.analysis.state import Duel
+from backends.analysis.duel import Duel
 from backends.model.events import SensorsRead
 from backends.model.readings import CpuReading, GpuReading
 from backends.model.reasons import missing_text

@@ -3,9 +3,9 @@
 from math import ceil
 from typing import NamedTuple
 
+from backends.analysis.duel import Duel
 from backends.analysis.run import Run
 from backends.analysis.speed import metrics
-from backends.analysis.state import Duel
 from backends.model.events import BackendLoading, SensorsRead
 from backends.model.readings import MemoryReading, MemoryUse
 from backends.model.reasons import Missing, MissingCause, missing_text
@@ -59,7 +59,7 @@ def speed_rows(duel: Duel, side: Side, width: int, t: float) -> list[Row]:
         return [_loading(loading, width, t)]
     if duel.cooling and duel.cooling.side == side:
         return [((shortened(wording.cooling(duel), width), "plain"),)]
-    if duel.quality:
+    if duel.untimed:
         count: Row = ((f"{metrics.output_tokens(run):,}", "plain"), (" tok", "muted")) if run else ()
         return [spread((("not timed", "muted"),), count, width)]
     if run is None or run.sent_t is None:

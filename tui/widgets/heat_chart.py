@@ -3,7 +3,8 @@
 from rich.cells import cell_len
 
 from backends.analysis.devices.timeline import Timeline
-from backends.analysis.state import Duel
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
 from tui import wording
 from tui.colours import side_style
 from tui.widgets import graph
@@ -21,10 +22,11 @@ _KEY: Row = ((graph.SHADE * 2, "shade"), (" throttled  T thermal  P power cap  H
 _BLANK: Span = (" ", "plain")
 
 
-def heat_rows(duel: Duel, width: int, height: int) -> list[Row]:
+def heat_rows(experiment: Experiment, width: int, height: int) -> list[Row]:
+    duel = experiment.duel
     if not duel.started or not duel.timeline or (columns := graph.plot_columns(width)) < _LEAST_COLUMNS:
         return [(("No readings yet: send a prompt.", "muted"),)]
-    timeline = Timeline(duel.parts, columns * 2)
+    timeline = Timeline(experiment.parts, columns * 2)
     origin, shaded = wording.sensor_source(timeline.exporters), graph.throttled(timeline)
     sensed = graph.device_lines(timeline)
     panels = [("~tok/s", "", graph.speed_lines(timeline, duel.sides))]
@@ -43,7 +45,7 @@ def heat_rows(duel: Duel, width: int, height: int) -> list[Row]:
     )
     return [
         *rows,
-        merged((_label("runs"), *_run_marks(duel, timeline))),
+        merged((_label("runs"), *_run_marks(experiment, timeline))),
         merged((_label("limit"), *marks)),
         (_label(""), (_time_axis(timeline.span_s, columns), "muted")),
         *((_label(""), *row) for row in (*names, _KEY)),
@@ -63,10 +65,10 @@ def _label(text: str) -> Span:
     return (f"{text:>{graph.AXIS - 1}} ", "muted")
 
 
-def _run_marks(duel: Duel, timeline: Timeline) -> list[Span]:
+def _run_marks(experiment: Experiment, timeline: Timeline) -> list[Span]:
     marks, latest_t = [_BLANK] * (timeline.bins // 2), timeline.start_t + timeline.span_s
     stretches: list[tuple[float, float, Span]] = []
-    for part in duel.parts:
+    for part in experiment.parts:
         stretches += ((started.t, ended.t, ("~", "muted")) for started, ended in part.waits)
         stretches += [(part.cooling.t, latest_t, ("~", "muted"))] if part.cooling else []
         for run in part.runs:

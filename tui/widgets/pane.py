@@ -11,6 +11,7 @@ from textual.content import Content
 from textual.geometry import Region
 from textual.message import Message
 
+from backends.analysis.duel import Duel
 from backends.analysis.prompts.conversation import Conversation
 from backends.analysis.prompts.lost_text import stopped_at
 from backends.analysis.prompts.truncation import check_prompt
@@ -18,7 +19,6 @@ from backends.analysis.replies.agreement import repeats_marker
 from backends.analysis.replies.tool_calls import with_calls
 from backends.analysis.replies.transcript import Kind
 from backends.analysis.run import Run
-from backends.analysis.state import Duel
 from backends.model.errors import Failure
 from backends.model.observations import Backend
 from backends.model.requests import Side

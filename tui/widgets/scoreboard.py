@@ -6,9 +6,9 @@ from math import ceil, log
 from rich.cells import cell_len
 
 from backends.analysis.devices.timeline import Series
+from backends.analysis.duel import Duel
 from backends.analysis.speed.metrics import DECODE, TTFT
 from backends.analysis.speed.verdicts import Verdict, counts
-from backends.analysis.state import Duel
 from backends.model.requests import Side
 from tui import wording
 from tui.colours import side_style

@@ -2,23 +2,27 @@
 
 from collections.abc import Iterable
 
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
 from backends.analysis.findings.setup import workload_too_long
-from backends.analysis.state import Duel
 from backends.model.errors import sentence
 from backends.model.events import Mode
 from backends.model.observations import Finding
 from tui import wording
 from tui.keys import key_name
-from tui.reports.strategies import headline
+from tui.reports.view import headline, view_of
 from tui.widgets.spans import Row, labelled, shortened, spread, width_of, wrap
 
 
-def status_row(duel: Duel, mode: Mode, width: int, end: Row = ()) -> Row:
+def status_row(experiment: Experiment, mode: Mode, width: int, end: Row = ()) -> Row:
+    duel, prompt = experiment.duel, ""
     parts: list[str] = [mode] if len(duel.sides) > 1 else []
     if parts and duel.running and duel.started and duel.started.mode != mode:
         parts = [f"{duel.started.mode}, then {mode}"]
-    parts, prompt = ["quality check"] if duel.quality else parts, ""
-    parts += [wording.point_name(duel.point)] if duel.point else []
+    if title := view_of(experiment).title:
+        parts = [title]
+    if duel.step.name:
+        parts.append(wording.step_name(duel))
     if duel.runs and duel.started:
         run, rounds = duel.runs[-1], duel.started.rounds
         parts.append(
@@ -43,8 +47,9 @@ def own_load(duel: Duel, low_cpu_mode: bool) -> Row:
     return ((f"  {'slow redraw · ' * low_cpu_mode}own CPU {figure:>3}", "muted"),)
 
 
-def summary_rows(duel: Duel, found: Iterable[Finding], width: int, hint: str, can_fix: bool) -> list[Row]:
+def summary_rows(experiment: Experiment, found: Iterable[Finding], width: int, hint: str, can_fix: bool) -> list[Row]:
     """The verdict, and the warning that matters most."""
+    duel = experiment.duel
     if duel.ended and (failure := duel.ended.failure):
         said = wording.one_line(f"{sentence(failure.message)} {failure.advice}")
         return labelled(("✗", "bad"), (said, "plain"), width, 3)
@@ -55,7 +60,7 @@ def summary_rows(duel: Duel, found: Iterable[Finding], width: int, hint: str, ca
     )
     decided = duel.ended is not None or any(run.started.round > 1 for run in duel.runs)
     hint = "" if duel.running else hint
-    verdict = headline(duel, on_screen=True) if decided else hint
+    verdict = headline(experiment, on_screen=True) if decided else hint
     style = "strong" if decided else "muted"
     first, *rest = wrap(verdict, width - width_of(count))
     rows = [spread(((first, style),), count, width)]

@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Literal
 
 from backends.analysis.devices.readings import devices_of, exporters_behind, limits_of
+from backends.analysis.duel import Duel
 from backends.analysis.run import Run
 from backends.analysis.speed.metrics import decode_tps
-from backends.analysis.state import Duel
 from backends.model.events import SensorsRead
 from backends.model.requests import Side
 
@@ -54,8 +54,7 @@ class Timeline:
                 self._part, self._readings, self._runs = place, 0, 0
             for reading in part.timeline[self._readings :]:
                 self._add_reading(reading)
-            # A watch forgets its oldest runs, so their number in the list says nothing.
-            total = part.watch.requests if part.watch else len(part.runs)
+            total = part.runs_started
             self._open_runs += (
                 (run, 0) for run in part.runs[max(0, len(part.runs) - total + self._runs) :] if run.timed
             )

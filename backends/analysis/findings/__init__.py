@@ -1,23 +1,25 @@
 """What spoils a comparison, or is worth knowing about one."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable
 
-from backends.analysis.findings import build, cache, elsewhere, hardware, noise, prompt, quality, replies, setup, work
-from backends.analysis.findings.watch import Rule, rules_of
-from backends.analysis.prompts.cache_tracker import tally
-from backends.analysis.run import Run
-from backends.analysis.state import Duel
-from backends.analysis.watch import Watch
+from backends.analysis.duel import Duel
+from backends.analysis.findings import build, cache, elsewhere, hardware, noise, prompt, replies, setup, work
 from backends.model.observations import Finding
-from backends.model.requests import Side
+
+Rule = Callable[[Duel], Iterable[Finding]]
+
+
+def _by_a_command(duel: Duel) -> Iterable[Finding]:
+    """Holds the place of a finding that only one command can raise, with a rule of its own."""
+    return ()
+
 
 # By code, in the order of how much each matters.
-RULES: dict[str, Callable[[Duel], Iterator[Finding]]] = {
+RULES: dict[str, Rule] = {
     "truncated": prompt.truncated,
     "rejected_too_long": prompt.rejected_too_long,
-    "quality_damaged": quality.quality_damaged,
-    "quality_shifted": quality.quality_shifted,
+    "quality_damaged": _by_a_command,
+    "quality_shifted": _by_a_command,
     "server_changed": work.server_changed,
     "runs_elsewhere": elsewhere.runs_elsewhere,
     "setting_ignored": setup.setting_ignored,
@@ -57,66 +59,8 @@ RULES: dict[str, Callable[[Duel], Iterator[Finding]]] = {
 }
 _FOR_ONE_AT_A_TIME = ("slowing_down", "stalls_often", "outlier", "outputs_differ", "not_repeatable")
 """Requests that are sent together are expected to differ."""
-_FOR_QUALITY = (
-    "truncated",
-    "rejected_too_long",
-    "quality_damaged",
-    "quality_shifted",
-    "runs_elsewhere",
-    "workload_too_long",
-)
-"""Nothing is timed there, and the sides are meant to differ."""
-_FROM_TEXT = ("bad_tool_call", "prefix_changed", "cache_missed")
-
-
-def request_findings(duel: Duel, run: Run) -> list[Finding]:
-    """Those of one request of a watch, as if it were the only one."""
-    if not (duel.watch and run.flags):
-        return []
-    only = duel.snapshot()
-    only.runs, only.watch = [run], Watch(duel.watch.address)
-    only.watch.settle(run)
-    only.cache_losses = {}
-    tally(only.cache_losses, run)
-    return [finding for finding in findings(only) if finding.code in run.flags]
-
-
-def text_findings(duel: Duel) -> tuple[Finding, ...]:
-    """Those that a textless recording must bring along. They quote nothing."""
-    duel = duel.snapshot()
-    duel.private = True
-    return tuple(finding for finding in findings(duel) if finding.code in _FROM_TEXT)
-
-
-def _found(code: str, rule: Rule, duel: Duel) -> Iterable[Finding]:
-    if duel.textless and code in _FROM_TEXT:
-        return [finding for finding in (duel.ended.findings if duel.ended else ()) if finding.code == code]
-    return rule(duel)
 
 
 def rules_for(duel: Duel) -> dict[str, Rule]:
-    if duel.quality:
-        return {code: rule for code, rule in RULES.items() if code in _FOR_QUALITY}
-    return rules_of(duel.watch, RULES) if duel.watch else RULES
-
-
-def findings(duel: Duel) -> list[Finding]:
-    """Each once for each side, warnings first."""
-    found: dict[tuple[str, Side | None], Finding] = {}
-    for code, rule in rules_for(duel).items():
-        for part in duel.subject.parts:
-            if part.at_once > 1 and code in _FOR_ONE_AT_A_TIME:
-                continue
-            for finding in _found(code, rule, part):
-                if code == "settings_differ" and not finding.side and duel.point and duel.point.strategy == "explain":
-                    # Its steps are the advice.
-                    finding = replace(finding, advice="")
-                if point := part.point:
-                    # The finalists of a search for the best are meant to differ, and are one build.
-                    finalists = point.strategy == "best" and len(part.sides) > 1
-                    if finalists and (code == "generic_build" or (code == "settings_differ" and not finding.side)):
-                        continue
-                    if code not in ("generic_build", "runs_elsewhere"):
-                        finding = replace(finding, summary=f"At {point.name}: {finding.summary}")
-                found.setdefault((finding.code, finding.side), finding)
-    return sorted(found.values(), key=lambda finding: finding.severity != "warning")
+    """Those that apply to a timed duel of llmduel's own requests."""
+    return {code: rule for code, rule in RULES.items() if duel.at_once == 1 or code not in _FOR_ONE_AT_A_TIME}

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from backends.analysis.duel import Duel
 from backends.analysis.prompts.conversation import listed
-from backends.analysis.state import Duel
 from backends.engines.ollama import OLLAMA
 from backends.model.observations import Finding
 from backends.model.requests import Side

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Literal
 
+from backends.analysis.duel import Duel
 from backends.analysis.prompts.cache_tracker import Loss
 from backends.analysis.prompts.cache_use import Change, ChangeKind, MissCause
 from backends.analysis.prompts.conversation import listed
-from backends.analysis.state import Duel
 from backends.engines.table import engine_of
 from backends.model.observations import Finding
 from backends.model.requests import Side
@@ -105,7 +105,7 @@ def _doubt(losses: list[Loss]) -> str:
 
 
 def _request(duel: Duel, loss: Loss) -> str:
-    return f"Request {loss.first_round:,}" if duel.watch else f"Turn {duel.turn:,}"
+    return f"Request {loss.first_round:,}" if duel.step.observed else f"Turn {duel.turn:,}"
 
 
 def _earlier(loss: Loss) -> str:
@@ -126,5 +126,5 @@ def _cause(duel: Duel, side: Side, cause: MissCause) -> str:
 def _miss_fix(duel: Duel, side: Side, cause: MissCause) -> str:
     if cause is not MissCause.OTHER_REQUEST:
         return _MISS_FIXES[cause]
-    elsewhere = " Or have the app send side requests, such as titles, to another model." * bool(duel.watch)
+    elsewhere = " Or have the app send side requests, such as titles, to another model." * duel.step.observed
     return engine_of(duel.backends.get(side)).slots_advice + elsewhere

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from backends.analysis.state import Duel
+from backends.analysis.duel import Duel
 from backends.model.observations import Finding
 
 
@@ -13,7 +13,7 @@ def runs_elsewhere(duel: Duel) -> Iterator[Finding]:
             continue
         message = f"{side.upper()}'s model runs on {backend.remote_host}, so its prompts are sent there."
         detail = "Its times include the network, and this machine's gauges are not its own."
-        if not duel.watch:
+        if not duel.step.observed:
             detail += " It gets no warm-up and no test prompt."
         advice = "To measure this machine, use a model that `ollama list` shows with a size."
         yield Finding("runs_elsewhere", side, "warning", message, advice, detail)

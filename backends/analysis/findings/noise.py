@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Iterator
 
+from backends.analysis.duel import Duel
 from backends.analysis.findings.hardware import slowdown_of
 from backends.analysis.prompts.conversation import listed
 from backends.analysis.setups.server_change import server_change
@@ -11,7 +12,6 @@ from backends.analysis.speed.metrics import DECODE, TTFT
 from backends.analysis.speed.stalls import stalling
 from backends.analysis.speed.stats import outliers
 from backends.analysis.speed.verdicts import counts, measures
-from backends.analysis.state import Duel
 from backends.model.events import BUSY_PERCENT
 from backends.model.observations import Finding
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterator
 
+from backends.analysis.duel import Duel
 from backends.analysis.prompts import lost_text
 from backends.analysis.prompts.context_advice import origin_of_context
 from backends.analysis.prompts.conversation import name_messages
-from backends.analysis.prompts.lost_text import context_fix, fix_for, largest_fix
+from backends.analysis.prompts.lost_text import fix_for, largest_fix
 from backends.analysis.prompts.token_use import Fate, dominant, parts_of, total
 from backends.analysis.prompts.truncation import PromptCheck, check_prompt
 from backends.analysis.run import Run
 from backends.analysis.speed.metrics import cache_hit
-from backends.analysis.state import Duel
 from backends.model.observations import Finding
 from backends.model.reasons import DoubtCause
 from backends.model.requests import Side
@@ -32,12 +32,6 @@ def truncated(duel: Duel) -> Iterator[Finding]:
         origin = "" if only_template else origin_of_context(run.backend, check.context)
         detail = " ".join(filter(None, (cause, *lost, _bounds(run, check), origin)))
         yield Finding("truncated", run.side, "warning", seen, _advice(duel, run) + shrink, detail)
-    for side, report in duel.context_reports.items():
-        if report.limit and {report.long_message, report.long_conversation} & {"cuts", "drops"}:
-            message = f"Past {report.limit:,} tokens, {side.upper()} reads only part of a prompt, and does not say so."
-            backend = duel.backends.get(side)
-            fix = context_fix(backend, side, report.limit, report.limit - 1)
-            yield Finding("truncated", side, "warning", message, fix.advice, origin_of_context(backend, report.limit))
 
 
 def rejected_too_long(duel: Duel) -> Iterator[Finding]:
@@ -51,13 +45,6 @@ def rejected_too_long(duel: Duel) -> Iterator[Finding]:
             cause, shrink = _dominant(run, check, duel.private)
         detail = f"{cause} {origin_of_context(run.backend, check.context)}".strip()
         yield Finding("rejected_too_long", run.side, "warning", message, _advice(duel, run) + shrink, detail)
-    for side, report in duel.context_reports.items():
-        if report.limit and report.long_message == "refuses":
-            message = f"{side.upper()} refuses a prompt that does not fit its context length of {report.limit:,}."
-            backend = duel.backends.get(side)
-            fix = context_fix(backend, side, report.limit, report.limit - 1)
-            origin = origin_of_context(backend, report.limit)
-            yield Finding("rejected_too_long", side, "note", message, fix.advice, origin)
 
 
 def context_shift(duel: Duel) -> Iterator[Finding]:
@@ -83,7 +70,7 @@ def cached_prefill(duel: Duel) -> Iterator[Finding]:
     replays = duel.started and duel.started.workload == REPLAY and duel.started.cache == "allow"
     for run in duel.measured():
         # For an app's requests and in a conversation, it is a miss that is worth telling.
-        if not (duel.watch or replays or duel.turn > 1) and cache_hit(run):
+        if not (duel.step.observed or replays or duel.turn > 1) and cache_hit(run):
             cached = run.usage.cached_tokens
             what = f"took {cached:,} prompt tokens" if cached else "seems to have taken the prompt"
             message = f"{run.side.upper()} {what} from its cache, so its TTFT is not that of a new prompt."

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from backends.analysis.duel import Duel
 from backends.analysis.prompts.conversation import listed
 from backends.analysis.prompts.lost_text import stopped_at
 from backends.analysis.prompts.truncation import check_prompt
@@ -9,7 +10,6 @@ from backends.analysis.replies import agreement
 from backends.analysis.replies.tool_calls import Fault, Flaw
 from backends.analysis.run import Run
 from backends.analysis.speed import metrics
-from backends.analysis.state import Duel
 from backends.model.observations import Finding
 
 _QUOTED_CHARS, _FAULT_CHARS = 30, 120

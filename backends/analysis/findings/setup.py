@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from backends.analysis.duel import Duel
 from backends.analysis.findings.replies import unwanted_reasoning
 from backends.analysis.prompts.context_advice import for_asked_context
 from backends.analysis.prompts.conversation import listed
 from backends.analysis.setups.side_by_side import SetupRow, setup_rows
-from backends.analysis.state import Duel
 from backends.engines.table import engine_of
 from backends.model.observations import Backend, Finding
 from backends.model.requests import Side
@@ -24,7 +24,7 @@ def setting_ignored(duel: Duel) -> Iterator[Finding]:
         known = list(_unapplied(duel, side, backend))
         doubts = [name for name in backend.unconfirmed if name not in unapplied_settings(duel, side)]
         # A chart over a setting says that it was applied.
-        warns = known or (duel.point and duel.point.key in doubts)
+        warns = known or duel.step.setting in doubts
         if lost := _left_out(duel, side, backend):
             warns = warns or not HINTS.issuperset(lost)
             if duel.private and (own := [name for name in lost if name not in FIXED_NAMES]):

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from itertools import groupby
 
+from backends.analysis.duel import Duel
 from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.replies.tool_calls import parsed_arguments, with_calls
 from backends.analysis.run import Run
-from backends.analysis.state import Duel
 from backends.model.requests import Message, Messages, Side
 
 _MOST_RANGES = 3

@@ -1,14 +1,14 @@
 """Where a prompt's tokens go, and what became of each part."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct
 
+from backends.analysis.duel import Duel
 from backends.analysis.prompts import lost_text
 from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.run import Run
-from backends.analysis.state import Duel
 from backends.model.reasons import Worded
 from backends.model.requests import Side
 
@@ -138,8 +138,8 @@ def distinct_runs(duel: Duel, side: Side) -> Iterator[Run]:
                 yield run
 
 
-def telling_run(duel: Duel, side: Side) -> Run | None:
+def telling_run(parts: Sequence[Duel], side: Side) -> Run | None:
     """The first that lost something, which is the one that findings speak of; otherwise the longest."""
-    runs = [run for part in duel.parts for run in distinct_runs(part, side)]
+    runs = [run for part in parts for run in distinct_runs(part, side)]
     lossy = (run for run in runs if check_prompt(run).state in ("truncated", "rejected"))
     return next(lossy, None) or max(runs, key=lambda run: check_prompt(run).sent or 0, default=None)

@@ -8,9 +8,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from backends.analysis.duel import Duel
 from backends.analysis.replies.tool_calls import normalised, with_calls
 from backends.analysis.run import Run
-from backends.analysis.state import Duel
 from backends.model.requests import Side, shared_start
 
 MOST_DIFFED_WORDS = 2000

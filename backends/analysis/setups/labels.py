@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import urlsplit
 
+from backends.analysis.duel import Duel
 from backends.analysis.setups.side_by_side import setup_rows
-from backends.analysis.state import Duel
 from backends.engines.table import engine_of
 from backends.model.requests import Side
 from backends.model.setup import SetupKey
@@ -96,3 +96,8 @@ def _short(name: str) -> str:
     """Keeps both ends: names of models differ at either."""
     half = _LONGEST // 2
     return name if len(name) <= _LONGEST else f"{name[: half - 1]}…{name[-half:]}"
+
+
+def plain_name(model: str) -> str:
+    """Apps name one Ollama model with its default tag and without."""
+    return model.removesuffix(":latest")

@@ -5,8 +5,8 @@ from itertools import combinations
 
 from msgspec import Struct
 
+from backends.analysis.duel import Duel
 from backends.analysis.setups.start_settings import alike, sources
-from backends.analysis.state import Duel
 from backends.model.requests import Side
 from backends.model.setup import START_SETTINGS, SetupKey, Source, Weights, mmap_of, normal
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from backends.analysis.state import Duel
+from backends.analysis.duel import Duel
 from backends.model.requests import Side
 from backends.model.setup import ARG, CONTEXT_PADDING, START_SETTINGS, SetupKey, Source, normal
 

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
+from backends.analysis.duel import Duel
 from backends.analysis.prompts.lost_text import shifted_tokens
 from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.replies.agreement import whole
@@ -17,7 +18,6 @@ from backends.analysis.run import Run
 from backends.analysis.setups.server_change import server_change
 from backends.analysis.speed.metrics import DECODE, TOTAL, TTFT, Metric, cache_hit, output_tokens, output_tokens_exact
 from backends.analysis.speed.same_work import LENGTH_TOLERANCE, Basis, Pairs, length
-from backends.analysis.state import Duel
 from backends.model.requests import Prompt, Side, ToolCall
 
 _OPENING_CHARS = 16

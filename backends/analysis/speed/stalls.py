@@ -5,10 +5,10 @@ from collections import defaultdict
 
 from msgspec import Struct
 
+from backends.analysis.duel import Duel
 from backends.analysis.run import Run
 from backends.analysis.speed import metrics
 from backends.analysis.speed.verdicts import pairs
-from backends.analysis.state import Duel
 from backends.model.requests import Side
 
 _SLOW_DECODE = 0.85

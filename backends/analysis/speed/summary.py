@@ -5,11 +5,11 @@ import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from backends.analysis.duel import Duel
 from backends.analysis.replies.reply_faults import Expected, expected
 from backends.analysis.run import Run
 from backends.analysis.speed import metrics
 from backends.analysis.speed.verdicts import counts, measures
-from backends.analysis.state import Duel
 from backends.model.reasons import NoEnergyCause
 from backends.model.requests import Side
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Literal
 
+from backends.analysis.duel import Duel
 from backends.analysis.run import Run
 from backends.analysis.speed.fairness import Sample, Unfair, objection, tokens_unknown
 from backends.analysis.speed.metrics import DECODE, METRICS, TOTAL, Metric
 from backends.analysis.speed.same_work import Basis, Pairs, basis_of, common_length, figure, length
 from backends.analysis.speed.stats import beyond_fence, mean_interval
-from backends.analysis.state import Duel
 from backends.model.requests import Side
 
 _PAST_TOLERANCE = 0.26
@@ -95,8 +95,8 @@ def verdicts(duel: Duel, side: Side = "b") -> dict[str, Verdict]:
 def verdict(duel: Duel, metric: Metric, side: Side = "b") -> Verdict:
     if not duel.candidates:
         return _NO_FIGURES.undecided(Undecided.ONE_SIDE)
-    if duel.at_once > 1 or len(duel.parts) > 1:
-        return _NO_FIGURES.undecided(Unfair.CONCURRENT if len(duel.parts) == 1 else Unfair.SWEEP)
+    if duel.at_once > 1:
+        return _NO_FIGURES.undecided(Unfair.CONCURRENT)
     paired = pairs(duel, side)
     if not paired:
         runs = _runs_of_pair(duel, side)

@@ -3,10 +3,10 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backends.analysis.state import Duel
 from backends.model.events import PromptAdded, RunStarted, TextArrived
 from backends.model.observations import CallPiece
 from backends.model.requests import user_prompt
+from tests.support.folded import Folded
 
 _TEXTS = st.sampled_from([" word", "\n\n", "<think>", "</think>", "<th", "</th", "ink>", "`"]).map(
     lambda x: {"text": x}
@@ -15,7 +15,7 @@ _OTHERS = st.sampled_from([{"reasoning": "hm"}, {"calls": (CallPiece(0, "f", "{}
 
 
 def started():
-    duel = Duel()
+    duel = Folded()
     duel.apply(PromptAdded(0, 1, user_prompt("Hi")))
     for run, side in enumerate("ab"):
         duel.apply(RunStarted(0, run, side, 1, "measured", 1))

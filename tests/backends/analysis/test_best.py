@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from backends.analysis.best import by_speed, levelled, next_pass
 from backends.analysis.speed.verdicts import judge
+from backends.commands.tune.ranking import by_speed, levelled, next_pass
 from backends.duel.rounds import MOST_ROUNDS
 from tests.support.simulation import MACHINES, Machine
 

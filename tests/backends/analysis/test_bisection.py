@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from backends.analysis.bisection import Bisection, Outcome, bisection, measured, next_step, steps_needed
 from backends.analysis.speed.fairness import Unfair
 from backends.analysis.speed.verdicts import Verdict
-from backends.analysis.state import Duel
+from backends.commands.bisect.search import Bisection, Outcome, bisection, measured, next_step, steps_needed
+from backends.commands.bisect.steps import BisectPart, BisectStep, Candidate, Search
 from backends.model.events import DuelEnded, DuelStarted
-from backends.model.observations import BisectStep, Candidate, Search, SweepPoint
+from tests.support.folded import Folded
 from tests.support.simulation import MACHINES, Machine, bisect, false_culprits, right_build
 
 HOSTILE = MACHINES["drift and outliers"]
@@ -91,9 +91,9 @@ def test_a_range_is_an_answer_unless_a_download_failed():
 @pytest.mark.parametrize("finished", [True, False])
 def test_a_stop_between_two_steps_keeps_the_one_that_had_finished(finished):
     search = searched(4, 2).search
-    point = SweepPoint("ends", "3", 0, 4, "bisect", step=BisectStep("ends", 0, 3), search=search)
-    duel = Duel()
-    duel.apply(DuelStarted(0, "", "alternating", 1, 0, "allow", 0.03, {"a": {}, "b": {}}, point=point))
+    point = BisectPart("ends", "3", BisectStep("ends", 0, 3), search)
+    duel = Folded()
+    duel.apply(DuelStarted(0, "", "alternating", 1, 0, "allow", 0.03, {"a": {}, "b": {}}, step=point))
     if finished:
         duel.apply(DuelEnded(1, more=True))
     duel.apply(DuelEnded(2, cancelled=True))

@@ -5,16 +5,16 @@ import weakref
 import pytest
 from msgspec.structs import replace
 
-from backends.analysis.fail_on import conditions_held, conditions_unchecked
-from backends.analysis.findings import findings, request_findings
 from backends.analysis.prompts.cache_tracker import MOST_REQUESTS
 from backends.analysis.prompts.cache_use import ChangeKind, MissCause
-from backends.analysis.state import Duel
-from backends.analysis.watch import KEPT_RUNS
+from backends.commands import conditions_held, conditions_unchecked, findings
+from backends.commands.watch.findings import request_findings
+from backends.commands.watch.requests import KEPT_RUNS
+from backends.commands.watch.textless import textless
 from backends.model.reasons import LoadCause
 from backends.model.requests import Message, Tool
-from backends.recordings.textless import textless
 from tests.support.cached_server import SIDE_STYLES, CachedServer, Chat, clocked, prose, turn_events
+from tests.support.folded import Folded
 
 CODES = ("prefix_changed", "cache_missed")
 TOOLS = [Tool(name, prose(name, 40), {"type": "object"}) for name in ("search", "read", "write")]
@@ -76,7 +76,7 @@ def test_a_clock_in_the_system_prompt_is_shown_with_what_it_costs(reports):
 
 def test_an_opened_request_has_its_own_change():
     runs = clocked(server := CachedServer())
-    (finding,) = request_findings(server, runs[2])
+    (finding,) = request_findings(server.duel, runs[2])
     assert "each turn" not in finding.summary
     assert finding.detail.startswith("Request 3 differs from request 2") and "12:02" in finding.detail
 
@@ -246,10 +246,10 @@ def test_fail_on_tells_a_clean_chat_from_one_that_could_not_be_checked():
 def test_a_textless_recording_keeps_the_finding_and_compares_no_stars():
     clocked(server := CachedServer())
     server.end()
-    live, replayed = Duel("a"), Duel("a")
+    live, replayed = Folded("a"), Folded("a")
     for event in server.events:
         live.apply(event)
-        replayed.apply(textless(event, live))
+        replayed.apply(textless(event, live.duel))
     assert [run.cache for run in replayed.runs] == [None] * 3
     assert [run.flags for run in replayed.runs] == [run.flags for run in server.runs]
     (finding,) = told(replayed).values()
@@ -260,7 +260,7 @@ def test_a_textless_recording_keeps_the_finding_and_compares_no_stars():
 def test_a_conversation_is_followed_and_a_turn_replayed_alone_claims_nothing(cached, codes):
     first = [Message("user", prose(0, 300))]
     second = turn_events(2, [*first, Message("assistant", "Yes."), Message("user", "Why?")], 512, cached)
-    screen, replayed = Duel("a"), Duel("a")
+    screen, replayed = Folded("a"), Folded("a")
     for event in (*turn_events(1, first, 500, 0), *second):
         screen.apply(event)
     for event in second:

@@ -1,8 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
-from backends.analysis.findings import findings
 from backends.analysis.prompts.context_advice import on_server, origin_of_context
+from backends.commands import findings
 from backends.duel.planner import larger_contexts
 from backends.model.observations import Backend
 from backends.model.setup import ContextSetup, ContextSource

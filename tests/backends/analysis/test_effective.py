@@ -1,10 +1,10 @@
 from pathlib import Path
 
-from backends.analysis.explanation import changes
-from backends.analysis.findings import findings
 from backends.analysis.findings.build import generic_build
 from backends.analysis.setups.side_by_side import setup_rows
 from backends.analysis.setups.start_settings import Difference, differences, took_effect
+from backends.commands import findings
+from backends.commands.explain.explanation import changes
 from backends.duel.like import made_like
 from backends.engines.target import Address, Target
 from backends.launch.launcher import Launcher

@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from backends.analysis.findings import findings
 from backends.analysis.replies import agreement
 from backends.analysis.speed.stats import slowdown
 from backends.analysis.speed.summary import summarise
+from backends.commands import findings
 from backends.model import events
 from backends.model.readings import GpuReading
 from tests.support.made_up import MadeUp, exact

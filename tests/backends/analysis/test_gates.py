@@ -2,7 +2,7 @@
 
 import pytest
 
-from backends.analysis.fail_on import conditions_unchecked
+from backends.commands import conditions_unchecked
 from tests.support.made_up import MadeUp, exact
 
 

@@ -1,9 +1,9 @@
 import pytest
 from msgspec.structs import replace
 
-from backends.analysis.findings import findings
 from backends.analysis.prompts.conversation import Conversation, name_messages
 from backends.analysis.prompts.lost_text import context_fix, fix_for, losses, stopped_at
+from backends.commands import findings
 from backends.model.observations import Backend, Refusal
 from backends.model.requests import Message, Prompt, TextSpan
 from backends.tokens.cut_location import with_losses

@@ -5,16 +5,15 @@ from itertools import combinations
 import pytest
 from msgspec.structs import replace
 
-from backends.analysis.fail_on import conditions_held, conditions_unchecked
-from backends.analysis.findings import findings
 from backends.analysis.setups.labels import labels
 from backends.analysis.speed.fairness import Unfair
 from backends.analysis.speed.metrics import DECODE, TTFT
 from backends.analysis.speed.verdicts import verdict
+from backends.commands import conditions_held, conditions_unchecked, findings
+from backends.commands.sweep.points import SweepPoint
 from backends.duel.plan import Plan
 from backends.duel.rounds import round_order, should_stop
 from backends.model.events import BackendSeen, SetupSeen
-from backends.model.observations import SweepPoint
 from backends.model.setup import SetupKey
 from tests.support.made_up import MadeUp, exact
 from tests.support.simulation import MACHINES, NOISY_MACHINES, false_winners
@@ -100,7 +99,7 @@ def test_automatic_rounds_wait_for_every_comparison_but_not_for_a_failing_side()
 def test_a_later_part_of_a_job_also_goes_on_until_it_is_decided():
     duel = played(50, 50, rounds=0)
     for index, speeds in enumerate(([60] * 6, [45, 55] * 3)):
-        duel.apply(replace(duel.started, point=SweepPoint("threads", index, index, 2)))
+        duel.apply(replace(duel.started, step=SweepPoint("threads", index, 2)))
         for number, speed in enumerate(speeds, 1):
             duel.round_at(number, 50, speed + number / 100)
         assert (len(duel.parts), should_stop(Plan(), duel, 6, 0)) == (index + 1, index == 0)

@@ -4,9 +4,9 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from backends.analysis.divergence import Pair, Token, compare, divergence
-from backends.analysis.fail_on import conditions_held
-from backends.analysis.quality import measure, qualities
+from backends.commands import conditions_held
+from backends.commands.quality.divergence import Pair, Token, compare, divergence
+from backends.commands.quality.grades import measure, qualities
 from backends.model import events
 from backends.model.observations import Position, Usage
 from backends.model.reasons import NoGradeCause

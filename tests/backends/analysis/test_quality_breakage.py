@@ -7,8 +7,8 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from backends.analysis.findings import findings
-from backends.analysis.quality import qualities
+from backends.commands import findings
+from backends.commands.quality.grades import qualities
 from backends.model import events
 from backends.model.observations import Position
 from backends.model.reasons import DamageCause, NoGradeCause

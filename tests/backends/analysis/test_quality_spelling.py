@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from backends.analysis.quality import qualities
+from backends.commands.quality.grades import qualities
 from backends.model import events
 from backends.model.observations import Position
 from backends.model.reasons import NoGradeCause

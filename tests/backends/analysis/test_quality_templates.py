@@ -1,6 +1,6 @@
 import pytest
 
-from backends.analysis.templates import template_difference
+from backends.commands.quality.templates import template_difference
 from backends.model.requests import Message, Prompt, user_prompt
 
 ASKED = "Why is the sky blue?"

@@ -9,14 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from backends.analysis.fail_on import conditions_held, conditions_unchecked
-from backends.analysis.findings import findings
 from backends.analysis.prompts.conversation import Conversation
 from backends.analysis.replies import agreement
 from backends.analysis.replies.tool_calls import Flaw, faults, offered_tools
 from backends.analysis.speed import metrics
 from backends.analysis.speed.fairness import Unfair
 from backends.analysis.speed.verdicts import verdict
+from backends.commands import conditions_held, conditions_unchecked, findings
 from backends.engines.api_keys import KEYS
 from backends.model import events
 from backends.model.observations import CallPiece, Usage

@@ -7,18 +7,18 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from backends.analysis.change import matches
-from backends.analysis.findings import findings
 from backends.analysis.speed import metrics
 from backends.analysis.speed.fairness import Unfair
 from backends.analysis.speed.metrics import DECODE, PREFILL, TOTAL
 from backends.analysis.speed.summary import summarise
 from backends.analysis.speed.verdicts import verdict
+from backends.commands import findings
+from backends.commands.compare import matches
 from backends.model import events
 from backends.model.observations import PartCount
 from backends.model.setup import SetupKey, Source, Weights
 from tests.support.made_up import MadeUp, exact
-from tui.reports.headline import plain_headline
+from tui.reports.headline import duel_headline
 from tui.reports.json_report import json_report
 from tui.reports.ranking import ranking
 
@@ -65,7 +65,7 @@ def test_smaller_tokens_do_not_win_on_the_same_text():
     assert verdict(duel, TOTAL).outcome == "a"
     assert summarise(duel, "b").spreads["decode_tps"].median == pytest.approx(62.5, rel=0.01)
     assert codes(duel) == {("tokens_differ", "b")}
-    assert "in text per second" in plain_headline(duel)
+    assert "in text per second" in duel_headline(duel)
     assert json.loads(json_report(duel))["comparisons"]["b"]["decode_tps"]["basis"] == "text"
 
 
@@ -112,7 +112,7 @@ def test_a_short_reply_does_not_beat_a_long_one_on_equal_servers(running):
     a, b = (summarise(duel, side).spreads["decode_tps"].median for side in "ab")
     judged = verdict(duel, DECODE)
     assert (b / a > 1.2, judged.outcome, judged.common_length) == (True, "same", 30)
-    assert "over each reply's first 30 tokens" in plain_headline(duel)
+    assert "over each reply's first 30 tokens" in duel_headline(duel)
 
 
 def test_two_recordings_are_compared_over_the_length_that_both_reached():

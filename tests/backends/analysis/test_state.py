@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backends.analysis.findings import findings
 from backends.analysis.replies.transcript import Kind, Transcript
 from backends.analysis.speed.verdicts import verdicts
+from backends.commands import findings
 from backends.model.events import SensorsRead, TimerLate
 from backends.model.readings import CpuReading, MemoryReading
 from tests.support.made_up import MadeUp

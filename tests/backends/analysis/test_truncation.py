@@ -1,7 +1,7 @@
 import pytest
 
-from backends.analysis.findings import findings
 from backends.analysis.prompts.truncation import check_prompt
+from backends.commands import findings
 from backends.model.observations import Refusal
 from tests.support.made_up import MadeUp, estimate, exact
 

@@ -2,18 +2,17 @@ import random
 
 import pytest
 
-from backends.analysis.fail_on import conditions_held, conditions_unchecked
-from backends.analysis.findings import findings
 from backends.analysis.replies.agreement import first_divergence, repeats_marker
 from backends.analysis.speed.metrics import cache_hit
 from backends.analysis.speed.verdicts import verdicts
+from backends.commands import conditions_held, conditions_unchecked, findings
 from backends.duel.plan import Plan, new_marker
 from backends.duel.rounds import should_stop
 from backends.model.readings import GpuReading
 from backends.prompts.workloads import find_workload
 from tests.support.made_up import MadeUp, exact
 from tests.support.simulation import MACHINES, NOISY_MACHINES, called, false_winners
-from tui.reports.strategies import headline
+from tui.reports.view import headline
 
 
 def rounds(a_tps, b_tps, count=8, noise=0.003, duel=None, **keys):

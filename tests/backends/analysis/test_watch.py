@@ -1,11 +1,11 @@
 import pytest
 from msgspec.structs import replace
 
-from backends.analysis.fail_on import CONDITIONS, conditions_held, conditions_unchecked
-from backends.analysis.findings import findings
+from backends.analysis.fail_on import CONDITIONS
 from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.speed import metrics
-from backends.analysis.watch import KEPT_RUNS
+from backends.commands import conditions_held, conditions_unchecked, findings
+from backends.commands.watch.requests import KEPT_RUNS
 from backends.model.observations import CallPiece, OptionChange
 from backends.model.reasons import LoadCause, PassCause
 from backends.model.requests import Tool, user_prompt

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from backends.analysis.findings import findings
+from backends.commands import findings
 from backends.duel.plan import Plan
 from backends.engines.detect import discover
 from backends.engines.ollama_rows import remote_host

@@ -4,14 +4,14 @@ from itertools import pairwise
 import psutil
 import pytest
 
-from backends.analysis.findings import findings
-from backends.analysis.state import Duel
+from backends.commands import findings
 from backends.duel.comparison import duel_job
 from backends.duel.plan import Plan
 from backends.model.events import now
 from backends.model.requests import Timeouts
 from tests.support.clock import paced
 from tests.support.driving import as_prompt, follow, open_comparison, play, play_in, target, wait_until
+from tests.support.folded import Folded
 
 
 def order(duel):
@@ -38,7 +38,7 @@ def test_parallel_runs_are_both_in_flight_before_either_answers(serve):
         wait_until(lambda: a.holding.is_set() and b.holding.is_set())
         asked = len(b.routes)
         b.release.set()
-        duel = follow(comparison, Duel(), lambda duel: duel.runs and duel.runs[-1].ended)
+        duel = follow(comparison, Folded(), lambda duel: duel.runs and duel.runs[-1].ended)
         assert len(b.routes) == asked, "a probe went out while A was still streaming"
         a.release.set()
         follow(comparison, duel, lambda duel: duel.ended)
@@ -60,7 +60,7 @@ def test_stamps_are_taken_while_the_rest_of_llmduel_is_stuck(serve):
     a, stuck, free = serve(hold_at=0), threading.Event(), threading.Event()
     with open_comparison(a, serve()) as comparison:
         comparison.start(duel_job(Plan(as_prompt("Hi"))))
-        duel = follow(comparison, Duel(), lambda duel: duel.runs and duel.runs[0].sent_t)
+        duel = follow(comparison, Folded(), lambda duel: duel.runs and duel.runs[0].sent_t)
         timer = next(child for child in psutil.Process().children() if "timing.process" in child.cmdline()[-1])
         comparison._loop.call_soon_threadsafe(lambda: (stuck.set(), free.wait()))
         stuck.wait()
@@ -80,7 +80,7 @@ def test_a_timing_process_that_was_held_up_says_so(serve):
     a = serve(hold_at=0, gap_s=0.1)
     with open_comparison(a, serve()) as comparison:
         comparison.start(duel_job(Plan(as_prompt("Hi"))))
-        duel = follow(comparison, Duel(), lambda duel: duel.runs and duel.runs[0].sent_t)
+        duel = follow(comparison, Folded(), lambda duel: duel.runs and duel.runs[0].sent_t)
         timer = next(child for child in psutil.Process().children() if "timing.process" in child.cmdline()[-1])
         timer.suspend()
         a.release.set()
@@ -119,7 +119,7 @@ def test_cancelling_hangs_up_keeps_the_text_and_leaves_the_session_usable(serve)
     a = serve(hold_at=2)
     with open_comparison(a, serve()) as comparison:
         comparison.start(duel_job(Plan(as_prompt("Hi"), rounds=3)))
-        duel = follow(comparison, Duel(), lambda duel: duel.runs and duel.runs[0].stream.chunks == 2)
+        duel = follow(comparison, Folded(), lambda duel: duel.runs and duel.runs[0].stream.chunks == 2)
         comparison.cancel()
         follow(comparison, duel, lambda duel: duel.ended)
         wait_until(a.runs[0].hung_up.is_set)
@@ -132,7 +132,7 @@ def test_a_duel_that_is_cancelled_at_once_still_ends(serve):
     with open_comparison(serve(), serve()) as comparison:
         comparison.start(duel_job(Plan(as_prompt("Hi"))))
         comparison.cancel()
-        assert follow(comparison, Duel(), lambda duel: duel.ended).ended.cancelled
+        assert follow(comparison, Folded(), lambda duel: duel.ended).ended.cancelled
 
 
 def test_a_server_that_is_loading_is_waited_for(serve):
@@ -180,7 +180,7 @@ def test_a_timing_process_that_dies_fails_one_run_and_is_replaced(serve):
         comparison.start(duel_job(Plan(as_prompt("Hi"))))
         a.holding.wait()
         next(child for child in psutil.Process().children() if "timing.process" in child.cmdline()[-1]).kill()
-        assert statuses(follow(comparison, Duel(), lambda duel: duel.ended)) == ["error", "ok"]
+        assert statuses(follow(comparison, Folded(), lambda duel: duel.ended)) == ["error", "ok"]
 
 
 def test_a_job_gets_each_result_and_may_decide_what_to_compare_next(serve):
@@ -205,4 +205,4 @@ def test_a_job_that_breaks_between_its_parts_still_ends(serve):
 
     with open_comparison(serve(), serve()) as comparison:
         comparison.start(job)
-        assert "KeyError" in follow(comparison, Duel(), lambda duel: duel.over).ended.failure.message
+        assert "KeyError" in follow(comparison, Folded(), lambda duel: duel.over).ended.failure.message

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backends.duel.context_search import ContextSearch, Scale
+from backends.commands.context.search import ContextSearch, Scale
 
 TEMPLATE = 11
 # By how each treats a prompt of `n` tokens in a window of `w`. None is a refusal.

@@ -6,8 +6,8 @@ import json
 
 import msgspec
 
-from backends.analysis.findings import findings
 from backends.analysis.speed import metrics
+from backends.commands import findings
 from backends.engines.detect import detect
 from backends.model.requests import Timeouts
 from backends.system.ipc import Child

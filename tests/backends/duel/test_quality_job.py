@@ -2,18 +2,17 @@ from itertools import groupby
 
 import pytest
 
-from backends.analysis.fail_on import conditions_held, conditions_unchecked
-from backends.analysis.findings import findings
-from backends.analysis.quality import qualities
-from backends.analysis.state import Duel
+from backends.commands import conditions_held, conditions_unchecked, findings
+from backends.commands.quality.grades import qualities
+from backends.commands.quality.job import quality_job
 from backends.duel.comparison import Comparison
 from backends.duel.plan import Plan
-from backends.duel.quality import quality_job
+from backends.history.reader import read_recording
 from backends.model.reasons import DamageCause, NoGradeCause
 from backends.model.requests import SIDES, Timeouts, user_prompt
 from backends.prompts.workloads import Workload
-from backends.recordings.reader import read_recording
 from tests.support.driving import follow, play, target
+from tests.support.folded import Folded
 from tests.support.made_up_quality import DAMAGED, SAME, SHIFTED, folded, reply
 
 GATES = ("quality_shifted", "quality_damaged", "undecided")
@@ -34,7 +33,7 @@ def model(serve):
 def check(*servers, save=False, **plan):
     with Comparison(dict(zip(SIDES, map(target, servers), strict=False)), Timeouts(), save) as comparison:
         comparison.start(quality_job(Plan(**{"rounds": None} | plan)))
-        duel = follow(comparison, Duel(), lambda duel: duel.ended)
+        duel = follow(comparison, Folded(), lambda duel: duel.ended)
     assert duel.ended.failure is None
     return folded(read_recording(comparison.recorder.path)) if save else duel
 

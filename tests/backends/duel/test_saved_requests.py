@@ -3,8 +3,7 @@ from dataclasses import replace
 import pytest
 from msgspec.structs import replace as replace_fields
 
-from backends.analysis.findings import findings
-from backends.analysis.state import Duel
+from backends.commands import findings
 from backends.duel.comparison import duel_job
 from backends.duel.plan import Plan
 from backends.model.errors import BackendError
@@ -12,6 +11,7 @@ from backends.model.requests import Tool, user_prompt
 from backends.prompts.workloads import find_workload
 from backends.protocols.requests import read_request
 from tests.support.driving import follow, open_comparison, target
+from tests.support.folded import Folded
 from tui.reports.findings import finding_entries
 
 
@@ -22,7 +22,7 @@ def request(**keys):
 def play(a, b, plan):
     with open_comparison(a, b) as comparison:
         comparison.start(duel_job(plan))
-        duel = follow(comparison, Duel(), lambda duel: duel.ended)
+        duel = follow(comparison, Folded(), lambda duel: duel.ended)
     assert duel.ended.failure is None
     return duel
 

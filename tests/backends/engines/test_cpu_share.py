@@ -1,6 +1,6 @@
 import pytest
 
-from backends.analysis.findings import findings
+from backends.commands import findings
 from backends.engines.detect import detect
 from backends.model import events
 from backends.model.readings import CpuReading, GpuReading, MemoryReading

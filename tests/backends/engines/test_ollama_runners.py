@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from backends.analysis.findings import findings
+from backends.commands import findings
 from backends.engines.ollama_rows import Children, children_of
 from backends.model.errors import BackendError
 from backends.model.setup import SetupKey

@@ -3,13 +3,13 @@ from pathlib import Path
 import pytest
 
 from backends.config.loading import load_config
-from backends.config.plans import best_sweep
 from backends.config.sides import targets
 from backends.launch.models import find_model
 from backends.launch.variants import can_set, has_own, how_to_start, vary
 from backends.model.errors import UsageError
 from tui.cli.main import dispatch
 from tui.cli.parser import parse_arguments
+from tui.commands.tune import best_sweep
 
 LLAMA, OLLAMA, RUNNING = "llama.cpp@9222", "ollama@0.20.7", "127.0.0.1:9"
 

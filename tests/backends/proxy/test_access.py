@@ -6,12 +6,12 @@ import io
 import h11
 import pytest
 
+from backends.commands.watch.job import exposure
 from backends.engines.target import Address
 from backends.proxy import forwarding, refusals
 from backends.proxy.copies import Outbox
 from backends.proxy.messages import Access, Ending
 from backends.proxy.route import Route, is_from_this_machine
-from backends.proxy.watch import exposure
 
 NAMES = refusals.own_names(Access())
 

@@ -10,13 +10,13 @@ import ollama
 import openai
 import pytest
 
+from backends.commands.watch.job import watch_job
 from backends.duel.comparison import Comparison
 from backends.engines.address import parse_address
+from backends.history import library
 from backends.model.requests import Timeouts
 from backends.proxy.client import Relay
 from backends.proxy.messages import Access
-from backends.proxy.watch import watch_job
-from backends.recordings import library
 from tests.support import frames
 from tests.support.driving import target, wait_until
 

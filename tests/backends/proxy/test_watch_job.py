@@ -9,20 +9,22 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
-from backends.analysis.findings import findings
 from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.replies.transcript import Kind
 from backends.analysis.speed import metrics
+from backends.commands import findings
+from backends.commands.watch import job
 from backends.duel.comparison import Comparison
 from backends.engines.target import Address, Target
+from backends.history import library
+from backends.history.reader import is_being_written
 from backends.model.observations import OptionChange
 from backends.model.reasons import DoubtCause, LoadCause, PassCause
 from backends.model.requests import Message, Prompt, Timeouts
-from backends.proxy import diagnosis, watch
+from backends.proxy import diagnosis
 from backends.proxy.messages import Access
-from backends.recordings import library
-from backends.recordings.reader import is_being_written
 from backends.recordings.sharing import Copies
+from tests.support.folded import loaded
 from tests.support.scripted import Scripted
 from tui.reports.json_report import json_report
 
@@ -41,7 +43,7 @@ BODIES = {
 class Watched:
     def __init__(self, comparison):
         self.comparison, self.duel = comparison, comparison.duel
-        comparison.start(watch.watch_job(Access("127.0.0.1")))
+        comparison.start(job.watch_job(Access("127.0.0.1")))
         self.until(lambda: self.duel.backends or self.duel.failures)
         self.app = httpx.Client(base_url=self.duel.watch.address, trust_env=False, timeout=30)
 
@@ -66,7 +68,7 @@ class Watched:
 def watching(monkeypatch):
     # A busy machine must not look like a flood.
     monkeypatch.setattr("backends.proxy.loading.GRACE_S", 30)
-    monkeypatch.setattr(watch, "_LATE_COPY_S", 30)
+    monkeypatch.setattr(job, "_LATE_COPY_S", 30)
     with ExitStack() as stack:
 
         def start(port, save=False):
@@ -230,13 +232,13 @@ def test_requests_overlap_and_one_is_cancelled(serve, watching):
 def test_a_fault_costs_only_its_own_request(serve, watching, monkeypatch, caplog):
     watched = watching(serve().port)
     with monkeypatch.context() as patch:
-        patch.setattr(watch.ReplyBody, "feed", lambda *_: 1 / 0)
+        patch.setattr(job.ReplyBody, "feed", lambda *_: 1 / 0)
         assert not watched.send().ok
     with monkeypatch.context() as patch:
         patch.setattr(diagnosis, "for_request", lambda *_: 1 / 0)
         assert watched.send().counted.count.doubt.cause is DoubtCause.FAILED
     with monkeypatch.context() as patch:
-        patch.setattr(watch, "read_request", lambda *_: 1 / 0)
+        patch.setattr(job, "read_request", lambda *_: 1 / 0)
         watched.app.post("/api/chat", json={"model": "m", "stream": True, "messages": HELLO})
         watched.until(lambda: watched.duel.watch.passed == {(PassCause.FAULT, "POST /api/chat"): 1})
     assert check_prompt(watched.send()).state == "intact"
@@ -275,6 +277,6 @@ def test_the_recording_holds_each_message_once_and_no_key(serve, watching):
     assert (run.ok, run.counted.count.exact, watched.duel.ended.cancelled) == (True, False, False)
     assert (text.count("m0 " * 9), "own-secret" in text) == (1, False)
     assert sum("Authorization" in headers for headers in server.headers) == 4
-    again = library.load(path)[1]
+    again = loaded(path)
     assert [run.prompt for run in again.runs] == [run.prompt for run in watched.duel.runs]
     assert json.loads(json_report(again)) == json.loads(json_report(watched.duel))

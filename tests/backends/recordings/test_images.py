@@ -1,10 +1,10 @@
 import pytest
 from msgspec.structs import replace
 
+from backends.history.reader import read_recording
 from backends.model import events
 from backends.model.errors import UsageError
 from backends.model.observations import CallPiece
-from backends.recordings.reader import read_recording
 from backends.recordings.recorder import Recording
 from tests.backends.recordings.test_reader import FORMAT_1
 from tests.support.agent import AGENT, PICTURE

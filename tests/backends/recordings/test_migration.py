@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from backends.history.migration import from_format_1
 from backends.model.errors import Failure
 from backends.model.reasons import Doubt, DoubtCause, Missing, MissingCause, missing_text
 from backends.model.setup import Weights
-from backends.recordings import library
-from backends.recordings.migration import from_format_1
+from tests.support.folded import loaded
 from tui.reports.export import FORMATS, export
 from tui.reports.json_report import json_report
 
@@ -46,13 +46,13 @@ def test_every_value_of_the_released_report_is_still_there(name):
         text = text.replace(old, new)
     if name == "failed":
         text = text.replace("`llmduel doctor` says how to fix that.", PROCESS_ADVICE)
-    then, today = values(json.loads(text)), values(json.loads(json_report(library.load(RELEASED / f"{name}.jsonl")[1])))
+    then, today = values(json.loads(text)), values(json.loads(json_report(loaded(RELEASED / f"{name}.jsonl"))))
     assert {place: today.get(place, "gone") for place in then} == then
 
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_no_text_withholds_the_servers_words(format):
-    _, duel = library.load(RELEASED / "failed.jsonl")
+    duel = loaded(RELEASED / "failed.jsonl")
     assert "runner died" in str(export(duel, format))
     duel.private = True
     report = str(export(duel, format))

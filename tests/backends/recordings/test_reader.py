@@ -3,21 +3,21 @@ from pathlib import Path
 
 import pytest
 
-from backends.analysis.state import Duel
 from backends.duel.comparison import duel_job
 from backends.duel.plan import Plan
+from backends.history import library
+from backends.history.reader import read_recording
 from backends.model.errors import UsageError
-from backends.recordings import library
-from backends.recordings.reader import read_recording
 from backends.system.files import data_folder
 from tests.support.driving import as_prompt, follow, open_comparison, play_in, target, wait_until
+from tests.support.folded import Folded, loaded
 from tui.reports.json_report import json_report
 
 FORMAT_1 = Path(__file__).with_name("format-1.jsonl")
 
 
 def folded(path):
-    duel = Duel()
+    duel = Folded()
     for event in read_recording(path):
         duel.apply(event)
     return duel
@@ -38,14 +38,14 @@ def test_a_recording_folds_to_the_same_report_and_holds_no_key(serve):
 def test_text_is_on_disk_while_the_reply_still_streams(serve):
     with open_comparison(serve(hold_at=2), serve(), save=True) as comparison:
         comparison.start(duel_job(Plan(as_prompt("Hi"))))
-        follow(comparison, Duel(), lambda duel: duel.runs and duel.runs[0].text)
+        follow(comparison, Folded(), lambda duel: duel.runs and duel.runs[0].text)
         assert wait_until(lambda: folded(comparison.recorder.path).runs[0].text == "One two")
 
 
 def test_a_running_duel_is_passed_over_and_not_called_killed(serve):
     with open_comparison(serve(hold_at=2), serve(), save=True) as comparison:
         comparison.start(duel_job(Plan(as_prompt("Hi"))))
-        follow(comparison, Duel(), lambda duel: duel.runs and duel.runs[0].text)
+        follow(comparison, Folded(), lambda duel: duel.runs and duel.runs[0].text)
         path = wait_until(lambda: comparison.recorder.path)
         wait_until(lambda: folded(path).runs)
         with pytest.raises(UsageError, match="still running"):
@@ -53,7 +53,7 @@ def test_a_running_duel_is_passed_over_and_not_called_killed(serve):
         (older := path.with_name("older.jsonl")).write_bytes(path.read_bytes())
         os.utime(older, (0, 0))
         assert library.find_recording(None) == older
-        running, killed = (json_report(library.load(each)[1]) for each in (path, older))
+        running, killed = (json_report(loaded(each)) for each in (path, older))
     assert (b"still running" in running, b"killed" in running, b"killed" in killed) == (True, False, True)
     assert library.find_recording(None) == path
 

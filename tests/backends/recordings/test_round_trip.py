@@ -9,20 +9,21 @@ import httpx
 import pytest
 from msgspec.structs import replace
 
-from backends.analysis.state import Duel
+from backends.commands.quality.job import quality_job
+from backends.commands.watch.job import watch_job
+from backends.commands.watch.textless import textless
 from backends.config.options import FORMATS
 from backends.duel.comparison import Comparison, duel_job
 from backends.duel.plan import Plan
-from backends.duel.quality import quality_job
+from backends.history import library
 from backends.model.requests import Timeouts, user_prompt
 from backends.protocols.requests import write_request
 from backends.proxy.messages import Access
-from backends.proxy.watch import watch_job
-from backends.recordings import library
 from backends.recordings.recorder import Recording
 from tests.support import frames
 from tests.support.agent import AGENT
 from tests.support.driving import follow, open_comparison, play_in, target
+from tests.support.folded import Folded, loaded
 from tests.support.made_up_quality import reply
 from tests.support.scripted import Handler
 from tui.reports.export import export
@@ -86,7 +87,7 @@ def odd_replies(pick):
 def check_opens(comparison):
     live = comparison.duel
     assert live.ended.failure is None
-    _, read = library.load(comparison.recorder.path)
+    read = loaded(comparison.recorder.path)
     assert [(run.started, run.ended.status) for run in read.runs] == [
         (run.started, run.ended.status) for run in live.runs
     ]
@@ -103,9 +104,9 @@ def test_any_watch_opens(serve, record_text, seed, caplog, monkeypatch):
     write = odd_replies(random.Random(seed))
     monkeypatch.setattr(Handler, "generate", lambda handler, _: write(handler))
     monkeypatch.setattr(Handler, "kept", lambda *_: [{"role": "user", "content": "Hello"}])
-    with Comparison({"a": target(server)}, Timeouts(), True, record_text) as comparison:
+    with Comparison({"a": target(server)}, Timeouts(), True, None if record_text else textless) as comparison:
         comparison.start(watch_job(Access("127.0.0.1")))
-        address = follow(comparison, Duel(), lambda duel: duel.backends).watch.address
+        address = follow(comparison, Folded(), lambda duel: duel.backends).watch.address
         with httpx.Client(base_url=address, trust_env=False, timeout=30) as app:
             for _ in range(REQUESTS):
                 route, body = odd_request(pick)
@@ -122,7 +123,7 @@ def test_any_duel_opens(serve, job, seed):
     sides = [target(server, chosen={"odd": pick.choice(ODD_VALUES[-8:]), "seed": 10**30}) for _ in "ab"]
     with open_comparison(*sides, save=True) as comparison:
         comparison.start(job(Plan(AGENT if job is duel_job else user_prompt("Hello"), rounds=8, cool_to="off")))
-        follow(comparison, Duel(), lambda duel: duel.over)
+        follow(comparison, Folded(), lambda duel: duel.over)
     check_opens(comparison)
 
 
@@ -136,7 +137,7 @@ def test_a_bare_report_opens_wherever_the_latest_recording_ends(serve):
     for size in (0, 10, whole.index(b"\n") + 1, whole.index(b"\n") + 30, *range(500, len(whole) - 2, 397)):
         latest.write_bytes(whole[:size])
         found = library.find_recording(None)
-        duel = library.load(found)[1]
+        duel = loaded(found)
         assert export(duel, "md")
         assert found == earlier or any("breaks off" in notice.message for notice in duel.notices)
 
@@ -154,4 +155,4 @@ def test_a_full_disk_leaves_only_a_recording_that_has_a_run(serve, monkeypatch, 
     with open_comparison(serve(), serve(), save=True) as comparison:
         duel = play_in(comparison, rounds=4)
     assert all(run.ok for run in duel.runs) and "not being recorded" in duel.notices[0].message
-    assert [bool(library.load(path)[1].runs) for path in library.recordings()] == ([True] if kept else [])
+    assert [bool(loaded(path).runs) for path in library.recordings()] == ([True] if kept else [])

@@ -1,21 +1,22 @@
 import pytest
 from msgspec.structs import replace
 
-from backends.analysis.findings import findings
 from backends.analysis.speed.fairness import Unfair
 from backends.analysis.speed.verdicts import verdicts
-from backends.analysis.watch import KEPT_RUNS
+from backends.commands import findings
+from backends.commands.watch.requests import KEPT_RUNS
+from backends.commands.watch.textless import textless
 from backends.config.loading import Config, new_layer
-from backends.config.plans import plans_of_sweep, run_plan
+from backends.config.plans import run_plan
 from backends.duel.comparison import duel_job
 from backends.duel.plan import Plan
 from backends.duel.planner import Planner
 from backends.model.errors import UsageError
 from backends.recordings.recorder import Recording
-from backends.recordings.textless import textless
 from tests.support.agent import AGENT, agent_prompt, play_agent
 from tests.support.driving import follow, open_comparison, target
 from tests.support.made_up_watch import MadeUpWatch
+from tui.commands.sweep import plans_of_sweep
 
 
 def recorded(watch, close=True):

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from backends.analysis.findings import findings
 from backends.analysis.speed.verdicts import verdicts
+from backends.commands import findings
 from backends.engines.llama_cpp import LLAMA_CPP
 from backends.engines.ollama import OLLAMA
 from backends.model.events import SensorsRead

@@ -5,8 +5,8 @@ import subprocess
 import psutil
 import pytest
 
-from backends.analysis.findings import findings
 from backends.analysis.speed.verdicts import verdicts
+from backends.commands import findings
 from backends.engines.target import Address
 from backends.model.readings import CpuReading, GpuReading, MemoryUse
 from backends.model.reasons import missing_text

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from backends.history.reader import read_recording
 from backends.model.events import SensorsRead
 from backends.model.reasons import missing_text
-from backends.recordings.reader import read_recording
 from backends.sensors.gpu_sample import nvidia_limits
 from backends.system.files import data_folder
 from tests.support.driving import codes, run_json

@@ -5,8 +5,8 @@ from msgspec.structs import replace
 from rich.cells import cell_len
 
 from backends.analysis.devices.readings import temperature_c
-from backends.analysis.findings import findings
 from backends.analysis.speed.fairness import sharing_a_device
+from backends.commands import findings
 from backends.model.events import BackendSeen, SensorsRead
 from backends.model.readings import CpuReading, ExporterReading, GpuReading, MemoryReading, MemoryUse
 from backends.model.reasons import Missing, MissingCause

@@ -3,10 +3,10 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from backends.analysis.findings import findings
 from backends.analysis.prompts.lost_text import fix_for, losses
 from backends.analysis.prompts.token_use import Fate, parts_of, total
 from backends.analysis.prompts.truncation import check_prompt
+from backends.commands import findings
 from backends.model.requests import Image, Message, Prompt, Tool, marked
 from backends.prompts.builtin import filler
 from backends.tokens.parts import places, shows_tools

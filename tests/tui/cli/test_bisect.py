@@ -10,11 +10,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from backends.recordings import library
+from backends.history import library
 from backends.system.files import cache_folder
 from tests.support.clock import paced
 from tests.support.driving import LIMIT_S, LLMDUEL, gone, llmduel, wait_until
 from tests.support.flagged import write_program
+from tests.support.folded import loaded
 from tests.support.in_process import llmduel_here
 from tests.support.made_up_quality import DAMAGED, SAME, reply
 from tui.reports.export import FORMATS, export
@@ -75,7 +76,7 @@ def test_a_planted_slow_commit_is_found_past_one_that_does_not_build(scripted_cl
     assert files_of("repo") == before and built() == [0, 2, 3, 4, 5]
     assert len(list(cache_folder().glob("commits/*/*.log"))) == 5
 
-    duel = library.load(path := library.find_recording(None))[1]
+    duel = loaded(path := library.find_recording(None))
     assert json.loads(export(duel, "json"))["bisect"] == found and b"secret" not in path.read_bytes()
     markdown = export(duel, "md").decode()
     assert f"llmduel bisect {hashes[0]} {hashes[5]} --git repo" in markdown and "### Machine" in markdown

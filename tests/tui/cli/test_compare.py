@@ -7,16 +7,17 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from backends.analysis.change import matched_sides, matches
 from backends.analysis.speed.fairness import Unfair
 from backends.analysis.speed.stats import difference_interval
 from backends.analysis.speed.verdicts import Undecided
+from backends.commands.compare import matched_sides, matches
+from backends.history import library
 from backends.model.errors import UsageError
-from backends.recordings import library
 from tests.support.driving import PROJECT, llmduel
+from tests.support.folded import loaded
 from tests.support.made_up import MadeUp, exact
 from tests.tui.cli.test_damaged_files import command
-from tui.reports.change import change_json
+from tui.commands.compare.report import change_json
 
 RELEASED = PROJECT / "tests/backends/recordings/format-1"
 
@@ -112,14 +113,14 @@ def test_a_flag_or_a_request_setting_that_only_one_recording_was_given_is_a_diff
 
 def test_a_sweep_is_not_compared_with_a_single_duel():
     with pytest.raises(UsageError, match="old recording is a sweep over"):
-        matches(library.load(RELEASED / "sweep.jsonl")[1], recording(40, 40), 0.03)
+        matches(loaded(RELEASED / "sweep.jsonl"), recording(40, 40), 0.03)
 
 
 def test_released_sweeps_are_compared_point_by_point():
     shutil.copy(old := RELEASED / "sweep.jsonl", "today.jsonl")
     done = llmduel("compare", old, "today.jsonl", "--json", "-", "--tolerance", "5%")
     found = json.loads(done.stdout)["matches"]
-    points = [part.point.value for part in library.load(old)[1].parts]
+    points = [part.step.value for part in loaded(old).parts]
     assert [(each["point"], each["new"]["side"]) for each in found] == [(at, side) for at in points for side in "ab"]
     assert done.returncode == 0 and "leaves out drift" in " ".join(done.stderr.split())
     assert "would overwrite" in llmduel("compare", old, "today.jsonl", "--json", "today.jsonl").stderr

@@ -14,9 +14,9 @@ from backends.config.loading import load_config
 from backends.config.options import FORMATS, OPTIONS
 from backends.config.plans import run_plan
 from backends.config.sides import named_sides, target_of
+from backends.history.workload import recorded_workload
 from backends.model.errors import UsageError
-from backends.recordings.reader import recordings_folder
-from backends.recordings.workload import recorded_workload
+from backends.recordings.format import recordings_folder
 from tests.backends.recordings.test_reader import FORMAT_1
 from tests.support.agent import play_agent
 from tui.cli.main import dispatch

@@ -4,17 +4,16 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from backends.analysis.explanation import Effect, explanation
-from backends.analysis.state import Duel
+from backends.commands.explain.explanation import Effect, ExplainPart, explanation
+from backends.history import library
 from backends.model import events
-from backends.model.observations import SweepPoint
 from backends.model.setup import SetupKey
-from backends.recordings import library
 from tests.support.clock import paced
 from tests.support.flagged import write_program
+from tests.support.folded import Folded
 from tests.support.in_process import llmduel_here
 from tests.support.made_up import MadeUp
-from tui.reports.explanation import account
+from tui.reports.content import report_of
 from tui.reports.export import FORMATS, export
 
 # A wide tolerance needs few rounds.
@@ -49,9 +48,9 @@ def test_the_gap_is_put_down_to_the_flag_that_causes_it(scripted_clock):
     duel.private = True
     assert all(b"threads" in export(duel, format) for format in FORMATS)
 
-    stopped = Duel()
+    stopped = Folded()
     for event in events_:
-        if isinstance(event, events.DuelStarted) and event.point.index == 2:
+        if isinstance(event, events.DuelStarted) and event.step.key == "arg:--harmless":
             break
         stopped.apply(event)
     stopped.apply(events.DuelEnded(0, cancelled=True))
@@ -101,12 +100,13 @@ def test_a_step_that_the_side_refuses_is_a_row(scripted_clock, serve):
 def made_up(*parts, moved="b", unused=()):
     """Each part is a key, two speeds and two counts of threads."""
     duel = MadeUp(engine="llama.cpp")
-    started = duel.started
+    started, backends = duel.started, duel.backends
     for index, (key, speeds, threads) in enumerate(parts):
-        point = SweepPoint(key, None, index, max(len(parts), 3), "explain", {moved: {}} if moved else {})
-        duel.apply(replace(started, point=point))
+        point = ExplainPart(key, moved=moved) if key in ("gap", "remaining") else ExplainPart("step", key)
+        duel.apply(replace(started, step=point))
         duel.prompt_ids.clear()
         for side, count in zip("ab", threads, strict=True):
+            duel.apply(events.BackendSeen(0, side, backends[side]))
             lacks = unused if side == "b" else ()
             duel.apply(events.SetupSeen(0, side, {SetupKey.THREADS: count}, unused_cpu_features=lacks))
         for number in range(1, 9):
@@ -117,29 +117,35 @@ def made_up(*parts, moved="b", unused=()):
 
 def test_shares_are_of_the_logarithm_and_a_generic_build_is_named():
     parts = ("gap", (80, 10), (4, 1)), ("threads", (10, 20), (1, 4)), ("remaining", (80, 20), (4, 4))
-    told = account(made_up(*parts, unused=("AVX2",)))
-    found = told.json["explanation"]
+    duel = made_up(*parts, unused=("AVX2",))
+    found = json.loads(export(duel, "json"))["explanation"]
     step, remaining = found["steps"][0], found["remaining"]
     assert (step["share"], remaining["share"]) == pytest.approx((1 / 3, 2 / 3), abs=0.01)
     assert step["share_low"] < step["share"] < step["share_high"]
     assert remaining["cause"] == "generic_build"
-    assert "because of B's generic build and of threads." in told.headline
+    assert "because of B's generic build and of threads." in report_of(duel).headline
 
 
 def test_a_setting_that_did_not_take_effect_is_not_blamed():
-    told = account(made_up(("gap", (80, 10), (4, 1)), ("threads", (10, 20), (1, 1))))
-    assert told.json["explanation"]["steps"][0]["outcome"] == "not_applied" and "because" not in told.headline
+    duel = made_up(("gap", (80, 10), (4, 1)), ("threads", (10, 20), (1, 1)))
+    assert (
+        json.loads(export(duel, "json"))["explanation"]["steps"][0]["outcome"] == "not_applied"
+        and "because" not in report_of(duel).headline
+    )
 
 
 def test_with_no_gap_there_is_nothing_to_explain():
-    told = account(made_up(("gap", (40, 40), (4, 1))))
-    assert told.headline.startswith("There is no gap") and told.json["explanation"]["remaining"] is None
+    duel = made_up(("gap", (40, 40), (4, 1)))
+    assert (
+        report_of(duel).headline.startswith("There is no gap")
+        and json.loads(export(duel, "json"))["explanation"]["remaining"] is None
+    )
 
 
 def test_servers_that_it_cannot_start_get_a_list_and_a_command():
-    told = account(made_up(("gap", (80, 10), (4, 1)), moved=None))
-    assert [row.cells for row in told.figures.rows] == [("threads", "4", "1")]
-    assert "`llmduel explain http://a PATH/TO/llama-server" in told.summary[0]
+    duel = made_up(("gap", (80, 10), (4, 1)), moved=None)
+    assert [row.cells for row in report_of(duel).figures.rows] == [("threads", "4", "1")]
+    assert "`llmduel explain http://a PATH/TO/llama-server" in report_of(duel).summary[0]
 
 
 def test_a_flags_text_is_left_out_of_a_private_report():

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from backends.config.trust import questions_on
+from backends.history import library
 from backends.launch.spec import LaunchSpec
 from backends.model.errors import UsageError
-from backends.recordings import library
 from backends.system.files import config_folder
 from tests.support.commands import COMMAND, write_config
 from tests.support.driving import llmduel, run_json

@@ -6,8 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from backends.config.options import FORMATS
+from backends.history.library import load, recordings
 from backends.protocols.requests import read_request
-from backends.recordings.library import load, recordings
 from tests.support.agent import AGENT, PICTURE, play_agent
 from tests.support.driving import llmduel
 from tests.tui.cli.test_damaged_files import command

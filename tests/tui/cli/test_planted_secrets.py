@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from backends.config.options import FORMATS
-from backends.recordings import library
+from backends.history import library
 from backends.system.files import config_folder
 from tests.support.driving import LIMIT_S, LLMDUEL, llmduel
 from tests.support.flagged import write_program

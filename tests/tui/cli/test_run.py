@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from backends.prompts.builtin import CHAT_PROMPT
-from backends.recordings.reader import recordings_folder
+from backends.recordings.format import recordings_folder
 from backends.system.files import config_folder, data_folder
 from tests.support.driving import LLMDUEL, codes, llmduel, run_json
 from tests.support.in_process import llmduel_here

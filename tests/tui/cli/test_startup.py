@@ -14,7 +14,7 @@ SCREENS = {"tui.screens", "tui.screens.duel", "tui.screens.panes", "tui.screens.
 
 
 @pytest.mark.parametrize(
-    ("modules", "screens"), [("tui.cli.live, tui.app, tui.screens.duel", SCREENS), ("tui.cli.run", set())]
+    ("modules", "screens"), [("tui.cli.live, tui.app, tui.screens.duel", SCREENS), ("tui.cli.jobs", set())]
 )
 def test_a_launch_imports_nothing_that_only_another_command_or_view_needs(modules, screens):
     code = f"import sys, {modules}; from backends.system.http import load_httpx; load_httpx(); print(*sys.modules)"

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from backends.analysis.best import ranking_of
-from backends.analysis.state import Duel
+from backends.commands.tune.job import BestSweep
+from backends.commands.tune.ranking import ranking_of
 from backends.config.loading import load_config
-from backends.duel.best import BestSweep
 from backends.duel.comparison import Comparison
 from backends.duel.plan import Plan
 from backends.engines.target import Address, Target
@@ -19,6 +18,7 @@ from backends.model.errors import UsageError
 from backends.model.requests import Timeouts
 from tests.support.commands import scripted_spec, write_config
 from tests.support.driving import LIMIT_S, as_prompt, follow, llmduel
+from tests.support.folded import Folded
 from tests.support.in_process import llmduel_here
 from tui.cli.parser import parse_arguments
 
@@ -120,7 +120,7 @@ def test_a_cancel_while_servers_are_switched_stops_them_and_keeps_the_visit(monk
         comparison.start(job)
         assert stopping.wait(LIMIT_S)
         comparison.cancel()
-        duel = follow(comparison, Duel(), lambda duel: duel.over)
+        duel = follow(comparison, Folded(), lambda duel: duel.over)
         cancelled.set()
     assert (duel.ended.cancelled, leaving.running, waiting.starts) == (True, False, 0)
     assert [each.visits for each in ranking_of(duel).combinations] == [1, 0]

@@ -12,11 +12,11 @@ from pathlib import Path
 import httpx
 import pytest
 
-from backends.analysis.watch import KEPT_RUNS
+from backends.commands.watch.requests import KEPT_RUNS
 from backends.config import values
 from backends.config.options import FORMATS
+from backends.history import library
 from backends.model.errors import UsageError
-from backends.recordings import library
 from backends.recordings.recorder import Recorder
 from backends.system.files import log_file
 from tests.support.driving import LIMIT_S, LLMDUEL

@@ -9,7 +9,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from backends.duel.best import BestSweep
+from backends.commands import command_of
+from backends.commands.tune.job import BestSweep
 from backends.duel.plan import Plan
 from backends.engines.target import Address, Target
 from backends.launch.launcher import Launcher
@@ -20,8 +21,9 @@ from backends.model.observations import Backend
 from backends.model.setup import SetupKey
 from backends.recordings.keyless import Keyless
 from tests.support.made_up import MadeUp, exact
+from tui.reports.content import report_of
 from tui.reports.export import FORMATS, export
-from tui.reports.strategies import account_of
+from tui.reports.view import headline
 
 LOG = "loading\nggml_cuda: cudaMalloc failed: out of memory\nmain: exiting due to an error"
 
@@ -43,11 +45,11 @@ class Servers(MadeUp):
     async def compare(self, plan, more):
         self.plans.append(plan)
         settings = {side: target.settings for side, target in plan.sides.items()}
-        started = events.DuelStarted(0, "2026-01-01", plan.mode, 2, 0, "bust", 0.03, settings, point=plan.point)
+        started = events.DuelStarted(0, "2026-01-01", plan.mode, 2, 0, "bust", 0.03, settings, step=plan.step)
         self.apply(*self.keyless.events(started))
-        self.prompt_ids, stops = {}, plan.point.index == self.stop_at
+        self.prompt_ids, stops = {}, len(self.plans) - 1 == self.stop_at
         for number in () if stops else range(1, (plan.rounds or 8) + 1):
-            for side, varied in plan.point.sides.items():
+            for side, varied in plan.step.sides.items():
                 how = self.behaviour(varied, plan)
                 self.serve(side, number, varied, **how if isinstance(how, dict) else {"tps": how})
         self.apply(events.DuelEnded(0, cancelled=stops, more=not stops))
@@ -107,18 +109,22 @@ def test_what_failed_was_ignored_or_truncated_is_a_row_and_cannot_win():
         (None, "ignored", "threads did not take effect"),
         (None, "truncated", "it did not read the whole prompt"),
     ]
-    account = account_of(duel)
-    assert (account.headline, account.failed, len(duel.plans)) == ("Only threads=4 can be ranked.", False, 4)
+    account = report_of(duel)
+    assert (account.headline, command_of(duel).failed(duel), len(duel.plans)) == (
+        "Only threads=4 can be ranked.",
+        False,
+        4,
+    )
 
 
 def test_a_sweep_in_which_nothing_starts_has_failed():
     duel = Servers({"threads": [1, 2]}, lambda *_: {"fails": True})
-    assert (duel.sweep["best"], account_of(duel).failed) == (None, True)
+    assert (duel.sweep["best"], command_of(duel).failed(duel)) == (None, True)
 
 
 def test_a_tie_is_called_one():
     duel = Servers({"threads": [1, 2]}, by_threads({1: 50, 2: 50.5}))
-    assert (account_of(duel).headline[:6], duel.sweep["best"]["confirmed"]) == ("A tie:", False)
+    assert (headline(duel)[:6], duel.sweep["best"]["confirmed"]) == ("A tie:", False)
 
 
 def test_the_confirmation_can_reverse_the_ranking():
@@ -126,7 +132,7 @@ def test_the_confirmation_can_reverse_the_ranking():
         {"threads": [1, 2]}, lambda settings, plan: {1: 50, 2: 60 if plan.rounds else 40}[settings["threads"]]
     )
     assert (duel.sweep["best"]["settings"], duel.sweep["confirmation"]["outcome"]) == ({"threads": 1}, "a")
-    assert "That reverses the ranking, in which threads=2 led." in account_of(duel).summary
+    assert "That reverses the ranking, in which threads=2 led." in report_of(duel).summary
 
 
 @pytest.mark.parametrize("crowding", [{"fails": True}, {"cpu_share": 0.4, "tps": 5}])
@@ -149,7 +155,7 @@ def test_an_interrupted_sweep_reports_what_it_has():
     duel = Servers({"threads": [1, 2, 3, 4]}, lambda settings, _: 10 * settings["threads"], stop_at=2)
     rows = duel.sweep["combinations"]
     assert [(row["rank"], row["visits"], row["fault"]) for row in rows[1:3]] == [(2, 1, None), (None, 0, None)]
-    assert account_of(duel).headline == "Fastest, but not confirmed: threads=2. Stopped early."
+    assert headline(duel) == "Fastest, but not confirmed: threads=2. Stopped early."
 
 
 def test_request_settings_need_no_restart():
@@ -163,7 +169,7 @@ def test_request_settings_need_no_restart():
 def test_keys_are_masked_and_no_text_leaves_out_the_rest(ending):
     grid = {"env:HF_TOKEN": ["sesame-one", "sesame-two"], "arg:--api-key": ["sesame-three"], "env:NOTE": ["PRIVATE"]}
     duel = Servers(grid, lambda settings, _: 10 if settings["env:HF_TOKEN"] == "sesame-one" else 20)
-    assert b"sesame" not in msgspec.json.encode([part.point for part in duel.parts])
+    assert b"sesame" not in msgspec.json.encode([part.step for part in duel.parts])
     assert b"PRIVATE" in export(duel, ending)
     assert duel.sweep["combinations"][0]["unconfirmed"] == list(grid)
     duel.private = True

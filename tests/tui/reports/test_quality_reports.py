@@ -6,17 +6,18 @@ import pytest
 from msgspec.structs import replace
 from rich.console import Console
 
-from backends.analysis.change import matches
+from backends.commands.compare import matches
+from backends.history import library
 from backends.model import events
 from backends.model.errors import UsageError
 from backends.model.observations import Position
-from backends.recordings import library
 from backends.recordings.recorder import Recorder
+from tests.support.folded import loaded
 from tests.support.made_up_quality import DAMAGED, SAME, SHIFTED, folded, made_up_quality, quality_events, run_events
 from tests.support.staged import Script
 from tui.colours import ON_DARK
+from tui.commands.quality.forks import forks_of, visible
 from tui.reports.export import FORMATS, export
-from tui.reports.forks import forks_of, visible
 from tui.reports.history import history_row
 from tui.reports.terminal import closing_table, replies_diff
 
@@ -83,7 +84,7 @@ def test_the_speed_is_that_of_the_timed_duel_before_it_and_one_recording_holds_b
     for event in [*script.events, *later]:
         recorder.record(event)
     (path,) = library.recordings()
-    duel = library.load(path)[1]
+    duel = loaded(path)
     timed = json.loads(export(duel, "json"))["quality"]["b"]["timed"]
     assert [round(timed[side]["decode_tps"]) for side in "ab"] == [52, 61] and timed["b"]["verdict"]["outcome"] == "b"
     assert "from a separate timed duel of 6 rounds" in " ".join(drawn(closing_table(duel)).split())
@@ -94,8 +95,8 @@ def test_the_speed_is_that_of_the_timed_duel_before_it_and_one_recording_holds_b
 def test_a_duel_of_a_against_itself_lends_no_speed():
     timed = Script().start(2).rounds(2).end().events
     noise = [replace(each, noise=True) if isinstance(each, events.DuelStarted) else each for each in timed]
-    assert folded([*timed, *quality_events(SAME, prompts=1)]).timed
-    assert folded([*noise, *quality_events(SAME, prompts=1)]).timed is None
+    assert folded([*timed, *quality_events(SAME, prompts=1)]).earlier
+    assert folded([*noise, *quality_events(SAME, prompts=1)]).earlier is None
 
 
 def test_the_history_names_a_check():

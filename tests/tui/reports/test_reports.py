@@ -13,25 +13,26 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace as changed
 from rich.console import Console
 
-from backends.analysis.state import Duel
+from backends.commands.context import ContextProbing
+from backends.commands.sweep.job import sweep_plans
+from backends.commands.sweep.points import SweepPoint
 from backends.config import options
 from backends.duel.comparison import duel_job
 from backends.duel.plan import Plan
-from backends.duel.sweep import sweep_plans
 from backends.model import events
 from backends.model.errors import Failure, UsageError
-from backends.model.observations import Backend, ContextReport, Refusal, SweepPoint, Usage
+from backends.model.observations import Backend, ContextReport, Refusal, Usage
 from backends.model.readings import CpuReading, GpuReading, MemoryReading
 from backends.model.requests import SIDES, TextSpan
-from backends.recordings import library
 from tests.backends.recordings.test_reader import FORMAT_1
 from tests.support.driving import as_prompt, follow, open_comparison
+from tests.support.folded import Folded, loaded
 from tests.support.made_up import MadeUp, exact
 from tui import wording
 from tui.reports.export import FORMATS, export
 from tui.reports.markdown_report import cell
-from tui.reports.strategies import headline
 from tui.reports.terminal import closing_table
+from tui.reports.view import headline
 
 HOSTILE = (
     '=1+1;@SUM(A1) <script>x()</script> <img src=x onerror="x()"> </details></title> @octocat #12 GH-3 :tada: $x$ '
@@ -81,7 +82,7 @@ def sheet(duel):
 
 def begin(duel, point=None, at_once=1, **settings):
     both = {side: {"max_tokens": 256, **settings} for side in SIDES[:2]}
-    start = events.DuelStarted(0, "2026-01-01", "alternating", 1, 0, "allow", 0.03, both, at_once=at_once, point=point)
+    start = events.DuelStarted(0, "2026-01-01", "alternating", 1, 0, "allow", 0.03, both, at_once=at_once, step=point)
     duel.apply(start)
 
 
@@ -102,13 +103,13 @@ def plain_duel():
 def quoting_sweep(text):
     """`text` is in each place that a prompt can reach, at a point that is not the last."""
     duel = MadeUp()
-    begin(duel, SweepPoint("system", text, 0, 2), system=text)
+    begin(duel, SweepPoint("system", text, 2), system=text)
     cut = exact(900, template=text, cut=(TextSpan(0, 0, 40),))
     duel.run("a", prompt=text, text=text, count=cut, context=512, prompt_tokens=512, output_tokens=3)
     duel.run("b", prompt=text, text=f"x {text}", output_tokens=3, stop=text)
     fail(duel, "b", Failure("HTTP 500", "See the log.", text, detail=text), round=2)
     duel.apply(events.DuelEnded(0, more=True))
-    begin(duel, SweepPoint("system", f"{text}!", 1, 2), system=f"{text}!")
+    begin(duel, SweepPoint("system", f"{text}!", 2), system=f"{text}!")
     duel.round_at(1, 50, 50, prompt=text, text=text, count=exact(9, template=text))
     duel.apply(events.DuelEnded(0, failure=Failure("llmduel failed", detail=f"{text!r}.")))
     return duel
@@ -137,7 +138,7 @@ def send_together(duel, side, starts):
 def queueing_sweep():
     duel = MadeUp()
     for index, at_once in enumerate((1, 2, 4)):
-        begin(duel, SweepPoint("concurrency", at_once, index, 3), at_once)
+        begin(duel, SweepPoint("concurrency", at_once, 3), at_once)
         send_together(duel, "a", [0.1 + place for place in range(at_once)])
         send_together(duel, "b", [0.1] * at_once)
         duel.apply(events.DuelEnded(5, more=index < 2))
@@ -147,7 +148,7 @@ def queueing_sweep():
 def length_sweep():
     duel = MadeUp()
     for index, tokens in enumerate((512, 4096, 16384, 131072)):
-        begin(duel, SweepPoint("prompt_tokens", tokens, index, 4))
+        begin(duel, SweepPoint("prompt_tokens", tokens, 4))
         keys = {"count": exact(tokens), "context": 8192, "output_tokens": 3, "times": (1.5, 1.52, 1.54)}
         for number in range(1, 7):
             duel.run("a", number, prompt_tokens=min(tokens, 8192), **keys)
@@ -221,7 +222,8 @@ def test_one_doubt_about_both_prompts_is_one_note():
 
 
 def test_the_result_of_context_is_the_same_kind_of_table():
-    duel = Duel()
+    duel = Folded()
+    begin(duel, ContextProbing())
     duel.context_reports = {"a": ContextReport(limit=4096, long_message="refuses", requests=9)}
     assert terminal(duel).startswith("Context length: A reads 4,096 tokens.")
     duel.context_reports["b"] = ContextReport(longest_read=9000, requests=3)
@@ -236,8 +238,8 @@ def test_an_unknown_format_names_the_known_ones():
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_duel_with_no_runs_exports_without_a_zero_for_a_figure(format):
-    duel = Duel()
-    begin(duel, SweepPoint("concurrency", 4, 0, 2), 4)
+    duel = Folded()
+    begin(duel, SweepPoint("concurrency", 4, 2), 4)
     for report in (export(duel, format), export(MadeUp(), format)):
         assert report
         assert not re.search(rb"\b0(\.0)? (ms|tok/s)|_(ms|tps)\": 0", report)
@@ -264,7 +266,7 @@ def test_only_what_github_would_act_on_is_a_code_span():
     own = "llama.cpp at 10:36:02+00:00, top_p: (--set a:num_ctx=1024), OLLAMA_CONTEXT_LENGTH=1024. 1.02× ±3%"
     assert cell(own) == own
     assert cell("“@octocat”, and :100: or *x* at x.io.") == r"“`@octocat`”, and `:100:` or \*x\* at `x.io`."
-    assert set(markdown(library.load(FORMAT_1)[1]).within("code")[:3]) == {
+    assert set(markdown(loaded(FORMAT_1)).within("code")[:3]) == {
         "http://127.0.0.1:21420",
         "b1-3c585b3",
         "http://127.0.0.1:21492",
@@ -340,7 +342,7 @@ def test_a_sweep_says_which_side_queues():
 
 def test_replies_that_come_in_one_burst_prove_no_queue():
     duel = MadeUp()
-    begin(duel, SweepPoint("concurrency", 2, 0, 1), 2)
+    begin(duel, SweepPoint("concurrency", 2, 1), 2)
     for side in "aabb":
         duel.run(side, times=(0.5,))
     assert "queue" not in terminal(duel)
@@ -361,7 +363,7 @@ def test_a_sweep_marks_invalid_points_in_words_and_shows_an_earlier_failure_once
 
 def test_a_sweep_that_was_stopped_says_so():
     duel = MadeUp()
-    begin(duel, SweepPoint("num_thread", 1, 0, 3))
+    begin(duel, SweepPoint("num_thread", 1, 3))
     duel.apply(events.DuelEnded(1, cancelled=True))
     assert headline(duel).endswith("Stopped in point 1 of 3.")
     assert "unfinished" in terminal(duel)
@@ -370,7 +372,7 @@ def test_a_sweep_that_was_stopped_says_so():
 def test_the_json_of_a_real_sweep_holds_every_point(serve):
     with open_comparison(serve(), serve()) as comparison:
         comparison.start(duel_job(*sweep_plans(Plan(as_prompt("Hello there")), "concurrency", [1, 2], None)))
-        duel = follow(comparison, Duel(), lambda duel: duel.over)
+        duel = follow(comparison, Folded(), lambda duel: duel.over)
     report = json.loads(export(duel, "json"))
     assert [run["point"] for run in report["runs"]] == [1, 1, 2, 2, 2, 2]
     alone, together = report["sweep"]["points"]

@@ -5,17 +5,19 @@ import re
 import pytest
 from msgspec.structs import replace
 
+from backends.commands.context import ContextProbing
+from backends.commands.sweep.points import SweepPoint
+from backends.history.library import Entry
 from backends.model import events
-from backends.model.observations import ContextReport, SweepPoint
+from backends.model.observations import ContextReport
 from backends.model.readings import CpuReading, GpuReading, MemoryReading
 from backends.model.requests import SIDES
 from backends.model.setup import SetupKey
-from backends.recordings.library import Entry
 from tests.support.made_up import MadeUp, exact
 from tests.tui.reports.test_reports import HOSTILE, html, markdown, terminal
 from tui.reports.export import export
 from tui.reports.history import history_row
-from tui.reports.strategies import headline
+from tui.reports.view import headline
 from tui.wording import side_names
 
 
@@ -105,7 +107,7 @@ def test_a_label_stays_text_and_each_diff_is_against_a(label):
 def test_a_sweep_has_any_number_of_sides(speeds, said):
     duel = labelled(*["F16", "Q8_0", "Q4_K_M"][: len(speeds)])
     for index in range(2):
-        duel.apply(replace(duel.started, point=SweepPoint("num_thread", index + 1, index, 2)))
+        duel.apply(replace(duel.started, step=SweepPoint("num_thread", index + 1, 2)))
         play(duel, *speeds)
     assert headline(duel) == f"Decode speed by num_thread: {said}."
     assert ("2.00 (2.00–2.00) faster" in terminal(duel)) == (len(speeds) > 1)
@@ -150,7 +152,7 @@ def test_the_history_tells_the_sides_apart(changes, names):
 
 def test_a_short_sweep_of_many_sides_says_once_that_it_has_too_few_rounds():
     duel = labelled("F16", "Q8_0", "Q4_K_M")
-    duel.apply(replace(duel.started, point=SweepPoint("prompt_tokens", 300, 0, 1)))
+    duel.apply(replace(duel.started, step=SweepPoint("prompt_tokens", 300, 1)))
     duel.round_at(1, 40, 20, 80)
     assert terminal(duel).count("too few") == 1
     assert re.search(r"C Q4_K_M .* 2\.00 *$", terminal(duel), re.MULTILINE)
@@ -159,7 +161,7 @@ def test_a_short_sweep_of_many_sides_says_once_that_it_has_too_few_rounds():
 
 def test_the_context_lengths_of_many_sides_are_grouped_by_result():
     duel = labelled(*"stuvwxyz")
-    duel.clear()
+    duel.apply(replace(duel.started, step=ContextProbing()))
     duel.context_reports = {side: ContextReport(limit=512 if side == "c" else 256) for side in SIDES}
     assert re.search(r"limit +A B D E F G H +256 tokens *\n +C +512 tokens", terminal(duel))
 

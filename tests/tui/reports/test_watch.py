@@ -1,12 +1,13 @@
 import pytest
 from msgspec.structs import replace
 
-from backends.analysis.findings import findings
+from backends.commands import findings
 from backends.model.observations import PartCount
 from backends.model.reasons import CountMethod
 from tests.support.made_up import estimate, exact
 from tests.support.made_up_watch import MadeUpWatch
-from tui.reports import watch as words
+from tui.commands.watch import report as words
+from tui.reports.content import report_of
 from tui.reports.token_use import token_table
 
 
@@ -34,7 +35,7 @@ def test_the_token_table_has_no_total_that_the_server_disproves():
 def test_a_reply_that_is_not_streamed_shows_how_long_the_app_waited():
     duel = MadeUpWatch()
     duel.request(streamed=False, times=(61.2,), count=exact(9), prompt_tokens=9)
-    assert words.account(duel).figures.rows[0].cells[-1] == "61.2 s, not streamed"
+    assert report_of(duel).figures.rows[0].cells[-1] == "61.2 s, not streamed"
 
 
 @pytest.mark.parametrize(("other", "named"), [("m:latest", False), ("m:8b", True)])
@@ -42,5 +43,5 @@ def test_the_model_is_named_only_where_there_are_several(other, named):
     duel = MadeUpWatch()
     duel.request(count=exact(5000), prompt_tokens=2050)
     duel.request(model=other)
-    assert ("model" in words.account(duel).figures.header) == named
+    assert ("model" in report_of(duel).figures.header) == named
     assert ("Request 1, to m:" in findings(duel)[0].message) == named

@@ -10,7 +10,7 @@ from textual.dom import DOMNode
 import tui.screens
 from backends.config.keys import DEFAULT_KEYS
 from backends.config.loading import load_config
-from backends.recordings import library
+from backends.history import library
 from tests.support.driving import run_json
 from tests.support.screens import finish, live, shown, until
 from tui.app import DuelApp

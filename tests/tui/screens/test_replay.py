@@ -1,13 +1,14 @@
 """The screens for servers that llmduel starts, and for recordings."""
 
 from backends.engines.target import Address, Target
+from backends.history import library
+from backends.history.player import Player
 from backends.launch.launcher import Launcher
 from backends.launch.spec import LaunchSpec
-from backends.recordings import library
-from backends.recordings.player import Player
 from tests.support.commands import scripted_spec
 from tests.support.driving import PROJECT
 from tests.support.flagged import write_program
+from tests.support.folded import loaded
 from tests.support.screens import finish, live, shown, until
 from tui.app import DuelApp
 from tui.screens.replay import ReplayScreen
@@ -80,5 +81,5 @@ def test_a_player_keeps_the_pace_that_it_is_given():
 def test_a_recording_that_breaks_off_loses_only_the_run_in_flight(tmp_path):
     content = FORMAT_1.read_bytes()
     (tmp_path / "torn").write_bytes(content[: content.rindex(b'{"event":"run_ended"') + 30])
-    _, duel = library.load(tmp_path / "torn")
+    duel = loaded(tmp_path / "torn")
     assert ([run.ended.status for run in duel.measured()], duel.ended.cancelled) == (["ok", "incomplete"], True)

@@ -4,8 +4,8 @@ from tests.support.driving import target
 from tests.support.made_up_watch import MadeUpWatch
 from tests.support.screens import until
 from tui.app import DuelApp
+from tui.commands.watch.request_duel import RequestDuelScreen
 from tui.screens.replay import ReplayScreen
-from tui.screens.request_duel import RequestDuelScreen
 
 
 async def test_a_request_waits_for_enter_and_goes_whole_to_the_watched_server_and_a_new_side(serve):

@@ -4,14 +4,14 @@ import re
 
 import pytest
 
-from backends.analysis.state import Duel
+from backends.analysis.duel import Duel
 from backends.duel.comparison import Comparison
 from backends.duel.plan import Plan
 from backends.engines.target import Address, Target
+from backends.history import library
 from backends.launch.launcher import Launcher
 from backends.model.events import DuelEnded, DuelStarted, WorkloadTooLong
 from backends.model.requests import SIDES, Timeouts, user_prompt
-from backends.recordings import library
 from tests.support.commands import scripted_spec
 from tests.support.driving import target
 from tests.support.screens import finish, shown, until, watching

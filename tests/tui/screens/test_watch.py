@@ -6,20 +6,21 @@ from pathlib import Path
 
 import httpx
 
+from backends.commands.watch.job import watch_job
 from backends.config.loading import Config
 from backends.duel.comparison import Comparison
 from backends.engines.target import Address, Target
+from backends.history import library
 from backends.model.requests import Message, Timeouts
 from backends.prompts.files import read_prompt_file
 from backends.proxy.messages import Access
-from backends.proxy.watch import watch_job
-from backends.recordings import library
 from tests.support.screens import shown, until
 from tests.support.staged import Staged
 from tests.support.staged_watch import WatchScript, chat
 from tui.app import DuelApp
-from tui.reports import watch as words
-from tui.screens.watch import WatchScreen, replay_screen
+from tui.commands.watch import report as words
+from tui.commands.watch.screen import WatchScreen
+from tui.screens.replay import replay_screen
 
 
 @asynccontextmanager

@@ -5,7 +5,7 @@ from rich.cells import cell_len
 from textual.geometry import Size
 
 from backends.analysis.devices.timeline import Timeline
-from backends.analysis.state import Duel
+from tests.support.folded import Folded
 from tests.support.screens import shown, until
 from tests.support.soak import LABELS, soak_events
 from tui.app import DuelApp
@@ -19,7 +19,7 @@ from tui.widgets.spans import SHADED
 
 
 def folded(events):
-    duel = Duel()
+    duel = Folded()
     for event in events:
         duel.apply(event)
     return duel

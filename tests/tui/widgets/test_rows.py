@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 from textual.app import App
 
-from backends.analysis.state import Duel
 from backends.model.events import SensorsRead
 from backends.model.readings import CpuReading, GpuReading, MemoryReading
 from backends.model.reasons import Missing, MissingCause
+from tests.support.folded import Folded
 from tui.widgets.device_strip import device_rows
 from tui.widgets.rows import Rows
 from tui.widgets.spans import wrap
@@ -19,7 +19,7 @@ HOT = GpuReading(0, "NVIDIA GeForce RTX 3090", 84, 1395, 1695, 7 * GIB, 24 * GIB
 
 
 def with_reading(cpu=None, memory=None, gpus=(), missing=None):
-    duel, on_gpus = Duel(), MemoryReading(gpus=tuple(gpu.index for gpu in gpus))
+    duel, on_gpus = Folded(), MemoryReading(gpus=tuple(gpu.index for gpu in gpus))
     duel.apply(SensorsRead(0, cpu or CpuReading(), {"a": memory or on_gpus}, gpus, missing))
     return duel
 

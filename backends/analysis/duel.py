@@ -1,0 +1,325 @@
+"""One duel, folded from its events: a fixed set of sides, and their runs."""
+
+import copy
+from collections import deque
+from collections.abc import Callable, Iterable
+from itertools import groupby, islice
+from operator import attrgetter
+from typing import Self
+
+from msgspec.structs import replace
+
+from backends.analysis.devices.power import busy_at_rest
+from backends.analysis.devices.readings import limits_of
+from backends.analysis.prompts.cache_tracker import CacheTracker, Losses
+from backends.analysis.run import Run
+from backends.analysis.speed.drafts import drafts_repeated
+from backends.model import events
+from backends.model.errors import Failure
+from backends.model.observations import Backend, ContextReport
+from backends.model.reasons import Missing
+from backends.model.requests import SIDES, Prompt, Side
+from backends.model.step import PLAIN, Step
+
+_HISTORY = 120
+_RECENT_RUNS = 12
+_TIMELINE_STEPS = 600
+_SATURATED_PERCENT, _SATURATED_READINGS = 75, 8
+
+
+class Duel:
+    """Until it has started, it holds only what is known of the servers and the machine."""
+
+    def __init__(self, sides: Iterable[Side] = SIDES[:2]) -> None:
+        self.sides = tuple(sides)
+        self.started: events.DuelStarted | None = None
+        self.ended: events.DuelEnded | None = None
+        self.ran_to_end = False
+        """It stays true when the command is stopped before its next duel begins."""
+        self.runs: list[Run] = []
+        """In the order that they started, without probes."""
+        self.keeps_all = False
+        """Whether it keeps every run, even where there is no end to them."""
+        self.backends: dict[Side, Backend] = {}
+        self.failures: dict[Side, Failure] = {}
+        self.not_installed: set[Side] = set()
+        self.loading: dict[Side, events.BackendLoading] = {}
+        """The latest word on each wait, with the time at which that wait began."""
+        self.setups: dict[Side, events.SetupSeen] = {}
+        self.earlier_setups: dict[Side, events.SetupSeen] = {}
+        """Those of the duel before, where this one has the same sides."""
+        self.machine: dict[str, str] = {}
+        self.readings: deque[events.SensorsRead] = deque(maxlen=_HISTORY)
+        self.recent: deque[Run] = deque(maxlen=_RECENT_RUNS)
+        """These two reach back into earlier duels."""
+        self.timeline: list[events.SensorsRead] = []
+        """The readings of this duel. A long one keeps ever fewer, but each at which trouble began or ended."""
+        self.drafts: dict[Side, events.DraftCounted] = {}
+        self.notices: list[Failure] = []
+        self.cold_starts: list[events.ColdStarted] = []
+        self.cache_losses: Losses = {}
+        self.context_reports: dict[Side, ContextReport] = {}
+        self.template_differences: dict[tuple[Side, int], events.TemplateDifference] = {}
+        """By side and round."""
+        self.oversized_workloads: dict[Side, events.WorkloadTooLong] = {}
+        self.cooling: events.CoolingStarted | None = None
+        self.waits: list[tuple[events.CoolingStarted, events.CoolingEnded]] = []
+        self._private = False
+        self._cache = CacheTracker()
+        self._prompts: dict[int, Prompt] = {}
+        self._by_id: dict[int, Run] = {}
+        self._sensed: list[Run] = []
+        """The runs that the sensors' readings are put down to."""
+
+    def follow(self, before: "Duel") -> None:
+        """Takes over what is known of the servers and the machine."""
+        self.backends, self.failures, self.loading = dict(before.backends), dict(before.failures), dict(before.loading)
+        self.machine, self.readings, self.recent = before.machine, before.readings, before.recent
+        self.drafts, self.earlier_setups = before.drafts, before.earlier_setups
+        self.keeps_all, self._private, self._cache = before.keeps_all, before._private, before._cache
+
+    def begin(self, started: events.DuelStarted, before: "Duel") -> None:
+        self.follow(before)
+        self.started, self.sides, self.drafts = started, tuple(sorted(started.settings)), {}
+        self.earlier_setups = before.setups if self.has_sides_of(before) else {}
+        if started.turn == 1:
+            self._cache = CacheTracker()
+        # A server that does not start must not pass for the one that had its letter before.
+        kept = () if self.step.new_servers else self.sides
+        self.backends = {side: seen for side, seen in self.backends.items() if side in kept}
+        self.failures = {side: seen for side, seen in self.failures.items() if side in kept}
+
+    def has_sides_of(self, before: "Duel") -> bool:
+        against_itself = any(duel.started and duel.started.noise for duel in (self, before))
+        return not (against_itself or self.step.new_servers)
+
+    def forget_backends(self) -> None:
+        """For when other servers take their place."""
+        self.backends, self.failures, self.drafts, self.earlier_setups = {}, {}, {}, {}
+        self.recent.clear()
+
+    @property
+    def step(self) -> Step:
+        return (self.started and self.started.step) or PLAIN
+
+    @property
+    def textless(self) -> bool:
+        return self.started is not None and self.started.textless
+
+    @property
+    def untimed(self) -> bool:
+        return self.started is not None and self.started.untimed
+
+    @property
+    def private(self) -> bool:
+        """Whether a report must quote neither prompts nor replies."""
+        return self._private or self.textless
+
+    @private.setter
+    def private(self, private: bool) -> None:
+        self._private = private
+
+    @property
+    def candidates(self) -> tuple[Side, ...]:
+        """The sides that are compared with A."""
+        return self.sides[1:]
+
+    @property
+    def running(self) -> bool:
+        return self.started is not None and self.ended is None
+
+    @property
+    def over(self) -> bool:
+        return self.ended is not None and not self.ended.more
+
+    @property
+    def cpu_saturated(self) -> bool:
+        """Whether a server on this machine has lately had to compete for the CPU."""
+        return any(
+            (reading.cpu.load_percent or 0) >= _SATURATED_PERCENT
+            and not all(memory.elsewhere and not memory.relayed for memory in reading.memory.values())
+            for reading in islice(reversed(self.readings), _SATURATED_READINGS)
+        )
+
+    @property
+    def at_once(self) -> int:
+        return self.started.at_once if self.started else 1
+
+    @property
+    def runs_started(self) -> int:
+        """Also those that it no longer holds."""
+        return len(self.runs)
+
+    @property
+    def runs_shown(self) -> int:
+        """A report of it has changed when this has."""
+        return len(self.runs)
+
+    @property
+    def turn(self) -> int:
+        return self.started.turn if self.started else 1
+
+    @property
+    def fitting_length(self) -> int | None:
+        """For a workload that is too long: a length that fits on every side."""
+        return min(filter(None, (oversized.fitting for oversized in self.oversized_workloads.values())), default=None)
+
+    @property
+    def fitting_reply(self) -> int | None:
+        return min(
+            filter(None, (oversized.fitting_reply for oversized in self.oversized_workloads.values())), default=None
+        )
+
+    def measured(self, side: Side | None = None) -> list[Run]:
+        return [run for run in self.runs if run.started.purpose == "measured" and side in (None, run.side)]
+
+    def judged(self, side: Side | None = None) -> list[Run]:
+        """In an untimed duel: one run for each prompt and side, without A's repeats."""
+        return [run for run in self.runs if run.started.purpose == "quality" and side in (None, run.side)]
+
+    def answers(self, side: Side | None = None) -> list[Run]:
+        """The runs of the user's prompts, timed or not."""
+        return [run for run in self.runs if run.started.round and side in (None, run.side)]
+
+    def latest(self, side: Side) -> Run | None:
+        return next((run for run in reversed(self.runs) if run.side == side), None)
+
+    def first_flagged(self, codes: Iterable[str]) -> Run | None:
+        """Where each run has findings of its own: the first with the first of these that any has."""
+        return None
+
+    def apply(self, event: events.AnyEvent) -> None:
+        match event:
+            case events.RunEvent():
+                if run := self._by_id.get(event.run):
+                    run.apply(event)
+                    if isinstance(event, events.PromptCounted):
+                        self._conclude(run)
+                    if run.ended:
+                        self._cache.update(run)
+            case events.SensorsRead():
+                self.readings.append(event)
+                if self.running and self._adds_to_timeline(event):
+                    self.timeline.append(event)
+                for run in self._sensed:
+                    run.peaks.add(event, run.side, streaming=run.sent_t is not None and run.ended is None)
+                    run.power.add(event, run.side)
+            case events.RunStarted():
+                self._start_run(event)
+            case events.PromptAdded():
+                self._prompts[event.prompt] = event.content
+            case events.BackendSeen():
+                self.backends[event.side] = event.backend
+                self.failures.pop(event.side, None)
+                self.loading.pop(event.side, None)
+            case events.BackendLoading():
+                self.failures.pop(event.side, None)
+                before = self.loading.get(event.side, event)
+                same = (before.starting, bool(before.download)) == (event.starting, bool(event.download))
+                self.loading[event.side] = replace(event, t=before.t) if same else event
+            case events.BackendFailed():
+                self.failures[event.side] = event.failure
+                self.not_installed |= set() if event.installed else {event.side}
+                self.loading.pop(event.side, None)
+            case events.SetupSeen():
+                self.setups[event.side] = event
+            case events.WorkloadTooLong():
+                self.oversized_workloads[event.side] = event
+            case events.CoolingStarted():
+                self.cooling, self._sensed = event, []
+            case events.CoolingEnded() if self.cooling:
+                self.waits.append((self.cooling, event))
+                self.cooling = None
+            case events.DraftCounted():
+                self.drafts[event.side] = event
+            case events.ContextProbed():
+                self.context_reports[event.side] = event.survey
+            case events.Noticed():
+                if event.failure not in self.notices:
+                    self.notices.append(event.failure)
+            case events.MachineSeen():
+                self.machine = event.facts
+            case events.ColdStarted() if not self.untimed:
+                self.cold_starts.append(event)
+            case events.TemplateDiffered():
+                self.template_differences[event.side, event.round] = event.difference
+            case events.DuelEnded():
+                self.ran_to_end |= not (event.cancelled or event.failure)
+                self.ended, self.cooling, self._sensed = event, None, []
+                self.loading.clear()
+
+    def add_texts(self, texts: list[events.TextArrived]) -> None:
+        """The same as to apply each, at less cost."""
+        by_run = attrgetter("run")
+        for number, own in groupby(sorted(texts, key=by_run), by_run):
+            if run := self._by_id.get(number):
+                run.add_texts(list(own))
+
+    def _conclude(self, run: Run) -> None:
+        """Adds what needs the server's set-up, which is read after a run and before its prompt is counted."""
+        run.setup = self.setups.get(run.side)
+        if run.usage.accepted_draft_tokens and run.timed:
+            known = {id(each): each for each in (*self.recent, *self.runs) if each is not run}
+            run.drafts_repeated = drafts_repeated(run, sorted(known.values(), key=lambda each: each.started.t))
+
+    def _withdraw_marked_runs(self, number: int) -> None:
+        """A round that is sent again without the cache marker takes the place of its first try."""
+        for run in self.measured():
+            if run.started.round == number and run.started.marker:
+                self.runs.remove(run)
+                if run in self.recent:
+                    self.recent.remove(run)
+
+    def _adds_to_timeline(self, reading: events.SensorsRead) -> bool:
+        if not self.timeline:
+            return True
+        first, last = self.timeline[0], self.timeline[-1]
+        return reading.t - last.t >= (last.t - first.t) / _TIMELINE_STEPS or _trouble(reading) != _trouble(last)
+
+    def snapshot(self) -> Self:
+        """Later word of its servers leaves this copy as it is."""
+        past = copy.copy(self)
+        past.backends = dict(self.backends)
+        return past
+
+    def change_runs(self, change: Callable[[Run], Run]) -> None:
+        """For a snapshot. The duel that it was taken of keeps its own."""
+        self.runs = [change(run) for run in self.runs]
+
+    def _start_run(self, event: events.RunStarted) -> None:
+        # A run that has ended gets readings until the next one starts, so that the shortest has one.
+        if self.step.observed or all(run.ended for run in self._sensed):
+            self._sensed = [run for run in self._sensed if not run.ended]
+        if event.purpose == "probe":
+            self._cache.note_probe(event.side, event.run)
+            return
+        run = self._new_run(event)
+        run.power.busy_before = busy_at_rest(self.timeline)
+        for other in self._sensed:
+            if not other.ended:
+                other.power.alongside.add(run.side)
+                run.power.alongside.add(other.side)
+        # The stars of a textless recording would make all prompts look alike.
+        if not self.textless:
+            self._follow_cache(run)
+        self.recent.append(run)
+        self.runs.append(run)
+        self._by_id[event.run] = run
+        self._sensed.append(run)
+
+    def _new_run(self, event: events.RunStarted) -> Run:
+        if event.purpose == "measured" and not event.marker and not self.step.observed:
+            self._withdraw_marked_runs(event.round)
+        prompt = self._prompts[event.prompt]
+        settings = self.started.settings[event.side] if self.started else {}
+        chosen = self.started.chosen.get(event.side, ()) if self.started else ()
+        if prompt.options:
+            settings = settings | {name: value for name, value in prompt.options.items() if name not in chosen}
+        return Run(event, prompt, self.backends.get(event.side), settings)
+
+    def _follow_cache(self, run: Run) -> None:
+        self._cache.start(run, self.cache_losses if self.turn > 1 else None)
+
+
+def _trouble(reading: events.SensorsRead) -> tuple[list[str], list[Missing | None]]:
+    return limits_of(reading), [exporter.missing for exporter in reading.exporters]

@@ -1,0 +1,77 @@
+"""Folds events into the duels of one command. The screen, the table and the JSON all read this one state."""
+
+import copy
+from collections.abc import Iterable
+from typing import cast
+
+from msgspec.structs import replace
+
+from backends.analysis.duel import Duel
+from backends.model import events
+from backends.model.requests import SIDES, Side
+from backends.model.step import PLAIN, Step
+
+
+class Experiment:
+    """The latest command. What is known of the servers and the machine carries over from one to the next."""
+
+    def __init__(self, sides: Iterable[Side] = SIDES[:2], keep_all: bool = False) -> None:
+        self.duel = Duel(sides)
+        """The latest part, and the only one that events still change."""
+        self.duel.keeps_all = keep_all
+        self.parts = [self.duel]
+        self.earlier: Duel | None = None
+        """For an untimed duel: the latest timed one of the same sides, which can tell their speed."""
+        self.redacted = False
+        """`--no-text` has been applied to this copy."""
+
+    @property
+    def step(self) -> Step:
+        return self.duel.step
+
+    @property
+    def private(self) -> bool:
+        """Whether a report must quote neither prompts nor replies."""
+        return self.duel.private
+
+    @private.setter
+    def private(self, private: bool) -> None:
+        for part in self.parts:
+            part.private = private
+
+    def apply(self, event: events.AnyEvent) -> None:
+        if isinstance(event, events.DuelStarted):
+            self._begin(event)
+        else:
+            self.duel.apply(event)
+
+    def clear(self) -> None:
+        """Forgets the runs, and not the servers."""
+        before, self.duel = self.duel, Duel(self.duel.sides)
+        self.duel.follow(before)
+        self.parts, self.earlier = [self.duel], None
+
+    def with_parts(self, parts: list[Duel]) -> "Experiment":
+        changed = copy.copy(self)
+        changed.parts, changed.duel = parts, parts[-1]
+        return changed
+
+    def snapshot(self) -> "Experiment":
+        return self.with_parts([part.snapshot() for part in self.parts])
+
+    def only(self, part: Duel) -> "Experiment":
+        """One of its parts, as if that had been a plain duel."""
+        plain = part.snapshot()
+        plain.started = plain.started and replace(plain.started, step=None)
+        return self.with_parts([plain])
+
+    def _begin(self, started: events.DuelStarted) -> None:
+        step, before = started.step or PLAIN, self.duel
+        self.duel = cast(type[Duel], step.duel_type or Duel)()
+        self.duel.begin(started, before)
+        goes_on = step.has_parts and type(step) is type(before.step) and not before.over
+        self.parts = [*self.parts, self.duel] if goes_on else [self.duel]
+        if not started.untimed:
+            self.earlier = None
+        elif before.measured() and before.step is PLAIN and self.duel.has_sides_of(before):
+            self.earlier = before

@@ -1,0 +1,125 @@
+"""The commands that run duels. Each is a module or a package here, with its job, its step type and its result.
+
+Shared code reaches one only through this file, by the tag of its step. A command's module has it as `COMMAND`.
+"""
+
+import pkgutil
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cache
+from importlib import import_module
+from typing import ClassVar
+
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
+from backends.analysis.fail_on import CONDITIONS, NEED_TWO_SIDES, Gap, duel_gaps, for_each, verdict_conditions
+from backends.analysis.findings import Rule, rules_for
+from backends.model.errors import Failure
+from backends.model.observations import Finding
+from backends.model.requests import Side
+from backends.model.step import Step
+
+
+class Command:
+    """What a command's duels come to. By itself it is a plain duel, and a command overrides what it does otherwise."""
+
+    step: ClassVar[type[Step]] = Step
+    not_comparable: ClassVar[Failure | None] = None
+    """Why two of its recordings have no speeds to compare. The summary follows "The old recording"."""
+
+    def subject(self, experiment: Experiment) -> Experiment:
+        """The parts that the sides' letters, the findings and the conditions are about."""
+        return experiment
+
+    def rules(self, duel: Duel) -> Mapping[str, Rule]:
+        """The findings that apply, by code, in the order of how much each matters."""
+        return rules_for(duel)
+
+    def placed(self, finding: Finding, duel: Duel) -> Finding | None:
+        """The finding as it is told of this part. None leaves it out."""
+        # A build and a host are the same in every part.
+        if not duel.step.name or finding.code in ("generic_build", "runs_elsewhere"):
+            return finding
+        return replace(finding, summary=f"At {duel.step.name}: {finding.summary}")
+
+    def held(self, experiment: Experiment) -> dict[str, str]:
+        """The conditions of `--fail-on` that hold and are no findings, each with what was seen."""
+        held: dict[str, str] = {}
+        for part in self.subject(experiment).parts:
+            held |= verdict_conditions(part)
+        return held
+
+    def gaps(self, experiment: Experiment) -> Iterator[Gap]:
+        """Why a condition may have been missed, the most basic reason first."""
+        if not any(part.measured() for part in experiment.parts):
+            yield from for_each(CONDITIONS, "no prompt was sent")
+        if not any(part.candidates for part in experiment.parts):
+            yield from for_each(NEED_TWO_SIDES, "it needs two sides or more")
+        parts = self.subject(experiment).parts
+        # Concurrent requests get no verdict, so they count only where there are no others.
+        for part in [part for part in parts if part.at_once == 1] or parts:
+            yield from duel_gaps(part)
+
+    def failed(self, experiment: Experiment) -> bool:
+        """Whether it is to exit as for a server's failure."""
+        return any(run.failed for part in experiment.parts for run in part.runs)
+
+
+@cache
+def command_named(name: str) -> Command:
+    """Raises LookupError for any other name, as one may come from a file."""
+    if not name:
+        return Command()
+    if name not in {module.name for module in pkgutil.iter_modules(__path__)}:
+        raise LookupError(f"there is no command {name!r}")
+    command = getattr(import_module(f"{__name__}.{name}"), "COMMAND", None)
+    if not isinstance(command, Command):
+        raise LookupError(f"{name} runs no duels")
+    return command
+
+
+def command_of(experiment: Experiment) -> Command:
+    return command_named(experiment.step.command_name)
+
+
+def subject_of(experiment: Experiment) -> Experiment:
+    return command_of(experiment).subject(experiment)
+
+
+def findings(experiment: Experiment) -> list[Finding]:
+    """Each once for each side, warnings first."""
+    command = command_of(experiment)
+    parts = [(part, command.rules(part)) for part in command.subject(experiment).parts]
+    found: dict[tuple[str, Side | None], Finding] = {}
+    for code in CONDITIONS:
+        for part, rules in parts:
+            for finding in rules[code](part) if code in rules else ():
+                if told := command.placed(finding, part):
+                    found.setdefault((told.code, told.side), told)
+    return sorted(found.values(), key=lambda finding: finding.severity != "warning")
+
+
+def conditions_held(experiment: Experiment, conditions: Iterable[str]) -> dict[str, str]:
+    """Each with what was seen. Of several parts, one is enough."""
+    held = {finding.code: finding.message for finding in reversed(findings(experiment))}
+    for worse, milder in (("quality_damaged", "quality_shifted"), ("gpu_unused", "cpu_offload")):
+        if worse in held:
+            held[milder] = held[worse]
+    held |= command_of(experiment).held(experiment)
+    return {condition: held[condition] for condition in conditions if condition in held}
+
+
+def conditions_unchecked(experiment: Experiment, conditions: Iterable[str]) -> dict[str, Gap]:
+    """Those that did not hold, perhaps only because nothing could show them."""
+    conditions = list(conditions)
+    held = conditions_held(experiment, conditions)
+    worst: dict[str, Gap] = {}
+    for gap in sorted(command_of(experiment).gaps(experiment), key=lambda gap: not gap.fails):
+        worst.setdefault(gap.condition, gap)
+    return {condition: worst[condition] for condition in conditions if condition in worst and condition not in held}
+
+
+CHANGES_SERVERS = Failure(
+    "changes its servers as it goes, so it has no fixed sides to compare.",
+    "Give two recordings of `llmduel run`, or open each with `llmduel report`.",
+)

@@ -1,0 +1,158 @@
+"""An old recording against a new one. Their rounds are not paired, so each side is two samples."""
+
+import math
+import statistics
+from collections.abc import Iterator
+from dataclasses import replace
+
+from msgspec import Struct
+
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
+from backends.analysis.run import Run
+from backends.analysis.setups.labels import label
+from backends.analysis.setups.side_by_side import Unset, setup
+from backends.analysis.speed.fairness import Sample, Unfair, objection, tokens_unknown
+from backends.analysis.speed.metrics import METRICS, Metric
+from backends.analysis.speed.same_work import Basis, basis_of, common_length, figure, length
+from backends.analysis.speed.stats import difference_interval
+from backends.analysis.speed.verdicts import Undecided, Verdict, counts, decide, measures, usual_common_length
+from backends.commands import command_of
+from backends.model.errors import UsageError
+from backends.model.requests import Prompt, Side
+
+AGES = ("old", "new")
+
+
+def _setup(sample: Sample) -> dict[str, str]:
+    backend = sample.part.backends.get(sample.side)
+    server = {name: value for name in ("engine", "version", "api") if (value := getattr(backend, name, None))}
+    typed = dict.fromkeys(("args", "env"), "none") if backend and backend.origin else {}
+    return server | typed | setup(sample.part, sample.side)
+
+
+def _unsent(sample: Sample) -> dict[str, str]:
+    """Its request settings, as a side shows them that was not given them."""
+    sent = sample.part.started.settings[sample.side] if sample.part.started else {}
+    return {name: Unset.DEFAULT.value for name in _setup(sample) if name in sent}
+
+
+class Difference(Struct, frozen=True):
+    name: str
+    old: str
+    new: str
+
+
+class Match(Struct, frozen=True):
+    old: Sample
+    new: Sample
+    verdicts: dict[str, Verdict]
+    """Of new / old, by metric. The old recording stands in A's place, and the new one in B's."""
+
+    @property
+    def settings(self) -> list[Difference]:
+        old, new = _setup(self.old), _setup(self.new)
+        return differing(_unsent(self.new) | old, _unsent(self.old) | new) if old and new else []
+
+    @property
+    def same_prompts(self) -> bool:
+        old, new = self.old.prompts, self.new.prompts
+        return len(old) == len(new) and all(prompt in old for prompt in new)
+
+
+def matches(old: Experiment, new: Experiment, tolerance: float) -> list[Match]:
+    parts, sides = list(_matched_parts(old, new)), matched_sides(old.duel, new.duel)
+    samples = [(Sample(then, a, "old"), Sample(now, b, "new")) for then, now in parts for a, b in sides.items()]
+    return [
+        Match(*pair, {metric.key: _verdict(*pair, metric, tolerance, len(samples)) for metric in METRICS})
+        for pair in samples
+    ]
+
+
+def matched_sides(old: Duel, new: Duel) -> dict[Side, Side]:
+    """By label where one side of each has it, as the order may have changed. The rest go by letter."""
+    then, now = ([label(duel, side) for side in duel.sides] for duel in (old, new))
+    found = {
+        side: new.sides[now.index(name)]
+        for side, name in zip(old.sides, then, strict=True)
+        if then.count(name) == now.count(name) == 1
+    }
+    found |= {side: side for side in old.sides if side in new.sides and side not in (*found, *found.values())}
+    return dict(sorted(found.items()))
+
+
+def _matched_parts(old: Experiment, new: Experiment) -> Iterator[tuple[Duel, Duel]]:
+    for age, experiment in zip(AGES, (old, new), strict=True):
+        if refusal := command_of(experiment).not_comparable:
+            raise UsageError(f"The {age} recording {refusal.summary}", refusal.advice)
+    then, now = old.step.setting, new.step.setting
+    if then != now:
+        kinds = (f"a sweep over {key}" if key else "a single duel" for key in (then, now))
+        raise UsageError(
+            "The old recording is {}, and the new one is {}.".format(*kinds),
+            "Give two single duels, or two sweeps over one setting.",
+        )
+    shared = [(a, b) for a in old.parts for b in new.parts if a.step.value_of("a") == b.step.value_of("a")]
+    if not shared:
+        raise UsageError(f"The two sweeps have no value of {then} in common.", "Run one again with the other's --over.")
+    yield from shared
+
+
+def differing(old: dict[str, str], new: dict[str, str]) -> list[Difference]:
+    """What only one recording knows is no difference."""
+    return [Difference(name, value, new[name]) for name, value in old.items() if new.get(name, value) != value]
+
+
+def method(duel: Duel) -> dict[str, str]:
+    started = duel.started
+    return {"mode": started.mode, "cache": started.cache, "workload": started.workload or "none"} if started else {}
+
+
+def _verdict(old: Sample, new: Sample, metric: Metric, tolerance: float, comparisons: int) -> Verdict:
+    judged, samples = Verdict("undecided"), (old, new)
+    if max(old.part.at_once, new.part.at_once) > 1:
+        return judged.undecided(Unfair.CONCURRENT)
+    shared = [prompt for prompt in old.prompts if prompt in new.prompts]
+    runs = {sample.name: _balanced(sample, shared, metric) for sample in samples}
+    if failed := [each.name for each in samples if not runs[each.name] and any(run.failed for run in each.runs)]:
+        return judged.undecided(Undecided.FAILED, *failed)
+    pairs = list(zip(*runs.values(), strict=False))
+    if tokens_unknown(metric, pairs):
+        return judged.undecided(Unfair.NO_TOKEN_COUNT)
+    basis = basis_of(metric, pairs)
+    then, now = _logarithms(runs["old"], runs["new"], metric, basis)
+    if then and now:
+        gap = statistics.fmean(now) - statistics.fmean(then)
+        judged = decide(gap, difference_interval(then, now, comparisons), tolerance, metric.higher_is_better)
+        judged = replace(judged, basis=basis, common_length=usual_common_length(pairs, metric, basis))
+    else:
+        judged = judged.undecided(Undecided.NOT_MEASURABLE if pairs else Undecided.TOO_FEW_ROUNDS)
+    if unfair := objection(metric, samples, pairs, basis):
+        return judged.undecided(*unfair)
+    if pairs and not shared:
+        return judged.undecided(Unfair.OTHER_PROMPTS)
+    redrafted = [each.name for each in samples if not all(measures(run, metric) for run in each.runs)]
+    if redrafted and judged.cause is Undecided.TOO_FEW_ROUNDS:
+        return judged.undecided(Unfair.DRAFTS_REPEATED, *redrafted)
+    # A recording that is over will bring no more rounds.
+    return replace(judged, cause=Undecided.TOO_NOISY) if judged.cause is Undecided.TOO_EARLY else judged
+
+
+def _logarithms(old: list[Run], new: list[Run], metric: Metric, basis: Basis) -> tuple[list[float], list[float]]:
+    """Of each run's figure, over the length that replies to its prompt usually reached in both recordings."""
+
+    def logarithms(runs: list[Run]) -> Iterator[float]:
+        for run in runs:
+            lengths = ([length(each, basis) for each in sample if each.prompt == run.prompt] for sample in (old, new))
+            up_to = common_length([statistics.median(each) for each in lengths if each])
+            if value := figure(run, metric, basis, up_to):
+                yield math.log(value)
+
+    return list(logarithms(old)), list(logarithms(new))
+
+
+def _balanced(sample: Sample, prompts: list[Prompt], metric: Metric) -> list[Run]:
+    """As many runs of each prompt, so that another mix of prompts does not pass for another speed."""
+    runs = [run for run in sample.runs if counts(run) and measures(run, metric)]
+    by_prompt = [[run for run in runs if run.prompt == prompt] for prompt in prompts] or [runs]
+    return [run for cycle in zip(*by_prompt, strict=False) for run in cycle]

@@ -1,0 +1,119 @@
+"""Each side's figures at each point of a sweep."""
+
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from msgspec import Struct, structs
+
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
+from backends.analysis.prompts.truncation import check_prompt
+from backends.analysis.run import Run
+from backends.analysis.speed import metrics
+from backends.analysis.speed.summary import summarise
+from backends.model.requests import Record, Side
+from backends.model.step import ChangeValue, Step
+
+PROMPT_TOKENS, CONCURRENCY = "prompt_tokens", "concurrency"
+
+
+class SweepPoint(Step, Record, frozen=True, tag="sweep"):
+    has_parts: ClassVar[bool] = True
+
+    key: str
+    value: Any
+    count: int
+    """How many points the sweep has."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.key}={self.value}"
+
+    @property
+    def setting(self) -> str:
+        return self.key
+
+    def value_of(self, side: Side) -> Any:
+        return self.value
+
+    def with_values(self, change: ChangeValue) -> Self:
+        return structs.replace(self, value=change(self.key, self.value))
+
+
+@dataclass(frozen=True)
+class Figures:
+    decode_tps: float | None
+    """Of one request."""
+    total_tps: float | None
+    """All the tokens of a round's requests, over the time from their leaving to the last one's end."""
+    ttft_ms: float | None
+    slowest_ttft_ms: float | None
+    prefill_tps: float | None
+    served_at_once: int | None
+    """The most requests that were streaming at one moment. Fewer than were sent means a queue."""
+    truncated: bool
+    rejected: bool
+    failed: int
+
+
+class Point(Struct, frozen=True):
+    value: Any
+    at_once: int
+    sides: dict[Side, Figures]
+
+
+def point_of(part: Duel) -> SweepPoint:
+    assert isinstance(part.step, SweepPoint)
+    return part.step
+
+
+def points(experiment: Experiment) -> list[Point]:
+    sides = experiment.duel.sides
+    return [
+        Point(point_of(part).value, part.at_once, {side: _figures(part, side) for side in sides})
+        for part in experiment.parts
+    ]
+
+
+def longest_queue(found: list[Point], side: Side) -> Point | None:
+    queues = (point for point in found if (point.sides[side].served_at_once or point.at_once) < point.at_once)
+    return max(queues, key=lambda point: point.at_once, default=None)
+
+
+def _figures(duel: Duel, side: Side) -> Figures:
+    runs, spreads = duel.measured(side), summarise(duel, side).spreads
+    by_round: defaultdict[int, list[Run]] = defaultdict(list)
+    for run in runs:
+        by_round[run.started.round].append(run)
+    batches = [batch for batch in by_round.values() if len(batch) == duel.at_once and all(run.ok for run in batch)]
+    batches = [batch for batch in batches if not any(run.loaded_model for run in batch)] or batches
+    states = {check_prompt(run).state for run in runs}
+    totals = [rate for batch in batches if (rate := _total_tps(batch))]
+    waits = ([metrics.ttft_ms(run) for run in batch] for batch in batches)
+    slowest = [max(filter(None, batch)) for batch in waits if all(batch)]
+    return Figures(
+        decode_tps=spreads["decode_tps"].median,
+        total_tps=statistics.median(totals) if totals else None,
+        ttft_ms=spreads["ttft_ms"].median,
+        slowest_ttft_ms=statistics.median(slowest) if slowest else None,
+        # Requests that wait for each other are not being read meanwhile.
+        prefill_tps=spreads["prefill_tps"].median if duel.at_once == 1 else None,
+        # Replies that each arrive in one burst never overlap, whether the server queues or not.
+        served_at_once=max(map(_served_at_once, batches), default=None) if spreads["decode_tps"].median else None,
+        truncated="truncated" in states,
+        rejected="rejected" in states,
+        failed=sum(run.failed for run in runs),
+    )
+
+
+def _total_tps(batch: list[Run]) -> float | None:
+    span_s = max(run.stream.last_t for run in batch) - min(run.sent_t or 0 for run in batch)
+    counted = all(map(metrics.output_tokens_exact, batch))
+    return sum(map(metrics.output_tokens, batch)) / span_s if counted and span_s > 0 else None
+
+
+def _served_at_once(batch: list[Run]) -> int:
+    moments = ((run.stream.first_t + run.stream.last_t) / 2 for run in batch)
+    return max(sum(run.stream.first_t <= t <= run.stream.last_t for run in batch) for t in moments)

@@ -1,0 +1,80 @@
+"""A sweep with one side: visits each combination of settings alone, then confirms the best in a duel."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from backends.analysis.duel import Duel
+from backends.commands.tune.ranking import FORWARDS, Visit, by_speed, combinations_of, crowded, next_pass, speeds_of
+from backends.duel.controller import Controller
+from backends.duel.plan import Plan
+from backends.engines.target import Target
+from backends.launch.variants import how_to_start, vary
+from backends.model.requests import SIDES, Settings
+from backends.model.setup import is_start_setting
+
+Grid = Mapping[str, Sequence[Any]]
+_ROLES = {"a": "runner-up", "b": "leader"}
+
+
+class BestSweep:
+    """A job. Making it checks every combination, and starts nothing."""
+
+    def __init__(
+        self, target: Target, grid: Grid, plan: Plan, check: Callable[[Target, Settings], str] = lambda *_: ""
+    ) -> None:
+        """`check` gives the command that checks a combination's quality."""
+        self._check = check
+        # Request settings change fastest, so that one start serves all of them.
+        grid = dict(sorted(grid.items(), key=lambda item: not is_start_setting(item[0])))
+        at_start = {name: values for name, values in grid.items() if is_start_setting(name)}
+        in_request = {name: values for name, values in grid.items() if name not in at_start}
+        servers = [vary(target, each) if each else target for each in combinations_of(at_start)]
+        self.targets = [
+            replace(server, chosen=server.chosen | each) for server in servers for each in combinations_of(in_request)
+        ]
+        self._grid = {name: list(values) for name, values in grid.items()}
+        self._settings = combinations_of(self._grid)
+        self._plan = replace(plan, mode="alternating", cache=plan.cache or "bust", gives_up=True)
+        self._parts = 0
+
+    def starts(self, passes: int = len(FORWARDS)) -> int:
+        """For so many passes over every combination. A server stays up from one visit to the next that uses it."""
+        visits = (each.managed for forwards in FORWARDS[:passes] for each in self.targets[:: 1 if forwards else -1])
+        return sum(server is not None for server, _ in itertools.groupby(visits))
+
+    async def __call__(self, controller: Controller) -> None:
+        visits: list[list[Duel]] = [[] for _ in self.targets]
+        for done in itertools.count():
+            speeds, _ = speeds_of(visits)
+            if not (places := next_pass(speeds, done, self._plan.tolerance)):
+                break
+            for place in places:
+                visit = await self._compare(controller, replace(self._plan, one_at_a_time=False), place)
+                if visit.over:
+                    return
+                visits[place].append(visit)
+        if len(finalists := by_speed(speeds)[:2][::-1]) < 2:
+            return
+        plan = replace(self._plan, rounds=None)
+        duel = await self._compare(controller, plan, *finalists)
+        both_up = not plan.one_at_a_time and len({self.targets[place].managed for place in finalists}) > 1
+        if both_up and not duel.over and crowded(duel, [visits[place][-1] for place in finalists]):
+            await self._compare(controller, replace(plan, one_at_a_time=True), *finalists)
+
+    async def _compare(self, controller: Controller, plan: Plan, *places: int) -> Duel:
+        sides = dict(zip(SIDES, places, strict=False))
+        first, alone = not self._parts, places[0] if len(places) == 1 else None
+        visit = Visit(
+            ",".join(self._grid),
+            {side: self._settings[place] for side, place in sides.items()},
+            grid=self._grid if first else {},
+            command="" if alone is None else how_to_start(self.targets[alone]),
+            check="" if alone is None else self._check(self.targets[alone], self._settings[alone]),
+        )
+        self._parts += 1
+        targets = {side: self.targets[place] for side, place in sides.items()}
+        if len(places) > 1:
+            targets = {side: replace(target, label=_ROLES[side]) for side, target in targets.items()}
+        return await controller.compare(replace(plan, sides=targets, step=visit, forgives=not first), more=True)

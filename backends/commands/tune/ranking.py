@@ -1,0 +1,289 @@
+"""Ranks the combinations of a sweep with one side, and reads the duel that confirms the best."""
+
+import itertools
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from enum import StrEnum, auto
+from typing import Any, ClassVar, Self
+
+from msgspec import Struct, structs
+
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
+from backends.analysis.findings.hardware import swapping
+from backends.analysis.findings.setup import unapplied_settings
+from backends.analysis.prompts.truncation import check_prompt
+from backends.analysis.run import Run
+from backends.analysis.setups.start_settings import took_effect
+from backends.analysis.speed.metrics import DECODE, TTFT, output_tokens
+from backends.analysis.speed.same_work import Basis, basis_of, common_length, figure, length
+from backends.analysis.speed.summary import summarise, summarised_runs, telling_runs
+from backends.analysis.speed.verdicts import Verdict, verdict
+from backends.model.errors import Failure
+from backends.model.observations import settings_text, value_text
+from backends.model.requests import Record, Settings, Side
+from backends.model.setup import SetupKey, is_start_setting
+from backends.model.step import ChangeValue, Step
+
+FORWARDS = (True, False, False, True)
+"""Each pass's direction. A steady drift cancels within each half, and one that bends cancels over all four."""
+_HALF = len(FORWARDS) // 2
+_HOPELESS_SHARE = 1 / 3
+"""Of the leader's speed. After one pass, drift may account for any smaller gap."""
+_FEWEST_TOKENS = 16
+"""A shorter reply does not shorten the length over which the others are compared, which would leave only noise."""
+
+Speeds = Sequence[Sequence[float | None]]
+"""For each combination, its decode speed in each pass so far. None is a visit that rules it out."""
+
+
+class Visit(Step, Record, frozen=True, tag="tune"):
+    """To one combination, or with two sides the confirmation."""
+
+    has_parts: ClassVar[bool] = True
+    new_servers: ClassVar[bool] = True
+
+    key: str
+    """The names of the settings, with commas between them."""
+    sides: dict[Side, Settings]
+    grid: dict[str, list[Any]] = {}  # noqa: RUF012 - msgspec copies it
+    """In the first visit: every setting's values."""
+    command: str = ""
+    """Starts its only side by hand."""
+    check: str = ""
+    """The `llmduel quality` that checks that side, where it has less precise weights or a less precise KV cache."""
+
+    @property
+    def name(self) -> str:
+        return "the confirmation" if "b" in self.sides else settings_text(self.sides["a"])
+
+    @property
+    def setting(self) -> str:
+        return self.key
+
+    @property
+    def can_be_first(self) -> bool:
+        return bool(self.grid)
+
+    def value_of(self, side: Side) -> Settings | None:
+        return self.sides.get(side)
+
+    def value_text(self, side: Side) -> str:
+        return ",".join(map(value_text, self.sides.get(side, {}).values()))
+
+    def with_values(self, change: ChangeValue) -> Self:
+        grid = {name: [change(name, value) for value in values] for name, values in self.grid.items()}
+        sides = {side: {name: change(name, value) for name, value in own.items()} for side, own in self.sides.items()}
+        return structs.replace(self, grid=grid, sides=sides)
+
+    def without_text(self, change: ChangeValue) -> Self:
+        """A command line may hold any text."""
+        return structs.replace(self.with_values(change), command="", check="")
+
+
+def visit_of(part: Duel) -> Visit:
+    assert isinstance(part.step, Visit)
+    return part.step
+
+
+class Fault(StrEnum):
+    """Why a combination cannot win."""
+
+    FAILED = auto()
+    TRUNCATED = auto()
+    REJECTED = auto()
+    IGNORED = auto()
+    UNMEASURED = auto()
+
+
+class Combination(Struct, frozen=True):
+    settings: Settings
+    visits: int
+    decode_tps: float | None
+    exact: bool
+    ttft_ms: float | None
+    peak_rss_bytes: int | None
+    peak_vram_bytes: int | None
+    fault: Fault | None
+    failure: Failure | None
+    ignored: list[str]
+    unconfirmed: list[str]
+    command: str
+
+
+class Ranking(Struct, frozen=True):
+    grid: Mapping[str, Sequence[Any]]
+    combinations: list[Combination]
+    """In the grid's order."""
+    order: list[Combination]
+    """Those that can win, fastest first, before the confirmation."""
+    basis: Basis
+    """What that order counts."""
+    confirmation: Duel | None
+    """Of the runner-up as A and the leader as B."""
+    verdict: Verdict | None
+    retried: bool
+    """The confirmation was run again, one side at a time."""
+
+    @property
+    def reversed(self) -> bool:
+        return self.verdict is not None and self.verdict.outcome == "a"
+
+    @property
+    def confirmed(self) -> bool:
+        return self.verdict is not None and self.verdict.outcome in ("a", "b")
+
+    @property
+    def final(self) -> list[Combination]:
+        return [*self.order[1::-1], *self.order[2:]] if self.reversed else self.order
+
+
+def combinations_of(grid: Mapping[str, Sequence[Any]]) -> list[Settings]:
+    """The last key changes fastest."""
+    return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+
+
+def next_pass(speeds: Speeds, done: int, tolerance: float) -> list[int]:
+    """The combinations to visit after `done` passes, in order. Empty once more visits could change no finalist."""
+    left = list(range(len(speeds)))
+    if done:
+        left = [place for place in by_speed(speeds) if len(speeds[place]) == done]
+        seen = {place: list(filter(None, speeds[place])) for place in left}
+        if left and done <= _HALF:
+            # A clear loser was slower in its best visit than the leader in its worst.
+            bar = min(seen[left[0]]) * (1 - tolerance if done == _HALF else _HOPELESS_SHARE)
+            left = [*left[:2], *(place for place in left[2:] if max(seen[place]) >= bar)]
+        if done == len(FORWARDS) or len(left) < (3 if done == _HALF else 2):
+            return []
+    return sorted(left, reverse=not FORWARDS[done])
+
+
+def by_speed(speeds: Speeds) -> list[int]:
+    """Those that can win, fastest first."""
+    found = levelled(speeds)
+    return sorted((place for place in found if all(speeds[place])), key=lambda place: -found[place])
+
+
+def levelled(speeds: Speeds) -> dict[int, float]:
+    """Geometric means. The later passes lack the losers, so the machine's change since the earlier is taken out."""
+    logs = {place: [*map(math.log, filter(None, each))] for place, each in enumerate(speeds) if any(each)}
+    means = {place: statistics.fmean(each[:_HALF]) for place, each in logs.items()}
+    finalists = [place for place, each in logs.items() if len(each) == len(FORWARDS)]
+    changes = {place: statistics.fmean(logs[place][_HALF:]) - means[place] for place in finalists}
+    for place, change in changes.items():
+        means[place] += (change - statistics.fmean(changes.values())) / 2
+    return {place: math.exp(mean) for place, mean in means.items()}
+
+
+def speeds_of(visits: Sequence[Sequence[Duel]]) -> tuple[Speeds, Basis]:
+    """From each combination's visits. As in a duel, speeds are in one unit, and over the length that all reached."""
+    runs = [[[] if _fault(visit) else _runs(visit) for visit in own] for own in visits]
+    sound = [of_visit for own in runs for of_visit in own if of_visit]
+    bases = {basis_of(DECODE, list(zip(sound[0], other, strict=False))) for other in sound[1:]}
+    basis = Basis.TEXT if Basis.TEXT in bases else Basis.TOKENS
+    lengths = [length(run, basis) for of_visit in sound for run in of_visit if output_tokens(run) >= _FEWEST_TOKENS]
+    up_to = common_length(lengths) if lengths else None
+
+    def speed(of_visit: list[Run]) -> float | None:
+        known = [value for run in of_visit if (value := figure(run, DECODE, basis, up_to))]
+        return statistics.median(known) if known else None
+
+    return [[speed(of_visit) for of_visit in own] for own in runs], basis
+
+
+def _runs(visit: Duel) -> list[Run]:
+    """Those that its decode speed is taken from."""
+    return telling_runs(summarised_runs(visit, "a"), DECODE)
+
+
+def crowded(confirmation: Duel, alone: Sequence[Duel]) -> bool:
+    """Whether a side did worse beside the other than in its own last visit: it failed, swapped or left the GPU."""
+
+    def cpu_share(duel: Duel, side: Side) -> float:
+        return (duel.setups[side].cpu_share or 0) if side in duel.setups else 0
+
+    return (
+        any(run.failed for run in confirmation.runs)
+        or (any(swapping(confirmation)) and not any(any(swapping(visit)) for visit in alone))
+        or any(
+            cpu_share(confirmation, side) > cpu_share(visit, "a")
+            for side, visit in zip(confirmation.sides, alone, strict=True)
+        )
+    )
+
+
+def ranking_of(experiment: Experiment) -> Ranking:
+    parts = experiment.parts
+    grid = visit_of(parts[0]).grid
+    # A visit that was cut short before it had a figure says nothing against its combination.
+    visits = [part for part in parts if len(part.sides) == 1 and (_decode_tps(part) or _finished(part))]
+    groups = [(each, [part for part in visits if _settings(part) == each]) for each in combinations_of(grid)]
+    speeds = levelled([[*map(_decode_tps, own)] for _, own in groups])
+    combinations = [_combination(*group, speeds.get(place)) for place, group in enumerate(groups)]
+    ranked, basis = speeds_of([own for _, own in groups])
+    order = [combinations[place] for place in by_speed(ranked)]
+    if len(order) < 2 or not (duels := [part for part in parts if len(part.sides) > 1]):
+        return Ranking(grid, combinations, order, basis, None, None, False)
+    return Ranking(grid, combinations, order, basis, duels[-1], verdict(duels[-1], DECODE), len(duels) > 1)
+
+
+def _combination(settings: Settings, visits: list[Duel], decode_tps: float | None) -> Combination:
+    summaries = [summarise(visit, "a") for visit in visits]
+    waits = [ms for each in summaries if (ms := each.spreads[TTFT.key].median)]
+    effects = [effect for visit in visits if _decode_tps(visit) for effect in _effects(visit).items()]
+    return Combination(
+        settings=settings,
+        visits=len(visits),
+        decode_tps=decode_tps,
+        exact=all(each.output_tokens_exact for each in summaries),
+        ttft_ms=statistics.median(waits) if waits else None,
+        peak_rss_bytes=max(filter(None, (each.peak_rss_bytes for each in summaries)), default=None),
+        peak_vram_bytes=max(filter(None, (each.peak_vram_bytes for each in summaries)), default=None),
+        fault=next(filter(None, map(_fault, visits)), None),
+        failure=next((failure for visit in visits for failure in _failures(visit)), None),
+        ignored=[name for name in settings if (name, False) in effects],
+        unconfirmed=[name for name in settings if {seen for key, seen in effects if key == name} == {None}],
+        command=visit_of(visits[0]).command if visits else "",
+    )
+
+
+def _failures(visit: Duel) -> list[Failure]:
+    return [*(run.failure for run in visit.runs if run.failure), *visit.failures.values()]
+
+
+def _finished(visit: Duel) -> bool:
+    """A server that had failed before the cancel has had its chance."""
+    return visit.ran_to_end or bool(visit.ended and visit.ended.cancelled and visit.failures)
+
+
+def _settings(visit: Duel) -> Settings:
+    return visit_of(visit).sides["a"]
+
+
+def _decode_tps(visit: Duel) -> float | None:
+    return summarise(visit, "a").spreads[DECODE.key].median
+
+
+def _fault(visit: Duel) -> Fault | None:
+    states = {check_prompt(run).state for run in visit.measured()}
+    held = {
+        Fault.REJECTED: "rejected" in states,
+        Fault.FAILED: any(run.failed for run in visit.runs) or bool(visit.failures),
+        Fault.TRUNCATED: "truncated" in states,
+        Fault.UNMEASURED: not _decode_tps(visit),
+        Fault.IGNORED: False in _effects(visit).values(),
+    }
+    return next((fault for fault, holds in held.items() if holds), None)
+
+
+def _effects(visit: Duel) -> dict[str, bool | None]:
+    """Whether each setting took effect. None where that cannot be seen."""
+    unapplied, doubts = unapplied_settings(visit, "a"), visit.backends["a"].unconfirmed if visit.backends else ()
+    return {
+        # The file is the one that llmduel gave the server, and no flag may name another.
+        name: name == SetupKey.MODEL or took_effect(visit, "a", name, value)
+        if is_start_setting(name)
+        else name not in unapplied and (None if name in doubts else True)
+        for name, value in _settings(visit).items()
+    }

@@ -1,0 +1,171 @@
+"""The findings of a watch. They rest on its totals, so they cover every request and cost the same however many."""
+
+from collections.abc import Container, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+from backends.analysis.duel import Duel
+from backends.analysis.findings import RULES, Rule
+from backends.analysis.prompts import lost_text
+from backends.analysis.prompts.cache_tracker import tally
+from backends.analysis.prompts.conversation import listed
+from backends.analysis.run import Run
+from backends.analysis.speed.metrics import ttft_ms
+from backends.commands.watch.requests import Requests
+from backends.commands.watch.totals import Hits, Watch, ignored_options
+from backends.model.observations import Finding, OptionChange, value_text
+from backends.model.reasons import LoadCause
+
+_FROM_TEXT = ("bad_tool_call", "prefix_changed", "cache_missed")
+"""A recording without text brings these findings along, as they cannot be found from it."""
+_LOAD_FIXES = {
+    LoadCause.OPTIONS: "Have the app send the same {names} with every request, side requests such as titles included.",
+    LoadCause.MODEL: "Have the app use one model, or make room for both: smaller models or context lengths.",
+    LoadCause.KEEP_ALIVE: "Have the server keep it loaded for longer.",
+    LoadCause.UNKNOWN: "See in the server's log whether it restarted, or whether another program uses it.",
+}
+"""The most telling first."""
+_KEEP_ALIVE_FIX = (
+    "Start the server with OLLAMA_KEEP_ALIVE=1h, or -1 for ever. A keep_alive that the app sends overrides that."
+)
+
+
+def rules_of(duel: Requests) -> dict[str, Rule]:
+    """Those of a duel's that apply, in their order. The rest are about fairness, or about llmduel's own requests."""
+    watch = duel.watch
+    own: dict[str, Rule] = {
+        "setting_ignored": lambda _: _setting_ignored(watch),
+        "thermal_throttle": lambda _: _thermal_throttle(watch),
+        "timer_late": lambda _: _timer_late(watch),
+        "model_loaded": lambda _: _model_loaded(watch),
+    }
+    at_the_limit = ("truncated", "rejected_too_long", "context_shift", "stopped_at_window")
+    for code in (*at_the_limit, "runs_elsewhere", "bad_tool_call", "swapping"):
+        own[code] = _on_first_hit(watch, code, RULES[code])
+    kept = ("cpu_offload", "prefix_changed", "cache_missed", "no_gauges")
+    if duel.textless:
+        own |= {code: partial(_brought_along, code) for code in _FROM_TEXT}
+    return {code: own.get(code, rule) for code, rule in RULES.items() if code in own or code in kept}
+
+
+def request_findings(duel: Duel, run: Run) -> list[Finding]:
+    """Those of one request, as if it were the only one. Warnings come first."""
+    assert isinstance(duel, Requests)
+    only = duel.snapshot()
+    only.runs, only.watch, only.cache_losses = [run], Watch(duel.watch.address), {}
+    if run.flags:
+        only.watch.settle(run)
+        tally(only.cache_losses, run)
+    found = _first_of_each(only, run.flags or ())
+    return sorted(found, key=lambda finding: finding.severity != "warning")
+
+
+def text_findings(duel: Requests) -> tuple[Finding, ...]:
+    """Those that a recording without text must bring along. They quote nothing."""
+    duel = duel.snapshot()
+    duel.private = True
+    return tuple(_first_of_each(duel, _FROM_TEXT))
+
+
+def _first_of_each(duel: Requests, codes: Container[str]) -> Iterator[Finding]:
+    for code, rule in rules_of(duel).items():
+        if code in codes:
+            yield from islice(rule(duel), 1)
+
+
+def _brought_along(code: str, duel: Duel) -> list[Finding]:
+    return [finding for finding in (duel.ended.findings if duel.ended else ()) if finding.code == code]
+
+
+def _on_first_hit(watch: Watch, code: str, rule: Rule) -> Rule:
+    def told_once(duel: Duel) -> Iterator[Finding]:
+        if (hits := watch.hits.get(code)) is None:
+            return
+        only = duel.snapshot()
+        only.runs = [hits.first]
+        for finding in rule(only):
+            if lost_text.fix_for(hits.first) and code != "bad_tool_call" and _alike(hits.first, hits.longest):
+                # A chat grows, so what would have held the first would not hold the last.
+                only.runs = [hits.longest]
+                finding = replace(finding, advice=next(iter(rule(only)), finding).advice)
+            yield _counted(finding, hits, watch)
+            return
+
+    return told_once
+
+
+def _alike(first: Run, other: Run) -> bool:
+    places = [run.request and (run.request.model, run.request.api) for run in (first, other)]
+    return places[0] == places[1] and lost_text.by_template(first) == lost_text.by_template(other)
+
+
+def _counted(finding: Finding, hits: Hits, watch: Watch) -> Finding:
+    first, settled = hits.first, watch.statuses.total()
+    turn = sum(message.role == "user" for message in first.messages)
+    name = f"Request {first.started.round:,}" + (f" (turn {turn:,})" if turn > 1 else "")
+    if first.request and first.request.model and watch.has_several_models:
+        name += f", to {first.request.model}"
+    spread = f"That happened in {hits.count:,} of {settled:,} requests" if settled > 1 else ""
+    if spread:
+        spread += f", last in request {hits.latest.started.round:,}." if hits.count > 1 else "."
+    return replace(finding, summary=f"{name}: {finding.summary}", detail=f"{finding.detail} {spread}".strip())
+
+
+def _setting_ignored(watch: Watch) -> Iterator[Finding]:
+    if (hits := watch.hits.get("setting_ignored")) and (request := hits.first.request):
+        summary = f"A does not read {listed(ignored_options(hits.first))} on {request.route}."
+        advice = "Set that on the server, or in the model."
+        if hits.first.engine.context_key:
+            advice = "Set that on the server or in the model's Modelfile, or have the app use /api/chat."
+        yield _counted(Finding("setting_ignored", "a", "warning", summary, advice), hits, watch)
+
+
+def _thermal_throttle(watch: Watch) -> Iterator[Finding]:
+    if hits := watch.hits.get("thermal_throttle"):
+        summary = f"The {hits.first.peaks.throttled_device} slowed itself for heat."
+        advice = "Improve the airflow, or lower its power limit."
+        yield _counted(Finding("thermal_throttle", "a", "warning", summary, advice), hits, watch)
+
+
+def _timer_late(watch: Watch) -> Iterator[Finding]:
+    if hits := watch.hits.get("timer_late"):
+        ms = max(late.ms for late in hits.first.timer_delays)
+        summary = f"The first or last chunk may have been stamped {ms:,.0f} ms late, so TTFT or tok/s may be off."
+        detail = "The machine was busy, or the app was slow to read."
+        yield _counted(Finding("timer_late", None, "note", summary, "Leave llmduel a core.", detail), hits, watch)
+
+
+def _model_loaded(watch: Watch) -> Iterator[Finding]:
+    if not (causes := [cause for cause in _LOAD_FIXES if cause in watch.loads]):
+        return
+    cause, hits = causes[0], watch.loads[causes[0]]
+    first = hits.first
+    changes = first.load.changes if first.load else ()
+    why = listed(map(_change, changes)) if changes else cause.words
+    summary = f"A loaded its model again{_cost(first)}: {why}."
+    total = f"{hits.timed:,} such loads took {hits.load_ms / 1000:,.1f} s in all." if hits.timed > 1 else ""
+    advice = _LOAD_FIXES[cause].format(names=listed(change.name for change in changes) if changes else "options")
+    if first.engine.context_key and cause is LoadCause.KEEP_ALIVE:
+        advice = _KEEP_ALIVE_FIX
+    elif any(None in (change.before, change.after) for change in changes):
+        advice += (
+            " Leaving one out is a change too, and the /v1 routes carry none: a Modelfile sets it for every route."
+        )
+    avoidable = cause in (LoadCause.OPTIONS, LoadCause.MODEL)
+    finding = _counted(
+        Finding("model_loaded", "a", "warning" if avoidable else "note", summary, advice, total), hits, watch
+    )
+    others = (f" In {watch.loads[other].count:,} more, {other.words}." for other in causes[1:])
+    yield replace(finding, detail=finding.detail + "".join(others))
+
+
+def _change(change: OptionChange) -> str:
+    before, after = ("unset" if value is None else value_text(value) for value in (change.before, change.after))
+    return f"{change.name} changed from {before} to {after}"
+
+
+def _cost(run: Run) -> str:
+    if run.usage.load_ms:
+        return f", which took {run.usage.load_ms / 1000:,.1f} s"
+    return f", within a TTFT of {wait_ms / 1000:,.1f} s" if (wait_ms := ttft_ms(run)) else ""

@@ -1,0 +1,109 @@
+"""`llmduel bisect`."""
+
+import contextlib
+import shlex
+import sys
+from dataclasses import replace
+
+from msgspec import structs
+
+from backends.commands.bisect.job import bisect_job
+from backends.commands.bisect.search import bounds, steps_needed
+from backends.commands.bisect.steps import Search
+from backends.config.loading import Config
+from backends.config.plans import run_plan
+from backends.duel.comparison import Comparison
+from backends.duel.plan import WARMUP_TOKENS, Plan
+from backends.engines.key_search import masked_words
+from backends.launch.commits import is_url
+from backends.model.errors import ExitStatus, LlmduelError, UsageError
+from backends.model.requests import SIDES, Prompt
+from backends.prompts.workloads import find_workload
+from backends.system.files import cache_folder
+from tui.cli.cache import fetch_missing
+from tui.cli.jobs import run_job
+from tui.cli.results import writes_json
+from tui.cli.sides import confirm
+from tui.commands.bisect.candidates import Candidates, candidates
+from tui.commands.bisect.report import BisectView
+from tui.commands.bisect.search_key import search_key, unfinished_search
+from tui.commands.quality import quality_plan
+from tui.wording import plural
+
+_FAILURE_ROUNDS = 3
+_FEWEST_FOR_A_VERDICT = 4
+_PREFILL_TOKENS = 400
+VIEW = BisectView()
+
+
+@writes_json
+def bisect(config: Config) -> ExitStatus:
+    plan = bisect_plan(config)
+    if config.git and is_url(config.git):
+        print(f"Downloading the repository into {cache_folder() / 'commits'}.", file=sys.stderr)
+    found = candidates(config, confirm)
+    key = search_key(config, found, plan)
+    search = Search(config.on, found.builds, config.tolerance, key, () if config.fresh else unfinished_search(key))
+    print(_forecast(search, found), file=sys.stderr)
+    ends = [found.spec(0)] if search.earlier else [found.spec(0), found.spec(-1)]
+    if fetch_missing([spec for spec in ends if spec]):
+        # The model may have arrived only now.
+        search = structs.replace(search, key=search_key(config, found, plan))
+    comparison = Comparison(dict.fromkeys(SIDES[:2], found.server(0)), config.timeouts, save=not config.no_save)
+    return run_job(config, comparison, bisect_job(search, found.server, plan, _command(config, found)))
+
+
+def _forecast(search: Search, found: Candidates) -> str:
+    good, bad = bounds(search.earlier, len(search.builds))
+    steps = steps_needed(good, bad)
+    left = f"up to {plural(steps, 'step')} and a confirmation" if steps else "a confirmation"
+    said = f"{len(search.builds):,} builds: the two ends, then {left}."
+    if search.earlier:
+        said = f"Going on with an unfinished search, which needs {left}. --fresh starts it over."
+    spec = found.spec((good + bad) // 2)
+    if spec and spec.commit:
+        commits = f"up to {plural(steps + 2 * (not search.earlier), 'commit')}"
+        return f"{said}\nThat builds {commits}, each in a folder of its own under {spec.commit.repository.folder}."
+    # The ends are listed when they are fetched. Releases that lie near each other have much the same size.
+    missing = (each.build for each in map(found.spec, range(good + 1, bad)) if each and each.build)
+    if build := next((build for build in missing if not build.installed), None):
+        with contextlib.suppress(LlmduelError):
+            size_mb = sum(download.size_bytes for download in build.missing_downloads()) / 1e6
+            return (
+                f"{said}\nEach step may download a build of about {size_mb:,.0f} MB: {steps * size_mb:,.0f} MB in all."
+            )
+    return said
+
+
+def _command(config: Config, found: Candidates) -> str:
+    """As it was typed, less what passes for a key, and with ends that will mean the same builds tomorrow."""
+    words = masked_words(["llmduel", *(word for word in sys.argv[1:] if word != "--fresh")], {})
+    if len(config.operands) == 2:
+        for typed, build in zip(config.operands, (found.builds[0], found.builds[-1]), strict=True):
+            if typed in words[2:] and (config.git or typed.partition("#")[0] not in config.backends):
+                words[words.index(typed, 2)] = build.name + "".join(typed.partition("#")[1:]) * (not config.git)
+    return shlex.join(words)
+
+
+def bisect_plan(config: Config) -> Plan:
+    unused = ("rounds", "warmup", "cache") if config.on == "quality" else ("prompts",)
+    if given := [name for name in unused for layer in config.layers if layer.origin == "flag" and name in layer.given]:
+        count = "--prompts" if config.on == "quality" else "--rounds"
+        raise UsageError(f"--on {config.on} does not use --{given[0]}.", f"Leave it out. {count} sets a step's length.")
+    if config.on == "quality":
+        return quality_plan(config)
+    plan = replace(
+        run_plan(config, _FAILURE_ROUNDS if config.on == "fails" else "auto"), mode="alternating", noise=False
+    )
+    if config.on == "fails":
+        return replace(plan, cool_to="off", rounds=plan.rounds or max(_FAILURE_ROUNDS, len(plan.prompts)))
+    if plan.rounds and plan.rounds < _FEWEST_FOR_A_VERDICT:
+        raise UsageError(
+            f"A verdict takes at least {_FEWEST_FOR_A_VERDICT} rounds, and --rounds is {plan.rounds}.",
+            "Give --rounds auto, which gives each step as many as it needs.",
+        )
+    if config.on in ("ttft", "prefill") and not config.prompt_source.given:
+        # A short prompt has no prefill speed, and a long reply would add nothing.
+        document = find_workload(str(_PREFILL_TOKENS), config.system, config.raw)
+        return replace(plan, prompt=Prompt(), workload=replace(document, max_tokens=WARMUP_TOKENS))
+    return plan

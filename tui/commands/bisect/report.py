@@ -1,0 +1,226 @@
+"""What `llmduel bisect` says, as it goes and in every format."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
+from backends.analysis.run import Run
+from backends.analysis.speed.verdicts import Verdict
+from backends.commands.bisect.search import Bisection, Outcome, bisection, may_be_crowding, steps_needed
+from backends.commands.bisect.steps import BisectStep, BisectTest, Candidate, part_of
+from backends.model.errors import sentence
+from tui import wording
+from tui.commands.quality.forks import forks_of
+from tui.reports.history import NAME_CHARS
+from tui.reports.tables import Row, Table
+from tui.reports.view import Account, HistoryRow, View
+from tui.wording import DASH, one_line
+
+_TRAITS: dict[BisectTest, tuple[str, str]] = {
+    "slower": ("decodes more slowly", "decode speed"),
+    "ttft": ("has a longer TTFT", "TTFT"),
+    "prefill": ("prefills more slowly", "prefill speed"),
+    "memory": ("uses more memory", "peak RSS and VRAM together"),
+    "quality": ("gives worse output", "output"),
+    "fails": ("fails", "failures"),
+}
+_STRIP_CELLS, _MOST_NAMED, _SUBJECT_CHARS = 40, 8, 100
+_ANSWERS = (Outcome.FOUND, Outcome.RANGE, Outcome.UNCONFIRMED)
+
+
+class BisectView(View):
+    shows_memory = True
+
+    def headline(self, experiment: Experiment, on_screen: bool = False) -> str:
+        return _headline(bisection(experiment.parts))
+
+    def account(self, experiment: Experiment, detailed: bool) -> Account:
+        found, command = bisection(experiment.parts), part_of(experiment.parts[0]).command
+        return Account(
+            summary=list(_sentences(found)),
+            method=f"bisect on {_TRAITS[found.search.test][1]}, over {len(found.search.builds):,} builds",
+            figures=_table(found),
+            forks=forks_of(experiment.duel),
+            commands={"To repeat the search": wording.escape_controls(command)} if command else {},
+        )
+
+    def json(self, experiment: Experiment) -> dict[str, Any]:
+        return {"bisect": _json(bisection(experiment.parts))}
+
+    def announcement(self, experiment: Experiment, place: int) -> str:
+        found = bisection(experiment.parts[: place or 1])
+        if not place:
+            found = Bisection(found.search, list(found.search.earlier))
+        return _progress(found, part_of(experiment.parts[place]).step, after_a_step=place > 0)
+
+    def line_start(self, duel: Duel, run: Run) -> str:
+        return "  "
+
+    def history_row(self, experiment: Experiment, usual: HistoryRow) -> HistoryRow:
+        builds = bisection(experiment.parts[:1]).search.builds
+        ends = [wording.squeezed(one_line(end.short_name), NAME_CHARS) for end in (builds[0], builds[-1])]
+        return HistoryRow(ends, "bisect")
+
+
+def _progress(found: Bisection, step: BisectStep, after_a_step: bool) -> str:
+    """What the last step showed, the builds that are left, and the step that begins."""
+    a, b = _name(found, step.a), _name(found, step.b)
+    if step.kind == "ends":
+        return f"Checking that the ends differ: {a} against {b}."
+    last, (good, bad) = found.steps[-1], found.bounds
+    name, figure = _name(found, last.b), _figure(found, last)
+    said = f"Skipped: {figure}." if figure.startswith(name) else f"{name} is {_result(last)}: {figure}."
+    lines = [said] if after_a_step else []
+    lines.append(f"{_strip(found)}  {wording.plural(bad - good, 'suspect')} left")
+    if step.kind == "confirmation":
+        return "\n".join([*lines, f"Confirming on new starts: {a} against {b}."])
+    number = len(found.steps)
+    return "\n".join([*lines, f"Step {number} of about {number - 1 + steps_needed(good, bad)}: {b} against {a}."])
+
+
+def _strip(found: Bisection) -> str:
+    """The good end is on the left. A suspect always has a cell."""
+    count, (good, bad) = len(found.search.builds), found.bounds
+    skipped = {step.b for step in found.steps if step.result == "skipped"}
+    cells = min(count, _STRIP_CELLS)
+
+    def cell(places: range) -> str:
+        suspects = {place for place in places if good < place <= bad}
+        return ("x" if suspects <= skipped else "█") if suspects else "·"
+
+    return "".join(cell(range(count * at // cells, count * (at + 1) // cells)) for at in range(cells))
+
+
+def _name(found: Bisection, place: int) -> str:
+    return one_line(found.search.builds[place].short_name)
+
+
+def _in_full(build: Candidate) -> str:
+    return one_line(build.name) + (f" ({one_line(build.subject, _SUBJECT_CHARS)})" if build.subject else "")
+
+
+def _figure(found: Bisection, step: BisectStep) -> str:
+    if step.ratio:
+        return f"B / A = {_ratio(step)}"
+    if step.grade:
+        return f"{step.grade}, KL {step.kl or 0:.2g}"
+    if step.reason:
+        return one_line(step.reason.message).rstrip(".")
+    return f"it answered {wording.plural(step.rounds, 'time')}" if found.search.test == "fails" else DASH
+
+
+def _ratio(step: BisectStep) -> str:
+    return wording.ratio(Verdict("undecided", step.ratio, step.low, step.high))
+
+
+def _headline(found: Bisection) -> str:
+    trait, outcome = _TRAITS[found.search.test][0], found.outcome
+    good, bad = (_name(found, place) for place in found.bounds)
+    if not found.steps:
+        return "The search was stopped before the ends had been compared."
+    last = found.steps[-1]
+    figure = sentence(_figure(found, last))
+    figure = figure[0].upper() + figure[1:] if not last.reason else figure
+    if outcome is Outcome.FOUND and found.partial:
+        return f"{bad} {trait} than the build before it, {good}. {figure}"
+    if outcome is Outcome.FOUND:
+        return f"{bad} is the first build that {trait}. {figure}"
+    if outcome is Outcome.RANGE:
+        return f"The first build that {trait} is one of the {last.b - last.a} after {good}, up to {bad}. {figure}"
+    if outcome is Outcome.UNCONFIRMED and last.at_fault == last.a:
+        return f"No build is confirmed: the search ended at {bad}, but then {good} failed too. {figure}"
+    if outcome is Outcome.UNCONFIRMED:
+        return (
+            f"No build is confirmed: the search ended at {bad}, which was not shown to be worse than {good}. {figure}"
+        )
+    if outcome is Outcome.NO_GAP:
+        shown = "is no worse than" if last.result == "good" else "was not shown to be worse than"
+        return f"No build is to blame: {bad} {shown} {good} in {_TRAITS[found.search.test][1]}. {figure}"
+    if outcome is Outcome.FAILED:
+        name = "" if last.at_fault is None else _name(found, last.at_fault)
+        culprit = "" if figure.startswith(name) else f", because {name} failed"
+        return f"The search could not go on{culprit}. {figure}"
+    return f"The search was stopped. The first build that {trait} comes after {good}, up to {bad}."
+
+
+def _sentences(found: Bisection) -> Iterator[str]:
+    builds, outcome, (good, bad) = found.search.builds, found.outcome, found.bounds
+    if outcome in _ANSWERS and builds[0].subject is not None:
+        yield f"Good: {_in_full(builds[good])}"
+        yield f"Bad: {_in_full(builds[bad])}"
+    if outcome is Outcome.RANGE:
+        names = [_name(found, place) for place in range(good + 1, bad)]
+        listed = wording.listed(names) if len(names) <= _MOST_NAMED else f"the {len(names):,} builds between them"
+        yield f"Skipped builds hide the boundary: there is no result for {listed}."
+    if found.partial:
+        share = f"about {found.share:.0%}" if found.share else "a part"
+        rest = " and ".join(f"{_name(found, a)} to {_name(found, b)}" for a, b in found.other_stretches)
+        yield f"That step is only {share} of the gap between the ends. For the rest, bisect {rest}."
+    last = found.steps[-1] if found.steps else None
+    if outcome is Outcome.UNCONFIRMED and last and may_be_crowding(last, found.steps[:-1]):
+        yield "No step found a good build. If the model fits in memory only once, give --one-at-a-time."
+    if outcome is Outcome.UNCONFIRMED and found.search.test == "fails":
+        yield "The failure may come and go. Give more --rounds."
+    elif outcome is Outcome.UNCONFIRMED:
+        yield "The gap may have grown a little at a time, or noise may have misled a step. The table has each figure."
+    if last and last.result == "undecided" and last.low and last.high and not last.low <= 1 <= last.high:
+        yield f"That is too near the tolerance of {found.search.tolerance * 100:g}%. Lower --tolerance to pursue it."
+    elif last and last.result == "undecided" and last.ratio:
+        yield wording.TO_NARROW
+    elif outcome is Outcome.NO_GAP and last and abs(1 - (last.ratio or 1)) > found.search.tolerance:
+        yield "It is better. To find the build that improved it, swap the two ends."
+    bad_end_failed = last and last.at_fault == len(builds) - 1 and last.installed
+    if outcome is Outcome.FAILED and bad_end_failed and found.search.test != "fails":
+        yield "If that failure is the fault to find, give --on fails."
+    if found.to_go_on_from:
+        yield "The same command goes on from here, unless it has --no-save."
+    if rows := len(found.search.earlier):
+        yield f"The first {f'{rows} rows' if rows > 1 else 'row'} came from an earlier, unfinished run."
+
+
+def _result(step: BisectStep) -> str:
+    return "no result" if step.result == "spoiled" else step.result
+
+
+def _table(found: Bisection) -> Table:
+    test, rows = found.search.test, []
+    for number, step in enumerate(found.steps):
+        title = f"step {number}" if step.kind == "search" else step.kind
+        figure = _ratio(step) if step.ratio else _figure(found, step)
+        cells = (title, _name(found, step.a), _name(found, step.b), str(step.rounds or DASH), _result(step))
+        rows.append(Row((*cells, figure), "differs" if step.kind == "confirmation" else "main"))
+    figures = {"quality": "grade", "fails": "seen"}.get(test, "B / A (95%)")
+    caption = f"Ratios are of {_TRAITS[test][1]}."
+    caption += " In a step, B is bad if it is nearer to the bad builds than to the good." * (len(found.steps) > 1)
+    header = ("", "A", "B", "prompts" if test == "quality" else "rounds", "B is", figures)
+    return Table(header, rows, caption=caption if any(step.ratio for step in found.steps) else "")
+
+
+def _json(found: Bisection) -> dict[str, Any]:
+    names, outcome, (good, bad) = [build.name for build in found.search.builds], found.outcome, found.bounds
+    answered = outcome in _ANSWERS
+
+    def reason(step: BisectStep) -> str | None:
+        return step.reason.message if step.reason else None
+
+    return {
+        "on": found.search.test,
+        "outcome": outcome,
+        "last_good": names[good] if answered else None,
+        "first_bad": names[bad] if answered else None,
+        "confirmed": outcome is Outcome.FOUND,
+        "suspects": names[good + 1 : bad + 1] if found.steps and found.steps[0].result == "bad" else [],
+        "share": found.share,
+        "partial": found.partial,
+        "builds": len(names),
+        "skipped": [
+            {"build": names[step.b], "reason": reason(step)} for step in found.steps if step.result == "skipped"
+        ],
+        "steps": [
+            {"kind": step.kind, "a": names[step.a], "b": names[step.b], "reason": reason(step)}
+            | {name: getattr(step, name) for name in ("result", "rounds", "ratio", "low", "high", "kl")}
+            | {"grade": step.grade or None}
+            for step in found.steps
+        ],
+    }

@@ -1,0 +1,156 @@
+"""What `llmduel compare` says, for the terminal and as JSON."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
+from backends.analysis.setups.labels import label
+from backends.analysis.speed.fairness import Sample
+from backends.analysis.speed.metrics import DECODE, METRICS, Metric
+from backends.analysis.speed.summary import summarise
+from backends.analysis.speed.verdicts import Verdict
+from backends.commands.compare import AGES, Difference, Match, differing, method
+from tui import wording
+from tui.reports.json_report import FORMAT
+from tui.reports.tables import Row, Table
+from tui.reports.terminal import drawn_table
+
+_UNPAIRED = (
+    "The recordings are not paired: the interval covers the noise within each, and leaves out drift between the two, "
+    "such as heat or other load. To rule that out, run both set-ups in one `llmduel run`."
+)
+_OUTCOMES = dict(zip("ab", AGES, strict=True))
+_CELL_CHARS = 60
+
+
+def change_table(recordings: dict[str, tuple[str, Experiment]], found: list[Match]) -> RenderableType:
+    """`recordings` has the name and the content of each, by age."""
+    lines: list[RenderableType] = [Text(_headline(match), "bold") for match in found]
+    lines += [Text(_UNPAIRED), Text()]
+    for age, (name, experiment) in recordings.items():
+        sides = (f"{side.upper()} {label(experiment.duel, side)}" for side in experiment.duel.sides)
+        lines.append(Text(wording.one_line(" · ".join((f"{age.upper()} {name}", _date(experiment), *sides)), 600)))
+        if alone := _unmatched(age, experiment, found):
+            lines.append(Text(f"Left out, as only {age.upper()} has them: {', '.join(alone)}."))
+    for match in found:
+        lines += [Text(), Text(_name(match), "bold"), drawn_table(_figures(match))]
+    (_, old), (_, new) = recordings.values()
+    rows = [
+        Row(tuple(wording.one_line(cell, _CELL_CHARS) for cell in (kind, where, each.name, each.old, each.new)))
+        for kind, where, each in _differences(old.duel, new.duel, found)
+    ]
+    if not rows:
+        return Group(*lines, Text("No difference was recorded in machine, prompt or settings."))
+    return Group(*lines, Text("What differs", "bold"), drawn_table(Table(("in", "side", "", "OLD", "NEW"), rows)))
+
+
+def change_json(recordings: dict[str, tuple[str, Experiment]], found: list[Match]) -> bytes:
+    (_, old), (_, new) = recordings.values()
+    report = {
+        "format": FORMAT,
+        **{
+            age: {"name": name, "date": _date(experiment), "unmatched": _unmatched(age, experiment, found)}
+            for age, (name, experiment) in recordings.items()
+        },
+        "matches": [
+            {
+                "point": match.new.part.step.value_of(match.new.side),
+                "old": _sample_object(match.old),
+                "new": _sample_object(match.new),
+                "verdicts": {key: _verdict_object(judged) for key, judged in match.verdicts.items()},
+            }
+            for match in found
+        ],
+        "differences": [
+            {"kind": kind, "side": where.lower() or None, **msgspec.structs.asdict(each)}
+            for kind, where, each in _differences(old.duel, new.duel, found)
+        ],
+    }
+    return msgspec.json.format(msgspec.json.encode(report)) + b"\n"
+
+
+def _sample_object(sample: Sample) -> dict[str, Any]:
+    summary = summarise(sample.part, sample.side)
+    medians = {key: spread.median and round(spread.median, 3) for key, spread in summary.spreads.items()}
+    return {"side": sample.side, "label": label(sample.part, sample.side), "runs": summary.counted, **medians}
+
+
+def _verdict_object(judged: Verdict) -> dict[str, Any]:
+    figures = {name: getattr(judged, name) for name in ("ratio", "low", "high", "reason", "basis", "common_length")}
+    return {"outcome": _OUTCOMES.get(judged.outcome, judged.outcome), **figures}
+
+
+def _date(experiment: Experiment) -> str:
+    return started.date if (started := experiment.parts[0].started) else ""
+
+
+def _unmatched(age: str, experiment: Experiment, found: list[Match]) -> list[str]:
+    samples: list[Sample] = [getattr(match, age) for match in found]
+    sides = [side.upper() for side in experiment.duel.sides if all(sample.side != side for sample in samples)]
+    parts = [part for part in experiment.parts if all(sample.part is not part for sample in samples)]
+    return [*sides, *(wording.step_name(part) for part in parts if part.step.name)]
+
+
+def _name(match: Match) -> str:
+    old, new = (f"{each.side.upper()} ({label(each.part, each.side)})" for each in (match.old, match.new))
+    where = f" at {wording.step_name(match.new.part)}" if match.new.part.step.name else ""
+    return wording.one_line(new if old == new else f"{new}, which was {old}") + where
+
+
+def _outcome(judged: Verdict) -> str:
+    return f"{age.upper()} is faster" if (age := _OUTCOMES.get(judged.outcome)) else wording.outcome(judged)
+
+
+def _headline(match: Match) -> str:
+    judged = match.verdicts[DECODE.key]
+    figures = "" if judged.ratio is None or judged.unfair else f" NEW / OLD = {wording.ratio(judged)}"
+    figures += wording.footing(judged) if figures else ""
+    said = "no verdict on decode speed" if judged.outcome == "undecided" else "decode speed"
+    return f"{_name(match)}, {said}: {_outcome(judged)}.{figures}"
+
+
+def _figures(match: Match) -> Table:
+    both = [summarise(sample.part, sample.side) for sample in (match.old, match.new)]
+
+    def row(metric: Metric) -> Row:
+        medians, judged = (each.spreads[metric.key].median for each in both), match.verdicts[metric.key]
+        cells = (
+            f"{wording.rate(value)} tok/s" if value and metric.higher_is_better else wording.duration(value)
+            for value in medians
+        )
+        return Row((metric.title, *cells, wording.ratio(judged), _outcome(judged)))
+
+    rows = [
+        *map(row, METRICS),
+        Row(("peak VRAM", *(wording.size(each.peak_vram_bytes) for each in both), "", "")),
+        Row(("peak RSS", *(wording.size(each.peak_rss_bytes) for each in both), "", "")),
+        Row(("runs counted", *(str(each.counted) for each in both), "", "")),
+    ]
+    known = [each for each in rows if set(each.cells[1:3]) != {wording.DASH}]
+    return Table(("median", "OLD", "NEW", "NEW / OLD (95%)", "verdict"), known, range(1, 3))
+
+
+def _differences(old: Duel, new: Duel, found: list[Match]) -> list[tuple[str, str, Difference]]:
+    """Each with its kind, and with the new recording's side where it is of one."""
+
+    def each() -> Iterator[tuple[str, str, Difference]]:
+        yield from (("machine", "", difference) for difference in differing(old.machine, new.machine))
+        yield from (("method", "", difference) for difference in differing(method(old), method(new)))
+        for match in found:
+            if not match.same_prompts and match.old.runs and match.new.runs:
+                yield "prompt", "", Difference("text", _prompts(match.old), _prompts(match.new))
+            yield from (("settings", match.new.side.upper(), difference) for difference in match.settings)
+
+    return list(dict.fromkeys(each()))
+
+
+def _prompts(sample: Sample) -> str:
+    prompts = sample.prompts
+    count = f"{len(prompts)} prompts, " * (len(prompts) > 1)
+    size = wording.plural(sum(len(prompt.text) for prompt in prompts), "character")
+    return f"{count}{size}" + f": {wording.one_line(prompts[0].text, 30)}" * (not sample.part.private)

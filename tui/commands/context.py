@@ -1,0 +1,106 @@
+"""`llmduel context`: its operands, and what it found of each side."""
+
+from typing import Any
+
+import msgspec
+
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
+from backends.commands.context.probe import context_job
+from backends.config.loading import Config
+from backends.config.sides import named_sides
+from backends.model.errors import ExitStatus, UsageError
+from backends.model.observations import ContextReport, Needle
+from tui import wording
+from tui.cli.jobs import run_job
+from tui.cli.results import writes_json
+from tui.cli.sides import new_comparison
+from tui.reports.tables import MOST_SIDE_COLUMNS, Row, Table, rows_by_value
+from tui.reports.view import Account, View
+from tui.wording import DASH, escape_controls
+
+_CONVERSATIONS = {
+    "cuts": "is truncated in the same way",
+    "drops": "loses whole messages, silently",
+    "refuses": "is refused",
+}
+
+
+@writes_json
+def context(config: Config) -> ExitStatus:
+    if not (names := named_sides(config)):
+        raise UsageError("No servers are named.", "Give one to eight, as in `llmduel context ollama#MODEL`.")
+    return run_job(config, new_comparison(config, names, save=False), context_job(config.up_to))
+
+
+class ContextView(View):
+    def headline(self, experiment: Experiment, on_screen: bool = False) -> str:
+        limits = [
+            f"{side.upper()} reads {found.limit:,} tokens" if found.limit else f"{side.upper()}'s was not found"
+            for side, found in sorted(experiment.duel.context_reports.items())
+        ]
+        return f"Context length: {'; '.join(limits)}." if limits else "Nothing was measured."
+
+    def account(self, experiment: Experiment, detailed: bool) -> Account:
+        return Account([], "a search for the context length", _table(experiment.duel))
+
+    def json(self, experiment: Experiment) -> dict[str, Any]:
+        reports = experiment.duel.context_reports
+        return {"context": {side: _object(found) for side, found in reports.items()}} if reports else {}
+
+
+VIEW = ContextView()
+
+
+def _table(duel: Duel) -> Table:
+    sides = {side: _context_cells(found) for side, found in sorted(duel.context_reports.items())}
+    titles = dict.fromkeys(title for cells in sides.values() for title in cells)
+    names, rows, in_columns = wording.side_names(duel), list[Row](), len(sides) <= MOST_SIDE_COLUMNS
+    for title in sorted(titles, key=lambda title: title == "requests"):
+        cells = {side: escape_controls(own.get(title, DASH)) for side, own in sides.items()}
+        rows += [Row((title, *cells.values()))] if in_columns else rows_by_value(title, cells, "main")
+    header = [names.get(side, side.upper()) for side in sides] if in_columns else ["sides", "result"]
+    return Table(("", *header), rows)
+
+
+def _context_cells(found: ContextReport) -> dict[str, str]:
+    cells = {
+        "limit": f"{found.limit:,} tokens" if found.limit else f"not found. {found.remark_text}".removesuffix(". ")
+    }
+    if found.longest_read:
+        cells["longest read whole"] = f"{found.longest_read:,} tokens"
+    if found.long_message == "refuses":
+        cells["a longer message"] = "is refused"
+    elif found.long_message:
+        cells["a longer message"] = f"is truncated{f' to {found.kept:,} tokens' if found.kept else ''}, silently"
+    if found.long_conversation:
+        cells["a longer conversation"] = _CONVERSATIONS[found.long_conversation]
+    cells |= {f"a code at the {needle.place}": _recall(needle) for needle in found.needles}
+    if not found.limit and any(needle.found is False and needle.kept is None for needle in found.needles):
+        cells["caution"] = "A server can count a prompt, then truncate it. Lower --up-to until all codes are found."
+    return cells | {"requests": str(found.requests)}
+
+
+def _recall(needle: Needle) -> str:
+    document = f"a document of ~{needle.document_tokens:,} tokens"
+    if not needle.control:
+        return "no evidence: the model misses it even in a short document"
+    if needle.found is None:
+        return f"no evidence: {document} was refused"
+    if needle.found:
+        return f"found in {document}"
+    if needle.kept is None:
+        return f"missed in {document}, found in a short one: lost, or overlooked by the model"
+    if needle.kept:
+        return f"missed in {document}, although this part was read: the model's fault"
+    return f"LOST from {document}; found in a short one"
+
+
+def _object(context: ContextReport) -> dict[str, Any]:
+    found = msgspec.structs.asdict(context)
+    failure = found.pop("failure")
+    return found | {
+        "needles": [msgspec.structs.asdict(needle) for needle in context.needles],
+        "remark": context.remark_text or None,
+        "error": failure.message if failure else None,
+    }

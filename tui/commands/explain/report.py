@@ -1,0 +1,229 @@
+"""What `llmduel explain` says, for every format."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
+from backends.analysis.findings import RULES
+from backends.analysis.speed.verdicts import Undecided, Verdict
+from backends.commands.explain.explanation import (
+    OTHER,
+    Effect,
+    Explanation,
+    Owner,
+    Share,
+    StepResult,
+    explanation,
+    has_gap,
+    owner,
+    part_of,
+    shows_no_gap,
+)
+from backends.engines.table import engine_of
+from backends.model.observations import Finding
+from tui import wording
+from tui.reports.tables import Row, Table
+from tui.reports.view import Account, HistoryRow, View
+from tui.wording import DASH, one_line
+
+_VALUE_CHARS = 40
+_EFFECTS = {
+    Effect.FASTER: "faster",
+    Effect.SLOWER: "slower",
+    Effect.NONE: "no effect",
+    Effect.NOT_APPLIED: "did not take effect",
+    Effect.CANNOT_SET: "llmduel cannot set it",
+    Effect.NOT_MEASURED: "not measured",
+}
+_OWNERS = {Owner.ENGINE: "the engine and its build", Owner.BUILD: "the build"}
+
+
+class ExplainView(View):
+    def headline(self, experiment: Experiment, on_screen: bool = False) -> str:
+        return _headline(explanation(experiment))
+
+    def account(self, experiment: Experiment, detailed: bool) -> Account:
+        found = explanation(experiment)
+        method = f"explain, in {wording.plural(len(experiment.parts), 'comparison')}"
+        return Account(list(_sentences(found, experiment)), method, _table(found))
+
+    def json(self, experiment: Experiment) -> dict[str, Any]:
+        return {"explanation": _json(explanation(experiment))}
+
+    def announcement(self, experiment: Experiment, place: int) -> str:
+        duel = experiment.parts[place]
+        part = part_of(duel)
+        if part.kind == "gap":
+            return "Measuring the gap. Then comes one step for each difference that this shows."
+        if part.kind == "remaining":
+            return "Measuring what remains."
+        found = explanation(experiment)
+        moved = found.moved or "b"
+        start = f"Step {place} of {part.steps}: {wording.step_name(duel)} on {moved.upper()}, before against after."
+        if place > 1:
+            return start
+        return (
+            f"B / A = {wording.ratio(found.gap)}. They differ in {', '.join(map(_name, found.steps))}.\n"
+            f"It takes {wording.plural(part.steps, 'step')} to move {moved.upper()} towards {OTHER[moved].upper()}, "
+            f"and one more comparison for what remains. The shares depend on the order of the steps.\n{start}"
+        )
+
+    def history_row(self, experiment: Experiment, usual: HistoryRow) -> HistoryRow:
+        return usual._replace(sent="explain")
+
+
+def _headline(found: Explanation) -> str:
+    gap = found.gap
+    figures = "" if gap.ratio is None or gap.unfair else f" B / A = {wording.ratio(gap)}"
+    if gap.outcome == "same":
+        return f"There is no gap in decode speed to explain.{figures}"
+    if not has_gap(gap):
+        return f"No gap in decode speed was shown, so no step was measured: {gap.reason}.{figures}"
+    shares = [(step.share.value, _name(step)) for step in found.steps if step.share and step.share.value > 0]
+    if found.last and (rest := found.remaining_share) and rest.value > 0 and (cause := _cause(found, found.last)):
+        shares.append((rest.value, cause))
+    causes = [name for _, name in sorted(shares, reverse=True)]
+    because = f" because of {' and of '.join(causes)}" if causes else ""
+    return f"B decodes {'faster' if gap.outcome == 'b' else 'slower'} than A{because}.{figures}"
+
+
+def _name(step: StepResult) -> str:
+    return one_line(step.change.setting, _VALUE_CHARS)
+
+
+def _unmatched(found: Explanation) -> list[str]:
+    return [_name(step) for step in found.steps if not step.kept]
+
+
+def _generic_build(found: Explanation) -> Finding | None:
+    """Only on the side that is still the slower can it be the cause."""
+    if not (found.last and found.remaining and has_gap(found.remaining)):
+        return None
+    slower = "a" if found.remaining.outcome == "b" else "b"
+    return next((each for each in RULES["generic_build"](found.last) if each.side == slower), None)
+
+
+def _cause(found: Explanation, last: Duel) -> str | None:
+    """Of what remains. None where a setting that still differs could be the cause."""
+    if _unmatched(found):
+        return None
+    if (generic := _generic_build(found)) and generic.side:
+        return f"{generic.side.upper()}'s generic build"
+    return _OWNERS.get(owner(last))
+
+
+def _sentences(found: Explanation, experiment: Experiment) -> Iterator[str]:
+    if not has_gap(found.gap):
+        if found.gap.outcome != "same" and shows_no_gap(found.gap):
+            yield wording.TO_NARROW
+        elif found.gap.cause is Undecided.TOO_FEW_ROUNDS:
+            yield "A verdict takes at least four rounds: give a longer --time-limit, or more --rounds."
+        return
+    if not found.steps:
+        yield "No setting that llmduel can see differs."
+    elif not found.moved:
+        yield _what_to_run(experiment.parts[0])
+    elif found.moved == "a":
+        yield "llmduel cannot start B, so it moved A towards B."
+    if found.last and found.remaining:
+        yield from _on_remaining(found, found.last, found.remaining)
+    if (ended := experiment.duel.ended) and ended.cancelled:
+        yield "It was stopped early, so the explanation is incomplete."
+    if sum(step.kept for step in found.steps) > 1:
+        yield "Each step was made on top of those above it, so the shares depend on that order."
+
+
+def _on_remaining(found: Explanation, last: Duel, remaining: Verdict) -> Iterator[str]:
+    if shows_no_gap(remaining):
+        yield "After these steps the sides cannot be told apart."
+    if not has_gap(remaining):
+        return
+    suspects = [_OWNERS[whose]] if (whose := owner(last)) in _OWNERS else []
+    suspects += [f"what still differs ({', '.join(left)})"] if (left := _unmatched(found)) else []
+    subject = "What remains" if any(step.kept for step in found.steps) else "The gap"
+    if suspects:
+        yield f"{subject} belongs to {', or to '.join(suspects)}."
+    else:
+        yield f"{subject} has no cause that llmduel can see: no difference in build or settings was found for it."
+    if generic := _generic_build(found):
+        yield wording.escape_controls(generic.message)
+
+
+def _what_to_run(first: Duel) -> str:
+    program = engine_of(first.backends["b"]).program
+    side = f"PATH/TO/{program}" if program else "NAME"
+    how = "with B's flags in --args" if program else "with B's command under [backends.NAME] in llmduel.toml"
+    return (
+        "llmduel can start neither server, so it measured no step. Restart B with one of A's values at a time, "
+        f"or let llmduel start it: `llmduel explain {one_line(first.backends['a'].url)} {side} --model MODEL`, {how}."
+    )
+
+
+def _value(value: object) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return "unset" if value is None else one_line(str(value), _VALUE_CHARS)
+
+
+def _reason(step: StepResult) -> str:
+    if step.failure:
+        return f"failed: {one_line(step.failure.message)}"
+    if step.effect is Effect.NONE and step.judged.outcome != "same":
+        return "no effect shown"
+    if step.effect is not Effect.UNDECIDED:
+        return _EFFECTS[step.effect]
+    # The sides of a step are one server, before and after.
+    names = {"a": "before", "b": "after"}
+    return wording.outcome(replace(step.judged, culprits=tuple(names.get(each, each) for each in step.judged.culprits)))
+
+
+def _share(share: Share | None) -> str:
+    return f"{share.value:.0%} ({share.low:.0%} to {share.high:.0%})" if share else DASH
+
+
+def _values(step: StepResult) -> list[str]:
+    """Before and after."""
+    pairs = zip((step.change.before, step.change.after), step.change.assumed, strict=True)
+    return [f"{_value(value)} (assumed)" if assumed else _value(value) for value, assumed in pairs]
+
+
+def _table(found: Explanation) -> Table:
+    moved = (found.moved or "b").upper()
+    if not any(step.effect not in (Effect.CANNOT_SET, Effect.NOT_MEASURED) for step in found.steps):
+        order = -1 if moved == "B" else 1
+        values = ((_name(step), *_values(step)[::order]) for step in found.steps)
+        return Table(("differs", *map(str.upper, OTHER)), [Row(cells) for cells in values])
+    rows = [Row(("gap", "B / A", wording.ratio(found.gap), "", wording.outcome(found.gap)))]
+    for step in found.steps:
+        change = " → ".join(_values(step))
+        cells = (_name(step), change, wording.ratio(step.judged), _share(step.share), _reason(step))
+        rows.append(Row(cells, "differs" if step.share else "main"))
+    if rest := found.remaining:
+        said = "none shown" if shows_no_gap(rest) else wording.outcome(rest)
+        rows.append(Row(("remaining", "B / A", wording.ratio(rest), _share(found.remaining_share), said)))
+    caption = f"A step's ratio is {moved}'s decode speed after the change over that before it."
+    return Table(("", "change", "ratio (95%)", "share of the gap", "result"), rows, caption=caption)
+
+
+def _json(found: Explanation) -> dict[str, Any]:
+    def figures(judged: Verdict, share: Share | None) -> dict[str, Any]:
+        ratios = {name: getattr(judged, name) for name in ("outcome", "ratio", "low", "high", "reason")}
+        shares = (share.value, share.low, share.high) if share else (None,) * 3
+        return ratios | dict(zip(("share", "share_low", "share_high"), shares, strict=True))
+
+    remaining = None
+    if found.last and (rest := found.remaining):
+        remaining = figures(rest, found.remaining_share) | {
+            "belongs_to": owner(found.last).value if has_gap(rest) else None,
+            "cause": generic.code if (generic := _generic_build(found)) else None,
+        }
+    steps = [
+        {"setting": step.change.setting, "from": step.change.before, "to": step.change.after}
+        | figures(step.judged, step.share)
+        | {"outcome": step.effect.name.lower(), "reason": None if step.share else _reason(step)}
+        for step in found.steps
+    ]
+    gap = {name: getattr(found.gap, name) for name in ("outcome", "ratio", "low", "high", "reason")}
+    return {"gap": gap, "moved": found.moved, "steps": steps, "remaining": remaining}

@@ -1,0 +1,278 @@
+"""`llmduel quality`: each side's grade, the figures behind it, and the speed of a separate timed duel."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from msgspec.structs import asdict
+
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
+from backends.analysis.replies.reply_faults import Check, Checked, Expected
+from backends.commands.quality.divergence import ends_by_itself
+from backends.commands.quality.grades import Measure, Quality, checked_sides, qualities
+from backends.model.reasons import NoGradeCause
+from backends.model.requests import Side
+from backends.protocols.logprobs import TOP
+from tui import wording
+from tui.commands.quality.forks import fork_object, forks_of
+from tui.reports.ranking import Standing, ranking
+from tui.reports.tables import Row, Table
+from tui.reports.view import Account, HistoryRow, View
+from tui.wording import DASH, kl_text, listed, one_line, plural
+
+_GRADES = {"damaged": "DAMAGED", "shifted": "shifted", "unknown": "not graded", "same": "the same as A"}
+"""Worst first."""
+_MEANINGS = {
+    "same": ("predicts", "predict", "the same tokens as A, to within rounding and A's own noise"),
+    "shifted": ("is", "are", "shifted from A, about as far as by a usual 4-bit quantisation"),
+    "damaged": ("is", "are", "damaged: much further from A than a usual 4-bit quantisation"),
+    "unknown": ("has", "have", "no grade"),
+}
+_NEXT: dict[NoGradeCause | None, str] = {
+    NoGradeCause.TOO_FEW: "Give more prompts, or a higher --max-tokens.",
+    NoGradeCause.TRUNCATED: "Give it a longer context.",
+    NoGradeCause.NO_LOGPROBS: "Try a newer build of it, or another --api.",
+    NoGradeCause.NO_LISTS: "A grade needs two or more: raise its limit on top_logprobs.",
+    NoGradeCause.TOKEN_IDS: "Start it without --return-tokens-as-token-ids, or its like.",
+    NoGradeCause.BASELINE_TEMPLATE: "Give first a side whose template is whole, or use --raw.",
+    NoGradeCause.SPECULATIVE: "Start it without that.",
+    NoGradeCause.TEMPLATES: "The sides must read the same tokens: --raw leaves out the templates.",
+    NoGradeCause.NOISY: "Give A one slot and no other traffic.",
+}
+_LIMIT = "A grade is closeness to A on these prompts. It does not prove that any side is right or suits your task."
+
+
+class QualityView(View):
+    title = "quality check"
+
+    def headline(self, experiment: Experiment, on_screen: bool = False) -> str:
+        duel = experiment.duel
+        return _headline(duel, qualities(duel), checked_sides(duel))
+
+    def account(self, experiment: Experiment, detailed: bool) -> Account:
+        duel = experiment.duel
+        found, checked = qualities(duel), checked_sides(duel)
+        sections = {
+            "Speed, memory and quality": _with_speed(experiment, found),
+            "KL by kind of prompt": _kinds(duel, found),
+            "Checks that need no logprobs": _checks(duel, checked),
+            "Faults that A's reply to the same prompt lacks": _own_faults(duel, checked),
+        }
+        prompts = len({run.started.round for run in duel.judged()})
+        return Account(
+            summary=[*_sentences(found), *_unseen_endings(duel, found), _LIMIT],
+            method=f"quality check of {plural(prompts, 'prompt')}",
+            figures=_figures(duel, found),
+            sections={title: table for title, table in sections.items() if table.rows},
+            forks=forks_of(duel),
+        )
+
+    def json(self, experiment: Experiment) -> dict[str, Any]:
+        duel, speeds = experiment.duel, _speeds(experiment)
+        checked = checked_sides(duel)
+        return {"quality": {side: _json(duel, each, speeds, checked) for side, each in qualities(duel).items()}}
+
+    def announcement(self, experiment: Experiment, place: int) -> str:
+        return "Checking quality, with logprobs and untimed."
+
+    def history_row(self, experiment: Experiment, usual: HistoryRow) -> HistoryRow:
+        return usual._replace(sent=self.title)
+
+
+def _speeds(experiment: Experiment) -> dict[Side, Standing]:
+    return {each.side: each for each in ranking(experiment.earlier)} if experiment.earlier else {}
+
+
+def _headline(duel: Duel, found: Mapping[Side, Quality], checked: Mapping[Side, Checked]) -> str:
+    labels = wording.side_labels(duel)
+
+    def name(side: Side) -> str:
+        return side.upper() + (f" ({labels[side]})" if labels[side] else "")
+
+    said = [
+        f"{listed(map(name, sides))} {'are' if sides[1:] else 'is'} {words}"
+        for grade, words in _GRADES.items()
+        if (sides := [side for side, each in found.items() if each.outcome == grade])
+    ]
+    if worse := [side.upper() for side in found if checked[side].worse_than_a and found[side].outcome != "damaged"]:
+        said.append(f"but the replies of {listed(worse)} are clearly WORSE than A's")
+    stopped = " Stopped early." if duel.ended and duel.ended.cancelled else ""
+    return f"Quality{' so far' * duel.running}: {'; '.join(said)}.{stopped}"
+
+
+def _sentences(found: Mapping[Side, Quality]) -> Iterator[str]:
+    """Sides of which the same is said share a sentence."""
+    alike: dict[tuple[str, str], list[str]] = {}
+    for side, each in found.items():
+        doubt = "" if each.clear else " More prompts could change that grade."
+        if each.sign:
+            yield f"{side.upper()} is {each.outcome}: {each.sign.text(side)}.{doubt}"
+            continue
+        if each.outcome == "unknown":
+            rest = f": {each.reason_text}. {_NEXT.get(each.reason, '')}".rstrip()
+        else:
+            kind = f", on {one_line(each.deciding_kind)} prompts" if each.deciding_kind else ""
+            rest = f"{kind}.{doubt}"
+        alike.setdefault((each.outcome, rest), []).append(side.upper())
+    for (grade, rest), sides in alike.items():
+        one, several, meaning = _MEANINGS[grade]
+        yield f"{listed(sides)} {several if sides[1:] else one} {meaning}{rest}"
+
+
+def _unseen_endings(duel: Duel, found: Mapping[Side, Quality]) -> Iterator[str]:
+    passed = any(each.outcome in ("same", "shifted") for each in found.values())
+    if passed and not duel.running and not any(map(ends_by_itself, duel.judged("a"))):
+        yield "No reply of A ended within --max-tokens. Raise it to check that the sides stop where A does."
+
+
+def _figures(duel: Duel, found: Mapping[Side, Quality]) -> Table:
+    names = wording.side_names(duel)
+    rows = [
+        Row(
+            (
+                names[side],
+                each.outcome,
+                kl_text(each.kl),
+                DASH if each.low is None else f"{kl_text(each.low)}–{kl_text(each.high)}",
+                DASH if each.top1 is None else f"{each.top1:.1%}",
+                f"{each.positions:,}",
+            )
+        )
+        for side, each in found.items()
+    ]
+    floor = next((each.floor_kl for each in found.values() if each.floor_kl is not None), None)
+    short_lists = "".join(
+        f" · {side.upper()} is compared on the top {length} tokens"
+        for side, each in found.items()
+        if (length := each.list_length) and length < TOP
+    )
+    return Table(
+        ("against A", "grade", "mean KL", "95% interval", "top-token match", "positions"),
+        rows,
+        range(2, 6),
+        f"KL divergence in nats · the floor, A against itself: {kl_text(floor)}{short_lists}",
+    )
+
+
+def _kinds(duel: Duel, found: Mapping[Side, Quality]) -> Table:
+    """A row for each side, as there may be seven."""
+    kinds = list(dict.fromkeys(kind for each in found.values() for kind in each.kinds))
+    names = wording.side_names(duel)
+    rows = [
+        Row((names[side], *(kl_text(each.kinds.get(kind, Measure()).kl) for kind in kinds)))
+        for side, each in found.items()
+        if each.kinds and kinds[1:]
+    ]
+    return Table(("against A", *(one_line(kind, 40) or "other" for kind in kinds)), rows, range(1, len(kinds) + 1))
+
+
+def _checks(duel: Duel, checked: Mapping[Side, Checked]) -> Table:
+    def passed(seen: Expected | None) -> str:
+        return DASH if not seen or seen.rate is None else f"{seen.passed} of {seen.passed + seen.failed}"
+
+    def faults(each: Checked) -> str:
+        # A wrong answer shows in the pass rate.
+        said = ", ".join(f"{one.count} {one.check.words}" for one in each.faults if one.check != Check.WRONG_ANSWER)
+        return "; ".join(filter(None, (said, "clearly worse than A" * each.worse_than_a))) or "none"
+
+    names = wording.side_names(duel)
+    rows = [
+        Row((names[side], f"{each.replies:,}", passed(each.expected), faults(each)))
+        for side, each in checked.items()
+        if each.replies
+    ]
+    return Table(("side", "replies", "expect passed", "faults"), rows, range(1, 3))
+
+
+def _own_faults(duel: Duel, checked: Mapping[Side, Checked]) -> Table:
+    rows = [
+        Row(
+            (
+                side.upper(),
+                f"{found.own} {found.check.words}",
+                f"prompt {found.example.started.round}"
+                + (f": {one_line(found.quote)}" if found.quote and not duel.private else ""),
+            )
+        )
+        for side, each in checked.items()
+        for found in each.faults
+        if found.own
+    ]
+    return Table(("side", "replies", "the first of them"), rows)
+
+
+def _with_speed(experiment: Experiment, found: Mapping[Side, Quality]) -> Table:
+    duel, timed, speeds = experiment.duel, experiment.earlier, _speeds(experiment)
+    standings = [speeds[side] for side in duel.sides if side in speeds]
+    on_gpu = any(each.summary.peak_vram_bytes for each in standings)
+    rows = [
+        Row(
+            (
+                each.name,
+                each.speed,
+                " ".join(each.flags) or (DASH if each.verdict and each.verdict.unfair else each.ratio),
+                wording.size(each.summary.peak_vram_bytes if on_gpu else each.summary.peak_rss_bytes),
+                kl_text(found[each.side].kl) if each.side in found else "",
+                found[each.side].outcome if each.side in found else "baseline",
+            )
+        )
+        for each in standings
+    ]
+    rounds = len({run.started.round for run in timed.measured()}) if timed else 0
+    undecided = {each.side: each.outcome for each in standings if each.verdict and each.verdict.outcome == "undecided"}
+    doubts = (
+        f" No verdict on the speed of {listed(side.upper() for side in undecided if undecided[side] == why)}: {why}."
+        for why in dict.fromkeys(undecided.values())
+    )
+    return Table(
+        ("side", "decode tok/s", "decode vs A (95%)", "peak VRAM" if on_gpu else "peak RSS", "mean KL", "grade"),
+        rows,
+        range(1, 5),
+        f"Speed and memory are from a separate timed duel of {plural(rounds, 'round')} before the check, "
+        f"with no logprobs.{''.join(doubts)}",
+    )
+
+
+def _measure(measure: Measure) -> dict[str, Any]:
+    figures = {name: getattr(measure, name) for name in Measure.__struct_fields__}
+    return {name: value and round(value, 6) for name, value in figures.items()}
+
+
+def _speed(standing: Standing) -> dict[str, Any]:
+    judged = standing.verdict
+    return {
+        "decode_tps": standing.tps and round(standing.tps, 3),
+        "peak_rss_bytes": standing.summary.peak_rss_bytes,
+        "peak_vram_bytes": standing.summary.peak_vram_bytes,
+        "verdict": judged and {name: getattr(judged, name) for name in ("outcome", "ratio", "low", "high", "reason")},
+    }
+
+
+def _checked(checked: Checked) -> dict[str, Any]:
+    return {
+        "replies": checked.replies,
+        "faults": {found.check: found.count for found in checked.faults},
+        "expected": checked.expected and asdict(checked.expected) | {"rate": checked.expected.rate},
+        "worse_than_a": checked.worse_than_a,
+    }
+
+
+def _json(
+    duel: Duel, found: Quality, speeds: Mapping[Side, Standing], checked: Mapping[Side, Checked]
+) -> dict[str, Any]:
+    return {
+        "outcome": found.outcome,
+        **_measure(found),
+        "floor_kl": found.floor_kl and round(found.floor_kl, 6),
+        "reason": found.reason_text or None,
+        "reason_code": found.reason,
+        "clear": found.clear,
+        "deciding_kind": found.deciding_kind,
+        "cause": found.sign and found.sign.text(found.side),
+        "cause_code": found.sign and found.sign.cause,
+        "top_tokens": found.list_length,
+        "kinds": {kind: _measure(each) for kind, each in found.kinds.items()},
+        "forks": [fork_object(pair, pair.fork, duel.private) for pair in found.forks if pair.fork],
+        "checks": {side: _checked(checked[side]) for side in ("a", found.side)},
+        "timed": {side: _speed(speeds[side]) for side in ("a", found.side)} if speeds else None,
+    }

@@ -1,0 +1,240 @@
+"""A sweep's rows, bars and sentences, for every format."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from msgspec import Struct
+
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
+from backends.analysis.findings.setup import unapplied_settings
+from backends.analysis.speed.metrics import DECODE
+from backends.analysis.speed.summary import summarise
+from backends.analysis.speed.verdicts import Undecided, verdict, verdicts
+from backends.commands.sweep.points import CONCURRENCY, PROMPT_TOKENS, Figures, Point, longest_queue, point_of, points
+from backends.model.requests import Side
+from tui import wording
+from tui.reports.charts import Bar, BarChart
+from tui.reports.json_report import all_rounded, setups_object, summary_object, verdicts_object
+from tui.reports.tables import Row, Table
+from tui.reports.view import Account, HistoryRow, View
+from tui.wording import DASH
+
+_TITLES = {
+    "decode_tps": "request tok/s",
+    "ttft_ms": "TTFT",
+    "prefill_tps": "prefill tok/s",
+    "total_tps": "total tok/s",
+    "slowest_ttft_ms": "slowest TTFT",
+    "served_at_once": "served at once",
+}
+_CHARTS = {
+    "decode_tps": ("Decode speed", "tok/s"),
+    "ttft_ms": ("Time to first token", "ms"),
+    "total_tps": ("Total speed", "tok/s"),
+    "slowest_ttft_ms": ("Slowest time to first token", "ms"),
+}
+_LABEL_CHARS = 11
+_USUAL = ("decode_tps", "ttft_ms")
+_COLUMNS = {
+    CONCURRENCY: (*_USUAL, "total_tps", "slowest_ttft_ms", "served_at_once"),
+    PROMPT_TOKENS: (*_USUAL, "prefill_tps"),
+}
+_CHARTED = {CONCURRENCY: ("total_tps", "slowest_ttft_ms")}
+
+
+class SweepView(View):
+    def headline(self, experiment: Experiment, on_screen: bool = False) -> str:
+        duel, reached = experiment.duel, len(experiment.parts)
+        point = point_of(duel)
+        answer = _total_speeds(points(experiment)) if point.key == CONCURRENCY else _outcomes_by_point(experiment)
+        if duel.ended and duel.over and (duel.ended.cancelled or reached < point.count):
+            answer += f" Stopped in point {reached} of {point.count}."
+        return answer
+
+    def account(self, experiment: Experiment, detailed: bool) -> Account:
+        return Account(
+            summary=list(_sentences(experiment)),
+            method=f"sweep over {point_of(experiment.duel).key}",
+            figures=_table(experiment),
+            bar_charts=_charts(experiment),
+            compares_replies=True,
+        )
+
+    def json(self, experiment: Experiment) -> dict[str, Any]:
+        found = list(map(_point_object, points(experiment), experiment.parts))
+        return {"sweep": {"key": point_of(experiment.duel).key, "points": found}}
+
+    def places(self, parts: list[Duel]) -> str:
+        values = dict.fromkeys(wording.point_value(point_of(part).value) for part in parts)
+        return f"{point_of(parts[0]).key}={', '.join(values)}"
+
+    def history_row(self, experiment: Experiment, usual: HistoryRow) -> HistoryRow:
+        return usual._replace(sent=f"sweep of {_key(experiment.duel)}")
+
+
+class _SideAtPoint(Struct, frozen=True):
+    point: str
+    side: Side
+    part: Duel
+    figures: Figures
+    exact: bool
+
+    @property
+    def marks(self) -> tuple[str, ...]:
+        figures, runs = self.figures, self.part.measured(self.side)
+        failed = sum(run.failed and not (run.ended and run.ended.refusal) for run in runs)
+        key, backend = point_of(self.part).key, self.part.backends.get(self.side)
+        held = {
+            "TRUNCATED": figures.truncated,
+            "REFUSED": figures.rejected,
+            "IGNORED": key in unapplied_settings(self.part, self.side),
+            "unconfirmed": backend is not None and key in backend.unconfirmed,
+            f"FAILED {failed}/{len(runs)}": failed,
+            "unfinished": not any(run.ok or run.failed for run in runs),
+        }
+        return tuple(mark for mark, holds in held.items() if holds)
+
+    def cell(self, name: str) -> str:
+        value = getattr(self.figures, name)
+        if name == "served_at_once":
+            served = self.figures.served_at_once
+            return DASH if served is None else f"{served} of {self.part.at_once}"
+        if name.endswith("_ms"):
+            return wording.duration(value)
+        return wording.rate(value, self.exact or name != DECODE.key)
+
+
+def _table(experiment: Experiment) -> Table:
+    duel = experiment.duel
+    key, entries = _key(duel), _entries(experiment)
+    names, sides = _COLUMNS.get(key, _USUAL), _short_names(duel)
+    columns = [
+        (key, [entry.point if entry.side == "a" else "" for entry in entries]),
+        *([("side", [sides[entry.side] for entry in entries])] if duel.candidates else []),
+        *((_TITLES[name], [entry.cell(name) for entry in entries]) for name in names),
+    ]
+    numeric = range(len(columns) - len(names), len(columns))
+    caption = ""
+    if key != CONCURRENCY and duel.candidates:
+        title = "decode B / A (95%)" if len(duel.sides) == 2 else "decode vs A (95%)"
+        columns.append((title, [_verdict(entry) for entry in entries]))
+        judged = (verdict(part, DECODE, side) for part in experiment.parts for side in duel.candidates)
+        if len(duel.sides) > 2 and any(each.cause is Undecided.TOO_FEW_ROUNDS for each in judged):
+            caption = "A ratio alone has too few rounds for a verdict. Give --rounds 5 or more."
+    if any(entry.marks for entry in entries):
+        columns.append(("problem", [", ".join(entry.marks) for entry in entries]))
+    lines = zip(*(cells for _, cells in columns), strict=True)
+    rows = [Row(cells, "main" if cells[0] else "continued") for cells in lines]
+    return Table(tuple(title for title, _ in columns), rows, numeric, caption)
+
+
+def _charts(experiment: Experiment) -> list[BarChart]:
+    duel = experiment.duel
+    key, entries, sides = _key(duel), _entries(experiment), _short_names(duel)
+    return [
+        BarChart(
+            *_CHARTS[name],
+            key,
+            [
+                Bar(each.point, each.side, sides[each.side], getattr(each.figures, name), each.cell(name), each.marks)
+                for each in entries
+            ],
+        )
+        for name in _CHARTED.get(key, _USUAL)
+    ]
+
+
+def _sentences(experiment: Experiment) -> Iterator[str]:
+    duel = experiment.duel
+    found = points(experiment)
+    for side in duel.sides:
+        if queue := longest_queue(found, side):
+            figures = queue.sides[side]
+            yield (
+                f"{side.upper()} queues: of {queue.at_once} requests sent together it served {figures.served_at_once} "
+                f"at a time, and the last waited {wording.duration(figures.slowest_ttft_ms)} for its first token."
+            )
+        elif (most := max((point.sides[side].served_at_once or 0 for point in found), default=0)) > 1:
+            yield f"{side.upper()} served {most} requests at once, with no queue."
+    starts = {side.upper(): summarise(experiment.parts[0], side).cold_start_ms for side in duel.sides}
+    if any(starts.values()):
+        yield f"Cold start: {', '.join(f'{side} {wording.duration(ms)}' for side, ms in starts.items())}."
+
+
+def _short_names(duel: Duel) -> dict[Side, str]:
+    """A sweep has many columns."""
+    labels = wording.side_labels(duel).items()
+    return {side: f"{side.upper()} {wording.squeezed(label, _LABEL_CHARS)}".rstrip() for side, label in labels}
+
+
+def _key(duel: Duel) -> str:
+    return wording.one_line(point_of(duel).key, 40)
+
+
+def _entries(experiment: Experiment) -> list[_SideAtPoint]:
+    return [
+        _SideAtPoint(wording.point_value(point.value), side, part, figures, summarise(part, side).output_tokens_exact)
+        for part, point in zip(experiment.parts, points(experiment), strict=True)
+        for side, figures in point.sides.items()
+    ]
+
+
+def _verdict(entry: _SideAtPoint) -> str:
+    """With two sides it spans a point's rows: the ratio, and under it the outcome."""
+    if len(entry.part.sides) == 2:
+        return (wording.ratio if entry.side == "a" else wording.outcome)(verdict(entry.part, DECODE))
+    if entry.side == "a":
+        return ""
+    judged = verdict(entry.part, DECODE, entry.side)
+    # The caption says the one, and the next column the other.
+    said = judged.cause is Undecided.TOO_FEW_ROUNDS or (entry.marks and judged.culprits == (entry.side,))
+    return f"{wording.ratio(judged) if judged.ratio else ''} {'' if said else wording.against_baseline(judged)}".strip()
+
+
+def _total_speeds(found: list[Point]) -> str:
+    queueing = [side.upper() for side in found[0].sides if longest_queue(found, side)]
+    who = "Both" if len(queueing) == len(found[0].sides) == 2 else wording.listed(queueing or [""])
+    queues = f" {who} queue{'s' * (len(queueing) == 1)}." if queueing else ""
+    measured = [point for point in found if any(figures.total_tps for figures in point.sides.values())]
+    if not (most := max(measured, key=lambda point: point.at_once, default=None)):
+        return f"No total speed has been measured.{queues}"
+    speeds = ", ".join(f"{side.upper()} {wording.rate(figures.total_tps)}" for side, figures in most.sides.items())
+    return f"Total tok/s with {wording.plural(most.at_once, 'request')} at once: {speeds}.{queues}"
+
+
+def _outcomes_by_point(experiment: Experiment) -> str:
+    values: dict[str, list[str]] = {}
+    for part in experiment.parts:
+        values.setdefault(_outcome_at(part), []).append(wording.point_value(point_of(part).value))
+    outcomes = "; ".join(f"{said} at {', '.join(each)}" for said, each in values.items())
+    return f"Decode speed by {_key(experiment.duel)}: {outcomes}."
+
+
+def _outcome_at(part: Duel) -> str:
+    if not part.candidates:
+        summary = summarise(part, "a")
+        tps, check = summary.spreads[DECODE.key].median, wording.worst_check(part.measured())
+        speed = f"{wording.rate(tps, summary.output_tokens_exact)} tok/s" if tps else "not measured"
+        return speed + (" (TRUNCATED)" if check and check.state == "truncated" else "")
+    judged = {side: verdict(part, DECODE, side) for side in part.candidates}
+    if all(each.outcome == "undecided" for each in judged.values()):
+        return "no verdict"
+    if len(judged) == 1:
+        return wording.outcome(*judged.values())
+    faster = [side.upper() for side, each in judged.items() if each.outcome == side]
+    return f"{wording.listed(faster)} faster than A" if faster else "none shown faster than A"
+
+
+def _point_object(point: Point, part: Duel) -> dict[str, Any]:
+    comparisons = {side: verdicts_object(verdicts(part, side)) for side in part.candidates}
+    return {
+        "value": point.value,
+        "at_once": point.at_once,
+        **{side: all_rounded(asdict(figures)) for side, figures in point.sides.items()},
+        "verdicts": verdicts_object(verdicts(part)) if point.at_once == 1 else None,
+        "comparisons": comparisons if point.at_once == 1 else None,
+        "summary": {side: summary_object(summarise(part, side)) for side in part.sides},
+        "setups": setups_object(part),
+    }

@@ -1,0 +1,195 @@
+"""A watch in words: where to point the app, each request's figures, and what they all come to."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
+from backends.analysis.prompts import lost_text
+from backends.analysis.prompts.truncation import PromptCheck, check_prompt
+from backends.analysis.run import Run
+from backends.analysis.speed import metrics
+from backends.analysis.speed.summary import summarise
+from backends.commands.watch.requests import Watching, watch_of
+from backends.commands.watch.totals import Watch
+from backends.model.observations import Backend
+from backends.model.reasons import CountMethod, PassCause
+from tui import wording
+from tui.reports.tables import Row, Table
+from tui.reports.view import Account, HistoryRow, View
+from tui.wording import DASH, plural
+
+_FLAGS = {
+    "truncated": "TRUNCATED",
+    "rejected_too_long": "TOO LONG",
+    "thermal_throttle": "THROTTLED",
+    "context_shift": "context shifted",
+    "model_loaded": "model reloaded",
+    "stopped_at_window": "context full",
+}
+"""Any other is its code in words."""
+_ENDINGS = {"cancelled": "hung up", "empty": "no text", "incomplete": "INCOMPLETE", "error": "FAILED"}
+_LISTED = 10
+
+
+class Figures(NamedTuple):
+    number: str
+    time: str
+    model: str
+    sent: str
+    read: str
+    ctx: str
+    ttft: str
+    tps: str
+
+
+TITLES = Figures("#", "time", "model", "sent", "read", "ctx", "TTFT", "tok/s")
+
+
+def client_settings(duel: Duel) -> list[str]:
+    assert isinstance(duel.step, Watching)
+    address, base = wording.one_line(duel.step.address), wording.one_line(duel.step.openai_base)
+    openai = f"OPENAI_BASE_URL={address}{base}"
+    if base != "/v1":
+        # The other clients add routes of their own, which such a server does not have.
+        return [openai]
+    return [f"OLLAMA_HOST={address}", openai, f"ANTHROPIC_BASE_URL={address}"]
+
+
+def own_model(backend: Backend) -> str:
+    """For a server that llmduel started: the name under which the app can ask for its model."""
+    return wording.one_line(backend.model, 80) if backend.origin else ""
+
+
+def figures(run: Run) -> Figures:
+    check, use, request = check_prompt(run), lost_text.context_use(run), run.request
+    return Figures(
+        str(run.started.round),
+        wording.one_line(request.date[11:19]) if request else DASH,
+        wording.one_line((request and request.model) or (run.backend and run.backend.model) or DASH, 80),
+        f"{wording.about(check.exact)}{check.sent:,}" if check.sent and not _misleads(run, check) else DASH,
+        f"{check.read:,}" if check.read else DASH,
+        f"{use[0] / use[1]:.0%}" if use else DASH,
+        wording.duration(metrics.ttft_ms(run)),
+        wording.rate(metrics.decode_tps(run), metrics.output_tokens_exact(run)),
+    )
+
+
+def _misleads(run: Run, check: PromptCheck) -> bool:
+    """Beside the server's count, an estimate that is lower is wrong, and a blind one would pass for a truncation."""
+    blind = bool(run.counted and run.counted.count.method is CountMethod.LENGTH)
+    return check.underestimated or (blind and check.state == "unknown" and bool(check.read))
+
+
+def flag_name(code: str) -> str:
+    return _FLAGS.get(code, code.replace("_", " "))
+
+
+def flags(run: Run) -> list[str]:
+    """What went wrong with it, the worst first."""
+    found = [flag_name(code) for code in run.flags or ()]
+    if (ended := run.ended) and not run.ok and not ended.refusal:
+        status = f" {ended.http_status}" if ended.http_status and ended.http_status >= 400 else ""
+        found.insert(0, _ENDINGS[ended.status] + status)
+    return found
+
+
+def notes(run: Run) -> list[str]:
+    """What qualifies its figures."""
+    total_ms = metrics.total_ms(run)
+    said = {
+        "model load": run.loaded_model and "model_loaded" not in (run.flags or ()),
+        f"{total_ms / 1000:,.1f} s, not streamed" if total_ms else "not streamed": not run.streamed,
+        "prompt unchecked": run.ok and run.flags is not None and check_prompt(run).state == "unknown",
+    }
+    return [note for note, holds in said.items() if holds]
+
+
+def headline(watch: Watch) -> str:
+    if not watch.requests:
+        return "No request was seen."
+    failed = watch.statuses["error"] + watch.statuses["incomplete"] - watch.prompts["rejected"]
+    counts = {flag_name(code): hits.count for code, hits in watch.hits.items()} | {"FAILED": max(0, failed)}
+    said = [f"{count:,} {name}" for name, count in counts.items() if count]
+    if not said and watch.prompts["intact"] == watch.prompts.total() > 0:
+        said = ["every prompt intact"]
+    elif watch.unchecked:
+        said.append(f"{watch.unchecked:,} unchecked")
+    return f"{plural(watch.requests, 'request')}{': ' * bool(said)}{', '.join(said)}."
+
+
+class WatchReport(View):
+    replay_screen = "tui.commands.watch.screen:WatchReplayScreen"
+
+    def headline(self, experiment: Experiment, on_screen: bool = False) -> str:
+        return headline(_totals(experiment))
+
+    def account(self, experiment: Experiment, detailed: bool) -> Account:
+        watch = _totals(experiment)
+        rows = [Row((wording.one_line(route, 80), f"{count:,}", cause.words)) for route, cause, count in _passed(watch)]
+        passed = Table(("route", "requests", "why"), rows, range(1, 2))
+        return Account(
+            summary=list(_sentences(experiment.duel, watch)),
+            method=f"a watch of {plural(watch.requests, 'request')}",
+            figures=_requests_table(experiment.duel, watch),
+            sections={"Passed on, and not diagnosed": passed} if rows else {},
+        )
+
+    def json(self, experiment: Experiment) -> dict[str, Any]:
+        watch = _totals(experiment)
+        passed = _passed(watch)
+        return {
+            "watch": {
+                "address": watch.address,
+                "requests": watch.requests,
+                "statuses": dict(watch.statuses),
+                "prompts": dict(watch.prompts),
+                "models": dict(watch.models),
+                "read_tokens": watch.read_tokens,
+                "output_tokens": watch.output_tokens,
+                "flags": {
+                    code: {"count": hits.count, "first": hits.first.started.round, "latest": hits.latest.started.round}
+                    for code, hits in watch.hits.items()
+                },
+                "passed": [{"route": route, "cause": cause, "count": count} for route, cause, count in passed],
+            }
+        }
+
+    def history_row(self, experiment: Experiment, usual: HistoryRow) -> HistoryRow:
+        quotes = usual.sent and not experiment.duel.textless
+        return usual._replace(sent=f"watch: {usual.sent}" if quotes else "watch")
+
+
+def _totals(experiment: Experiment) -> Watch:
+    watch = watch_of(experiment.duel)
+    assert watch
+    return watch
+
+
+def _passed(watch: Watch) -> list[tuple[str, PassCause, int]]:
+    return [(route or DASH, cause, count) for (cause, route), count in watch.passed.most_common()]
+
+
+def _sentences(duel: Duel, watch: Watch) -> Iterator[str]:
+    if watch.read_tokens:
+        yield f"The server read {plural(watch.read_tokens, 'token')} and wrote {watch.output_tokens:,}."
+    own = summarise(duel, "a")
+    tps, ttft_ms = (own.spreads[metric.key].median for metric in (metrics.DECODE, metrics.TTFT))
+    if tps or ttft_ms:
+        which = f"the latest {len(duel.runs):,}" if len(duel.runs) < watch.requests else "these requests"
+        speed = wording.rate(tps, own.output_tokens_exact)
+        yield f"Median of {which}: TTFT {wording.duration(ttft_ms)}, {speed} tok/s."
+
+
+def _requests_table(duel: Duel, watch: Watch) -> Table:
+    shown = (*(hits.first for hits in watch.hits.values()), *duel.runs[-_LISTED:])
+    runs = [run for _, run in sorted({run.started.round: run for run in shown}.items())]
+    columns = [0, 1, *[2] * watch.has_several_models, *range(3, len(TITLES))]
+    rows = [
+        Row((*(cells[place] for place in columns), said), "differs" if run.flags else "main")
+        for run, cells in zip(runs, map(figures, runs), strict=True)
+        for said in [", ".join((*flags(run), *notes(run)))]
+    ]
+    caption = f"The first request with each flag, and the latest {_LISTED}." * (len(runs) < watch.requests)
+    header = (*(TITLES[place] for place in columns), "flags")
+    return Table(header, rows, range(columns.index(3), len(columns)), caption)

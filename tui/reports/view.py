@@ -1,0 +1,98 @@
+"""What a command says in every format, as it goes and at its end. Shared code reaches a command only through this."""
+
+from functools import cache
+from importlib import import_module
+from typing import Any, ClassVar, NamedTuple
+
+from msgspec import Struct
+
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
+from backends.analysis.run import Run
+from backends.model.requests import Side
+from tui import wording
+from tui.reports.charts import BarChart
+from tui.reports.forks import Forks
+from tui.reports.headline import duel_headline
+from tui.reports.ranking import RANKED_FROM, detail_tables, ranked_table
+from tui.reports.tables import Table, figures_table
+
+
+class Account(Struct, frozen=True):
+    """The parts of a report that are a command's own."""
+
+    summary: list[str]
+    """The sentences that follow the headline."""
+    method: str
+    """What was done, in a few words."""
+    figures: Table
+    sections: dict[str, Table] = {}
+    """Further tables, by title."""
+    bar_charts: list[BarChart] = []
+    forks: Forks | None = None
+    sides: dict[Side, str] | None = None
+    """What each side is, where the last part's servers would mislead."""
+    commands: dict[str, str] = {}
+    """Lines to paste into a shell, by title."""
+    compares_replies: bool = False
+    """The report is to say whether the sides' replies differ."""
+
+
+class HistoryRow(NamedTuple):
+    names: list[str]
+    sent: str
+
+
+class View:
+    """By itself it shows a plain duel. A command's module in `tui.commands` has its own as `VIEW`."""
+
+    title: ClassVar[str] = ""
+    """For the screen's top line, in place of the mode."""
+    shows_memory: ClassVar[bool] = False
+    """Each run's line of progress has it."""
+    replay_screen: ClassVar[str] = "tui.screens.replay:ReplayScreen"
+    """As a module and a class, so that no report imports Textual."""
+
+    def headline(self, experiment: Experiment, on_screen: bool = False) -> str:
+        return duel_headline(experiment.duel, on_screen)
+
+    def account(self, experiment: Experiment, detailed: bool) -> Account:
+        duel = experiment.duel
+        method = wording.plural(len({run.started.round for run in duel.measured()}), "round")
+        if len(duel.sides) < RANKED_FROM:
+            return Account([], method, figures_table(duel, detailed), compares_replies=True)
+        sections = detail_tables(duel) if detailed else {}
+        return Account([], method, ranked_table(duel), sections, compares_replies=True)
+
+    def json(self, experiment: Experiment) -> dict[str, Any]:
+        """Its keys of the result's top level."""
+        return {}
+
+    def announcement(self, experiment: Experiment, place: int) -> str:
+        """As the part at that place begins."""
+        return ""
+
+    def line_start(self, duel: Duel, run: Run) -> str:
+        """Of a run's line of progress."""
+        return f"{wording.step_name(duel)}  " if duel.step.name else ""
+
+    def places(self, parts: list[Duel]) -> str:
+        """Names the parts in which something happened. Empty where there is only ever one."""
+        return "; ".join(dict.fromkeys(wording.step_name(part) for part in parts))
+
+    def history_row(self, experiment: Experiment, usual: HistoryRow) -> HistoryRow:
+        return usual
+
+
+@cache
+def _view_named(name: str) -> View:
+    view: View = import_module(f"tui.commands.{name}").VIEW if name else View()
+    return view
+
+
+def view_of(experiment: Experiment) -> View:
+    return _view_named(experiment.step.command_name)
+
+
+def headline(experiment: Experiment, on_screen: bool = False) -> str:
+    return view_of(experiment).headline(experiment, on_screen)
