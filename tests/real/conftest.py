@@ -31,8 +31,15 @@ def ollama(ollama_program, smol_gguf):
 
 
 @pytest.fixture(scope="module")
-def llama(llama_cpp_bin, smol_gguf):
+def llama(llama_cpp_bin, q8_gguf):
     """Real llama-server, with a window of 512."""
+    with llama_server(llama_cpp_bin, q8_gguf) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def llama_f16(llama_cpp_bin, smol_gguf):
+    """A slower one, on the very file that `ollama` has."""
     with llama_server(llama_cpp_bin, smol_gguf) as server:
         yield server
 

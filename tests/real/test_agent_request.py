@@ -38,10 +38,10 @@ def ollama_side(ollama, context_length, in_system=_GO_TOOLS, in_user=""):
 
 
 @pytest.fixture(scope="module")
-def tool_llama(llama_cpp_bin, smol_gguf, tmp_path_factory):
+def tool_llama(llama_cpp_bin, q8_gguf, tmp_path_factory):
     (template := tmp_path_factory.mktemp("template") / "tools.jinja").write_text(_JINJA)
     flags = ("--jinja", "--chat-template-file", template, "-t", "1")
-    with llama_server(llama_cpp_bin, smol_gguf, *flags, sizes=("-c", "1280", "-np", "1")) as server:
+    with llama_server(llama_cpp_bin, q8_gguf, *flags, sizes=("-c", "1280", "-np", "1")) as server:
         yield target(server, chosen={"max_tokens": 2})
 
 

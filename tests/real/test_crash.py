@@ -8,9 +8,9 @@ from tests.support.driving import target
 from tests.support.screens import finish, live, shown, until
 
 
-async def test_a_server_that_is_killed_in_its_reply_and_restarted_is_measured_again(llama_cpp_bin, smol_gguf, serve):
+async def test_a_server_that_is_killed_in_its_reply_and_restarted_is_measured_again(llama_cpp_bin, q8_gguf, serve):
     port = free_port()
-    command = [llama_cpp_bin / "llama-server", "-m", smol_gguf, "-np", "1", "--host", "127.0.0.1", "--port", str(port)]
+    command = [llama_cpp_bin / "llama-server", "-m", q8_gguf, "-np", "1", "--host", "127.0.0.1", "--port", str(port)]
     with ServerProcess("first", port) as first, ServerProcess("second", port) as second:
         await asyncio.to_thread(first.start, [*command, "-c", "512"], os.environ, "/health")
         endless = target(first.url, chosen={"max_tokens": 48, "ignore_eos": True})

@@ -41,7 +41,7 @@ def converse(address, folder):
 def test_the_turn_that_was_cut_is_named_and_a_larger_context_holds_it(
     ollama,
     llama_cpp_bin,
-    smol_gguf,
+    q8_gguf,
     watch,  # noqa: F811
     tmp_path,
 ):
@@ -65,7 +65,7 @@ def test_the_turn_that_was_cut_is_named_and_a_larger_context_holds_it(
     assert f"turn {cut[0]}" in next(each["message"] for each in result["findings"] if each["code"] == "truncated")
 
     (recording,) = library.recordings()
-    with llama_server(llama_cpp_bin, smol_gguf, "-t", "1") as llama:
+    with llama_server(llama_cpp_bin, q8_gguf, "-t", "1") as llama:
         again = run_json(f"{ollama.url}#app", llama, "--workload", recording, rounds="auto")
     read = {side: [run["prompt"]["read"] for run in again["runs"] if run["side"] == side] for side in "ab"}
     assert list(zip(read["b"], read["a"], strict=True)) == counts

@@ -23,8 +23,8 @@ def test_a_prompt_just_under_the_context_length_is_intact_and_read_anew(ollama, 
     assert not {code for code, _ in codes(duel)} & {"truncated", "rejected_too_long", "context_shift", "cached_prefill"}
 
 
-def test_ngram_drafts_of_a_repeated_reply_are_named(ollama, llama_cpp_bin, smol_gguf):
-    with llama_server(llama_cpp_bin, smol_gguf, "--spec-type", "ngram-mod", "-t", "1") as drafting:
+def test_ngram_drafts_of_a_repeated_reply_are_named(ollama, llama_cpp_bin, q8_gguf):
+    with llama_server(llama_cpp_bin, q8_gguf, "--spec-type", "ngram-mod", "-t", "1") as drafting:
         a = target(ollama, chosen={"max_tokens": 2, "num_thread": 1})
         duel = play(a, target(drafting, chosen={"max_tokens": 80}), CHAT_PROMPT, rounds=2, cache="allow")
     assert [run.drafts_repeated for run in duel.measured("b")] == [False, True]

@@ -80,8 +80,8 @@ def llmduel(*arguments, stdin="", program=LLMDUEL, limit_s=LIMIT_S):
     return done
 
 
-def run_json(*arguments, status=0, rounds=1, warmup=0, **keys):
-    done = llmduel("run", *arguments, "--json", "-", "--rounds", rounds, "--warmup", warmup, **keys)
+def run_json(*arguments, status=0, rounds=1, warmup=0, command=llmduel, **keys):
+    done = command("run", *arguments, "--json", "-", "--rounds", rounds, "--warmup", warmup, **keys)
     assert done.returncode == status, done.stderr
     return json.loads(done.stdout)
 

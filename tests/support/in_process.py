@@ -6,6 +6,7 @@ from contextlib import redirect_stderr, redirect_stdout
 from subprocess import CompletedProcess
 from unittest.mock import patch
 
+from tests.support.driving import run_json
 from tui.cli import main
 
 
@@ -25,3 +26,7 @@ def llmduel_here(*arguments, stdin=""):
     done = CompletedProcess(words, status, stdout.buffer.getvalue().decode(), stderr.buffer.getvalue().decode())
     assert "This is a bug" not in done.stderr, done.stderr
     return done
+
+
+def run_json_here(*arguments, **keys):
+    return run_json(*arguments, command=llmduel_here, **keys)
