@@ -140,7 +140,7 @@ def test_a_model_that_fits_only_once_blames_no_build():
 
 def test_a_failure_that_comes_and_goes_is_not_confirmed_by_trying_again():
     programs = [write_program(name, fault="refuses" * (name == "z")) for name in "xyz"]
-    once = f"mkdir {shlex.quote(os.path.abspath('ran'))} || exit 1"
+    once = f'test "$1" = --help || mkdir {shlex.quote(os.path.abspath("ran"))} || exit 1'
     programs[1].write_text(programs[1].read_text().replace("\n", f"\n{once}\n", 1))
     found, said = bisect(*programs, "--model", "m.gguf", "--on", "fails")
     assert found["outcome"] == "unconfirmed" and "failed too" in said and "goes on from here" not in said
