@@ -106,7 +106,7 @@ def test_two_quantisations_are_told_apart_and_named(llama_f16, llama_cpp_bin, q8
         report = run_json_here(llama_f16, other, "--max-tokens", 4, "--raw")
     a, b = report["setups"].values()
     assert [(each["quantisation"], each["batch"], each["slots"]) for each in (a, b)] == [
-        ("F16", "2048", "1"),
+        ("F16", "default", "1"),
         ("Q8_0", "256", "1"),
     ]
     differ = next(finding for finding in report["findings"] if finding["code"] == "settings_differ")

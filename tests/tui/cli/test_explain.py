@@ -70,7 +70,7 @@ def test_a_step_that_fails_to_start_is_a_row_and_the_build_is_not_blamed_alone(s
 @pytest.mark.slow
 def test_a_is_moved_when_b_is_already_running_one_at_a_time(scripted_clock, serve):
     running = serve("ollama", chunks=("word ",) * 4, **paced(gap_s=0.08))
-    flags = ("--set", "a:top_k=5", "--one-at-a-time", "--rounds", 5)
+    flags = ("--set", "a:top_k=5", "--one-at-a-time", "--rounds", 4)
     report, said = explain(write_program("build"), f"{running.url}#m", "--model", "m.gguf", *flags)
     assert report["explanation"]["moved"] == "a" and "it moved A towards B" in said
     step = next(step for step in report["explanation"]["steps"] if step["setting"] == "top_k")

@@ -12,9 +12,9 @@ from backends.engines.settings import RequestBuilder
 from backends.engines.table import ENGINES, START_SETTINGS
 from backends.engines.target import Address, Target
 from backends.model.errors import UsageError
-from tests.support.driving import llmduel, play, run_json, target
+from tests.support.driving import play, target
 from tests.support.engine_pages import OLLAMAS
-from tests.support.in_process import llmduel_here
+from tests.support.in_process import llmduel_here, run_json_here
 
 
 def ignored(report):
@@ -43,17 +43,19 @@ def test_what_is_known_beforehand_is_refused_with_what_to_type(serve, version, e
 
 def test_a_pasted_completions_route_asks_for_raw(serve):
     server = serve("llama.cpp")
-    assert "Add --raw" in llmduel("run", server, f"{server.url}/v1/completions").stderr
-    assert ignored(run_json(f"{server.url}/#/chat/abc", f"{server.url}/v1/completions", "--raw")) == {}
+    assert "Add --raw" in llmduel_here("run", server, f"{server.url}/v1/completions").stderr
+    assert ignored(run_json_here(f"{server.url}/#/chat/abc", f"{server.url}/v1/completions", "--raw")) == {}
 
 
 def test_a_context_length_that_the_server_has_is_no_fault(serve):
-    assert ignored(run_json(serve("llama.cpp"), serve("llama.cpp"), "--context", 4096, "--set", "num_ctx=4096")) == {}
+    assert (
+        ignored(run_json_here(serve("llama.cpp"), serve("llama.cpp"), "--context", 4096, "--set", "num_ctx=4096")) == {}
+    )
 
 
 @pytest.mark.parametrize("version", OLLAMAS)
 def test_a_sweep_that_only_one_side_follows_marks_the_other(serve, version):
-    done = llmduel(
+    done = llmduel_here(
         "sweep", serve(version=version), serve("llama.cpp"), "--over", "num_ctx=1024,2048", "--rounds", 1, "--json", "-"
     )
     found = ignored(json.loads(done.stdout))
@@ -64,7 +66,7 @@ def test_a_sweep_that_only_one_side_follows_marks_the_other(serve, version):
 
 @pytest.mark.parametrize("version", OLLAMAS)
 def test_a_key_that_nobody_knows_is_unconfirmed(serve, version):
-    found = ignored(run_json(serve(version=version), serve("openai"), "--set", "banana=1", "--set", "top_p=0.5"))
+    found = ignored(run_json_here(serve(version=version), serve("openai"), "--set", "banana=1", "--set", "top_p=0.5"))
     assert {(each["severity"], "may drop banana without" in each["message"]) for each in found.values()} == {
         ("note", True)
     }
@@ -73,7 +75,7 @@ def test_a_key_that_nobody_knows_is_unconfirmed(serve, version):
 
 def test_a_model_that_the_server_does_not_have_is_named(serve):
     a, b = serve("llama.cpp", models=("qwen3-8b.gguf",)), serve("llama.cpp", models=("gemma",))
-    found = ignored(run_json(f"{a.url}#Qwen3:8b", f"{b.url}#mistral"))
+    found = ignored(run_json_here(f"{a.url}#Qwen3:8b", f"{b.url}#mistral"))
     assert (list(found), "ran gemma in place of mistral" in found["b"]["message"]) == (["b"], True)
 
 
@@ -88,7 +90,7 @@ def test_the_form_refuses_another_model_for_a_server_that_has_one(serve):
 @pytest.mark.parametrize("version", OLLAMAS)
 def test_ollama_gets_its_top_level_keys_beside_the_options(serve, version):
     a = serve(version=version)
-    report = run_json(
+    report = run_json_here(
         a, serve(version=version), "--set", "logprobs=true", "--set", "top_logprobs=5", "--set", "b:mirostat=2"
     )
     assert (a.runs[0].body["logprobs"], a.runs[0].body["top_logprobs"], list(ignored(report))) == (True, 5, ["b"])
@@ -128,5 +130,5 @@ def test_short_values_in_a_sweep_stay_apart(text):
 def test_a_raw_prompt_is_sent_as_it_is(serve, version, flag, sent):
     Path("p.txt").write_bytes(b"\xef\xbb\xbf def f():\r\n")
     a = serve(version=version)
-    run_json(a, serve(version=version), "--raw", flag, "p.txt")
+    run_json_here(a, serve(version=version), "--raw", flag, "p.txt")
     assert a.runs[0].body["prompt"] == sent

@@ -6,9 +6,9 @@ import re
 import pytest
 
 from backends.prompts.builtin import filler
-from tests.support.driving import codes, llmduel, run_json
+from tests.support.driving import codes
 from tests.support.engine_pages import CURRENT_OLLAMA, OLD_OLLAMA, OLLAMAS
-from tests.support.in_process import llmduel_here
+from tests.support.in_process import llmduel_here, run_json_here
 
 PROMPT = " ".join(filler(120))[:5402] + "?"
 
@@ -18,20 +18,20 @@ def recall(text):
 
 
 def context(*arguments, status=0):
-    done = llmduel("context", *arguments, "--json", "-")
+    done = llmduel_here("context", *arguments, "--json", "-")
     assert done.returncode == status, done.stderr
     return json.loads(done.stdout)["context"], " ".join(done.stderr.split())
 
 
 @pytest.mark.parametrize(("version", "kept"), [(OLD_OLLAMA, 4096), (CURRENT_OLLAMA, 2050)])
 def test_each_ollama_truncates_in_its_own_way(serve, version, kept):
-    prompt = run_json(serve(version=version), "--prompt", PROMPT)["runs"][0]["prompt"]
+    prompt = run_json_here(serve(version=version), "--prompt", PROMPT)["runs"][0]["prompt"]
     assert (prompt["state"], prompt["sent"], prompt["read"], len(prompt["cut"])) == ("truncated", 5421, kept, 1)
 
 
 def test_a_current_ollama_cuts_on_one_route_and_refuses_on_the_other(serve):
     server = serve(version=CURRENT_OLLAMA, overflow={"/api/generate": "halve", "/api/chat": "refuse"})
-    report = run_json(server, server, "--api", "a:/api/generate", "--prompt", PROMPT, status=3)
+    report = run_json_here(server, server, "--api", "a:/api/generate", "--prompt", PROMPT, status=3)
     cut, refused = (run["prompt"] for run in report["runs"])
     assert (cut["state"], cut["sent"], cut["read"], cut["exact"], cut["context"]) == (
         "truncated",
@@ -50,7 +50,7 @@ def test_a_prompt_just_inside_the_window_is_not_flagged_and_one_just_outside_is(
     sides = (
         serve(version="0.30.8", overflow="cut_under", context_length=context_length) for context_length in (5422, 5421)
     )
-    runs = run_json(*sides, "--prompt", PROMPT)["runs"]
+    runs = run_json_here(*sides, "--prompt", PROMPT)["runs"]
     assert [(run["prompt"]["state"], run["prompt"]["read"]) for run in runs] == [("intact", 5421), ("truncated", 5420)]
 
 
@@ -146,6 +146,6 @@ def test_the_options_of_a_saved_request_are_named(serve, version, tmp_path):
     body = {"model": "m", "prompt": "Hi", "system": "Be brief.", "tools": [], "options": {"num_ctx": 99}}
     (tmp_path / "body.json").write_text(json.dumps(body))
     a = serve(version=version)
-    report = run_json(a, serve(version=version), "--prompt-file", "body.json")
+    report = run_json_here(a, serve(version=version), "--prompt-file", "body.json")
     assert [message["content"] for message in a.runs[0].messages] == ["Be brief.", "Hi"]
     assert report["notices"] == ["The file's own options are used: num_ctx=99."]
