@@ -3,6 +3,8 @@ import os
 import shutil
 from pathlib import Path
 
+import pytest
+
 from backends.launch.builds import Build
 from backends.launch.demo import SMALL_MODEL
 from backends.launch.hub import CONVERTER
@@ -34,6 +36,7 @@ def test_a_bisect_over_real_releases_blames_none_where_none_fails(downloaded):
     assert found["builds"] > 2
 
 
+@pytest.mark.timed
 def test_ollama_queues_where_four_slots_do_not_and_the_users_store_is_only_read(
     downloaded, llama_cpp_bin, ollama, monkeypatch
 ):
