@@ -8,8 +8,7 @@ import httpx
 import pytest
 
 from backends.prompts.builtin import padding
-from tests.support.driving import LIMIT_S
-from tests.support.in_process import llmduel_here, run_json_here
+from tests.support.driving import LIMIT_S, llmduel, run_json
 from tests.support.needs import LLAMA_CPP, OLLAMA
 from tests.tui.cli.test_watch import watch  # noqa: F401
 
@@ -65,61 +64,61 @@ def user(text):
 
 def test_ollamas_variable_is_overridden_by_the_request_or_raised(servers):
     ollama = servers.ollama(OLLAMA_CONTEXT_LENGTH=TINY)
-    advice = advice_on("truncated", run_json_here(ollama, *OVER_TINY))
-    assert_fits(run_json_here(ollama, *OVER_TINY, *offered(r"(--set \S+\d)", advice)))
-    assert_fits(run_json_here(servers.ollama(**offered_variable(advice)), *OVER_TINY))
+    advice = advice_on("truncated", run_json(ollama, *OVER_TINY))
+    assert_fits(run_json(ollama, *OVER_TINY, *offered(r"(--set \S+\d)", advice)))
+    assert_fits(run_json(servers.ollama(**offered_variable(advice)), *OVER_TINY))
 
 
 def test_a_modelfile_is_overridden_by_the_request_or_created_again(servers):
     ollama = servers.ollama(f"PARAMETER num_ctx {TINY}", OLLAMA_CONTEXT_LENGTH="2048")
-    advice = advice_on("truncated", run_json_here(ollama, *OVER_TINY))
+    advice = advice_on("truncated", run_json(ollama, *OVER_TINY))
     assert "OLLAMA_CONTEXT_LENGTH=" not in advice
-    assert_fits(run_json_here(ollama, *OVER_TINY, *offered(r"(--set \S+\d)", advice)))
+    assert_fits(run_json(ollama, *OVER_TINY, *offered(r"(--set \S+\d)", advice)))
     servers.create(ollama, offered_line(advice))
-    assert_fits(run_json_here(ollama, *OVER_TINY))
+    assert_fits(run_json(ollama, *OVER_TINY))
 
 
 def test_num_ctx_in_a_saved_request_is_overridden(servers):
     ollama = servers.ollama(OLLAMA_CONTEXT_LENGTH="2048")
     request = saved({"messages": user(padding(70)), "options": {"num_ctx": int(TINY)}})
-    advice = advice_on("truncated", run_json_here(ollama, *request))
+    advice = advice_on("truncated", run_json(ollama, *request))
     assert "OLLAMA_CONTEXT_LENGTH" not in advice
-    assert_fits(run_json_here(ollama, *request, *offered(r"(--set \S+\d)", advice)))
+    assert_fits(run_json(ollama, *request, *offered(r"(--set \S+\d)", advice)))
 
 
 def test_on_the_v1_routes_the_servers_setting_comes_first_and_holds(servers):
     ollama = servers.ollama(OLLAMA_CONTEXT_LENGTH=TINY)
-    advice = advice_on("truncated", run_json_here(ollama, *OVER_TINY, "--api", "openai"))
-    assert_fits(run_json_here(ollama, *OVER_TINY, "--api", "openai", *offered(r"(--api \S+ --set \S+\d)", advice)))
+    advice = advice_on("truncated", run_json(ollama, *OVER_TINY, "--api", "openai"))
+    assert_fits(run_json(ollama, *OVER_TINY, "--api", "openai", *offered(r"(--api \S+ --set \S+\d)", advice)))
     restarted = servers.ollama(**offered_variable(advice.split(". ")[0]))
     for api in ("openai", "anthropic", "responses"):
-        assert_fits(run_json_here(restarted, *OVER_TINY, "--api", api))
+        assert_fits(run_json(restarted, *OVER_TINY, "--api", api))
 
 
 def test_a_saved_openai_body_and_a_v1_address_get_the_servers_setting_first(servers):
     ollama = servers.ollama(f"PARAMETER num_ctx {TINY}")
     request = saved({"model": "smol", "messages": user(padding(70)), "max_tokens": 1, "stream_options": {}})
-    for_body = advice_on("truncated", run_json_here(ollama, *request))
-    for_address = advice_on("truncated", run_json_here(f"{ollama.url}/v1", *OVER_TINY))
+    for_body = advice_on("truncated", run_json(ollama, *request))
+    for_address = advice_on("truncated", run_json(f"{ollama.url}/v1", *OVER_TINY))
     assert for_body == for_address
     servers.create(ollama, offered_line(for_body.split(". ")[0]))
-    assert_fits(run_json_here(ollama, *request, "--api", "openai"))
+    assert_fits(run_json(ollama, *request, "--api", "openai"))
 
 
 def test_ollamas_refusal_and_its_context_shift_go(servers):
     ollama = servers.ollama(OLLAMA_CONTEXT_LENGTH=TINY)
     strict = (*OVER_TINY, "--set", "truncate=false")
-    advice = advice_on("rejected_too_long", run_json_here(ollama, *strict, status=REFUSED))
-    assert_fits(run_json_here(ollama, *strict, *offered(r"(--set \S+\d)", advice)))
+    advice = advice_on("rejected_too_long", run_json(ollama, *strict, status=REFUSED))
+    assert_fits(run_json(ollama, *strict, *offered(r"(--set \S+\d)", advice)))
     long_reply = ("--prompt", padding(56), "--raw", "--max-tokens", 16)
-    advice = advice_on("context_shift", run_json_here(ollama, *long_reply))
-    assert_fits(run_json_here(ollama, *long_reply, *offered(r"(--set \S+\d)", advice)))
+    advice = advice_on("context_shift", run_json(ollama, *long_reply))
+    assert_fits(run_json(ollama, *long_reply, *offered(r"(--set \S+\d)", advice)))
 
 
 def test_the_limit_that_the_context_search_finds_is_raised(servers):
     ollama = servers.ollama(OLLAMA_CONTEXT_LENGTH="128")
-    advice = advice_on("truncated", json.loads(llmduel_here("context", ollama, "--json", "-").stdout))
-    assert_fits(run_json_here(servers.ollama(**offered_variable(advice)), "--prompt", padding(140), "--max-tokens", 1))
+    advice = advice_on("truncated", json.loads(llmduel("context", ollama, "--json", "-").stdout))
+    assert_fits(run_json(servers.ollama(**offered_variable(advice)), "--prompt", padding(140), "--max-tokens", 1))
 
 
 @pytest.mark.parametrize(
@@ -133,27 +132,27 @@ def test_the_limit_that_the_context_search_finds_is_raised(servers):
     ids=["flag", "slots", "slots with one cache", "variables"],
 )
 def test_llama_servers_refusal_goes(servers, flags, variables):
-    report = run_json_here(servers.llama(*flags, **variables), *OVER_256, status=REFUSED)
+    report = run_json(servers.llama(*flags, **variables), *OVER_256, status=REFUSED)
     larger = offered(r"(-c \d+)", advice_on("rejected_too_long", report))
-    assert_fits(run_json_here(servers.llama(*larger, *flags[2:], **variables), *OVER_256))
+    assert_fits(run_json(servers.llama(*larger, *flags[2:], **variables), *OVER_256))
 
 
 @pytest.mark.parametrize(("code", "flags"), [("stopped_at_window", ()), ("context_shift", ("--context-shift",))])
 def test_llama_server_gets_room_for_the_reply(servers, code, flags):
     long_reply = ("--prompt", padding(245), "--raw", "--max-tokens", 16, "--set", "ignore_eos=true")
-    advice = advice_on(code, run_json_here(servers.llama("-c", "256", *flags), *long_reply))
-    assert_fits(run_json_here(servers.llama(*offered(r"(-c \d+)", advice), *flags), *long_reply))
+    advice = advice_on(code, run_json(servers.llama("-c", "256", *flags), *long_reply))
+    assert_fits(run_json(servers.llama(*offered(r"(-c \d+)", advice), *flags), *long_reply))
 
 
 def test_slots_that_ran_out_of_their_shared_cache_get_a_larger_one_or_fewer_requests(servers):
     slots = ("--parallel", "2", "--kv-unified")
     request = ("--prompt", padding(140), "--raw", "--max-tokens", 16, "--set", "ignore_eos=true")
     small = servers.llama("-c", "256", *slots)
-    advice = advice_on("rejected_too_long", run_json_here(small, small, *request, "--mode", "parallel", status=REFUSED))
+    advice = advice_on("rejected_too_long", run_json(small, small, *request, "--mode", "parallel", status=REFUSED))
     assert "fewer requests at once" in advice
-    assert_fits(run_json_here(small, *request), 256)
+    assert_fits(run_json(small, *request), 256)
     large = servers.llama(*offered(r"(-c \d+)", advice), *slots)
-    assert_fits(run_json_here(large, large, *request, "--mode", "parallel"))
+    assert_fits(run_json(large, large, *request, "--mode", "parallel"))
 
 
 @pytest.mark.parametrize(
@@ -176,84 +175,84 @@ def test_a_server_that_llmduel_starts_gets_the_option_that_set_its_context(serve
     code, status, prompt = ("truncated", 0, OVER_TINY) if "ollama" in side else ("rejected_too_long", REFUSED, OVER_256)
     one_thread = ("--env", "LLAMA_ARG_THREADS=1")
     command = (side, "--model", servers.model, *one_thread, *others, *prompt)
-    advice = advice_on(code, run_json_here(*command, *setting, status=status))
+    advice = advice_on(code, run_json(*command, *setting, status=status))
     value = " ".join(offered(pattern, advice))
-    assert_fits(run_json_here(*command, f"{setting[0]}={value}"))
+    assert_fits(run_json(*command, f"{setting[0]}={value}"))
 
 
 def test_a_context_length_that_was_asked_for_and_ignored_is_applied(servers):
     asked = (*SHORT, "--set", "num_ctx=512")
-    advice = advice_on("setting_ignored", run_json_here(servers.llama("-c", "256"), *asked))
-    assert_fits(run_json_here(servers.llama(*offered(r"(-c \d+)", advice)), *asked), 512)
+    advice = advice_on("setting_ignored", run_json(servers.llama("-c", "256"), *asked))
+    assert_fits(run_json(servers.llama(*offered(r"(-c \d+)", advice)), *asked), 512)
     asked = (*asked, "--api", "openai")
     ollama = servers.ollama(OLLAMA_CONTEXT_LENGTH=TINY)
-    advice = advice_on("setting_ignored", run_json_here(ollama, *asked))
-    assert_fits(run_json_here(ollama, *asked, *offered(r"(--api \S+ --set \S+\d)", advice)), 512)
-    assert_fits(run_json_here(servers.ollama(**offered_variable(advice.split(". ")[0])), *asked), 512)
+    advice = advice_on("setting_ignored", run_json(ollama, *asked))
+    assert_fits(run_json(ollama, *asked, *offered(r"(--api \S+ --set \S+\d)", advice)), 512)
+    assert_fits(run_json(servers.ollama(**offered_variable(advice.split(". ")[0])), *asked), 512)
 
 
 def test_a_setting_that_the_v1_route_ignores_is_read_on_the_route_that_is_named(servers):
     command = (servers.ollama(), *SHORT, "--api", "openai", "--set", "repeat_penalty=1.2")
-    advice = advice_on("setting_ignored", run_json_here(*command))
-    assert "setting_ignored" not in raised(run_json_here(*command, *offered(r"(--api \S+\w)", advice)))
+    advice = advice_on("setting_ignored", run_json(*command))
+    assert "setting_ignored" not in raised(run_json(*command, *offered(r"(--api \S+\w)", advice)))
 
 
 @pytest.mark.parametrize("workload", ["document", "needle"])
 def test_the_workload_that_is_offered_fits(servers, workload):
     sides = (servers.ollama(OLLAMA_CONTEXT_LENGTH="256"), servers.llama("-c", "256"))
     command = (*sides, "--workload", workload, "--max-tokens", 1)
-    advice = advice_on("workload_too_long", run_json_here(*command, status=REFUSED))
-    report = run_json_here(*command, *offered(r"(--workload .*) fits", advice))
+    advice = advice_on("workload_too_long", run_json(*command, status=REFUSED))
+    report = run_json(*command, *offered(r"(--workload .*) fits", advice))
     assert_fits(report, 256)
     assert "workload_too_long" not in raised(report)
 
 
 def test_a_cached_prompt_is_read_anew(servers):
     command = (servers.llama("-c", "256"), "--prompt", padding(150), "--max-tokens", 1, "--cache", "allow")
-    advice = advice_on("cached_prefill", run_json_here(*command, rounds=2))
-    assert "cached_prefill" not in raised(run_json_here(*command, *offered(r"(--cache \w+)", advice), rounds=2))
+    advice = advice_on("cached_prefill", run_json(*command, rounds=2))
+    assert "cached_prefill" not in raised(run_json(*command, *offered(r"(--cache \w+)", advice), rounds=2))
 
 
 def test_a_load_is_kept_out_of_the_rounds(servers):
     ollama = servers.ollama()
-    advice = advice_on("model_loaded", run_json_here(ollama, *SHORT))
+    advice = advice_on("model_loaded", run_json(ollama, *SHORT))
     (warmup,) = offered(r"--warmup (\d+)", advice)
-    assert "model_loaded" not in raised(run_json_here(servers.ollama(), *SHORT, warmup=warmup))
-    assert "model_loaded" not in raised(run_json_here(ollama, *SHORT)), "run again"
+    assert "model_loaded" not in raised(run_json(servers.ollama(), *SHORT, warmup=warmup))
+    assert "model_loaded" not in raised(run_json(ollama, *SHORT)), "run again"
 
 
 def test_two_engines_are_asked_the_same_in_turn(servers):
     command = (servers.ollama(), servers.llama("-c", "256"), *SHORT)
-    report = run_json_here(*command, "--mode", "parallel")
+    report = run_json(*command, "--mode", "parallel")
     (mode,) = offered(r"Use (\w+) mode", advice_on("contention", report))
     advice = advice_on("template_differs", report)
     for fix in ([*offered(r"(--system) text", advice), "Be brief."], offered(r"(--raw)", advice)):
-        assert not raised(run_json_here(*command, "--mode", mode, *fix)) & {"contention", "template_differs"}
+        assert not raised(run_json(*command, "--mode", mode, *fix)) & {"contention", "template_differs"}
 
 
 def test_a_system_text_that_the_template_leaves_out_is_moved_or_given_a_place(servers):
     turn = "<|im_start|>user\n{{ .Prompt }}<|im_end|>\n<|im_start|>assistant\n"
     ollama = servers.ollama(f'TEMPLATE """{turn}"""', "PARAMETER num_ctx 256")
     with_system = (*SHORT, "--system", "Answer in French.")
-    advice = advice_on("truncated", run_json_here(ollama, *with_system))
+    advice = advice_on("truncated", run_json(ollama, *with_system))
     assert "into a user message, or give the model a template" in advice
-    assert_fits(run_json_here(ollama, "--prompt", "Answer in French. Name a colour.", "--max-tokens", 1), 256)
+    assert_fits(run_json(ollama, "--prompt", "Answer in French. Name a colour.", "--max-tokens", 1), 256)
     system = "<|im_start|>system\n{{ .System }}<|im_end|>\n"
     servers.create(ollama, f'TEMPLATE """{system}{turn}"""')
-    assert_fits(run_json_here(ollama, *with_system), 256)
+    assert_fits(run_json(ollama, *with_system), 256)
 
 
 def test_tools_that_the_template_leaves_out_are_given_a_place(servers):
     tool = {"type": "function", "function": {"name": "forecast", "description": "The weather.", "parameters": {}}}
     request = saved({"messages": user("Will it rain?"), "tools": [tool]})
-    advice = advice_on("truncated", run_json_here(servers.llama("-c", "256"), *request))
+    advice = advice_on("truncated", run_json(servers.llama("-c", "256"), *request))
     Path("tools.jinja").write_text(
         "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
         "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
         "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
     )
     switch, _, option = offered(r"(--\S+ and --\S+) for llama-server", advice)
-    assert_fits(run_json_here(servers.llama("-c", "256", switch, option, Path("tools.jinja").resolve()), *request), 256)
+    assert_fits(run_json(servers.llama("-c", "256", switch, option, Path("tools.jinja").resolve()), *request), 256)
 
 
 @pytest.fixture

@@ -4,8 +4,7 @@ import pytest
 
 from backends.launch.demo import OVERFLOW_PROMPT
 from backends.prompts.builtin import filler
-from tests.support.driving import codes
-from tests.support.in_process import llmduel_here, run_json_here
+from tests.support.driving import codes, llmduel, run_json
 from tests.support.real import kept_by_ollama, llama_server
 from tests.support.vocabularies import TEXTS
 
@@ -14,7 +13,7 @@ MIB = 2**20
 
 @pytest.mark.parametrize("mode", ["alternating", "parallel"])
 def test_ollama_against_llama_server(ollama, llama_f16, mode):
-    report = run_json_here(ollama, llama_f16, "--mode", mode, "--max-tokens", 8, rounds=2)
+    report = run_json(ollama, llama_f16, "--mode", mode, "--max-tokens", 8, rounds=2)
     described = [(backend["engine"], backend["context"]) for backend in report["backends"].values()]
     assert described == [("ollama", 512), ("llama.cpp", 512)]
     assert len(report["runs"]) == 4
@@ -27,7 +26,7 @@ def test_ollama_against_llama_server(ollama, llama_f16, mode):
 
 
 def test_ollama_cuts_what_llama_server_refuses(ollama, llama):
-    report = run_json_here(ollama, llama, "--prompt", OVERFLOW_PROMPT, "--max-tokens", 2, status=3)
+    report = run_json(ollama, llama, "--prompt", OVERFLOW_PROMPT, "--max-tokens", 2, status=3)
     cut, refused = (run["prompt"] for run in report["runs"])
     assert (cut["state"], cut["exact"], refused["state"]) == ("truncated", True, "rejected")
     assert cut["read"] == kept_by_ollama(512)
@@ -44,18 +43,18 @@ def prompt_file(tmp_path, messages):
 @pytest.mark.parametrize("api", ["chat", "generate", "openai"])
 def test_sent_equals_read_on_every_route(ollama, llama, api):
     prompt = " ".join(TEXTS[1:4]) + "<|im_end|> 你好 Привет 😀"
-    report = run_json_here(
+    report = run_json(
         ollama, llama, "--api", f"a:{api}", "--system", "Be brief.", "--prompt", prompt, "--max-tokens", 8
     )
     assert [(run["prompt"]["state"], run["losses"]) for run in report["runs"]] == [("intact", [])] * 2
 
 
 def test_the_marked_cut_is_what_the_model_did_not_see(ollama):
-    cut = run_json_here(ollama, ollama, "--prompt", OVERFLOW_PROMPT, "--max-tokens", 1)["runs"][0]
+    cut = run_json(ollama, ollama, "--prompt", OVERFLOW_PROMPT, "--max-tokens", 1)["runs"][0]
     (span,) = cut["prompt"]["cut"]
     assert "MARIGOLD" in OVERFLOW_PROMPT[span["start"] : span["end"]]
     rest = OVERFLOW_PROMPT[: span["start"]] + OVERFLOW_PROMPT[span["end"] :]
-    whole = run_json_here(ollama, ollama, "--prompt", rest, "--max-tokens", 1)["runs"][0]
+    whole = run_json(ollama, ollama, "--prompt", rest, "--max-tokens", 1)["runs"][0]
     assert (cut["losses"], whole["prompt"]["state"]) == (["tokens_cut"], "intact")
     assert whole["prompt"]["sent"] == kept_by_ollama(512)
     assert whole["text"] == cut["text"]
@@ -64,7 +63,7 @@ def test_the_marked_cut_is_what_the_model_did_not_see(ollama):
 def test_old_messages_are_dropped_or_the_conversation_is_refused(ollama, tmp_path):
     turns = [("assistant" if n % 2 else "user", " ".join(filler(12, n))) for n in range(5)]
     arguments = [*prompt_file(tmp_path, [("system", "Be brief."), *turns]), "--set", "b:truncate=false"]
-    dropped, refused = run_json_here(ollama, ollama, *arguments, "--max-tokens", 2, status=3)["runs"]
+    dropped, refused = run_json(ollama, ollama, *arguments, "--max-tokens", 2, status=3)["runs"]
     assert (dropped["losses"], dropped["prompt"]["dropped_messages"]) == (["messages_dropped"], [1, 2])
     assert dropped["prompt"]["read"] < 512 < dropped["prompt"]["sent"]
     assert (refused["losses"], refused["prompt"]["context"]) == (["rejected"], 512)
@@ -72,7 +71,7 @@ def test_old_messages_are_dropped_or_the_conversation_is_refused(ollama, tmp_pat
 
 def test_at_the_window_ollama_shifts_and_llama_server_stops(ollama, llama):
     prompt = " ".join(filler(38)) + " Go on with this diary."
-    report = run_json_here(ollama, llama, "--prompt", prompt, "--max-tokens", 70, "--set", "b:ignore_eos=true")
+    report = run_json(ollama, llama, "--prompt", prompt, "--max-tokens", 70, "--set", "b:ignore_eos=true")
     shifted, stopped = report["runs"]
     assert [run["prompt"]["state"] for run in report["runs"]] == ["intact", "intact"]
     assert (shifted["losses"], shifted["stopped_at"]) == (["context_shift"], "max_tokens")
@@ -82,7 +81,7 @@ def test_at_the_window_ollama_shifts_and_llama_server_stops(ollama, llama):
 
 def test_the_v1_route_ignores_num_ctx_and_the_advice_says_so(ollama):
     arguments = ["--api", "b:openai", "--set", "num_ctx=1024", "--prompt", OVERFLOW_PROMPT, "--max-tokens", 1]
-    report = run_json_here(ollama, ollama, *arguments)
+    report = run_json(ollama, ollama, *arguments)
     assert [(run["prompt"]["state"], run["prompt"]["context"]) for run in report["runs"]] == [
         ("intact", 1024),
         ("truncated", 512),
@@ -91,7 +90,7 @@ def test_the_v1_route_ignores_num_ctx_and_the_advice_says_so(ollama):
 
 
 def test_context_finds_both_limits(ollama, llama):
-    done = llmduel_here("context", ollama, llama, "--json", "-")
+    done = llmduel("context", ollama, llama, "--json", "-")
     a, b = json.loads(done.stdout)["context"].values()
     keys = ("limit", "longest_read", "kept", "long_message", "long_conversation")
     assert [a[key] for key in keys] == [512, 512, 512, "cuts", "drops"]
@@ -103,7 +102,7 @@ def test_two_quantisations_are_told_apart_and_named(llama_f16, llama_cpp_bin, q8
     quantised = tmp_path / "other.gguf"
     quantised.hardlink_to(q8_gguf)
     with llama_server(llama_cpp_bin, quantised, "-b", "256") as other:
-        report = run_json_here(llama_f16, other, "--max-tokens", 4, "--raw")
+        report = run_json(llama_f16, other, "--max-tokens", 4, "--raw")
     a, b = report["setups"].values()
     assert [(each["quantisation"], each["batch"], each["slots"]) for each in (a, b)] == [
         ("F16", "default", "1"),
@@ -114,7 +113,7 @@ def test_two_quantisations_are_told_apart_and_named(llama_f16, llama_cpp_bin, q8
 
 
 def test_one_file_is_the_same_weights_in_both_engines_and_raw_evens_out_the_templates(ollama, llama_f16):
-    templated, raw = (run_json_here(ollama, llama_f16, "--max-tokens", 4, *flags) for flags in ([], ["--raw"]))
+    templated, raw = (run_json(ollama, llama_f16, "--max-tokens", 4, *flags) for flags in ([], ["--raw"]))
     a, b = templated["setups"].values()
     assert (a["weights"], a["quantisation"], a["share on the CPU"]) == (b["weights"], b["quantisation"], "100%")
     assert [("template_differs", None) in codes(report) for report in (templated, raw)] == [True, False]
@@ -123,19 +122,19 @@ def test_one_file_is_the_same_weights_in_both_engines_and_raw_evens_out_the_temp
 
 
 def test_on_one_ollama_neither_a_reload_nor_the_leaders_cache_is_timed(ollama):
-    report = run_json_here(ollama, ollama, "--set", "b:num_ctx=768", "--max-tokens", 2, rounds=2, warmup=1)
+    report = run_json(ollama, ollama, "--set", "b:num_ctx=768", "--max-tokens", 2, rounds=2, warmup=1)
     assert [run["model_loaded"] for run in report["runs"][2:]] == [False] * 4
     assert not {code for code, _ in codes(report)} & {"cached_prefill", "model_loaded"}
 
 
 def test_in_parallel_on_one_ollama_each_side_is_judged_by_its_own_window(ollama):
     arguments = ["--mode", "parallel", "--set", "b:num_ctx=768", "--prompt", " ".join(filler(46)), "--max-tokens", 1]
-    checks = [run["prompt"] for run in run_json_here(ollama, ollama, *arguments)["runs"]]
+    checks = [run["prompt"] for run in run_json(ollama, ollama, *arguments)["runs"]]
     assert [(check["state"], check["context"]) for check in checks] == [("truncated", 512), ("intact", 768)]
 
 
 def test_a_template_that_leaves_out_the_system_text_is_caught(ollama):
     arguments = ["--api", "generate", "--set", "a:template={{ .Prompt }}", "--system", "Answer in French only."]
     arguments += ["--prompt", "Once upon a"]
-    bare, whole = run_json_here(ollama, ollama, *arguments, "--max-tokens", 1)["runs"]
+    bare, whole = run_json(ollama, ollama, *arguments, "--max-tokens", 1)["runs"]
     assert (bare["losses"], bare["prompt"]["dropped_messages"], whole["losses"]) == (["left_out_by_template"], [0], [])
