@@ -11,7 +11,8 @@ from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.replies import agreement
 from backends.analysis.replies.tool_calls import Flaw
 from backends.analysis.run import Run
-from backends.analysis.speed.metrics import DECODE, output_tokens_exact
+from backends.analysis.speed.figures import DECODE
+from backends.analysis.speed.metrics import output_tokens_exact
 from backends.analysis.speed.stalls import FEWEST_CLEAR_STALLS, stalling
 from backends.analysis.speed.verdicts import Undecided, Verdict, verdict
 from backends.model.requests import Side

@@ -13,8 +13,8 @@ from backends.analysis.run import Run
 from backends.analysis.setups.labels import label
 from backends.analysis.setups.side_by_side import Unset, setup
 from backends.analysis.speed.fairness import Sample, Unfair, objection, tokens_unknown
-from backends.analysis.speed.metrics import METRICS, Metric
-from backends.analysis.speed.same_work import Basis, basis_of, common_length, figure, length
+from backends.analysis.speed.figures import FIGURES, Figure
+from backends.analysis.speed.same_work import Basis, basis_of, common_length, length, on_footing
 from backends.analysis.speed.stats import difference_interval
 from backends.analysis.speed.verdicts import Undecided, Verdict, counts, decide, measures, usual_common_length
 from backends.commands import command_of
@@ -47,7 +47,7 @@ class Match(Struct, frozen=True):
     old: Sample
     new: Sample
     verdicts: dict[str, Verdict]
-    """Of new / old, by metric. The old recording stands in A's place, and the new one in B's."""
+    """Of new / old, by figure. The old recording stands in A's place, and the new one in B's."""
 
     @property
     def settings(self) -> list[Difference]:
@@ -64,7 +64,7 @@ def matches(old: Experiment, new: Experiment, tolerance: float) -> list[Match]:
     parts, sides = list(_matched_parts(old, new)), matched_sides(old.duel, new.duel)
     samples = [(Sample(then, a, "old"), Sample(now, b, "new")) for then, now in parts for a, b in sides.items()]
     return [
-        Match(*pair, {metric.key: _verdict(*pair, metric, tolerance, len(samples)) for metric in METRICS})
+        Match(*pair, {figure.key: _verdict(*pair, figure, tolerance, len(samples)) for figure in FIGURES})
         for pair in samples
     ]
 
@@ -108,51 +108,51 @@ def method(duel: Duel) -> dict[str, str]:
     return {"mode": started.mode, "cache": started.cache, "workload": started.workload or "none"} if started else {}
 
 
-def _verdict(old: Sample, new: Sample, metric: Metric, tolerance: float, comparisons: int) -> Verdict:
+def _verdict(old: Sample, new: Sample, figure: Figure, tolerance: float, comparisons: int) -> Verdict:
     judged, samples = Verdict("undecided"), (old, new)
     if max(old.part.at_once, new.part.at_once) > 1:
         return judged.undecided(Unfair.CONCURRENT)
     shared = [prompt for prompt in old.prompts if prompt in new.prompts]
-    runs = {sample.name: _balanced(sample, shared, metric) for sample in samples}
+    runs = {sample.name: _balanced(sample, shared, figure) for sample in samples}
     if failed := [each.name for each in samples if not runs[each.name] and any(run.failed for run in each.runs)]:
         return judged.undecided(Undecided.FAILED, *failed)
     pairs = list(zip(*runs.values(), strict=False))
-    if tokens_unknown(metric, pairs):
+    if tokens_unknown(figure, pairs):
         return judged.undecided(Unfair.NO_TOKEN_COUNT)
-    basis = basis_of(metric, pairs)
-    then, now = _logarithms(runs["old"], runs["new"], metric, basis)
+    basis = basis_of(figure, pairs)
+    then, now = _logarithms(runs["old"], runs["new"], figure, basis)
     if then and now:
         gap = statistics.fmean(now) - statistics.fmean(then)
-        judged = decide(gap, difference_interval(then, now, comparisons), tolerance, metric.higher_is_better)
-        judged = replace(judged, basis=basis, common_length=usual_common_length(pairs, metric, basis))
+        judged = decide(gap, difference_interval(then, now, comparisons), tolerance, figure.higher_is_better)
+        judged = replace(judged, basis=basis, common_length=usual_common_length(pairs, figure, basis))
     else:
         judged = judged.undecided(Undecided.NOT_MEASURABLE if pairs else Undecided.TOO_FEW_ROUNDS)
-    if unfair := objection(metric, samples, pairs, basis):
+    if unfair := objection(figure, samples, pairs, basis):
         return judged.undecided(*unfair)
     if pairs and not shared:
         return judged.undecided(Unfair.OTHER_PROMPTS)
-    redrafted = [each.name for each in samples if not all(measures(run, metric) for run in each.runs)]
+    redrafted = [each.name for each in samples if not all(measures(run, figure) for run in each.runs)]
     if redrafted and judged.cause is Undecided.TOO_FEW_ROUNDS:
         return judged.undecided(Unfair.DRAFTS_REPEATED, *redrafted)
     # A recording that is over will bring no more rounds.
     return replace(judged, cause=Undecided.TOO_NOISY) if judged.cause is Undecided.TOO_EARLY else judged
 
 
-def _logarithms(old: list[Run], new: list[Run], metric: Metric, basis: Basis) -> tuple[list[float], list[float]]:
+def _logarithms(old: list[Run], new: list[Run], figure: Figure, basis: Basis) -> tuple[list[float], list[float]]:
     """Of each run's figure, over the length that replies to its prompt usually reached in both recordings."""
 
     def logarithms(runs: list[Run]) -> Iterator[float]:
         for run in runs:
             lengths = ([length(each, basis) for each in sample if each.prompt == run.prompt] for sample in (old, new))
             up_to = common_length([statistics.median(each) for each in lengths if each])
-            if value := figure(run, metric, basis, up_to):
+            if value := on_footing(run, figure, basis, up_to):
                 yield math.log(value)
 
     return list(logarithms(old)), list(logarithms(new))
 
 
-def _balanced(sample: Sample, prompts: list[Prompt], metric: Metric) -> list[Run]:
+def _balanced(sample: Sample, prompts: list[Prompt], figure: Figure) -> list[Run]:
     """As many runs of each prompt, so that another mix of prompts does not pass for another speed."""
-    runs = [run for run in sample.runs if counts(run) and measures(run, metric)]
+    runs = [run for run in sample.runs if counts(run) and measures(run, figure)]
     by_prompt = [[run for run in runs if run.prompt == prompt] for prompt in prompts] or [runs]
     return [run for cycle in zip(*by_prompt, strict=False) for run in cycle]

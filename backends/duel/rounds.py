@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from backends.analysis.duel import Duel
 from backends.analysis.findings.setup import advice_on_ignored
 from backends.analysis.replies.agreement import comparable
-from backends.analysis.speed.metrics import DECODE
+from backends.analysis.speed.figures import DECODE
 from backends.analysis.speed.stalls import stalling
 from backends.analysis.speed.verdicts import verdict
 from backends.duel.cooling import Cooling

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from backends.analysis.speed.metrics import DECODE, METRICS
+from backends.analysis.speed.figures import DECODE, FIGURES
 from backends.analysis.speed.verdicts import judge, verdict
 from backends.commands.bisect.search import Bisection, Outcome, is_settled, measured, next_step, threshold
 from backends.commands.bisect.steps import Candidate, Search
@@ -58,15 +58,15 @@ def duel(rng, machine, gap, most_rounds, count=2):
 
 
 def false_winners(machine, trials, sides=2):
-    """For each metric, the share of duels between identical servers in which any comparison gets a winner."""
+    """For each figure, the share of duels between identical servers in which any comparison gets a winner."""
     rng = random.Random(1)
-    winners = {metric.key: 0 for metric in METRICS}
+    winners = {figure.key: 0 for figure in FIGURES}
     for _ in range(trials):
         played = duel(rng, machine, 0, MOST_ROUNDS, sides)
-        for metric in METRICS:
-            judged = [verdict(played, metric, side) for side in played.candidates]
-            assert all(each.ratio and not each.unfair for each in judged), "this metric could never have a winner"
-            winners[metric.key] += any(each.outcome in SIDES for each in judged)
+        for figure in FIGURES:
+            judged = [verdict(played, figure, side) for side in played.candidates]
+            assert all(each.ratio and not each.unfair for each in judged), "this figure could never have a winner"
+            winners[figure.key] += any(each.outcome in SIDES for each in judged)
     return {key: count / trials for key, count in winners.items()}
 
 

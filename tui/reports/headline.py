@@ -2,7 +2,7 @@
 
 from backends.analysis.devices.readings import gpus_of
 from backends.analysis.duel import Duel
-from backends.analysis.speed.metrics import DECODE, TTFT
+from backends.analysis.speed.figures import DECODE, TTFT
 from backends.analysis.speed.summary import summarise
 from backends.analysis.speed.verdicts import verdict
 from backends.model.requests import Side
@@ -28,7 +28,7 @@ def _of_one(duel: Duel) -> str:
     prompt = _PROMPTS.get(check.state if check else "", "truncation unknown")
     if not summary.finished:
         return f"No reply was finished{f': {prompt}' if check and check.state in ('truncated', 'rejected') else ''}."
-    tps, ttft_ms = (summary.spreads[metric.key].median for metric in (DECODE, TTFT))
+    tps, ttft_ms = (summary.spreads[figure.key].median for figure in (DECODE, TTFT))
     speed = f"{rate(tps, summary.output_tokens_exact)} tok/s" if tps else "Speed unknown"
     held = {limit for run in runs for limit in run.peaks.limits}
     # A CPU that counts no throttling may have no counter.

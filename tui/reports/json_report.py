@@ -18,6 +18,7 @@ from backends.analysis.setups.side_by_side import setup
 from backends.analysis.setups.start_settings import effective, sources
 from backends.analysis.speed import metrics
 from backends.analysis.speed.fairness import Unfair
+from backends.analysis.speed.figures import FIGURES
 from backends.analysis.speed.summary import Summary, summarise
 from backends.analysis.speed.verdicts import Verdict, verdicts
 from backends.commands import findings, subject_of
@@ -84,7 +85,7 @@ def _backend(backend: Backend | None) -> dict[str, Any]:
 def _overall_verdicts(subject: Experiment, side: Side) -> dict[str, Verdict]:
     """The last part's would pass for those of all."""
     if len(subject.parts) > 1 and subject.duel.candidates:
-        return {metric.key: Verdict("undecided").undecided(Unfair.SWEEP) for metric in metrics.METRICS}
+        return {figure.key: Verdict("undecided").undecided(Unfair.SWEEP) for figure in FIGURES}
     return verdicts(subject.duel, side)
 
 
@@ -131,7 +132,7 @@ def run_object(run: Run, part: Duel) -> dict[str, Any]:
         "tool_calls": None
         if part.private
         else [{"name": call.name, "arguments": call.arguments} for call in run.calls],
-        **{metric.key: _rounded(metric.of(run)) for metric in metrics.METRICS},
+        **{figure.key: _rounded(figure.of(run)) for figure in FIGURES},
         "output_tokens": metrics.output_tokens(run) or None,
         "output_tokens_exact": metrics.output_tokens_exact(run),
         "stop_reason": ended.stop_reason if ended else None,

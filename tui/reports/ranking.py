@@ -6,13 +6,13 @@ from msgspec import Struct
 
 from backends.analysis.duel import Duel
 from backends.analysis.prompts.truncation import check_prompt
-from backends.analysis.speed.metrics import DECODE, METRICS, TTFT, Metric
+from backends.analysis.speed.figures import DECODE, FIGURES, TTFT, Figure
 from backends.analysis.speed.summary import Spread, Summary, summarise
 from backends.analysis.speed.verdicts import Verdict, verdict
 from backends.model.observations import Finding
 from backends.model.requests import Side
 from tui import wording
-from tui.reports.tables import Row, Table, figure, other_figures
+from tui.reports.tables import Row, Table, other_figures, shown
 
 RANKED_FROM = 3
 _LABEL_CHARS = 20
@@ -130,10 +130,10 @@ def detail_tables(duel: Duel) -> dict[str, Table]:
     """What the table of two sides has besides, with a row for each side."""
     standings = ranking(duel)
     tables = {
-        metric.title[0].upper() + metric.title[1:]: _metric_table(duel, metric, standings)
-        for metric in METRICS
+        figure.title[0].upper() + figure.title[1:]: _figure_table(duel, figure, standings)
+        for figure in FIGURES
         # Of decode speed, the ranked table has all but the p95.
-        if any(spread.p95 if metric is DECODE else spread.median for spread in _spreads(standings, metric))
+        if any(spread.p95 if figure is DECODE else spread.median for spread in _spreads(standings, figure))
     }
     for title, rows in other_figures(duel, {each.side: each.summary for each in standings}, detailed=True).items():
         names = (each.name for each in standings)
@@ -142,17 +142,17 @@ def detail_tables(duel: Duel) -> dict[str, Table]:
     return {title: table for title, table in tables.items() if len(table.header) > 1}
 
 
-def _spreads(standings: list[Standing], metric: Metric) -> list[Spread]:
-    return [each.summary.spreads[metric.key] for each in standings]
+def _spreads(standings: list[Standing], figure: Figure) -> list[Spread]:
+    return [each.summary.spreads[figure.key] for each in standings]
 
 
-def _metric_table(duel: Duel, metric: Metric, standings: list[Standing]) -> Table:
-    spreads = list(zip(_spreads(standings, metric), (each.summary for each in standings), strict=True))
-    judged = [each.verdict and verdict(duel, metric, each.side) for each in standings]
+def _figure_table(duel: Duel, figure: Figure, standings: list[Standing]) -> Table:
+    spreads = list(zip(_spreads(standings, figure), (each.summary for each in standings), strict=True))
+    judged = [each.verdict and verdict(duel, figure, each.side) for each in standings]
     columns = {
         "side": [each.name for each in standings],
-        "median": [figure(metric, spread.median, summary) for spread, summary in spreads],
-        "p95": [figure(metric, spread.p95, summary) for spread, summary in spreads],
+        "median": [shown(figure, spread.median, summary) for spread, summary in spreads],
+        "p95": [shown(figure, spread.p95, summary) for spread, summary in spreads],
         "ratio to A (95%)": [wording.ratio(each) if each else _BASELINE for each in judged],
         "verdict": [wording.against_baseline(each) if each else "" for each in judged],
     }

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from backends.analysis.duel import Duel
 from backends.analysis.setups.side_by_side import setup_rows
-from backends.analysis.speed.metrics import DECODE, METRICS, PREFILL, Metric
+from backends.analysis.speed.figures import DECODE, FIGURES, PREFILL, Figure
 from backends.analysis.speed.summary import Summary, summarise
 from backends.analysis.speed.verdicts import verdict
 from backends.model.reasons import NoEnergyCause
@@ -46,10 +46,10 @@ def figures_table(duel: Duel, detailed: bool) -> Table:
     others = (row for rows in other_figures(duel, sides, detailed).values() for row in rows)
     header = ("median", *wording.side_names(duel).values(), *(("B / A (95%)", "verdict") if duel.candidates else ()))
     rows = [
-        Row((*row.cells, "", "")[: len(header)], row.kind) for row in (*_metric_rows(duel, sides, detailed), *others)
+        Row((*row.cells, "", "")[: len(header)], row.kind) for row in (*_figure_rows(duel, sides, detailed), *others)
     ]
-    footings = ((metric, wording.footing(verdict(duel, metric))) for metric in (DECODE, PREFILL))
-    caption = " · ".join(f"B / A of {metric.title}{words}" for metric, words in footings if words)
+    footings = ((figure, wording.footing(verdict(duel, figure))) for figure in (DECODE, PREFILL))
+    caption = " · ".join(f"B / A of {figure.title}{words}" for figure, words in footings if words)
     return Table(header, rows, range(1, 1 + len(sides)), caption)
 
 
@@ -57,14 +57,14 @@ def _known(rows: Iterable[Row], sides: int) -> list[Row]:
     return [row for row in rows if any(cell != DASH for cell in row.cells[1 : 1 + sides])]
 
 
-def _metric_rows(duel: Duel, sides: Mapping[Side, Summary], detailed: bool) -> list[Row]:
+def _figure_rows(duel: Duel, sides: Mapping[Side, Summary], detailed: bool) -> list[Row]:
     rows = []
-    for metric in METRICS:
-        judged = verdict(duel, metric)
-        medians = (figure(metric, each.spreads[metric.key].median, each) for each in sides.values())
-        rows.append(Row((metric.title, *medians, wording.ratio(judged), wording.outcome(judged))))
+    for figure in FIGURES:
+        judged = verdict(duel, figure)
+        medians = (shown(figure, each.spreads[figure.key].median, each) for each in sides.values())
+        rows.append(Row((figure.title, *medians, wording.ratio(judged), wording.outcome(judged))))
         if detailed:
-            p95s = (figure(metric, each.spreads[metric.key].p95, each) for each in sides.values())
+            p95s = (shown(figure, each.spreads[figure.key].p95, each) for each in sides.values())
             rows.append(Row(("p95", *p95s), "minor"))
     return _known(rows, len(sides))
 
@@ -107,10 +107,10 @@ def other_figures(duel: Duel, summaries: Mapping[Side, Summary], detailed: bool)
     return {title: _known(rows, len(sides)) for title, rows in groups.items()}
 
 
-def figure(metric: Metric, value: float | None, summary: Summary) -> str:
-    if value is None or not metric.higher_is_better:
+def shown(figure: Figure, value: float | None, summary: Summary) -> str:
+    if value is None or not figure.higher_is_better:
         return wording.duration(value)
-    return f"{wording.rate(value, metric is not DECODE or summary.output_tokens_exact)} tok/s"
+    return f"{wording.rate(value, figure is not DECODE or summary.output_tokens_exact)} tok/s"
 
 
 def _expected(summary: Summary) -> str:

@@ -7,7 +7,7 @@ from rich.cells import cell_len
 
 from backends.analysis.devices.timeline import Series
 from backends.analysis.duel import Duel
-from backends.analysis.speed.metrics import DECODE, TTFT
+from backends.analysis.speed.figures import DECODE, TTFT
 from backends.analysis.speed.verdicts import Verdict, counts
 from backends.model.requests import Side
 from tui import wording

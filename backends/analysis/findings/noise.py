@@ -8,7 +8,7 @@ from backends.analysis.findings.hardware import slowdown_of
 from backends.analysis.prompts.conversation import listed
 from backends.analysis.setups.server_change import server_change
 from backends.analysis.speed.fairness import sharing_a_device
-from backends.analysis.speed.metrics import DECODE, TTFT
+from backends.analysis.speed.figures import DECODE, TTFT
 from backends.analysis.speed.stalls import stalling
 from backends.analysis.speed.stats import outliers
 from backends.analysis.speed.verdicts import counts, measures
@@ -113,9 +113,9 @@ def outlier(duel: Duel) -> Iterator[Finding]:
         runs = [run for run in duel.measured(side) if counts(run) and "thermal" not in run.peaks.limits]
         # Prompts of different lengths are expected to wait differently.
         alike = len({run.started.prompt for run in runs}) == 1
-        for metric, unit, share, gap in _OUTLYING if alike else _OUTLYING[:1]:
+        for figure, unit, share, gap in _OUTLYING if alike else _OUTLYING[:1]:
             measured = [
-                (run.started.round, value) for run in runs if measures(run, metric) and (value := metric.of(run))
+                (run.started.round, value) for run in runs if measures(run, figure) and (value := figure.of(run))
             ]
             values = [value for _, value in measured]
             for place in outliers(values, share, gap):

@@ -16,7 +16,8 @@ from backends.analysis.replies.agreement import whole
 from backends.analysis.replies.tool_calls import normalised, parsed_arguments
 from backends.analysis.run import Run
 from backends.analysis.setups.server_change import server_change
-from backends.analysis.speed.metrics import DECODE, TOTAL, TTFT, Metric, cache_hit, output_tokens, output_tokens_exact
+from backends.analysis.speed.figures import DECODE, TOTAL, TTFT, Figure
+from backends.analysis.speed.metrics import cache_hit, output_tokens, output_tokens_exact
 from backends.analysis.speed.same_work import LENGTH_TOLERANCE, Basis, Pairs, length
 from backends.model.requests import Prompt, Side, ToolCall
 
@@ -69,21 +70,21 @@ Objection = tuple[Unfair, *tuple[str, ...]]
 """The cause, and then the samples or the device that it is about."""
 
 
-def tokens_unknown(metric: Metric, pairs: Pairs) -> bool:
+def tokens_unknown(figure: Figure, pairs: Pairs) -> bool:
     """Chunks stand in for tokens only where both sides split the same text into as many."""
-    for a, b in pairs if metric is DECODE else ():
+    for a, b in pairs if figure is DECODE else ():
         counted = output_tokens_exact(a) and output_tokens_exact(b)
         if not counted and (whole(a), output_tokens(a)) != (whole(b), output_tokens(b)):
             return True
     return False
 
 
-def objection(metric: Metric, samples: tuple[Sample, Sample], pairs: Pairs, basis: Basis) -> Objection | None:
+def objection(figure: Figure, samples: tuple[Sample, Sample], pairs: Pairs, basis: Basis) -> Objection | None:
     """`pairs` are the runs that count, each with the other sample's run of the same prompt."""
-    return _against_every_metric(samples) or _against_metric(metric, samples, pairs, basis)
+    return _against_every_figure(samples) or _against_figure(figure, samples, pairs, basis)
 
 
-def _against_every_metric(samples: tuple[Sample, Sample]) -> Objection | None:
+def _against_every_figure(samples: tuple[Sample, Sample]) -> Objection | None:
     for sample in samples:
         if hot := next((run for run in sample.runs if "thermal" in run.peaks.limits), None):
             return Unfair.THROTTLING, hot.peaks.throttled_device
@@ -110,21 +111,21 @@ def _crowding(a: Sample, b: Sample) -> Objection | None:
     return (Unfair.SHARED_WITH_A_THIRD, *with_a_third) if with_a_third else None
 
 
-def _against_metric(metric: Metric, samples: tuple[Sample, Sample], pairs: Pairs, basis: Basis) -> Objection | None:
+def _against_figure(figure: Figure, samples: tuple[Sample, Sample], pairs: Pairs, basis: Basis) -> Objection | None:
     for pair in pairs:
         # A shorter context decodes faster. Two sides that shift at one length have the same job.
-        if metric in (DECODE, TOTAL) and _context(pair[0]) != _context(pair[1]):
+        if figure in (DECODE, TOTAL) and _context(pair[0]) != _context(pair[1]):
             for sample, run in zip(samples, pair, strict=True):
                 if shifted_tokens(run):
                     return Unfair.CONTEXT_SHIFT, sample.name
     for sample in samples:
-        if metric is not DECODE and any(map(cache_hit, sample.runs)):
+        if figure is not DECODE and any(map(cache_hit, sample.runs)):
             return Unfair.CACHE_HIT, sample.name
-    for a, b in pairs if metric is TTFT else ():
+    for a, b in pairs if figure is TTFT else ():
         if _held(a) != _held(b):
             of_a, of_b = (sum(len(call.name + call.arguments) for call in _held(run)) for run in (a, b))
             return Unfair.HELD_CALL, samples[1 if of_b > of_a else 0].name
-    if metric is TOTAL and pairs:
+    if figure is TOTAL and pairs:
         unit = basis if all(output_tokens_exact(run) for pair in pairs for run in pair) else Basis.TEXT
         length_a, length_b = (sum(length(run, unit) for run in runs) for runs in zip(*pairs, strict=True))
         if abs(length_b - length_a) > LENGTH_TOLERANCE * length_a:

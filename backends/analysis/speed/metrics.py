@@ -1,9 +1,7 @@
 """Each figure of a run, defined once, from the client's clock. What is not known is None."""
 
 import statistics
-from collections.abc import Callable, Iterable
-
-from msgspec import Struct
+from collections.abc import Iterable
 
 from backends.analysis.devices.power import GpuUse
 from backends.analysis.prompts.truncation import check_prompt
@@ -235,17 +233,3 @@ def expected_wait_s(earlier: Iterable[Run], tokens: int) -> float | None:
 def memory_bytes(run: Run) -> int | None:
     """The peaks of RSS and VRAM together."""
     return run.peaks.rss_bytes and run.peaks.rss_bytes + (run.peaks.vram_bytes or 0)
-
-
-class Metric(Struct, frozen=True):
-    key: str
-    title: str
-    of: Callable[[Run], float | None]
-    higher_is_better: bool
-
-
-DECODE = Metric("decode_tps", "decode speed", decode_tps, higher_is_better=True)
-TTFT = Metric("ttft_ms", "TTFT", ttft_ms, higher_is_better=False)
-PREFILL = Metric("prefill_tps", "prefill speed", prefill_tps, higher_is_better=True)
-TOTAL = Metric("total_ms", "total time", total_ms, higher_is_better=False)
-METRICS = (DECODE, TTFT, PREFILL, TOTAL)

@@ -10,16 +10,8 @@ from msgspec import Struct
 
 from backends.analysis.replies.agreement import whole
 from backends.analysis.run import Run
-from backends.analysis.speed.metrics import (
-    BURST_S,
-    DECODE,
-    PREFILL,
-    Metric,
-    decode_tps,
-    output_tokens,
-    output_tokens_exact,
-    streamed_tokens,
-)
+from backends.analysis.speed.figures import DECODE, PREFILL, Figure
+from backends.analysis.speed.metrics import BURST_S, decode_tps, output_tokens, output_tokens_exact, streamed_tokens
 from backends.model.requests import Prompt
 from backends.model.setup import SetupKey
 
@@ -112,8 +104,8 @@ def _user_tokens(run: Run) -> list[int]:
     return [] if any(part.estimated for part in own) else [part.tokens for part in own]
 
 
-def basis_of(metric: Metric, pairs: Pairs) -> Basis:
-    if metric is not PREFILL:
+def basis_of(figure: Figure, pairs: Pairs) -> Basis:
+    if figure is not PREFILL:
         return Basis.TEXT if token_sizes(pairs) else Basis.TOKENS
     read = [(a.usage.prompt_tokens or 0, b.usage.prompt_tokens or 0) for a, b in pairs if a.prompt == b.prompt]
     unequal = any(abs(of_b - of_a) > _SIZE_TOLERANCE * of_a for of_a, of_b in read)
@@ -133,12 +125,12 @@ def common_length(lengths: Sequence[float]) -> float | None:
     return shortest if max(lengths) > shortest * (1 + LENGTH_TOLERANCE) + _END_TOKENS else None
 
 
-def figure(run: Run, metric: Metric, basis: Basis, up_to: float | None = None) -> float | None:
-    """A metric in that unit. Decoding slows with depth, so decode speed can be taken up to a length of the reply."""
-    value = metric.of(run)
-    if value and metric is PREFILL and basis is Basis.TEXT:
+def on_footing(run: Run, figure: Figure, basis: Basis, up_to: float | None = None) -> float | None:
+    """A figure in that unit. Decoding slows with depth, so decode speed can be taken up to a length of the reply."""
+    value = figure.of(run)
+    if value and figure is PREFILL and basis is Basis.TEXT:
         return value * len(run.prompt.text) / (run.usage.prompt_tokens or 1)
-    if not value or metric is not DECODE:
+    if not value or figure is not DECODE:
         return value
     if basis is Basis.TOKENS and (up_to is None or up_to >= length(run, basis)):
         return value

@@ -9,6 +9,7 @@ from backends.analysis.duel import Duel
 from backends.analysis.replies.reply_faults import Expected, expected
 from backends.analysis.run import Run
 from backends.analysis.speed import metrics
+from backends.analysis.speed.figures import FIGURES, Figure
 from backends.analysis.speed.verdicts import counts, measures
 from backends.model.reasons import NoEnergyCause
 from backends.model.requests import Side
@@ -56,9 +57,9 @@ def summarised_runs(duel: Duel, side: Side) -> list[Run]:
     return [run for run in every if counts(run)] or [run for run in every if run.ok]
 
 
-def telling_runs(runs: list[Run], metric: metrics.Metric) -> list[Run]:
+def telling_runs(runs: list[Run], figure: Figure) -> list[Run]:
     """Those whose figure holds for a new prompt, if any does."""
-    return [run for run in runs if measures(run, metric)] or runs
+    return [run for run in runs if measures(run, figure)] or runs
 
 
 def summarise(duel: Duel, side: Side) -> Summary:
@@ -67,9 +68,9 @@ def summarise(duel: Duel, side: Side) -> Summary:
     def known(figure: Callable[[Run], float | None]) -> list[float]:
         return [value for run in runs if (value := figure(run)) is not None]
 
-    def spread(metric: metrics.Metric) -> Spread:
-        figures = (metric.of(run) for run in telling_runs(runs, metric))
-        return _spread([value for value in figures if value is not None], metric.higher_is_better)
+    def spread(figure: Figure) -> Spread:
+        figures = (figure.of(run) for run in telling_runs(runs, figure))
+        return _spread([value for value in figures if value is not None], figure.higher_is_better)
 
     uses = [metrics.gpu_use(run) for run in runs]
     energy = _median(use.energy_per_token_j for use in uses)
@@ -78,7 +79,7 @@ def summarise(duel: Duel, side: Side) -> Summary:
         runs=len(every),
         finished=sum(run.ok for run in every),
         counted=sum(map(counts, every)),
-        spreads={metric.key: spread(metric) for metric in metrics.METRICS},
+        spreads={figure.key: spread(figure) for figure in FIGURES},
         output_tokens=_median(known(metrics.output_tokens)),
         output_tokens_exact=all(map(metrics.output_tokens_exact, runs)),
         stalls=sum(map(metrics.stalls, runs)) if runs else None,

@@ -1,4 +1,4 @@
-"""Each side against A on each metric, from the rounds in which both ran cleanly."""
+"""Each side against A on each figure, from the rounds in which both ran cleanly."""
 
 import math
 import statistics
@@ -11,8 +11,8 @@ from typing import Literal
 from backends.analysis.duel import Duel
 from backends.analysis.run import Run
 from backends.analysis.speed.fairness import Sample, Unfair, objection, tokens_unknown
-from backends.analysis.speed.metrics import DECODE, METRICS, TOTAL, Metric
-from backends.analysis.speed.same_work import Basis, Pairs, basis_of, common_length, figure, length
+from backends.analysis.speed.figures import DECODE, FIGURES, TOTAL, Figure
+from backends.analysis.speed.same_work import Basis, Pairs, basis_of, common_length, length, on_footing
 from backends.analysis.speed.stats import beyond_fence, mean_interval
 from backends.model.requests import Side
 
@@ -69,9 +69,9 @@ def counts(run: Run) -> bool:
     return run.started.purpose == "measured" and run.ok and not run.loaded_model and not run.mistimed
 
 
-def measures(run: Run, metric: Metric) -> bool:
+def measures(run: Run, figure: Figure) -> bool:
     """Whether this figure of a run holds for a new prompt."""
-    return not (run.drafts_repeated and metric in (DECODE, TOTAL))
+    return not (run.drafts_repeated and figure in (DECODE, TOTAL))
 
 
 def pairs(duel: Duel, side: Side = "b") -> list[tuple[Run, Run]]:
@@ -89,10 +89,10 @@ def comparisons(duel: Duel) -> dict[Side, dict[str, Verdict]]:
 
 
 def verdicts(duel: Duel, side: Side = "b") -> dict[str, Verdict]:
-    return {metric.key: verdict(duel, metric, side) for metric in METRICS}
+    return {figure.key: verdict(duel, figure, side) for figure in FIGURES}
 
 
-def verdict(duel: Duel, metric: Metric, side: Side = "b") -> Verdict:
+def verdict(duel: Duel, figure: Figure, side: Side = "b") -> Verdict:
     if not duel.candidates:
         return _NO_FIGURES.undecided(Undecided.ONE_SIDE)
     if duel.at_once > 1:
@@ -104,38 +104,38 @@ def verdict(duel: Duel, metric: Metric, side: Side = "b") -> Verdict:
             return _NO_FIGURES.undecided(Undecided.FAILED, *failed)
         if any(run.mistimed for run in runs):
             return _NO_FIGURES.undecided(Undecided.TIMER_LATE)
-    if tokens_unknown(metric, paired):
+    if tokens_unknown(figure, paired):
         return _NO_FIGURES.undecided(Unfair.NO_TOKEN_COUNT)
-    basis = basis_of(metric, paired)
-    usable = [pair for pair in paired if all(measures(run, metric) for run in pair)]
-    by_prompt = _ratios(usable, metric, basis)
+    basis = basis_of(figure, paired)
+    usable = [pair for pair in paired if all(measures(run, figure) for run in pair)]
+    by_prompt = _ratios(usable, figure, basis)
     tolerance = duel.started.tolerance if duel.started else 0
-    judged = judge(by_prompt, tolerance, metric.higher_is_better, side, len(duel.candidates))
-    judged = replace(judged, basis=basis, common_length=usual_common_length(usable, metric, basis))
-    if unfair := objection(metric, (Sample(duel, "a", "a"), Sample(duel, side, side)), paired, basis):
+    judged = judge(by_prompt, tolerance, figure.higher_is_better, side, len(duel.candidates))
+    judged = replace(judged, basis=basis, common_length=usual_common_length(usable, figure, basis))
+    if unfair := objection(figure, (Sample(duel, "a", "a"), Sample(duel, side, side)), paired, basis):
         return judged.undecided(*unfair)
     if judged.outcome == "undecided" and len(usable) < len(paired) / 2:
         culprits = sorted({run.side for pair in paired for run in pair if run.drafts_repeated})
         return judged.undecided(Unfair.DRAFTS_REPEATED, *culprits)
-    if stalled := _one_sided(judged, by_prompt, metric, len(usable), side):
+    if stalled := _one_sided(judged, by_prompt, figure, len(usable), side):
         return judged.undecided(Undecided.SLOW_ROUNDS, stalled)
     return judged.undecided(Undecided.NOT_MEASURABLE) if paired and not by_prompt else judged
 
 
-def _ratios(paired: Pairs, metric: Metric, basis: Basis) -> list[dict[int, float]]:
+def _ratios(paired: Pairs, figure: Figure, basis: Basis) -> list[dict[int, float]]:
     """For each prompt, the ratio to A in each of its rounds."""
     by_prompt: defaultdict[int, dict[int, float]] = defaultdict(dict)
     for a, b in paired:
         up_to = common_length([length(a, basis), length(b, basis)])
-        of_a, of_b = figure(a, metric, basis, up_to), figure(b, metric, basis, up_to)
+        of_a, of_b = on_footing(a, figure, basis, up_to), on_footing(b, figure, basis, up_to)
         if of_a and of_b:
             by_prompt[a.started.prompt][a.started.round] = of_b / of_a
     return list(by_prompt.values())
 
 
-def usual_common_length(paired: Pairs, metric: Metric, basis: Basis) -> int | None:
+def usual_common_length(paired: Pairs, figure: Figure, basis: Basis) -> int | None:
     """None unless decode speed is compared, and one side's replies are on the whole longer than the other's."""
-    if metric is not DECODE or not paired:
+    if figure is not DECODE or not paired:
         return None
     lengths = [(length(a, basis), length(b, basis)) for a, b in paired]
     if common_length([statistics.fmean(of_one_side) for of_one_side in zip(*lengths, strict=True)]) is None:
@@ -180,11 +180,11 @@ def decide(
 
 
 def _one_sided(
-    judged: Verdict, by_prompt: Iterable[Mapping[int, float]], metric: Metric, rounds: int, candidate: Side
+    judged: Verdict, by_prompt: Iterable[Mapping[int, float]], figure: Figure, rounds: int, candidate: Side
 ) -> Side | None:
     """The side that would be excused: the rounds left out are many, and go against it, yet it does not lose."""
     ratios = [ratio for each in by_prompt for number, ratio in each.items() if number in judged.outlier_rounds]
-    against = sum(1 if (ratio < (judged.ratio or 1)) == metric.higher_is_better else -1 for ratio in ratios)
+    against = sum(1 if (ratio < (judged.ratio or 1)) == figure.higher_is_better else -1 for ratio in ratios)
     side: Side = candidate if against > 0 else "a"
     excused = judged.outcome in ("same", side)
     return side if excused and abs(against) >= max(2, rounds * _EXCUSABLE_SHARE) else None

@@ -8,9 +8,9 @@ from functools import partial
 from msgspec import structs
 
 from backends.analysis.duel import Duel
-from backends.analysis.speed.metrics import Metric
+from backends.analysis.speed.figures import Figure
 from backends.analysis.speed.verdicts import verdict
-from backends.commands.bisect.search import METRIC_OF, finished, is_settled, may_be_crowding, next_step, threshold
+from backends.commands.bisect.search import FIGURE_OF, finished, is_settled, may_be_crowding, next_step, threshold
 from backends.commands.bisect.steps import BisectPart, Search
 from backends.commands.quality.job import quality_job
 from backends.duel.comparison import Job
@@ -40,8 +40,8 @@ def bisect_job(search: Search, server: Callable[[int], Target], plan: Plan, comm
                 own = replace(own, notices=())
             if may_be_crowding(step, steps) and all(side.managed for side in sides.values()):
                 own = replace(own, one_at_a_time=True)
-            if metric := METRIC_OF.get(search.test):
-                own = replace(own, enough=partial(_enough, metric, threshold(step, steps)))
+            if figure := FIGURE_OF.get(search.test):
+                own = replace(own, enough=partial(_enough, figure, threshold(step, steps)))
             if search.test == "quality":
                 await quality_job(own, more=True)(controller)
             else:
@@ -53,5 +53,5 @@ def bisect_job(search: Search, server: Callable[[int], Target], plan: Plan, comm
     return job
 
 
-def _enough(metric: Metric, dividing: float | None, part: Duel, rounds: int) -> bool:
-    return is_settled(verdict(part, metric), dividing, rounds)
+def _enough(figure: Figure, dividing: float | None, part: Duel, rounds: int) -> bool:
+    return is_settled(verdict(part, figure), dividing, rounds)

@@ -14,18 +14,19 @@ from msgspec.structs import replace
 
 from backends.analysis.duel import Duel
 from backends.analysis.speed.fairness import Unfair
-from backends.analysis.speed.metrics import DECODE, PREFILL, TTFT, Metric, memory_bytes
+from backends.analysis.speed.figures import DECODE, PREFILL, TTFT, Figure
+from backends.analysis.speed.metrics import memory_bytes
 from backends.analysis.speed.verdicts import Undecided, Verdict, pairs, verdict
 from backends.commands.bisect.steps import BisectStep, BisectTest, Search, part_of
 from backends.commands.quality.grades import DAMAGED_KL, checked_sides, qualities
 from backends.model.errors import CACHE_UNWRITABLE, Failure
 from backends.model.requests import Side
 
-METRIC_OF: dict[BisectTest, Metric] = {
+FIGURE_OF: dict[BisectTest, Figure] = {
     "slower": DECODE,
     "ttft": TTFT,
     "prefill": PREFILL,
-    "memory": Metric("memory_bytes", "memory use", memory_bytes, higher_is_better=False),
+    "memory": Figure("memory_bytes", "memory use", memory_bytes, higher_is_better=False),
 }
 _PRECISION = 0.25
 """The ends and the confirmation go on until the interval's half-width is this share of the gap."""
@@ -138,7 +139,7 @@ def finished(step: BisectStep, part: Duel, test: BisectTest, earlier: Sequence[B
         return replace(step, result="good")
     if test != "quality":
         return measured(
-            replace(step, rounds=len(pairs(part))), verdict(part, METRIC_OF[test]), threshold(step, earlier)
+            replace(step, rounds=len(pairs(part))), verdict(part, FIGURE_OF[test]), threshold(step, earlier)
         )
     quality = qualities(part)["b"]
     # A server can spoil a reply after sampling it, which no logprob shows.
@@ -247,4 +248,4 @@ def slowdown(found: Bisection) -> str | None:
     # Ends that differ fail the gate even if no single build takes the blame.
     step = found.steps[-1] if found.outcome in (Outcome.FOUND, Outcome.RANGE) else found.steps[0]
     good, bad = (found.search.builds[place].short_name for place in (step.a, step.b))
-    return f"{bad} has {step.ratio:.2f} times the {METRIC_OF[found.search.test].title} of {good}."
+    return f"{bad} has {step.ratio:.2f} times the {FIGURE_OF[found.search.test].title} of {good}."

@@ -13,7 +13,7 @@ from msgspec import Struct, structs
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.setups.start_settings import Difference, assumed, differences, took_effect
-from backends.analysis.speed.metrics import DECODE
+from backends.analysis.speed.figures import DECODE
 from backends.analysis.speed.verdicts import Undecided, Verdict, verdict
 from backends.engines.table import engine_of
 from backends.model.errors import Failure

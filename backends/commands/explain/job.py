@@ -3,7 +3,7 @@
 import contextlib
 from dataclasses import replace
 
-from backends.analysis.speed.metrics import DECODE
+from backends.analysis.speed.figures import DECODE
 from backends.analysis.speed.verdicts import verdict
 from backends.commands.explain.explanation import OTHER, ROUTE, Change, ExplainPart, changes, has_gap, step
 from backends.duel.comparison import Job

@@ -16,8 +16,9 @@ from backends.analysis.findings.setup import unapplied_settings
 from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.run import Run
 from backends.analysis.setups.start_settings import took_effect
-from backends.analysis.speed.metrics import DECODE, TTFT, output_tokens
-from backends.analysis.speed.same_work import Basis, basis_of, common_length, figure, length
+from backends.analysis.speed.figures import DECODE, TTFT
+from backends.analysis.speed.metrics import output_tokens
+from backends.analysis.speed.same_work import Basis, basis_of, common_length, length, on_footing
 from backends.analysis.speed.summary import summarise, summarised_runs, telling_runs
 from backends.analysis.speed.verdicts import Verdict, verdict
 from backends.model.errors import Failure
@@ -186,7 +187,7 @@ def speeds_of(visits: Sequence[Sequence[Duel]]) -> tuple[Speeds, Basis]:
     up_to = common_length(lengths) if lengths else None
 
     def speed(of_visit: list[Run]) -> float | None:
-        known = [value for run in of_visit if (value := figure(run, DECODE, basis, up_to))]
+        known = [value for run in of_visit if (value := on_footing(run, DECODE, basis, up_to))]
         return statistics.median(known) if known else None
 
     return [[speed(of_visit) for of_visit in own] for own in runs], basis

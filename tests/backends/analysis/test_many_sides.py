@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from backends.analysis.setups.labels import labels
 from backends.analysis.speed.fairness import Unfair
-from backends.analysis.speed.metrics import DECODE, TTFT
+from backends.analysis.speed.figures import DECODE, TTFT
 from backends.analysis.speed.verdicts import verdict
 from backends.commands import conditions_held, conditions_unchecked, findings
 from backends.commands.sweep.points import SweepPoint
@@ -29,8 +29,8 @@ def played(*speeds, rounds=6, urls=THREE, **keys):
     return duel
 
 
-def outcomes(duel, metric=DECODE):
-    return [verdict(duel, metric, side).outcome for side in duel.candidates]
+def outcomes(duel, figure=DECODE):
+    return [verdict(duel, figure, side).outcome for side in duel.candidates]
 
 
 @pytest.mark.parametrize("count", range(1, 9))

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from backends.analysis.speed import metrics
 from backends.analysis.speed.fairness import Unfair
-from backends.analysis.speed.metrics import DECODE, PREFILL, TOTAL
+from backends.analysis.speed.figures import DECODE, PREFILL, TOTAL
 from backends.analysis.speed.summary import summarise
 from backends.analysis.speed.verdicts import verdict
 from backends.commands import findings

@@ -1,4 +1,4 @@
-from backends.analysis.speed.metrics import DECODE
+from backends.analysis.speed.figures import DECODE
 from backends.analysis.speed.verdicts import Undecided, pairs, verdict
 from backends.duel.comparison import Comparison
 from backends.model.requests import SIDES, Timeouts

@@ -11,7 +11,7 @@ from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.setups.labels import label
 from backends.analysis.speed.fairness import Sample
-from backends.analysis.speed.metrics import DECODE, METRICS, Metric
+from backends.analysis.speed.figures import DECODE, FIGURES, Figure
 from backends.analysis.speed.summary import summarise
 from backends.analysis.speed.verdicts import Verdict
 from backends.commands.compare import AGES, Difference, Match, differing, method
@@ -117,16 +117,16 @@ def _headline(match: Match) -> str:
 def _figures(match: Match) -> Table:
     both = [summarise(sample.part, sample.side) for sample in (match.old, match.new)]
 
-    def row(metric: Metric) -> Row:
-        medians, judged = (each.spreads[metric.key].median for each in both), match.verdicts[metric.key]
+    def row(figure: Figure) -> Row:
+        medians, judged = (each.spreads[figure.key].median for each in both), match.verdicts[figure.key]
         cells = (
-            f"{wording.rate(value)} tok/s" if value and metric.higher_is_better else wording.duration(value)
+            f"{wording.rate(value)} tok/s" if value and figure.higher_is_better else wording.duration(value)
             for value in medians
         )
-        return Row((metric.title, *cells, wording.ratio(judged), _outcome(judged)))
+        return Row((figure.title, *cells, wording.ratio(judged), _outcome(judged)))
 
     rows = [
-        *map(row, METRICS),
+        *map(row, FIGURES),
         Row(("peak VRAM", *(wording.size(each.peak_vram_bytes) for each in both), "", "")),
         Row(("peak RSS", *(wording.size(each.peak_rss_bytes) for each in both), "", "")),
         Row(("runs counted", *(str(each.counted) for each in both), "", "")),

@@ -9,7 +9,7 @@ from msgspec import Struct
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.findings.setup import unapplied_settings
-from backends.analysis.speed.metrics import DECODE
+from backends.analysis.speed.figures import DECODE
 from backends.analysis.speed.summary import summarise
 from backends.analysis.speed.verdicts import Undecided, verdict, verdicts
 from backends.commands.sweep.points import CONCURRENCY, PROMPT_TOKENS, Figures, Point, longest_queue, point_of, points

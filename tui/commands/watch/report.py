@@ -9,6 +9,7 @@ from backends.analysis.prompts import lost_text
 from backends.analysis.prompts.truncation import PromptCheck, check_prompt
 from backends.analysis.run import Run
 from backends.analysis.speed import metrics
+from backends.analysis.speed.figures import DECODE, TTFT
 from backends.analysis.speed.summary import summarise
 from backends.commands.watch.requests import Watching, watch_of
 from backends.commands.watch.totals import Watch
@@ -174,7 +175,7 @@ def _sentences(duel: Duel, watch: Watch) -> Iterator[str]:
     if watch.read_tokens:
         yield f"The server read {plural(watch.read_tokens, 'token')} and wrote {watch.output_tokens:,}."
     own = summarise(duel, "a")
-    tps, ttft_ms = (own.spreads[metric.key].median for metric in (metrics.DECODE, metrics.TTFT))
+    tps, ttft_ms = (own.spreads[figure.key].median for figure in (DECODE, TTFT))
     if tps or ttft_ms:
         which = f"the latest {len(duel.runs):,}" if len(duel.runs) < watch.requests else "these requests"
         speed = wording.rate(tps, own.output_tokens_exact)
