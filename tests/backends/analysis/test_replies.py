@@ -14,6 +14,7 @@ from backends.analysis.replies import agreement
 from backends.analysis.replies.tool_calls import Flaw, faults, offered_tools
 from backends.analysis.speed import metrics
 from backends.analysis.speed.fairness import Unfair
+from backends.analysis.speed.figures import TTFT
 from backends.analysis.speed.verdicts import verdict
 from backends.commands import conditions_held, conditions_unchecked, findings
 from backends.engines.api_keys import KEYS
@@ -95,7 +96,7 @@ def test_ttft_has_a_winner_only_where_both_sides_held_back_the_same(a, b, b_step
     for number in range(1, 7):
         reply(duel, a, "a", number, 0.1 + number / 1000)
         reply(duel, b, "b", number, 0.4, b_step_s)
-    judged = verdict(duel, metrics.TTFT)
+    judged = verdict(duel, TTFT)
     expected = ("a", None, ()) if fair else ("undecided", Unfair.HELD_CALL, ("b",))
     assert (judged.outcome, judged.cause, judged.culprits) == expected
 
