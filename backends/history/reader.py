@@ -10,7 +10,7 @@ from typing import BinaryIO
 import msgspec
 from msgspec.structs import replace
 
-from backends.history.damage import Drawable, damaged
+from backends.history.damage import damaged
 from backends.history.migration import from_format_1, step_from, with_step
 from backends.model import events
 from backends.model.errors import UsageError
@@ -56,7 +56,7 @@ def read_recording(path: Path) -> Iterator[AnyEvent]:
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
     with file:
-        lines, drawable = _Lines(_format_of(file, path)), Drawable()
+        lines = _Lines(_format_of(file, path))
         for number, line in enumerate(file, 2):
             try:
                 event = lines.event_of(line)
@@ -66,11 +66,8 @@ def read_recording(path: Path) -> Iterator[AnyEvent]:
                 if line.endswith(b"\n") and line.strip():
                     raise damaged(path, f"line {number} cannot be read ({error})") from None
                 continue
-            if event is None:
-                continue
-            if not drawable.allows(event):
-                raise damaged(path, f"line {number} has an impossible value, or is out of place")
-            yield event
+            if event is not None:
+                yield event
 
 
 def _format_of(file: BinaryIO, path: Path) -> int:

@@ -41,11 +41,6 @@ class Step:
         """What the command varies."""
         return None
 
-    @property
-    def can_be_first(self) -> bool:
-        """A later duel may lean on what the first one recorded."""
-        return True
-
     def value_of(self, side: Side) -> Any:
         """That setting's value on one side of this duel."""
         return None

@@ -16,6 +16,7 @@ from backends.duel.plan import Plan
 from backends.duel.planner import Planner
 from backends.engines.detect import USUAL_PORTS, discover
 from backends.history import library
+from backends.history.damage import refusing_damage
 from backends.launch.demo import OVERFLOW_PROMPT, demo_specs
 from backends.launch.spec import LaunchSpec
 from backends.model.errors import ExitStatus
@@ -57,17 +58,19 @@ demo = writes_json(_demo)
 
 def replay(config: Config) -> ExitStatus:
     path = library.find_recording(next(iter(config.operands), None))
-    events, experiment = library.load(path)
     if not has_terminal(config):
         from tui.reports.terminal import closing_table
 
+        _, experiment = library.load(path)
         experiment.private = config.no_text
-        Console(highlight=False).print(closing_table(experiment), crop=False)
+        with refusing_damage(path):
+            Console(highlight=False).print(closing_table(experiment), crop=False)
         return ExitStatus.DONE
     from tui.app import DuelApp
-    from tui.screens.replay import replay_screen
+    from tui.screens.replay import open_recording
 
-    (app := DuelApp(replay_screen(path.stem, events, config.speed), load_keys(), config.no_text)).run()
+    app = DuelApp(open_recording(path, config.speed), load_keys(), config.no_text)
+    app.run()
     return ExitStatus.BACKEND_FAILED if app.return_code == 1 else ExitStatus.DONE
 
 

@@ -12,6 +12,7 @@ from backends.config.loading import Config
 from backends.config.options import FORMATS
 from backends.config.outputs import refuse_overwriting
 from backends.history import library
+from backends.history.damage import refusing_damage
 from backends.model.errors import ExitStatus, UsageError
 from backends.recordings.format import recordings_folder
 from backends.system.files import write_whole
@@ -47,7 +48,8 @@ def report(config: Config) -> ExitStatus:
     _, experiment = library.load(path)
     experiment.private = config.no_text
     ending = Path(output).suffix.lower().removeprefix(".")
-    content = export(experiment, config.format or (ending if ending in FORMATS else "md"))
+    with refusing_damage(path):
+        content = export(experiment, config.format or (ending if ending in FORMATS else "md"))
     if output == "-":
         sys.stdout.buffer.write(content)
         sys.stdout.buffer.flush()

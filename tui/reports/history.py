@@ -4,16 +4,28 @@ from collections.abc import Iterator
 
 from backends.analysis.duel import Duel
 from backends.analysis.setups.labels import distinctions, given_labels
+from backends.history.damage import refusing_damage
 from backends.history.library import Entry
+from backends.model.errors import UsageError
 from backends.model.requests import Messages
 from tui import wording
 from tui.reports.view import HistoryRow, view_of
 
 HISTORY_COLUMNS = ("A", "B", "sent")
 NAME_CHARS = 24
+_FAULT_CHARS = 200
 
 
 def history_row(entry: Entry, prompt_chars: int = 20) -> tuple[str, ...]:
+    """The cells under `HISTORY_COLUMNS`. A recording that cannot be described has its error in the last."""
+    try:
+        with refusing_damage(entry.path):
+            return _cells(entry, prompt_chars)
+    except UsageError as error:
+        return (wording.DASH, wording.DASH, wording.one_line(str(error), _FAULT_CHARS))
+
+
+def _cells(entry: Entry, prompt_chars: int) -> tuple[str, ...]:
     duel = entry.opening.duel
     prompt = next((_question(run.messages) for run in duel.measured()), "")
     sent = wording.one_line((duel.started and duel.started.workload) or prompt, prompt_chars)
@@ -22,7 +34,7 @@ def history_row(entry: Entry, prompt_chars: int = 20) -> tuple[str, ...]:
     second = others[0] if others else ""
     if len(others) > 1:
         second += f" and {len(others) - 1} more"
-    return (first, second, wording.one_line(entry.fault, 200) or row.sent)
+    return (first, second, wording.one_line(entry.fault, _FAULT_CHARS) or row.sent)
 
 
 def _names(duel: Duel) -> Iterator[str]:

@@ -15,7 +15,7 @@ from tui import wording
 from tui.colours import ON_DARK, ON_LIGHT
 from tui.keys import back_keys, bind, key_name
 from tui.reports.history import HISTORY_COLUMNS, history_row
-from tui.screens.replay import replay_screen
+from tui.screens.replay import open_recording
 from tui.widgets.key_row import KeyRow
 
 _MOST_LISTED = 200
@@ -64,7 +64,7 @@ class HistoryScreen(Screen[None]):
     def action_replay(self) -> None:
         path = self._paths[self._table.cursor_row]
         try:
-            self.app.push_screen(replay_screen(path.stem, library.load(path)[0], can_leave=True))
+            self.app.push_screen(open_recording(path, can_leave=True))
         except UsageError as error:
             self.notify(wording.escape_controls(str(error)), severity="error", markup=False)
 

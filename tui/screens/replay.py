@@ -1,6 +1,7 @@
 """A recording, played on the same panes as a live duel."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import ClassVar
 
@@ -9,10 +10,13 @@ from textual.binding import BindingType
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.prompts.conversation import Conversation
+from backends.history import library
+from backends.history.damage import refusing_damage
 from backends.history.player import Player
 from backends.model.events import AnyEvent, DuelStarted
 from tui import wording
 from tui.keys import bind
+from tui.reports.terminal import closing_table
 from tui.reports.view import view_of
 from tui.screens.panes import PAGE_KEYS, VIEW_KEYS, PanesScreen
 from tui.widgets.rows import Rows
@@ -98,3 +102,11 @@ def replay_screen(title: str, events: Sequence[AnyEvent], speed: float = 1, can_
         opening.apply(first)
     screen: type[ReplayScreen] = resolve_name(view_of(opening).replay_screen)
     return screen(title, events, speed, can_leave)
+
+
+def open_recording(path: Path, speed: float = 1, can_leave: bool = False) -> ReplayScreen:
+    """Works out the closing table first, so that a damaged recording gives an error before a screen draws it."""
+    events, experiment = library.load(path)
+    with refusing_damage(path):
+        closing_table(experiment)
+    return replay_screen(path.stem, events, speed, can_leave)

@@ -76,10 +76,6 @@ class BisectPart(Step, Record, frozen=True, tag="bisect"):
     def setting(self) -> str:
         return self.title
 
-    @property
-    def can_be_first(self) -> bool:
-        return self.search is not None
-
     def value_of(self, side: Side) -> str:
         return self.build
 

@@ -47,10 +47,6 @@ class ExplainPart(Step, Record, frozen=True, tag="explain"):
     def setting(self) -> str:
         return self.key or self.kind
 
-    @property
-    def can_be_first(self) -> bool:
-        return self.kind == "gap"
-
     def value_of(self, side: Side) -> Any:
         return self.value
 

@@ -63,10 +63,6 @@ class Visit(Step, Record, frozen=True, tag="tune"):
     def setting(self) -> str:
         return self.key
 
-    @property
-    def can_be_first(self) -> bool:
-        return bool(self.grid)
-
     def value_of(self, side: Side) -> Settings | None:
         return self.sides.get(side)
 

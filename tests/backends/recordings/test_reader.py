@@ -104,16 +104,9 @@ def test_what_cannot_be_read_is_refused_by_name(tmp_path, content, words):
         list(read_recording(tmp_path / "other"))
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "words"),
-    [
-        ('"event":"prompt_added"', '"event":"machine_seen","facts":{}', "its lines do not fit together"),
-        ('"max_tokens"', '"limit"', r"line \d+ has an impossible value"),
-    ],
-)
-def test_an_edited_recording_is_called_damaged(tmp_path, old, new, words):
+def test_a_recording_that_lacks_a_line_is_refused_by_name(tmp_path):
     path = tmp_path / "edited"
-    path.write_text(FORMAT_1.read_text().replace(old, new))
-    with pytest.raises(UsageError, match=f"edited is damaged: {words}"):
+    path.write_text(FORMAT_1.read_text().replace('"event":"prompt_added"', '"event":"machine_seen","facts":{}'))
+    with pytest.raises(UsageError, match="edited do not fit together"):
         library.load(path)
-    assert "edited is damaged" in library.entry(path).fault
+    assert "edited do not fit together" in library.entry(path).fault

@@ -77,11 +77,11 @@ def read_every_way(seed, sources=(FORMAT_1, SWEEP), kinds=()):
         assert recorded_workload(path, "damaged", raw=False, limited=False, warn=lambda _: None).prompts
     try:
         assert command("replay", path)
+        for format in FORMATS:
+            command("report", path, "--format", format, "--output", os.devnull, *["--no-text"] * (seed % 2))
     except UsageError as error:
         assert str(path) in error.message
         return False
-    for format in FORMATS:
-        command("report", path, "--format", format, "--output", os.devnull, *["--no-text"] * (seed % 2))
     return True
 
 

@@ -101,7 +101,7 @@ def test_a_sweep_over_length_marks_the_truncated_point(serve):
     assert "truncated" in llmduel("replay").stdout
     header, _, *rest = library.recordings()[0].read_text().splitlines(keepends=True)
     Path("edited.jsonl").write_text("".join([header, *rest]))
-    assert "edited.jsonl is damaged" in llmduel("report", "edited.jsonl").stderr
+    assert "The lines of edited.jsonl do not fit together" in llmduel("report", "edited.jsonl").stderr
 
 
 def test_a_sweep_over_a_setting_sends_each_value(serve):

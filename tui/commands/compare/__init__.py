@@ -4,6 +4,7 @@ from backends.analysis.experiment import Experiment
 from backends.commands.compare import AGES, matches
 from backends.config.loading import Config
 from backends.history import library
+from backends.history.damage import refusing_damage
 from backends.model.errors import ExitStatus, UsageError
 from tui.cli.results import check_json_file, result_console, write_json
 from tui.commands.compare.report import change_json, change_table
@@ -20,8 +21,11 @@ def compare(config: Config) -> ExitStatus:
     for age, path in zip(AGES, paths, strict=True):
         _, experiment = library.load(path)
         experiment.private = config.no_text
-        recordings[age] = (path.stem, redacted(experiment, texts))
+        with refusing_damage(path):
+            recordings[age] = (path.stem, redacted(experiment, texts))
     old, new = (experiment for _, experiment in recordings.values())
-    found = matches(old, new, config.tolerance)
-    result_console(config).print(change_table(recordings, found))
-    return write_json(config, change_json(recordings, found))
+    with refusing_damage(*paths):
+        found = matches(old, new, config.tolerance)
+        result_console(config).print(change_table(recordings, found))
+        result = change_json(recordings, found)
+    return write_json(config, result)
