@@ -6,9 +6,10 @@ import copy
 from dataclasses import dataclass, replace
 
 from backends.duel.controller import Workbench
+from backends.duel.server_start import read_start
 from backends.engines.detect import detect
 from backends.engines.probe import UnreachableError
-from backends.engines.server import Server
+from backends.engines.server import Server, Start
 from backends.engines.settings import RequestBuilder
 from backends.engines.table import START_SETTINGS
 from backends.engines.target import Address
@@ -38,6 +39,8 @@ class Servers:
         self._counters: dict[tuple[str, str], PromptCounter] = {}
         self._turn = asyncio.Lock()
         self._told: object = None
+        self._start = Start()
+        """How the server was started, once the sensors have found its process."""
         self._base_url: tuple[str, str] | None = None
         """The address and the base that the user was given for an OpenAI client."""
 
@@ -73,6 +76,7 @@ class Servers:
     def forget(self) -> None:
         """For when the server has gone: another may take its place."""
         self._opened.clear()
+        self._start = Start()
 
     def knows(self, model: str) -> bool:
         return model in self._opened
@@ -89,6 +93,7 @@ class Servers:
                 del self._opened[next(iter(self._opened))]
         if isinstance(opened.outcome, LlmduelError):
             raise opened.outcome.with_traceback(None)
+        opened.outcome.start = self._start
         return opened.outcome
 
     async def _open(self, model: str) -> Server:
@@ -129,14 +134,15 @@ class Servers:
     async def announce(self, server: Server, loaded_anew: bool = False) -> None:
         """Tells what has changed, and has the sensors find the model's process."""
         backend = server.describe()
-        if (
-            seen := (backend.version, backend.model, backend.runner, backend.context, server.cpu_share)
-        ) != self._told or loaded_anew:
-            self._told = seen
-            self._bench.emit(BackendSeen(now(), "a", backend))
-            if server.loaded:
-                self._bench.emit(SetupSeen(now(), "a", dict(server.setup), server.cpu_share))
-            await self._bench.monitor.watch("a", location_of(server))
+        seen = (backend.version, backend.model, backend.runner, backend.context, server.cpu_share)
+        if seen == self._told and not loaded_anew:
+            return
+        self._told = seen
+        await self._bench.monitor.watch("a", location_of(server))
+        self._start = server.start = await read_start("a", server, self._bench.monitor)
+        self._bench.emit(BackendSeen(now(), "a", server.describe()))
+        if server.loaded:
+            self._bench.emit(SetupSeen(now(), "a", dict(server.setup), server.cpu_share))
 
 
 def for_request(opened: Server, prompt: Prompt) -> Server:

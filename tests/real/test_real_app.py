@@ -71,3 +71,20 @@ def test_the_turn_that_was_cut_is_named_and_a_larger_context_holds_it(
     assert list(zip(read["b"], read["a"], strict=True)) == counts
     warned = {(each["code"], each["side"]) for each in again["findings"]}
     assert warned & {("truncated", "a"), ("truncated", "b"), ("cached_prefill", "b")} == {("truncated", "a")}
+
+
+def test_a_watch_names_the_variable_that_set_the_context(ollama, watch):  # noqa: F811
+    watched = watch(ollama.url)
+    watched.until("The server is")
+    watched.send("The baker sold a loaf. " * 120, model="smollm2:135m", options={"num_predict": 1})
+    assert "comes from OLLAMA_CONTEXT_LENGTH=512" in watched.until("truncated:")
+
+
+def test_a_server_that_the_watch_starts_is_up_when_its_address_is_told(
+    llama_cpp_bin,
+    q8_gguf,
+    watch,  # noqa: F811
+):
+    watched = watch(llama_cpp_bin / "llama-server", "--model", q8_gguf, "--context", "256")
+    assert httpx.get(f"{watched.address}/health", trust_env=False, timeout=LIMIT_S).status_code == 200
+    assert "Starting the server." in watched.said

@@ -15,11 +15,11 @@ from backends.engines.api_keys import KEYS
 from backends.engines.settings import APIS
 from backends.engines.target import Address
 from backends.model import events
-from backends.model.errors import Failure, UsageError
+from backends.model.errors import BackendError, Failure, UsageError
 from backends.model.events import now
 from backends.model.observations import AppRequest
 from backends.model.reasons import PassCause
-from backends.model.requests import Prompt
+from backends.model.requests import Prompt, Side
 from backends.protocols.anthropic import MESSAGES, MESSAGES_COUNTED_LAST
 from backends.protocols.json_fields import at, parse_json, text_at
 from backends.protocols.requests import as_ollama_reads, read_request
@@ -57,19 +57,14 @@ def watch_job(access: Access) -> Job:
         observer = _Observer(bench, servers)
         reading = None
         try:
-            if not servers.target.managed:
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(servers.find_base(), _GREETING_S)
-            started = events.DuelStarted(
-                now(), _date(now()), "alternating", 0, 0, "allow", 0, {"a": {"max_tokens": -1}}
-            )
-            labels = {bench.session.side: label} if (label := servers.target.label) else {}
-            address = Address(_LOOPBACK_OF.get(relay.address.host, relay.address.host), relay.address.port)
-            bench.emit(replace(started, step=Watching(address.url, servers.give_base(address)), labels=labels))
+            try:
+                await _reach(bench, servers)
+            finally:
+                # Only now is the address told, as an app that is pointed at it must find the server up.
+                bench.emit(_started(servers, relay.address))
             if not relay.address.loopback:
                 bench.emit(events.Noticed(now(), exposure(relay.address, access.all_routes)))
             bench.emit(events.MachineSeen(now(), await bench.monitor.machine()))
-            await bench.session.start_own_server(bench.timeouts)
             await asyncio.wait([greeting := asyncio.create_task(servers.greet())], timeout=_GREETING_S)
             await asyncio.shield(reading := asyncio.create_task(observer.read(relay)))
         except asyncio.CancelledError:
@@ -82,6 +77,27 @@ def watch_job(access: Access) -> Job:
                 greeting.cancel()
 
     return job
+
+
+async def _reach(bench: Workbench, servers: Servers) -> None:
+    """Starts a server of llmduel's own, or finds where another's routes are."""
+    if not servers.target.managed:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(servers.find_base(), _GREETING_S)
+        return
+    try:
+        await bench.session.start_own_server(bench.timeouts)
+    except BackendError as error:
+        bench.emit(events.BackendFailed(now(), "a", bench.session.with_log(error.failure)))
+        raise
+
+
+def _started(servers: Servers, listening: Address) -> events.DuelStarted:
+    address = Address(_LOOPBACK_OF.get(listening.host, listening.host), listening.port)
+    step = Watching(address.url, servers.give_base(address))
+    labels: dict[Side, str] = {"a": servers.target.label} if servers.target.label else {}
+    started = events.DuelStarted(now(), _date(now()), "alternating", 0, 0, "allow", 0, {"a": {"max_tokens": -1}})
+    return replace(started, step=step, labels=labels)
 
 
 def exposure(listening: Address, all_routes: bool) -> Failure:

@@ -19,7 +19,7 @@ from backends.history import library
 from backends.model.errors import UsageError
 from backends.recordings.recorder import Recorder
 from backends.system.files import log_file
-from tests.support.driving import LIMIT_S, LLMDUEL
+from tests.support.driving import LIMIT_S, LLMDUEL, llmduel
 from tests.support.made_up_watch import MadeUpWatch
 from tests.tui.cli.test_damaged_files import command
 from tests.tui.cli.test_no_text import report
@@ -169,3 +169,14 @@ def test_listen_takes_a_port_with_or_without_a_host():
     for text in ("", "65536", "host", "::1:9", "-1", "http://a:1"):
         with pytest.raises(ValueError, match="port"):
             values.listen(text)
+
+
+def test_no_address_is_told_for_a_server_that_does_not_start(tmp_path):
+    program = tmp_path / "llama-server"
+    program.write_text('#!/bin/sh\n[ "$1" = --help ] && exit 0\necho "error: out of memory"\nexit 1\n')
+    program.chmod(0o755)
+    (model := tmp_path / "m.gguf").write_bytes(b"GGUF")
+    done = llmduel("watch", program, "--model", model, "--listen", "0", "--json", "out.json")
+    assert done.returncode == 3 and "Point your app" not in done.stdout
+    assert "did not start" in done.stdout and "out of memory" in done.stdout
+    assert json.loads(Path("out.json").read_text())["watch"]["requests"] == 0

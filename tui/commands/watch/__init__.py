@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 from rich.console import Console, RenderableType
 from rich.text import Text
@@ -92,11 +92,8 @@ def _watch_to_the_end(comparison: Comparison, config: Config, keys: Keys | None,
     crashed, lines = False, Lines(comparison.experiment, result_console(config))
     with comparison:
         comparison.start(watch_job(Access(*config.listen, config.allow_host, config.allow_all_routes)))
-        while not (comparison.duel.started or comparison.duel.over or stop.wait(_TICK_S / 5)):
-            # What follows the start is left for the screen or the lines.
-            next((event for event in comparison.take() if comparison.duel.started), None)
-        duel = comparison.duel
-        if duel.running:
+        if _wait_until_ready(comparison, lines, stop):
+            duel = comparison.duel
             lines.say(_opening(duel, config))
             if keys is None:
                 while not (duel.over or stop.wait(_TICK_S)):
@@ -111,6 +108,17 @@ def _watch_to_the_end(comparison: Comparison, config: Config, keys: Keys | None,
         raise UsageError(ended.failure.message, ended.failure.advice)
     comparison.experiment.private = config.no_text
     return crashed
+
+
+def _wait_until_ready(comparison: Comparison, lines: "Lines", stop: threading.Event) -> bool:
+    """Whether an app can now be pointed at the watch. What follows its start is left for the screen or the lines."""
+    while not (comparison.duel.over or stop.wait(_TICK_S / 5)):
+        for event in comparison.take():
+            if isinstance(event, events.DuelStarted) and not comparison.duel.failures:
+                return True
+            if isinstance(event, events.BackendLoading | events.Noticed):
+                lines.follow([event])
+    return False
 
 
 def _summarise(comparison: Comparison, config: Config) -> None:
@@ -175,7 +183,7 @@ class Lines:
             for part in parts:
                 self._console.print(part, soft_wrap=isinstance(part, Text), crop=False)
 
-    def follow(self, taken: Iterator[events.AnyEvent]) -> None:
+    def follow(self, taken: Iterable[events.AnyEvent]) -> None:
         duel = self._experiment.duel
         for event in taken:
             match event:
