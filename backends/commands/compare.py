@@ -12,10 +12,11 @@ from backends.analysis.experiment import Experiment
 from backends.analysis.run import Run
 from backends.analysis.setups.labels import label
 from backends.analysis.setups.side_by_side import Unset, setup
-from backends.analysis.speed.fairness import Sample, Unfair, objection, tokens_unknown
+from backends.analysis.speed.fairness import Sample, objection, objection_to_any_ratio
 from backends.analysis.speed.figures import FIGURES, Figure
 from backends.analysis.speed.same_work import Basis, basis_of, common_length, length, on_footing
 from backends.analysis.speed.stats import difference_interval
+from backends.analysis.speed.unfair import Unfair
 from backends.analysis.speed.verdicts import Undecided, Verdict, counts, decide, measures, usual_common_length
 from backends.commands import command_of
 from backends.model.errors import UsageError
@@ -110,15 +111,13 @@ def method(duel: Duel) -> dict[str, str]:
 
 def _verdict(old: Sample, new: Sample, figure: Figure, tolerance: float, comparisons: int) -> Verdict:
     judged, samples = Verdict("undecided"), (old, new)
-    if max(old.part.at_once, new.part.at_once) > 1:
-        return judged.undecided(Unfair.CONCURRENT)
     shared = [prompt for prompt in old.prompts if prompt in new.prompts]
     runs = {sample.name: _balanced(sample, shared, figure) for sample in samples}
+    pairs = list(zip(*runs.values(), strict=False))
+    if unfair := objection_to_any_ratio(figure, samples, pairs):
+        return judged.undecided(*unfair)
     if failed := [each.name for each in samples if not runs[each.name] and any(run.failed for run in each.runs)]:
         return judged.undecided(Undecided.FAILED, *failed)
-    pairs = list(zip(*runs.values(), strict=False))
-    if tokens_unknown(figure, pairs):
-        return judged.undecided(Unfair.NO_TOKEN_COUNT)
     basis = basis_of(figure, pairs)
     then, now = _logarithms(runs["old"], runs["new"], figure, basis)
     if then and now:

@@ -10,12 +10,13 @@ from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.run import Run
 from backends.analysis.setups.labels import labels
+from backends.analysis.speed.figures import FIGURES
 from tui.reports.json_report import run_object
 from tui.reports.replies import clipped
 
 _FROM_BACKEND = ("engine", "version", "model")
 _FROM_PROMPT = ("state", "sent", "read", "cached", "exact")
-COLUMNS = (
+_COLUMNS = (
     *("sweep_key", "sweep_value", "side", *_FROM_BACKEND, "round", "warmup", "turn", "status"),
     *("ttft_ms", "decode_tps", "prefill_tps", "total_ms", "output_tokens", "output_tokens_exact", "stop_reason"),
     *(f"prompt_{name}" for name in _FROM_PROMPT),
@@ -26,6 +27,7 @@ COLUMNS = (
     *("draft_tokens", "accepted_draft_tokens", "draft_acceptance"),
     *("request_date", "request_route", "flags", "purpose", "expect_passed"),
 )
+"""These keep their places. A figure that is not among them gets a column at the end."""
 _CELL_CHARS = 16_000
 """Excel's cell holds 32,767 UTF-16 units, and a character may take two."""
 # Where the list separator is a semicolon, Excel begins a cell after each one, even inside quotes.
@@ -35,15 +37,19 @@ _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[-=+@＝＋－＠])")
 def csv_report(experiment: Experiment) -> bytes:
     sheet = io.StringIO()
     writer = csv.writer(sheet)
-    writer.writerow(COLUMNS)
+    columns = [*_COLUMNS, *(figure.key for figure in FIGURES if figure.key not in _COLUMNS)]
+    writer.writerow(columns)
     for part in experiment.parts:
         names = labels(part)
-        writer.writerows(_row(run, part, names[run.side]) for run in part.runs)
+        for run in part.runs:
+            values = _values(run, part, names[run.side])
+            writer.writerow(_cell(values[name]) for name in columns)
     # Without the byte-order mark, Excel does not read UTF-8.
     return sheet.getvalue().encode("utf-8-sig")
 
 
-def _row(run: Run, part: Duel, label: str) -> list[str]:
+def _values(run: Run, part: Duel, label: str) -> dict[str, Any]:
+    """A run's JSON, flattened, with what its part knows of it."""
     known = run_object(run, part)
     known["label"] = label
     known |= {f"{group}_{name}": value for group in ("prompt", "server") for name, value in known[group].items()}
@@ -52,7 +58,7 @@ def _row(run: Run, part: Duel, label: str) -> list[str]:
     known |= {f"request_{name}": getattr(run.request, name, None) for name in ("date", "route")}
     known["flags"] = " ".join(run.flags or ())
     known["tool_calls"] = json.dumps(known["tool_calls"], ensure_ascii=False) if known["tool_calls"] else None
-    return [_cell(known[name]) for name in COLUMNS]
+    return known
 
 
 def _cell(value: Any) -> str:

@@ -17,9 +17,9 @@ from backends.analysis.setups.labels import labels
 from backends.analysis.setups.side_by_side import setup
 from backends.analysis.setups.start_settings import effective, sources
 from backends.analysis.speed import metrics
-from backends.analysis.speed.fairness import Unfair
 from backends.analysis.speed.figures import FIGURES
 from backends.analysis.speed.summary import Summary, summarise
+from backends.analysis.speed.unfair import Unfair
 from backends.analysis.speed.verdicts import Verdict, verdicts
 from backends.commands import findings, subject_of
 from backends.model.observations import Backend

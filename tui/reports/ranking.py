@@ -7,12 +7,14 @@ from msgspec import Struct
 from backends.analysis.duel import Duel
 from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.speed.figures import DECODE, FIGURES, TTFT, Figure
-from backends.analysis.speed.summary import Spread, Summary, summarise
+from backends.analysis.speed.summary import Summary, summarise
 from backends.analysis.speed.verdicts import Verdict, verdict
 from backends.model.observations import Finding
 from backends.model.requests import Side
 from tui import wording
-from tui.reports.tables import Row, Table, other_figures, shown
+from tui.reports.figure_tables import metered_device, other_figures
+from tui.reports.figure_words import median_text, p95_text
+from tui.reports.tables import Column, Table, known_columns, table_of_columns
 
 RANKED_FROM = 3
 _LABEL_CHARS = 20
@@ -25,7 +27,7 @@ class Standing(Struct, frozen=True):
     label: str
     summary: Summary
     verdict: Verdict | None
-    """On decode speed, against A. A has none."""
+    """The verdict on its decode speed against A's. A itself has none."""
     flags: tuple[str, ...]
     """What makes its speed no match for the others'."""
     warned: bool
@@ -40,7 +42,7 @@ class Standing(Struct, frozen=True):
 
     @property
     def tps(self) -> float | None:
-        return self.summary.spreads[DECODE.key].median
+        return self.summary.median(DECODE)
 
     @property
     def speed(self) -> str:
@@ -69,7 +71,7 @@ def ranking(duel: Duel, found: Iterable[Finding] = ()) -> list[Standing]:
     baseline_tps = standings[0].tps if standings else None
 
     def speed(standing: Standing) -> float:
-        """On the verdict's footing, where that is not plain tok/s."""
+        """The side's speed on its verdict's footing, where that is not plain tok/s."""
         judged = standing.verdict
         if baseline_tps and judged and judged.ratio and wording.footing(judged):
             return baseline_tps * judged.ratio
@@ -79,84 +81,83 @@ def ranking(duel: Duel, found: Iterable[Finding] = ()) -> list[Standing]:
 
 
 def sides_by_name(names: Mapping[Side, str]) -> dict[str, Side]:
-    """For a table's cells, where a name stands in full or as a standing shortens it."""
+    """The side that a table's cell names, in full or as a standing shortens it."""
     short = {name[:2] + wording.squeezed(name[2:], _LABEL_CHARS): side for side, name in names.items()}
     return short | {name: side for side, name in names.items()}
 
 
 def ranked_table(duel: Duel) -> Table:
-    """It fits 80 columns."""
+    """The main table of three sides or more. It fits 80 columns."""
     standings = ranking(duel)
-    on_gpu = any(each.summary.peak_vram_bytes for each in standings)
-    columns = {
-        "side": [each.name for each in standings],
-        "TTFT": [wording.duration(each.summary.spreads[TTFT.key].median) for each in standings],
-        "peak VRAM" if on_gpu else "peak RSS": [
-            wording.size(each.summary.peak_vram_bytes if on_gpu else each.summary.peak_rss_bytes) for each in standings
-        ],
-        "decode tok/s": [each.speed for each in standings],
-        "decode vs A (95%)": [each.ratio for each in standings],
-        "verdict": [" ".join(each.flags) or each.outcome for each in standings],
-    }
+    figures = [
+        (TTFT.title, [median_text(TTFT, each.summary) for each in standings]),
+        memory_column(standings),
+        ("decode tok/s", [each.speed for each in standings]),
+        ("decode vs A (95%)", [each.ratio for each in standings]),
+    ]
+    outcomes = [" ".join(each.flags) or each.outcome for each in standings]
+    caption = _ranked_caption(duel, standings)
+    return table_of_columns([_names(standings)], known_columns(figures), [("verdict", outcomes)], caption)
+
+
+def _names(standings: list[Standing]) -> Column:
+    return "side", [each.name for each in standings]
+
+
+def memory_column(standings: list[Standing]) -> Column:
+    """Peak VRAM if any side has a GPU, and otherwise peak RSS."""
+    if any(each.summary.peak_vram_bytes for each in standings):
+        return "peak VRAM", [wording.size(each.summary.peak_vram_bytes) for each in standings]
+    return "peak RSS", [wording.size(each.summary.peak_rss_bytes) for each in standings]
+
+
+def _ranked_caption(duel: Duel, standings: list[Standing]) -> str:
+    """The caption also has each side's energy, as 80 columns leave no room for another column."""
+    notes = ["medians, fastest first", "each side is judged against A"]
+    for each in standings:
+        if each.verdict and (footing := wording.footing(each.verdict)):
+            notes.append(each.side.upper() + footing)
     checks = (wording.worst_check(duel.measured(side)) for side in duel.sides)
-    intact = " · every prompt intact" if all(check and check.state == "intact" for check in checks) else ""
-    footings = "".join(
-        f" · {each.side.upper()}{wording.footing(each.verdict)}"
-        for each in standings
-        if each.verdict and wording.footing(each.verdict)
-    )
-    caption = f"medians, fastest first · each side is judged against A{footings}{intact}{_energies(standings)}"
-    return _table(columns, caption)
-
-
-def _energies(standings: list[Standing]) -> str:
-    """For the caption, as 80 columns have no room for another column."""
-    known = [
+    if all(check and check.state == "intact" for check in checks):
+        notes.append("every prompt intact")
+    energies = [
         f"{each.side.upper()} {wording.energy(joules, each.summary.output_tokens_exact)}"
         for each in standings
         if (joules := each.summary.energy_per_token_j)
     ]
-    device = "chip" if any(each.summary.gpu_power_includes_cpu for each in standings) else "GPU"
-    return f" · whole-{device} energy: {', '.join(known)}" if known else ""
-
-
-def _table(columns: dict[str, list[str]], caption: str = "") -> Table:
-    """The first column has names and the last a verdict. One that is empty for every side is left out."""
-    known = {title: cells for title, cells in columns.items() if any(cell != wording.DASH for cell in cells)}
-    return Table(tuple(known), list(map(Row, zip(*known.values(), strict=True))), range(1, len(known) - 1), caption)
+    if energies:
+        device = metered_device(each.summary for each in standings)
+        notes.append(f"whole-{device} energy: {', '.join(energies)}")
+    return " · ".join(notes)
 
 
 def detail_tables(duel: Duel) -> dict[str, Table]:
     """What the table of two sides has besides, with a row for each side."""
     standings = ranking(duel)
-    tables = {
-        figure.title[0].upper() + figure.title[1:]: _figure_table(duel, figure, standings)
-        for figure in FIGURES
+    summaries = {each.side: each.summary for each in standings}
+    tables = {}
+    for figure in FIGURES:
         # Of decode speed, the ranked table has all but the p95.
-        if any(spread.p95 if figure is DECODE else spread.median for spread in _spreads(standings, figure))
-    }
-    for title, rows in other_figures(duel, {each.side: each.summary for each in standings}, detailed=True).items():
-        names = (each.name for each in standings)
-        header, *lines = zip(("side", *names), *(row.cells for row in rows), strict=True)
-        tables[title] = Table(header, list(map(Row, lines)), range(1, len(header)))
-    return {title: table for title, table in tables.items() if len(table.header) > 1}
-
-
-def _spreads(standings: list[Standing], figure: Figure) -> list[Spread]:
-    return [each.summary.spreads[figure.key] for each in standings]
+        read = Summary.p95 if figure is DECODE else Summary.median
+        if any(read(summary, figure) for summary in summaries.values()):
+            title = figure.title[0].upper() + figure.title[1:]
+            tables[title] = _figure_table(duel, figure, standings)
+    for title, rows in other_figures(duel, summaries, detailed=True).items():
+        if rows:
+            columns = [(row.cells[0], list(row.cells[1:])) for row in rows]
+            tables[title] = table_of_columns([_names(standings)], columns)
+    return tables
 
 
 def _figure_table(duel: Duel, figure: Figure, standings: list[Standing]) -> Table:
-    spreads = list(zip(_spreads(standings, figure), (each.summary for each in standings), strict=True))
-    judged = [each.verdict and verdict(duel, figure, each.side) for each in standings]
-    columns = {
-        "side": [each.name for each in standings],
-        "median": [shown(figure, spread.median, summary) for spread, summary in spreads],
-        "p95": [shown(figure, spread.p95, summary) for spread, summary in spreads],
-        "ratio to A (95%)": [wording.ratio(each) if each else _BASELINE for each in judged],
-        "verdict": [wording.against_baseline(each) if each else "" for each in judged],
-    }
-    return _table(columns)
+    judged = [None if each.side == "a" else verdict(duel, figure, each.side) for each in standings]
+    figures = [
+        ("median", [median_text(figure, each.summary) for each in standings]),
+        ("p95", [p95_text(figure, each.summary) for each in standings]),
+        ("ratio to A (95%)", [wording.ratio(each) if each else _BASELINE for each in judged]),
+    ]
+    outcomes = [wording.against_baseline(each) if each else "" for each in judged]
+    return table_of_columns([_names(standings)], known_columns(figures), [("verdict", outcomes)])
 
 
 def _flags(duel: Duel, side: Side) -> tuple[str, ...]:

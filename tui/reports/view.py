@@ -12,10 +12,11 @@ from backends.analysis.run import Run
 from backends.model.requests import Side
 from tui import wording
 from tui.reports.charts import BarChart
+from tui.reports.figure_tables import figures_table
 from tui.reports.forks import Forks
 from tui.reports.headline import duel_headline
 from tui.reports.ranking import RANKED_FROM, detail_tables, ranked_table
-from tui.reports.tables import Table, figures_table
+from tui.reports.tables import Table
 
 
 class Account(Struct, frozen=True):

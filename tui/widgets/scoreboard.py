@@ -59,7 +59,7 @@ class Scoreboard:
                 start = padded(((f"{'':<{_LETTER}}{label}", "muted"),), name)
                 rows.append((None, _bar_row(start, tps, self._fastest, wording.rate(tps), "a", width - 1)))
         elif spare > len(self):
-            waits = [each.summary.spreads[TTFT.key].median for each in self._standings]
+            waits = [each.summary.median(TTFT) for each in self._standings]
             rows += [(None, ()), (None, ((" TTFT", "strong"), ("  shorter is better", "muted")))]
             for each, ms in zip(self._standings, waits, strict=True):
                 longest, figure = max(wait or 0 for wait in waits), wording.duration(ms)

@@ -3,7 +3,7 @@
 These rules hold for every comparison: of two sides of a duel, and of an old recording with a new one.
 """
 
-from enum import Enum
+from collections.abc import Callable
 from itertools import combinations
 from urllib.parse import urlsplit
 
@@ -16,35 +16,15 @@ from backends.analysis.replies.agreement import whole
 from backends.analysis.replies.tool_calls import normalised, parsed_arguments
 from backends.analysis.run import Run
 from backends.analysis.setups.server_change import server_change
-from backends.analysis.speed.figures import DECODE, TOTAL, TTFT, Figure
+from backends.analysis.speed.figures import Figure
 from backends.analysis.speed.metrics import cache_hit, output_tokens, output_tokens_exact
 from backends.analysis.speed.same_work import LENGTH_TOLERANCE, Basis, Pairs, length
+from backends.analysis.speed.unfair import Unfair
 from backends.model.requests import Prompt, Side, ToolCall
 
 _OPENING_CHARS = 16
 """Of a streamed call's arguments, so many may come along with its name."""
 _TUNNELLED = object()
-
-
-class Unfair(Enum):
-    """Why the two sides' figures cannot be compared."""
-
-    CONCURRENT = "several requests at once"
-    SWEEP = "a sweep"
-    NO_TOKEN_COUNT = "a server gives no token count"
-    THROTTLING = "the {culprit} was throttling"
-    SHARED_DEVICE = "both sides ran at once on one device"
-    SHARED_BY_SEVERAL = "sides ran at once on one device"
-    SHARED_WITH_A_THIRD = "{culprit} ran at once on one device"
-    SHARED_IN_RECORDING = "{culprit} ran at once with another side on one device"
-    SERVER_CHANGED = "{culprit}'s server changed midway"
-    DRAFTS_REPEATED = "{culprit} drafted from its earlier replies"
-    TRUNCATED = "{culprit}'s prompt was truncated"
-    CONTEXT_SHIFT = "{culprit}'s context shifted"
-    CACHE_HIT = "{culprit}'s prompt came from its cache"
-    HELD_CALL = "{culprit}'s TTFT includes more of a tool call"
-    OTHER_PROMPTS = "the prompts differ"
-    REPLY_LENGTHS = "the replies differ in length"
 
 
 class Sample(Struct, frozen=True):
@@ -62,7 +42,9 @@ class Sample(Struct, frozen=True):
     @property
     def prompts(self) -> list[Prompt]:
         found: list[Prompt] = []
-        found += (run.prompt for run in self.runs if run.prompt not in found)
+        for run in self.runs:
+            if run.prompt not in found:
+                found.append(run.prompt)
         return found
 
 
@@ -70,18 +52,30 @@ Objection = tuple[Unfair, *tuple[str, ...]]
 """The cause, and then the samples or the device that it is about."""
 
 
-def tokens_unknown(figure: Figure, pairs: Pairs) -> bool:
+def objection_to_any_ratio(figure: Figure, samples: tuple[Sample, Sample], pairs: Pairs) -> Objection | None:
+    """Why not even a ratio can be given. `pairs` are the runs that count, each with the other's of the same prompt."""
+    if any(sample.part.at_once > 1 for sample in samples):
+        return (Unfair.CONCURRENT,)
+    if figure.needs_token_count and not all(_tokens_known(a, b) for a, b in pairs):
+        return (Unfair.NO_TOKEN_COUNT,)
+    return None
+
+
+def _tokens_known(a: Run, b: Run) -> bool:
     """Chunks stand in for tokens only where both sides split the same text into as many."""
-    for a, b in pairs if figure is DECODE else ():
-        counted = output_tokens_exact(a) and output_tokens_exact(b)
-        if not counted and (whole(a), output_tokens(a)) != (whole(b), output_tokens(b)):
-            return True
-    return False
+    if output_tokens_exact(a) and output_tokens_exact(b):
+        return True
+    return whole(a) == whole(b) and output_tokens(a) == output_tokens(b)
 
 
 def objection(figure: Figure, samples: tuple[Sample, Sample], pairs: Pairs, basis: Basis) -> Objection | None:
-    """`pairs` are the runs that count, each with the other sample's run of the same prompt."""
-    return _against_every_figure(samples) or _against_figure(figure, samples, pairs, basis)
+    """Why the ratio of a figure, which can be given, names no winner."""
+    if found := _against_every_figure(samples):
+        return found
+    for cause, rule in _RULES.items():
+        if cause in figure.voided_by and (found := rule(samples, pairs, basis)):
+            return found
+    return None
 
 
 def _against_every_figure(samples: tuple[Sample, Sample]) -> Objection | None:
@@ -111,26 +105,54 @@ def _crowding(a: Sample, b: Sample) -> Objection | None:
     return (Unfair.SHARED_WITH_A_THIRD, *with_a_third) if with_a_third else None
 
 
-def _against_figure(figure: Figure, samples: tuple[Sample, Sample], pairs: Pairs, basis: Basis) -> Objection | None:
-    for pair in pairs:
-        # A shorter context decodes faster. Two sides that shift at one length have the same job.
-        if figure in (DECODE, TOTAL) and _context(pair[0]) != _context(pair[1]):
-            for sample, run in zip(samples, pair, strict=True):
-                if shifted_tokens(run):
-                    return Unfair.CONTEXT_SHIFT, sample.name
-    for sample in samples:
-        if figure is not DECODE and any(map(cache_hit, sample.runs)):
-            return Unfair.CACHE_HIT, sample.name
-    for a, b in pairs if figure is TTFT else ():
-        if _held(a) != _held(b):
-            of_a, of_b = (sum(len(call.name + call.arguments) for call in _held(run)) for run in (a, b))
-            return Unfair.HELD_CALL, samples[1 if of_b > of_a else 0].name
-    if figure is TOTAL and pairs:
-        unit = basis if all(output_tokens_exact(run) for pair in pairs for run in pair) else Basis.TEXT
-        length_a, length_b = (sum(length(run, unit) for run in runs) for runs in zip(*pairs, strict=True))
-        if abs(length_b - length_a) > LENGTH_TOLERANCE * length_a:
-            return (Unfair.REPLY_LENGTHS,)
+def _context_shift(samples: tuple[Sample, Sample], pairs: Pairs, basis: Basis) -> Objection | None:
+    """A shorter context decodes faster. Two sides that shift at one length have the same job."""
+    for a, b in pairs:
+        if _context(a) == _context(b):
+            continue
+        for sample, run in zip(samples, (a, b), strict=True):
+            if shifted_tokens(run):
+                return Unfair.CONTEXT_SHIFT, sample.name
     return None
+
+
+def _cache_hit(samples: tuple[Sample, Sample], pairs: Pairs, basis: Basis) -> Objection | None:
+    for sample in samples:
+        if any(cache_hit(run) for run in sample.runs):
+            return Unfair.CACHE_HIT, sample.name
+    return None
+
+
+def _held_call(samples: tuple[Sample, Sample], pairs: Pairs, basis: Basis) -> Objection | None:
+    """The culprit is the side that decoded more of a tool call before it sent anything."""
+    for a, b in pairs:
+        if _held(a) != _held(b):
+            culprit = samples[1] if _held_chars(b) > _held_chars(a) else samples[0]
+            return Unfair.HELD_CALL, culprit.name
+    return None
+
+
+def _reply_lengths(samples: tuple[Sample, Sample], pairs: Pairs, basis: Basis) -> Objection | None:
+    all_counted = all(output_tokens_exact(a) and output_tokens_exact(b) for a, b in pairs)
+    unit = basis if all_counted else Basis.TEXT
+    length_a = sum(length(a, unit) for a, _ in pairs)
+    length_b = sum(length(b, unit) for _, b in pairs)
+    if abs(length_b - length_a) > LENGTH_TOLERANCE * length_a:
+        return (Unfair.REPLY_LENGTHS,)
+    return None
+
+
+_RULES: dict[Unfair, Callable[[tuple[Sample, Sample], Pairs, Basis], Objection | None]] = {
+    Unfair.CONTEXT_SHIFT: _context_shift,
+    Unfair.CACHE_HIT: _cache_hit,
+    Unfair.HELD_CALL: _held_call,
+    Unfair.REPLY_LENGTHS: _reply_lengths,
+}
+"""Each applies to the figures that have its cause in `voided_by`. The first that objects gives the reason."""
+
+
+def _held_chars(run: Run) -> int:
+    return sum(len(call.name + call.arguments) for call in _held(run))
 
 
 def _held(run: Run) -> list[ToolCall]:
@@ -159,15 +181,23 @@ def sharing_a_device(duel: Duel) -> list[tuple[Side, Side]]:
     return [(x, y) for x, y in combinations(duel.sides, 2) if runs[x] and runs[y] and _one_device(runs[x], runs[y])]
 
 
+def _exporters(run: Run) -> set[str]:
+    return set(run.peaks.location.exporters) if run.peaks.location else set()
+
+
+def _gpus(runs: list[Run]) -> set[int]:
+    return {gpu for run in runs for gpu in run.peaks.gpus}
+
+
 def _one_device(a: list[Run], b: list[Run]) -> bool:
-    exporters_a, exporters_b = (set(seen.exporters if (seen := runs[0].peaks.location) else ()) for runs in (a, b))
+    exporters_a, exporters_b = _exporters(a[0]), _exporters(b[0])
     machine = _machine(a[0])
     if machine != _machine(b[0]):
         # One machine can go by two names.
         return bool(exporters_a & exporters_b)
     if machine == _TUNNELLED and exporters_a and exporters_b:
         return not exporters_a.isdisjoint(exporters_b)
-    gpus_a, gpus_b = (set[int]().union(*(run.peaks.gpus for run in runs)) for runs in (a, b))
+    gpus_a, gpus_b = _gpus(a), _gpus(b)
     return not (gpus_a and gpus_b and gpus_a.isdisjoint(gpus_b))
 
 

@@ -109,7 +109,7 @@ def hides_tokens(run: Run) -> bool:
 
 
 def _timed_tokens(run: Run) -> float:
-    """Those that came after the first read."""
+    """The tokens that came after the first read."""
     stream = run.stream
     return _counted_on(run) or streamed_tokens(run) * (stream.chunks - stream.opening_chunks) / stream.chunks
 
@@ -121,7 +121,7 @@ def _counted_on(run: Run) -> int:
 
 
 def streamed_tokens(run: Run) -> int:
-    """Those that had text."""
+    """The tokens of the reply that had text."""
     tokens, chunks = output_tokens(run), run.stream.chunks
     if run.stream.call_chunks:
         return chunks

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from backends.analysis.replies.agreement import whole
 from backends.analysis.run import Run
-from backends.analysis.speed.figures import DECODE, PREFILL, Figure
+from backends.analysis.speed.figures import Figure, Footing
 from backends.analysis.speed.metrics import BURST_S, decode_tps, output_tokens, output_tokens_exact, streamed_tokens
 from backends.model.requests import Prompt
 from backends.model.setup import SetupKey
@@ -105,7 +105,7 @@ def _user_tokens(run: Run) -> list[int]:
 
 
 def basis_of(figure: Figure, pairs: Pairs) -> Basis:
-    if figure is not PREFILL:
+    if figure.footing is not Footing.PROMPT_TEXT:
         return Basis.TEXT if token_sizes(pairs) else Basis.TOKENS
     read = [(a.usage.prompt_tokens or 0, b.usage.prompt_tokens or 0) for a, b in pairs if a.prompt == b.prompt]
     unequal = any(abs(of_b - of_a) > _SIZE_TOLERANCE * of_a for of_a, of_b in read)
@@ -113,7 +113,7 @@ def basis_of(figure: Figure, pairs: Pairs) -> Basis:
 
 
 def length(run: Run, basis: Basis) -> float:
-    """Of the reply."""
+    """The length of a run's reply, in tokens or in characters."""
     if basis is Basis.TOKENS:
         return output_tokens(run)
     return run.stream.chars[-1] if run.stream.chunks else 0
@@ -126,11 +126,14 @@ def common_length(lengths: Sequence[float]) -> float | None:
 
 
 def on_footing(run: Run, figure: Figure, basis: Basis, up_to: float | None = None) -> float | None:
-    """A figure in that unit. Decoding slows with depth, so decode speed can be taken up to a length of the reply."""
+    """A run's figure, counted on that basis.
+
+    Decoding slows with depth, so decode speed can be taken up to a length of the reply.
+    """
     value = figure.of(run)
-    if value and figure is PREFILL and basis is Basis.TEXT:
+    if value and figure.footing is Footing.PROMPT_TEXT and basis is Basis.TEXT:
         return value * len(run.prompt.text) / (run.usage.prompt_tokens or 1)
-    if not value or figure is not DECODE:
+    if not value or figure.footing is not Footing.REPLY_TEXT:
         return value
     if basis is Basis.TOKENS and (up_to is None or up_to >= length(run, basis)):
         return value

@@ -50,6 +50,16 @@ class Summary:
     draft_acceptance: float | None
     expected: Expected | None
 
+    def median(self, figure: Figure) -> float | None:
+        return self.spreads[figure.key].median
+
+    def p95(self, figure: Figure) -> float | None:
+        return self.spreads[figure.key].p95
+
+    def is_exact(self, figure: Figure) -> bool:
+        """False where chunks had to stand in for the tokens that the figure counts."""
+        return self.output_tokens_exact or not figure.needs_token_count
+
 
 def summarised_runs(duel: Duel, side: Side) -> list[Run]:
     """Runs that loaded the model, or were mistimed, stand in only when there are no others; a finding then says so."""
@@ -58,19 +68,19 @@ def summarised_runs(duel: Duel, side: Side) -> list[Run]:
 
 
 def telling_runs(runs: list[Run], figure: Figure) -> list[Run]:
-    """Those whose figure holds for a new prompt, if any does."""
+    """The runs whose figure holds for a new prompt, or all of them if none does."""
     return [run for run in runs if measures(run, figure)] or runs
 
 
 def summarise(duel: Duel, side: Side) -> Summary:
     every, runs = duel.measured(side), summarised_runs(duel, side)
 
-    def known(figure: Callable[[Run], float | None]) -> list[float]:
-        return [value for run in runs if (value := figure(run)) is not None]
+    def known(read: Callable[[Run], float | None]) -> list[float]:
+        return [value for run in runs if (value := read(run)) is not None]
 
     def spread(figure: Figure) -> Spread:
-        figures = (figure.of(run) for run in telling_runs(runs, figure))
-        return _spread([value for value in figures if value is not None], figure.higher_is_better)
+        values = (figure.of(run) for run in telling_runs(runs, figure))
+        return _spread([value for value in values if value is not None], figure.higher_is_better)
 
     uses = [metrics.gpu_use(run) for run in runs]
     energy = _median(use.energy_per_token_j for use in uses)

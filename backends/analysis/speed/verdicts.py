@@ -10,10 +10,11 @@ from typing import Literal
 
 from backends.analysis.duel import Duel
 from backends.analysis.run import Run
-from backends.analysis.speed.fairness import Sample, Unfair, objection, tokens_unknown
-from backends.analysis.speed.figures import DECODE, FIGURES, TOTAL, Figure
+from backends.analysis.speed.fairness import Sample, objection, objection_to_any_ratio
+from backends.analysis.speed.figures import FIGURES, Figure, Footing
 from backends.analysis.speed.same_work import Basis, Pairs, basis_of, common_length, length, on_footing
 from backends.analysis.speed.stats import beyond_fence, mean_interval
+from backends.analysis.speed.unfair import Unfair
 from backends.model.requests import Side
 
 _PAST_TOLERANCE = 0.26
@@ -71,7 +72,7 @@ def counts(run: Run) -> bool:
 
 def measures(run: Run, figure: Figure) -> bool:
     """Whether this figure of a run holds for a new prompt."""
-    return not (run.drafts_repeated and figure in (DECODE, TOTAL))
+    return not (run.drafts_repeated and Unfair.DRAFTS_REPEATED in figure.voided_by)
 
 
 def pairs(duel: Duel, side: Side = "b") -> list[tuple[Run, Run]]:
@@ -95,24 +96,23 @@ def verdicts(duel: Duel, side: Side = "b") -> dict[str, Verdict]:
 def verdict(duel: Duel, figure: Figure, side: Side = "b") -> Verdict:
     if not duel.candidates:
         return _NO_FIGURES.undecided(Undecided.ONE_SIDE)
-    if duel.at_once > 1:
-        return _NO_FIGURES.undecided(Unfair.CONCURRENT)
+    samples = Sample(duel, "a", "a"), Sample(duel, side, side)
     paired = pairs(duel, side)
+    if unfair := objection_to_any_ratio(figure, samples, paired):
+        return _NO_FIGURES.undecided(*unfair)
     if not paired:
         runs = _runs_of_pair(duel, side)
         if failed := sorted({run.side for run in runs if run.failed}):
             return _NO_FIGURES.undecided(Undecided.FAILED, *failed)
         if any(run.mistimed for run in runs):
             return _NO_FIGURES.undecided(Undecided.TIMER_LATE)
-    if tokens_unknown(figure, paired):
-        return _NO_FIGURES.undecided(Unfair.NO_TOKEN_COUNT)
     basis = basis_of(figure, paired)
     usable = [pair for pair in paired if all(measures(run, figure) for run in pair)]
     by_prompt = _ratios(usable, figure, basis)
     tolerance = duel.started.tolerance if duel.started else 0
     judged = judge(by_prompt, tolerance, figure.higher_is_better, side, len(duel.candidates))
     judged = replace(judged, basis=basis, common_length=usual_common_length(usable, figure, basis))
-    if unfair := objection(figure, (Sample(duel, "a", "a"), Sample(duel, side, side)), paired, basis):
+    if unfair := objection(figure, samples, paired, basis):
         return judged.undecided(*unfair)
     if judged.outcome == "undecided" and len(usable) < len(paired) / 2:
         culprits = sorted({run.side for pair in paired for run in pair if run.drafts_repeated})
@@ -135,7 +135,7 @@ def _ratios(paired: Pairs, figure: Figure, basis: Basis) -> list[dict[int, float
 
 def usual_common_length(paired: Pairs, figure: Figure, basis: Basis) -> int | None:
     """None unless decode speed is compared, and one side's replies are on the whole longer than the other's."""
-    if figure is not DECODE or not paired:
+    if figure.footing is not Footing.REPLY_TEXT or not paired:
         return None
     lengths = [(length(a, basis), length(b, basis)) for a, b in paired]
     if common_length([statistics.fmean(of_one_side) for of_one_side in zip(*lengths, strict=True)]) is None:
@@ -151,14 +151,18 @@ def judge(
     comparisons: int = 1,
 ) -> Verdict:
     """From each round's ratio to A. A round is an outlier only among those of its prompt: another may favour a side."""
-    outliers = sorted(
-        list(ratios)[place] for ratios in by_prompt for place in beyond_fence([*map(math.log, ratios.values())])
-    )
+    outliers = sorted(number for ratios in by_prompt for number in _outlying_rounds(ratios))
     logs = [math.log(ratio) for ratios in by_prompt for number, ratio in ratios.items() if number not in outliers]
     if not logs:
         return _NO_FIGURES.undecided(Undecided.TOO_FEW_ROUNDS)
     judged = decide(statistics.fmean(logs), mean_interval(logs, comparisons), tolerance, higher_is_better, side)
     return replace(judged, outlier_rounds=tuple(outliers))
+
+
+def _outlying_rounds(ratios: Mapping[int, float]) -> list[int]:
+    rounds = list(ratios)
+    logs = [math.log(ratio) for ratio in ratios.values()]
+    return [rounds[place] for place in beyond_fence(logs)]
 
 
 def decide(
@@ -169,7 +173,8 @@ def decide(
     if interval is None:
         return judged.undecided(Undecided.TOO_FEW_ROUNDS)
     low, high = map(math.exp, interval)
-    judged, margin = replace(judged, low=low, high=high), _PAST_TOLERANCE * (mean - interval[0])
+    judged = replace(judged, low=low, high=high)
+    margin = _PAST_TOLERANCE * (mean - interval[0])
     if low >= 1 - tolerance and high <= 1 + tolerance:
         return replace(judged, outcome="same")
     if low <= 1 <= high:

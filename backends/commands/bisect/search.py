@@ -13,9 +13,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from backends.analysis.duel import Duel
-from backends.analysis.speed.fairness import Unfair
-from backends.analysis.speed.figures import DECODE, PREFILL, TTFT, Figure
-from backends.analysis.speed.metrics import memory_bytes
+from backends.analysis.speed.figures import DECODE, MEMORY, PREFILL, TTFT, Figure
+from backends.analysis.speed.unfair import Unfair
 from backends.analysis.speed.verdicts import Undecided, Verdict, pairs, verdict
 from backends.commands.bisect.steps import BisectStep, BisectTest, Search, part_of
 from backends.commands.quality.grades import DAMAGED_KL, checked_sides, qualities
@@ -26,7 +25,7 @@ FIGURE_OF: dict[BisectTest, Figure] = {
     "slower": DECODE,
     "ttft": TTFT,
     "prefill": PREFILL,
-    "memory": Figure("memory_bytes", "memory use", memory_bytes, higher_is_better=False),
+    "memory": MEMORY,
 }
 _PRECISION = 0.25
 """The ends and the confirmation go on until the interval's half-width is this share of the gap."""

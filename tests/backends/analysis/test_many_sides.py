@@ -6,8 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from backends.analysis.setups.labels import labels
-from backends.analysis.speed.fairness import Unfair
 from backends.analysis.speed.figures import DECODE, TTFT
+from backends.analysis.speed.unfair import Unfair
 from backends.analysis.speed.verdicts import verdict
 from backends.commands import conditions_held, conditions_unchecked, findings
 from backends.commands.sweep.points import SweepPoint

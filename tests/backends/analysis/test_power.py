@@ -16,8 +16,8 @@ from backends.model.reasons import Missing, MissingCause, NoEnergyCause
 from backends.model.requests import user_prompt
 from tests.support.made_up import MadeUp
 from tui.reports.csv_report import csv_report
+from tui.reports.figure_tables import figures_table
 from tui.reports.json_report import json_report
-from tui.reports.tables import figures_table
 
 GPU = GpuReading(0, "RTX", busy_percent=90, power_w=200)
 SECOND = replace(GPU, index=1, power_w=100, busy_percent=40)

@@ -13,8 +13,8 @@ from backends.analysis.prompts.conversation import Conversation
 from backends.analysis.replies import agreement
 from backends.analysis.replies.tool_calls import Flaw, faults, offered_tools
 from backends.analysis.speed import metrics
-from backends.analysis.speed.fairness import Unfair
 from backends.analysis.speed.figures import TTFT
+from backends.analysis.speed.unfair import Unfair
 from backends.analysis.speed.verdicts import verdict
 from backends.commands import conditions_held, conditions_unchecked, findings
 from backends.engines.api_keys import KEYS

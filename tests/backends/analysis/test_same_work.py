@@ -8,9 +8,9 @@ import pytest
 from msgspec.structs import replace
 
 from backends.analysis.speed import metrics
-from backends.analysis.speed.fairness import Unfair
 from backends.analysis.speed.figures import DECODE, PREFILL, TOTAL
 from backends.analysis.speed.summary import summarise
+from backends.analysis.speed.unfair import Unfair
 from backends.analysis.speed.verdicts import verdict
 from backends.commands import findings
 from backends.commands.compare import matches

@@ -6,8 +6,8 @@ import pytest
 
 from backends.analysis.prompts.token_use import parts_of, total
 from backends.analysis.prompts.truncation import check_prompt
-from backends.analysis.speed.fairness import Unfair
 from backends.analysis.speed.figures import DECODE
+from backends.analysis.speed.unfair import Unfair
 from backends.analysis.speed.verdicts import verdict
 from backends.commands import findings
 from backends.model.requests import Message, Prompt, Tool

@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from backends.analysis.speed.fairness import Unfair
+from backends.analysis.speed.unfair import Unfair
 from backends.analysis.speed.verdicts import verdicts
 from backends.commands import findings
 from backends.commands.watch.requests import KEPT_RUNS

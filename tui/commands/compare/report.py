@@ -1,6 +1,5 @@
 """What `llmduel compare` says, for the terminal and as JSON."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -11,11 +10,13 @@ from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.setups.labels import label
 from backends.analysis.speed.fairness import Sample
-from backends.analysis.speed.figures import DECODE, FIGURES, Figure
+from backends.analysis.speed.figures import DECODE
 from backends.analysis.speed.summary import summarise
 from backends.analysis.speed.verdicts import Verdict
 from backends.commands.compare import AGES, Difference, Match, differing, method
 from tui import wording
+from tui.reports.figure_tables import figure_rows, side_by_side
+from tui.reports.figure_words import ratio_clause
 from tui.reports.json_report import FORMAT
 from tui.reports.tables import Row, Table
 from tui.reports.terminal import drawn_table
@@ -108,49 +109,37 @@ def _outcome(judged: Verdict) -> str:
 
 def _headline(match: Match) -> str:
     judged = match.verdicts[DECODE.key]
-    figures = "" if judged.ratio is None or judged.unfair else f" NEW / OLD = {wording.ratio(judged)}"
-    figures += wording.footing(judged) if figures else ""
-    said = "no verdict on decode speed" if judged.outcome == "undecided" else "decode speed"
-    return f"{_name(match)}, {said}: {_outcome(judged)}.{figures}"
+    subject = "no verdict on decode speed" if judged.outcome == "undecided" else "decode speed"
+    return f"{_name(match)}, {subject}: {_outcome(judged)}.{ratio_clause(judged, 'NEW / OLD')}"
 
 
 def _figures(match: Match) -> Table:
     both = [summarise(sample.part, sample.side) for sample in (match.old, match.new)]
-
-    def row(figure: Figure) -> Row:
-        medians, judged = (each.spreads[figure.key].median for each in both), match.verdicts[figure.key]
-        cells = (
-            f"{wording.rate(value)} tok/s" if value and figure.higher_is_better else wording.duration(value)
-            for value in medians
-        )
-        return Row((figure.title, *cells, wording.ratio(judged), _outcome(judged)))
-
     rows = [
-        *map(row, FIGURES),
-        Row(("peak VRAM", *(wording.size(each.peak_vram_bytes) for each in both), "", "")),
-        Row(("peak RSS", *(wording.size(each.peak_rss_bytes) for each in both), "", "")),
-        Row(("runs counted", *(str(each.counted) for each in both), "", "")),
+        *figure_rows(both, match.verdicts, outcome=_outcome),
+        Row(("peak VRAM", *(wording.size(each.peak_vram_bytes) for each in both))),
+        Row(("peak RSS", *(wording.size(each.peak_rss_bytes) for each in both))),
+        Row(("runs counted", *(str(each.counted) for each in both))),
     ]
-    known = [each for each in rows if set(each.cells[1:3]) != {wording.DASH}]
-    return Table(("median", "OLD", "NEW", "NEW / OLD (95%)", "verdict"), known, range(1, 3))
+    return side_by_side(("median", "OLD", "NEW", "NEW / OLD (95%)", "verdict"), rows, len(both))
 
 
 def _differences(old: Duel, new: Duel, found: list[Match]) -> list[tuple[str, str, Difference]]:
-    """Each with its kind, and with the new recording's side where it is of one."""
-
-    def each() -> Iterator[tuple[str, str, Difference]]:
-        yield from (("machine", "", difference) for difference in differing(old.machine, new.machine))
-        yield from (("method", "", difference) for difference in differing(method(old), method(new)))
-        for match in found:
-            if not match.same_prompts and match.old.runs and match.new.runs:
-                yield "prompt", "", Difference("text", _prompts(match.old), _prompts(match.new))
-            yield from (("settings", match.new.side.upper(), difference) for difference in match.settings)
-
-    return list(dict.fromkeys(each()))
+    """Each difference once, after its kind and the letter of the new recording's side, which may be empty."""
+    seen = [("machine", "", difference) for difference in differing(old.machine, new.machine)]
+    seen += [("method", "", difference) for difference in differing(method(old), method(new))]
+    for match in found:
+        if not match.same_prompts and match.old.runs and match.new.runs:
+            seen.append(("prompt", "", Difference("text", _prompts(match.old), _prompts(match.new))))
+        seen += [("settings", match.new.side.upper(), difference) for difference in match.settings]
+    return list(dict.fromkeys(seen))
 
 
 def _prompts(sample: Sample) -> str:
     prompts = sample.prompts
-    count = f"{len(prompts)} prompts, " * (len(prompts) > 1)
-    size = wording.plural(sum(len(prompt.text) for prompt in prompts), "character")
-    return f"{count}{size}" + f": {wording.one_line(prompts[0].text, 30)}" * (not sample.part.private)
+    words = wording.plural(sum(len(prompt.text) for prompt in prompts), "character")
+    if len(prompts) > 1:
+        words = f"{len(prompts)} prompts, {words}"
+    if not sample.part.private:
+        words += f": {wording.one_line(prompts[0].text, 30)}"
+    return words

@@ -24,6 +24,7 @@ from backends.commands.explain.explanation import (
 from backends.engines.table import engine_of
 from backends.model.observations import Finding
 from tui import wording
+from tui.reports.figure_words import ratio_clause
 from tui.reports.tables import Row, Table
 from tui.reports.view import Account, HistoryRow, View
 from tui.wording import DASH, one_line
@@ -76,7 +77,7 @@ class ExplainView(View):
 
 def _headline(found: Explanation) -> str:
     gap = found.gap
-    figures = "" if gap.ratio is None or gap.unfair else f" B / A = {wording.ratio(gap)}"
+    figures = ratio_clause(gap)
     if gap.outcome == "same":
         return f"There is no gap in decode speed to explain.{figures}"
     if not has_gap(gap):
