@@ -4,7 +4,7 @@ BIN := .venv/bin
 PEERS ?= .venv/peers
 BENCHMARKS := accuracy footprint disturbance sizes verdict_rates watch
 
-.PHONY: demo lint quick test test-latest bench cost peers snapshots pictures animation clean
+.PHONY: demo lint quick test test-latest bench cost peers snapshots json-page pictures animation clean
 
 demo: .venv/installed
 	@$(BIN)/llmduel demo
@@ -53,6 +53,9 @@ peers:
 
 snapshots: .venv/installed-dev
 	$(BIN)/pytest --quiet tests/tui/test_snapshots.py --snapshot-update
+
+json-page: .venv/installed-dev
+	$(BIN)/python -m tests.reference.json_page
 
 pictures: .venv/installed-pictures
 	$(BIN)/python -m tests.pictures.views .venv/pictures

@@ -1,20 +1,18 @@
 """`llmduel context`: its operands, and what it found of each side."""
 
-from typing import Any
-
-import msgspec
-
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.commands.context.probe import context_job
 from backends.config.loading import Config
 from backends.config.sides import named_sides
 from backends.model.errors import ExitStatus, UsageError
-from backends.model.observations import ContextReport, Needle
+from backends.model.observations import ContextReport, Needle, Overflow
+from backends.model.requests import Side
 from tui import wording
 from tui.cli.jobs import run_job
 from tui.cli.results import writes_json
 from tui.cli.sides import new_comparison
+from tui.reports.json_object import JsonObject
 from tui.reports.tables import MOST_SIDE_COLUMNS, Row, Table, rows_by_value
 from tui.reports.view import Account, View
 from tui.wording import DASH, escape_controls
@@ -33,7 +31,49 @@ def context(config: Config) -> ExitStatus:
     return run_job(config, new_comparison(config, names, save=False), context_job(config.up_to))
 
 
+class NeedleJson(JsonObject):
+    """A planted code"""
+
+    place: str
+    """`start`, `middle` or `end` of the document."""
+    control: bool
+    """Whether the model repeated it from a short document."""
+    found: bool | None
+    """Whether it did so from the long one; `null` if it was not asked, or the document was refused."""
+    document_tokens: int | None
+    read: int | None
+    """The length of the long document, and how many tokens the server read."""
+    kept: bool | None
+    """Whether that place reached the model, where that is known."""
+
+
+class ContextJson(JsonObject):
+    """A context search
+
+    What [`llmduel context`](truncation.md#llmduel-context) found of one side.
+    """
+
+    requests: int
+    """How many requests it took."""
+    longest_read: int | None
+    limit: int | None
+    """The longest prompt that was read whole, and the context length that the search implies."""
+    kept: int | None
+    """How many tokens stay of a message that is truncated."""
+    long_message: Overflow | None
+    long_conversation: Overflow | None
+    """What the server does with one message that is too long, and with a conversation that is."""
+    needles: list[NeedleJson]
+    """The codes that were planted in a document."""
+    remark: str | None
+    """Why no limit was found."""
+    error: str | None
+    """A failure's message."""
+
+
 class ContextView(View):
+    json_key = "context"
+
     def headline(self, experiment: Experiment, on_screen: bool = False) -> str:
         limits = [
             f"{side.upper()} reads {found.limit:,} tokens" if found.limit else f"{side.upper()}'s was not found"
@@ -44,9 +84,8 @@ class ContextView(View):
     def account(self, experiment: Experiment, detailed: bool) -> Account:
         return Account([], "a search for the context length", _table(experiment.duel))
 
-    def json(self, experiment: Experiment) -> dict[str, Any]:
-        reports = experiment.duel.context_reports
-        return {"context": {side: _object(found) for side, found in reports.items()}} if reports else {}
+    def json(self, experiment: Experiment) -> dict[Side, ContextJson] | None:
+        return {side: _json(found) for side, found in experiment.duel.context_reports.items()} or None
 
 
 VIEW = ContextView()
@@ -96,11 +135,19 @@ def _recall(needle: Needle) -> str:
     return f"LOST from {document}; found in a short one"
 
 
-def _object(context: ContextReport) -> dict[str, Any]:
-    found = msgspec.structs.asdict(context)
-    failure = found.pop("failure")
-    return found | {
-        "needles": [msgspec.structs.asdict(needle) for needle in context.needles],
-        "remark": context.remark_text or None,
-        "error": failure.message if failure else None,
-    }
+def _json(found: ContextReport) -> ContextJson:
+    needles = [
+        NeedleJson(needle.place, needle.control, needle.found, needle.document_tokens, needle.read, needle.kept)
+        for needle in found.needles
+    ]
+    return ContextJson(
+        requests=found.requests,
+        longest_read=found.longest_read,
+        limit=found.limit,
+        kept=found.kept,
+        long_message=found.long_message,
+        long_conversation=found.long_conversation,
+        needles=needles,
+        remark=found.remark_text or None,
+        error=found.failure.message if found.failure else None,
+    )

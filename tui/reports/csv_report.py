@@ -11,7 +11,8 @@ from backends.analysis.experiment import Experiment
 from backends.analysis.run import Run
 from backends.analysis.setups.labels import labels
 from backends.analysis.speed.figures import FIGURES
-from tui.reports.json_report import run_object
+from tui.reports.json_object import plain
+from tui.reports.json_run import run_json
 from tui.reports.replies import clipped
 
 _FROM_BACKEND = ("engine", "version", "model")
@@ -50,7 +51,7 @@ def csv_report(experiment: Experiment) -> bytes:
 
 def _values(run: Run, part: Duel, label: str) -> dict[str, Any]:
     """A run's JSON, flattened, with what its part knows of it."""
-    known = run_object(run, part)
+    known: dict[str, Any] = plain(run_json(run, part))
     known["label"] = label
     known |= {f"{group}_{name}": value for group in ("prompt", "server") for name, value in known[group].items()}
     known |= {name: getattr(run.backend or part.backends.get(run.side), name, None) for name in _FROM_BACKEND}

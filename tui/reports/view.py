@@ -1,8 +1,9 @@
 """What a command says in every format, as it goes and at its end. Shared code reaches a command only through this."""
 
+from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from msgspec import Struct
 
@@ -17,6 +18,9 @@ from tui.reports.forks import Forks
 from tui.reports.headline import duel_headline
 from tui.reports.ranking import RANKED_FROM, detail_tables, ranked_table
 from tui.reports.tables import Table
+
+if TYPE_CHECKING:
+    from tui.reports.json_object import JsonObject
 
 
 class Account(Struct, frozen=True):
@@ -45,14 +49,16 @@ class HistoryRow(NamedTuple):
 
 
 class View:
-    """By itself it shows a plain duel. A command's module in `tui.commands` has its own as `VIEW`."""
+    """This base class shows a plain duel. A command's module in `tui.commands` has its own as `VIEW`."""
 
     title: ClassVar[str] = ""
-    """For the screen's top line, in place of the mode."""
+    """The command's name on the screen's top line, in place of the mode."""
     shows_memory: ClassVar[bool] = False
-    """Each run's line of progress has it."""
+    """Whether each run's line of progress gives the memory in use."""
+    json_key: ClassVar[str] = ""
+    """The key that the command adds to the top level of the JSON result."""
     replay_screen: ClassVar[str] = "tui.screens.replay:ReplayScreen"
-    """As a module and a class, so that no report imports Textual."""
+    """The screen that replays it, as a module and a class, so that no report imports Textual."""
 
     def headline(self, experiment: Experiment, on_screen: bool = False) -> str:
         return duel_headline(experiment.duel, on_screen)
@@ -65,16 +71,16 @@ class View:
         sections = detail_tables(duel) if detailed else {}
         return Account([], method, ranked_table(duel), sections, compares_replies=True)
 
-    def json(self, experiment: Experiment) -> dict[str, Any]:
-        """Its keys of the result's top level."""
-        return {}
+    def json(self, experiment: Experiment) -> "JsonObject | Mapping[Side, JsonObject] | None":
+        """The value of `json_key`, or None to leave it out. `docs/json.md` is made from the type that it returns."""
+        return None
 
     def announcement(self, experiment: Experiment, place: int) -> str:
-        """As the part at that place begins."""
+        """What is printed as the part at that place begins."""
         return ""
 
     def line_start(self, duel: Duel, run: Run) -> str:
-        """Of a run's line of progress."""
+        """The start of a run's line of progress."""
         return f"{wording.step_name(duel)}  " if duel.step.name else ""
 
     def places(self, parts: list[Duel]) -> str:

@@ -1,7 +1,6 @@
 """What `llmduel bisect` says, as it goes and in every format."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
@@ -11,6 +10,7 @@ from backends.commands.bisect.search import Bisection, Outcome, bisection, may_b
 from backends.commands.bisect.steps import BisectStep, BisectTest, Candidate, part_of
 from backends.model.errors import sentence
 from tui import wording
+from tui.commands.bisect.json_types import BisectJson, SkippedJson, StepJson
 from tui.commands.quality.forks import forks_of
 from tui.reports.history import NAME_CHARS
 from tui.reports.tables import Row, Table
@@ -30,6 +30,7 @@ _ANSWERS = (Outcome.FOUND, Outcome.RANGE, Outcome.UNCONFIRMED)
 
 
 class BisectView(View):
+    json_key = "bisect"
     shows_memory = True
 
     def headline(self, experiment: Experiment, on_screen: bool = False) -> str:
@@ -45,8 +46,8 @@ class BisectView(View):
             commands={"To repeat the search": wording.escape_controls(command)} if command else {},
         )
 
-    def json(self, experiment: Experiment) -> dict[str, Any]:
-        return {"bisect": _json(bisection(experiment.parts))}
+    def json(self, experiment: Experiment) -> BisectJson:
+        return _json(bisection(experiment.parts))
 
     def announcement(self, experiment: Experiment, place: int) -> str:
         found = bisection(experiment.parts[: place or 1])
@@ -197,30 +198,37 @@ def _table(found: Bisection) -> Table:
     return Table(header, rows, caption=caption if any(step.ratio for step in found.steps) else "")
 
 
-def _json(found: Bisection) -> dict[str, Any]:
-    names, outcome, (good, bad) = [build.name for build in found.search.builds], found.outcome, found.bounds
-    answered = outcome in _ANSWERS
-
-    def reason(step: BisectStep) -> str | None:
-        return step.reason.message if step.reason else None
-
-    return {
-        "on": found.search.test,
-        "outcome": outcome,
-        "last_good": names[good] if answered else None,
-        "first_bad": names[bad] if answered else None,
-        "confirmed": outcome is Outcome.FOUND,
-        "suspects": names[good + 1 : bad + 1] if found.steps and found.steps[0].result == "bad" else [],
-        "share": found.share,
-        "partial": found.partial,
-        "builds": len(names),
-        "skipped": [
-            {"build": names[step.b], "reason": reason(step)} for step in found.steps if step.result == "skipped"
-        ],
-        "steps": [
-            {"kind": step.kind, "a": names[step.a], "b": names[step.b], "reason": reason(step)}
-            | {name: getattr(step, name) for name in ("result", "rounds", "ratio", "low", "high", "kl")}
-            | {"grade": step.grade or None}
-            for step in found.steps
-        ],
-    }
+def _json(found: Bisection) -> BisectJson:
+    names = [build.name for build in found.search.builds]
+    good, bad = found.bounds
+    answered = found.outcome in _ANSWERS
+    ends_differ = found.steps and found.steps[0].result == "bad"
+    steps = [
+        StepJson(
+            kind=step.kind,
+            a=names[step.a],
+            b=names[step.b],
+            reason=step.reason.message if step.reason else None,
+            result=step.result,
+            rounds=step.rounds,
+            ratio=step.ratio,
+            low=step.low,
+            high=step.high,
+            kl=step.kl,
+            grade=step.grade or None,
+        )
+        for step in found.steps
+    ]
+    return BisectJson(
+        on=found.search.test,
+        outcome=found.outcome,
+        last_good=names[good] if answered else None,
+        first_bad=names[bad] if answered else None,
+        confirmed=found.outcome is Outcome.FOUND,
+        suspects=names[good + 1 : bad + 1] if ends_differ else [],
+        share=found.share,
+        partial=found.partial,
+        builds=len(names),
+        skipped=[SkippedJson(step.b, step.reason) for step in steps if step.result == "skipped"],
+        steps=steps,
+    )

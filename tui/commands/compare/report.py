@@ -1,8 +1,6 @@
 """What `llmduel compare` says, for the terminal and as JSON."""
 
-from typing import Any
-
-import msgspec
+from msgspec.structs import asdict
 from rich.console import Group, RenderableType
 from rich.text import Text
 
@@ -15,9 +13,19 @@ from backends.analysis.speed.summary import summarise
 from backends.analysis.speed.verdicts import Verdict
 from backends.commands.compare import AGES, Difference, Match, differing, method
 from tui import wording
+from tui.commands.compare.json_types import (
+    ChangeJson,
+    CompareJson,
+    DifferenceJson,
+    MatchJson,
+    RecordingJson,
+    SampleJson,
+)
 from tui.reports.figure_tables import figure_rows, side_by_side
 from tui.reports.figure_words import ratio_clause
+from tui.reports.json_object import encoded, rounded
 from tui.reports.json_report import FORMAT
+from tui.reports.json_verdict import verdict_json
 from tui.reports.tables import Row, Table
 from tui.reports.terminal import drawn_table
 
@@ -51,39 +59,40 @@ def change_table(recordings: dict[str, tuple[str, Experiment]], found: list[Matc
 
 
 def change_json(recordings: dict[str, tuple[str, Experiment]], found: list[Match]) -> bytes:
-    (_, old), (_, new) = recordings.values()
-    report = {
-        "format": FORMAT,
-        **{
-            age: {"name": name, "date": _date(experiment), "unmatched": _unmatched(age, experiment, found)}
-            for age, (name, experiment) in recordings.items()
-        },
-        "matches": [
-            {
-                "point": match.new.part.step.value_of(match.new.side),
-                "old": _sample_object(match.old),
-                "new": _sample_object(match.new),
-                "verdicts": {key: _verdict_object(judged) for key, judged in match.verdicts.items()},
-            }
-            for match in found
-        ],
-        "differences": [
-            {"kind": kind, "side": where.lower() or None, **msgspec.structs.asdict(each)}
-            for kind, where, each in _differences(old.duel, new.duel, found)
-        ],
-    }
-    return msgspec.json.format(msgspec.json.encode(report)) + b"\n"
+    (old_name, old), (new_name, new) = recordings.values()
+    differences = [
+        DifferenceJson(kind, letter.lower() or None, each.name, each.old, each.new)
+        for kind, letter, each in _differences(old.duel, new.duel, found)
+    ]
+    result = CompareJson(
+        format=FORMAT,
+        old=RecordingJson(old_name, _date(old), _unmatched("old", old, found)),
+        new=RecordingJson(new_name, _date(new), _unmatched("new", new, found)),
+        matches=[_match_json(match) for match in found],
+        differences=differences,
+    )
+    return encoded(result)
 
 
-def _sample_object(sample: Sample) -> dict[str, Any]:
+def _match_json(match: Match) -> MatchJson:
+    return MatchJson(
+        point=match.new.part.step.value_of(match.new.side),
+        old=_sample_json(match.old),
+        new=_sample_json(match.new),
+        verdicts={key: _change_json(judged) for key, judged in match.verdicts.items()},
+    )
+
+
+def _sample_json(sample: Sample) -> SampleJson:
     summary = summarise(sample.part, sample.side)
-    medians = {key: spread.median and round(spread.median, 3) for key, spread in summary.spreads.items()}
-    return {"side": sample.side, "label": label(sample.part, sample.side), "runs": summary.counted, **medians}
+    medians = {key: rounded(spread.median) for key, spread in summary.spreads.items()}
+    return SampleJson(sample.side, label(sample.part, sample.side), summary.counted, medians)
 
 
-def _verdict_object(judged: Verdict) -> dict[str, Any]:
-    figures = {name: getattr(judged, name) for name in ("ratio", "low", "high", "reason", "basis", "common_length")}
-    return {"outcome": _OUTCOMES.get(judged.outcome, judged.outcome), **figures}
+def _change_json(judged: Verdict) -> ChangeJson:
+    keys = asdict(verdict_json(judged))
+    keys["outcome"] = _OUTCOMES.get(judged.outcome, judged.outcome)
+    return ChangeJson(**keys)
 
 
 def _date(experiment: Experiment) -> str:

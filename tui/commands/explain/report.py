@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
@@ -24,7 +23,9 @@ from backends.commands.explain.explanation import (
 from backends.engines.table import engine_of
 from backends.model.observations import Finding
 from tui import wording
+from tui.commands.explain.json_types import ExplanationJson, RemainingJson, ShareJson, StepJson
 from tui.reports.figure_words import ratio_clause
+from tui.reports.json_verdict import ratio_json
 from tui.reports.tables import Row, Table
 from tui.reports.view import Account, HistoryRow, View
 from tui.wording import DASH, one_line
@@ -42,6 +43,8 @@ _OWNERS = {Owner.ENGINE: "the engine and its build", Owner.BUILD: "the build"}
 
 
 class ExplainView(View):
+    json_key = "explanation"
+
     def headline(self, experiment: Experiment, on_screen: bool = False) -> str:
         return _headline(explanation(experiment))
 
@@ -50,8 +53,10 @@ class ExplainView(View):
         method = f"explain, in {wording.plural(len(experiment.parts), 'comparison')}"
         return Account(list(_sentences(found, experiment)), method, _table(found))
 
-    def json(self, experiment: Experiment) -> dict[str, Any]:
-        return {"explanation": _json(explanation(experiment))}
+    def json(self, experiment: Experiment) -> ExplanationJson:
+        found = explanation(experiment)
+        steps = [_step_json(step) for step in found.steps]
+        return ExplanationJson(ratio_json(found.gap), found.moved, steps, _remaining_json(found))
 
     def announcement(self, experiment: Experiment, place: int) -> str:
         duel = experiment.parts[place]
@@ -208,23 +213,31 @@ def _table(found: Explanation) -> Table:
     return Table(("", "change", "ratio (95%)", "share of the gap", "result"), rows, caption=caption)
 
 
-def _json(found: Explanation) -> dict[str, Any]:
-    def figures(judged: Verdict, share: Share | None) -> dict[str, Any]:
-        ratios = {name: getattr(judged, name) for name in ("outcome", "ratio", "low", "high", "reason")}
-        shares = (share.value, share.low, share.high) if share else (None,) * 3
-        return ratios | dict(zip(("share", "share_low", "share_high"), shares, strict=True))
+def _step_json(step: StepResult) -> StepJson:
+    return StepJson(
+        setting=step.change.setting,
+        before=step.change.before,
+        after=step.change.after,
+        outcome=step.effect.name.lower(),
+        ratio=step.judged.ratio,
+        low=step.judged.low,
+        high=step.judged.high,
+        reason=None if step.share else _reason(step),
+        share=_share_json(step.share),
+    )
 
-    remaining = None
-    if found.last and (rest := found.remaining):
-        remaining = figures(rest, found.remaining_share) | {
-            "belongs_to": owner(found.last).value if has_gap(rest) else None,
-            "cause": generic.code if (generic := _generic_build(found)) else None,
-        }
-    steps = [
-        {"setting": step.change.setting, "from": step.change.before, "to": step.change.after}
-        | figures(step.judged, step.share)
-        | {"outcome": step.effect.name.lower(), "reason": None if step.share else _reason(step)}
-        for step in found.steps
-    ]
-    gap = {name: getattr(found.gap, name) for name in ("outcome", "ratio", "low", "high", "reason")}
-    return {"gap": gap, "moved": found.moved, "steps": steps, "remaining": remaining}
+
+def _remaining_json(found: Explanation) -> RemainingJson | None:
+    if not (found.last and found.remaining):
+        return None
+    generic = _generic_build(found)
+    return RemainingJson(
+        verdict=ratio_json(found.remaining),
+        share=_share_json(found.remaining_share),
+        belongs_to=owner(found.last) if has_gap(found.remaining) else None,
+        cause=generic.code if generic else None,
+    )
+
+
+def _share_json(share: Share | None) -> ShareJson:
+    return ShareJson(share.value, share.low, share.high) if share else ShareJson(None, None, None)

@@ -3,12 +3,12 @@
 import unicodedata
 from bisect import bisect_right
 from itertools import groupby
-from typing import Any
 
 from backends.analysis.duel import Duel
 from backends.commands.quality.divergence import Fork, Pair, token_text, top_tokens
 from backends.commands.quality.grades import DAMAGED_KL, SHIFTED_KL, qualities
 from backends.model.observations import Position
+from tui.commands.quality.json_types import ChoiceJson, ForkJson, TokenJson
 from tui.reports.forks import BRACKETS, Forks, ShownFork
 from tui.wording import escape_controls, kl_text, one_line, plural
 
@@ -101,20 +101,19 @@ def _stretches(pair: Pair) -> list[tuple[str, str]]:
     return stretches
 
 
-def fork_object(pair: Pair, fork: Fork, private: bool) -> dict[str, Any]:
-    def choice(position: Position) -> dict[str, Any]:
-        top = [{"token": None if private else text, "p": round(p, 6)} for text, p in top_tokens(position)]
-        return {"token": None if private else token_text(position.token), "top": top}
+def fork_json(pair: Pair, fork: Fork, private: bool) -> ForkJson:
+    def choice(position: Position) -> ChoiceJson:
+        top = [TokenJson(None if private else text, round(p, 6)) for text, p in top_tokens(position)]
+        return ChoiceJson(None if private else token_text(position.token), top)
 
-    return {
-        "round": pair.b.started.round,
-        "kind": pair.kind or None,
-        "position": _place(pair),
-        "kl": round(fork.kl, 6),
-        "margin": round(fork.margin, 4),
-        "near_tie": fork.near_tie,
-        "ended": fork.ended,
-        "shared": None if private else fork.shared,
-        "a": choice(fork.a),
-        pair.b.side: choice(fork.b),
-    }
+    return ForkJson(
+        round=pair.b.started.round,
+        kind=pair.kind or None,
+        position=_place(pair),
+        kl=round(fork.kl, 6),
+        margin=round(fork.margin, 4),
+        near_tie=fork.near_tie,
+        ended=fork.ended,
+        shared=None if private else fork.shared,
+        choices={"a": choice(fork.a), pair.b.side: choice(fork.b)},
+    )

@@ -1,9 +1,6 @@
 """`llmduel quality`: each side's grade, the figures behind it, and the speed of a separate timed duel."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
-
-from msgspec.structs import asdict
 
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
@@ -14,7 +11,11 @@ from backends.model.reasons import NoGradeCause
 from backends.model.requests import Side
 from backends.protocols.logprobs import TOP
 from tui import wording
-from tui.commands.quality.forks import fork_object, forks_of
+from tui.commands.quality.forks import fork_json, forks_of
+from tui.commands.quality.json_types import ChecksJson, DivergenceJson, QualityJson, TimedJson
+from tui.reports.json_object import rounded
+from tui.reports.json_side import ExpectedJson
+from tui.reports.json_verdict import ratio_json
 from tui.reports.ranking import Standing, ranking
 from tui.reports.tables import Row, Table
 from tui.reports.view import Account, HistoryRow, View
@@ -43,6 +44,7 @@ _LIMIT = "A grade is closeness to A on these prompts. It does not prove that any
 
 
 class QualityView(View):
+    json_key = "quality"
     title = "quality check"
 
     def headline(self, experiment: Experiment, on_screen: bool = False) -> str:
@@ -67,10 +69,10 @@ class QualityView(View):
             forks=forks_of(duel),
         )
 
-    def json(self, experiment: Experiment) -> dict[str, Any]:
+    def json(self, experiment: Experiment) -> dict[Side, QualityJson]:
         duel, speeds = experiment.duel, _speeds(experiment)
         checked = checked_sides(duel)
-        return {"quality": {side: _json(duel, each, speeds, checked) for side, each in qualities(duel).items()}}
+        return {side: _json(duel, each, speeds, checked) for side, each in qualities(duel).items()}
 
     def announcement(self, experiment: Experiment, place: int) -> str:
         return "Checking quality, with logprobs and untimed."
@@ -233,46 +235,45 @@ def _with_speed(experiment: Experiment, found: Mapping[Side, Quality]) -> Table:
     )
 
 
-def _measure(measure: Measure) -> dict[str, Any]:
-    figures = {name: getattr(measure, name) for name in Measure.__struct_fields__}
-    return {name: value and round(value, 6) for name, value in figures.items()}
+def _divergence_json(measure: Measure) -> DivergenceJson:
+    kl, low, high, top1 = (rounded(value, 6) for value in (measure.kl, measure.low, measure.high, measure.top1))
+    return DivergenceJson(kl, low, high, top1, measure.positions, measure.prompts)
 
 
-def _speed(standing: Standing) -> dict[str, Any]:
-    judged = standing.verdict
-    return {
-        "decode_tps": standing.tps and round(standing.tps, 3),
-        "peak_rss_bytes": standing.summary.peak_rss_bytes,
-        "peak_vram_bytes": standing.summary.peak_vram_bytes,
-        "verdict": judged and {name: getattr(judged, name) for name in ("outcome", "ratio", "low", "high", "reason")},
-    }
+def _timed_json(standing: Standing) -> TimedJson:
+    return TimedJson(
+        decode_tps=rounded(standing.tps),
+        peak_rss_bytes=standing.summary.peak_rss_bytes,
+        peak_vram_bytes=standing.summary.peak_vram_bytes,
+        verdict=ratio_json(standing.verdict) if standing.verdict else None,
+    )
 
 
-def _checked(checked: Checked) -> dict[str, Any]:
-    return {
-        "replies": checked.replies,
-        "faults": {found.check: found.count for found in checked.faults},
-        "expected": checked.expected and asdict(checked.expected) | {"rate": checked.expected.rate},
-        "worse_than_a": checked.worse_than_a,
-    }
+def _checks_json(checked: Checked) -> ChecksJson:
+    seen = checked.expected
+    return ChecksJson(
+        replies=checked.replies,
+        faults={found.check: found.count for found in checked.faults},
+        expected=ExpectedJson(seen.passed, seen.failed, seen.unfinished, seen.rate) if seen else None,
+        worse_than_a=checked.worse_than_a,
+    )
 
 
-def _json(
-    duel: Duel, found: Quality, speeds: Mapping[Side, Standing], checked: Mapping[Side, Checked]
-) -> dict[str, Any]:
-    return {
-        "outcome": found.outcome,
-        **_measure(found),
-        "floor_kl": found.floor_kl and round(found.floor_kl, 6),
-        "reason": found.reason_text or None,
-        "reason_code": found.reason,
-        "clear": found.clear,
-        "deciding_kind": found.deciding_kind,
-        "cause": found.sign and found.sign.text(found.side),
-        "cause_code": found.sign and found.sign.cause,
-        "top_tokens": found.list_length,
-        "kinds": {kind: _measure(each) for kind, each in found.kinds.items()},
-        "forks": [fork_object(pair, pair.fork, duel.private) for pair in found.forks if pair.fork],
-        "checks": {side: _checked(checked[side]) for side in ("a", found.side)},
-        "timed": {side: _speed(speeds[side]) for side in ("a", found.side)} if speeds else None,
-    }
+def _json(duel: Duel, found: Quality, speeds: Mapping[Side, Standing], checked: Mapping[Side, Checked]) -> QualityJson:
+    both: tuple[Side, Side] = ("a", found.side)
+    return QualityJson(
+        outcome=found.outcome,
+        divergence=_divergence_json(found),
+        floor_kl=rounded(found.floor_kl, 6),
+        reason=found.reason_text or None,
+        reason_code=found.reason,
+        clear=found.clear,
+        deciding_kind=found.deciding_kind,
+        cause=found.sign.text(found.side) if found.sign else None,
+        cause_code=found.sign.cause if found.sign else None,
+        top_tokens=found.list_length,
+        kinds={kind: _divergence_json(each) for kind, each in found.kinds.items()},
+        forks=[fork_json(pair, pair.fork, duel.private) for pair in found.forks if pair.fork],
+        checks={side: _checks_json(checked[side]) for side in both},
+        timed={side: _timed_json(speeds[side]) for side in both} if speeds else None,
+    )

@@ -1,8 +1,6 @@
 """A sweep's rows, bars and sentences, for every format."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
-from typing import Any
 
 from msgspec import Struct
 
@@ -15,8 +13,11 @@ from backends.analysis.speed.verdicts import Undecided, verdict, verdicts
 from backends.commands.sweep.points import CONCURRENCY, PROMPT_TOKENS, Figures, Point, longest_queue, point_of, points
 from backends.model.requests import Side
 from tui import wording
+from tui.commands.sweep.json_types import PointJson, SideAtPointJson, SweepJson
 from tui.reports.charts import Bar, BarChart
-from tui.reports.json_report import all_rounded, setups_object, summary_object, verdicts_object
+from tui.reports.json_object import rounded
+from tui.reports.json_side import setup_json, summary_json
+from tui.reports.json_verdict import verdicts_json
 from tui.reports.tables import Row, Table
 from tui.reports.view import Account, HistoryRow, View
 from tui.wording import DASH
@@ -45,6 +46,8 @@ _CHARTED = {CONCURRENCY: ("total_tps", "slowest_ttft_ms")}
 
 
 class SweepView(View):
+    json_key = "sweep"
+
     def headline(self, experiment: Experiment, on_screen: bool = False) -> str:
         duel, reached = experiment.duel, len(experiment.parts)
         point = point_of(duel)
@@ -62,9 +65,9 @@ class SweepView(View):
             compares_replies=True,
         )
 
-    def json(self, experiment: Experiment) -> dict[str, Any]:
-        found = list(map(_point_object, points(experiment), experiment.parts))
-        return {"sweep": {"key": point_of(experiment.duel).key, "points": found}}
+    def json(self, experiment: Experiment) -> SweepJson:
+        found = list(map(_point_json, points(experiment), experiment.parts))
+        return SweepJson(point_of(experiment.duel).key, found)
 
     def places(self, parts: list[Duel]) -> str:
         values = dict.fromkeys(wording.point_value(point_of(part).value) for part in parts)
@@ -227,14 +230,28 @@ def _outcome_at(part: Duel) -> str:
     return f"{wording.listed(faster)} faster than A" if faster else "none shown faster than A"
 
 
-def _point_object(point: Point, part: Duel) -> dict[str, Any]:
-    comparisons = {side: verdicts_object(verdicts(part, side)) for side in part.candidates}
-    return {
-        "value": point.value,
-        "at_once": point.at_once,
-        **{side: all_rounded(asdict(figures)) for side, figures in point.sides.items()},
-        "verdicts": verdicts_object(verdicts(part)) if point.at_once == 1 else None,
-        "comparisons": comparisons if point.at_once == 1 else None,
-        "summary": {side: summary_object(summarise(part, side)) for side in part.sides},
-        "setups": setups_object(part),
-    }
+def _point_json(point: Point, part: Duel) -> PointJson:
+    judged = point.at_once == 1
+    return PointJson(
+        value=point.value,
+        at_once=point.at_once,
+        sides={side: _side_json(figures) for side, figures in point.sides.items()},
+        verdicts=verdicts_json(verdicts(part)) if judged else None,
+        comparisons={side: verdicts_json(verdicts(part, side)) for side in part.candidates} if judged else None,
+        summary={side: summary_json(part, side) for side in part.sides},
+        setups={side: setup_json(part, side) for side in part.sides},
+    )
+
+
+def _side_json(figures: Figures) -> SideAtPointJson:
+    return SideAtPointJson(
+        decode_tps=rounded(figures.decode_tps),
+        total_tps=rounded(figures.total_tps),
+        ttft_ms=rounded(figures.ttft_ms),
+        slowest_ttft_ms=rounded(figures.slowest_ttft_ms),
+        prefill_tps=rounded(figures.prefill_tps),
+        served_at_once=figures.served_at_once,
+        truncated=figures.truncated,
+        rejected=figures.rejected,
+        failed=figures.failed,
+    )

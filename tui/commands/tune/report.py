@@ -5,7 +5,6 @@ import math
 import re
 import shlex
 from collections.abc import Iterator
-from typing import Any
 
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
@@ -14,9 +13,13 @@ from backends.analysis.speed.same_work import Basis
 from backends.commands.tune.ranking import Combination, Fault, Ranking, ranking_of, visit_of
 from backends.model.errors import Failure
 from backends.model.observations import settings_text, value_text
+from backends.model.requests import Side
 from backends.model.setup import START_SETTINGS, is_start_setting
 from tui import wording
-from tui.reports.tables import Row, Table
+from tui.commands.tune.json_types import BestJson, CombinationJson, ConfirmationJson, TuneJson
+from tui.reports.json_object import rounded
+from tui.reports.json_verdict import ratio_json
+from tui.reports.tables import Row, Table, known_columns, table_of_columns
 from tui.reports.view import Account, HistoryRow, View
 from tui.wording import DASH, one_line
 
@@ -33,35 +36,34 @@ _REASONS = {
     Fault.UNMEASURED: "its decode speed could not be measured",
 }
 _CAUSES = (r"out of memory|cannot allocate|(failed|unable) to allocate", r"error|invalid|unsupported|requires|failed")
-"""In a server's log, the most telling first."""
+"""What a failure's cause looks like in a server's log, the most telling first."""
 _BAR_CELLS = 8
 
 
 class TuneView(View):
+    json_key = "sweep"
+
     def headline(self, experiment: Experiment, on_screen: bool = False) -> str:
         ended = experiment.duel.ended
         return _headline(ranking_of(experiment)) + (" Stopped early." if ended and ended.cancelled else "")
 
     def account(self, experiment: Experiment, detailed: bool) -> Account:
         ranking = ranking_of(experiment)
-        # The last part may be one that failed, and then knows no server.
-        backend = next((run.backend for part in experiment.parts for run in part.runs if run.ok and run.backend), None)
-        server = wording.engine_name(backend) if backend else "not reached"
-        server += f" · {one_line(backend.model)}" if backend and "model" not in ranking.grid else ""
-        finalists = zip(experiment.duel.sides, ranking.order[1::-1], strict=False) if ranking.confirmation else ()
+        commands = _start_command(ranking)
+        if check := _check_line(experiment, ranking):
+            commands["To check that its output is still right"] = check
         return Account(
             summary=list(_sentences(ranking)),
             method=f"sweep over {', '.join(ranking.grid)}",
             figures=_ranks(ranking),
             sections=_grid(ranking),
-            sides={side: f"{server} · {_name(each)}" for side, each in finalists} or {"a": server},
-            commands=dict(filter(None, (_command(ranking), _check(experiment, ranking)))),
+            sides=_sides(experiment, ranking),
+            commands=commands,
         )
 
-    def json(self, experiment: Experiment) -> dict[str, Any]:
+    def json(self, experiment: Experiment) -> TuneJson:
         ranking = ranking_of(experiment)
-        check = _check(experiment, ranking)
-        return {"sweep": _json(ranking) | {"check": check[1] if check else None}}
+        return _json(ranking, _check_line(experiment, ranking))
 
     def announcement(self, experiment: Experiment, place: int) -> str:
         sides = visit_of(experiment.parts[place]).sides
@@ -80,6 +82,19 @@ class TuneView(View):
 
 def _name(combination: Combination) -> str:
     return one_line(settings_text(combination.settings))
+
+
+def _sides(experiment: Experiment, ranking: Ranking) -> dict[Side, str]:
+    """The server, and after a confirming duel the combination that each side had in it."""
+    # The last part may be one that failed, and then knows no server.
+    backend = next((run.backend for part in experiment.parts for run in part.runs if run.ok and run.backend), None)
+    server = wording.engine_name(backend) if backend else "not reached"
+    if backend and "model" not in ranking.grid:
+        server += f" · {one_line(backend.model)}"
+    if not ranking.confirmation or len(ranking.order) < 2:
+        return {"a": server}
+    leader, runner_up = ranking.order[:2]
+    return {"a": f"{server} · {_name(runner_up)}", "b": f"{server} · {_name(leader)}"}
 
 
 def _headline(ranking: Ranking) -> str:
@@ -128,8 +143,9 @@ def _cause(failure: Failure) -> str:
 
 
 def _in_order(ranking: Ranking) -> list[tuple[int | None, Combination]]:
-    """Each with its rank. Those without one follow."""
-    return [*enumerate(ranking.final, 1), *((None, each) for each in ranking.combinations if each not in ranking.order)]
+    """Every combination with its rank, best first. Those without a rank come last."""
+    unranked = [(None, each) for each in ranking.combinations if each not in ranking.order]
+    return [*enumerate(ranking.final, 1), *unranked]
 
 
 def _note(combination: Combination) -> str:
@@ -151,25 +167,19 @@ def _title(key: str) -> str:
 
 def _ranks(ranking: Ranking) -> Table:
     ranks, rows = zip(*_in_order(ranking), strict=True)
-    keys = _varied(ranking) or list(ranking.grid)
-    names = {"#": [str(rank or DASH) for rank in ranks]}
-    names |= {_title(key): [one_line(value_text(each.settings[key])) for each in rows] for key in keys}
-    figures = {
-        "decode tok/s": [wording.rate(each.decode_tps, each.exact) for each in rows],
-        "TTFT": [wording.duration(each.ttft_ms) for each in rows],
-        "peak VRAM": [wording.size(each.peak_vram_bytes) for each in rows],
-        "peak RSS": [wording.size(each.peak_rss_bytes) for each in rows],
-        "visits": [str(each.visits) for each in rows],
-    }
-    figures = {title: cells for title, cells in figures.items() if set(cells) != {DASH}}
-    notes = [*map(_note, rows)]
-    columns = names | figures | ({"note": notes} if any(notes) else {})
-    return Table(
-        tuple(columns),
-        [Row(cells) for cells in zip(*columns.values(), strict=True)],
-        range(len(names), len(names) + len(figures)),
-        "Each ran alone. Only the duel tests a gap.",
-    )
+    names = [("#", [str(rank or DASH) for rank in ranks])]
+    for key in _varied(ranking) or ranking.grid:
+        names.append((_title(key), [one_line(value_text(each.settings[key])) for each in rows]))
+    figures = [
+        ("decode tok/s", [wording.rate(each.decode_tps, each.exact) for each in rows]),
+        ("TTFT", [wording.duration(each.ttft_ms) for each in rows]),
+        ("peak VRAM", [wording.size(each.peak_vram_bytes) for each in rows]),
+        ("peak RSS", [wording.size(each.peak_rss_bytes) for each in rows]),
+        ("visits", [str(each.visits) for each in rows]),
+    ]
+    notes = [_note(each) for each in rows]
+    remarks = [("note", notes)] if any(notes) else []
+    return table_of_columns(names, known_columns(figures), remarks, "Each ran alone. Only the duel tests a gap.")
 
 
 def _grid(ranking: Ranking) -> dict[str, Table]:
@@ -180,10 +190,13 @@ def _grid(ranking: Ranking) -> dict[str, Table]:
     fastest = max((each.decode_tps or 0 for each in ranking.order), default=0)
 
     def cell(each: Combination) -> str:
-        if each.fault or not each.decode_tps:
-            return _MARKS[each.fault] if each.fault else DASH
+        if each.fault:
+            return _MARKS[each.fault]
+        if not each.decode_tps:
+            return DASH
+        star = "* " if each is ranking.final[0] else ""
         bar = ("█" * math.ceil(each.decode_tps / fastest * _BAR_CELLS - 0.5)).ljust(_BAR_CELLS, "░")
-        return f"{'* ' * (each is ranking.final[0])}{wording.rate(each.decode_tps, each.exact)} {bar}"
+        return f"{star}{wording.rate(each.decode_tps, each.exact)} {bar}"
 
     rows: dict[str, list[str]] = {}
     for each in ranking.combinations:
@@ -198,49 +211,53 @@ def _grid(ranking: Ranking) -> dict[str, Table]:
     return {one_line(f"Decode tok/s: {header[0]} down, {across} across"): table}
 
 
-def _command(ranking: Ranking) -> tuple[str, str] | None:
+def _start_command(ranking: Ranking) -> dict[str, str]:
+    """The line that gives the best combination, under its title. Empty where there is none."""
     if not ranking.order:
-        return None
+        return {}
     best = ranking.final[0]
     sent = {name: value for name, value in best.settings.items() if not is_start_setting(name)}
     if best.command:
-        comment = f"  # in each request: {json.dumps(sent, ensure_ascii=False)[1:-1]}" if sent else ""
-        return f"To start it with {_name(best)}", wording.escape_controls(best.command + comment)
+        fields = json.dumps(sent, ensure_ascii=False).removeprefix("{").removesuffix("}")
+        comment = f"  # in each request: {fields}" if sent else ""
+        return {f"To start it with {_name(best)}": wording.escape_controls(best.command + comment)}
+    if sent != best.settings:
+        return {}
     flags = shlex.join(word for name, value in sent.items() for word in ("--set", settings_text({name: value})))
-    return ("To send it with llmduel", wording.escape_controls(flags)) if sent == best.settings else None
+    return {"To send it with llmduel": wording.escape_controls(flags)}
 
 
-def _check(experiment: Experiment, ranking: Ranking) -> tuple[str, str] | None:
-    visits = map(visit_of, experiment.parts) if ranking.order else ()
-    line = next((each.check for each in visits if each.sides == {"a": ranking.final[0].settings}), "")
-    return ("To check that its output is still right", wording.escape_controls(line)) if line else None
+def _check_line(experiment: Experiment, ranking: Ranking) -> str:
+    """The `llmduel quality` line for the best combination. Empty where there is none."""
+    if not ranking.order:
+        return ""
+    for visit in map(visit_of, experiment.parts):
+        if visit.sides == {"a": ranking.final[0].settings}:
+            return wording.escape_controls(visit.check)
+    return ""
 
 
-def _json(ranking: Ranking) -> dict[str, Any]:
-    best, judged = next(iter(ranking.final), None), ranking.verdict
-    return {
-        "key": ",".join(ranking.grid),
-        "points": [],
-        "best": best and {"settings": best.settings, "confirmed": ranking.confirmed, "command": best.command or None},
-        "confirmation": judged
-        and {
-            "a": ranking.order[1].settings,
-            "b": ranking.order[0].settings,
-            **{name: getattr(judged, name) for name in ("outcome", "ratio", "low", "high", "reason")},
-        },
-        "combinations": [
-            {
-                "settings": each.settings,
-                "rank": rank,
-                "visits": each.visits,
-                "decode_tps": each.decode_tps and round(each.decode_tps, 3),
-                "ttft_ms": each.ttft_ms and round(each.ttft_ms, 3),
-                "peak_rss_bytes": each.peak_rss_bytes,
-                "peak_vram_bytes": each.peak_vram_bytes,
-                "fault": each.fault,
-                "reason": _reason(each),
-                "unconfirmed": each.unconfirmed,
-            }
-            for rank, each in _in_order(ranking)
-        ],
-    }
+def _json(ranking: Ranking, check: str) -> TuneJson:
+    best = confirmation = None
+    if ranking.final:
+        first = ranking.final[0]
+        best = BestJson(first.settings, ranking.confirmed, first.command or None)
+    if ranking.verdict:
+        leader, runner_up = ranking.order[:2]
+        confirmation = ConfirmationJson(a=runner_up.settings, b=leader.settings, verdict=ratio_json(ranking.verdict))
+    combinations = [
+        CombinationJson(
+            settings=each.settings,
+            rank=rank,
+            visits=each.visits,
+            decode_tps=rounded(each.decode_tps),
+            ttft_ms=rounded(each.ttft_ms),
+            peak_rss_bytes=each.peak_rss_bytes,
+            peak_vram_bytes=each.peak_vram_bytes,
+            fault=each.fault,
+            reason=_reason(each),
+            unconfirmed=each.unconfirmed,
+        )
+        for rank, each in _in_order(ranking)
+    ]
+    return TuneJson(",".join(ranking.grid), [], best, confirmation, combinations, check or None)

@@ -1,7 +1,7 @@
 """A watch in words: where to point the app, each request's figures, and what they all come to."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
@@ -16,6 +16,7 @@ from backends.commands.watch.totals import Watch
 from backends.model.observations import Backend
 from backends.model.reasons import CountMethod, PassCause
 from tui import wording
+from tui.commands.watch.json_types import FlagJson, PassedJson, WatchJson
 from tui.reports.tables import Row, Table
 from tui.reports.view import Account, HistoryRow, View
 from tui.wording import DASH, plural
@@ -120,6 +121,7 @@ def headline(watch: Watch) -> str:
 
 
 class WatchReport(View):
+    json_key = "watch"
     replay_screen = "tui.commands.watch.screen:WatchReplayScreen"
 
     def headline(self, experiment: Experiment, on_screen: bool = False) -> str:
@@ -136,25 +138,22 @@ class WatchReport(View):
             sections={"Passed on, and not diagnosed": passed} if rows else {},
         )
 
-    def json(self, experiment: Experiment) -> dict[str, Any]:
+    def json(self, experiment: Experiment) -> WatchJson:
         watch = _totals(experiment)
-        passed = _passed(watch)
-        return {
-            "watch": {
-                "address": watch.address,
-                "requests": watch.requests,
-                "statuses": dict(watch.statuses),
-                "prompts": dict(watch.prompts),
-                "models": dict(watch.models),
-                "read_tokens": watch.read_tokens,
-                "output_tokens": watch.output_tokens,
-                "flags": {
-                    code: {"count": hits.count, "first": hits.first.started.round, "latest": hits.latest.started.round}
-                    for code, hits in watch.hits.items()
-                },
-                "passed": [{"route": route, "cause": cause, "count": count} for route, cause, count in passed],
-            }
-        }
+        return WatchJson(
+            address=watch.address,
+            requests=watch.requests,
+            statuses=dict(watch.statuses),
+            prompts=dict(watch.prompts),
+            models=dict(watch.models),
+            read_tokens=watch.read_tokens,
+            output_tokens=watch.output_tokens,
+            flags={
+                code: FlagJson(hits.count, hits.first.started.round, hits.latest.started.round)
+                for code, hits in watch.hits.items()
+            },
+            passed=[PassedJson(route, cause, count) for route, cause, count in _passed(watch)],
+        )
 
     def history_row(self, experiment: Experiment, usual: HistoryRow) -> HistoryRow:
         quotes = usual.sent and not experiment.duel.textless

@@ -1,0 +1,62 @@
+"""What a sweep adds to the JSON result."""
+
+from backends.model.requests import Side
+from tui.reports.json_object import FigureKey, JsonObject
+from tui.reports.json_side import SummaryJson
+from tui.reports.json_verdict import VerdictJson
+
+
+class SideAtPointJson(JsonObject):
+    """A side at a point"""
+
+    decode_tps: float | None
+    """The median of one request."""
+    total_tps: float | None
+    """A round's tokens over the time from sending its requests to the last token; the median of the rounds."""
+    ttft_ms: float | None
+    """The median of one request."""
+    slowest_ttft_ms: float | None
+    """The longest wait in a round; the median of the rounds."""
+    prefill_tps: float | None
+    """The median of one request; `null` with several at once."""
+    served_at_once: int | None
+    """The most replies streaming at one moment. Fewer than `at_once` means a queue. It is `null` if replies came in
+    one burst."""
+    truncated: bool
+    rejected: bool
+    """Whether a prompt was truncated, or refused as too long."""
+    failed: int
+    """How many runs failed."""
+
+
+class PointJson(JsonObject):
+    """A point of a sweep"""
+
+    inlined = ("sides",)
+
+    value: object
+    """The setting's value."""
+    at_once: int
+    """How many requests a side got in each round."""
+    sides: dict[Side, SideAtPointJson]
+    """That side's figures."""
+    verdicts: dict[FigureKey, VerdictJson] | None
+    comparisons: dict[Side, dict[FigureKey, VerdictJson]] | None
+    """As at the top level, for this point; `null` with several requests at once."""
+    summary: dict[Side, SummaryJson]
+    setups: dict[Side, dict[str, str | None]]
+    """As at the top level, for this point."""
+
+
+class SweepJson(JsonObject):
+    """A sweep
+
+    `runs` and `findings` cover every point. The top-level `summary` holds only `null`, and once there are two points
+    the top-level `verdicts` are `undecided`: read both from `sweep.points`. `backends` and `setups` are those of the
+    last point. `outputs` covers the points with one request at once.
+    """
+
+    key: str
+    """The setting that was varied."""
+    points: list[PointJson]
+    """One for each value that was reached."""
