@@ -97,6 +97,8 @@ class ServerFlag(Struct, frozen=True):
     request_key: str | None = None
     negations: tuple[str, ...] = ()
     """Flags that turn it off."""
+    negated_variable: str | None = None
+    """Turns it off whatever its value is, and beats the others."""
     default: SetupValue = None
     """As documented, up to the engine's `defaults_until`. None where it depends on the model or the machine."""
 
@@ -108,6 +110,10 @@ class ServerFlag(Struct, frozen=True):
         return [self.flags[0], setting_text(value)]
 
     @property
+    def all_variables(self) -> tuple[str, ...]:
+        return (*self.variables, self.negated_variable) if self.negated_variable else self.variables
+
+    @property
     def spellings(self) -> set[str]:
         """What a person might call it in a request."""
         words = (self.key, *self.flags, *(name.partition("_")[2].removeprefix("ARG_") for name in self.variables))
@@ -117,13 +123,16 @@ class ServerFlag(Struct, frozen=True):
         """Empty where the process's variables cannot be read, and could have set it."""
         if self.request_key in chosen:
             return {self.key: setup_value(str(chosen[self.request_key]))}
-        for flag, value, _ in reversed(list(split_flags(command))):
+        for typed, value, _ in reversed(list(split_flags(command))):
+            flag = typed.replace("_", "-")
             if flag in self.negations:
                 return {self.key: "off"}
             if flag in self.flags:
                 return {} if value == "" else {self.key: setup_value(value or "on")}
         if not command or (self.variables and environment is None):
             return {}
+        if self.negated_variable in (environment or {}):
+            return {self.key: "off"}
         values = (environment[name] for name in self.variables if environment and environment.get(name))
         return {self.key: next(map(setup_value, values), None)}
 

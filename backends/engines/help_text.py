@@ -55,7 +55,8 @@ def listed_default(flag: ServerFlag, help: Help) -> SetupValue:
     if found := _DEFAULT.search(help[name].text):
         return None if found[1] == "-1" else normal(flag.key, found[1])
     # A switch is off until it is given, so one that is named --no-x leaves x on.
-    return None if help[name].takes_value else name in flag.negations
+    has_both_ways = name in flag.flags and any(negation in help for negation in flag.negations)
+    return None if help[name].takes_value or has_both_ways else name in flag.negations
 
 
 def spelled(engine: Engine, key: SetupKey, value: object, help: Help | None) -> list[str] | None:

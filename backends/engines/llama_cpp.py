@@ -22,6 +22,14 @@ _QUANTISATION = re.compile(
 _DIVIDER = 2**31 - 1
 """/tokenize takes token numbers among texts, and gives them back as they are. No vocabulary has this one."""
 _SLOTS = ServerFlag(SetupKey.SLOTS, ("-np", "--parallel"), ("LLAMA_ARG_N_PARALLEL",))
+MMAP = ServerFlag(
+    SetupKey.MMAP,
+    ("--mmap",),
+    ("LLAMA_ARG_MMAP",),
+    negations=("--no-mmap",),
+    negated_variable="LLAMA_ARG_NO_MMAP",
+    default=True,
+)
 LOAD_MODE = ServerFlag(SetupKey.LOAD_MODE, ("-lm", "--load-mode"), ("LLAMA_ARG_LOAD_MODE",))
 """In place of --mmap, --no-mmap and --mlock."""
 _ONE_CACHE_FLAGS = {"-kvu", "--kv-unified"}
@@ -30,7 +38,7 @@ LLAMA_CPP = Engine(
     "llama.cpp",
     "llama.cpp",
     "Start llama-server with -c {n}.",
-    context_flag=ServerFlag(SetupKey.CONTEXT, ("-c", "--ctx-size", "--ctx_size"), ("LLAMA_ARG_CTX_SIZE",)),
+    context_flag=ServerFlag(SetupKey.CONTEXT, ("-c", "--ctx-size"), ("LLAMA_ARG_CTX_SIZE",)),
     slots_advice="Start llama-server with a larger --cache-ram (in MiB; 0 is off), or with more --parallel slots.",
     ports=(8080, 9931),
     aliases={"llama-server": (), "llamacpp": (), "avalon": ()},
@@ -80,7 +88,7 @@ LLAMA_CPP = Engine(
             ("LLAMA_ARG_CPU_MOE", "LLAMA_ARG_N_CPU_MOE"),
             default=False,
         ),
-        ServerFlag(SetupKey.MMAP, ("--mmap",), ("LLAMA_ARG_MMAP",), negations=("--no-mmap",), default=True),
+        MMAP,
         LOAD_MODE,
     ),
     defaults_until=(9222,),

@@ -21,7 +21,15 @@ from backends.engines.engine import (
     owned_by,
 )
 from backends.engines.info_routes import InfoRoutes, Response
-from backends.engines.ollama_rows import Children, children_of, remote_host, rows_of, runner_name, runners_in
+from backends.engines.ollama_rows import (
+    Children,
+    children_of,
+    remote_host,
+    rows_of,
+    runner_name,
+    runners_in,
+    split_folder,
+)
 from backends.engines.server import Render, Server
 from backends.model.errors import BackendError
 from backends.model.events import now
@@ -125,6 +133,8 @@ OLLAMA = Engine(
     context_key="num_ctx",
     uncached_count_versions=((0, 30, 0),),
 )
+_OLLAMA_ON_MLX = replace(OLLAMA, server_flags=(), worker_flags=())
+"""MLX's runner reads none of the variables and options that set up the other runners."""
 
 
 class OllamaServer(Server):
@@ -156,6 +166,9 @@ class OllamaServer(Server):
 
     def describe(self) -> Backend:
         backend = replace(super().describe(), runner=self._children.chosen)
+        if self._on_mlx:
+            unread = [name for name in self._effective_settings if name in _LOAD_DEFAULTS]
+            backend = replace(backend, ignored=(*backend.ignored, *unread))
         asked = runner_name(str(self._runner_choice.get("runner") or ""))
         if not asked or asked == backend.runner:
             return backend
@@ -198,6 +211,7 @@ class OllamaServer(Server):
         self._shown = shown.status == 200
         self.model_bytes = count_at(entry, "size") or None
         self._on_mlx = text_at(shown.json, "details", "format") == "safetensors"
+        self.engine = _OLLAMA_ON_MLX if self._on_mlx else self.requests.engine
         self._draws = "image" in list_at(shown.json, "capabilities")
         blob = None if self._on_mlx else _BLOB.search(text_at(shown.json, "modelfile"))
         info = at(shown.json, "model_info")
@@ -217,6 +231,7 @@ class OllamaServer(Server):
         self.weights_file = blob["path"] if blob else None
         # MLX's runner is given the model's name as it is listed, with its tag.
         self.weights = blob["name"] if blob else text_at(entry, "name") or self.model
+        self.split_folder = split_folder(entry)
         vocabulary_key = blob["name"] if blob else text_at(entry, "digest") or self.target.address.url + self.model
         self.vocabulary_key = None if self.remote_host else vocabulary_key
 

@@ -11,6 +11,8 @@ from backends.protocols.json_fields import at, list_at, text_at
 _CLOUD_HOST = "ollama.com"
 _CLOUD_TAG = re.compile(r":([^:/]*-)?cloud$", re.IGNORECASE)
 """Ollama forwards a request for such a name whether or not it lists the model."""
+_LEFT_UNSAID = re.compile(r"^(registry\.ollama\.ai/)?(library/)?|:local$")
+"""Ollama takes these parts of a name, and lists the model without them."""
 
 
 class Children(Struct, frozen=True):
@@ -38,13 +40,19 @@ def children_of(listed: list[Any], shown: Any) -> Children:
 
 
 def rows_of(model: str, rows: list[Any]) -> list[Any]:
-    names = {model.lower(), f"{model.lower()}:latest"}
-    return [row for row in rows if text_at(row, "name").lower() in names]
+    name = _LEFT_UNSAID.sub("", model.lower())
+    return [row for row in rows if text_at(row, "name").lower() in (name, f"{name}:latest")]
+
+
+def split_folder(row: Any) -> str | None:
+    """How the name of the folder begins in which Ollama links a model's files, if it has several."""
+    digest = text_at(row, "digest")
+    return f".ollama-split-{digest[:12]}-" if digest else None
 
 
 def runner_name(text: str) -> str:
-    """One spelling for llamacpp and llama.cpp."""
-    return re.sub(r"[\W_]", "", text.lower())
+    """One spelling for llamacpp and llama.cpp, and for mlx and mlxrunner."""
+    return re.sub(r"[\W_]|(?<=.)runner$", "", text.lower())
 
 
 def runner_of(row: Any) -> str:

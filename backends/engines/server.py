@@ -88,6 +88,8 @@ class Server:
         """When it means to unload the model, on the clock of events."""
         self.weights: str | None = None
         """Tells this model's worker process from another's, where a server has one for each."""
+        self.split_folder: str | None = None
+        """The start of the name of a folder that the worker is given in place of `weights`, for a split GGUF."""
         self.vocabulary_key: str | None = None
         """Set when `vocabulary` has something to give, and changes whenever that does."""
         self.remote_host: str | None = None

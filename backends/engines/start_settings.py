@@ -37,7 +37,10 @@ _DEVICE_FLAGS = ("-dev", "--device")
 _HIDES_GPUS = re.compile(r"(\w+_VISIBLE_DEVICES=(-1|none|void| *)|OLLAMA_LLM_LIBRARY=cpu\w*)", re.I)
 _UNASKED = (Source.HELP, Source.DEFAULT)
 _NO_GPU = ("CPU", "BLAS", "AMX")
-_ANOTHER_MODEL = re.compile(r'loading draft model|msg="starting (runner|llama-server)" cmd=.* --model ')
+_ANOTHER_MODEL = re.compile(
+    r'loading draft model|creating MTP draft context|msg="starting (runner|llama-server)" cmd=.* --model '
+)
+"""A draft has a KV cache and a batch of its own, even where it shares the model's weights."""
 
 
 class Logged(Struct, frozen=True):

@@ -1,6 +1,5 @@
 """Keeps a server that llmduel starts on loopback, on its model, and free of settings that nobody can see."""
 
-import configparser
 import os
 import re
 import sys
@@ -21,6 +20,7 @@ _REMOTE = re.compile(
 _MODEL = ("-m", "--model", "LLAMA_ARG_MODEL")
 _TUNNEL = re.compile(r"--connect(-code)?|LLAMA_ARG_CONNECT(_CODE)?")
 _CONFIG_FILE = Path("llama.cpp", "config.ini")
+_CONFIG_LINE = re.compile(r"\s*(?:\[\s*(?P<section>[^]]*?)\s*\]|(?P<key>[\w.-]+)\s*=)")
 _CONFIG_HOME = "APPDATA" if sys.platform == "win32" else "XDG_CONFIG_HOME"
 SHARED_CONFIG = Path(os.environ.get("PROGRAMDATA", "") if sys.platform == "win32" else "/etc", _CONFIG_FILE)
 """Current llama.cpp builds read this and the user's own file at every start, before variables and flags."""
@@ -37,7 +37,7 @@ def refuse_moving(spec: LaunchSpec) -> None:
             "Leave it out, or start the server yourself and give its address.",
         )
     # A tunnel leaves the listener on loopback, so no later check would find one in the command or its variables.
-    for name in (*flags, *spec.variables, *spec.command[1:], *spec.environment) if spec.engine else ():
+    for name in (*flags, *spec.variables, *spec.command[1:], *spec.environment) if spec.runs_llama_server else ():
         if _TUNNEL.fullmatch(name):
             raise UsageError(
                 f"{name} would open {spec.title} to other machines, and llmduel keeps it on a port of 127.0.0.1.",
@@ -57,16 +57,28 @@ def refuse_moving(spec: LaunchSpec) -> None:
         )
 
 
-def refuse_shared_config(spec: LaunchSpec, help: Help | None) -> None:
-    """No flag or variable hides the machine's config.ini, or takes back a tunnel that it opens."""
-    for key in config_keys(SHARED_CONFIG) if spec.engine else ():
-        name = key if key.isupper() else f"-{key}" if f"-{key}" in (help or ()) else f"--{key}"
-        is_read = help is None or name.isupper() or name in help
-        if is_read and _leads_away(name):
-            raise UsageError(
-                f"{SHARED_CONFIG} sets {key}, with which {spec.title} could reach other machines, or they it.",
-                "Take it out of that file, or start the server yourself and give its address.",
-            )
+def refuse_configured_reach(spec: LaunchSpec, help: Help | None) -> None:
+    """No flag or variable takes back a tunnel that a config.ini opens."""
+    for file in config_files(spec):
+        for key in config_keys(file):
+            name = key if key.isupper() else f"-{key}" if f"-{key}" in (help or ()) else f"--{key}"
+            is_read = help is None or name.isupper() or name in help
+            if is_read and _leads_away(name):
+                raise UsageError(
+                    f"{file} sets {key}, with which {spec.title} could reach other machines, or they it.",
+                    "Take it out of that file, or start the server yourself and give its address.",
+                )
+
+
+def config_files(spec: LaunchSpec) -> list[Path]:
+    """Those that a current build reads all the same: the machine's, and one in a folder that the side was given."""
+    if not spec.runs_llama_server:
+        return []
+    given = {**spec.environment, **spec.variables}
+    if _CONFIG_HOME not in given:
+        return [SHARED_CONFIG]
+    folder = given[_CONFIG_HOME] or os.path.expanduser("~/.config")
+    return [SHARED_CONFIG, Path(spec.working_folder or "", folder, _CONFIG_FILE)]
 
 
 def confined(spec: LaunchSpec, environment: Mapping[str, str], scratch: Path) -> dict[str, str]:
@@ -74,7 +86,7 @@ def confined(spec: LaunchSpec, environment: Mapping[str, str], scratch: Path) ->
 
     Ollama's runner is a llama-server, and reads both too.
     """
-    if not spec.engine:
+    if not spec.runs_llama_server:
         return dict(environment)
     kept = {name: value for name, value in environment.items() if name in spec.environment or not _leads_away(name)}
     # Only then, as GPU drivers keep their own files there.
@@ -85,27 +97,27 @@ def confined(spec: LaunchSpec, environment: Mapping[str, str], scratch: Path) ->
 
 def config_notices(spec: LaunchSpec) -> Iterator[Failure]:
     """What became of each config.ini. Only names are given, as a value may be a key."""
-    if spec.engine and (keys := config_keys(SHARED_CONFIG)):
+    if spec.runs_llama_server and (keys := config_keys(SHARED_CONFIG)):
         summary = f"Current llama.cpp builds take {', '.join(keys)} from {SHARED_CONFIG}, and older ones do not."
         yield Failure(summary, "To compare like with like, give those settings to every side with --args.")
-    if _hides_users_config(spec) and not spec.launch.model_store:
+    if _hides_users_config(spec) and not spec.launch.model_store and (keys := config_keys(_users_config())):
         summary = "llmduel starts its servers without your llama.cpp/config.ini, which sets"
-        yield Failure(
-            summary, "Give any that you want with --args.", detail=f"{', '.join(config_keys(_users_config()))}."
-        )
+        yield Failure(summary, "Give any that you want with --args.", detail=f"{', '.join(keys)}.")
 
 
 def config_keys(file: Path) -> list[str]:
     """Those that apply to every start. A section with any other name is a router's preset for one model."""
-    parser = configparser.RawConfigParser(allow_no_value=True, strict=False, default_section="")
-    parser.optionxform = str  # type: ignore[method-assign, assignment]
     try:
-        # An indented line would pass for the rest of the value above it.
-        parser.read_file(["[*]", *map(str.strip, file.read_text("utf-8-sig", "replace").splitlines())])
-    except (OSError, configparser.Error):
+        lines = file.read_text("utf-8-sig", "replace").splitlines()
+    except OSError:
         return []
-    sections = [name for name in ("*", "default") if parser.has_section(name)]
-    return list(dict.fromkeys(key for name in sections for key in parser[name] if key != "version"))
+    section, keys = "default", []
+    for line in filter(None, map(_CONFIG_LINE.match, lines)):
+        if line["section"] is not None:
+            section = line["section"]
+        elif section in ("*", "default") and line["key"] != "version":
+            keys.append(line["key"])
+    return list(dict.fromkeys(keys))
 
 
 def _users_config() -> Path:
@@ -115,7 +127,7 @@ def _users_config() -> Path:
 def _hides_users_config(spec: LaunchSpec) -> bool:
     """A side that is given its own config folder is meant to read it."""
     chosen = _CONFIG_HOME in spec.environment or _CONFIG_HOME in spec.variables
-    return spec.engine is not None and not chosen and bool(config_keys(_users_config()))
+    return spec.runs_llama_server and not chosen and os.path.isfile(_users_config())
 
 
 def _leads_away(name: str) -> bool:

@@ -11,7 +11,7 @@ from backends.engines.key_search import masked_words
 from backends.engines.llama_cpp import LOAD_MODE
 from backends.engines.target import Target
 from backends.launch.build_help import help_of
-from backends.launch.confinement import confined, refuse_shared_config
+from backends.launch.confinement import confined, refuse_configured_reach
 from backends.launch.downloads import Download, cache_error, no_room_in
 from backends.launch.ollama import add_model, link_model, ollama_environment
 from backends.launch.server_process import ServerProcess, free_port
@@ -83,7 +83,7 @@ class Launcher:
         """The flags and variables that have no common name. One that holds a key can be neither shown nor copied."""
         spec = self.spec
         flags = [flag for flag in spec.engine.server_flags if flag.key in START_SETTINGS] if spec.engine else ()
-        common = {*_SIZES, *(word for flag in flags for word in (*flag.flags, *flag.negations, *flag.variables))}
+        common = {*_SIZES, *(word for flag in flags for word in (*flag.flags, *flag.negations, *flag.all_variables))}
         words = masked_words(["", *spec.arguments], {})
         given = [(ARG, flag, value) for flag, value, _ in split_flags(words) if flag.startswith("-")]
         given += [(ENV, *word.partition("=")[::2]) for word in masked_words([], spec.variables)]
@@ -107,7 +107,7 @@ class Launcher:
             if self._server and self._server.alive:
                 return None
             self._discard()
-            refuse_shared_config(self.spec, help_of(self.spec, lambda: self._stops != stops))
+            refuse_configured_reach(self.spec, help_of(self.spec, lambda: self._stops != stops))
             self.starts += 1
             self._server = server = ServerProcess(self.spec.title, self.port, timeout_s, lambda: self._stops != stops)
             try:

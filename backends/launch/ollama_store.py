@@ -47,6 +47,14 @@ def stored_names() -> list[str]:
 
 def stored_model(given: str) -> StoredModel | None:
     """None where no store has that name. Raises OSError for a part of the model that cannot be read."""
+    if found := _spelled_exactly(given):
+        return found
+    # Ollama tells no capital letter from a small one.
+    spellings = (given.lower(), f"{given.lower()}:latest")
+    return next((_spelled_exactly(name) for name in stored_names() if name.lower() in spellings), None)
+
+
+def _spelled_exactly(given: str) -> StoredModel | None:
     if not (name := _NAME.fullmatch(given)):
         return None
     model, tag = name["model"], name["tag"] or "latest"

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -92,6 +93,12 @@ class LaunchSpec:
     def engine(self) -> Engine | None:
         """None for a command whose flags llmduel does not know."""
         return next(each for each in ENGINES.values() if each.launch is self.launch) if self.takes_gguf else None
+
+    @property
+    def runs_llama_server(self) -> bool:
+        """Also as Ollama's runner, and behind a wrapper such as taskset or numactl."""
+        words = [Path(word).name.lower().removesuffix(".exe") for word in self.command]
+        return self.engine is not None or "llama-server" in words or ("llama", "serve") in pairwise(words)
 
     @property
     def secrets(self) -> list[str]:

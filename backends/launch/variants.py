@@ -9,7 +9,7 @@ from dataclasses import replace
 from backends.engines.engine import ServerFlag, split_flags
 from backends.engines.help_text import spelled
 from backends.engines.key_search import masked_words
-from backends.engines.llama_cpp import LOAD_MODE
+from backends.engines.llama_cpp import LLAMA_CPP, LOAD_MODE, MMAP
 from backends.engines.target import Address, Target
 from backends.launch.build_help import help_of, refuse_lacking
 from backends.launch.confinement import refuse_moving
@@ -25,6 +25,7 @@ _LEAST |= {SetupKey.GPU_LAYERS: -1, SetupKey.CPU_MOE: 0}
 _SWITCHES = (SetupKey.FLASH_ATTENTION, SetupKey.MMAP, SetupKey.CPU_MOE)
 _WORDS = {SetupKey.FLASH_ATTENTION: ("auto",), SetupKey.GPU_LAYERS: ("auto", "all")}
 _CONTEXT = ServerFlag(SetupKey.CONTEXT, ("-c", "--ctx-size"), ("LLAMA_ARG_CTX_SIZE",))
+_LOAD_MODE_NAMES = (*(ARG + name for name in LOAD_MODE.flags), *(ENV + name for name in LOAD_MODE.variables))
 _SLOTS = ServerFlag(SetupKey.SLOTS, ("-np", "--parallel"), ("LLAMA_ARG_N_PARALLEL", "OLLAMA_NUM_PARALLEL"))
 
 
@@ -62,6 +63,9 @@ def vary(target: Target, settings: Mapping[str, object]) -> Target:
             names = [*(key for key in START_SETTINGS if can_set(target, key)), f"{ARG}FLAG", f"{ENV}NAME"]
             usable = ", ".join(each for each in names if can_set(target, each))
             raise UsageError(f"llmduel cannot set {name} on {spec.title}.", f"It can set {usable}.")
+        if name in _LOAD_MODE_NAMES and given:
+            # A flag that is left from before would beat a variable.
+            spec = _without(_without(spec, LOAD_MODE), MMAP)
         if name.startswith(ARG):
             spec = _with_argument(spec, _dashed(spec, name.removeprefix(ARG)), given)
         elif name.startswith(ENV):
@@ -113,8 +117,8 @@ def has_own(target: Target, name: str) -> bool:
         return bool(target.context or _own_size(spec, _CONTEXT) or "OLLAMA_CONTEXT_LENGTH" in spec.variables)
     if name == SetupKey.SLOTS:
         return bool(target.slots or _own_size(spec, _SLOTS))
-    if name == SetupKey.MMAP and _own_value(spec, LOAD_MODE, {}) is not None:
-        return True
+    if name in (SetupKey.MMAP, *_LOAD_MODE_NAMES) and spec.engine is LLAMA_CPP:
+        return any(_own_value(spec, flag, {}) is not None for flag in (LOAD_MODE, MMAP))
     flag = spec.engine and spec.engine.flag_for(name)
     return _own_value(spec, flag, target.chosen) is not None if flag else name in target.managed.extras()
 
@@ -244,7 +248,7 @@ def _with_sizes(spec: LaunchSpec, context: int | None, slots: int | None) -> Lau
 
 def _without(spec: LaunchSpec, flag: ServerFlag) -> LaunchSpec:
     """A command's own words stay, as they may be a wrapper's. Of two flags, llama-server takes the later."""
-    for name in flag.variables:
+    for name in flag.all_variables:
         spec = _with_variable(spec, name, None)
     kept = (words for name, _, words in split_flags(spec.arguments) if name not in (*flag.flags, *flag.negations))
     return replace(spec, arguments=tuple(word for words in kept for word in words))

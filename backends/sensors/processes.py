@@ -121,9 +121,9 @@ class ServingProcesses:
         return is_too_small(family, where.model_bytes, where.model, on_a_gpu)
 
     def _find_workers(self, may_scan: bool) -> None:
-        weights, workers = self.where.weights, []
+        workers = []
         for child in children(self.found.process, may_scan) if self.found.process else ():
-            if weights is None or _serves(child, weights):
+            if self.where.weights is None or _serves(child, self.where):
                 workers += [child, *descendants(child, may_scan)]
         # Where children cannot be listed without a scan, those that are known must do until the run ends.
         self._looked_t, self._workers = now(), workers if workers or may_scan else self._workers
@@ -139,9 +139,12 @@ def _log_of(pid: int) -> str:
     return ""
 
 
-def _serves(worker: psutil.Process, weights: str) -> bool:
+def _serves(worker: psutil.Process, where: ServerLocation) -> bool:
     """One model's name can end with another's, so only a blob is known by the end of the argument."""
     command = command_of(worker)
     model = argument(command, "--model")
     # This kind of path splits at both kinds of slash.
-    return weights in (model, argument(command, "--alias")) or PureWindowsPath(model).parts[-2:] == ("blobs", weights)
+    path = PureWindowsPath(model)
+    if where.split_folder and path.parent.name.startswith(where.split_folder):
+        return True
+    return where.weights in (model, argument(command, "--alias")) or path.parts[-2:] == ("blobs", where.weights)

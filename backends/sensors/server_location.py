@@ -45,6 +45,8 @@ class ServerLocation:
     model_bytes: int | None = None
     remote_host: str | None = None
     """Where the server forwards this model's requests."""
+    split_folder: str | None = None
+    """How the name of the folder begins that holds the worker's --model, if the weights are in several files."""
 
 
 def location_of(server: Server) -> ServerLocation:
@@ -60,6 +62,7 @@ def location_of(server: Server) -> ServerLocation:
         model=server.model,
         model_bytes=server.model_bytes,
         remote_host=server.remote_host,
+        split_folder=server.split_folder,
     )
 
 

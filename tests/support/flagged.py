@@ -82,15 +82,16 @@ def _main(program, *words):
         print(json.dumps({"words": words, "variables": variables}), file=file)
     if Path(program).name == "llama" and words[0] != "serve":
         sys.exit(f"error: unknown command '{words[0]}'")
+    threads = _configured_threads(release)
     if "--help" in words:
         return print(HELP[release])
     if gone := _GONE[release].intersection(words):
         sys.exit(f"error: invalid argument: {gone.pop()}")
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--port", type=int)
-    parser.add_argument("-t", "--threads", type=int, default=_configured_threads(release))
+    parser.add_argument("-t", "--threads", type=int, default=threads)
     parser.add_argument("-m", "--model", type=Path)
-    parser.add_argument("-lm", "--load-mode", default="mmap")
+    parser.add_argument("-lm", "--load-mode", default=variables.get("LLAMA_ARG_LOAD_MODE", "mmap"))
     parser.add_argument("-fa", "--flash-attn", default="auto")
     parser.add_argument("--no-mmap", action="store_true")
     parser.add_argument("--turbo", action="store_true")

@@ -54,3 +54,8 @@ def test_spelling(build, key, value, words):
 def test_defaults(build, defaults):
     keys = ("threads", "batch", "kv_cache_values", "flash_attention", "cpu_moe", "mmap")
     assert [listed_default(LLAMA_CPP.flag_for(key), read_help(TEXTS[build])) for key in keys] == defaults
+
+
+def test_a_switch_that_goes_both_ways_has_no_default_unless_it_is_given():
+    help = read_help(HELP[CURRENT] + "--mmap, --no-mmap                       deprecated: give --load-mode\n")
+    assert listed_default(LLAMA_CPP.flag_for("mmap"), help) is None

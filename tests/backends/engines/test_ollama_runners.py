@@ -15,7 +15,7 @@ from tests.backends.engines.test_detect import opened
 from tests.backends.proxy.test_watch_job import watching  # noqa: F401 - a fixture
 from tests.support.driving import PROJECT, codes, play, run_json, target
 from tests.support.engine_pages import CURRENT_OLLAMA, LLAMACPP, MLX, TRAINED, Child
-from tests.support.scripted import Handler
+from tests.support.scripted import Handler, Scripted
 from tests.tui.cli.test_doctor import checks
 
 ONE_EACH = ("--set", "a:runner=mlx", "--set", "b:runner=llamacpp")
@@ -27,7 +27,7 @@ from tests.support.scripted import Scripted
 worker = "import sys; held = b'x' * (int(sys.argv[1]) << 20); print(flush=True); sys.stdin.read()"
 workers = [
     subprocess.Popen([sys.executable, "-c", worker, size, "--model", model], stdin=-1, stdout=-1)
-    for size, model in (("200", "m"), ("100", "/models/blobs/" + LLAMACPP.blob("m")))
+    for size, model in (("200", "m"), ("100", "/models/blobs/" + sys.argv[1]))
 ]
 for each in workers:
     each.stdout.readline()
@@ -69,13 +69,24 @@ async def test_every_request_of_a_side_names_its_runner(both):
     assert list(both.running) == [MLX]
 
 
-def test_each_side_has_the_memory_of_its_own_runner():
+@pytest.mark.parametrize(
+    "file",
+    [LLAMACPP.blob("m"), f".ollama-split-{LLAMACPP.digest[:12]}-7/model-00001-of-00002.gguf"],
+    ids=["whole", "split"],
+)
+def test_each_side_has_the_memory_and_the_settings_of_its_own_runner(file):
     Path("ollama.py").write_text(WITH_WORKERS)
-    environment = os.environ | {"PYTHONPATH": str(PROJECT)}
+    environment = os.environ | {"PYTHONPATH": str(PROJECT), "OLLAMA_KV_CACHE_TYPE": "q8_0"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "ollama.py"], env=environment, text=True, **pipes) as server:
+    with subprocess.Popen([sys.executable, "ollama.py", file], env=environment, text=True, **pipes) as server:
         url = server.stdout.readline().strip()
-        mlx, gguf = (run["peak_rss_bytes"] >> 20 for run in run_json(url, url, *ONE_EACH)["runs"])
+        report = run_json(url, url, *ONE_EACH, "--set", "num_thread=3")
+    mlx, gguf = (run["peak_rss_bytes"] >> 20 for run in report["runs"])
+    assert [{"kv_cache", "threads"} & report["effective"][side].keys() for side in "ab"] == [
+        set(),
+        {"kv_cache", "threads"},
+    ]
+    assert [side for code, side in codes(report) if code == "setting_ignored"] == ["a"]
     assert 90 < mlx - gguf < 110
     assert 100 < gguf < 200
 
@@ -130,3 +141,11 @@ def test_doctor_names_the_runner_and_the_choice(both):
         "m, loaded, runner mlx",
         "Choose llamacpp or mlx with --set runner=NAME.",
     )
+
+
+@pytest.mark.parametrize("model", ["m:local", "library/m", "registry.ollama.ai/library/M"])
+async def test_a_model_and_a_runner_are_known_in_every_spelling_that_ollama_takes(both, monkeypatch, model):
+    monkeypatch.setattr(Handler, "show", lambda handler, _: handler.answer(200, {"details": MLX.details}))
+    monkeypatch.setattr(Scripted, "child_for", lambda *_: MLX)
+    server = await opened(both, model=model, chosen={"runner": "mlxrunner"})
+    assert (server.loaded, "runner" in server.describe().ignored) == (True, False)

@@ -154,3 +154,17 @@ def test_a_routers_log_is_read_for_one_worker():
     log = "".join(f"[{port:5}] system_info: n_threads = {threads}\n" for port, threads in ((4001, 2), (40012, 7)))
     own = workers_lines(log, ["llama-server", "--port", "8080", "llama-server", "--port", "4001"])
     assert read_log(LLAMA_CPP, own, None).setup == {"threads": 2}
+
+
+def test_the_cache_and_batch_of_a_built_in_draft_are_not_the_models():
+    context = "llama_context: n_ubatch = {}\nllama_kv_cache: size = 9 MiB, K ({kind}): 4 MiB, V ({kind}): 4 MiB\n"
+    draft = "common_speculative_init_result: creating MTP draft context against the target model 'm.gguf'\n"
+    log = LLAMA_LOG + context.format(1024, kind="q8_0") + draft + context.format(64, kind="f16")
+    setup = read_log(LLAMA_CPP, log, None).setup
+    assert [setup[key] for key in ("kv_cache", "kv_cache_values", "ubatch")] == ["q8_0", "q8_0", 1024]
+
+
+def test_a_flag_with_underscores_and_a_negated_variable_are_read():
+    variables = {"LLAMA_ARG_NO_MMAP": "1", "LLAMA_ARG_MMAP": "1"}
+    found = resolve(LLAMA_CPP, ["x", "--batch_size", "64"], variables, {}, Logged(), DOCUMENTED)
+    assert (found["batch"], found["mmap"]) == ((64, "flag"), (False, "variable"))

@@ -113,3 +113,8 @@ def test_a_model_without_a_gguf_says_what_to_give(content):
     name(f"{CURRENT}/mine/latest", content())
     with pytest.raises(UsageError, match=r"no GGUF weights.*ollama#mine"):
         find_local_model("mine")
+
+
+def test_a_name_is_found_in_small_letters_too():
+    name("manifests-v2/hf.co/Me/Mine/Q4_K_M", manifest(b"GGUF mine"))
+    assert weights_of("hf.co/me/mine:q4_k_m") == b"GGUF mine"

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from backends.launch import confinement
+from backends.engines.help_text import read_help
+from backends.launch import build_help, confinement
 from backends.launch.launcher import Launcher
 from backends.launch.spec import LaunchSpec
 from backends.model.errors import UsageError
 from tests.support.driving import llmduel, run_json
-from tests.support.flagged import CURRENT, OLD, RELEASES, calls, write_program
+from tests.support.flagged import CURRENT, HELP, OLD, RELEASES, calls, write_program
 from tests.support.in_process import llmduel_here
 
 pytestmark = pytest.mark.slow
@@ -103,3 +104,67 @@ def test_a_tunnel_in_the_machines_config_stops_a_build_that_would_open_it(monkey
         launcher.stop()
     assert len(starts(launcher.spec.program)) == (not refused)
     assert "take threads, connect from" in next(confinement.config_notices(launcher.spec)).message
+
+
+@pytest.mark.parametrize(
+    ("release", "variable", "said"),
+    [
+        (CURRENT, "LLAMA_ARG_NO_MMAP=1", "does not read LLAMA_ARG_NO_MMAP. Give --load-mode none in its place."),
+        (CURRENT, "LLAMA_ARG_MLOCK=0", "does not read LLAMA_ARG_MLOCK. Leave it out"),
+        (OLD, "LLAMA_ARG_LOAD_MODE=none", "does not read LLAMA_ARG_LOAD_MODE. Give --no-mmap in its place."),
+    ],
+)
+def test_a_variable_that_the_build_would_pass_over_is_named(release, variable, said):
+    program = write_program("a", release=release)
+    done = llmduel_here("run", program, "--env", variable, *QUICK)
+    assert (done.returncode, said in done.stderr, starts(program)) == (2, True, [])
+
+
+def test_a_compiled_build_is_held_to_every_flag_and_a_script_is_not(monkeypatch):
+    help = read_help(HELP[CURRENT] + "-r,    --reverse-prompt PROMPT          stop there\n")
+    monkeypatch.setattr(build_help, "help_of", lambda _: help)
+    Path("compiled").write_bytes(b"\x7fELF")
+    build_help.refuse_lacking(LaunchSpec(program=write_program("a"), arguments=["--turbo"]))
+    with pytest.raises(UsageError, match="has no --turbo"):
+        build_help.refuse_lacking(LaunchSpec(program=Path("compiled"), arguments=["-r", "--end", "--turbo"]))
+
+
+def test_like_carries_a_load_mode_from_a_variable_and_leaves_a_sides_own():
+    program = write_program("a", release=CURRENT)
+    given = ("--env", "a:LLAMA_ARG_LOAD_MODE=dio", "--args", "c:-lm none", "--like", "b:a", "--like", "c:a")
+    report = run_json(program, program, program, *given, *QUICK)
+    assert [each["load mode"] for each in report["setups"].values()] == ["dio", "dio", "none"]
+    assert "LLAMA_ARG_LOAD_MODE=dio (C has its own)" in " ".join(report["notices"])
+
+
+@pytest.mark.parametrize("section", ["[*]  ; for all, unlike [one-model]", "[ default]", ""])
+def test_a_tunnel_in_a_config_that_a_side_is_told_to_read_stops_it(tmp_path, section):
+    (tmp_path / "llama.cpp").mkdir()
+    (tmp_path / "llama.cpp" / "config.ini").write_text(f"{section}\nconnect = true\n")
+    program = write_program("a", release=CURRENT)
+    done = llmduel_here("run", program, "--env", f"XDG_CONFIG_HOME={tmp_path}", *QUICK)
+    assert (done.returncode, "sets connect" in done.stderr, starts(program)) == (2, True, [])
+
+
+def test_a_llama_server_behind_a_wrapper_is_confined_too(monkeypatch, tmp_path):
+    (tmp_path / "llama.cpp").mkdir()
+    (tmp_path / "llama.cpp" / "config.ini").write_text("threads = 5\n")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    monkeypatch.setenv("LLAMA_ARG_CONNECT", "1")
+    program = write_program("a", release=CURRENT)
+    command = ["env", str(program), "-m", "m.gguf", "--port", "{port}"]
+    launcher = Launcher(LaunchSpec(command=command))
+    try:
+        launcher.start(30)
+    finally:
+        launcher.stop()
+    assert ("n_threads = 1 " in launcher.log(), "LLAMA_ARG_CONNECT" in calls(program)[0]["variables"]) == (True, False)
+    with pytest.raises(UsageError, match="--connect would open"):
+        confinement.refuse_moving(LaunchSpec(command=command, arguments=["--connect"]))
+
+
+def test_a_broken_config_of_the_users_does_not_hide_a_builds_flags(monkeypatch, tmp_path):
+    (tmp_path / "llama.cpp").mkdir()
+    (tmp_path / "llama.cpp" / "config.ini").write_text("threads = many\n")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    assert "--load-mode" in build_help.help_of(LaunchSpec(program=write_program("a", release=CURRENT)))
