@@ -28,18 +28,18 @@ _SATURATED_PERCENT, _SATURATED_READINGS = 75, 8
 
 
 class Duel:
-    """Until it has started, it holds only what is known of the servers and the machine."""
+    """Until a duel has started, it holds only what is known of the servers and the machine."""
 
     def __init__(self, sides: Iterable[Side] = SIDES[:2]) -> None:
         self.sides = tuple(sides)
         self.started: events.DuelStarted | None = None
         self.ended: events.DuelEnded | None = None
         self.ran_to_end = False
-        """It stays true when the command is stopped before its next duel begins."""
+        """Whether the duel finished. A stop of the command before its next duel begins does not change that."""
         self.runs: list[Run] = []
         """In the order that they started, without probes."""
         self.keeps_all = False
-        """Whether it keeps every run, even where there is no end to them."""
+        """Whether the duel keeps every run, even where there is no end to them."""
         self.backends: dict[Side, Backend] = {}
         self.failures: dict[Side, Failure] = {}
         self.not_installed: set[Side] = set()
@@ -47,11 +47,11 @@ class Duel:
         """The latest word on each wait, with the time at which that wait began."""
         self.setups: dict[Side, events.SetupSeen] = {}
         self.earlier_setups: dict[Side, events.SetupSeen] = {}
-        """Those of the duel before, where this one has the same sides."""
+        """The set-ups of the duel before, where this one has the same sides."""
         self.machine: dict[str, str] = {}
         self.readings: deque[events.SensorsRead] = deque(maxlen=_HISTORY)
         self.recent: deque[Run] = deque(maxlen=_RECENT_RUNS)
-        """These two reach back into earlier duels."""
+        """The latest runs. Like `readings`, they reach back into earlier duels."""
         self.timeline: list[events.SensorsRead] = []
         """The readings of this duel. A long one keeps ever fewer, but each at which trouble began or ended."""
         self.drafts: dict[Side, events.DraftCounted] = {}
@@ -60,7 +60,7 @@ class Duel:
         self.cache_losses: Losses = {}
         self.context_reports: dict[Side, ContextReport] = {}
         self.template_differences: dict[tuple[Side, int], events.TemplateDifference] = {}
-        """By side and round."""
+        """How a side's render of a prompt differs from A's, by side and round."""
         self.oversized_workloads: dict[Side, events.WorkloadTooLong] = {}
         self.cooling: events.CoolingStarted | None = None
         self.waits: list[tuple[events.CoolingStarted, events.CoolingEnded]] = []
@@ -94,7 +94,7 @@ class Duel:
         return not (against_itself or self.step.new_servers)
 
     def forget_backends(self) -> None:
-        """For when other servers take their place."""
+        """Forgets what is known of the servers, for when other servers take their place."""
         self.backends, self.failures, self.drafts, self.earlier_setups = {}, {}, {}, {}
         self.recent.clear()
 
@@ -147,12 +147,12 @@ class Duel:
 
     @property
     def runs_started(self) -> int:
-        """Also those that it no longer holds."""
+        """How many runs have started, including any that `runs` no longer holds."""
         return len(self.runs)
 
     @property
     def runs_shown(self) -> int:
-        """A report of it has changed when this has."""
+        """How many runs a report covers. A report is out of date once this number changes."""
         return len(self.runs)
 
     @property
@@ -162,13 +162,14 @@ class Duel:
     @property
     def fitting_length(self) -> int | None:
         """For a workload that is too long: a length that fits on every side."""
-        return min(filter(None, (oversized.fitting for oversized in self.oversized_workloads.values())), default=None)
+        lengths = [oversized.fitting for oversized in self.oversized_workloads.values() if oversized.fitting]
+        return min(lengths, default=None)
 
     @property
     def fitting_reply(self) -> int | None:
-        return min(
-            filter(None, (oversized.fitting_reply for oversized in self.oversized_workloads.values())), default=None
-        )
+        """For a workload that is too long: a limit on the reply that fits on every side, if one is needed."""
+        limits = [each.fitting_reply for each in self.oversized_workloads.values() if each.fitting_reply]
+        return min(limits, default=None)
 
     def measured(self, side: Side | None = None) -> list[Run]:
         return [run for run in self.runs if run.started.purpose == "measured" and side in (None, run.side)]
@@ -185,10 +186,11 @@ class Duel:
         return next((run for run in reversed(self.runs) if run.side == side), None)
 
     def first_flagged(self, codes: Iterable[str]) -> Run | None:
-        """Where each run has findings of its own: the first with the first of these that any has."""
+        """The first run that has a finding with one of these codes, tried in order. Only a watch flags single runs."""
         return None
 
     def apply(self, event: events.AnyEvent) -> None:
+        # The most frequent events come first.
         match event:
             case events.RunEvent():
                 if run := self._by_id.get(event.run):
@@ -198,16 +200,27 @@ class Duel:
                     if run.ended:
                         self._cache.update(run)
             case events.SensorsRead():
-                self.readings.append(event)
-                if self.running and self._adds_to_timeline(event):
-                    self.timeline.append(event)
-                for run in self._sensed:
-                    run.peaks.add(event, run.side, streaming=run.sent_t is not None and run.ended is None)
-                    run.power.add(event, run.side)
+                self._add_reading(event)
             case events.RunStarted():
                 self._start_run(event)
             case events.PromptAdded():
                 self._prompts[event.prompt] = event.content
+            case _:
+                self._apply_server_state(event)
+                self._apply_side_result(event)
+                self._apply_duel_event(event)
+
+    def _add_reading(self, reading: events.SensorsRead) -> None:
+        self.readings.append(reading)
+        if self.running and self._adds_to_timeline(reading):
+            self.timeline.append(reading)
+        for run in self._sensed:
+            run.peaks.add(reading, run.side, streaming=run.sent_t is not None and run.ended is None)
+            run.power.add(reading, run.side)
+
+    def _apply_server_state(self, event: events.AnyEvent) -> None:
+        """Notes that a side's server is up, is loading or has failed. Other events are passed over."""
+        match event:
             case events.BackendSeen():
                 self.backends[event.side] = event.backend
                 self.failures.pop(event.side, None)
@@ -215,41 +228,53 @@ class Duel:
             case events.BackendLoading():
                 self.failures.pop(event.side, None)
                 before = self.loading.get(event.side, event)
-                same = (before.starting, bool(before.download)) == (event.starting, bool(event.download))
-                self.loading[event.side] = replace(event, t=before.t) if same else event
+                same_wait = before.starting == event.starting and bool(before.download) == bool(event.download)
+                self.loading[event.side] = replace(event, t=before.t) if same_wait else event
             case events.BackendFailed():
                 self.failures[event.side] = event.failure
-                self.not_installed |= set() if event.installed else {event.side}
+                if not event.installed:
+                    self.not_installed.add(event.side)
                 self.loading.pop(event.side, None)
+
+    def _apply_side_result(self, event: events.AnyEvent) -> None:
+        """Keeps what was found out about one side outside its runs. Other events are passed over."""
+        match event:
             case events.SetupSeen():
                 self.setups[event.side] = event
             case events.WorkloadTooLong():
                 self.oversized_workloads[event.side] = event
-            case events.CoolingStarted():
-                self.cooling, self._sensed = event, []
-            case events.CoolingEnded() if self.cooling:
-                self.waits.append((self.cooling, event))
-                self.cooling = None
             case events.DraftCounted():
                 self.drafts[event.side] = event
             case events.ContextProbed():
                 self.context_reports[event.side] = event.survey
-            case events.Noticed():
-                if event.failure not in self.notices:
-                    self.notices.append(event.failure)
-            case events.MachineSeen():
-                self.machine = event.facts
             case events.ColdStarted() if not self.untimed:
                 self.cold_starts.append(event)
             case events.TemplateDiffered():
                 self.template_differences[event.side, event.round] = event.difference
+
+    def _apply_duel_event(self, event: events.AnyEvent) -> None:
+        """Notes a wait, a notice, the machine or the duel's end. Other events are passed over."""
+        match event:
+            case events.CoolingStarted():
+                self.cooling = event
+                self._sensed = []
+            case events.CoolingEnded() if self.cooling:
+                self.waits.append((self.cooling, event))
+                self.cooling = None
+            case events.Noticed() if event.failure not in self.notices:
+                self.notices.append(event.failure)
+            case events.MachineSeen():
+                self.machine = event.facts
             case events.DuelEnded():
-                self.ran_to_end |= not (event.cancelled or event.failure)
-                self.ended, self.cooling, self._sensed = event, None, []
+                if not (event.cancelled or event.failure):
+                    self.ran_to_end = True
+                self.ended = event
+                self.cooling = None
+                self._sensed = []
                 self.loading.clear()
 
     def add_texts(self, texts: list[events.TextArrived]) -> None:
-        """The same as to apply each, at less cost."""
+        """Adds many chunks at once, which costs less than to `apply` each."""
         by_run = attrgetter("run")
         for number, own in groupby(sorted(texts, key=by_run), by_run):
             if run := self._by_id.get(number):
@@ -277,13 +302,13 @@ class Duel:
         return reading.t - last.t >= (last.t - first.t) / _TIMELINE_STEPS or _trouble(reading) != _trouble(last)
 
     def snapshot(self) -> Self:
-        """Later word of its servers leaves this copy as it is."""
+        """A copy of the duel that later news of its servers does not change."""
         past = copy.copy(self)
         past.backends = dict(self.backends)
         return past
 
     def change_runs(self, change: Callable[[Run], Run]) -> None:
-        """For a snapshot. The duel that it was taken of keeps its own."""
+        """Replaces each run of a snapshot. The duel that the snapshot was taken of keeps its own runs."""
         self.runs = [change(run) for run in self.runs]
 
     def _start_run(self, event: events.RunStarted) -> None:

@@ -60,9 +60,10 @@ class Experiment:
         return self.with_parts([part.snapshot() for part in self.parts])
 
     def only(self, part: Duel) -> "Experiment":
-        """One of its parts, as if that had been a plain duel."""
+        """An experiment of this one part, as if the part had been a plain duel."""
         plain = part.snapshot()
-        plain.started = plain.started and replace(plain.started, step=None)
+        if plain.started:
+            plain.started = replace(plain.started, step=None)
         return self.with_parts([plain])
 
     def _begin(self, started: events.DuelStarted) -> None:

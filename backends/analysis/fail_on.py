@@ -41,7 +41,7 @@ class Gap(Struct, frozen=True):
     condition: str
     reason: str
     fails: bool = True
-    """It could not be checked at all. Otherwise the check was made, on some of the runs or with no clear answer."""
+    """True where no check was possible. Otherwise the check was made, on some of the runs or with no clear answer."""
 
 
 def verdict_conditions(duel: Duel) -> dict[str, str]:
@@ -91,7 +91,8 @@ def duel_gaps(duel: Duel) -> Iterator[Gap]:
 
 
 def _comparison_gaps(duel: Duel, side: Side) -> Iterator[Gap]:
-    if (decode := verdict(duel, DECODE, side)).outcome == "undecided":
+    decode = verdict(duel, DECODE, side)
+    if decode.outcome == "undecided":
         reason = f"there is no verdict on {_decode_speed(duel, side)} ({decode.reason})"
         if _inconclusive(decode):
             yield Gap("slower", f"{reason}; --fail-on undecided fails on that", fails=False)
@@ -104,11 +105,15 @@ def _comparison_gaps(duel: Duel, side: Side) -> Iterator[Gap]:
     if duel.at_once > 1 or not agreement.comparable(duel, side):
         pair = f"A and {side.upper()}" if len(duel.candidates) > 1 else "the sides"
         yield Gap("outputs_differ", f"{pair} did not both finish the very same prompt, one request at a time")
-    runs = [duel.measured(each) for each in ("a", side)]
-    if not all(any(map(output_tokens_exact, own)) for own in runs):
+    runs_by_side = [duel.measured("a"), duel.measured(side)]
+    if not all(any(map(output_tokens_exact, runs)) for runs in runs_by_side):
         yield Gap("tokens_differ", "a server gives no token count")
-    if not all(any(run.counted and run.counted.count.template for run in own) for own in runs):
+    if not all(any(map(_shows_template, runs)) for runs in runs_by_side):
         yield Gap("template_differs", "a server does not show its chat template")
+
+
+def _shows_template(run: Run) -> bool:
+    return bool(run.counted and run.counted.count.template)
 
 
 def _inconclusive(judged: Verdict) -> bool:
@@ -143,7 +148,9 @@ def _request_gaps(duel: Duel, side: Side) -> Iterator[Gap]:
 def _sensor_gaps(duel: Duel, side: Side) -> Iterator[Gap]:
     name = side.upper()
     readings = duel.timeline
-    if not any(gpus_of(each, side) or any(cpu.temp_c for cpu in cpus_of(each, side).values()) for each in readings):
+    has_gpu = any(gpus_of(reading, side) for reading in readings)
+    has_cpu_temperature = any(cpu.temp_c for reading in readings for cpu in cpus_of(reading, side).values())
+    if not (has_gpu or has_cpu_temperature):
         yield from for_each(("thermal_throttle", "power_cap"), f"{name} has no sensor for it")
     seen = duel.setups.get(side)
     if not seen or (SetupKey.DEVICE not in seen.setup and seen.cpu_share is None):

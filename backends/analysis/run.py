@@ -19,7 +19,7 @@ from backends.engines.table import engine_of
 from backends.model import events
 from backends.model.errors import Failure
 from backends.model.observations import AppRequest, Backend, CallPiece, Position, Unread, Usage
-from backends.model.readings import MemoryReading
+from backends.model.readings import GpuReading, MemoryReading
 from backends.model.requests import Messages, Prompt, Settings, Side, ToolCall, marked
 
 _PACE_STEP_S = 0.25
@@ -34,13 +34,13 @@ class Stream(Struct):
 
     chunks: int = 0
     opening_chunks: int = 0
-    """Those that came in the very first read, and so took no measurable time."""
+    """How many chunks came in the very first read, and so took no measurable time."""
     first_t: float = 0
     last_t: float = 0
     first_tokens: int | None = None
     last_tokens: int | None = None
     gaps_s: "array[float]" = msgspec.field(default_factory=lambda: array("f"))
-    """Between one read and the next. A server is silent while it makes out a tool call, so that gap is left out."""
+    """The time between reads. A server is silent while it makes out a tool call, so that gap is left out."""
     offsets_s: "array[float]" = msgspec.field(default_factory=lambda: array("d"))
     chars: "array[int]" = msgspec.field(default_factory=lambda: array("I"))
     """For each chunk: its time from the first, and the characters up to its end."""
@@ -91,27 +91,29 @@ class Stream(Struct):
 class Peaks(Struct):
     rss_bytes: int | None = None
     rss_file_bytes: int | None = None
-    """At the moment of the peak."""
+    """The part of the RSS that mapped files had at its peak."""
     large_swap_bytes: int | None = None
     vram_bytes: int | None = None
     gpu_temp_c: int | None = None
     cpu_temp_c: int | None = None
     lowest_clock_mhz: int | None = None
     gpus: set[int] = set()
-    """Of this machine."""
+    """The indexes of the GPUs of this machine that the side used."""
     limits: set[str] = set()
     throttled_t: float | None = None
     throttled_device: str = ""
-    """The first that did: GPU or CPU."""
+    """The device that throttled first: GPU or CPU."""
     throttled_at: str = ""
-    """Its exporter, unless it is in this machine."""
+    """The exporter of that device. Empty for a device of this machine."""
     location: MemoryReading | None = None
     """The latest reading, for what it says of where the side runs."""
     background_percents: list[float] = []
 
     @property
     def rss_anonymous_bytes(self) -> int | None:
-        return None if self.rss_bytes is None or self.rss_file_bytes is None else self.rss_bytes - self.rss_file_bytes
+        if self.rss_bytes is None or self.rss_file_bytes is None:
+            return None
+        return self.rss_bytes - self.rss_file_bytes
 
     def add(self, reading: events.SensorsRead, side: Side, streaming: bool) -> None:
         if (memory := reading.memory.get(side)) is None:
@@ -127,19 +129,23 @@ class Peaks(Struct):
         self.location = memory
         self.gpus.update(memory.gpus)
         for gpu in gpus_of(reading, side):
-            self.gpu_temp_c = _highest(self.gpu_temp_c, gpu.temp_c)
-            self.limits.update(limits := gpu.limits or ())
-            if "thermal" in limits or ("hardware" in limits and (gpu.temp_c or 0) >= _HOT_C):
-                self._throttled(reading.t, "GPU", gpu.exporter)
-            # A GPU at rest clocks down by design, which says nothing about the run.
-            if streaming and gpu.clock_mhz and not resting(gpu):
-                self.lowest_clock_mhz = min(gpu.clock_mhz, self.lowest_clock_mhz or gpu.clock_mhz)
+            self._add_gpu(reading.t, gpu, streaming)
         for exporter, cpu in cpus_of(reading, side).items():
             self.cpu_temp_c = _highest(self.cpu_temp_c, cpu.temp_c)
             if cpu.throttled:
                 self._throttled(reading.t, "CPU", exporter)
         if streaming and not memory.elsewhere and reading.cpu.background_percent is not None:
             self.background_percents.append(reading.cpu.background_percent)
+
+    def _add_gpu(self, t: float, gpu: GpuReading, streaming: bool) -> None:
+        self.gpu_temp_c = _highest(self.gpu_temp_c, gpu.temp_c)
+        limits = gpu.limits or ()
+        self.limits.update(limits)
+        if "thermal" in limits or ("hardware" in limits and (gpu.temp_c or 0) >= _HOT_C):
+            self._throttled(t, "GPU", gpu.exporter)
+        # A GPU at rest clocks down by design, which says nothing about the run.
+        if streaming and gpu.clock_mhz and not resting(gpu):
+            self.lowest_clock_mhz = min(gpu.clock_mhz, self.lowest_clock_mhz or gpu.clock_mhz)
 
     def _throttled(self, t: float, device: str, exporter: str) -> None:
         self.limits.add("thermal")
@@ -155,7 +161,7 @@ def _highest(*values: int | None) -> int | None:
 class Run:
     started: events.RunStarted
     prompt: Prompt
-    """As given, without the marker."""
+    """The prompt as it was given, without the marker."""
     backend: Backend | None
     settings: Settings
     sent_t: float | None = None
@@ -172,7 +178,7 @@ class Run:
     drafts_repeated: bool = False
     """Speculative decoding took much of its reply from earlier replies."""
     cache: CacheUse | None = None
-    """In a watch, and in a conversation's later turns: set once the server has answered."""
+    """What became of the prompt cache. Set in a watch and in a conversation's later turns, once the server answers."""
     flags: tuple[str, ...] | None = None
     """In a watch, once the run has settled: the codes of the findings that it has."""
 
@@ -182,17 +188,17 @@ class Run:
 
     @property
     def raw(self) -> bool:
-        """An old recording tells only by the route."""
+        """Whether the prompt was sent without a chat template. An old recording tells that only by the route."""
         return self.backend is not None and (self.backend.raw or self.backend.api == "completions")
 
     @property
     def request(self) -> AppRequest | None:
-        """Set in a watch."""
+        """The app's request in a watch, and otherwise None."""
         return self.started.request
 
     @property
     def timed(self) -> bool:
-        """Asking for logprobs can slow a server by a third, so those runs have no speed."""
+        """Whether the run has a speed. One that asks for logprobs has none, as that can slow a server by a third."""
         return self.started.purpose not in ("quality", "repeat")
 
     @property
@@ -246,7 +252,7 @@ class Run:
 
     @property
     def mistimed(self) -> bool:
-        """TTFT and tok/s rest on the stamps of the first chunk and the last, and on no other."""
+        """Whether the first or the last chunk was stamped late. TTFT and tok/s rest on those two stamps alone."""
         ends = (self.stream.first_t, self.stream.last_t)
         return any(0 <= t - late.t < _BACKLOG_S for late in self.timer_delays for t in ends)
 
@@ -275,19 +281,19 @@ class Run:
         return tool_calls.offered_tools(self.prompt, self.settings)
 
     @cached_property
-    def call_faults(self) -> list[tool_calls.Fault]:
-        """Only for a run that has ended."""
+    def call_faults(self) -> list[tool_calls.CallFault]:
+        """What is wrong with the reply's tool calls. The result is cached, so ask only once the run has ended."""
         at_limit = self.runaway or (self.ended is not None and self.ended.stop_reason == "length")
         return list(tool_calls.faults(self.calls, self.text, self.tools, at_limit))
 
     @cached_property
     def most_text_tokens(self) -> float:
-        """Only for a run that has ended."""
+        """The most tokens that the reply's text can be. The result is cached, so ask only once the run has ended."""
         return most_tokens(self.transcript.chunks())
 
     @cached_property
     def fewest_text_tokens(self) -> float:
-        """Only for a run that has ended."""
+        """The fewest tokens that the reply's text can be. The result is cached, so ask only once the run has ended."""
         return fewest_tokens(self.transcript.chunks())
 
     def add_texts(self, chunks: list[events.TextArrived]) -> None:

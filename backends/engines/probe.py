@@ -9,7 +9,7 @@ from backends.engines.target import Target
 from backends.model.errors import BackendError
 from backends.protocols.error_parsing import SEE_LOG
 from backends.protocols.framing import Inflater
-from backends.system.http import Client, Fault, HttpError, explain_connect_error
+from backends.system.http import Client, HttpError, HttpFault, explain_connect_error
 
 QUICK_S = 10.0
 SLOW_S = 120.0
@@ -49,18 +49,18 @@ class HttpProbe:
     def _explain(self, error: HttpError, route: str, timeout_s: float) -> BackendError:
         address = self._target.address
         match error.fault:
-            case Fault.UNREACHABLE:
+            case HttpFault.UNREACHABLE:
                 return UnreachableError(address.url, *explain_connect_error(error.cause, self._quick_s))
-            case Fault.TIMEOUT:
+            case HttpFault.TIMEOUT:
                 return BackendError(
                     f"{address.url} took the connection, but did not answer {route} in {timeout_s:g} s.",
                     "The server may be stuck. See its log, or restart it.",
                 )
-            case Fault.TOO_LARGE:
+            case HttpFault.TOO_LARGE:
                 return BackendError(
                     f"The server's answer to {route} is over {MAX_ANSWER_BYTES >> 20} MiB.",
                     "Check that the address is an LLM server's.",
                 )
         hint = "If the server uses TLS, write https:// for http://. " if address.scheme == "http" else ""
-        cause = "it hung up" if error.fault is Fault.HUNG_UP else "it sent something else"
+        cause = "it hung up" if error.fault is HttpFault.HUNG_UP else "it sent something else"
         return BackendError(f"{address.url} gave no HTTP answer: {cause}.", hint + SEE_LOG)

@@ -11,7 +11,7 @@ from backends.model.events import now
 from backends.model.readings import ExporterReading, MemoryUse
 from backends.model.reasons import Missing, MissingCause
 from backends.sensors.exporter_metrics import Page, read_page
-from backends.system.http import Client, Fault, HttpError
+from backends.system.http import Client, HttpError, HttpFault
 
 LONGEST_S = 4.0
 MOST_BYTES = 8 * 2**20
@@ -49,9 +49,9 @@ def _reason(error: HttpError) -> str:
         if isinstance(error.cause, kind):
             return reason
     reasons = {
-        Fault.TOO_LARGE: f"over {MOST_BYTES // 2**20} MiB",
-        Fault.HUNG_UP: "answer cut short",
-        Fault.NOT_HTTP: "broken answer",
+        HttpFault.TOO_LARGE: f"over {MOST_BYTES // 2**20} MiB",
+        HttpFault.HUNG_UP: "answer cut short",
+        HttpFault.NOT_HTTP: "broken answer",
     }
     return reasons.get(error.fault, "connection failed")
 

@@ -69,7 +69,7 @@ class Response(NamedTuple):
     """As it was sent, compressed or not."""
 
 
-class Fault(enum.Enum):
+class HttpFault(enum.Enum):
     UNREACHABLE = enum.auto()
     TIMEOUT = enum.auto()
     HUNG_UP = enum.auto()
@@ -78,7 +78,7 @@ class Fault(enum.Enum):
 
 
 class HttpError(Exception):
-    def __init__(self, fault: Fault, cause: OSError | None = None) -> None:
+    def __init__(self, fault: HttpFault, cause: OSError | None = None) -> None:
         super().__init__(fault.name.lower().replace("_", " "))
         self.fault = fault
         self.cause = cause
@@ -144,7 +144,7 @@ class Client:
                 else:
                     status = response.status
                     return Response(status, _by_name(response.headers), bytes(body))
-            failure = HttpError(Fault.TOO_LARGE)
+            failure = HttpError(HttpFault.TOO_LARGE)
         except (httpcore.NetworkError, httpcore.ProtocolError, httpcore.TimeoutException, OSError, ValueError) as error:
             failure = _http_error(error, connected, answered=response is not None)
         finally:
@@ -224,13 +224,13 @@ def _http_error(error: Exception, connected: bool, answered: bool) -> HttpError:
     import h11
 
     if isinstance(error, TimeoutError):
-        return HttpError(Fault.TIMEOUT if connected else Fault.UNREACHABLE, error)
+        return HttpError(HttpFault.TIMEOUT if connected else HttpFault.UNREACHABLE, error)
     causes = _causes(error)
     if not connected:
         refusals = (each for each in causes if isinstance(each, OSError) and each.errno)
-        return HttpError(Fault.UNREACHABLE, next(refusals, OSError(str(error))))
+        return HttpError(HttpFault.UNREACHABLE, next(refusals, OSError(str(error))))
     garbled = not answered and any(isinstance(each, h11.RemoteProtocolError) for each in causes)
-    return HttpError(Fault.NOT_HTTP if garbled else Fault.HUNG_UP)
+    return HttpError(HttpFault.NOT_HTTP if garbled else HttpFault.HUNG_UP)
 
 
 def _causes(error: BaseException | None) -> list[BaseException]:

@@ -23,7 +23,7 @@ GpuId = tuple[str, int]
 
 
 class GpuUse(Struct, frozen=True):
-    """Of the whole of a side's GPUs, while it decoded."""
+    """What all of a side's GPUs drew together while it decoded."""
 
     power_w: float | None = None
     utilisation_percent: float | None = None
@@ -85,8 +85,10 @@ class PowerLog(Struct):
     def use(self, first_t: float, last_t: float, tokens_per_s: float | None, partly_on_cpu: bool) -> GpuUse:
         # Before and after, the model may not be loaded. A reply between two readings still needs a reason.
         seen = [draw for draw in self._draws if first_t <= draw.t <= last_t] or self._draws[-1:]
-        if not seen or any(draw.unknown for draw in seen):
-            return GpuUse(no_energy=NoEnergyCause.GPU_UNKNOWN if seen else NoEnergyCause.NO_GPU)
+        if not seen:
+            return GpuUse(no_energy=NoEnergyCause.NO_GPU)
+        if any(draw.unknown for draw in seen):
+            return GpuUse(no_energy=NoEnergyCause.GPU_UNKNOWN)
         draws = [draw for draw in seen if draw.recent and draw.t >= first_t + draw.lag_s]
         watts = _mean(draw.watts for draw in draws)
         background = _mean(draw.background_percent for draw in draws) or 0
@@ -110,7 +112,8 @@ def busy_at_rest(timeline: Iterable[SensorsRead]) -> frozenset[GpuId]:
     """The GPUs that were at work in every reading before a duel's first request."""
     busy: dict[GpuId, bool] = {}
     for reading in takewhile(lambda reading: reading.at_rest, timeline):
-        for gpu in (*reading.gpus, *(gpu for exporter in reading.exporters for gpu in exporter.gpus)):
+        exported = [gpu for exporter in reading.exporters for gpu in exporter.gpus]
+        for gpu in (*reading.gpus, *exported):
             working = (gpu.busy_percent or 0) >= BUSY_PERCENT and not resting(gpu)
             busy[_id(gpu)] = working and busy.get(_id(gpu), True)
     return frozenset(gpu for gpu, always in busy.items() if always)

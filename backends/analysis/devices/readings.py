@@ -9,7 +9,7 @@ _RESTING_PERCENT = 10
 
 
 def gpus_of(reading: SensorsRead, *sides: Side) -> list[GpuReading]:
-    """An exporter does not say who uses a GPU, so each that holds something is taken to be the side's."""
+    """The GPUs that these sides use. An exporter does not say who uses one, so each that holds something counts."""
     used = {index for side in sides if side in reading.memory for index in reading.memory[side].gpus}
     gpus = [gpu for gpu in reading.gpus if gpu.index in used]
     for exporter in reading.exporters_of(*sides):
@@ -19,7 +19,7 @@ def gpus_of(reading: SensorsRead, *sides: Side) -> list[GpuReading]:
 
 
 def cpus_of(reading: SensorsRead, *sides: Side) -> dict[str, CpuReading]:
-    """Of the sides that have no GPU, by exporter. This machine's has the empty name."""
+    """The CPUs of the sides that have no GPU, by exporter. This machine's has the empty name."""
     cpus = {}
     for side in sides:
         memory, exporters = reading.memory.get(side), reading.exporters_of(side)
@@ -53,7 +53,7 @@ def resting(gpu: GpuReading) -> bool:
 
 
 def temperature_c(reading: SensorsRead, side: Side, or_cpu: bool) -> int | None:
-    """Of the hottest GPU that the side uses."""
+    """The temperature of the side's hottest GPU. With `or_cpu`, a side that has no GPU gives its CPU's."""
     gpus = [gpu.temp_c for gpu in gpus_of(reading, side)]
     cpus = [cpu.temp_c for cpu in cpus_of(reading, side).values() if or_cpu]
     return max((temp for temp in gpus or cpus if temp is not None), default=None)

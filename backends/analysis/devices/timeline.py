@@ -23,12 +23,14 @@ _WORST: dict[Figure, Callable[[float, float], float]] = {
 
 def start_of(parts: Sequence[Duel]) -> float:
     first = parts[0]
-    return first.started.t if first.started else first.timeline[0].t if first.timeline else 0
+    if first.started:
+        return first.started.t
+    return first.timeline[0].t if first.timeline else 0
 
 
 class Timeline:
     def __init__(self, parts: Sequence[Duel], bins: int, span_s: float | None = None) -> None:
-        """Without a span, it ends with the last figure. With one, `extend` fills it as the duel goes on."""
+        """Without a span, the bins end with the last figure. With one, `extend` fills them as the duel goes on."""
         self.bins, self.start_t = bins, start_of(parts)
         if span_s is None:
             ends = [reading.t for part in parts for reading in part.timeline[-1:]]
@@ -44,7 +46,7 @@ class Timeline:
         self._read_t = self.start_t
         self._part = self._readings = self._runs = 0
         self._open_runs: list[tuple[Run, int]] = []
-        """Each with the number of its rates that are in the bins."""
+        """The runs that have not ended, each with the number of its rates that are in the bins."""
         self.extend(parts)
 
     def extend(self, parts: Sequence[Duel]) -> None:
@@ -54,11 +56,11 @@ class Timeline:
                 self._part, self._readings, self._runs = place, 0, 0
             for reading in part.timeline[self._readings :]:
                 self._add_reading(reading)
-            total = part.runs_started
-            self._open_runs += (
-                (run, 0) for run in part.runs[max(0, len(part.runs) - total + self._runs) :] if run.timed
-            )
-            self._readings, self._runs = len(part.timeline), total
+            # A watch holds only its latest runs, so the new ones are counted from the end.
+            new_runs = part.runs_started - self._runs
+            first_new = max(0, len(part.runs) - new_runs)
+            self._open_runs += [(run, 0) for run in part.runs[first_new:] if run.timed]
+            self._readings, self._runs = len(part.timeline), part.runs_started
         for run, taken in self._open_runs:
             self._add_rates(run, taken)
         self._open_runs = [(run, len(run.stream.pace)) for run, _ in self._open_runs if not run.ended]
@@ -76,8 +78,12 @@ class Timeline:
         return sorted(self._exporters[self.on_gpu])
 
     def between(self, start_t: float, end_t: float) -> range:
-        first, last = (int((t - self.start_t) / self.span_s * self.bins) for t in (start_t, end_t))
-        return range(min(self.bins - 1, max(0, first)), min(self.bins - 1, max(0, last)) + 1)
+        """The bins that this stretch of time touches."""
+        return range(self._bin_of(start_t), self._bin_of(end_t) + 1)
+
+    def _bin_of(self, t: float) -> int:
+        place = int((t - self.start_t) / self.span_s * self.bins)
+        return min(self.bins - 1, max(0, place))
 
     def speed(self, side: Side) -> Series:
         return [total / count if count else None for total, count in self._rates[side]]
@@ -115,10 +121,12 @@ class Timeline:
 
     def _add_rates(self, run: Run, taken: int) -> None:
         stream, cells = run.stream, self._rates[run.side]
-        since, rates = stream.pace[taken - 1][0] if taken else stream.first_t, stream.pace[taken:]
+        since = stream.pace[taken - 1][0] if taken else stream.first_t
+        rates = stream.pace[taken:]
         if run.ended and not stream.pace and (brief := decode_tps(run)):
             rates = [(stream.last_t, brief)]
         for t, rate in rates:
             for place in self.between(since, t):
-                cells[place] = (cells[place][0] + rate, cells[place][1] + 1)
+                total, count = cells[place]
+                cells[place] = (total + rate, count + 1)
             since = t

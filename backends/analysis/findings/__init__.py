@@ -62,5 +62,5 @@ _FOR_ONE_AT_A_TIME = ("slowing_down", "stalls_often", "outlier", "outputs_differ
 
 
 def rules_for(duel: Duel) -> dict[str, Rule]:
-    """Those that apply to a timed duel of llmduel's own requests."""
+    """The rules that apply to a timed duel of llmduel's own requests, by code."""
     return {code: rule for code, rule in RULES.items() if duel.at_once == 1 or code not in _FOR_ONE_AT_A_TIME}

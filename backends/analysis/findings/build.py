@@ -19,7 +19,9 @@ def leaves_gpu_unused(duel: Duel, side: Side) -> bool:
 
 
 def gpu_unused(duel: Duel) -> Iterator[Finding]:
-    for side in (side for side in duel.setups if leaves_gpu_unused(duel, side)):
+    for side in duel.setups:
+        if not leaves_gpu_unused(duel, side):
+            continue
         reading = duel.readings[-1]
         gpus = [gpu for exporter in reading.exporters_of(side) for gpu in exporter.gpus] or reading.gpus
         has = listed(dict.fromkeys(gpu.name for gpu in gpus))
@@ -47,14 +49,15 @@ def cpu_offload(duel: Duel) -> Iterator[Finding]:
         else:
             continue
         detail = "Weights on the CPU can cost more speed than any other setting."
-        yield Finding(
-            "cpu_offload", side, "warning", message, "That was asked for." if seen.cpu_asked else advice, detail
-        )
+        if seen.cpu_asked:
+            advice = "That was asked for."
+        yield Finding("cpu_offload", side, "warning", message, advice, detail)
 
 
 def _release(duel: Duel, side: Side) -> tuple[str, str, str]:
-    """Its source, its name as a side, and its variant. They are empty for any other server."""
-    origin = (side in duel.backends and duel.backends[side].origin) or {}
+    """The source of a side's release, its name as a side, and its variant. All are empty for any other server."""
+    backend = duel.backends.get(side)
+    origin = backend.origin if backend and backend.origin else {}
     source, _, release = origin.get("package", "").partition(" ")
     return source, release.replace(" ", "@"), origin.get("variant", "")
 
@@ -74,7 +77,7 @@ def generic_build(duel: Duel) -> Iterator[Finding]:
     faults = {side: fault for side in duel.setups if (fault := _fault(duel, side))}
     for side, fault in faults.items():
         alike = [each.upper() for each in sorted(faults) if faults[each] == fault]
-        build = f"The build of {listed(alike)}" if alike[1:] else f"{alike[0]}'s build"
+        build = f"The build of {listed(alike)}" if len(alike) > 1 else f"{alike[0]}'s build"
         source, release, _ = _release(duel, side)
         other = f"its makers' build, {release}+github" if source == "conda-forge" else _SUITED
         advice = f"Build it on this machine, or use {other}."
@@ -83,6 +86,7 @@ def generic_build(duel: Duel) -> Iterator[Finding]:
 
 
 def _fault(duel: Duel, side: Side) -> str:
+    """What keeps a side's build from suiting the machine, as the end of a sentence. Empty if nothing does."""
     seen, faults = duel.setups[side], []
     if seen.sees_gpu is False and duel.readings and duel.readings[-1].has_gpus(side):
         faults.append("has no working back end for this machine's GPU")

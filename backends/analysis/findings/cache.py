@@ -38,16 +38,19 @@ _MISS_FIXES = {
 def prefix_changed(duel: Duel) -> Iterator[Finding]:
     for side in duel.sides:
         losses = _costliest_first(duel, side, ChangeKind)
-        if not (changes := [(loss, loss.first.change) for loss in losses if loss.first.change]):
+        changes = [(loss, loss.first.change) for loss in losses if loss.first.change]
+        if not changes:
             continue
         loss, change = changes[0]
         summary = f"{change.words[0].upper()}{change.words[1:]} {_cost(loss, side)}."
         where = (
             f"{_request(duel, loss)} differs from {_earlier(loss)} at character {change.char + 1:,} of {change.place}"
         )
-        versions = "" if duel.private else f": {_quoted(change, change.before)} became {_quoted(change, change.after)}"
+        if not duel.private:
+            where += f": {_quoted(change, change.before)} became {_quoted(change, change.after)}"
         others = [f"{other.words} {_cost(each, side)}" for each, other in changes[1:]]
-        detail = f"{where}{versions}.{f' Also, {listed(others)}.' if others else ''}{_doubt(losses)}"
+        also = f" Also, {listed(others)}." if others else ""
+        detail = f"{where}.{also}{_doubt(losses)}"
         advice = " ".join(_CHANGE_FIXES[each.kind] for _, each in changes)
         yield Finding("prefix_changed", side, _severity(losses), summary, advice, detail)
 
@@ -55,19 +58,29 @@ def prefix_changed(duel: Duel) -> Iterator[Finding]:
 def cache_missed(duel: Duel) -> Iterator[Finding]:
     for side in duel.sides:
         losses = _costliest_first(duel, side, MissCause)
-        if not (misses := [(loss, loss.first.miss) for loss in losses if loss.first.miss]):
+        misses = [(loss, loss.first.miss) for loss in losses if loss.first.miss]
+        if not misses:
             continue
-        whole = Loss(losses[0].first, min(loss.first_round for loss in losses))
-        for name in ("requests", "tokens", "ms", "timed", "most_ms", "bounded"):
-            setattr(whole, name, sum(getattr(loss, name) for loss in losses))
-        summary = f"The prompt's start was the same, and missing the cache {_cost(whole, side)}."
-        causes = (
-            f"In {_request(duel, loss).lower()}{f' and {loss.requests - 1:,} more' * (loss.requests > 1)}, "
-            f"{_cause(duel, side, cause)}."
-            for loss, cause in misses
-        )
+        summary = f"The prompt's start was the same, and missing the cache {_cost(_summed(losses), side)}."
+        causes = []
+        for loss, cause in misses:
+            more = f" and {loss.requests - 1:,} more" if loss.requests > 1 else ""
+            causes.append(f"In {_request(duel, loss).lower()}{more}, {_cause(duel, side, cause)}.")
         advice = " ".join(_miss_fix(duel, side, cause) for _, cause in misses)
         yield Finding("cache_missed", side, _severity(losses), summary, advice, " ".join(causes) + _doubt(losses))
+
+
+def _summed(losses: list[Loss]) -> Loss:
+    return Loss(
+        first=losses[0].first,
+        first_round=min(loss.first_round for loss in losses),
+        requests=sum(loss.requests for loss in losses),
+        tokens=sum(loss.tokens for loss in losses),
+        ms=sum(loss.ms for loss in losses),
+        timed=sum(loss.timed for loss in losses),
+        most_ms=sum(loss.most_ms for loss in losses),
+        bounded=sum(loss.bounded for loss in losses),
+    )
 
 
 def _costliest_first(duel: Duel, side: Side, kind: type) -> list[Loss]:
@@ -81,18 +94,24 @@ def _severity(losses: list[Loss]) -> Literal["note", "warning"]:
 
 
 def _cost(loss: Loss, side: Side) -> str:
-    again = f"{side.upper()} read {f'~{loss.tokens:,} tokens' if loss.tokens else 'text'} again"
+    amount = f"~{loss.tokens:,} tokens" if loss.tokens else "text"
+    again = f"{side.upper()} read {amount} again"
     if loss.timed == loss.bounded:
         about, ms, count = "~", loss.ms, loss.timed
     else:
         about, ms, count = "up to ", loss.most_ms, loss.bounded
     if not count:
-        return f"costs time in {loss.requests:,} request{'s' * (loss.requests > 1)}: {again}"
+        return f"costs time in {_requests(loss.requests)}: {again}"
     if loss.requests == 1:
         return f"cost {about}{_time(ms)}: {again}"
-    total = f"{about}{_time(ms)} in {count:,} request{'s' * (count > 1)}"
-    untimed = f", and an unknown time in {loss.requests - count:,} more" * (count < loss.requests)
-    return f"costs {about}{_time(ms / count)} on each turn ({total}{untimed}): {again}"
+    total = f"{about}{_time(ms)} in {_requests(count)}"
+    if count < loss.requests:
+        total += f", and an unknown time in {loss.requests - count:,} more"
+    return f"costs {about}{_time(ms / count)} on each turn ({total}): {again}"
+
+
+def _requests(count: int) -> str:
+    return f"{count:,} requests" if count > 1 else f"{count:,} request"
 
 
 def _time(ms: float) -> str:
@@ -100,8 +119,9 @@ def _time(ms: float) -> str:
 
 
 def _doubt(losses: list[Loss]) -> str:
-    inferred = any(loss.inferred for loss in losses)
-    return " The server reports no cached tokens, so this is inferred from the texts and the prefill times." * inferred
+    if any(loss.inferred for loss in losses):
+        return " The server reports no cached tokens, so this is inferred from the texts and the prefill times."
+    return ""
 
 
 def _request(duel: Duel, loss: Loss) -> str:
@@ -114,8 +134,13 @@ def _earlier(loss: Loss) -> str:
 
 def _quoted(change: Change, version: str) -> str:
     lead = f"…{change.lead[-_AROUND_CHARS:]}" if len(change.lead) > _AROUND_CHARS else change.lead
-    rest, most = version + change.tail, min(_QUOTED_CHARS, len(version) + _AROUND_CHARS)
-    return f"“{' '.join((lead + rest[:most]).split())}{'…' * (len(rest) > most)}”" if lead or rest else "nothing"
+    rest = version + change.tail
+    if not (lead or rest):
+        return "nothing"
+    most = min(_QUOTED_CHARS, len(version) + _AROUND_CHARS)
+    one_line = " ".join((lead + rest[:most]).split())
+    ellipsis = "…" if len(rest) > most else ""
+    return f"“{one_line}{ellipsis}”"
 
 
 def _cause(duel: Duel, side: Side, cause: MissCause) -> str:
@@ -126,5 +151,7 @@ def _cause(duel: Duel, side: Side, cause: MissCause) -> str:
 def _miss_fix(duel: Duel, side: Side, cause: MissCause) -> str:
     if cause is not MissCause.OTHER_REQUEST:
         return _MISS_FIXES[cause]
-    elsewhere = " Or have the app send side requests, such as titles, to another model." * duel.step.observed
-    return engine_of(duel.backends.get(side)).slots_advice + elsewhere
+    advice = engine_of(duel.backends.get(side)).slots_advice
+    if duel.step.observed:
+        advice += " Or have the app send side requests, such as titles, to another model."
+    return advice

@@ -9,9 +9,10 @@ from backends.model.observations import Finding
 def runs_elsewhere(duel: Duel) -> Iterator[Finding]:
     for side in duel.sides:
         backends = [run.backend for run in duel.runs if run.side == side] or [duel.backends.get(side)]
-        if not (backend := next((each for each in backends if each and each.remote_host), None)):
+        hosts = [backend.remote_host for backend in backends if backend and backend.remote_host]
+        if not hosts:
             continue
-        message = f"{side.upper()}'s model runs on {backend.remote_host}, so its prompts are sent there."
+        message = f"{side.upper()}'s model runs on {hosts[0]}, so its prompts are sent there."
         detail = "Its times include the network, and this machine's gauges are not its own."
         if not duel.step.observed:
             detail += " It gets no warm-up and no test prompt."

@@ -21,8 +21,12 @@ def thermal_throttle(duel: Duel) -> Iterator[Finding]:
     # The two sides may have throttled on different machines, whose figures must not be mixed.
     device = (first.throttled_device, first.throttled_at)
     peaks = [run.peaks for run in runs if (run.peaks.throttled_device, run.peaks.throttled_at) == device]
-    temps = [temp for each in peaks if (temp := each.gpu_temp_c if device[0] == "GPU" else each.cpu_temp_c)]
-    clocks = [each.lowest_clock_mhz for each in peaks if each.lowest_clock_mhz and device[0] == "GPU"]
+    if first.throttled_device == "GPU":
+        temps = [each.gpu_temp_c for each in peaks if each.gpu_temp_c]
+        clocks = [each.lowest_clock_mhz for each in peaks if each.lowest_clock_mhz]
+    else:
+        temps = [each.cpu_temp_c for each in peaks if each.cpu_temp_c]
+        clocks = []
     hot = f"{first.throttled_device} at {first.throttled_at}" if first.throttled_at else first.throttled_device
     heat = f" at up to {max(temps)} °C" if temps else ""
     clock = f", down to {min(clocks):,} MHz" if clocks else ""
@@ -34,10 +38,15 @@ def thermal_throttle(duel: Duel) -> Iterator[Finding]:
 
 
 def _cost(duel: Duel) -> str:
+    """A sentence on the first side that was slower while it throttled. Empty if none was."""
     for side in duel.sides:
-        rates = [("thermal" in run.peaks.limits, rate) for run in duel.measured(side) if (rate := decode_tps(run))]
-        cool, hot = ([rate for throttled, rate in rates if throttled == wanted] for wanted in (False, True))
-        if cool and hot and (after := statistics.median(hot)) < 0.99 * (before := statistics.median(cool)):
+        rates = [(run, rate) for run in duel.measured(side) if (rate := decode_tps(run))]
+        cool = [rate for run, rate in rates if "thermal" not in run.peaks.limits]
+        hot = [rate for run, rate in rates if "thermal" in run.peaks.limits]
+        if not (cool and hot):
+            continue
+        before, after = statistics.median(cool), statistics.median(hot)
+        if after < 0.99 * before:
             return f" {side.upper()} went from {before:.1f} to {after:.1f} tok/s ({after / before - 1:.0%})."
     return ""
 
@@ -51,13 +60,17 @@ def power_cap(duel: Duel) -> Iterator[Finding]:
 
 
 def slowdown_of(duel: Duel, side: Side) -> tuple[float, float] | None:
-    """Over the runs of one prompt: a longer one decodes more slowly on any machine."""
+    """A side's decode speed before and after a steady fall, or None without one.
+
+    Only the runs of its first prompt count, as a longer prompt decodes more slowly on any machine.
+    """
     runs = [run for run in duel.measured(side) if counts(run)]
     return slowdown([rate for run in runs if run.messages == runs[0].messages and (rate := decode_tps(run))])
 
 
 def slowing_down(duel: Duel) -> Iterator[Finding]:
-    if slowdowns := {side: fall for side in duel.sides if (fall := slowdown_of(duel, side))}:
+    slowdowns = {side: fall for side in duel.sides if (fall := slowdown_of(duel, side))}
+    if slowdowns:
         falls = " and ".join(f"{side.upper()} from {a:.1f} to {b:.1f} tok/s" for side, (a, b) in slowdowns.items())
         message, detail = f"Decode speed fell steadily, {falls}.", "An average depends on how long the test ran."
         soaked = duel.started and duel.started.workload == "soak"
@@ -89,7 +102,8 @@ def _only(sides: Collection[Side]) -> Side | None:
 
 def swapping(duel: Duel) -> Iterator[Finding]:
     for side in duel.sides:
-        if swapped := max((run.peaks.large_swap_bytes or 0 for run in duel.measured(side)), default=0):
+        swapped = max((run.peaks.large_swap_bytes or 0 for run in duel.measured(side)), default=0)
+        if swapped:
             message = f"{swapped / 2**30:.1f} GiB of {side.upper()}'s server was swapped out, and is not in its RSS."
             yield Finding("swapping", side, "warning", message, "Free some memory, or use a smaller model or context.")
 

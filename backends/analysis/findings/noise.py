@@ -23,7 +23,8 @@ _OUTLYING = ((DECODE, "tok/s", 0.2, 0), (TTFT, "ms TTFT", 0.5, 50))
 
 
 def contention(duel: Duel) -> Iterator[Finding]:
-    if sharing := sorted({side.upper() for pair in sharing_a_device(duel) for side in pair}):
+    sharing = sorted({side.upper() for pair in sharing_a_device(duel) for side in pair})
+    if sharing:
         message = "Both sides ran at once on one machine, so each slowed the other."
         if len(duel.sides) > 2:
             message = f"{listed(sharing)} each ran at once with another side on the same machine, which slowed them."
@@ -35,12 +36,9 @@ def model_loaded(duel: Duel) -> Iterator[Finding]:
         if run.loaded_model:
             took = f" in {run.usage.load_ms / 1000:.1f} s" if run.usage.load_ms else ""
             message = f"{run.side.upper()} loaded its model{took} during round {run.started.round}."
-            detail = f"That is part of its TTFT{_left_out(duel, ', and the')}."
+            left_out = ", and the round is left out of the verdict" if duel.candidates else ""
+            detail = f"That is part of its TTFT{left_out}."
             yield Finding("model_loaded", run.side, "warning", message, "Run again, or use --warmup 1.", detail)
-
-
-def _left_out(duel: Duel, opening: str) -> str:
-    return f"{opening} round is left out of the verdict" if duel.candidates else ""
 
 
 def busy_machine(duel: Duel) -> Iterator[Finding]:
@@ -51,26 +49,34 @@ def busy_machine(duel: Duel) -> Iterator[Finding]:
 
 def _busy_cpu(duel: Duel) -> str | None:
     samples = [percent for run in duel.measured() for percent in run.peaks.background_percents]
-    if len(samples) < _FEWEST_SAMPLES or (usual := statistics.median(samples)) < BUSY_PERCENT:
+    if len(samples) < _FEWEST_SAMPLES:
+        return None
+    usual = statistics.median(samples)
+    if usual < BUSY_PERCENT:
         return None
     return _others_used(usual, "the CPU", duel.readings[-1].cpu.busiest)
 
 
 def _busy_gpu(duel: Duel) -> str | None:
-    """By process where the driver tells them apart, and otherwise from before the first request."""
+    """A sentence on other work on a side's GPU, or None.
+
+    The load is by process where the driver tells them apart, and otherwise from before the first request.
+    """
     for index in sorted({index for run in duel.measured() for index in run.peaks.gpus}):
         readings = [(each.at_rest, gpu) for each in duel.timeline for gpu in each.gpus if gpu.index == index]
         samples = [gpu.background_percent for _, gpu in readings if gpu.background_percent is not None]
         if len(samples) >= _FEWEST_SAMPLES and (mean := statistics.fmean(samples)) >= _BUSY_GPU_PERCENT:
             return _others_used(mean, f"GPU {index}", statistics.mode(gpu.busiest for _, gpu in readings))
         resting = [gpu.busy_percent for at_rest, gpu in readings if at_rest and gpu.busy_percent is not None]
-        if len(resting) > 1 and (least := min(resting)) >= BUSY_PERCENT:
+        least = min(resting, default=0)
+        if len(resting) > 1 and least >= BUSY_PERCENT:
             return f"GPU {index} was {least}% busy before llmduel had sent a request, so something else is using it."
     return None
 
 
 def _others_used(percent: float, device: str, busiest: str | None) -> str:
-    return f"Other processes used {percent:.0f}% of {device} during the runs{f', above all {busiest}' * bool(busiest)}."
+    culprit = f", above all {busiest}" if busiest else ""
+    return f"Other processes used {percent:.0f}% of {device} during the runs{culprit}."
 
 
 def timer_late(duel: Duel) -> Iterator[Finding]:
@@ -78,18 +84,21 @@ def timer_late(duel: Duel) -> Iterator[Finding]:
     if not runs:
         return
     spoiled = [run for run in runs if run.mistimed]
-    ms, run = max(((late.ms, run) for run in spoiled or runs for late in run.timer_delays), key=lambda lapse: lapse[0])
+    lapses = [(late.ms, run) for run in spoiled or runs for late in run.timer_delays]
+    ms, run = max(lapses, key=lambda lapse: lapse[0])
     effect = "A stall there may be llmduel's own."
     if spoiled:
         whose = "Its" if len(spoiled) == 1 else f"In {len(spoiled)} runs, the"
-        effect = f"{whose} first or last chunk was stamped late{_left_out(duel, ', so that')}."
+        left_out = ", so that round is left out of the verdict" if duel.candidates else ""
+        effect = f"{whose} first or last chunk was stamped late{left_out}."
     message = f"llmduel's timing loop was {ms:,.0f} ms or more late in {run.side.upper()}'s round {run.started.round}."
     advice = "Run again on a quieter machine, or leave llmduel a core."
     yield Finding("timer_late", None, "warning" if spoiled else "note", message, advice, effect)
 
 
 def stalls_often(duel: Duel) -> Iterator[Finding]:
-    for found in (stalling(duel, side) for side in duel.candidates):
+    for side in duel.candidates:
+        found = stalling(duel, side)
         if not found or not found.clear:
             continue
         # A slowdown, or a throttled run, has a finding of its own.

@@ -83,7 +83,9 @@ def cached_prefill(duel: Duel) -> Iterator[Finding]:
 
 
 def _sent(check: PromptCheck) -> str:
-    return f"{'' if check.exact else '~'}{check.sent:,} tokens" if check.sent else "tokens"
+    if not check.sent:
+        return "tokens"
+    return f"{check.sent:,} tokens" if check.exact else f"~{check.sent:,} tokens"
 
 
 def _refused(run: Run, check: PromptCheck) -> str:
@@ -100,22 +102,24 @@ def _refused(run: Run, check: PromptCheck) -> str:
 
 
 def _sent_together(duel: Duel, run: Run) -> int:
-    """Both sides can be one server."""
-    parallel = duel.started is not None and duel.started.mode == "parallel"
-    sides = sum(run.backend is not None and backend.url == run.backend.url for backend in duel.backends.values())
-    return duel.at_once * (max(sides, 1) if parallel else 1)
+    """How many requests the run's server was sent at once. In parallel mode, several sides can be one server."""
+    if not (duel.started and duel.started.mode == "parallel" and run.backend):
+        return duel.at_once
+    sides = sum(backend.url == run.backend.url for backend in duel.backends.values())
+    return duel.at_once * max(sides, 1)
 
 
 def _cache_full(run: Run, check: PromptCheck, at_once: int) -> tuple[str, str]:
+    """The message and the cause, for a request that was refused because the KV cache was full."""
     size = f" of {check.context:,} tokens" if check.context else ""
     seen = f"{run.side.upper()}'s slots share one KV cache{size}, and it ran out"
     reply = run.settings["max_tokens"]
-    each = _sent(check) + f" and up to {reply:,} for the reply" * (reply > 0)
+    each = _sent(check)
+    if reply > 0:
+        each += f" and up to {reply:,} for the reply"
     if at_once == 1:
-        return (
-            f"{seen}.",
-            f"This request had {each}, so another {'request' if run.request else 'client'} probably held the rest.",
-        )
+        other = "request" if run.request else "client"
+        return f"{seen}.", f"This request had {each}, so another {other} probably held the rest."
     return f"{seen} with {at_once} requests at once, each of {each}.", ""
 
 
@@ -126,10 +130,15 @@ def _omitted(run: Run) -> str:
 
 def _dominant(run: Run, check: PromptCheck, private: bool) -> tuple[str, str]:
     """What fills the context length, and the end of the advice."""
-    if not {"messages_dropped", "tokens_cut", "rejected"} & set(lost_text.losses(run)) or not (parts := dominant(run)):
+    if {"messages_dropped", "tokens_cut", "rejected"}.isdisjoint(lost_text.losses(run)):
         return "", ""
-    amount = f"{'~' if any(part.estimated for part in parts) else ''}{total(parts):,} tokens"
-    amount += f" of a context length of {check.context:,}" if check.context else ""
+    parts = dominant(run)
+    if not parts:
+        return "", ""
+    about = "~" if any(part.estimated for part in parts) else ""
+    amount = f"{about}{total(parts):,} tokens"
+    if check.context:
+        amount += f" of a context length of {check.context:,}"
     first = parts[0]
     if first.kind == "tool":
         subject = "Your tool takes" if len(parts) == 1 else f"Your {len(parts):,} tools take"
@@ -156,15 +165,19 @@ def _dropped(run: Run) -> str:
 
 
 def _truncated_part(run: Run, check: PromptCheck, private: bool) -> str:
-    if not (tokens := lost_text.cut_tokens(run)) or not check.read:
+    tokens = lost_text.cut_tokens(run)
+    if not (tokens and check.read):
         return ""
-    amount = f"{'' if check.exact else '~'}{tokens:,} token{'' if tokens == 1 else 's'}"
+    about = "" if check.exact else "~"
+    noun = "token" if tokens == 1 else "tokens"
+    amount = f"{about}{tokens:,} {noun}"
     rule = run.engine.truncation_rule(check.context, check.read)
     because = f" {rule.description}." if rule else ""
     if not lost_text.cut_is_placed(run):
         return f"It left out {amount}; which ones, it does not tell.{because}"
+    spans = lost_text.cut_spans(run)
     # A quotation from the messages would pass over the tools that went with them.
-    if private or run.prompt.tools or not (spans := lost_text.cut_spans(run)):
+    if private or run.prompt.tools or not spans:
         return f"It truncated {amount} near the start.{because}"
     first, last, sent = spans[0], spans[-1], run.sent_messages
     opening = sent[first.message].content[first.start : first.end].split(maxsplit=2 * _QUOTED_WORDS)

@@ -7,7 +7,7 @@ from backends.analysis.prompts.conversation import listed
 from backends.analysis.prompts.lost_text import stopped_at
 from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.replies import agreement
-from backends.analysis.replies.tool_calls import Fault, Flaw
+from backends.analysis.replies.tool_calls import CallFault, Flaw
 from backends.analysis.run import Run
 from backends.analysis.speed import metrics
 from backends.model.observations import Finding
@@ -27,11 +27,14 @@ _OTHER_REASONING_SWITCHES = {"reasoning_effort", "chat_template_kwargs", "thinki
 
 
 def outputs_differ(duel: Duel) -> Iterator[Finding]:
-    for divergence in filter(None, (agreement.first_divergence(duel, side) for side in duel.candidates)):
-        side, several = divergence.side, len(duel.candidates) > 1
-        start = len(divergence.a[: divergence.char].rpartition(" ")[0])
-        rests = (text[max(start, divergence.char - 10) :].strip() for text in (divergence.a, divergence.b))
-        a, b = (" ".join(rest[:_QUOTED_CHARS].split()) + "…" * (len(rest) > _QUOTED_CHARS) for rest in rests)
+    several = len(duel.candidates) > 1
+    for side in duel.candidates:
+        divergence = agreement.first_divergence(duel, side)
+        if divergence is None:
+            continue
+        whole_words = divergence.a[: divergence.char].rpartition(" ")[0]
+        start = max(len(whole_words), divergence.char - 10)
+        a, b = _opening(divergence.a[start:]), _opening(divergence.b[start:])
         quotes = "" if duel.private else f": A has “{a}”, {side.upper()} has “{b}”"
         whose = f"A's and {side.upper()}'s" if several else "The"
         message = f"{whose} replies differ at word {divergence.word:,} in {divergence.place}{quotes}."
@@ -39,20 +42,26 @@ def outputs_differ(duel: Duel) -> Iterator[Finding]:
         yield Finding("outputs_differ", side if several else None, "note", message, advice)
 
 
+def _opening(text: str) -> str:
+    """The start of a text, on one line."""
+    text = text.strip()
+    line = " ".join(text[:_QUOTED_CHARS].split())
+    return f"{line}…" if len(text) > _QUOTED_CHARS else line
+
+
 def not_repeatable(duel: Duel) -> Iterator[Finding]:
     for side in duel.sides:
-        if (
-            duel.started
-            and duel.started.settings[side].get("temperature") == 0
-            and agreement.repeatable(duel, side) is False
-        ):
+        greedy = duel.started and duel.started.settings[side].get("temperature") == 0
+        if greedy and agreement.repeatable(duel, side) is False:
             message = f"{side.upper()} gave different replies to one prompt, so a difference may be chance."
             advice = "Cache reuse and batching both change the arithmetic. Try one slot."
             yield Finding("not_repeatable", side, "note", message, advice)
 
 
 def reply_loops(duel: Duel) -> Iterator[Finding]:
-    if sides := [side for side in duel.sides for run in duel.measured(side)[-1:] if run.ok and agreement.loops(run)]:
+    last_runs = [runs[-1] for runs in map(duel.measured, duel.sides) if runs]
+    sides = [run.side for run in last_runs if run.ok and agreement.loops(run)]
+    if sides:
         side = sides[0] if len(sides) == 1 else None
         whose = f"{side.upper()}'s reply ends" if side else f"The replies of {listed(map(str.upper, sides))} end"
         message = f"{whose} in a loop, which speculative decoding runs through unusually fast."
@@ -71,19 +80,25 @@ def runaway_reply(duel: Duel) -> Iterator[Finding]:
 def bad_tool_call(duel: Duel) -> Iterator[Finding]:
     for side in duel.sides:
         runs = [run for run in duel.answers(side) if run.ok]
-        faulty = [(run, bad) for run in runs if (bad := [f for f in run.call_faults if f.flaw is not Flaw.UNCHECKED])]
+        faulty = [run for run in runs if _proven_faults(run)]
         if faulty:
-            run, faults = faulty[0]
-            what, advice = _fault_words(run, faults[0], duel.private)
+            first = faulty[0]
+            what, advice = _fault_words(first, _proven_faults(first)[0], duel.private)
             detail = f"{len(faulty)} of {len(runs)} replies had a bad call." if len(runs) > 1 else ""
             yield Finding("bad_tool_call", side, "warning", f"{side.upper()} {what}.", advice, detail)
 
 
-def _fault_words(run: Run, fault: Fault, private: bool) -> tuple[str, str]:
+def _proven_faults(run: Run) -> list[CallFault]:
+    return [fault for fault in run.call_faults if fault.flaw is not Flaw.UNCHECKED]
+
+
+def _fault_words(run: Run, fault: CallFault, private: bool) -> tuple[str, str]:
+    """What the side did, as the end of a sentence, and the advice."""
     if fault.flaw is Flaw.TRUNCATED:
         if stopped_at(run) == "window":
             return "ran out of context in the middle of a tool call", "Raise the context length."
-        limit = f"max_tokens={most:,}" if (most := run.settings["max_tokens"]) > 0 else "its token limit"
+        most = run.settings["max_tokens"]
+        limit = f"max_tokens={most:,}" if most > 0 else "its token limit"
         return f"was cut off by {limit} during a tool call", f"Raise {run.reply_limit}."
     what, advice = _FLAWS[fault.flaw]
     if private:
@@ -93,7 +108,7 @@ def _fault_words(run: Run, fault: Fault, private: bool) -> tuple[str, str]:
 
 
 def _short(text: str, chars: int) -> str:
-    """Keeps both ends: a schema's complaint comes after the value."""
+    """The text on one line, cut in the middle: a schema's complaint comes after the value."""
     line = " ".join(text.split())
     return line if len(line) <= chars else f"{line[: chars // 2]}…{line[-chars // 2 :]}"
 

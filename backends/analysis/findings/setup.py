@@ -20,16 +20,16 @@ _MOST_NAMED = 12
 
 
 def setting_ignored(duel: Duel) -> Iterator[Finding]:
-    for side, backend in duel.backends.items() if duel.measured() else ():
+    if not duel.measured():
+        return
+    for side, backend in duel.backends.items():
         known = list(_unapplied(duel, side, backend))
         doubts = [name for name in backend.unconfirmed if name not in unapplied_settings(duel, side)]
         # A chart over a setting says that it was applied.
         warns = known or duel.step.setting in doubts
         if lost := _left_out(duel, side, backend):
             warns = warns or not HINTS.issuperset(lost)
-            if duel.private and (own := [name for name in lost if name not in FIXED_NAMES]):
-                lost = [*(name for name in lost if name in FIXED_NAMES), f"{len(own):,} not named here"]
-            shown = ", ".join(lost[:_MOST_NAMED]) + (", …" if len(lost) > _MOST_NAMED else "")
+            shown = _part_names(lost, duel.private)
             seen = f"{side.upper()} does not take these parts of the request on this route: {shown}."
             known.append(("", seen, _advice_on_left_out(duel, side, backend)))
         if doubts:
@@ -38,13 +38,23 @@ def setting_ignored(duel: Duel) -> Iterator[Finding]:
             )
             known.append(("", seen, "Check the spelling against the server's API."))
         if known:
-            _, seen_each, advice_each = zip(*known, strict=True)
-            first, *rest = dict.fromkeys(seen_each)
-            advice = " ".join(dict.fromkeys(advice_each))
+            first, *rest = dict.fromkeys(seen for _, seen, _ in known)
+            advice = " ".join(dict.fromkeys(fix for _, _, fix in known))
             yield Finding("setting_ignored", side, "warning" if warns else "note", first, advice, " ".join(rest))
 
 
+def _part_names(names: list[str], private: bool) -> str:
+    """A list of the parts of a request. A private report only counts those whose names the user chose."""
+    users_own = [name for name in names if name not in FIXED_NAMES]
+    if private and users_own:
+        names = [name for name in names if name in FIXED_NAMES]
+        names.append(f"{len(users_own):,} not named here")
+    shown = ", ".join(names[:_MOST_NAMED])
+    return f"{shown}, …" if len(names) > _MOST_NAMED else shown
+
+
 def _left_out(duel: Duel, side: Side, backend: Backend) -> list[str]:
+    """The parts of the side's requests that its route does not take."""
     passed_over = engine_of(backend).passes_over.get(backend.api, frozenset())
     prompts = {run.started.prompt: run.prompt for run in duel.measured(side)}.values()
     names = dict.fromkeys(name for prompt in prompts for name in left_out(prompt, backend.api, passed_over))
@@ -62,7 +72,9 @@ def _advice_on_left_out(duel: Duel, side: Side, backend: Backend) -> str:
 
 
 def unapplied_settings(duel: Duel, side: Side) -> set[str]:
-    return {name for name, _, _ in _unapplied(duel, side, duel.backends[side])} if side in duel.backends else set()
+    if side not in duel.backends:
+        return set()
+    return {name for name, _, _ in _unapplied(duel, side, duel.backends[side])}
 
 
 def _unapplied(duel: Duel, side: Side, backend: Backend) -> Iterator[tuple[str, str, str]]:
@@ -71,12 +83,13 @@ def _unapplied(duel: Duel, side: Side, backend: Backend) -> Iterator[tuple[str, 
     chosen = duel.started.chosen.get(side, ()) if duel.started else ()
     # Both from one run, as each prompt of a workload may ask for its own length.
     counted = ((run.counted.context, run.backend or backend) for run in runs if run.counted)
-    context, then = next(counted, (None, backend))
-    asked = max(0, then.asked_context or 0)
+    context, backend_then = next(counted, (None, backend))
+    asked = max(0, backend_then.asked_context or 0)
     in_force = bool(asked and context and asked <= context < asked + CONTEXT_PADDING)
     asked_for = {*chosen, *(key for run in runs for key in run.prompt.options)}
     # Each prompt of a workload may have options of its own.
-    ignored = (key for each in (backend, *(run.backend for run in runs)) if each for key in each.ignored)
+    backends = [backend, *(run.backend for run in runs if run.backend)]
+    ignored = [key for each in backends for key in each.ignored]
     for key in dict.fromkeys(ignored):
         if key in asked_for and not (key == "num_ctx" and context):
             yield key, f"{name} does not read {key} on this route.", advice_on_ignored(backend, side, key)
@@ -123,12 +136,15 @@ def settings_differ(duel: Duel) -> Iterator[Finding]:
         known = ((side, value) for side, value in weights[0].values.items() if value)
         each = listed(f"{side.upper()} {duel.backends[side].model} ({value})" for side, value in known)
         message = f"The sides run different weights, {each}, so this compares the models"
-        (_, version), *other_builds = {(backend.engine, backend.version) for backend in duel.backends.values()}
-        if version and not other_builds and not others:
+        builds = {(backend.engine, backend.version) for backend in duel.backends.values()}
+        one_known_build = len(builds) == 1 and all(version for _, version in builds)
+        if one_known_build and not others:
             yield Finding("settings_differ", None, "note", f"{message}.", "")
         else:
-            message, advice = f"{message} as well as the servers.", "To compare servers, load one file in each."
-            yield Finding("settings_differ", None, "warning", message, advice, others and f"Also: {others}.")
+            message += " as well as the servers."
+            advice = "To compare servers, load one file in each."
+            detail = f"Also: {others}." if others else ""
+            yield Finding("settings_differ", None, "warning", message, advice, detail)
     elif others:
         message = f"The set-ups differ, which may account for a gap: {others}."
         advice = "Make them equal, unless they are what you are testing."
@@ -153,19 +169,23 @@ def _contrast(row: SetupRow) -> str:
 
 
 def template_differs(duel: Duel) -> Iterator[Finding]:
-    firsts = {
-        side: next((run.counted.count for run in duel.measured(side) if run.counted), None) for side in duel.sides
-    }
-    rendered = {side: count for side, count in firsts.items() if count and count.template}
-    if duel.turn > 1 or not (a := rendered.get("a")):
+    rendered = {}
+    for side in duel.sides:
+        counts = [run.counted.count for run in duel.measured(side) if run.counted]
+        if counts and counts[0].template:
+            rendered[side] = counts[0]
+    if duel.turn > 1 or "a" not in rendered:
         return
+    a = rendered["a"]
     # One engine writes BOS into its render and another adds it later, which changes the text but not the count.
-    if others := [
+    others = [
         f"{count.tokens:,} on {side.upper()}"
         for side, count in rendered.items()
         if count.template != a.template and count.tokens != a.tokens
-    ]:
-        message = f"The chat templates differ: one prompt comes to {listed([f'{a.tokens:,} tokens on A', *others])}."
+    ]
+    if others:
+        sizes = listed([f"{a.tokens:,} tokens on A", *others])
+        message = f"The chat templates differ: one prompt comes to {sizes}."
         detail = "The models are not asked quite the same."
         advice = "Give each a --system text, or use --raw."
         if any(run.prompt.tools or run.prompt.images for run in duel.measured("a")):
@@ -180,7 +200,9 @@ def workload_too_long(duel: Duel) -> Iterator[Finding]:
             f"The workload's ~{oversized.tokens:,} tokens do not fit {side.upper()}'s context length of "
             f"{oversized.context:,}{with_reply}."
         )
-        fitting, reply = duel.fitting_length, f" --max-tokens {duel.fitting_reply}" if duel.fitting_reply else ""
-        fits = f"--workload {oversized.workload}:{fitting}{reply} fits."
-        advice = fits if fitting else "Raise the context length, or shorten the longest prompt."
+        if duel.fitting_length:
+            reply = f" --max-tokens {duel.fitting_reply}" if duel.fitting_reply else ""
+            advice = f"--workload {oversized.workload}:{duel.fitting_length}{reply} fits."
+        else:
+            advice = "Raise the context length, or shorten the longest prompt."
         yield Finding("workload_too_long", side, "warning", message, advice)

@@ -54,7 +54,8 @@ def tokens_differ(duel: Duel) -> Iterator[Finding]:
 def drafts_repeated(duel: Duel) -> Iterator[Finding]:
     for side in duel.sides:
         runs = [run for run in duel.measured(side) if run.ok]
-        if not (repeated := [run for run in runs if run.drafts_repeated]):
+        repeated = [run for run in runs if run.drafts_repeated]
+        if not repeated:
             continue
         message = (
             f"{side.upper()}'s speculative decoding drafted from its own earlier replies in {len(repeated)} of "

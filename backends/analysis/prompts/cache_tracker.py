@@ -25,18 +25,18 @@ MOST_REQUESTS, _MOST_CHARS = 128, 24_000_000
 _MOST_MODELS, _MOST_COLD_PREFILLS = 16, 8
 _LEAST_CHANGED_TOKENS, _LEAST_MISSED_TOKENS = 16, 64
 _MISSED_SHARE, _ESTIMATED_MISSED_SHARE = 0.05, 0.6
-"""Of the reusable tokens, by whether their number is the server's own."""
+"""The share of the reusable tokens that makes a miss: where the server counted them, and where they are estimated."""
 _COLD_SHARE = 0.1
 """A prompt that shares less with any other was read from its start."""
 _HIT_SHARE, _MISS_SHARE = 0.3, 0.6
-"""Of the time that the reusable tokens would take. Between these, the time does not tell."""
+"""Shares of the time that the reusable tokens would take. Between the two, the time tells neither hit nor miss."""
 _MARGIN, _FAR_MARGIN, _FAR = 3, 8, 4
 """A miss takes this many times as long as the new tokens would; more where the rate is from a far shorter prompt."""
 _LEAST_INFERRED_MS, _LEAST_DECODE_STEPS = 100, 4
 _LIKE_SIZE, _BATCH_TOKENS, _STEP_TOKENS = 1.5, 64, 32
 """Under a batch, each token can take a whole step of the model. Where a step was not timed, it is taken for so many."""
 _MOST_MEASURED_SHARE, _MOST_UNSURE_SHARE = 1 / 2, 1 / 3
-"""Of a prefill's time. If its new tokens take more, or might, what is left over is mostly noise."""
+"""Shares of a prefill's time. If its new tokens take more, or might, what is left over is mostly noise."""
 _SAME_PLACE_CHARS, _TOKEN_CHARS = 8, 4
 
 
@@ -54,20 +54,24 @@ class Loss(Struct):
     tokens: int = 0
     ms: float = 0
     timed: int = 0
-    """How many of them `ms` covers."""
+    """How many of the requests `ms` covers."""
     most_ms: float = 0
     bounded: int = 0
-    """How many of them `most_ms` covers."""
+    """How many of the requests `most_ms` covers."""
     inferred: int = 0
 
     def add(self, use: CacheUse, sign: int = 1) -> None:
+        """Counts one request. A sign of -1 takes it out again."""
         self.requests += sign
         self.tokens += sign * (use.lost_tokens or 0)
-        self.ms += sign * (use.lost_ms or 0)
-        self.timed += sign * (use.lost_ms is not None)
-        self.most_ms += sign * (use.most_ms or 0)
-        self.bounded += sign * (use.most_ms is not None)
-        self.inferred += sign * use.inferred
+        if use.lost_ms is not None:
+            self.ms += sign * use.lost_ms
+            self.timed += sign
+        if use.most_ms is not None:
+            self.most_ms += sign * use.most_ms
+            self.bounded += sign
+        if use.inferred:
+            self.inferred += sign
 
 
 Losses = dict[tuple[Side, ChangeKind | MissCause], Loss]
@@ -77,12 +81,12 @@ class _Request(Struct):
     run: Run
     outline: Outline
     losses: Losses | None
-    """None where it is remembered only in case a conversation follows."""
+    """Where its loss is counted. None for a request that is remembered only in case a conversation follows."""
     match: Match | None = None
     earlier: Run | None = None
     change: Change | None = None
     doubtful: bool = False
-    """Until a later request carries on from it."""
+    """The match may be chance. A later request that carries on from this one settles that."""
     shared: float = 0
     """The most of its start that any remembered request had, from 0 to 1."""
     between: MissCause | None = None
@@ -125,8 +129,9 @@ class CacheTracker:
         return confirmed
 
     def update(self, run: Run) -> None:
-        """After each thing that is learnt of a run, from its end on."""
-        if not (request := self._requests.get(run.started.run)):
+        """Works out a run's use of the cache anew. It is called for each event of the run, from its end on."""
+        request = self._requests.get(run.started.run)
+        if request is None:
             return
         request.reply = reply_key(run.text, run.calls) if run.text.strip() or run.calls else None
         if request.losses is not None and _was_read(run):
@@ -140,12 +145,14 @@ class CacheTracker:
         return [each for each in reversed(self._requests.values()) if _model(each.run) == _model(run)]
 
     def _link(self, new: _Request, old: _Request, match: Match) -> None:
+        """Notes that the new request continues the old one, what it changed, and what came between the two."""
         new.match, new.earlier, new.doubtful = match, old.run, match.doubtful
         if match.changed:
             new.change = change = first_change(match)
             known = None if old.doubtful else old.change
             if known and known.message == change.message and change.char:
-                new.doubtful &= abs(known.char - change.char) > _SAME_PLACE_CHARS
+                same_place = abs(known.char - change.char) <= _SAME_PLACE_CHARS
+                new.doubtful = new.doubtful and not same_place
         since = old.run.started.run
         others = [each.run for number, each in self._requests.items() if number > since]
         others = [other for other in others if _server(other) == _server(new.run) and not other.failed]
@@ -161,7 +168,8 @@ class CacheTracker:
         if request.doubtful or not (match and earlier):
             # A conversation's turn does continue another, but is recorded without it.
             return CacheUse() if run.request else None
-        continues, change = earlier.started.round if run.request else None, request.change
+        continues = earlier.started.round if run.request else None
+        change = request.change
         read, cached = run.usage.prompt_tokens, run.usage.cached_tokens
         if not read or (cached or 0) > read:
             return CacheUse(continues, None, change)
@@ -178,18 +186,22 @@ class CacheTracker:
             # Changed text must be read again, but many templates never showed the reasoning.
             if reread is None and change and change.kind is not ChangeKind.REASONING:
                 reread = True
-        if lost < (_LEAST_CHANGED_TOKENS if change else _LEAST_MISSED_TOKENS) or reread is False:
-            return CacheUse(continues, reusable, change, None, 0, 0, 0, cached is None)
+        inferred = cached is None
+        least_lost = _LEAST_CHANGED_TOKENS if change else _LEAST_MISSED_TOKENS
+        if lost < least_lost or reread is False:
+            return CacheUse(continues, reusable, change, lost_tokens=0, lost_ms=0, most_ms=0, inferred=inferred)
         if not reread or (not change and not _answered_before(earlier, run)):
             return CacheUse(continues, reusable, change)
         miss = None if change else _miss_cause(request)
-        return CacheUse(continues, reusable, change, miss, lost, *self._lost_ms(request, fresh, lost), cached is None)
+        lost_ms, most_ms = self._lost_ms(request, fresh, lost)
+        return CacheUse(continues, reusable, change, miss, lost, lost_ms, most_ms, inferred)
 
     def _took_as_long(self, request: _Request, new_tokens: int, old_tokens: int) -> bool | None:
         """Whether the prefill time says that the old tokens were read along with the new ones."""
         run = request.run
         cold = [each for number, each in self._cold.get(_model(run), {}).items() if number != run.started.run]
-        if request.overlapped or (took_ms := _prefill_ms(request)) is None:
+        took_ms = _prefill_ms(request)
+        if request.overlapped or took_ms is None:
             return None
         if not cold:
             # Without a rate, one slow prefill shows little unless there is also a cause.
@@ -209,18 +221,23 @@ class CacheTracker:
         """Time enough for so many new tokens, going by requests that had no cause to read anything again."""
         times = []
         for peer in self._peers(request.run):
-            read, reusable = peer.run.usage.prompt_tokens, peer.run.cache and peer.run.cache.reusable
+            read = peer.run.usage.prompt_tokens
+            reusable = peer.run.cache.reusable if peer.run.cache else None
             if not read or peer is request or peer.overlapped or peer.change or (peer.match and peer.between):
                 continue
             # A template's own opening is in `read`, and may have been cached.
-            new = read - reusable if reusable else min(read, peer.outline.size / _TOKEN_CHARS) * (1 - peer.shared)
+            if reusable:
+                new: float = read - reusable
+            else:
+                new = min(read, peer.outline.size / _TOKEN_CHARS) * (1 - peer.shared)
             if new >= 1 and (took_ms := _prefill_ms(peer)):
                 times.append(took_ms * max(1, tokens / new))
         return statistics.median(times) if times else None
 
     def _lost_ms(self, request: _Request, fresh: int, lost: int) -> tuple[float | None, float | None]:
         """The prefill time less that of the tokens which had to be read anyway, and the most that this can be."""
-        if (took_ms := _prefill_ms(request)) is None or fresh <= 0:
+        took_ms = _prefill_ms(request)
+        if took_ms is None or fresh <= 0:
             return None, None
         needed, token_ms = max(0, fresh - lost), took_ms / fresh
         most_ms = took_ms - needed * token_ms
@@ -228,11 +245,17 @@ class CacheTracker:
             return most_ms, most_ms
         # On a CPU, llama.cpp took as long over 27 tokens as over 249.
         others = (peer.prefill for peer in self._peers(request.run) if peer is not request)
-        if alike := [each for each in others if each and needed / _LIKE_SIZE <= each.tokens <= needed * _LIKE_SIZE]:
+        alike = [each for each in others if each and needed / _LIKE_SIZE <= each.tokens <= needed * _LIKE_SIZE]
+        if alike:
             needed_ms = needed * max(token_ms, statistics.median(each.ms / each.tokens for each in alike))
-            return took_ms - needed_ms if needed_ms <= _MOST_MEASURED_SHARE * took_ms else None, most_ms
-        unsure_ms = needed * ((_step_ms(request.run) or _STEP_TOKENS * token_ms) - token_ms)
-        return most_ms if unsure_ms <= _MOST_UNSURE_SHARE * most_ms else None, most_ms
+            if needed_ms > _MOST_MEASURED_SHARE * took_ms:
+                return None, most_ms
+            return took_ms - needed_ms, most_ms
+        step_ms = _step_ms(request.run) or _STEP_TOKENS * token_ms
+        unsure_ms = needed * (step_ms - token_ms)
+        if unsure_ms > _MOST_UNSURE_SHARE * most_ms:
+            return None, most_ms
+        return most_ms, most_ms
 
     def _learn_rate(self, request: _Request) -> None:
         run, took_ms = request.run, _prefill_ms(request)
@@ -265,12 +288,15 @@ def _match(new: _Request, peers: list[_Request]) -> Match | None:
 
 
 def _server(run: Run) -> tuple[str, str]:
-    """Equal for requests that compete for the same slots."""
+    """A key that is equal for requests that compete for the same slots."""
     return (run.backend.url, _model(run)[1]) if run.backend else ("", "")
 
 
 def _model(run: Run) -> tuple[Side, str]:
-    return run.side, run.backend.model if run.backend and not run.backend.one_model else ""
+    """The run's side, and its model where the server has several."""
+    if run.backend and not run.backend.one_model:
+        return run.side, run.backend.model
+    return run.side, ""
 
 
 def _was_read(run: Run) -> bool:
@@ -278,49 +304,57 @@ def _was_read(run: Run) -> bool:
 
 
 def _answered_before(earlier: Run, run: Run) -> bool:
-    """A slot that is still in use is not there to be reused."""
+    """Whether the earlier reply was over when the run started. A slot that is still in use cannot be reused."""
     return earlier.ended is not None and earlier.stream.last_t <= run.started.t
 
 
 def _most_shared(new: Outline, others: list[Outline]) -> float:
+    """The largest share of the new prompt's start that any of the others has, from 0 to 1."""
     starts = [(same_start(old, new), old) for old in others]
     same = max((count for count, _ in starts), default=0)
-    rivals = (old.blocks[same].text for count, old in starts if count == same < min(len(old), len(new)))
+    rivals = [old.blocks[same].text for count, old in starts if count == same and same < min(len(old), len(new))]
     more = max((shared_start(text, new.blocks[same].text) for text in rivals), default=0)
     return (new.size_to(same) + more) / new.size
 
 
 def _known_tokens(run: Run, earlier: Run, match: Match, read: int) -> tuple[int, int, bool]:
-    """Those from the earlier prompt, those from its reply, and whether the server counted them."""
+    """The tokens known from the earlier prompt, those known from its reply, and whether the server counted them."""
     size, before = match.known_size, earlier.usage.prompt_tokens
     # Reasoning that is not sent back stands between the prompt and the reply in the cache.
     echoed = match.echoed and not earlier.reasoning
     reply = metrics.output_tokens(earlier) if echoed else 0
-    if (check := check_prompt(run)).state == "truncated" and check.sent:
+    check = check_prompt(run)
+    if check.state == "truncated" and check.sent:
         return max(0, read - round(check.sent * (1 - size / match.new.size))), 0, False
     if before and match.whole and before <= read:
         return before, reply, True
-    shares = [read * size / match.new.size] if not before or before <= read else []
-    if before and check_prompt(earlier).state != "truncated":
-        shares = [before * size / match.old.size, *([] if match.changed else shares)]
-    return round(min(shares, default=read * size / match.new.size)), reply, False
+    by_this_count = read * size / match.new.size
+    if not before or check_prompt(earlier).state == "truncated":
+        return round(by_this_count), reply, False
+    by_earlier_count = before * size / match.old.size
+    if match.changed or before > read:
+        return round(by_earlier_count), reply, False
+    return round(min(by_earlier_count, by_this_count)), reply, False
 
 
 def _prefill_ms(request: _Request) -> float | None:
-    """By the server's clock, or else the TTFT, if that holds no load, queue or decoding."""
+    """The prefill time by the server's clock, or else the TTFT, if that holds no load, queue or decoding."""
     run = request.run
     spoilt = run.loaded_model or request.overlapped or run.stream.opening_calls
     return run.usage.prefill_ms or (None if spoilt else metrics.ttft_ms(run))
 
 
 def _step_ms(run: Run) -> float:
-    """0 where it was not timed."""
+    """The time that one token took to decode, or 0 where that was not timed."""
     tokens, decode_ms = run.usage.output_tokens, run.usage.decode_ms
-    return decode_ms / tokens if tokens and decode_ms else 1000 / (metrics.decode_tps(run) or float("inf"))
+    if tokens and decode_ms:
+        return decode_ms / tokens
+    tokens_per_s = metrics.decode_tps(run)
+    return 1000 / tokens_per_s if tokens_per_s else 0
 
 
 def _too_quick(run: Run, took_ms: float) -> bool:
-    """For a whole prompt. Even a full cache hit takes a step or two of the model."""
+    """Whether this is too little time to read a whole prompt. Even a full cache hit takes a step or two."""
     return took_ms < max(_LEAST_INFERRED_MS, _LEAST_DECODE_STEPS * _step_ms(run))
 
 
@@ -340,8 +374,12 @@ def _miss_cause(request: _Request) -> MissCause:
 
 
 def tally(losses: Losses, run: Run, sign: int = 1) -> None:
+    """Adds what the run lost to `losses`. A sign of -1 takes it out again."""
     use = run.cache
-    if use and use.code and (why := use.change.kind if use.change else use.miss):
+    if not (use and use.code):
+        return
+    why = use.change.kind if use.change else use.miss
+    if why:
         loss = losses.setdefault((run.side, why), Loss(use, run.started.round))
         loss.add(use, sign)
         if not loss.requests:

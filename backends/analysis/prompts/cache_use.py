@@ -1,4 +1,4 @@
-"""What became of the prompt cache in one request. `Run.cache` holds it, and `cache.py` works it out."""
+"""What became of the prompt cache in one request. `Run.cache` holds it, and `cache_tracker.py` works it out."""
 
 from msgspec import Struct
 
@@ -29,9 +29,9 @@ class Change(Struct, frozen=True):
 
     kind: ChangeKind
     message: int | None
-    """From 0, in the later request. None where the tools changed."""
+    """The index of the changed message in the later request. None where the tools changed."""
     char: int
-    """From 0, in the message's content, which its calls follow; or in the tools, as one line of JSON each."""
+    """The offset in the message's content, which its calls follow; or in the tools, as one line of JSON each."""
     in_system: bool
     lead: str
     """A little of the text that both have before the change."""
@@ -71,7 +71,7 @@ class CacheUse(Struct, frozen=True):
 
     @property
     def code(self) -> str | None:
-        """That of its finding. A change that cost nothing has none."""
+        """The code of the finding that this raises. A change that cost nothing raises none."""
         if self.change:
             return None if self.lost_tokens == 0 else "prefix_changed"
         return "cache_missed" if self.miss else None

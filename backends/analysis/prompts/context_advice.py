@@ -29,13 +29,7 @@ def origin_of_context(backend: Backend | None, context: int | None) -> str:
     if context == backend.trained_context:
         return f"{length} is the longest that the model was trained on."
     if source is None:
-        if engine.context_key and ContextSource.MODELFILE not in setup.given:
-            return ""
-        if ContextSource.VARIABLE in setup.given:
-            return f"{length} is the server's default."
-        if engine.context_key:
-            return f"{length} is the server's own: neither the request nor the Modelfile sets one."
-        return ""
+        return _default_origin(backend, length)
     shares = setup.shares or 1
     per_slot = setup.given[source] // shares
     if not per_slot <= context < per_slot + CONTEXT_PADDING:
@@ -48,6 +42,18 @@ def origin_of_context(backend: Backend | None, context: int | None) -> str:
         return f"{length} comes from {engine.context_key} in the model's Modelfile."
     divided = f", divided among {shares} slots" if shares > 1 else ""
     return f"{length} comes from {_as_typed(backend, source, setup.given[source])}{divided}."
+
+
+def _default_origin(backend: Backend, length: str) -> str:
+    """The sentence for a context length that no setting gave. `length` is its subject."""
+    has_modelfile, looked_at = bool(engine_of(backend).context_key), backend.context_setup.given
+    if has_modelfile and ContextSource.MODELFILE not in looked_at:
+        return ""
+    if ContextSource.VARIABLE in looked_at:
+        return f"{length} is the server's default."
+    if has_modelfile:
+        return f"{length} is the server's own: neither the request nor the Modelfile sets one."
+    return ""
 
 
 def _as_typed(backend: Backend, source: ContextSource, size: int) -> str:
@@ -84,7 +90,7 @@ def on_server(backend: Backend | None, side: Side | None, size: int) -> str:
 
 
 def for_own_request(backend: Backend, side: Side, size: int, saved_api: str) -> str:
-    """For Ollama, when llmduel sends the request. The fix for the route of the user's app comes first."""
+    """Advice for Ollama, when llmduel sends the request. The fix for the route of the user's app comes first."""
     engine, source = engine_of(backend), setter(backend)
     key, everywhere = engine.context_key, on_server(backend, side, size)
     in_request = f"--set {side}:{key}={size}"
@@ -102,7 +108,7 @@ def for_own_request(backend: Backend, side: Side, size: int, saved_api: str) -> 
 
 
 def for_watched_request(backend: Backend, size: int, api: str, route: str, sent: object) -> str:
-    """For Ollama. The app sends the request, so --set is no fix."""
+    """Advice for Ollama in a watch. The app sends the request, so --set is no fix."""
     key, everywhere = engine_of(backend).context_key, on_server(backend, None, size)
     if api in V1_APIS:
         return f"{everywhere} The app uses {route}, on which {key} cannot be sent."
@@ -114,7 +120,7 @@ def for_watched_request(backend: Backend, size: int, api: str, route: str, sent:
 
 
 def for_asked_context(backend: Backend, side: Side, size: int) -> str:
-    """For a side that did not run with the context length that was asked for."""
+    """Advice for a side that did not run with the context length that was asked for."""
     if not engine_of(backend).context_key:
         return on_server(backend, side, size)
     return for_own_request(backend, side, size, "")

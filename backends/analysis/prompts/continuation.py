@@ -29,7 +29,7 @@ _AROUND_CHARS, _QUOTED_CHARS = 60, 200
 _CLOCK = re.compile(r"(?:\d{4}-\d\d-\d\d[T ])?\d\d?:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?")
 _CLOCK_CHARS = 32
 _TOOLS = "\0tools"
-"""In place of a role."""
+"""The role of the block that holds the tools."""
 
 
 class Block(Struct, frozen=True):
@@ -45,7 +45,7 @@ class Block(Struct, frozen=True):
 
 
 def reply_key(text: str, calls: Iterable[ToolCall]) -> int:
-    """Survives what apps do to a reply that they send back: trimming it, dropping its reasoning, respacing JSON."""
+    """A hash of a reply that survives what apps do to it: trimming it, dropping its reasoning, respacing JSON."""
     return hash((text.rpartition("</think>")[2].strip(), *(call.name for call in calls)))
 
 
@@ -103,11 +103,11 @@ class Match(Struct, frozen=True):
     """The next block is the reply to the old request."""
     changed: bool = False
     doubtful: bool = False
-    """Its instructions are quite different, as those of a side request that quotes the chat would be."""
+    """The new request's instructions are quite different, as those of a side request that quotes the chat would be."""
     kept: int = 0
-    """How many of the old messages it has."""
+    """How many of the old messages the new request has."""
     only_opening: bool = False
-    """It is another chat, which opens with the same instructions but for the change."""
+    """The new request is another chat, which opens with the same instructions but for the change."""
 
     @property
     def whole(self) -> bool:
@@ -115,30 +115,34 @@ class Match(Struct, frozen=True):
 
     @property
     def goes_on(self) -> bool:
-        """It adds an answer to the old request."""
+        """Whether the new request adds an answer to the old one."""
         return not self.only_opening and (self.whole or self.changed) and self.new.last_answer >= self.reach
 
     @property
     def known_size(self) -> int:
-        """Of the text up to `reach` that the old request had too."""
-        pairs = zip(self.new.blocks[self.same : self.reach], range(self.same, self.reach), strict=True)
-        return self.new.size_to(self.same) + sum(self._known(block, place) for block, place in pairs)
+        """The size of the text up to `reach` that the old request had too."""
+        later = sum(self._known(self.new.blocks[place], place) for place in range(self.same, self.reach))
+        return self.new.size_to(self.same) + later
 
     def _known(self, block: Block, place: int) -> int:
         if self.new.keys[place] in self.old.places:
             return block.size
         # The opening lines up from the front, and the chat from its end.
         old = place if place < self.new.opening else place + len(self.old) - self.reach
-        alike = 0 <= old < len(self.old) and self.old.blocks[old].role == block.role
-        return _TEMPLATE_CHARS + _common(self.old.blocks[old].text, block.text) if alike else 0
+        if not 0 <= old < len(self.old) or self.old.blocks[old].role != block.role:
+            return 0
+        return _TEMPLATE_CHARS + _common(self.old.blocks[old].text, block.text)
 
     @property
     def unchanged_size(self) -> int:
-        """Of the start that a cache can reuse. Templates put the tools before the system prompt or after it."""
+        """The size of the start that a cache can reuse."""
         size = self.new.size_to(self.same)
         if self.changed:
             size += shared_start(self.old.blocks[self.same].text, self.new.blocks[self.same].text)
-        return size - (self.new.blocks[0].size if 0 < self.same < self.new.opening else 0)
+        if 0 < self.same < self.new.opening:
+            # Templates put the tools before the system prompt or after it.
+            size -= self.new.blocks[0].size
+        return size
 
 
 def same_start(old: Outline, new: Outline) -> int:
@@ -146,22 +150,27 @@ def same_start(old: Outline, new: Outline) -> int:
 
 
 def best_match(new: Outline, earlier: Iterable[tuple[Outline, int | None]]) -> Match | None:
-    """`earlier` has the latest first, each with the key of its reply."""
+    """The request that the new one continues, if any. `earlier` has the latest first, each with its reply's key."""
     best: Match | None = None
     for old, reply in earlier:
-        same, answers = same_start(old, new), new.answers.get(reply, []) if reply is not None else []
-        if same == len(old) and new.last_answer <= same:
-            return Match(old, new, same, same, same in answers)
-        found = list(_changed(old, new, same, answers, best.reach - 1 if best else 0)) if same < len(old) else []
+        same = same_start(old, new)
+        answers = [] if reply is None else new.answers.get(reply, [])
+        whole = same == len(old)
+        if whole and new.last_answer <= same:
+            return Match(old, new, same, reach=same, echoed=same in answers)
+        found = [best] if best else []
+        if not whole:
+            least_reach = best.reach - 1 if best else 0
+            found += _changed(old, new, same, answers, least_reach)
         # One message in common is a greeting, or a first question that two chats share.
-        if same == len(old) or (same == len(new) and same > new.opening) or same >= new.opening + 2:
-            found.append(Match(old, new, same, same, same == len(old) and same in answers))
-        best = max(filter(None, (best, *found)), key=_rank, default=None)
+        if whole or (same == len(new) and same > new.opening) or same >= new.opening + 2:
+            found.append(Match(old, new, same, reach=same, echoed=whole and same in answers))
+        best = max(found, key=_rank, default=None)
     return best
 
 
 def changed_opening(new: Outline, earlier: Iterable[Outline]) -> Match | None:
-    """For a request that continues none. `earlier` has the latest first."""
+    """For a request that continues none: the one whose instructions it has, changed. `earlier` has the latest first."""
     versions: dict[tuple[int, ...], Outline] = {}
     for old in earlier:
         if old.opening == new.opening:
@@ -189,7 +198,7 @@ def _opens_alike(old: Outline, new: Outline) -> bool:
 
 
 def _opening_match(old: Outline, new: Outline) -> Match:
-    """It reaches over any examples that follow the instructions in both."""
+    """A match of the instructions alone, and of any examples that follow them in both requests."""
     reach = new.opening + shared_start(old.keys[old.opening :], new.keys[new.opening :])
     return Match(old, new, same_start(old, new), reach, echoed=False, changed=True, only_opening=True)
 
@@ -199,8 +208,9 @@ def _rank(match: Match) -> tuple[int, ...]:
 
 
 def _changed(old: Outline, new: Outline, same: int, answers: list[int], least_reach: int) -> Iterator[Match]:
-    """One for each place where the old request could end in the new one."""
-    ends = {*(place + 1 for place in new.places.get(old.keys[-1], [])[-_MOST_PLACES:]), *answers[-_MOST_PLACES:]}
+    """A match for each place where the old request could end in the new one."""
+    last_message_places = new.places.get(old.keys[-1], [])[-_MOST_PLACES:]
+    ends = {place + 1 for place in last_message_places} | set(answers[-_MOST_PLACES:])
     for reach in sorted(end for end in ends if end > max(same, new.opening) and end >= least_reach):
         echoed, chat = reach in answers, range(new.opening, reach)
         kept = {new.keys[n]: new.blocks[n] for n in chat if new.keys[n] in old.places}
@@ -208,7 +218,8 @@ def _changed(old: Outline, new: Outline, same: int, answers: list[int], least_re
         if new.keys[reach - 1] not in kept:
             if not _same_question(old.blocks[-1], new.blocks[reach - 1]):
                 continue
-            kept[new.keys[reach - 1]], count = new.blocks[reach - 1], count + 1
+            kept[new.keys[reach - 1]] = new.blocks[reach - 1]
+            count += 1
         doubtful = same < max(old.opening, new.opening) and _recast(old, new)
         if new.last_answer < reach:
             # With no answer added, it is the old request over again, or only made from the same pattern.
@@ -216,15 +227,17 @@ def _changed(old: Outline, new: Outline, same: int, answers: list[int], least_re
             if doubtful or not len(old) == len(new) == reach or not all(_nearly_same(*pair) for pair in pairs):
                 continue
         elif old.keys[old.opening :] != new.keys[new.opening : reach]:
-            signs = [*kept.values(), *new.blocks[reach : reach + echoed]]
+            replies = [new.blocks[reach]] if echoed else []
+            signs = [*kept.values(), *replies]
             chars = sum(len(block.text) for block in signs)
-            if len(signs) < 2 or chars < _TELLING_CHARS or 2 * (count + echoed) < len(chat) + echoed:
+            under_half_kept = 2 * (count + len(replies)) < len(chat) + len(replies)
+            if len(signs) < 2 or chars < _TELLING_CHARS or under_half_kept:
                 continue
-        yield Match(old, new, same, reach, echoed, True, doubtful, count)
+        yield Match(old, new, same, reach, echoed, changed=True, doubtful=doubtful, kept=count)
 
 
 def _same_question(old: Block, new: Block) -> bool:
-    """Apps wrap the latest question in retrieved text, and send it bare in later turns."""
+    """Whether one message holds the other. Apps wrap a question in retrieved text, and send it bare in later turns."""
     shorter, longer = sorted((old.text.strip(), new.text.strip()), key=len)
     return old.role == new.role and bool(shorter) and shorter in longer
 
@@ -235,12 +248,18 @@ def _nearly_same(old: Block, new: Block) -> bool:
 
 
 def _recast(old: Outline, new: Outline) -> bool:
-    before, after = ("\n".join(block.text for block in each.blocks[1 : each.opening]) for each in (old, new))
+    """Whether the system prompts have little in common, or only one of the requests offers tools."""
+    before, after = _instructions(old), _instructions(new)
     enough = min(_SAME_INSTRUCTIONS_CHARS, max(len(before), len(after)) / 2)
     return _common(before, after) < enough or bool(old.blocks[0].text) != bool(new.blocks[0].text)
 
 
+def _instructions(outline: Outline) -> str:
+    return "\n".join(block.text for block in outline.blocks[1 : outline.opening])
+
+
 def _shared_ends(before: str, after: str) -> tuple[int, int]:
+    """How many characters the two texts share at their start, and how many more at their end."""
     start = shared_start(before, after)
     return start, shared_start(before[start:][::-1], after[start:][::-1])
 
@@ -262,13 +281,13 @@ def first_change(match: Match) -> Change:
     start, end = (0, 0) if kind is ChangeKind.DROPPED else (char, shared_end)
     return Change(
         kind,
-        place - 1 if place else None,
-        0 if old.text == new.text or old.role != new.role else char,
-        place == 1 and new.role == "system",
-        _shortened(after[:start][::-1], _AROUND_CHARS)[::-1],
-        _shortened(before[start : len(before) - end], _QUOTED_CHARS),
-        _shortened(after[start : len(after) - end], _QUOTED_CHARS),
-        _shortened(after[len(after) - end :], _AROUND_CHARS),
+        message=place - 1 if place else None,
+        char=0 if old.text == new.text or old.role != new.role else char,
+        in_system=place == 1 and new.role == "system",
+        lead=_shortened(after[:start][::-1], _AROUND_CHARS)[::-1],
+        before=_shortened(before[start : len(before) - end], _QUOTED_CHARS),
+        after=_shortened(after[start : len(after) - end], _QUOTED_CHARS),
+        tail=_shortened(after[len(after) - end :], _AROUND_CHARS),
     )
 
 
@@ -282,7 +301,9 @@ def _kind(match: Match, char: int) -> ChangeKind:
     if not place:
         reordered = sorted(old.text.split("\n")) == sorted(new.text.split("\n"))
         return ChangeKind.TOOL_ORDER if reordered else ChangeKind.TOOLS
-    if match.reach < len(match.old) and match.old.places.get(match.new.keys[place], [0])[-1] > place:
+    old_places = match.old.places.get(match.new.keys[place], [])
+    moved_forward = any(old_place > place for old_place in old_places)
+    if match.reach < len(match.old) and moved_forward:
         return ChangeKind.DROPPED
     _, tag, answer = old.text.rpartition("</think>")
     if (tag or (old.reasoning and not new.reasoning)) and answer.strip() == new.text.strip():

@@ -1,7 +1,6 @@
 """The turns so far, as each side has heard and answered them."""
 
 from collections.abc import Iterable
-from itertools import groupby
 
 from backends.analysis.duel import Duel
 from backends.analysis.prompts.truncation import check_prompt
@@ -13,26 +12,33 @@ _MOST_RANGES = 3
 
 
 def name_messages(messages: Messages, positions: tuple[int, ...]) -> str:
-    """By number from 1, and role: "messages 2–5 (user, assistant) and 7 (user)"."""
-    steps = groupby(enumerate(positions), lambda pair: pair[1] - pair[0])
-    ranges = [[position for _, position in pairs] for _, pairs in steps]
+    """Names messages by number from 1, and by role: "messages 2–5 (user, assistant) and 7 (user)"."""
+    ranges: list[list[int]] = []
+    for position in positions:
+        if ranges and position == ranges[-1][-1] + 1:
+            ranges[-1].append(position)
+        else:
+            ranges.append([position])
     names = []
     for each in ranges[:_MOST_RANGES]:
-        numbers = "–".join(str(position + 1) for position in sorted({each[0], each[-1]}))
-        names.append(f"{numbers} ({', '.join(dict.fromkeys(messages[position].role for position in each))})")
+        first, last = each[0] + 1, each[-1] + 1
+        numbers = str(first) if first == last else f"{first}–{last}"
+        roles = ", ".join(dict.fromkeys(messages[position].role for position in each))
+        names.append(f"{numbers} ({roles})")
     if more := sum(map(len, ranges[_MOST_RANGES:])):
         names.append(f"{more:,} more up to {positions[-1] + 1}")
-    return f"message{'s' * (len(positions) > 1)} {listed(names)}"
+    noun = "messages" if len(positions) > 1 else "message"
+    return f"{noun} {listed(names)}"
 
 
 def listed(names: Iterable[str]) -> str:
-    """As in "A, B and C"."""
+    """Joins names, as in "A, B and C"."""
     *most, last = names
     return f"{', '.join(most)} and {last}" if most else last
 
 
 def _answer(run: Run) -> Message | None:
-    """Servers refuse a history with a call that is not JSON, so such a one stays as text."""
+    """The reply as a message, or None if it is empty. A call that is not JSON stays text, as servers refuse one."""
     sound = tuple(call for call in run.calls if parsed_arguments(call) is not None)
     text = with_calls(run.text, [call for call in run.calls if call not in sound])
     return Message("assistant", text, tool_calls=sound) if text or sound else None
@@ -57,8 +63,11 @@ class Conversation:
             if not (runs := duel.measured(side)):
                 continue
             run = runs[-1]
-            # A question that got no answer is left out: many templates refuse two user turns in a row.
-            self.history[side] = (*run.messages, answer) if (answer := _answer(run)) else run.messages[:-1]
+            if answer := _answer(run):
+                self.history[side] = (*run.messages, answer)
+            else:
+                # A question that got no answer is left out: many templates refuse two user turns in a row.
+                self.history[side] = run.messages[:-1]
             if check_prompt(run).state in ("truncated", "rejected"):
                 self.first_loss.setdefault(side, duel.turn)
 

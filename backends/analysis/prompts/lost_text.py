@@ -90,15 +90,23 @@ def cut_is_placed(run: Run) -> bool:
 
 def context_use(run: Run) -> tuple[int, int] | None:
     """The tokens that the prompt and reply came to, and the context length."""
-    read, context = run.usage.prompt_tokens, run.counted.context if run.counted else None
-    return (read + (run.usage.output_tokens or output_tokens(run)), context) if read and context else None
+    read = run.usage.prompt_tokens
+    context = run.counted.context if run.counted else None
+    if not (read and context):
+        return None
+    written = run.usage.output_tokens or output_tokens(run)
+    return read + written, context
 
 
 def shifted_tokens(run: Run) -> int:
     """How far the reply went on past the context length. Its last token is never read back, and needs no room."""
-    if (use := context_use(run)) is None or (run.usage.prompt_tokens or 0) > use[1]:
+    use = context_use(run)
+    if use is None:
         return 0
-    return use[0] - use[1] if use[0] - 1 > use[1] else 0
+    used, context = use
+    if (run.usage.prompt_tokens or 0) > context or used - 1 <= context:
+        return 0
+    return used - context
 
 
 def stopped_at(run: Run) -> Literal["max_tokens", "window", "limit"] | None:
@@ -115,7 +123,7 @@ def stopped_at(run: Run) -> Literal["max_tokens", "window", "limit"] | None:
 class Fix(Struct, frozen=True):
     advice: str
     settings: Settings = {}
-    """Empty where no request can set the context length."""
+    """The request settings that apply the fix. Empty where no request can set the context length."""
     size: int = 0
     """The context length that it gives; 0 for a fix of another kind."""
 
@@ -123,7 +131,8 @@ class Fix(Struct, frozen=True):
 def context_fix(
     backend: Backend | None, side: Side, prompt_tokens: int, reply_tokens: int, run: Run | None = None
 ) -> Fix:
-    key, trained = engine_of(backend).context_key, backend.trained_context if backend else None
+    key = engine_of(backend).context_key
+    trained = backend.trained_context if backend else None
     if trained and prompt_tokens >= trained:
         return Fix(f"This model was trained on at most {trained:,} tokens: shorten the prompt, or use another model.")
     size = _rounded_up(prompt_tokens + reply_tokens + 1)
@@ -144,7 +153,7 @@ def by_template(run: Run) -> list[Loss]:
 
 
 def fix_for(run: Run, at_once: int = 1) -> Fix | None:
-    """None for a run that had room enough. `at_once` is how many requests its server was sent together."""
+    """The fix for what a run lost, or None if it had room enough. Its server was sent `at_once` requests together."""
     # A watched reply with no prompt count can show that the prompt was truncated, and not what was lost.
     if not losses(run) and stopped_at(run) != "window" and check_prompt(run).state != "truncated":
         return None
@@ -162,13 +171,14 @@ def _template_fix(run: Run, loss: Loss) -> str:
 
 
 def largest_fix(runs: Iterable[Run], at_once: int = 1) -> Fix | None:
-    """The one that holds every one of a side's runs: a later prompt can be longer than the first that did not fit."""
+    """The fix that holds all of a side's runs: a later prompt can be longer than the first that did not fit."""
     fixes = (fix for run in runs if (fix := fix_for(run, at_once)))
     return max(fixes, key=lambda fix: fix.size, default=None)
 
 
 def _room_fix(run: Run, at_once: int) -> Fix:
-    check, count = check_prompt(run), run.counted.count if run.counted else None
+    check = check_prompt(run)
+    count = run.counted.count if run.counted else None
     if check.state not in ("truncated", "rejected"):
         tokens = check.read or 0
     elif check.exact or count is None:
@@ -181,10 +191,13 @@ def _room_fix(run: Run, at_once: int) -> Fix:
     if check.cache_full:
         size = _rounded_up(max(at_once * (tokens + reply_tokens + 1), failed + 1))
         # Slots that share their cache do not divide it among them.
-        backend = run.backend and replace(run.backend, context_setup=replace(run.backend.context_setup, shares=1))
+        backend = run.backend
+        if backend:
+            backend = replace(backend, context_setup=replace(backend.context_setup, shares=1))
         advice = on_server(backend, None if run.request else run.side, size)
         return Fix(f"{advice} Or send it fewer requests at once.", size=size)
-    if run.backend and tokens < (trained := run.backend.trained_context or 0) <= failed:
+    trained = run.backend.trained_context if run.backend else None
+    if trained and tokens < trained <= failed:
         return Fix(
             f"This model was trained on at most {trained:,} tokens: shorten the prompt, or lower {run.reply_limit}."
         )
@@ -192,4 +205,4 @@ def _room_fix(run: Run, at_once: int) -> Fix:
 
 
 def _rounded_up(tokens: int) -> int:
-    return -(-tokens // _STEP_TOKENS) * _STEP_TOKENS
+    return (tokens + _STEP_TOKENS - 1) // _STEP_TOKENS * _STEP_TOKENS

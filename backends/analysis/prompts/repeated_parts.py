@@ -13,12 +13,12 @@ _SHORTEST = 16
 
 class Stretch(NamedTuple):
     part: PartUse
-    """Where it stands for several, it has the index of the first and the sums of all."""
+    """A part that stands for several has the index of the first and the sums of all."""
     parts: int = 1
 
 
 class Repeats:
-    """Takes a watch's runs in order."""
+    """Remembers the parts that were sent. Give it a watch's runs in order."""
 
     def __init__(self) -> None:
         self._seen: set[tuple[str, int]] = set()

@@ -33,7 +33,7 @@ class Fate(Worded):
 class PartUse(Struct, frozen=True):
     kind: Literal["message", "tool", "marker", "template"]
     index: int | None
-    """Among the messages, or among the tools."""
+    """The part's place among the messages, or among the tools."""
     tokens: int
     estimated: bool
     fate: Fate
@@ -41,7 +41,7 @@ class PartUse(Struct, frozen=True):
     tool: str | None = None
     """The tool that it defines, calls or answers."""
     images: int = 0
-    """Their tokens are not among `tokens`."""
+    """How many images the part has. Their tokens are not among `tokens`."""
 
 
 def parts_of(run: Run) -> list[PartUse]:
@@ -75,32 +75,36 @@ def parts_of(run: Run) -> list[PartUse]:
     counted = [part for part in (*messages, *tools, *markers) if not (by_server and part.fate is Fate.LEFT_OUT)]
     own = check.sent - total(counted)
     estimated = own < 0 or not check.exact or any(count.estimated for count in counts)
-    # It is spread over the whole prompt, and some of it goes with any part.
-    fate = (
-        Fate.PARTLY_CUT
-        if lost_text.cut_tokens(run)
-        else Fate.PARTLY_DROPPED
-        if lost_text.dropped_messages(run)
-        else rest
-    )
+    # The template is spread over the whole prompt, and some of it goes with any part.
+    if lost_text.cut_tokens(run):
+        fate = Fate.PARTLY_CUT
+    elif lost_text.dropped_messages(run):
+        fate = Fate.PARTLY_DROPPED
+    else:
+        fate = rest
     opening = next((place for place, part in enumerate(messages) if part.role != "system"), len(messages))
     template = PartUse("template", None, max(0, own), estimated, fate)
     return [*messages[:opening], *tools, *messages[opening:], *markers, template]
 
 
 def _known_fates(run: Run) -> dict[int, Fate]:
-    """By position among the messages and then the tools."""
+    """The fates of the parts that were lost, by position among the messages and then the tools."""
     if not run.counted or check_prompt(run).state not in ("truncated", "rejected"):
         return {}
-    count, tools = run.counted.count, range(len(run.messages), len(run.counted.count.parts))
-    cut = lost_text.cut_tokens(run)
-    positions = {
-        Fate.PARTLY_CUT: count.partly_cut if cut else (),
-        Fate.CUT: count.wholly_cut if cut else (),
-        Fate.DROPPED: (*lost_text.dropped_messages(run), *(tools if count.tools_dropped else ())),
-        Fate.LEFT_OUT: (*count.omitted, *(tools if count.tools_omitted else ())),
-    }
-    return {index: fate for fate, indexes in positions.items() for index in indexes}
+    count = run.counted.count
+    tools = range(len(run.messages), len(count.parts))
+    # Where a part has several fates, the later one here stands.
+    fates: dict[int, Fate] = {}
+    if lost_text.cut_tokens(run):
+        fates |= dict.fromkeys(count.partly_cut, Fate.PARTLY_CUT)
+        fates |= dict.fromkeys(count.wholly_cut, Fate.CUT)
+    fates |= dict.fromkeys(lost_text.dropped_messages(run), Fate.DROPPED)
+    if count.tools_dropped:
+        fates |= dict.fromkeys(tools, Fate.DROPPED)
+    fates |= dict.fromkeys(count.omitted, Fate.LEFT_OUT)
+    if count.tools_omitted:
+        fates |= dict.fromkeys(tools, Fate.LEFT_OUT)
+    return fates
 
 
 def _fate_of_the_rest(run: Run) -> Fate:
@@ -115,9 +119,11 @@ def _fate_of_the_rest(run: Run) -> Fate:
 
 def dominant(run: Run) -> list[PartUse]:
     """The tools, or one tool's result, where that takes much of both the prompt and the context length."""
-    check, parts = check_prompt(run), [part for part in parts_of(run) if part.fate is not Fate.LEFT_OUT]
-    groups = [[part for part in parts if part.kind == "tool"], *([part] for part in parts if part.role == "tool")]
-    largest = max(groups, key=total)
+    check = check_prompt(run)
+    parts = [part for part in parts_of(run) if part.fate is not Fate.LEFT_OUT]
+    tools = [part for part in parts if part.kind == "tool"]
+    results = [[part] for part in parts if part.role == "tool"]
+    largest = max([tools, *results], key=total)
     # Beside a long history, tools that fill the context length by themselves are still the cause.
     enough = min(_DOMINANT_SHARE * max(check.sent or 0, check.context or 0), check.context or float("inf"))
     return largest if total(largest) >= enough else []
@@ -139,7 +145,7 @@ def distinct_runs(duel: Duel, side: Side) -> Iterator[Run]:
 
 
 def telling_run(parts: Sequence[Duel], side: Side) -> Run | None:
-    """The first that lost something, which is the one that findings speak of; otherwise the longest."""
+    """The side's first run that lost something, which is the one that findings speak of; otherwise its longest."""
     runs = [run for part in parts for run in distinct_runs(part, side)]
     lossy = (run for run in runs if check_prompt(run).state in ("truncated", "rejected"))
     return next(lossy, None) or max(runs, key=lambda run: check_prompt(run).sent or 0, default=None)

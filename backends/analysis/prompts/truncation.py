@@ -42,23 +42,27 @@ class PromptCheck:
     doubt: Doubt | None = None
     engine: str = ""
     cache_full: bool = False
-    """It was rejected for what it came to together with other requests."""
+    """The prompt was rejected for what it came to together with other requests."""
 
     @property
     def underestimated(self) -> bool:
-        """No server reads more than it was sent."""
+        """Whether the estimate of the tokens sent is too low: no server reads more than it was sent."""
         return not self.exact and 0 < (self.sent or 0) < (self.read or 0)
 
     @property
     def reason(self) -> str:
+        if not self.cause:
+            return ""
         doubt = self.doubt.text if self.doubt else ""
-        # It goes on a sentence, unless it opens with a name such as HTTP.
-        doubt = doubt if doubt[:2].isupper() else doubt[:1].lower() + doubt[1:]
-        return self.cause.value.format_map(vars(self) | {"doubt": doubt}) if self.cause else ""
+        # The doubt continues a sentence, so only a name such as HTTP keeps its capital.
+        if not doubt[:2].isupper():
+            doubt = doubt[:1].lower() + doubt[1:]
+        return self.cause.value.format_map(vars(self) | {"doubt": doubt})
 
 
 def check_prompt(run: Run) -> PromptCheck:
-    count, context = (run.counted.count, run.counted.context) if run.counted else (None, None)
+    count = run.counted.count if run.counted else None
+    context = run.counted.context if run.counted else None
     read = run.usage.prompt_tokens
     check = PromptCheck("unknown", count.tokens if count else None, read, bool(count and count.exact), context)
     if run.ended and (refusal := run.ended.refusal):
@@ -67,8 +71,7 @@ def check_prompt(run: Run) -> PromptCheck:
         context = refusal.context or context
         return replace(check, state="rejected", read=None, context=context, cache_full=refusal.cache_full)
     if count is None:
-        stopped = Unknown.FAILED if run.failed else Unknown.CANCELLED if run.ended else Unknown.NOT_READ_YET
-        return replace(check, cause=stopped)
+        return replace(check, cause=_why_not_counted(run))
     if count.dropped or count.omitted or count.tools_omitted or count.ignored_history:
         return replace(check, state="truncated")
     if read is None:
@@ -84,8 +87,17 @@ def check_prompt(run: Run) -> PromptCheck:
     return replace(check, state="truncated")
 
 
+def _why_not_counted(run: Run) -> Unknown:
+    if run.failed:
+        return Unknown.FAILED
+    return Unknown.CANCELLED if run.ended else Unknown.NOT_READ_YET
+
+
 def _without_servers_count(run: Run, check: PromptCheck, count: PromptCount) -> PromptCheck:
-    """Many apps ask for none. An engine that truncates at its context length, and only there, leaves no choice."""
+    """The check where the server gave no count, as many apps ask for none.
+
+    llmduel's own count settles it only for an engine that truncates at its context length, and only there.
+    """
     if check.context and count.template is not None and run.engine.truncates_only_at_limit:
         fewest, most = (count.tokens, count.tokens) if count.exact else (count.low, count.high)
         if most < check.context:
@@ -119,6 +131,6 @@ def _only_fresh(run: Run, count: PromptCount, read: int) -> bool:
         return cached > read
     repeated_share = run.started.repeated_chars / max(1, len(run.prompt.text))
     fresh = count.tokens * max(0, 1 - repeated_share)
-    return read < _SMALLEST_CONTEXT or (
-        repeated_share > _REPEATED_SHARE and read <= fresh * _FRESH_MARGIN + _CACHE_BLOCK
-    )
+    if read < _SMALLEST_CONTEXT:
+        return True
+    return repeated_share > _REPEATED_SHARE and read <= fresh * _FRESH_MARGIN + _CACHE_BLOCK

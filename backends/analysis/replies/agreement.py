@@ -37,8 +37,11 @@ class Divergence(Struct, frozen=True):
 
 
 def whole(run: Run, as_written: bool = False) -> str:
-    answer = with_calls(run.text, run.calls if as_written else [*map(normalised, run.calls)])
-    return f"{reasoning}\n\n{answer}" if (reasoning := run.reasoning.strip()) else answer
+    """The reply as one text: reasoning, answer and tool calls. The calls are normalised, unless `as_written`."""
+    calls = run.calls if as_written else [normalised(call) for call in run.calls]
+    answer = with_calls(run.text, calls)
+    reasoning = run.reasoning.strip()
+    return f"{reasoning}\n\n{answer}" if reasoning else answer
 
 
 def repeats_marker(run: Run) -> bool:
@@ -47,14 +50,17 @@ def repeats_marker(run: Run) -> bool:
 
 def _own_words(run: Run) -> str:
     """The reply less any echo of the cache marker, whole or of its number."""
-    if not (number := re.search(r"\d+", marker := run.started.marker)):
+    marker = run.started.marker
+    number = re.search(r"\d+", marker)
+    if not number:
         return whole(run)
     return re.sub(rf"(?:{re.escape(marker.strip())}|{number[0]})\s*", "", whole(run))
 
 
 def comparable(duel: Duel, side: Side = "b") -> list[tuple[Run, Run]]:
     """The rounds in which A and this side finished the very same prompt."""
-    a, b = ({run.started.round: run for run in duel.answers(each) if run.ok} for each in ("a", side))
+    a = {run.started.round: run for run in duel.answers("a") if run.ok}
+    b = {run.started.round: run for run in duel.answers(side) if run.ok}
     return [(a[n], b[n]) for n in a if n in b and a[n].started.marker == b[n].started.marker]
 
 
@@ -63,21 +69,25 @@ def first_divergence(duel: Duel, side: Side = "b") -> Divergence | None:
         if not _alike(run_a, run_b):
             a, b = _own_words(run_a), _own_words(run_b)
             shared = a[: shared_start(a, b)]
-            inside_word = bool(shared[-1:].strip()) and any(text[len(shared) :][:1].strip() for text in (a, b))
-            word = len(shared.split()) + (not inside_word)
-            return Divergence(run_a.started.round, len(shared), word, a, b, run_a.started.purpose == "measured", side)
+            char = len(shared)
+            ends_in_word = bool(shared[-1:].strip())
+            word_goes_on = any(text[char : char + 1].strip() for text in (a, b))
+            word = len(shared.split())
+            if not (ends_in_word and word_goes_on):
+                word += 1
+            return Divergence(run_a.started.round, char, word, a, b, run_a.started.purpose == "measured", side)
     return None
 
 
 def _alike(a: Run, b: Run) -> bool:
-    """An echo uses up some of max_tokens, so that reply may stop sooner."""
-    ours, theirs = sorted((_own_words(a), _own_words(b)), key=len)
+    """Whether two replies agree. An echo of the marker uses up some of max_tokens, so that reply may stop sooner."""
+    shorter, longer = sorted((_own_words(a), _own_words(b)), key=len)
     echoed = any(repeats_marker(run) and run.ended and run.ended.stop_reason == "length" for run in (a, b))
-    return theirs.startswith(ours) if echoed and ours else ours == theirs
+    return longer.startswith(shorter) if echoed and shorter else shorter == longer
 
 
 def word_diff(a: str, b: str) -> Iterator[tuple[Literal["both", "a", "b"], str]]:
-    """Of the first `MOST_DIFFED_WORDS` words: the search is quadratic."""
+    """Stretches of words, each with whose it is. Only `MOST_DIFFED_WORDS` are compared: the search is quadratic."""
     words_a, words_b = (_WORD.findall(text)[:MOST_DIFFED_WORDS] for text in (a, b))
     for kind, a_from, a_to, b_from, b_to in difflib.SequenceMatcher(None, words_a, words_b, False).get_opcodes():
         if a_from < a_to:

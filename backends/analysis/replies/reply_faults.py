@@ -52,11 +52,11 @@ class Faults(Struct, frozen=True):
     check: Check
     count: int
     own: int
-    """Of those, the ones whose prompt A answered without this fault. 0 for A itself."""
+    """How many of them are to a prompt that A answered without this fault. 0 for A itself."""
     example: Run
-    """One of its own, if it has any."""
+    """One of the replies that `own` counts, or else any."""
     quote: str
-    """From that reply, so not for a private report. Empty for an empty reply."""
+    """Text from the example, so not for a private report. Empty for an empty reply."""
 
 
 class Expected(Struct, frozen=True):
@@ -69,7 +69,8 @@ class Expected(Struct, frozen=True):
 
     @property
     def rate(self) -> float | None:
-        return self.passed / judged if (judged := self.passed + self.failed) else None
+        judged = self.passed + self.failed
+        return self.passed / judged if judged else None
 
 
 class Checked(Struct, frozen=True):
@@ -82,32 +83,36 @@ class Checked(Struct, frozen=True):
 
 
 def check_replies(runs: Iterable[Run], runs_of_a: Iterable[Run] = ()) -> Checked:
-    """Of one side; for A itself, leave out `runs_of_a`. A failed request is no reply, and is not counted."""
+    """Checks one side's replies; for A itself, leave out `runs_of_a`. A failed request is no reply."""
     found = [(run, faults_of(run)) for run in runs if _replied(run)]
-    ours, of_a = _by_prompt(found), _by_prompt((run, faults_of(run)) for run in runs_of_a if _replied(run))
+    ours = _by_prompt(found)
+    of_a = _by_prompt((run, faults_of(run)) for run in runs_of_a if _replied(run))
     tallies = []
     for check in Check:
-        if failed := [(run, faults[check]) for run, faults in found if check in faults]:
+        failed = [(run, faults[check]) for run, faults in found if check in faults]
+        if failed:
             own = [(run, quote) for run, quote in failed if run.prompt in of_a and check not in of_a[run.prompt]]
-            tallies.append(Faults(check, len(failed), len(own), *(own or failed)[0]))
+            example, quote = own[0] if own else failed[0]
+            tallies.append(Faults(check, len(failed), len(own), example, quote))
     pairs = [(ours[prompt], of_a[prompt]) for prompt in ours if prompt in of_a]
     return Checked(len(found), tuple(tallies), expected(run for run, _ in found), _clearly_worse(pairs))
 
 
 def expected(runs: Iterable[Run]) -> Expected | None:
-    """None where no prompt that was answered has an `expect`."""
+    """How many replies have their expected text. None where no prompt that was answered has an `expect`."""
     results = [meets_expect(run) for run in runs if run.prompt.expect and _replied(run)]
     return Expected(results.count(True), results.count(False), results.count(None)) if results else None
 
 
 def meets_expect(run: Run) -> bool | None:
-    """None where it cannot be told. The text may stand in a tool call, but not in the reasoning."""
+    """Whether the answer or a tool call has the expected text. None where that cannot be told."""
     if not (run.prompt.expect and _replied(run)):
         return None
     answer = tool_calls.with_calls(run.text, [*run.calls, *map(tool_calls.normalised, run.calls)])
     if unicodedata.normalize("NFC", run.prompt.expect) in unicodedata.normalize("NFC", answer):
         return True
-    return None if _truncated(run) or (run.reasoning.strip() and not answer.strip()) else False
+    only_reasoning = run.reasoning.strip() and not answer.strip()
+    return None if _truncated(run) or only_reasoning else False
 
 
 def faults_of(run: Run) -> dict[Check, str]:
@@ -124,7 +129,7 @@ def _truncated(run: Run) -> bool:
 
 
 def _by_prompt(found: Iterable[tuple[Run, dict[Check, str]]]) -> dict[Prompt, set[Check]]:
-    """A greedy reply repeats, so a prompt that is sent again is no further evidence."""
+    """The checks that failed for each prompt. A greedy reply repeats, so a prompt sent again is no further evidence."""
     checks: dict[Prompt, set[Check]] = {}
     for run, faults in found:
         checks.setdefault(run.prompt, set()).update(faults)
@@ -132,29 +137,36 @@ def _by_prompt(found: Iterable[tuple[Run, dict[Check, str]]]) -> dict[Prompt, se
 
 
 def _clearly_worse(pairs: list[tuple[set[Check], set[Check]]]) -> bool:
-    """A sign test, as a harmless change gives a weak model other faults. With few prompts, all must be worse."""
-    worse, better = sum(bool(ours - a) for ours, a in pairs), sum(bool(a - ours) for ours, a in pairs)
+    """Whether a side fails more checks than A, given the two's failed checks for each prompt.
+
+    It is a sign test, as a harmless change gives a weak model other faults. With few prompts, all must be worse.
+    """
+    worse = sum(1 for ours, of_a in pairs if ours - of_a)
+    better = sum(1 for ours, of_a in pairs if of_a - ours)
     if worse <= better:
         return False
     if worse == len(pairs) >= _FEWEST_FOR_ALL and not better:
         return True
-    return sum(math.comb(worse + better, k) for k in range(better + 1)) / (1 << worse + better) <= _CHANCE
+    tosses = worse + better
+    ways = sum(math.comb(tosses, k) for k in range(better + 1))
+    chance: float = ways / 2**tosses
+    return chance <= _CHANCE
 
 
 def _empty(run: Run) -> str | None:
-    """A server holds back an unfinished tool call, and some hide reasoning."""
+    """An empty quote for an empty reply, unless the server may have held back a tool call or hidden reasoning."""
     held_back = _truncated(run) and (run.tools or run.usage.reasoning_tokens)
     return None if held_back or agreement.whole(run).strip() else ""
 
 
 @lru_cache(2**12)
 def _repeats(text: str) -> tuple[re.Match[str], ...]:
-    """The search is slow, and the screen asks again after each reply."""
+    """The passages that repeat. They are cached: the search is slow, and the screen asks again after each reply."""
     return tuple(_REPEATS.finditer(text))
 
 
 def _loop(run: Run) -> str | None:
-    """Also in a reply too short for `outputs.loops`, and where it breaks out of the loop again."""
+    """A quote of a loop, also in a reply that is too short for `agreement.loops` or that breaks out again."""
     text = agreement.whole(run)
     for found in _repeats(text[-_LOOP_TAIL:] if text.strip() else ""):
         unit, length = found[1], len(found[0])
@@ -172,14 +184,19 @@ def _loop(run: Run) -> str | None:
 
 
 def _broken_characters(run: Run) -> str | None:
-    """The token limit can fall inside the last character."""
+    """The text around a broken character, unless the prompt has one too."""
     text = agreement.whole(run)
-    text = re.sub(r"\ufffd{1,3}\Z", "", text) if _truncated(run) else text
-    return None if (found := _BROKEN.search(text)) is None or _BROKEN.search(run.prompt.text) else _around(found)
+    if _truncated(run):
+        # The token limit can fall inside the last character.
+        text = re.sub(r"\ufffd{1,3}\Z", "", text)
+    found = _BROKEN.search(text)
+    if found is None or _BROKEN.search(run.prompt.text):
+        return None
+    return _around(found)
 
 
 def _special_token(run: Run) -> str | None:
-    """One in code is being talked about, and `</s>` can close an HTML tag."""
+    """The text around a special token. One in code is only being talked about, and `</s>` can close an HTML tag."""
     prose = tool_calls.without_code(run.text)
     for found in _SPECIAL.finditer(prose):
         if found[0] not in run.prompt.text and not (found[0] == "</s>" and "<s>" in prose[: found.start()]):
@@ -194,7 +211,8 @@ def _bad_tool_call(run: Run) -> str | None:
 
 def _bad_json(run: Run) -> str | None:
     text = run.text.strip()
-    if (schema := _schema(run)) is None or run.calls or not text:
+    schema = _schema(run)
+    if schema is None or run.calls or not text:
         return None
     try:
         json.loads(text, parse_constant=int)
@@ -205,7 +223,8 @@ def _bad_json(run: Run) -> str | None:
 
 
 def _schema(run: Run) -> dict[str, Any] | None:
-    """Empty for any JSON. One that is given as a setting has the shape of the side's own API."""
+    """The schema that the reply must follow: empty for any JSON, and None where no JSON was asked for."""
+    # One that is given as a setting has the shape of the side's own API.
     given = run.settings.get("response_format")
     own = run.settings.get("format") or run.settings.get("json_schema")
     for schema in (at(given, "json_schema", "schema"), at(given, "schema"), own, run.prompt.response_format):

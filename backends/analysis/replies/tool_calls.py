@@ -16,7 +16,7 @@ from backends.protocols.json_fields import at, list_at, text_at
 
 CALL_LABEL = "tool call: "
 _CHECK_S = 0.25
-"""Of CPU time, for one call against its schema."""
+"""The CPU time that one call may take to check against its schema."""
 _MOST_REPEATS = 100_000
 _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
 _OPENERS = (
@@ -47,7 +47,7 @@ class Flaw(Enum):
     """The schema's fault, and not the call's."""
 
 
-class Fault(Struct, frozen=True):
+class CallFault(Struct, frozen=True):
     flaw: Flaw
     name: str = ""
     quote: str = ""
@@ -55,7 +55,7 @@ class Fault(Struct, frozen=True):
 
 
 def parsed_arguments(call: ToolCall) -> dict[str, Any] | None:
-    """None unless they are a JSON object. A call to a tool without parameters may have none at all."""
+    """A call's arguments, or None unless they are a JSON object. A tool without parameters may be given none."""
     try:
         value = json.loads(call.arguments.strip() or "{}", parse_float=_number, parse_constant=int)
     except (ValueError, RecursionError):
@@ -64,19 +64,20 @@ def parsed_arguments(call: ToolCall) -> dict[str, Any] | None:
 
 
 def _number(text: str) -> float:
-    """A server that parses a call and writes it anew makes 1 of 1.0."""
-    return int(number) if (number := float(text)).is_integer() else number
+    """A JSON number, as an int where it is whole: a server that parses a call and writes it anew makes 1 of 1.0."""
+    number = float(text)
+    return int(number) if number.is_integer() else number
 
 
 def normalised(call: ToolCall) -> ToolCall:
-    """Without what servers choose for themselves: the id, the spacing and the order of keys."""
+    """The call without what servers choose for themselves: the id, the spacing and the order of keys."""
     if (value := parsed_arguments(call)) is None:
         return ToolCall(call.name, call.arguments)
     return ToolCall(call.name, _encodable(json.dumps(value, sort_keys=True, ensure_ascii=False)))
 
 
 def _encodable(text: str) -> str:
-    """JSON can spell half of a surrogate pair, which no report could hold."""
+    """The text with any half of a surrogate pair escaped. JSON can spell one, and no report could hold it."""
     return text.encode(errors="backslashreplace").decode()
 
 
@@ -86,26 +87,27 @@ def with_calls(text: str, calls: Sequence[ToolCall]) -> str:
 
 
 def offered_tools(prompt: Prompt, settings: Settings) -> dict[str, Any]:
-    """Each name with its schema. Tools that are given as a setting have the shape of the side's own API."""
-    given = (at(tool, "function") or tool for tool in list_at(settings, "tools"))
-    return {tool.name: tool.parameters for tool in prompt.tools} | {
-        text_at(tool, "name"): at(tool, "parameters") or at(tool, "input_schema") for tool in given
-    }
+    """Each tool's schema, by name. Tools that are given as a setting have the shape of the side's own API."""
+    schemas = {tool.name: tool.parameters for tool in prompt.tools}
+    for given in list_at(settings, "tools"):
+        function = at(given, "function") or given
+        schemas[text_at(function, "name")] = at(function, "parameters") or at(function, "input_schema")
+    return schemas
 
 
-def faults(calls: Sequence[ToolCall], text: str, tools: Mapping[str, Any], hit_limit: bool) -> Iterator[Fault]:
+def faults(calls: Sequence[ToolCall], text: str, tools: Mapping[str, Any], hit_limit: bool) -> Iterator[CallFault]:
     for number, call in enumerate(calls, 1):
         readable = parsed_arguments(call) is not None
         if hit_limit and number == len(calls) and not (readable and call.arguments):
-            yield Fault(Flaw.TRUNCATED, call.name)
+            yield CallFault(Flaw.TRUNCATED, call.name)
         elif call.name not in tools:
-            yield Fault(Flaw.NOT_OFFERED, call.name)
+            yield CallFault(Flaw.NOT_OFFERED, call.name)
         elif not readable:
-            yield Fault(Flaw.NOT_JSON, call.name, call.arguments)
+            yield CallFault(Flaw.NOT_JSON, call.name, call.arguments)
         elif tools[call.name] and (fault := against_schema(call.name, call.arguments, json.dumps(tools[call.name]))):
             yield fault
     if tools and (left := _call_in(text.strip(), tools)):
-        yield Fault(Flaw.TRUNCATED) if hit_limit else Fault(Flaw.LEFT_AS_TEXT, quote=left)
+        yield CallFault(Flaw.TRUNCATED) if hit_limit else CallFault(Flaw.LEFT_AS_TEXT, quote=left)
 
 
 def without_code(text: str) -> str:
@@ -113,14 +115,30 @@ def without_code(text: str) -> str:
 
 
 def _call_in(text: str, tools: Mapping[str, Any]) -> str:
-    if (bare := _BARE_CALL.fullmatch(text)) and (bare[1] or bare[2]) in tools:
+    """The reply from the start of a tool call that was left in it as text. Empty if there is none."""
+    bare = _BARE_CALL.fullmatch(text)
+    if bare and (bare[1] or bare[2]) in tools:
         return text
-    tagged = _TAGGED_CALL.search(prose := without_code(text))
+    prose = without_code(text)
+    tagged = _TAGGED_CALL.search(prose)
     return prose[tagged.start() :] if tagged else ""
 
 
+def _checkable(part: dict[str, Any]) -> dict[str, Any]:
+    """An object of a schema, in a form that jsonschema checks within the time limit."""
+    # jsonschema matches these with no timeout.
+    if "patternProperties" in part:
+        raise NotImplementedError
+    # OpenAPI's way to allow null, which agent frameworks use and JSON Schema does not know.
+    if part.get("nullable") is True and isinstance(part.get("type"), str) and part["type"] != "null":
+        part["type"] = [part["type"], "null"]
+    # Wherever a part names its draft, jsonschema goes back to its own checks, which have no time limit.
+    return {key: value for key, value in part.items() if key != "$schema" or not isinstance(value, str)}
+
+
 @lru_cache(64)
-def against_schema(name: str, arguments: str, schema_json: str) -> Fault | None:
+def against_schema(name: str, arguments: str, schema_json: str) -> CallFault | None:
+    """How a call's arguments break the schema, or that they could not be checked. None if they are sound."""
     import regex
     from jsonschema import Draft202012Validator, ValidationError, exceptions, validators
     from referencing import Registry
@@ -133,7 +151,7 @@ def against_schema(name: str, arguments: str, schema_json: str) -> Fault | None:
         return left
 
     def pattern(validator: Any, wanted: str, value: Any, schema: Any) -> Iterator[ValidationError]:
-        """With the one regex library that takes a timeout. It unrolls counted repeats, which that does not cover."""
+        """Checks a pattern with a timeout. The library unrolls counted repeats, which its timeout does not cover."""
         if math.prod(int(count) or 1 for count in re.findall(r"\{(\d+)", wanted)) > _MOST_REPEATS:
             raise TimeoutError
         if isinstance(value, str) and not regex.search(wanted, value, timeout=time_left()):
@@ -143,18 +161,9 @@ def against_schema(name: str, arguments: str, schema_json: str) -> Fault | None:
         time_left()
         return draft.VALIDATORS["$ref"](*given)
 
-    def plain(part: dict[str, Any]) -> dict[str, Any]:
-        # jsonschema matches these with no timeout, and leaves the two functions above wherever a part names its draft.
-        if "patternProperties" in part:
-            raise NotImplementedError
-        # OpenAPI's way to allow null, which agent frameworks use and JSON Schema does not know.
-        if part.get("nullable") is True and isinstance(part.get("type"), str) and part["type"] != "null":
-            part["type"] = [part["type"], "null"]
-        return {key: value for key, value in part.items() if key != "$schema" or not isinstance(value, str)}
-
     try:
         draft = validators.validator_for(json.loads(schema_json), Draft202012Validator)
-        schema = json.loads(schema_json, object_hook=plain)
+        schema = json.loads(schema_json, object_hook=_checkable)
         draft.check_schema(schema, format_checker=None)  # type: ignore[call-arg]
         bounded = validators.extend(draft, {"pattern": pattern, "$ref": reference})  # type: ignore[no-untyped-call]
         value = json.loads(arguments.strip() or "{}", parse_float=_number)
@@ -162,5 +171,5 @@ def against_schema(name: str, arguments: str, schema_json: str) -> Fault | None:
         errors = bounded(schema, registry=Registry()).iter_errors(value)
         error = exceptions.best_match(errors)
     except Exception:  # A broken schema can fail in any way.
-        return Fault(Flaw.UNCHECKED, name)
-    return Fault(Flaw.BREAKS_SCHEMA, name, _encodable(f"{error.json_path}: {error.message}")) if error else None
+        return CallFault(Flaw.UNCHECKED, name)
+    return CallFault(Flaw.BREAKS_SCHEMA, name, _encodable(f"{error.json_path}: {error.message}")) if error else None

@@ -4,7 +4,7 @@ import re
 import sys
 from array import array
 from enum import Enum, auto
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, chain, groupby, pairwise
 from operator import itemgetter
 
 from backends.analysis.replies.tool_calls import CALL_LABEL
@@ -22,7 +22,7 @@ class Kind(Enum):
 Piece = tuple[str, Kind]
 _OPEN, _CLOSE, _UNCLOSED = "<think>", "</think>", sys.maxsize
 _LONE_CLOSE = re.compile(rf"(?<![ `'\"“(]){_CLOSE}|{_CLOSE}(?=\n\n|\w)")
-"""Not one that stands in a sentence, or in quotes."""
+"""A closing think tag that stands neither in a sentence nor in quotes."""
 _MOST_LOOSE = 256
 
 
@@ -42,7 +42,8 @@ class Transcript:
 
     def add_chunks(self, chunks: list[TextArrived]) -> None:
         plain = [chunk.text for chunk in chunks if chunk.text and not (chunk.reasoning or chunk.calls)]
-        recent = (self._tail or "") + (whole := "".join(plain))
+        whole = "".join(plain)
+        recent = (self._tail or "") + whole
         if plain and len(plain) == len(chunks) and _OPEN not in recent and _CLOSE not in recent:
             self.add(whole, Kind.TEXT)
             self._chunk_chars[-1:] = array("I", map(len, plain))
@@ -88,12 +89,16 @@ class Transcript:
     def add_call(self, piece: CallPiece) -> None:
         names, arguments, ids = self._call_parts.setdefault(piece.index, ([], [], []))
         resumed = piece.index == self._last_call
-        opening = "" if resumed else "\n" * (self._last_call is not None) + CALL_LABEL + "".join(names)
+        opening = ""
+        if not resumed:
+            line_break = "" if self._last_call is None else "\n"
+            opening = line_break + CALL_LABEL + "".join(names)
         space = " " if piece.arguments and not (resumed and arguments) else ""
         self.add(opening + piece.name + space + piece.arguments, Kind.CALL)
         self._last_call = piece.index
         for parts, part in ((names, piece.name), (arguments, piece.arguments), (ids, piece.id)):
-            parts += filter(None, [part])
+            if part:
+                parts.append(part)
 
     def calls(self) -> tuple[ToolCall, ...]:
         return tuple(
@@ -105,7 +110,8 @@ class Transcript:
         self._joined += _joined(self._loose)
         self._loose = []
         for _, arguments, _ in self._call_parts.values():
-            arguments[:] = filter(None, ["".join(arguments)])
+            if arguments:
+                arguments[:] = ["".join(arguments)]
 
     def since(self, chars: int = 0) -> list[Piece]:
         """All that follows so many characters, less think tags. Its cost is that of the new text alone."""
@@ -113,12 +119,14 @@ class Transcript:
         if not self.thought or not pieces or pieces[0][1] is not Kind.TEXT:
             return pieces
         (text, _), *rest = pieces
-        start, end, answer = (max(0, place - chars) for place in (*self.thought, self.thought[1] + len(_CLOSE)))
-        return [piece for piece in ((text[start:end], Kind.REASONING), (text[answer:], Kind.TEXT), *rest) if piece[0]]
+        thought_start, thought_end = self.thought
+        reasoning = text[max(0, thought_start - chars) : max(0, thought_end - chars)]
+        answer = text[max(0, thought_end + len(_CLOSE) - chars) :]
+        return [piece for piece in ((reasoning, Kind.REASONING), (answer, Kind.TEXT), *rest) if piece[0]]
 
     def _stored(self, chars: int) -> list[Piece]:
         pieces, wanted = [], self.chars - chars
-        for text, kind in (piece for part in (self._loose, self._joined) for piece in reversed(part)):
+        for text, kind in chain(reversed(self._loose), reversed(self._joined)):
             if wanted <= 0:
                 break
             pieces.append((text[-wanted:], kind))

@@ -13,8 +13,12 @@ from backends.model.setup import SetupKey
 _LONGEST = 32
 _BEFORE_FLAG_OR_VARIABLE = re.compile(r" (?=--?[A-Za-z]|\w+=)")
 _FOLLOW_FROM_THE_MODEL = (
-    *(SetupKey.QUANTISATION, SetupKey.WEIGHTS, SetupKey.WEIGHTS_DIGEST),
-    *(SetupKey.PARAMETERS, SetupKey.LAYERS, SetupKey.TEMPLATE),
+    SetupKey.QUANTISATION,
+    SetupKey.WEIGHTS,
+    SetupKey.WEIGHTS_DIGEST,
+    SetupKey.PARAMETERS,
+    SetupKey.LAYERS,
+    SetupKey.TEMPLATE,
 )
 
 
@@ -23,14 +27,14 @@ def label(duel: Duel, side: Side) -> str:
 
 
 def labels(duel: Duel) -> dict[Side, str]:
-    """No two are the same. They hold text from users and servers, which is not escaped."""
+    """A different label for each side. Labels hold text from users and servers, which is not escaped."""
     names = {side: name or side.upper() for side, name in bare_labels(duel).items()}
     taken = list(names.values())
     return {side: f"{name} ({side.upper()})" if taken.count(name) > 1 else name for side, name in names.items()}
 
 
 def bare_labels(duel: Duel) -> dict[Side, str]:
-    """For beside a side's letter: two may be the same, and one is empty while nothing is known of its side."""
+    """Labels to show beside the sides' letters: two may be the same, and one is empty while its side is unknown."""
     given, words = given_labels(duel), distinctions(duel)
 
     def of(side: Side) -> str:
@@ -38,7 +42,9 @@ def bare_labels(duel: Duel) -> dict[Side, str]:
         if name := given.get(side):
             # One backend of llmduel.toml may be several sides, each with its own model or flags.
             return f"{name} {told}".rstrip() if list(given.values()).count(name) > 1 else name
-        return told or (engine_of(backend).title if (backend := duel.backends.get(side)) else "")
+        if not told and side in duel.backends:
+            return engine_of(duel.backends[side]).title
+        return told
 
     return {side: of(side) for side in duel.sides}
 
@@ -56,19 +62,27 @@ def distinctions(duel: Duel) -> dict[Side, tuple[str, ...]]:
         duel.setups = duel.earlier_setups | duel.setups
     words: dict[Side, tuple[str, ...]] = dict.fromkeys(duel.backends, ())
     traits = _traits(duel)
-    while len(set(words.values())) < len(words) and (trait := next(traits, None)) is not None:
-        # A trait is named only where it parts sides that nothing has parted yet.
-        words = {
-            side: (*mine, word)
-            if (word := trait.get(side)) and len({trait.get(other) for other in words if words[other] == mine}) > 1
-            else mine
-            for side, mine in words.items()
-        }
+    while len(set(words.values())) < len(words):
+        trait = next(traits, None)
+        if trait is None:
+            break
+        words = _with_trait(words, trait)
     return words
 
 
+def _with_trait(words: dict[Side, tuple[str, ...]], trait: Mapping[Side, str | None]) -> dict[Side, tuple[str, ...]]:
+    """Adds the trait to a side's words only where it parts sides that nothing has parted yet."""
+    extended = dict(words)
+    for side, own in words.items():
+        word = trait.get(side)
+        among_alike = {trait.get(other) for other in words if words[other] == own}
+        if word and len(among_alike) > 1:
+            extended[side] = (*own, word)
+    return extended
+
+
 def _traits(duel: Duel) -> Iterator[Mapping[Side, str | None]]:
-    """The most telling first."""
+    """Each way in which the sides may differ, with its word for each side. The most telling comes first."""
     backends = duel.backends
     yield {side: engine_of(backend).title for side, backend in backends.items()}
     yield {side: backend.version for side, backend in backends.items()}
@@ -93,11 +107,11 @@ def _unshared(lines: Mapping[Side, str | None]) -> dict[Side, str]:
 
 
 def _short(name: str) -> str:
-    """Keeps both ends: names of models differ at either."""
+    """The name, cut in the middle if it is long: names of models differ at either end."""
     half = _LONGEST // 2
     return name if len(name) <= _LONGEST else f"{name[: half - 1]}…{name[-half:]}"
 
 
 def plain_name(model: str) -> str:
-    """Apps name one Ollama model with its default tag and without."""
+    """A model's name without Ollama's default tag, which some apps give and some leave out."""
     return model.removesuffix(":latest")

@@ -17,7 +17,7 @@ _Fact = tuple[str, Source | None, str]
 
 class ServerChange(Struct, frozen=True):
     round: int
-    """The first that had the new value."""
+    """The first round that had the new value."""
     name: str
     before: str
     after: str

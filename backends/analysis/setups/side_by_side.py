@@ -23,9 +23,9 @@ _LABELS: dict[str, str] = {
     SetupKey.CPU_SHARE: "share on the CPU",
     SetupKey.WEIGHTS_DIGEST: "weights' digest",
 }
-"""Also the keys of the JSON report's `setups`."""
+"""The names of the rows, which are also the keys of the JSON report's `setups`."""
 _NAMES_ONLY = (SetupKey.MODEL, "package", "build", "sha256", "commit", "program", "args", "env")
-"""Shown, and never called a difference: weights can go by two names, and two builds are the point."""
+"""Rows that are shown, and never called a difference: weights can go by two names, and two builds are the point."""
 # What came of these is shown, under its SetupKey, and not what was asked for.
 _READ_BACK = ("num_ctx", "num_thread", "num_batch", "num_gpu", "use_mmap", "draft_num_predict")
 
@@ -40,7 +40,7 @@ class SetupRow(Struct, frozen=True):
     """A SetupKey, a key of the server's origin, or the name of a request setting."""
     name: str
     values: dict[Side, str | None]
-    """None could not be read."""
+    """Each side's value as text, or None where it could not be read."""
     differs: bool
     ignored: bool
     """A side does not read this setting."""
@@ -49,27 +49,31 @@ class SetupRow(Struct, frozen=True):
 
 
 def setup_rows(duel: Duel, *sides: Side) -> list[SetupRow]:
-    """Of these sides, or of all. The differences first."""
+    """The rows for these sides, or for all if none is given. The rows that differ come first."""
     found = {side: _values(duel, side) for side in sides or duel.sides}
     engines = {side: backend.engine for side, backend in duel.backends.items()}
 
     read_at = {side: sources(duel, side) for side in found}
 
     def comparable(key: str, x: Side, y: Side) -> bool:
-        """What is unknown on one side is no difference, and one engine's default is unknown to another."""
-        values, one_engine = (found[x].get(key), found[y].get(key)), engines.get(x) == engines.get(y)
+        """Whether unequal values on these two sides would be a difference."""
+        values = (found[x].get(key), found[y].get(key))
         if key in START_SETTINGS and Unset.DEFAULT not in values and alike(key, *values):
             return False
         if key == SetupKey.LOAD_MODE and mmap_of(values[0]) != mmap_of(values[1]):
             # The row for mmap says so.
             return False
-        return None not in values and (one_engine or (Unset.DEFAULT not in values and key != "variant"))
+        if None in values:
+            return False
+        # One engine's default, like its variant, means nothing to another.
+        return engines.get(x) == engines.get(y) or (Unset.DEFAULT not in values and key != "variant")
 
     def row(key: str) -> SetupRow:
         values = {side: each.get(key) for side, each in found.items()}
         texts = {side: None if value is None else setup_text(key, value) for side, value in values.items()}
         differs = any(texts[x] != texts[y] and comparable(key, x, y) for x, y in combinations(found, 2))
-        ignored, where = Unset.IGNORED in values.values(), {x: each[key] for x, each in read_at.items() if key in each}
+        ignored = Unset.IGNORED in values.values()
+        where = {side: each[key] for side, each in read_at.items() if key in each}
         return SetupRow(key, setup_label(key), texts, differs and key not in _NAMES_ONLY, ignored, where)
 
     keys = dict.fromkeys(key for each in found.values() for key in each)

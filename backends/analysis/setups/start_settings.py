@@ -14,14 +14,15 @@ class Difference(Struct, frozen=True):
     """A common name, `arg:FLAG` or `env:NAME`."""
     a: object
     b: object
-    """On the first side and on the second. None is a flag or a variable that the side was not given."""
+    """`a` is the value on the first side, `b` on the second. None is a flag or a variable that it was not given."""
 
 
 def effective(duel: Duel, side: Side) -> dict[str, object]:
-    """Under the common names, less the model. What could not be seen is left out."""
+    """A side's start-up settings under their common names, less the model. What could not be seen is left out."""
     found: dict[SetupKey, object] = dict(duel.setups[side].setup.items()) if side in duel.setups else {}
     counted = (run.counted.context for run in duel.measured(side) if run.counted)
-    found[SetupKey.CONTEXT] = next(counted, None) or (duel.backends[side].context if side in duel.backends else None)
+    stated = duel.backends[side].context if side in duel.backends else None
+    found[SetupKey.CONTEXT] = next(counted, None) or stated
     match found.get(SetupKey.GPU_LAYERS), found.get(SetupKey.LAYERS):
         # The output layer counts as one more.
         case int(on_gpu), int(layers) if on_gpu > layers:
@@ -32,7 +33,10 @@ def effective(duel: Duel, side: Side) -> dict[str, object]:
 def sources(duel: Duel, side: Side) -> dict[str, Source]:
     """Where each value of the side's set-up was read."""
     found = duel.setups[side].sources if side in duel.setups else {}
-    return {str(key): source for key, source in ({SetupKey.CONTEXT: Source.SERVER} | found).items()} if found else {}
+    if not found:
+        return {}
+    with_context = {SetupKey.CONTEXT: Source.SERVER} | found
+    return {str(key): source for key, source in with_context.items()}
 
 
 def assumed(duel: Duel, side: Side) -> set[str]:
@@ -41,7 +45,10 @@ def assumed(duel: Duel, side: Side) -> set[str]:
 
 
 def alike(name: str, first: object, second: object) -> bool:
-    """Left to itself, a server turns flash attention on wherever it can, and puts all that fits on the GPU."""
+    """Whether two values of a setting come to the same.
+
+    Left to itself, a server turns flash attention on wherever it can, and puts all that fits on the GPU.
+    """
     if name == SetupKey.FLASH_ATTENTION:
         return (first is False) == (second is False)
     if name == SetupKey.GPU_LAYERS:
@@ -50,8 +57,9 @@ def alike(name: str, first: object, second: object) -> bool:
 
 
 def took_effect(duel: Duel, side: Side, name: str, value: object) -> bool | None:
-    """None where it cannot be seen."""
-    if name not in START_SETTINGS or (seen := effective(duel, side).get(name)) is None:
+    """Whether the side really ran with this value of a setting. None where that cannot be seen."""
+    seen = effective(duel, side).get(name)
+    if seen is None:
         return None
     asked = normal(SetupKey(name), value)
     if name == SetupKey.CONTEXT and isinstance(asked, int) and isinstance(seen, int):
@@ -61,11 +69,16 @@ def took_effect(duel: Duel, side: Side, name: str, value: object) -> bool | None
         if asked in (-1, "auto") or seen in (-1, "auto") or not isinstance(layers, int):
             return None
         return seen == "all" and isinstance(asked, int) and asked > layers
-    return None if asked != seen and "auto" in (asked, seen) else asked == seen
+    if asked == seen:
+        return True
+    return None if "auto" in (asked, seen) else False
 
 
 def differences(duel: Duel, a: Side, b: Side) -> list[Difference]:
-    """What is unknown on one side is no difference. A model is given by its name; `weights_of` gives its file."""
+    """The start-up settings in which two sides differ, less any that is unknown on one of them.
+
+    A model is given by its name; `weights_of` gives its file.
+    """
     first, second = effective(duel, a), effective(duel, b)
     # One name sets both halves of the KV cache, so the values are named only where that would leave them apart.
     keys = first.get(SetupKey.KV_CACHE)
