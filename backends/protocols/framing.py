@@ -4,7 +4,7 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Protocol
+from typing import Any, Protocol
 
 import msgspec
 
@@ -20,10 +20,20 @@ _STEP_BYTES = 2**16
 _ADVICE = "Turn off compression in the server or its proxy."
 
 
-class Framing(Protocol):
-    def feed(self, data: bytes) -> list[bytes]: ...
+class Frame(msgspec.Struct):
+    data: bytes
+    json: Any
+    """What `data` parses to, or None if it is not JSON."""
 
-    def finish(self) -> list[bytes]:
+
+def parsed_frame(data: bytes) -> Frame:
+    return Frame(data, parse_json(data))
+
+
+class Framing(Protocol):
+    def feed(self, data: bytes) -> list[Frame]: ...
+
+    def finish(self) -> list[Frame]:
         """What was left unterminated when the body ended."""
 
 
@@ -32,10 +42,10 @@ class Chunks:
 
     def __init__(self) -> None:
         self.ended = False
-        """At the end of the body, or at bytes that are not in this coding."""
+        """True at the end of the body, or at bytes that are not in this coding."""
         self._held = b""
         self._left = 0
-        """Of the present chunk, with the CRLF that follows it."""
+        """How many bytes of the present chunk are still to come, with the CRLF that follows it."""
         self._in_trailer = False
 
     def feed(self, data: bytes) -> list[bytes]:
@@ -44,8 +54,12 @@ class Chunks:
             length, _, rest = data.partition(b"\r\n")
             if len(rest) > 2 and length == b"%x" % (len(rest) - 2) and rest[-2:] == b"\r\n":
                 return [rest[:-2]]
-        data, at, left, parts = self._held + data, 0, self._left, []
-        size = len(data)
+        return self._parts_of(self._held + data)
+
+    def _parts_of(self, data: bytes) -> list[bytes]:
+        """The body's bytes in any run of whole and partial chunks. What cannot be read yet is held for the next."""
+        parts = []
+        at, left, size = 0, self._left, len(data)
         while at < size and not self._in_trailer:
             if not left:
                 if not (head := _CHUNK_HEAD.match(data, at)):
@@ -61,7 +75,8 @@ class Chunks:
             if end > size:
                 # A CR waits for its LF.
                 at = min(size, end - 2)
-                left, self.ended = end - at, not b"\r".startswith(data[at:])
+                left = end - at
+                self.ended = data[at:] not in (b"", b"\r")
                 break
             if data[end - 2 : end] != b"\r\n":
                 self.ended = True
@@ -73,29 +88,44 @@ class Chunks:
         return parts
 
 
-class WholeBody:
-    """For a server that answers with one JSON document although it was asked to stream."""
+class _Unfinished:
+    """The bytes of a line or a frame whose end has not come yet."""
 
     def __init__(self) -> None:
         self.held = bytearray()
 
-    def feed(self, data: bytes) -> list[bytes]:
+    def add(self, data: bytes) -> None:
         self.held += data
         if len(self.held) > MAX_FRAME_BYTES:
             raise BackendError(
                 f"The server sent over {MAX_FRAME_BYTES >> 20} MiB without ending a frame.",
                 "Check that the address is an LLM server's.",
             )
+
+    def take(self) -> bytes:
+        """All that was held, which is then forgotten. White space alone counts as nothing."""
+        held, self.held = bytes(self.held), bytearray()
+        return held if held.strip() else b""
+
+
+class WholeBody:
+    """For a server that answers with one JSON document although it was asked to stream."""
+
+    def __init__(self) -> None:
+        self._body = _Unfinished()
+
+    def feed(self, data: bytes) -> list[Frame]:
+        self._body.add(data)
         return []
 
-    def finish(self) -> list[bytes]:
-        held, self.held = bytes(self.held), bytearray()
-        return [held] if held.strip() else []
+    def finish(self) -> list[Frame]:
+        body = self._body.take()
+        return [parsed_frame(body)] if body else []
 
 
 class _Lines:
     def __init__(self) -> None:
-        self._partial = WholeBody()
+        self._partial = _Unfinished()
         self._after_cr = False
 
     def feed(self, data: bytes) -> list[bytes]:
@@ -112,10 +142,10 @@ class _Lines:
         lines = data.splitlines()
         rest = b"" if last in b"\r\n" else lines.pop()
         if lines and self._partial.held:
-            self._partial.feed(lines[0])
-            lines[0] = b"".join(self._partial.finish())
+            self._partial.add(lines[0])
+            lines[0] = self._partial.take()
         if rest:
-            self._partial.feed(rest)
+            self._partial.add(rest)
         return lines
 
 
@@ -123,26 +153,28 @@ class JsonLines:
     def __init__(self) -> None:
         self._lines = _Lines()
 
-    def feed(self, data: bytes) -> list[bytes]:
-        return [*filter(bytes.strip, self._lines.feed(data))]
+    def feed(self, data: bytes) -> list[Frame]:
+        return [parsed_frame(line) for line in self._lines.feed(data) if line.strip()]
 
-    def finish(self) -> list[bytes]:
+    def finish(self) -> list[Frame]:
         return self.feed(b"\n")
 
 
-def _as_error(data: bytes) -> bytes:
-    data = data.strip()
-    return b'{"error":%s}' % (data if data.startswith(b"{") else msgspec.json.encode(data.decode(errors="replace")))
+def _as_error(data: bytes) -> Frame:
+    error = data.strip()
+    if not error.startswith(b"{"):
+        error = msgspec.json.encode(error.decode(errors="replace"))
+    return parsed_frame(b'{"error":%s}' % error)
 
 
 class ServerSentEvents:
     def __init__(self) -> None:
         self._lines = _Lines()
-        self._event = WholeBody()
+        self._event = _Unfinished()
         self._is_error = False
 
-    def feed(self, data: bytes) -> list[bytes]:
-        frames: list[bytes] = []
+    def feed(self, data: bytes) -> list[Frame]:
+        frames: list[Frame] = []
         for line in self._lines.feed(data):
             if not line.strip():
                 if self._event.held or self._is_error:
@@ -151,12 +183,12 @@ class ServerSentEvents:
             name, _, value = line.partition(b":")
             if name == b"data":
                 # Some servers leave out the blank line, so data that is whole does not wait for it.
-                frame = value.strip()
-                if not self._event.held and (frame == b"[DONE]" or isinstance(parse_json(value), dict)):
-                    frames.append(_as_error(frame) if self._is_error else frame)
+                frame = None if self._event.held else Frame(value.strip(), parse_json(value))
+                if frame and (isinstance(frame.json, dict) or frame.data == b"[DONE]"):
+                    frames.append(_as_error(frame.data) if self._is_error else frame)
                     self._is_error = False
                 else:
-                    self._event.feed(value + b"\n")
+                    self._event.add(value + b"\n")
             elif name == b"event":
                 self._is_error = value.strip() == b"error"
             elif name == b"error":
@@ -164,14 +196,17 @@ class ServerSentEvents:
                 frames.append(_as_error(value))
             elif line.startswith(b'{"'):
                 # A gateway that fails may write its error into the stream as it is.
-                frames.append(line)
+                frames.append(parsed_frame(line))
         return frames
 
-    def _end_event(self) -> list[bytes]:
+    def _end_event(self) -> list[Frame]:
         is_error, self._is_error = self._is_error, False
-        return [_as_error(data) if is_error else data.strip() for data in self._event.finish()]
+        data = self._event.take()
+        if not data:
+            return []
+        return [_as_error(data) if is_error else parsed_frame(data.strip())]
 
-    def finish(self) -> list[bytes]:
+    def finish(self) -> list[Frame]:
         return self.feed(b"\n\n\n")
 
 
@@ -192,7 +227,7 @@ class Inflater:
         return parts if self._zlib is None else chain.from_iterable(map(self._inflated, parts))
 
     def _inflated(self, data: bytes) -> Iterator[bytes]:
-        """In small pieces, as one read can stand for a thousand times its size."""
+        """Unpacks the data in small pieces, as one read can stand for a thousand times its size."""
         try:
             while (stream := self._zlib) and not stream.eof and (piece := stream.decompress(data, _STEP_BYTES)):
                 self._bytes += len(piece)

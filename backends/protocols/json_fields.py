@@ -29,7 +29,9 @@ def _without_lone_surrogate(escape: re.Match[bytes]) -> bytes:
 
 def json_text(value: Any) -> str:
     """A string is taken to be JSON already."""
-    return value if isinstance(value, str) else "" if value is None else msgspec.json.encode(value).decode()
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
 def at(value: Any, *path: str | int) -> Any:

@@ -9,8 +9,8 @@ from backends.model.observations import CallPiece, Usage
 from backends.model.requests import PART_BREAK, Image, Message, Part, Prompt, Settings
 from backends.protocols import openai, saved
 from backends.protocols.api import Api, Dialect, Update, with_settings
-from backends.protocols.framing import ServerSentEvents
-from backends.protocols.json_fields import at, count_at, json_text, list_at, parse_json, text_at
+from backends.protocols.framing import Frame, ServerSentEvents, parsed_frame
+from backends.protocols.json_fields import at, count_at, json_text, list_at, text_at
 from backends.protocols.writing import CHOICE_WORDS, Json, as_read_by, content, function, image_url, merged, present
 
 _REASONING_EVENTS = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta")
@@ -121,14 +121,13 @@ def _spelled(dialect: Dialect, name: str, value: Any) -> Json:
 class _Events(ServerSentEvents):
     """Gives a failure the form that errors have on the other routes."""
 
-    def feed(self, data: bytes) -> list[bytes]:
-        return [self._checked(frame) if b'"error"' in frame else frame for frame in super().feed(data)]
+    def feed(self, data: bytes) -> list[Frame]:
+        return [self._checked(frame) if b'"error"' in frame.data else frame for frame in super().feed(data)]
 
-    def _checked(self, data: bytes) -> bytes:
-        frame = parse_json(data)
-        bare = at(frame, "type") == "error" and not at(frame, "error")
-        error = frame if bare else at(frame, "response", "error")
-        return json_text({"error": error}).encode() if error else data
+    def _checked(self, frame: Frame) -> Frame:
+        bare = at(frame.json, "type") == "error" and not at(frame.json, "error")
+        error = frame.json if bare else at(frame.json, "response", "error")
+        return parsed_frame(json_text({"error": error}).encode()) if error else frame
 
 
 class _Reader:

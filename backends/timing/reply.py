@@ -13,8 +13,7 @@ from backends.model.observations import CallPiece, Position, Refusal, Unread, Us
 from backends.model.requests import Timeouts
 from backends.protocols.api import Api, Update
 from backends.protocols.error_parsing import SEE_LOG, parse_error
-from backends.protocols.framing import Chunks, Framing, Inflater, ServerSentEvents, WholeBody
-from backends.protocols.json_fields import parse_json
+from backends.protocols.framing import Chunks, Frame, Framing, Inflater, ServerSentEvents, WholeBody
 from backends.protocols.logprobs import read_positions
 from backends.system.http import HEADERS
 
@@ -101,29 +100,29 @@ class ReplyBody:
             self._report_error(t, self.error_body, self.status)
             return
         for frame in self._framing.finish():
-            torn = frame.startswith((b"{", b"[")) and frame != b"[DONE]" and parse_json(frame) is None
+            torn = frame.json is None and frame.data.startswith((b"{", b"[")) and frame.data != b"[DONE]"
             if not torn:
                 self._read(t, frame)
         self._conclude(t)
 
-    def _read(self, t: float, data: bytes) -> None:
+    def _read(self, t: float, frame: Frame) -> None:
         if self.ended:
             return
+        data, fields = frame.data, frame.json
         if data == b"[DONE]":
             self._finished_t = self._finished_t or t
             self._conclude(t)
             return
-        frame = parse_json(data)
-        if not isinstance(frame, dict):
+        if not isinstance(fields, dict):
             self._report_error(t, data, None, garbled=not data.startswith(b'{"error"'))
             return
-        bare = ("detail" in frame or "code" in frame) and frame.keys() in _BARE_ERRORS
-        if bare or frame.get("error") or frame.get("object") == "error":
+        bare = ("detail" in fields or "code" in fields) and fields.keys() in _BARE_ERRORS
+        if bare or fields.get("error") or fields.get("object") == "error":
             self._report_error(t, data, None)
             return
-        update = self._reader(frame)
+        update = self._reader(fields)
         if self.keeps_logprobs:
-            self._positions += read_positions(frame, update.reasoning + update.text)
+            self._positions += read_positions(fields, update.reasoning + update.text)
         self._apply(t, update)
 
     def _apply(self, t: float, update: Update) -> None:

@@ -11,7 +11,7 @@ CALLS = [("weather", '{"city": "Rome"}'), ("time", '{"zone": 1}')]
 
 def updates(api, *sent):
     reader, data = APIS[api].reader(), frames.encoded(APIS[api].route, *sent)
-    return [reader(json.loads(frame)) for frame in APIS[api].framing().feed(data)]
+    return [reader(frame.json) for frame in APIS[api].framing().feed(data)]
 
 
 def calls(api, *sent):
@@ -86,8 +86,9 @@ def test_a_response_gives_its_reasoning_text_counts_and_reason():
     [{"type": "response.failed", "response": {"error": {"message": "No"}}}, {"type": "error", "message": "No"}],
 )
 def test_a_failed_response_is_an_error_in_the_servers_words(frame):
-    (data,) = APIS["responses"].framing().feed(frames.sse(frame))
-    assert json.loads(data)["error"]["message"] == "No"
+    (error,) = APIS["responses"].framing().feed(frames.sse(frame))
+    assert error.json == json.loads(error.data)
+    assert error.json["error"]["message"] == "No"
 
 
 def predictions(accepted, rejected):
