@@ -145,7 +145,24 @@ def resolve(
     logged: Logged,
     defaults: Defaults,
 ) -> dict[SetupKey, tuple[SetupValue, Source]]:
-    """The log beats what was asked for. Where the two agree, the source is what asked."""
+    """Each setting's value and source. The log beats what was asked for; where they agree, the source is what asked."""
+    found = _asked_for(engine, command, environment, chosen, defaults)
+    layers, _ = found.get(SetupKey.GPU_LAYERS, (None, None))
+    for key, value in _seen_in_log(engine, logged, layers, _chosen_devices(command, environment)).items():
+        asked, source = found.get(key, (None, Source.DEFAULT))
+        found[key] = (value, source if asked == value and source not in _UNASKED else Source.LOG)
+    if SetupKey.LOAD_MODE in found:
+        mode, source = found[SetupKey.LOAD_MODE]
+        # Ollama passes use_mmap on as a load mode.
+        if found.get(SetupKey.MMAP) != (mmap_of(mode), Source.REQUEST):
+            found[SetupKey.MMAP] = (mmap_of(mode), source)
+    return found
+
+
+def _asked_for(
+    engine: Engine, command: Sequence[str], environment: Mapping[str, str] | None, chosen: Settings, defaults: Defaults
+) -> dict[SetupKey, tuple[SetupValue, Source]]:
+    """What the request, the flags and the variables set, and the build's defaults for the rest."""
     found: dict[SetupKey, tuple[SetupValue, Source]] = {}
     for flag in (*engine.server_flags, *engine.worker_flags):
         # A build ignores the variable of a flag that it no longer has.
@@ -161,8 +178,12 @@ def resolve(
             else:
                 typed = flag.read(command, {}, {}).get(key) is not None
                 found[key] = (normal(key, value), Source.FLAG if typed else Source.VARIABLE)
-    seen, layers = dict(logged.setup), found.get(SetupKey.GPU_LAYERS, (None,))[0]
-    devices = _chosen_devices(command, environment)
+    return found
+
+
+def _seen_in_log(engine: Engine, logged: Logged, layers: SetupValue, devices: str | None) -> dict[SetupKey, SetupValue]:
+    """What the log says, and what follows from its list of GPUs. `layers` and `devices` are what was asked for."""
+    seen = dict(logged.setup)
     if logged.gpus == () or (logged.gpus and (layers == 0 or devices == "none")):
         seen.setdefault(SetupKey.DEVICE, "CPU")
         seen.setdefault(SetupKey.GPU_LAYERS, 0)
@@ -170,12 +191,4 @@ def resolve(
         seen.setdefault(SetupKey.DEVICE, logged.gpus[0])
     if logged.cpu_features:
         seen[SetupKey.CPU_FEATURES] = " ".join(logged.cpu_features)
-    for key, value in seen.items():
-        asked, source = found.get(key, (None, Source.DEFAULT))
-        found[key] = (value, source if asked == value and source not in _UNASKED else Source.LOG)
-    if SetupKey.LOAD_MODE in found:
-        mode, source = found[SetupKey.LOAD_MODE]
-        # Ollama passes use_mmap on as a load mode.
-        if found.get(SetupKey.MMAP) != (mmap_of(mode), Source.REQUEST):
-            found[SetupKey.MMAP] = (mmap_of(mode), source)
-    return found
+    return seen

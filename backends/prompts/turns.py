@@ -1,5 +1,6 @@
 """Reads one turn of a conversation, however a data set or a log spells its speaker, text, calls and results."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 from backends.model.errors import UsageError
@@ -132,39 +133,50 @@ def _calls_in(value: Any) -> list[Body]:
     return []
 
 
-def _with_parts(message: Body, given: list[Any], notes: Notes) -> list[Body]:
-    parts: list[Any] = []
-    calls: list[Body] = []
-    results: list[Body] = []
-    thoughts: list[str] = []
-    for part in given:
-        if isinstance(part, dict):
-            # A data set that was stored in columns gives every part the keys of all the others.
-            part = {key: value for key, value in part.items() if value is not None}
+@dataclass
+class _Contents:
+    """A turn's parts, sorted by where an API wants them."""
+
+    parts: list[Any] = field(default_factory=list)
+    calls: list[Body] = field(default_factory=list)
+    results: list[Body] = field(default_factory=list)
+    thoughts: list[str] = field(default_factory=list)
+
+    def add(self, part: Any, notes: Notes) -> None:
         match part:
             case {"type": "reasoning", "value": str(text)} | {"thought": True, "text": str(text)}:
-                thoughts.append(text)
+                self.thoughts.append(text)
             case {"type": kind, "value": value} if kind in _CALLERS and _calls_in(value):
-                calls += _calls_in(value)
+                self.calls += _calls_in(value)
             case {"type": kind} if kind in _MEDIA_PARTS and not part.keys() & {"image_url", "source"}:
                 notes.omitted[Omission.ATTACHMENT] += 1
             case {"inlineData": _} | {"inline_data": _} | {"fileData": _} | {"file_data": _}:
                 notes.omitted[Omission.ATTACHMENT] += 1
             case {"value": str(text)}:
-                parts.append({"type": "text", "text": text})
+                self.parts.append({"type": "text", "text": text})
             case {"type": "toolCall", "name": name}:
-                calls.append({"id": part.get("id"), "name": name, "arguments": part.get("arguments")})
+                self.calls.append({"id": part.get("id"), "name": name, "arguments": part.get("arguments")})
             case {"functionCall": {"name": name} as call}:
-                calls.append({"name": name, "arguments": call.get("args")})
+                self.calls.append({"name": name, "arguments": call.get("args")})
             case {"functionResponse": {"name": name} as result}:
-                results.append({"role": "tool", "tool_name": name, "content": result.get("response")})
+                self.results.append({"role": "tool", "tool_name": name, "content": result.get("response")})
             case _:
-                parts.append(part)
-    if thoughts:
-        message["reasoning_content"] = "\n".join(thoughts)
-    if calls:
+                self.parts.append(part)
+
+
+def _with_parts(message: Body, given: list[Any], notes: Notes) -> list[Body]:
+    """The message with these parts in it, after a message for each tool result among them."""
+    found = _Contents()
+    for part in given:
+        if isinstance(part, dict):
+            # A data set that was stored in columns gives every part the keys of all the others.
+            part = {key: value for key, value in part.items() if value is not None}
+        found.add(part, notes)
+    if found.thoughts:
+        message["reasoning_content"] = "\n".join(found.thoughts)
+    if found.calls:
         listed = message.get("tool_calls")
-        message["tool_calls"] = [*listed, *calls] if isinstance(listed, list) else calls
-    if results and not parts and not calls:
-        return results
-    return [*results, message | {"content": parts or ""}]
+        message["tool_calls"] = [*listed, *found.calls] if isinstance(listed, list) else found.calls
+    if found.results and not found.parts and not found.calls:
+        return found.results
+    return [*found.results, message | {"content": found.parts or ""}]

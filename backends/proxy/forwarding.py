@@ -230,23 +230,12 @@ class AppConnection(asyncio.Protocol):
                 self._read_response(t, exchange, data)
 
     def _read_response(self, t: float, exchange: Exchange, data: bytes) -> None:
-        """Empty data is the end of the connection."""
-        http, copy = exchange.http, exchange.copy
+        """Follows the server's answer in the bytes that were passed on. Empty data is the end of the connection."""
+        http = exchange.http
         try:
             http.receive_data(data)
             while not exchange.answered and isinstance(event := http.next_event(), h11.Event):
-                if isinstance(event, h11.Data):
-                    copy.download(t, bytes(event.data))
-                elif isinstance(event, h11.Response):
-                    if self._app_closed and event.status_code >= _CLIENT_CLOSED_REQUEST:
-                        copy.end(t, Ending.APP_HUNG_UP)
-                    copy.respond(t, event)
-                elif not isinstance(event, h11.InformationalResponse):
-                    exchange.answered = True
-                    copy.end(t, Ending.APP_CLOSED_FIRST if self._app_closed else Ending.COMPLETE)
-                elif event.status_code == HTTPStatus.SWITCHING_PROTOCOLS:
-                    copy.respond(t, event)
-                    self._become_tunnel(Ending.UPGRADED)
+                self._note_response_event(t, exchange, event)
         except h11.RemoteProtocolError:
             if data and self._all_routes:
                 self._become_tunnel(Ending.UNREADABLE, _NOT_HTTP)
@@ -257,6 +246,21 @@ class AppConnection(asyncio.Protocol):
         if exchange.sent and exchange.answered:
             self._next_request()
             self._forward()
+
+    def _note_response_event(self, t: float, exchange: Exchange, event: h11.Event) -> None:
+        copy = exchange.copy
+        if isinstance(event, h11.Data):
+            copy.download(t, bytes(event.data))
+        elif isinstance(event, h11.Response):
+            if self._app_closed and event.status_code >= _CLIENT_CLOSED_REQUEST:
+                copy.end(t, Ending.APP_HUNG_UP)
+            copy.respond(t, event)
+        elif not isinstance(event, h11.InformationalResponse):
+            exchange.answered = True
+            copy.end(t, Ending.APP_CLOSED_FIRST if self._app_closed else Ending.COMPLETE)
+        elif event.status_code == HTTPStatus.SWITCHING_PROTOCOLS:
+            copy.respond(t, event)
+            self._become_tunnel(Ending.UPGRADED)
 
     def _next_request(self) -> None:
         """A new parser, as this one was never shown the response, and so would wait for it."""

@@ -105,13 +105,10 @@ class PromptCounter:
         elif tokenized.templated and not (self._watching or tokenizer.server.renders_quietly or uses_tools(prompt)):
             bare = (await tokenizer.tokenize(prompt, ask_server=False)).tokens or count.tokens
             self._opening_tokens = count.tokens - bare - USUAL_TOKENS_PER_MESSAGE * len(prompt.messages)
-        if (found := self._breakdowns.get(given)) is None:
+        found = self._breakdowns.get(given)
+        if found is None:
             found = await self._break_down(given, marker, tokenized, count.tokens, read)
-            if len(self._breakdowns) >= _REMEMBERED_PROMPTS:
-                self._breakdowns.clear()
-            # A count that failed may work in the next round.
-            if tokenized.tokens and not self._watching:
-                self._breakdowns[given] = found
+            self._remember(given, found, counted=bool(tokenized.tokens))
         count = replace(count, parts=found.parts, omitted=found.omitted, tools_omitted=found.tools_omitted)
         if marker:
             count = replace(count, marker_tokens=max(0, count.tokens - found.tokens))
@@ -120,18 +117,25 @@ class PromptCounter:
             count = replace(count, kept_tokens=kept, tokens=tokens, high=high, exact=False)
         # Images and tools that no render shows would shift the place by an unknown amount.
         placeable = not prompt.images and (tokenized.render or not uses_tools(prompt))
-        cut = (
-            await locate_cut(tokenizer, tokenized, kept, read, context) if placeable and read and read < kept else None
-        )
+        cut = None
+        if placeable and read and read < kept:
+            cut = await locate_cut(tokenizer, tokenized, kept, read, context)
         if cut or count.dropped:
             count = await asyncio.to_thread(with_losses, count, prompt, tokenized.kept_text, cut)
         template = await asyncio.to_thread(_template, prompt, tokenized, count, tokenizer.server.target)
         return replace(count, template=template)
 
+    def _remember(self, given: Prompt, breakdown: Breakdown, counted: bool) -> None:
+        if len(self._breakdowns) >= _REMEMBERED_PROMPTS:
+            self._breakdowns.clear()
+        # A count that failed may work in the next round.
+        if counted and not self._watching:
+            self._breakdowns[given] = breakdown
+
     async def _break_down(
         self, given: Prompt, marker: str, sent: Tokenized, tokens: int, read: int | None
     ) -> Breakdown:
-        """Of the prompt as the user gave it. `sent`, `tokens` and `read` are of that prompt with the marker."""
+        """Breaks down the prompt as the user gave it. `sent`, `tokens` and `read` are of it with the marker."""
         tokenized = await self.prompt_tokenizer.tokenize(given) if marker else sent
         if sent.tokens and tokenized.tokens:
             added = sent.tokens - tokenized.tokens
@@ -155,12 +159,7 @@ class PromptCounter:
             own_count = tokenized.templated and not self.prompt_tokenizer.server.target.tokenizer
             return self._agreements.get(shape, _Agreement(own_count, _UNTESTED.doubt))
         if tokenized.templated and counted == read:
-            if TEST_TEXT in prompt.messages[-1].content:
-                for has_marks in (True, False):
-                    self._agreements.setdefault(_Shape(shape.roles, has_marks), _Agreement(near=True))
-            elif self._watching:
-                for has_marks in (shape.has_marks, False):
-                    self._agreements.setdefault(_Shape(shape.roles, has_marks), _Agreement(near=True))
+            self._note_equal_counts(prompt, shape)
             return _Agreement(near=True)
         # A watch has the model's own vocabulary and the server's own render to go by, and nothing else.
         trusted = self._watching and tokenized.templated and not self.prompt_tokenizer.server.target.tokenizer
@@ -180,6 +179,15 @@ class PromptCounter:
             known = _Agreement(True, Doubt(DoubtCause.MISCOUNTED, expected, read), known.added)
             self._agreements |= dict.fromkeys((shape, _Shape(shape.roles, has_marks=True)), known)
         return known
+
+    def _note_equal_counts(self, prompt: Prompt, shape: _Shape) -> None:
+        """Notes the shapes for which this prompt speaks, if it is the test prompt or one of a watched app's."""
+        is_test = TEST_TEXT in prompt.messages[-1].content
+        if not (is_test or self._watching):
+            return
+        self._agreements.setdefault(_Shape(shape.roles, has_marks=False), _Agreement(near=True))
+        if is_test or shape.has_marks:
+            self._agreements.setdefault(_Shape(shape.roles, has_marks=True), _Agreement(near=True))
 
     async def _test(self, shape: _Shape, context: int | None, send_probe: SendProbe) -> _Agreement | None:
         added, text = 0, TEST_TEXT if shape.has_marks else UNMARKED_TEST_TEXT

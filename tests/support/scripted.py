@@ -268,6 +268,11 @@ class Handler(BaseHTTPRequestHandler):
         if not self.admitted():
             return
         self.script.posts.append(exchange)
+        if not self.answer_as_ollama(exchange):
+            self.answer_post(exchange, received_t)
+
+    def answer_as_ollama(self, exchange):
+        """Answers a request to Ollama that generates nothing. False for any other request."""
         match self.script.engine, self.path.partition("?")[0]:
             case "ollama", "/api/show" | "/api/chat" | "/api/generate" if (
                 self.script.children and not self.script.child_for(exchange.body)
@@ -287,6 +292,12 @@ class Handler(BaseHTTPRequestHandler):
                 self.answer(
                     200, {"_debug_info": {"rendered_template": self.script.render(exchange, self.kept(exchange))}}
                 )
+            case _:
+                return False
+        return True
+
+    def answer_post(self, exchange, received_t):
+        match self.script.engine, self.path.partition("?")[0]:
             case "llama.cpp", "/apply-template":
                 self.answer(200, {"prompt": self.script.render(exchange)})
             case "llama.cpp", "/tokenize":

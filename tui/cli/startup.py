@@ -14,7 +14,7 @@ class SafeOutput(io.FileIO):
     """Drops what cannot be written."""
 
     fault: OSError | None = None
-    """A reader that has gone away, as `head` does, is none."""
+    """Why the last failed write failed. A broken pipe, as when `head` has read enough, is no fault and leaves None."""
 
     def write(self, data: Any) -> int:
         try:

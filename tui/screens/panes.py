@@ -166,21 +166,25 @@ class PanesScreen(Screen[None]):
                     self._following, self._verdict_budget, fresh = True, RedrawBudget(), True
         self._verdict_stale |= news
         if self.is_current:
-            if news:
-                self._place_panes()
-                self._draw_names()
-            # The verdict and the dashboard change in one frame, and so never disagree.
-            dashboard_due = fresh or now() >= self._dashboard_due
-            if dashboard_due and self._verdict_stale and (self._verdict_budget.open or not self.duel.running):
-                self._draw_verdict()
-                self._figures_stale, self._figures_due = True, 0
-            if fresh or news or ((self._figures_stale or self.duel.running) and now() >= self._figures_due):
-                self._draw_figures(dashboard_due)
-            if text or news:
-                self._feed()
+            self._draw_changes(text, news, fresh)
         if news:
             self.refresh_bindings()
         self._keep_pace()
+
+    def _draw_changes(self, text: bool, news: bool, fresh: bool) -> None:
+        """`text`: a reply grew. `news`: more happened than text and readings. `fresh`: no redraw may be put off."""
+        if news:
+            self._place_panes()
+            self._draw_names()
+        # The verdict and the dashboard change in one frame, and so never disagree.
+        dashboard_due = fresh or now() >= self._dashboard_due
+        if dashboard_due and self._verdict_stale and (self._verdict_budget.open or not self.duel.running):
+            self._draw_verdict()
+            self._figures_stale, self._figures_due = True, 0
+        if fresh or news or ((self._figures_stale or self.duel.running) and now() >= self._figures_due):
+            self._draw_figures(dashboard_due)
+        if text or news:
+            self._feed()
 
     def draw(self) -> None:
         self._place_panes()

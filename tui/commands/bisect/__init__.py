@@ -62,7 +62,8 @@ def _forecast(search: Search, found: Candidates) -> str:
         said = f"Going on with an unfinished search, which needs {left}. --fresh starts it over."
     spec = found.spec((good + bad) // 2)
     if spec and spec.commit:
-        commits = f"up to {plural(steps + 2 * (not search.earlier), 'commit')}"
+        ends = 0 if search.earlier else 2
+        commits = f"up to {plural(steps + ends, 'commit')}"
         return f"{said}\nThat builds {commits}, each in a folder of its own under {spec.commit.repository.folder}."
     # The ends are listed when they are fetched. Releases that lie near each other have much the same size.
     missing = (each.build for each in map(found.spec, range(good + 1, bad)) if each and each.build)
