@@ -61,13 +61,13 @@ class Command:
             yield from duel_gaps(part)
 
     def failed(self, experiment: Experiment) -> bool:
-        """Whether it is to exit as for a server's failure."""
+        """Whether the command is to exit with the status of a server's failure."""
         return any(run.failed for part in experiment.parts for run in part.runs)
 
 
 @cache
 def command_named(name: str) -> Command:
-    """Raises LookupError for any other name, as one may come from a file."""
+    """The command of this name. Raises LookupError if there is none, as the name may come from a file."""
     if not name:
         return Command()
     if name not in {module.name for module in pkgutil.iter_modules(__path__)}:
@@ -87,20 +87,22 @@ def subject_of(experiment: Experiment) -> Experiment:
 
 
 def findings(experiment: Experiment) -> list[Finding]:
-    """Each once for each side, warnings first."""
+    """The findings of all the parts: each code once for each side, warnings first."""
     command = command_of(experiment)
     parts = [(part, command.rules(part)) for part in command.subject(experiment).parts]
     found: dict[tuple[str, Side | None], Finding] = {}
     for code in CONDITIONS:
         for part, rules in parts:
-            for finding in rules[code](part) if code in rules else ():
+            if code not in rules:
+                continue
+            for finding in rules[code](part):
                 if told := command.placed(finding, part):
                     found.setdefault((told.code, told.side), told)
     return sorted(found.values(), key=lambda finding: finding.severity != "warning")
 
 
 def conditions_held(experiment: Experiment, conditions: Iterable[str]) -> dict[str, str]:
-    """Each with what was seen. Of several parts, one is enough."""
+    """Which of these conditions hold, each with what was seen. Of several parts, one is enough."""
     held = {finding.code: finding.message for finding in reversed(findings(experiment))}
     for worse, milder in (("quality_damaged", "quality_shifted"), ("gpu_unused", "cpu_offload")):
         if worse in held:
@@ -110,7 +112,7 @@ def conditions_held(experiment: Experiment, conditions: Iterable[str]) -> dict[s
 
 
 def conditions_unchecked(experiment: Experiment, conditions: Iterable[str]) -> dict[str, Gap]:
-    """Those that did not hold, perhaps only because nothing could show them."""
+    """Which of these conditions did not hold, perhaps only because nothing could show them; each with the reason."""
     conditions = list(conditions)
     held = conditions_held(experiment, conditions)
     worst: dict[str, Gap] = {}

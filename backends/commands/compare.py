@@ -33,7 +33,7 @@ def _setup(sample: Sample) -> dict[str, str]:
 
 
 def _unsent(sample: Sample) -> dict[str, str]:
-    """Its request settings, as a side shows them that was not given them."""
+    """The sample's request settings, each as a side shows it that was not given that setting."""
     sent = sample.part.started.settings[sample.side] if sample.part.started else {}
     return {name: Unset.DEFAULT.value for name in _setup(sample) if name in sent}
 
@@ -48,7 +48,7 @@ class Match(Struct, frozen=True):
     old: Sample
     new: Sample
     verdicts: dict[str, Verdict]
-    """Of new / old, by figure. The old recording stands in A's place, and the new one in B's."""
+    """The verdict on new / old for each figure. The old recording stands in A's place, and the new one in B's."""
 
     @property
     def settings(self) -> list[Difference]:
@@ -71,14 +71,15 @@ def matches(old: Experiment, new: Experiment, tolerance: float) -> list[Match]:
 
 
 def matched_sides(old: Duel, new: Duel) -> dict[Side, Side]:
-    """By label where one side of each has it, as the order may have changed. The rest go by letter."""
-    then, now = ([label(duel, side) for side in duel.sides] for duel in (old, new))
-    found = {
-        side: new.sides[now.index(name)]
-        for side, name in zip(old.sides, then, strict=True)
-        if then.count(name) == now.count(name) == 1
-    }
-    found |= {side: side for side in old.sides if side in new.sides and side not in (*found, *found.values())}
+    """The new side for each old one. They match by label, as the order may have changed, and otherwise by letter."""
+    then = [label(old, side) for side in old.sides]
+    now = [label(new, side) for side in new.sides]
+    found = {}
+    for side, name in zip(old.sides, then, strict=True):
+        if then.count(name) == 1 and now.count(name) == 1:
+            found[side] = new.sides[now.index(name)]
+    taken = {*found, *found.values()}
+    found |= {side: side for side in old.sides if side in new.sides and side not in taken}
     return dict(sorted(found.items()))
 
 
@@ -88,9 +89,8 @@ def _matched_parts(old: Experiment, new: Experiment) -> Iterator[tuple[Duel, Due
             raise UsageError(f"The {age} recording {refusal.summary}", refusal.advice)
     then, now = old.step.setting, new.step.setting
     if then != now:
-        kinds = (f"a sweep over {key}" if key else "a single duel" for key in (then, now))
         raise UsageError(
-            "The old recording is {}, and the new one is {}.".format(*kinds),
+            f"The old recording is {_kind(then)}, and the new one is {_kind(now)}.",
             "Give two single duels, or two sweeps over one setting.",
         )
     shared = [(a, b) for a in old.parts for b in new.parts if a.step.value_of("a") == b.step.value_of("a")]
@@ -99,8 +99,12 @@ def _matched_parts(old: Experiment, new: Experiment) -> Iterator[tuple[Duel, Due
     yield from shared
 
 
+def _kind(setting: str | None) -> str:
+    return f"a sweep over {setting}" if setting else "a single duel"
+
+
 def differing(old: dict[str, str], new: dict[str, str]) -> list[Difference]:
-    """What only one recording knows is no difference."""
+    """The values that differ. What only one recording knows is no difference."""
     return [Difference(name, value, new[name]) for name, value in old.items() if new.get(name, value) != value]
 
 
@@ -116,7 +120,8 @@ def _verdict(old: Sample, new: Sample, figure: Figure, tolerance: float, compari
     pairs = list(zip(*runs.values(), strict=False))
     if unfair := objection_to_any_ratio(figure, samples, pairs):
         return judged.undecided(*unfair)
-    if failed := [each.name for each in samples if not runs[each.name] and any(run.failed for run in each.runs)]:
+    failed = [each.name for each in samples if not runs[each.name] and any(run.failed for run in each.runs)]
+    if failed:
         return judged.undecided(Undecided.FAILED, *failed)
     basis = basis_of(figure, pairs)
     then, now = _logarithms(runs["old"], runs["new"], figure, basis)
@@ -138,7 +143,7 @@ def _verdict(old: Sample, new: Sample, figure: Figure, tolerance: float, compari
 
 
 def _logarithms(old: list[Run], new: list[Run], figure: Figure, basis: Basis) -> tuple[list[float], list[float]]:
-    """Of each run's figure, over the length that replies to its prompt usually reached in both recordings."""
+    """The logarithm of each run's figure, over the length that its prompt's replies usually reached in both."""
 
     def logarithms(runs: list[Run]) -> Iterator[float]:
         for run in runs:

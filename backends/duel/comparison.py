@@ -34,7 +34,8 @@ def duel_job(*plans: Plan) -> Job:
 
     async def job(controller: Controller) -> None:
         for plan in plans:
-            if (await controller.compare(plan, more=plan is not plans[-1])).over:
+            duel = await controller.compare(plan, more=plan is not plans[-1])
+            if duel.over:
                 return
 
     return job
@@ -60,7 +61,7 @@ class Comparison:
         self._loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
         self._jobs: dict[asyncio.Task[None], bool] = {}
-        """Each with whether it outlasts a cancel."""
+        """The jobs that have not ended, each with whether it outlasts a cancel."""
         self._turn = asyncio.Lock()
         self._draft: Plan | None = None
         self._thread = threading.Thread(target=self._serve, name="comparison", daemon=True)
@@ -83,7 +84,7 @@ class Comparison:
         self._queue(lambda: self._controller.connect(start_own))
 
     def start(self, job: Job) -> None:
-        """It takes the place of whatever is still running."""
+        """Starts a job, in the place of whatever is still running."""
         self.cancel()
         self._queue(lambda: self._controller.see_through(job(self._controller)))
 
@@ -105,7 +106,7 @@ class Comparison:
         self._queue(count_if_latest)
 
     def log_of(self, side: Side) -> str:
-        """Of the server that the side has now. `--like` and a strategy put others in the place of `targets`."""
+        """The log of the server that the side has now. `--like` and a job put others in the place of `targets`."""
         target = self._controller.targets.get(side)
         return target.log() if target else ""
 
@@ -116,9 +117,10 @@ class Comparison:
         self._loop.call_soon_threadsafe(self._cancel_jobs)
 
     def take(self) -> Iterator[AnyEvent]:
-        """All events since the last call. Each is in `duel` by the time that it is given, and so may later text be."""
+        """All events since the last call. Each is applied before it is yielded, and text is applied in batches."""
         for _ in range(self._events.qsize()):
-            if isinstance(taken := self._events.get(), list):
+            taken = self._events.get()
+            if isinstance(taken, list):
                 self.duel.add_texts(taken)
                 yield from taken
             elif isinstance(taken, Duel):

@@ -73,16 +73,16 @@ class Controller:
 
     @property
     def workbench(self) -> Workbench:
-        """For side A."""
+        """What a job needs to make its own runs on side A."""
         return Workbench(self._sessions[0], self._timeouts, self._monitor, self._worker, self._emit, self._emit_texts)
 
     @property
     def duel(self) -> Duel:
-        """The latest. An event is in it before it is published."""
+        """The latest duel. Each event is applied to it before anyone else is told of that event."""
         return self._experiment.duel
 
     async def change_to(self, targets: Mapping[Side, Target]) -> None:
-        """Between jobs. A server of llmduel's own that is no longer a side is stopped."""
+        """Changes the sides, between jobs. A server of llmduel's own that is no longer a side is stopped."""
         kept = [target.managed for target in targets.values()]
         for target in self._targets.values():
             if target.managed and target.managed not in kept:
@@ -92,8 +92,10 @@ class Controller:
         self._create_sessions(targets)
 
     def _emit(self, event: AnyEvent) -> None:
-        if isinstance(event, RunStarted | DuelEnded):
-            self._monitor.resting_since = math.inf if isinstance(event, RunStarted) else event.t
+        if isinstance(event, RunStarted):
+            self._monitor.resting_since = math.inf
+        elif isinstance(event, DuelEnded):
+            self._monitor.resting_since = event.t
         self._experiment.apply(event)
         self._publish(event)
 
@@ -115,13 +117,14 @@ class Controller:
             await self._worker.stop()
 
     async def connect(self, start_own: bool = True, needs_a: bool = False) -> None:
-        """Every side reports its state before a fault of any is raised. With `needs_a`, A's failure ends it."""
+        """Connects to every side, and raises a fault only once all have reported. `needs_a` stops at A's failure."""
         own = [session for session in self._sessions if session.target.managed]
-        # One after the other: side by side, each would lengthen the other's cold start.
-        for session in own if start_own else ():
-            await session.connect(self._timeouts)
-            if needs_a and "a" in self.duel.failures:
-                return
+        if start_own:
+            # One after the other: side by side, each would lengthen the other's cold start.
+            for session in own:
+                await session.connect(self._timeouts)
+                if needs_a and "a" in self.duel.failures:
+                    return
         connections = (session.connect(self._timeouts) for session in self._sessions if session not in own)
         for outcome in await asyncio.gather(*connections, return_exceptions=True):
             if outcome is not None:
@@ -136,63 +139,48 @@ class Controller:
         """Starts the sides, runs the plan's rounds, and gives the result. With `more`, another part is to follow."""
         if plan.sides and plan.sides != self._targets:
             try:
-                staying = [target.address for target in plan.sides.values()]
-                for session in self._sessions:
-                    if plan.one_at_a_time and session.target.address not in staying:
-                        await session.release()
-                await self.change_to(plan.sides)
+                await self._replace_sides(plan.sides, plan.one_at_a_time)
             except asyncio.CancelledError:
                 self._emit(DuelEnded(now(), cancelled=True))
                 return self.duel.snapshot()
         # However many sides there are, A against itself makes two.
-        targets = {side: self._target(side, plan) for side in (SIDES[:2] if plan.noise else self._targets)}
-        if resized := len(targets) != len(self._sessions):
+        sides = SIDES[:2] if plan.noise else tuple(self._targets)
+        targets = {side: self._target(side, plan) for side in sides}
+        resized = len(targets) != len(self._sessions)
+        if resized:
             self._create_sessions(targets)
         for session in self._sessions:
             session.target = targets[session.side]
-        self._emit(
-            DuelStarted(
-                now(),
-                date=datetime.now().astimezone().isoformat(timespec="seconds"),
-                mode=plan.mode,
-                rounds=plan.rounds,
-                warmup=plan.warmup,
-                cache="bust" if plan.busts_cache else "allow",
-                tolerance=plan.tolerance,
-                settings={session.side: session.target.settings for session in self._sessions},
-                chosen={session.side: tuple(session.target.chosen) for session in self._sessions},
-                labels={each.side: each.target.label for each in self._sessions if each.target.label},
-                turn=plan.turn,
-                noise=plan.noise,
-                untimed=plan.untimed,
-                at_once=plan.at_once,
-                step=plan.step,
-                workload=plan.workload.name if plan.workload else None,
-                answer=plan.workload.answer if plan.workload else None,
-            )
-        )
+        self._emit(_started(plan, self._sessions))
+        return await self._run_to_end(self._play(plan, scheduler, resized), more, plan.forgives)
 
-        async def play() -> None:
-            if resized:
-                await self._monitor.forget()
-            for notice in (*plan.notices, *_on_options(plan, self._sessions)):
-                self._emit(Noticed(now(), notice))
-            self._runner.begin_duel()
-            self._emit(MachineSeen(now(), await self._monitor.machine()))
-            for session in self._sessions:
-                if session.side == plan.restart and session.target.managed:
-                    await session.release()
-            await self._take_on_settings(plan)
-            await self.connect(start_own=not plan.one_at_a_time, needs_a=plan.needs_a)
-            if plan.needs_a and "a" in self.duel.failures:
-                return
-            rounds = scheduler(plan, self._sessions, self._runner, self.duel, self._emit, self._timeouts)
-            await rounds.play(self.skip_cooling)
+    async def _replace_sides(self, targets: Mapping[Side, Target], frees_memory: bool) -> None:
+        staying = [target.address for target in targets.values()]
+        for session in self._sessions:
+            if frees_memory and session.target.address not in staying:
+                await session.release()
+        await self.change_to(targets)
 
-        return await self._run_to_end(play(), more, plan.forgives)
+    async def _play(self, plan: Plan, scheduler: type[RoundScheduler], resized: bool) -> None:
+        """Everything between a duel's start and its end. `resized` says that the number of sides has changed."""
+        if resized:
+            await self._monitor.forget()
+        for notice in (*plan.notices, *_on_options(plan, self._sessions)):
+            self._emit(Noticed(now(), notice))
+        self._runner.begin_duel()
+        self._emit(MachineSeen(now(), await self._monitor.machine()))
+        for session in self._sessions:
+            if session.side == plan.restart and session.target.managed:
+                await session.release()
+        await self._take_on_settings(plan)
+        await self.connect(start_own=not plan.one_at_a_time, needs_a=plan.needs_a)
+        if plan.needs_a and "a" in self.duel.failures:
+            return
+        rounds = scheduler(plan, self._sessions, self._runner, self.duel, self._emit, self._timeouts)
+        await rounds.play(self.skip_cooling)
 
     async def _take_on_settings(self, plan: Plan) -> None:
-        """For --like. Most of a side's settings can be seen only once it has answered."""
+        """Carries out --like. The side to be copied is warmed up first, as most settings show only after an answer."""
         sessions = {session.side: session for session in self._sessions}
         for side, target in self._targets.items():
             if not (target.like in sessions and target.like and target.managed):
@@ -237,7 +225,7 @@ class Controller:
         return replace(given, chosen=chosen, options=plan.shared_options, saved_api=workload.api if workload else None)
 
     async def _run_to_end(self, work: Awaitable[None], more: bool, forgives: bool) -> Duel:
-        """Always ends with DuelEnded, also when it is cancelled."""
+        """Does a duel's work and returns its result. DuelEnded is always emitted, also after a cancel."""
         self._monitor.busy = True
         try:
             await work
@@ -264,8 +252,30 @@ class Controller:
         self._emit(DuelEnded(now(), failure=Failure("llmduel failed", advice, detail=f"{error!r}.")))
 
 
+def _started(plan: Plan, sessions: list[ServerSession]) -> DuelStarted:
+    return DuelStarted(
+        now(),
+        date=datetime.now().astimezone().isoformat(timespec="seconds"),
+        mode=plan.mode,
+        rounds=plan.rounds,
+        warmup=plan.warmup,
+        cache="bust" if plan.busts_cache else "allow",
+        tolerance=plan.tolerance,
+        settings={session.side: session.target.settings for session in sessions},
+        chosen={session.side: tuple(session.target.chosen) for session in sessions},
+        labels={session.side: session.target.label for session in sessions if session.target.label},
+        turn=plan.turn,
+        noise=plan.noise,
+        untimed=plan.untimed,
+        at_once=plan.at_once,
+        step=plan.step,
+        workload=plan.workload.name if plan.workload else None,
+        answer=plan.workload.answer if plan.workload else None,
+    )
+
+
 def _on_options(plan: Plan, sessions: list[ServerSession]) -> Iterator[Failure]:
-    """Which of a saved request's options are used, and which give way to the user's."""
+    """A notice of which of a saved request's options are used, and which give way to the user's."""
     shared, used, overridden = plan.shared_options, [], []
     for name in dict.fromkeys(name for prompt in plan.prompts for name in prompt.options):
         sides = [each.side.upper() for each in sessions if not each.target.follows_file(name)]

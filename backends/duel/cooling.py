@@ -21,7 +21,7 @@ _KEEP_AWAKE_S = 2
 
 
 class Cooling:
-    """For one duel, from the end of its warm-up. Once it has given up, it waits no more."""
+    """The waits of one duel, from the end of its warm-up. Once one has given up, there are no more."""
 
     def __init__(self, plan: Plan, duel: Duel, emit: Emit, skip: asyncio.Event) -> None:
         self._duel = duel
@@ -36,9 +36,11 @@ class Cooling:
                 self._targets[side] = resting + _MARGIN_C
 
     async def wait(self, side: Side, keep_awake: Callable[[], Awaitable[None]]) -> None:
-        if (target := self._targets.get(side)) is None:
+        target = self._targets.get(side)
+        if target is None:
             return
-        if (temp := self._temperature(side)) is not None and temp <= target:
+        temp = self._temperature(side)
+        if temp is not None and temp <= target:
             return
         self._emit(CoolingStarted(now(), side, target, self._asked))
         outcome = await self._until_cool(side, target, keep_awake)
@@ -53,13 +55,14 @@ class Cooling:
     ) -> Literal["reached", "skipped", "gave_up", "no_sensor"]:
         self._skip.clear()
         start_t = fell_t = woke_t = now()
+        limit_s = _ASKED_LIMIT_S if self._asked else _USUAL_LIMIT_S
         lowest = float("inf")
         while (temp := self._temperature(side)) is not None:
             if temp <= target:
                 return "reached"
             if temp < lowest:
                 lowest, fell_t = temp, now()
-            if now() - start_t > (_ASKED_LIMIT_S if self._asked else _USUAL_LIMIT_S) or now() - fell_t > _PLATEAU_S:
+            if now() - start_t > limit_s or now() - fell_t > _PLATEAU_S:
                 return "gave_up"
             if now() - woke_t > _KEEP_AWAKE_S:
                 await keep_awake()
@@ -70,5 +73,7 @@ class Cooling:
         return "no_sensor"
 
     def _temperature(self, side: Side) -> int | None:
-        """A CPU's temperature jumps by the second, so it is waited for only when a figure was asked for."""
-        return temperature_c(self._duel.readings[-1], side, or_cpu=self._asked) if self._duel.readings else None
+        """The side's latest temperature. A CPU's jumps by the second, so it counts only if a figure was asked for."""
+        if not self._duel.readings:
+            return None
+        return temperature_c(self._duel.readings[-1], side, or_cpu=self._asked)

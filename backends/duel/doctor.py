@@ -21,7 +21,7 @@ _MOST_NAMED = 6
 
 
 async def check_server(target: Target, start_limit_s: float) -> list[Check]:
-    """A server of llmduel's own is started for the check, and stopped after it."""
+    """The checks of one server. A server of llmduel's own is started for them, and stopped afterwards."""
     checks: list[Check] = []
     try:
         if target.managed:
@@ -56,7 +56,9 @@ async def _checks(server: Server) -> AsyncIterator[Check]:
 
 def _model(server: Server, others: list[str]) -> Check:
     backend, advice = server.describe(), []
-    found = backend.model + {True: ", loaded", False: ", not loaded", None: ""}[server.loaded]
+    found = backend.model
+    if server.loaded is not None:
+        found += ", loaded" if server.loaded else ", not loaded"
     if server.remote_host:
         found += f", runs on {server.remote_host}"
         advice.append("Its prompts are sent there.")
@@ -64,7 +66,10 @@ def _model(server: Server, others: list[str]) -> Check:
         found += f", runner {backend.runner or 'not known'}"
         advice.append(f"Choose {' or '.join(server.runners)} with --set runner=NAME.")
     if others:
-        names = [f"{name} (on {host})" if (host := server.host_of(name)) else name for name in others[:_MOST_NAMED]]
+        names = []
+        for name in others[:_MOST_NAMED]:
+            host = server.host_of(name)
+            names.append(f"{name} (on {host})" if host else name)
         more = ", …" if len(others) > _MOST_NAMED else ""
         advice.append(f"It also has {server.target.shown(', '.join(names))}{more}. Name one as ADDRESS#MODEL.")
     return Check(Subject.MODEL, found, True, " ".join(advice))

@@ -19,14 +19,16 @@ def made_like(duel: Duel, side: Side, target: Target, source: Side) -> tuple[Tar
     unseen = [str(key) for key in START_SETTINGS if key not in (*seen, SetupKey.MODEL, SetupKey.KV_CACHE_VALUES)]
     if seen.get(SetupKey.KV_CACHE_VALUES) == seen.get(SetupKey.KV_CACHE):
         seen.pop(SetupKey.KV_CACHE_VALUES, None)
-    varied, carried, own, lacking = replace(target, like=None), [], [], []
+    varied = replace(target, like=None)
+    carried, own, lacking = [], [], []
     for name, value in {**seen, **(extras or {})}.items():
         text = f"{name}={setting_text(value)}"
         if has_own(target, name):
             own.append(text)
         elif not can_set(target, name) or not (name in seen or one_engine):
             # A switch that the engine does not have is off.
-            lacking += [] if value is False and name == SetupKey.CPU_MOE else [text]
+            if not (name == SetupKey.CPU_MOE and value is False):
+                lacking.append(text)
         else:
             try:
                 varied = vary(varied, {name: value})
@@ -36,5 +38,7 @@ def made_like(duel: Duel, side: Side, target: Target, source: Side) -> tuple[Tar
     this, other = side.upper(), source.upper()
     reasons = {f"{this} has its own": own, f"{this} cannot take": lacking, f"not seen on {other}": unseen}
     left = "; ".join(f"{', '.join(names)} ({reason})" for reason, names in reasons.items() if names)
-    detail = f"{', '.join(carried) or 'nothing'}." + (f" Not carried over: {left}." if left else "")
+    detail = f"{', '.join(carried) or 'nothing'}."
+    if left:
+        detail += f" Not carried over: {left}."
     return varied, Failure(f"{this} takes these settings from {other}", detail=detail)

@@ -9,13 +9,13 @@ from backends.model.events import Emit, Noticed, now
 from backends.model.requests import Prompt, marked
 
 _SLACK_TOKENS = 8
-"""For a count that had to guess what the chat template adds."""
+"""Room to spare, for a count that had to guess what the chat template adds."""
 _USUAL_REPLY_TOKENS = 256
 """A higher limit is often meant as none. A reply that does fill the context has its round run again."""
 
 
 class Markers:
-    """A marker takes room in the context. So a prompt gets one only where it cannot be what overflows."""
+    """Chooses each request's marker. One takes room, so a prompt gets one only where it cannot be what overflows."""
 
     def __init__(self, plan: Plan, sessions: list[ServerSession], duel: Duel, emit: Emit) -> None:
         self._plan = plan
@@ -26,7 +26,7 @@ class Markers:
         self._steady: list[str] | None = None
 
     def fresh(self) -> list[str]:
-        """One for each side: the same, unless a follower would then find its prompt in another side's cache."""
+        """A new marker for each side. They are the same, except among sides that share a prompt cache."""
         caches = [each.server.cache_identity if each.server else each.target.address.place for each in self._sessions]
         markers = new_markers(len(caches))
         return [markers[caches[:place].count(cache)] for place, cache in enumerate(caches)]
@@ -77,7 +77,7 @@ class Markers:
         return True
 
     def _steady_markers(self) -> list[str]:
-        """For an app's requests: none, unless a side would find them cached by another side or an earlier part.
+        """The markers for an app's requests: none, unless another side or an earlier part would have cached them.
 
         One marker for all of a side's requests leaves each as much to reuse of the earlier ones as the app had.
         """

@@ -31,7 +31,7 @@ _MARKS = {
 
 
 def start_explaining(managed: ManagedServer, timeout_s: float) -> float | None:
-    """As `ManagedServer.start`, and it blocks likewise."""
+    """Starts the server and returns what `ManagedServer.start` does. It blocks until the server is up."""
     try:
         return managed.start(timeout_s)
     except BackendError:

@@ -24,15 +24,15 @@ class Plan:
     """Other sides than the last duel's. A server of llmduel's own that is not among them is stopped."""
     mode: Mode = "alternating"
     rounds: int | None = 1
-    """None goes on until decode speed is decided."""
+    """How many rounds to run. None goes on until decode speed is decided."""
     enough: Callable[[Duel, int], bool] | None = None
-    """Ends automatic rounds in place of that, given the part so far and its number of rounds."""
+    """Another rule for ending automatic rounds, which is given the duel so far and its number of rounds."""
     warmup: int = 0
     cache: Cache | None = None
     """None sends a lone round or an app's requests as they are, and otherwise defeats the cache."""
     tolerance: float = 0.03
     time_limit_s: float = 300
-    """For automatic rounds."""
+    """How long automatic rounds may go on."""
     cool_to: float | Literal["auto", "off"] = "auto"
     workload: Workload | None = None
     """Takes the place of `prompt`."""
@@ -63,7 +63,7 @@ class Plan:
     """Settings changed since llmduel started."""
 
     def prompt_for(self, side: Side, prompt: Prompt | None = None) -> Prompt:
-        """With this side's earlier turns. By default, the plan's own."""
+        """The prompt with this side's earlier turns before it. By default, that is the plan's own prompt."""
         prompt = prompt or self.prompt
         return prompt.with_messages((*self.history.get(side, ()), *prompt.messages))
 
@@ -97,14 +97,15 @@ class Plan:
 
 
 def warmup_prompt(raw: bool) -> Prompt:
-    """It doubles as the counter's test, which saves a probe."""
-    return user_prompt(TEST_TEXT + RAW_ENDING * raw)
+    """The prompt of a warm-up. It doubles as the token counter's test, which saves a probe."""
+    return user_prompt(TEST_TEXT + RAW_ENDING if raw else TEST_TEXT)
 
 
 def new_markers(count: int) -> list[str]:
-    """No two begin with the same digit. Six digits come to the same number of tokens each time, as letters would not.
+    """Markers of which no two begin with the same digit.
 
-    Models take this form, on a line of its own, for no part of the task. A number in square brackets they repeat.
+    Six digits come to the same number of tokens each time, as letters would not. Models take this form, on a line of
+    its own, for no part of the task. A number in square brackets they repeat.
     """
     firsts = secrets.SystemRandom().sample(range(1, 10), count)
     return [f"(ref {first}{secrets.randbelow(100_000):05})\n\n" for first in firsts]

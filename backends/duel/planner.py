@@ -44,27 +44,34 @@ class Planner:
         return self._usual.overrides
 
     def set_up(self, rounds: int | None, system: str | None) -> None:
-        """For new sides, whose settings take the place of any that were widened. They have heard no conversation."""
-        # Rounds that are to bring a verdict need a warm-up.
-        warmup = self._usual.warmup if rounds == self.rounds else int(rounds != 1)
+        """Starts over for new sides: their settings replace any that were widened, and they have heard no chat."""
+        warmup = self._usual.warmup
+        if rounds != self.rounds:
+            # Rounds that are to bring a verdict need a warm-up.
+            warmup = 0 if rounds == 1 else 1
         last, had_system = self.last, self.system is not None
         self._usual = replace(self._usual, rounds=rounds, warmup=warmup, overrides={}, noise=False)
         self.system, self.last = system, None
         self.forget()
-        if last and (workload := last.workload):
-            prompts = tuple(
-                compose(prompt.with_messages(prompt.messages[had_system:]), "", system) for prompt in workload.prompts
-            )
-            self.last = self._running(replace(workload, prompts=prompts, system=system))
+
+        def without_old_system(prompt: Prompt) -> Prompt:
+            return prompt.with_messages(prompt.messages[1:] if had_system else prompt.messages)
+
+        if last and last.workload:
+            prompts = tuple(compose(without_old_system(prompt), "", system) for prompt in last.workload.prompts)
+            self.last = self._running(replace(last.workload, prompts=prompts, system=system))
         elif last and last.turn == 1:
-            self.last = self.fresh(last.prompt.with_messages(last.prompt.messages[had_system:]), "")
+            self.last = self.fresh(without_old_system(last.prompt), "")
 
     def workload(self, name: str, raw: bool) -> Plan:
         return self._running(find_workload(name, self.system, raw))
 
     def _running(self, workload: Workload) -> Plan:
-        rounds = None if self.rounds == 1 or workload.soaks else self.rounds
-        rounds = len(workload.prompts) if workload.replays else rounds
+        rounds = self.rounds
+        if workload.replays:
+            rounds = len(workload.prompts)
+        elif rounds == 1 or workload.soaks:
+            rounds = None
         return replace(self._usual, rounds=rounds, warmup=1, workload=workload)
 
     def switch_mode(self) -> None:
@@ -77,7 +84,8 @@ class Planner:
         return replace(self._usual, prompt=compose(from_file, typed, self.system))
 
     def next(self, from_file: Prompt, typed: str) -> Plan:
-        if (turn := self.next_turn or 1) == 1:
+        turn = self.next_turn or 1
+        if turn == 1:
             return self.fresh(from_file, typed)
         # A follow-up is sent once and as it is, as a chat program would send it.
         if not from_file and self.last:
@@ -109,7 +117,7 @@ class Planner:
         )
 
     def quality(self) -> Plan:
-        """With no prompt, so that the check sends its own."""
+        """The plan for a quality check. It has no prompt, so that the check sends its own."""
         return replace(self._usual, rounds=None)
 
     def fitted(self, duel: Duel) -> Plan | None:
@@ -122,13 +130,14 @@ class Planner:
         return replace(self.last, workload=replace(self.last.workload, tokens=tokens), overrides=overrides)
 
     def enlarge_context(self, duel: Duel) -> None:
-        """The larger windows stay for later prompts too."""
+        """Raises the context length of each side that ran out of room, for all later prompts."""
         overrides = dict(self._usual.overrides)
-        overrides |= {side: overrides.get(side, {}) | settings for side, settings in larger_contexts(duel).items()}
+        for side, settings in larger_contexts(duel).items():
+            overrides[side] = overrides.get(side, {}) | settings
         self._usual = replace(self._usual, overrides=overrides)
 
 
 def larger_contexts(duel: Duel) -> dict[Side, Settings]:
-    """For each side that ran out of room, and whose context length a request can set."""
+    """The settings that give more room, for each side that ran out and whose context length a request can set."""
     fixes = {side: largest_fix(duel.measured(side)) for side in duel.sides}
     return {side: fix.settings for side, fix in fixes.items() if fix and fix.settings}

@@ -24,7 +24,7 @@ from backends.tokens.parts import certain_text
 from backends.tokens.prompt_tokenizer import bounds
 
 _HEADROOM_TOKENS = 64
-"""For a marker, and for another side's template."""
+"""Room that is left for a marker, and for another side's template."""
 MOST_ROUNDS = 30
 _ROUNDS_WITHOUT_VERDICT = 5
 """Enough for a median and a trend, where no number of rounds would bring a verdict."""
@@ -43,16 +43,14 @@ class RoundScheduler:
         self._warmup = warmup_prompt(sessions[0].target.raw)
         self._markers = Markers(plan, sessions, duel, emit)
         self._have_run: list[ServerSession] = []
-        """Each once, the latest last."""
+        """The sides that have run, each once, the latest last."""
 
     async def play(self, skip_cooling: asyncio.Event) -> None:
         plan = self._plan
         self._check_routes()
         for session in self._sessions:
             session.use_options(plan.prompts[0].options if plan.prompts else {})
-        for _ in itertools.takewhile(lambda _: not self._gave_up, range(plan.warmup)):
-            for session, marker in zip(self._sessions, self._markers.fresh(), strict=True):
-                await self._warm_up(session, marker)
+        await self._warm_up_all()
         if self._gave_up:
             return
         prompts = await self._prepare(plan.workload) if plan.workload else (plan.prompt,)
@@ -64,16 +62,20 @@ class RoundScheduler:
                 await self._play_round(number, prompt, given_up, cooling)
             if self._gave_up:
                 return
-            if number == plan.rounds or (
-                plan.rounds is None and should_stop(plan, self._duel, number, now() - start_t)
-            ):
+            if number == plan.rounds:
                 break
-        if (
-            plan.must_compare
-            and plan.at_once == 1
-            and not all(comparable(self._duel, side) for side in self._duel.candidates)
-        ):
+            if plan.rounds is None and should_stop(plan, self._duel, number, now() - start_t):
+                break
+        wants_replies = plan.must_compare and plan.at_once == 1
+        if wants_replies and not all(comparable(self._duel, side) for side in self._duel.candidates):
             await self._compare(prompts[:number], number + 1)
+
+    async def _warm_up_all(self) -> None:
+        for _ in range(self._plan.warmup):
+            if self._gave_up:
+                return
+            for session, marker in zip(self._sessions, self._markers.fresh(), strict=True):
+                await self._warm_up(session, marker)
 
     async def _warm_up(self, session: ServerSession, marker: str) -> None:
         await self._make_room(session)
@@ -91,13 +93,17 @@ class RoundScheduler:
         keeps_cache = plan.replays and not plan.busts_cache
         places = round_order(len(self._sessions), number)
         places = [place for place in places if self._sessions[place].side not in given_up]
-        for group in [places] if plan.mode == "parallel" else [[place] for place in places]:
+        groups = [places] if plan.mode == "parallel" else [[place] for place in places]
+        for group in groups:
             requests = []
             for place in group:
                 session = self._sessions[place]
                 await session.reconnect_if_replaced(self._timeouts)
                 await self._rewarm(session, prompt)
-                overrides = await self._evict(session) if plan.busts_cache and not rows[0][place] else {}
+                overrides: Settings = {}
+                has_marker = bool(rows[0][place])
+                if plan.busts_cache and not has_marker:
+                    overrides = await self._evict(session)
                 if not session.runs_elsewhere:
                     await cooling.wait(session.side, self._keep_awake)
                 sent = plan.prompt_for(session.side, prompt)
@@ -132,7 +138,7 @@ class RoundScheduler:
                 await self._run([(session, request)])
 
     def _check_routes(self) -> None:
-        """What a server or its route cannot do is refused before anything is sent."""
+        """Raises UsageError for what a server or its route cannot do, before anything is sent."""
         plan = self._plan
         backends = [session.server.describe() for session in self._sessions if session.server]
         varied = plan.step and plan.step.setting
@@ -145,8 +151,9 @@ class RoundScheduler:
         for session in self._sessions:
             if plan.one_at_a_time and len(self._sessions) > 1 and session.server and not session.target.managed:
                 session.server.require_unloading()
-            for prompt in plan.workload.prompts if plan.workload else (plan.prompt_for(session.side),):
-                if session.server:
+            prompts = plan.workload.prompts if plan.workload else (plan.prompt_for(session.side),)
+            if session.server:
+                for prompt in prompts:
                     session.server.body(prompt)
 
     async def _run(self, group: list[tuple[ServerSession, Request]]) -> None:
@@ -156,7 +163,7 @@ class RoundScheduler:
         await self._runner.run(group)
 
     async def _reconnect(self, session: ServerSession) -> None:
-        """After a failed run, as the server may have been restarted since."""
+        """Connects again after a failed run, as the server may have been restarted since."""
         if session.server is None and self._duel.latest(session.side):
             await session.connect(self._timeouts)
 
@@ -183,16 +190,19 @@ class RoundScheduler:
         return True
 
     async def _displaced(self, session: ServerSession) -> bool:
-        """On one server, another side's model or settings may have pushed this side's out."""
+        """Whether another side of the same server has pushed out this side's model or settings."""
+        server = session.server
         others = [other.server for other in self._ran_on_its_server_since(session) if other.server]
-        if not ((server := session.server) and others):
+        if not (server and others):
             return False
         await session.publish_state(server)
         return self._plan.mode != "parallel" and (server.loaded is False or any(map(server.displaced_by, others)))
 
     async def _rewarm(self, session: ServerSession, prompt: Prompt) -> None:
+        """Has the side's model loaded before its run, where this prompt or another side has made that necessary."""
         reloads = session.use_options(prompt.options)
-        if (await self._make_room(session) or await self._displaced(session) or reloads) and session.local_server:
+        pushed_out = await self._make_room(session) or await self._displaced(session)
+        if (pushed_out or reloads) and session.local_server:
             await self._runner.probe(session, marked(self._warmup, new_marker()), WARMUP_TOKENS)
         self._note_run(session)
 
@@ -230,8 +240,10 @@ class RoundScheduler:
                 reply = min(reply_tokens, server.context // 2)
                 room = server.context - reply - _HEADROOM_TOKENS
                 fitting = max(SHORTEST_TOKENS, room // 50 * 50) if workload.tokens else None
-                sizes = (tokens, server.context, fitting, reply if reply < reply_tokens else None)
-                self._emit(WorkloadTooLong(now(), session.side, workload.name, *sizes))
+                fitting_reply = reply if reply < reply_tokens else None
+                self._emit(
+                    WorkloadTooLong(now(), session.side, workload.name, tokens, server.context, fitting, fitting_reply)
+                )
         return prompts
 
 
@@ -240,13 +252,15 @@ def round_order(count: int, number: int) -> list[int]:
 
     An even round mirrors the one before, so that a steady drift cancels within two rounds for every pair of sides.
     """
-    first = -((number - 1) // 2 * 2)
+    first = -2 * ((number - 1) // 2)
     order = [(first + step) % count for step in range(count)]
-    return order if number % 2 else order[::-1]
+    if number % 2 == 0:
+        order.reverse()
+    return order
 
 
 def failing_sides(duel: Duel) -> set[Side]:
-    """One failure may be chance. The same side failing twice running, warm-up included, is not."""
+    """The sides whose last two runs, warm-up included, both failed. One failure may be chance."""
     latest = {side: [run for run in duel.runs if run.side == side][-2:] for side in duel.sides}
     return {side for side, runs in latest.items() if len(runs) == 2 and all(run.failed for run in runs)}
 
@@ -265,7 +279,10 @@ def should_stop(plan: Plan, duel: Duel, rounds: int, elapsed_s: float) -> bool:
 
     def settled(side: Side) -> bool:
         decode = verdict(duel, DECODE, side)
-        decided = decode.outcome != "undecided" and not ((stalls := stalling(duel, side)) and stalls.suspected)
-        return decided or (enough and (decode.unfair or decode.ratio is None))
+        if decode.outcome != "undecided":
+            stalls = stalling(duel, side)
+            if not (stalls and stalls.suspected):
+                return True
+        return enough and (decode.unfair or decode.ratio is None)
 
     return rounds >= MOST_ROUNDS or all(settled(side) for side in duel.candidates if side not in failing)

@@ -106,7 +106,9 @@ class Runner:
     async def _stream(self, requests: Sequence[tuple[ServerSession, Request]]) -> list[tuple[_InFlight, RunEnded]]:
         flights: list[_InFlight] = []
         try:
-            flights += (flight for session, request in requests if (flight := self._start(session, request)))
+            for session, request in requests:
+                if flight := self._start(session, request):
+                    flights.append(flight)
             endings = await self._timer.send([flight.reply for flight in flights])
             replies = asyncio.gather(*map(self._await_reply, flights, endings))
             try:
@@ -147,7 +149,8 @@ class Runner:
         flight.reply = self._reply(flight.run, flight.server, flight.request, flight.body)
 
     async def _send_again(self, flight: _InFlight) -> RunEnded:
-        return await (await self._timer.send([flight.reply]))[0]
+        (ending,) = await self._timer.send([flight.reply])
+        return await ending
 
     async def _await_reply(self, flight: _InFlight, ending: asyncio.Future[RunEnded]) -> tuple[_InFlight, RunEnded]:
         server, ended = flight.server, await ending
@@ -176,7 +179,8 @@ class Runner:
         if ended.failure and not ended.refusal:
             ended = replace(ended, failure=flight.session.with_log(ended.failure))
         limit = (server.requests.settings | flight.request.overrides)["max_tokens"]
-        self._end(flight, ended := server.api.with_true_stop(ended, limit))
+        ended = server.api.with_true_stop(ended, limit)
+        self._end(flight, ended)
         # The last request's TTFT leaves out the wait, and so is no cold start.
         flight.session.note_first_token(server, None if waited else flight.reply.ttft_ms)
         return flight, ended
@@ -197,7 +201,8 @@ class Runner:
         context = server.context
 
         async def send_probe(prompt: Prompt) -> int | None:
-            return (await self.probe(session, prompt))[0].usage.prompt_tokens
+            probed, _ = await self.probe(session, prompt)
+            return probed.usage.prompt_tokens
 
         may_probe = flight.request.purpose in ("measured", "quality") and not (
             server.asleep or server.remote_host or flight.request.keeps_cache

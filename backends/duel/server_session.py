@@ -69,7 +69,7 @@ class ServerSession:
         self._workers: frozenset[int] | None = None
         self._identity: tuple[str, ...] | None = None
         self._logged = Logged()
-        """Kept, as only the end of a log is read."""
+        """What the log has said so far. It is kept, as only the end of a log is read."""
 
     @property
     def local_server(self) -> Server | None:
@@ -77,7 +77,7 @@ class ServerSession:
         return None if self.runs_elsewhere else self.server
 
     def use_options(self, options: Settings) -> bool:
-        """A saved request's, for all that is sent from now on. Says whether they make the model load again."""
+        """Uses a saved request's options from now on. Returns whether they make the model load again."""
         self.target = replace(self.target, options=options)
         if (server := self.server) is None:
             return False
@@ -86,8 +86,9 @@ class ServerSession:
         return server.load_settings != before
 
     async def count_draft(self, prompt: Prompt) -> None:
-        """Loads no model, and so leaves a cold start cold."""
-        if not prompt or (server := self.server) is None:
+        """Emits the token count of a prompt that is being typed. It loads no model, and so leaves a cold start cold."""
+        server = self.server
+        if not prompt or server is None:
             self._emit(DraftCounted(now(), self.side))
             return
         await self.publish_state(server)
@@ -123,29 +124,37 @@ class ServerSession:
             server.start = await read_start(self.side, server, self._monitor)
 
     async def reconnect_if_replaced(self, timeouts: Timeouts) -> None:
-        """A server that comes back between two runs, as another build or with another model, fails no request."""
+        """Connects again if another build or model is at the address by now, which would fail no request."""
         if self.server and self._identity and await self._identity_of(self.server) not in (None, self._identity):
             await self.connect(timeouts)
 
     async def _identity_of(self, server: Server) -> tuple[str, ...] | None:
-        """None for a server that llmduel started, and for one that does not answer: its next run reports that."""
-        with contextlib.suppress(BackendError):
-            return None if self.target.managed else await identity(server)
-        return None
+        """What tells this server from its replacement. None if llmduel started it, or if it does not answer."""
+        if self.target.managed:
+            return None
+        try:
+            return await identity(server)
+        except BackendError:
+            # Its next run reports that.
+            return None
 
     async def start_own_server(self, timeouts: Timeouts) -> None:
-        if (managed := self.target.managed) and not managed.running:
-            self._emit(BackendLoading(now(), self.side, starting=True))
-            self._start_s = await asyncio.to_thread(start_explaining, managed, timeouts.wait_s)
-            for notice in config_notices(managed.spec) if isinstance(managed, Launcher) else ():
+        managed = self.target.managed
+        if not managed or managed.running:
+            return
+        self._emit(BackendLoading(now(), self.side, starting=True))
+        self._start_s = await asyncio.to_thread(start_explaining, managed, timeouts.wait_s)
+        if isinstance(managed, Launcher):
+            for notice in config_notices(managed.spec):
                 self._emit(Noticed(now(), notice))
 
     async def install(self) -> None:
         if not isinstance(self.target.managed, Launcher) or self.target.managed.running:
             return
-        if (commit := (spec := self.target.managed.spec).commit) and not commit.built:
-            self._emit(BackendLoading(now(), self.side, building=str(commit)))
-            await commit.build()
+        spec = self.target.managed.spec
+        if spec.commit and not spec.commit.built:
+            self._emit(BackendLoading(now(), self.side, building=str(spec.commit)))
+            await spec.commit.build()
         try:
             await fetch(spec, lambda progress: self._emit(BackendLoading(now(), self.side, download=progress)))
         except asyncio.CancelledError:
@@ -165,7 +174,7 @@ class ServerSession:
         return Failure(failure.summary, failure.advice, failure.log or log_excerpt(self.target.log()), failure.detail)
 
     def note_first_token(self, server: Server, ttft_ms: float | None) -> None:
-        """None for a run that gave no text, and so no figure for the start before it."""
+        """Emits the time of a cold start, if this run had one. `ttft_ms` is None for a run that cannot tell it."""
         was_cold = (self._start_s is not None or server.loaded is False) and not self.runs_elsewhere
         if ttft_ms and was_cold and not self._timed_cold:
             self._emit(ColdStarted(now(), self.side, (self._start_s or 0) * 1000 + ttft_ms))
@@ -200,16 +209,16 @@ class ServerSession:
     async def _read_setup(self, server: Server) -> None:
         launch = await self._monitor.launch(self.side)
         command, environment = (launch.command, launch.environment) if launch else ([], None)
-        self._logged = logged = await asyncio.to_thread(self._read_log, server, launch) or self._logged
+        logged = await asyncio.to_thread(self._read_log, server, launch) or self._logged
+        self._logged = logged
         chosen = server.stored_settings | server.load_settings
         found = {key: (value, Source.SERVER) for key, value in server.setup.items()}
         if server.cpu_share == 1:
             found[SetupKey.DEVICE] = ("CPU", Source.SERVER)
         found |= resolve(server.engine, command, environment, chosen, logged, await read_defaults(server))
         if launch and server.weights_file and (path := launch.path(server.weights_file)):
-            found |= {
-                key: (value, Source.FILE) for key, value in (await asyncio.to_thread(weights_setup, path)).items()
-            }
+            in_file = await asyncio.to_thread(weights_setup, path)
+            found |= {key: (value, Source.FILE) for key, value in in_file.items()}
         setup = {key: value for key, (value, _) in found.items()}
         share = server.cpu_share
         match setup.get(SetupKey.GPU_LAYERS), setup.get(SetupKey.LAYERS):
@@ -221,9 +230,9 @@ class ServerSession:
         # A GPU that the user hid from the server is no fault of its build.
         hidden = any(name.endswith("VISIBLE_DEVICES") for name in environment or ())
         sees_gpu = None if logged.gpus is None or hidden else bool(logged.gpus)
-        cpu_asked = asks_for_cpu(server.engine, command, environment, chosen) or (
-            isinstance(managed := self.target.managed, Launcher) and managed.spec.asks_for_cpu
-        )
+        managed = self.target.managed
+        cpu_build = isinstance(managed, Launcher) and managed.spec.asks_for_cpu
+        cpu_asked = asks_for_cpu(server.engine, command, environment, chosen) or cpu_build
         self._emit(SetupSeen(now(), self.side, setup, share, sources, extras, unused, sees_gpu, cpu_asked))
 
     def _read_log(self, server: Server, launch: LaunchInfo | None) -> Logged | None:

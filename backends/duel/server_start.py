@@ -13,7 +13,7 @@ from backends.sensors.monitor import Monitor
 
 
 async def read_start(side: Side, server: Server, monitor: Monitor) -> Start:
-    """The monitor must have looked for this side already."""
+    """The command and the variables of a side's server. The monitor must have looked for this side already."""
     if spec := spec_of(server.target):
         command = [spec.program_name, *spec.command[1:], *spec.arguments]
         return Start(command, {**spec.environment, **spec.variables}, spec.context, spec.slots)
@@ -25,7 +25,7 @@ async def read_start(side: Side, server: Server, monitor: Monitor) -> Start:
 
 
 async def read_defaults(server: Server) -> Defaults:
-    """Only a build that llmduel started is asked: to run another program could disturb the duel."""
+    """A server's defaults. Only a build that llmduel started is asked: to run another could disturb the duel."""
     spec = spec_of(server.target)
     help = await asyncio.to_thread(help_of, spec) if spec else None
     documented = server.engine.has_known_defaults(server.describe().version)

@@ -21,14 +21,15 @@ from backends.model.requests import Side
 
 
 def bisect_job(search: Search, server: Callable[[int], Target], plan: Plan, command: str) -> Job:
-    """`server` gives a new server of the build at that place, not yet started."""
+    """The job of a bisect. `server` gives a new server of the build at a place, not yet started."""
 
     async def job(controller: Controller) -> None:
         steps, count, good_end = list(search.earlier), len(search.builds), server(0)
         for index in itertools.count():
-            if not (step := next_step(steps, count)):
+            step = next_step(steps, count)
+            if step is None:
                 return
-            name = {"ends": "ends", "search": f"step {len(steps)}", "confirmation": "confirmation"}[step.kind]
+            name = f"step {len(steps)}" if step.kind == "search" else step.kind
             part = BisectPart(name, search.builds[step.b].name, step)
             if not index:
                 part = structs.replace(part, command=command, search=search)

@@ -36,9 +36,8 @@ _MOST_SKIPS = 8
 
 def bounds(steps: Sequence[BisectStep], count: int) -> tuple[int, int]:
     """The places of the last build that is known to be good, and of the first that is known to be bad."""
-    good, bad = (
-        [step.b for step in steps if (step.kind, step.result) == ("search", result)] for result in ("good", "bad")
-    )
+    good = [step.b for step in steps if step.kind == "search" and step.result == "good"]
+    bad = [step.b for step in steps if step.kind == "search" and step.result == "bad"]
     return max(good, default=0), min(bad, default=count - 1)
 
 
@@ -52,13 +51,21 @@ def next_step(steps: Sequence[BisectStep], count: int) -> BisectStep | None:
     gaps = list(pairwise([good, *skipped, bad]))
     if len(skipped) == 1 and bad - good > 2:
         # Its neighbour halves the range just as well.
-        return BisectStep("search", 0, skipped[0] + (1 if bad - skipped[0] >= skipped[0] - good else -1))
+        place = skipped[0]
+        neighbour = place + 1 if bad - place >= place - good else place - 1
+        return BisectStep("search", 0, neighbour)
     # The search closes in on a stretch of builds that fail from both sides, before it looks among them.
-    for choices in ([gaps[0], gaps[-1]], gaps if len(skipped) < _MOST_SKIPS else []):
-        start, end = max(choices, key=lambda gap: gap[1] - gap[0], default=(0, 0))
-        if end - start > 1:
-            return BisectStep("search", 0, (start + end) // 2)
+    start, end = max(gaps[0], gaps[-1], key=_width)
+    if end - start <= 1 and len(skipped) < _MOST_SKIPS:
+        start, end = max(gaps, key=_width)
+    if end - start > 1:
+        return BisectStep("search", 0, (start + end) // 2)
     return BisectStep("confirmation", good, bad)
+
+
+def _width(gap: tuple[int, int]) -> int:
+    start, end = gap
+    return end - start
 
 
 def may_be_crowding(step: BisectStep, earlier: Sequence[BisectStep]) -> bool:
@@ -67,7 +74,7 @@ def may_be_crowding(step: BisectStep, earlier: Sequence[BisectStep]) -> bool:
 
 
 def steps_needed(good: int, bad: int) -> int:
-    """At most, if no build is skipped."""
+    """The most steps that the search between these two places takes, if no build is skipped."""
     return math.ceil(math.log2(bad - good))
 
 
@@ -83,8 +90,10 @@ def threshold(step: BisectStep, earlier: Sequence[BisectStep]) -> float | None:
     for each in earlier[1:]:
         if each.ratio and each.low and each.high:
             least, share, most = sorted(math.log(ratio, whole) for ratio in (each.low, each.ratio, each.high))
-            good = share if each.result == "good" and least > good else good
-            bad = share if each.result == "bad" and most < bad else bad
+            if each.result == "good" and least > good:
+                good = share
+            elif each.result == "bad" and most < bad:
+                bad = share
     return math.pow(whole, (good + bad) / 2)
 
 
@@ -117,7 +126,7 @@ def _failure(part: Duel, side: Side) -> Failure | None:
 
 
 def finished(step: BisectStep, part: Duel, test: BisectTest, earlier: Sequence[BisectStep]) -> BisectStep:
-    """With what its part has shown."""
+    """The step with the result that its part has shown."""
     ends = earlier[0] if step.kind == "search" else None
     step = replace(step, rounds=len({run.started.round for run in part.answers("b")}))
     for fault in part.failures.values():
@@ -140,6 +149,11 @@ def finished(step: BisectStep, part: Duel, test: BisectTest, earlier: Sequence[B
         return measured(
             replace(step, rounds=len(pairs(part))), verdict(part, FIGURE_OF[test]), threshold(step, earlier)
         )
+    return _graded(step, part, ends)
+
+
+def _graded(step: BisectStep, part: Duel, ends: BisectStep | None) -> BisectStep:
+    """The step with the result of its quality check. `ends` is the first step, given only for a step of the search."""
     quality = qualities(part)["b"]
     # A server can spoil a reply after sampling it, which no logprob shows.
     if checked_sides(part)["b"].worse_than_a:
@@ -208,17 +222,22 @@ class Bisection(Struct, frozen=True):
     @property
     def other_stretches(self) -> list[tuple[int, int]]:
         """Where the rest of a partial gap may lie: before the last good build, and after the first bad one."""
-        (good, bad), ends = self.bounds, self.steps[0]
-        both = [(a, b) for a, b in ((0, good), (bad, len(self.search.builds) - 1)) if a < b]
-        level = {step.b: step.ratio for step in self.steps[:-1]} | {0: 1.0}
-        gaps = {
-            (a, b): math.log(y / x, ends.ratio) for a, b in both if ends.ratio and (x := level[a]) and (y := level[b])
-        }
-        return [each for each in both if gaps.get(each, 1) >= max([0, *gaps.values()]) / 4] or both
+        good, bad = self.bounds
+        whole = self.steps[0].ratio
+        stretches = [(a, b) for a, b in ((0, good), (bad, len(self.search.builds) - 1)) if a < b]
+        ratios = {step.b: step.ratio for step in self.steps[:-1]} | {0: 1.0}
+        shares = {}
+        for a, b in stretches:
+            before, after = ratios.get(a), ratios.get(b)
+            if whole and before and after:
+                shares[a, b] = math.log(after / before, whole)
+        # A stretch with under a quarter of the other's share is not worth a search.
+        least = max([0, *shares.values()]) / 4
+        return [each for each in stretches if shares.get(each, 1) >= least] or stretches
 
     @property
     def to_go_on_from(self) -> tuple[BisectStep, ...]:
-        """Empty once it has an answer. A skipped build that still matters gets another try."""
+        """The steps that a later search keeps, and none once there is an answer. A skipped build gets another try."""
         good, bad = self.bounds
         again = [step for step in self.steps if step.result == "skipped" and good < step.b < bad]
         # A download may work later, when a build would fail again.
@@ -230,7 +249,7 @@ class Bisection(Struct, frozen=True):
 
 
 def bisection(parts: Sequence[Duel]) -> Bisection:
-    """A part that did not run to its end is no step."""
+    """What the parts of a bisect come to. A part that did not run to its end is no step."""
     search = part_of(parts[0]).search
     assert search
     steps = list(search.earlier)

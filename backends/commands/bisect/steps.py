@@ -17,7 +17,7 @@ class Candidate(Record, frozen=True):
     name: str
     """The side as it is typed, or a commit's whole hash."""
     subject: str | None = None
-    """A commit's."""
+    """The subject line of a commit. None for a release."""
 
     @property
     def short_name(self) -> str:
@@ -30,9 +30,9 @@ class BisectStep(Record, frozen=True):
     kind: Literal["ends", "search", "confirmation"]
     a: int
     b: int
-    """Places among the builds."""
+    """`a` and `b` are places among the builds."""
     result: Literal["", "good", "bad", "undecided", "skipped", "spoiled"] = ""
-    """Of B. A step is spoiled by a fault that no other candidate would get around, and that ends the search."""
+    """What B's build turned out to be. A fault that no other build would avoid spoils a step, and ends the search."""
     rounds: int = 0
     ratio: float | None = None
     low: float | None = None
@@ -62,11 +62,11 @@ class BisectPart(Step, Record, frozen=True, tag="bisect"):
     title: str
     """Such as `ends` or `step 2`."""
     build: str
-    """B's."""
+    """The name of B's build."""
     step: BisectStep
     search: Search | None = None
     command: str = ""
-    """These two are in the first part. The command repeats the search."""
+    """The command that repeats the search. Like `search`, it is only in the first part."""
 
     @property
     def name(self) -> str:
@@ -83,7 +83,7 @@ class BisectPart(Step, Record, frozen=True, tag="bisect"):
         return replace(self, build=change(self.title, self.build))
 
     def without_text(self, change: ChangeValue) -> Self:
-        """A commit's message goes. It stays a text, as that is what tells a commit from a release."""
+        """The part without commit messages. A subject stays a string, as that tells a commit from a release."""
         if self.search is None:
             return self
         builds = tuple(replace(build, subject=build.subject and "") for build in self.search.builds)

@@ -107,7 +107,7 @@ class ContextProbe:
         return server.engine.truncates_only_at_limit or self._counts_only_uncached or self._cut_confirmed
 
     async def _ask_afresh(self, words: int, low: _Response) -> _Response:
-        """A cache that works in blocks can lower the count of a long prompt, and not that of a short one."""
+        """Asks again with new text: a cache that works in blocks can lower the count of a long prompt alone."""
         self._seed += 1
         answer = await self._ask_padded(words, "the same length, with new text")
         self._cut_confirmed = answer.read == low.read
@@ -136,7 +136,8 @@ class ContextProbe:
     async def _ask_for_codes(self, tokens: int) -> None:
         controls = {place: await self._ask_for_code(place, _CONTROL_SENTENCES) for place in _PLACES}
         # A second short document gives the tokens in a sentence, for this model.
-        short, per_sentence = controls["end"][1], float(_TOKENS_PER_SENTENCE)
+        _, short = controls["end"]
+        per_sentence = float(_TOKENS_PER_SENTENCE)
         longer = await self._ask(user_prompt(self._document(3 * _CONTROL_SENTENCES, 1, "10000")), "a short document")
         if short and longer.read and longer.read > short:
             per_sentence = (longer.read - short) / (2 * _CONTROL_SENTENCES)
@@ -151,23 +152,29 @@ class ContextProbe:
     async def _ask_for_code(
         self, place: Literal["start", "middle", "end"], sentences: int
     ) -> tuple[bool | None, int | None]:
+        """Whether the model gave back a code at this place (None for a refusal), and the server's prompt count."""
         code = str(10_000 + secrets.randbelow(90_000))
         document = self._document(sentences, _PLACES[place], code)
         what = f"a code at the {place} of {sentences:,} sentences"
         answer = await self._ask(user_prompt(document), what, max_tokens=_ANSWER_TOKENS)
-        return None if answer.refused else code in answer.text.replace(",", ""), answer.read
+        found = None if answer.refused else code in answer.text.replace(",", "")
+        return found, answer.read
 
     def _document(self, sentences: int, place: float, code: str) -> str:
-        return (new_marker() if self._counts_only_uncached else "") + needle_in(filler(sentences), place, code)
+        marker = new_marker() if self._counts_only_uncached else ""
+        return marker + needle_in(filler(sentences), place, code)
 
     def _kept(self, place: float, length: int, read: int | None) -> bool | None:
+        """Whether the server read the code at this share of a document's length. None where that cannot be told."""
         found, server = self._found, self._session.server
         if read is None or found.longest_read is None:
             return None
         if length <= found.longest_read:
             # An engine that is not known may count a prompt first, and truncate it afterwards.
             return True if found.limit or (server and server.engine.truncates_only_at_limit) else None
-        return place > 1 - read / length if server and server.engine.truncation_rule(found.limit, read) else None
+        if server and server.engine.truncation_rule(found.limit, read):
+            return place > 1 - read / length
+        return None
 
     async def _ask_padded(self, words: int, what: str, may_refuse: bool = True) -> _Response:
         if self._counts_only_uncached:
@@ -182,8 +189,11 @@ class ContextProbe:
         refused = may_refuse and too_long
         if ended.failure and ended.status != "empty" and not refused:
             raise BackendError(f"On {what}: {ended.failure.summary}", ended.failure.advice, ended.failure.detail)
-        read = None if refused else ended.usage.prompt_tokens
-        result = "refused" if refused else f"read {read:,}" if read else "no count"
+        if refused:
+            read, result = None, "refused"
+        else:
+            read = ended.usage.prompt_tokens
+            result = f"read {read:,}" if read else "no count"
         self._note(done=f"{what}: {result}", requests=self._found.requests + 1)
         return _Response(read, text, refused, ended.refusal.context if ended.refusal else None)
 

@@ -35,10 +35,15 @@ class Scale(Struct, frozen=True):
         return self.long[0] + int((tokens - self.long[1]) // self.per_word)
 
     def tracks(self, words: int, read: int) -> bool:
-        if self.tokens(words) > self.long[1] + (self.per_word < 1) and read <= self.long[1]:
+        """Whether `read` is the count that a prompt of so many words has when it is read whole."""
+        expected, longest = self.tokens(words), self.long[1]
+        rounding = 1 if self.per_word < 1 else 0
+        if read <= longest and expected > longest + rounding:
             return False
-        uneven = _UNEVEN_TOKENS + _UNEVEN_SHARE * abs(self.tokens(words) - self.long[1])
-        return read >= self.tokens(words) - (0 if self.per_word.is_integer() else uneven)
+        if self.per_word.is_integer():
+            return read >= expected
+        uneven = _UNEVEN_TOKENS + _UNEVEN_SHARE * abs(expected - longest)
+        return read >= expected - uneven
 
 
 class ContextSearch:
@@ -62,10 +67,11 @@ class ContextSearch:
             return None
         between = range(self.longest_tokens, self.scale.tokens(self.failing) + 1)
         stated = [size for size in self._context_lengths if between.start <= size < between.stop + _TEMPLATE_TOKENS]
-        return min(stated or [size for size in between if size % _ROUND_SIZE == 0] or between)
+        round_sizes = [size for size in between if size % _ROUND_SIZE == 0]
+        return min(stated or round_sizes or between)
 
     def next_words(self) -> int | None:
-        """None when the search is over."""
+        """How many words the next prompt is to have, or None when the search is over."""
         fitting, most = self.scale.long[0], self.scale.words(self._ceiling)
         beyond = most + 1 if self.failing is None else self.failing
         if fitting + 1 >= beyond:
@@ -73,7 +79,8 @@ class ContextSearch:
         while self._guesses:
             guess = self.scale.words(self._guesses[0])
             # The side that should fail goes first: a refusal costs nothing.
-            if untried := [words for words in (guess + 1, guess) if fitting < words < beyond]:
+            untried = [words for words in (guess + 1, guess) if fitting < words < beyond]
+            if untried:
                 return untried[0]
             self._guesses.popleft()
         if self.failing is None:
@@ -81,7 +88,10 @@ class ContextSearch:
         return self._roundest(fitting, self.failing)
 
     def tell(self, words: int, read: int | None, refused_at: int | None = None) -> bool:
-        """`read` is None for a refusal, which may name the context length. Says whether the prompt was read whole."""
+        """Notes a prompt's count, and returns whether it was read whole.
+
+        `read` is None for a refusal, and `refused_at` is the context length that a refusal named.
+        """
         if read is not None and self.scale.tracks(words, read):
             self.scale = Scale(self.scale.short, (words, read))
             return True
@@ -92,8 +102,10 @@ class ContextSearch:
 
     def _implied_by(self, read: int | None, refused_at: int | None) -> list[int]:
         if read is None:
-            self._context_lengths |= {refused_at} if refused_at else set()
-            return [refused_at - 1, refused_at] if refused_at else []
+            if not refused_at:
+                return []
+            self._context_lengths.add(refused_at)
+            return [refused_at - 1, refused_at]
         # A server keeps its whole context length, or a few tokens over half of it.
         doubled = 2 * read // _ROUND_SIZE * _ROUND_SIZE
         return [read] if read % _ROUND_SIZE in (0, _ROUND_SIZE - 1) else [doubled - 1, doubled, read]
@@ -105,7 +117,8 @@ class ContextSearch:
         while step >= _ROUND_SIZE:
             size = round((low + high) / 2 / step) * step
             near = self.scale.words(size)
-            if untried := [words for words in (near, near + 1, near - 1) if fitting < words < failing]:
+            untried = [words for words in (near, near + 1, near - 1) if fitting < words < failing]
+            if untried:
                 return untried[0]
             step //= 2
         return (fitting + failing) // 2

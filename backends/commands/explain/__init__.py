@@ -18,11 +18,11 @@ class Explain(Command):
         return experiment.only(experiment.parts[0])
 
     def placed(self, finding: Finding, duel: Duel) -> Finding:
-        """Where the set-ups differ, the steps are the advice."""
+        """Takes the advice out of the finding that the set-ups differ: the steps are the advice."""
         return replace(finding, advice="") if finding.code == "settings_differ" and not finding.side else finding
 
     def failed(self, experiment: Experiment) -> bool:
-        """A step that fails is a result."""
+        """Whether a run of the first or the last part failed. A step that fails is a result."""
         first = experiment.parts[0]
         last = explanation(experiment).last or first
         return any(run.failed for run in (*first.runs, *last.runs))

@@ -35,7 +35,7 @@ class ExplainPart(Step, Record, frozen=True, tag="explain"):
     value: Any = None
     """In a step: the setting, and the value that the moved side gets."""
     steps: int = 0
-    """How many were planned."""
+    """How many steps were planned."""
     moved: Side | None = None
     """In the first part: the side that llmduel can start, and so changes."""
 
@@ -73,7 +73,7 @@ class Effect(Enum):
     FASTER = auto()
     SLOWER = auto()
     NONE = auto()
-    """It cannot be told from no effect."""
+    """The step's effect cannot be told from none."""
     UNDECIDED = auto()
     FAILED = auto()
     NOT_APPLIED = auto()
@@ -82,7 +82,7 @@ class Effect(Enum):
 
 
 class Share(Struct, frozen=True):
-    """Of the gap, in logarithms, as ratios multiply. A negative share widens the gap."""
+    """A share of the gap, in logarithms, as ratios multiply. A negative share widens the gap."""
 
     value: float
     low: float
@@ -165,13 +165,15 @@ def changes(first: Duel, moved: Side) -> list[Change]:
 
 
 def _request_differences(first: Duel, a: Side, b: Side) -> list[Difference]:
-    """Less those that have a common name, such as Ollama's num_thread."""
+    """The request settings in which two sides differ, less those with a common name, such as Ollama's num_thread."""
     assert first.started
     one, other = first.backends[a], first.backends[b]
-    named = {"num_ctx", *(flag.request_key for each in (one, other) for flag in engine_of(each).server_flags)}
+    flags = (*engine_of(one).server_flags, *engine_of(other).server_flags)
+    named = {"num_ctx", *(flag.request_key for flag in flags)}
     mine, theirs = first.started.settings[a], first.started.settings[b]
     pairs = [Difference(name, mine.get(name), theirs.get(name)) for name in mine | theirs if name not in named]
-    pairs += [Difference(ROUTE, one.api, other.api)] if one.engine == other.engine else []
+    if one.engine == other.engine:
+        pairs.append(Difference(ROUTE, one.api, other.api))
     return [pair for pair in pairs if pair.a != pair.b and pair.name not in one.ignored]
 
 
@@ -182,7 +184,8 @@ def step(part: Duel, change: Change, gap: Verdict, moved: Side) -> StepResult:
         return StepResult(change, Effect.FAILED if failure else Effect.NOT_MEASURED, failure=failure)
     if change.setting in part.backends["b"].ignored or took_effect(part, "b", change.setting, change.after) is False:
         return StepResult(change, Effect.NOT_APPLIED)
-    if has_gap(judged := verdict(part, DECODE)):
+    judged = verdict(part, DECODE)
+    if has_gap(judged):
         effect = Effect.FASTER if judged.outcome == "b" else Effect.SLOWER
         # The gap is B / A, so B closes it by its inverse.
         return StepResult(change, effect, judged, _share(judged, gap, -1 if moved == "b" else 1))
@@ -191,7 +194,7 @@ def step(part: Duel, change: Change, gap: Verdict, moved: Side) -> StepResult:
 
 
 def _share(part: Verdict, gap: Verdict, sign: int) -> Share | None:
-    """Its range takes in both intervals. The gap's does not hold 1, or there would be no gap."""
+    """A part's share of the gap, with a range that takes in both intervals. None without a gap or without figures."""
     if not (part.ratio and part.low and part.high and gap.ratio and gap.low and gap.high and has_gap(gap)):
         return None
     ends = [sign * math.log(mine, whole) for mine in (part.low, part.high) for whole in (gap.low, gap.high)]
@@ -202,5 +205,7 @@ def owner(part: Duel) -> Owner:
     a, b = (part.backends[side] for side in OTHER)
     if a.engine != b.engine:
         return Owner.ENGINE
-    marks = [(a.version, b.version), *([(each.origin or {}).get(key) for each in (a, b)] for key in _BUILD_KEYS)]
+    origin_a, origin_b = a.origin or {}, b.origin or {}
+    marks = [(a.version, b.version)]
+    marks += [(origin_a.get(key), origin_b.get(key)) for key in _BUILD_KEYS]
     return Owner.BUILD if any(one and other and one != other for one, other in marks) else Owner.UNKNOWN

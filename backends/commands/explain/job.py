@@ -20,7 +20,10 @@ def explain_job(plan: Plan) -> Job:
     async def job(controller: Controller) -> None:
         moved = next((side for side in reversed(OTHER) if controller.targets[side].managed), None)
         first = await controller.compare(replace(plan, step=ExplainPart("gap", moved=moved)), more=True)
-        if first.over or not moved or not has_gap(gap := verdict(first, DECODE)):
+        if first.over or not moved:
+            return
+        gap = verdict(first, DECODE)
+        if not has_gap(gap):
             return
         targets = controller.targets
         current, goal, name = targets[moved], targets[OTHER[moved]], moved.upper()
@@ -28,7 +31,8 @@ def explain_job(plan: Plan) -> Job:
         planned = [change for change in changes(first, moved) if _changed(current, change, goal, one_engine)]
         later = replace(plan, notices=(), forgives=True)
         for change in planned:
-            if (after := _changed(current, change, goal, one_engine)) is None:
+            after = _changed(current, change, goal, one_engine)
+            if after is None:
                 continue
             value = "unset" if change.after is None else change.after
             own = ExplainPart("step", change.setting, value, len(planned))
@@ -50,8 +54,10 @@ def explain_job(plan: Plan) -> Job:
 def _changed(target: Target, change: Change, goal: Target, one_engine: bool) -> Target | None:
     """A new server, not yet started. None where this side cannot take the change."""
     name, value = change.setting, change.after
-    if name == SetupKey.MODEL and (value := weights_of(goal)) is None:
-        return None
+    if name == SetupKey.MODEL:
+        value = weights_of(goal)
+        if value is None:
+            return None
     if name.startswith((ARG, ENV)) and value is not None and not one_engine:
         return None
     with contextlib.suppress(UsageError):

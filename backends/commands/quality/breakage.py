@@ -12,7 +12,7 @@ from backends.model.reasons import DamageCause
 from backends.model.requests import Side
 
 _TELLING_SHARE = 0.1
-"""Of the prompts. Rarer faults are left to the mean."""
+"""The share of the prompts that must show a fault. Rarer faults are left to the mean."""
 _NOISE_FACTOR = 3
 _FEWEST_FOR_ONE_REPLY = 3
 
@@ -32,8 +32,9 @@ def template_difference_of(duel: Duel, run: Run) -> TemplateDifference | None:
 
 
 def lost_text(duel: Duel, matched: Sequence[tuple[Run, Run]]) -> Sign | None:
-    """The side's render lacks a message. Where it cannot be seen, one count and one reply for every prompt tell."""
-    if count := sum(template_difference_of(duel, run) == "loses_text" for _, run in matched):
+    """The sign that a side's render lacks a message. If that is unseen, one count and reply for every prompt tell."""
+    count = sum(template_difference_of(duel, run) == "loses_text" for _, run in matched)
+    if count:
         return Sign(DamageCause.LOSES_TEXT, count, len(matched))
     answered = [(a, b) for a, b in matched if a.ok and b.ok and b.usage.prompt_tokens]
     counts_of_a = {a.usage.prompt_tokens for a, _ in answered}
@@ -46,13 +47,13 @@ def lost_text(duel: Duel, matched: Sequence[tuple[Run, Run]]) -> Sign | None:
 
 
 def other_turns(duel: Duel, pairs: Sequence[Pair]) -> Sign | None:
-    """No damage by itself: the KL divergence on those prompts says what it costs."""
+    """The sign that a side marks turns otherwise. That is no damage by itself: the KL divergence says what it costs."""
     count = sum(template_difference_of(duel, pair.b) == "turns" for pair in pairs)
     return Sign(DamageCause.TURNS, count, len(pairs)) if count else None
 
 
 def wrong_endings(pairs: Sequence[Pair], repeats: Sequence[Pair]) -> Sign | None:
-    """Where several replies end too early, or too late, or the only one does. A's repeats show what chance can do."""
+    """The sign that several replies end too early or too late, or the only one does. A's repeats show the noise."""
     early = sum(_ends_wrongly(pair, pair.b.side) for pair in pairs)
     late = sum(_ends_wrongly(pair, "a") for pair in pairs)
     if early >= late:
@@ -66,9 +67,11 @@ def wrong_endings(pairs: Sequence[Pair], repeats: Sequence[Pair]) -> Sign | None
 
 
 def contradictions(pairs: Sequence[Pair]) -> Sign | None:
-    """Late in a long reply, even a flat contradiction adds little to the mean."""
+    """The sign that a side flatly contradicts A, which late in a long reply adds little to the mean."""
     count = sum(map(contradicted, pairs))
-    return Sign(DamageCause.CONTRADICTS, count, len(pairs)) if count >= _TELLING_SHARE * len(pairs) > 0 else None
+    if count and count >= _TELLING_SHARE * len(pairs):
+        return Sign(DamageCause.CONTRADICTS, count, len(pairs))
+    return None
 
 
 def contradicted(pair: Pair) -> bool:

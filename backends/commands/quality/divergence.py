@@ -58,7 +58,7 @@ class Fork(Struct, frozen=True):
 
     @property
     def near_tie(self) -> bool:
-        """Otherwise, it is a confident disagreement."""
+        """Whether the fork was a close call, and not a confident disagreement."""
         return self.margin < NEAR_TIE_NATS and not self.wrong_end
 
     @property
@@ -84,12 +84,12 @@ class Pair(Struct, frozen=True):
 
 
 def token_text(token: bytes) -> str:
-    """For a list of top tokens. Part of a character is shown as its bytes. Empty for some servers' special tokens."""
+    """A top token as text. Part of a character is shown as its bytes, and some servers' special tokens are empty."""
     return token.decode(errors="backslashreplace")
 
 
 def top_tokens(position: Position) -> list[tuple[str, float]]:
-    """Each with its probability, likeliest first."""
+    """The listed tokens, each with its probability, likeliest first."""
     return list(zip(map(token_text, position.top), map(math.exp, position.logprobs), strict=True))
 
 
@@ -123,12 +123,17 @@ def _at_most(position: Position, token: bytes) -> float:
 def divergence(a: Position, b: Position) -> float:
     """KL(a || b) in nats, with one bucket for all that is not in both lists."""
     p, q = _probabilities(a), _probabilities(b)
-    if (top := a.top[0]) in p and top not in q and (most := math.exp(_at_most(b, top))) < p[top]:
-        # In the bucket, two lists with nothing in common would come out as equal.
-        q[top] = most
+    top = a.top[0]
+    if top in p and top not in q:
+        most = math.exp(_at_most(b, top))
+        if most < p[top]:
+            # In the bucket, two lists with nothing in common would come out as equal.
+            q[top] = most
     both = [(p[token], q[token]) for token in p if token in q]
-    rest_p, rest_q = (max(_LEAST_REST, 1 - sum(pair[side] for pair in both)) for side in (0, 1))
-    return max(0, sum(x * math.log(x / max(y, math.exp(MASKED))) for x, y in (*both, (rest_p, rest_q)) if x))
+    rest_p = max(_LEAST_REST, 1 - sum(x for x, _ in both))
+    rest_q = max(_LEAST_REST, 1 - sum(y for _, y in both))
+    buckets = [*both, (rest_p, rest_q)]
+    return max(0, sum(x * math.log(x / max(y, math.exp(MASKED))) for x, y in buckets if x))
 
 
 def _least_divergence(taken: float, rival: float, listed_by_a: bool) -> float:
@@ -159,7 +164,7 @@ def ends_by_itself(run: Run) -> bool:
 
 
 def _comparable_steps(a: Run, b: Run) -> tuple[list[Position], list[Position]]:
-    """A space that one server leaves out of its tokens is taken out of the other's too."""
+    """The steps of both replies. A space that one server leaves out of its tokens is taken out of the other's too."""
     of_a, of_b = list(spelling.steps_of(a)), list(spelling.steps_of(b))
     if spelling.drops_spaces(a) or spelling.drops_spaces(b):
         return list(map(spelling.without_spaces, of_a)), list(map(spelling.without_spaces, of_b))
@@ -172,15 +177,16 @@ def _comparable_steps(a: Run, b: Run) -> tuple[list[Position], list[Position]]:
 
 
 def _without_end(run: Run, steps: Sequence[Position]) -> Sequence[Position]:
-    """Only some routes list the token that ends a reply, and each spells it in its own way."""
-    if steps and ends_by_itself(run) and is_special(last := steps[-1].token):
-        in_text = bool(last) and run.text.endswith(token_text(last))
-        return steps if in_text else steps[:-1]
-    return steps
+    """The steps without the token that ends the reply, which only some routes list, each in its own spelling."""
+    if not (steps and ends_by_itself(run)):
+        return steps
+    last = steps[-1].token
+    in_text = bool(last) and run.text.endswith(token_text(last))
+    return steps[:-1] if is_special(last) and not in_text else steps
 
 
 def compare(a: Run, b: Run) -> Pair:
-    """For two runs with no flaw, of which one or both may be empty."""
+    """Compares two replies up to their fork. Neither run may have a flaw, but one or both may be empty."""
     all_of_a, all_of_b = _comparable_steps(a, b)
     of_a, of_b = _without_end(a, all_of_a), _without_end(b, all_of_b)
     texts = [step.token.decode(errors="replace") for step in of_b]
@@ -211,7 +217,7 @@ def compare(a: Run, b: Run) -> Pair:
 
 
 def _agree(x: Position, y: Position) -> bool:
-    """A special token that one server leaves empty is taken for the one that the other names."""
+    """Whether both took the same token. A special one that a server leaves empty is taken for the other's."""
     if x.token and y.token:
         return x.token == y.token and LOST not in x.token
     return is_special(x.token) and is_special(y.token)
@@ -231,7 +237,7 @@ def _texts_agree(a: Run, b: Run, start: bytes) -> bool:
 
 
 def _fork(shared: str, x: Position, y: Position) -> Fork | None:
-    """With equal top tokens there is none: a penalty that the route cannot switch off has chosen another."""
+    """The fork at two lists. None if their top tokens are equal: a penalty that stayed on has then chosen another."""
     if x.top[0] == y.top[0]:
         return None
     margin = max(x.logprobs[0] - _at_most(x, y.top[0]), y.logprobs[0] - _at_most(y, x.top[0]))
@@ -239,7 +245,7 @@ def _fork(shared: str, x: Position, y: Position) -> Fork | None:
 
 
 def _one_sided_fork(shared: str, x: Position, y: Position) -> Fork | None:
-    """One side took a special token, or part of a character. The other's list shows how unlikely it found that."""
+    """The fork where one side took a special token or part of a character, judged by the other side's list."""
     for own, other in ((x, y), (y, x)):
         if not (own.top and own.token == own.top[0]) or _could_begin(own.token, other.token):
             continue
@@ -264,7 +270,7 @@ def _could_begin(token: bytes, step: bytes) -> bool:
 
 
 def _ending(a: Run, b: Run, shared: str, rest_of_a: Sequence[Position], rest_of_b: Sequence[Position]) -> Fork | None:
-    """For replies that agree as far as the shorter goes. The other's list shows how likely it found the end."""
+    """The fork where one reply ends and the other goes on, judged by how likely the other's list makes the end."""
     short, long, rest = (b, a, rest_of_a) if rest_of_a else (a, b, rest_of_b)
     if not (rest and _goes_on(short, long, len(rest))):
         return None
@@ -282,7 +288,9 @@ def _ending(a: Run, b: Run, shared: str, rest_of_a: Sequence[Position], rest_of_
         kept_from_ending = end > taken
         far_down = listed_end is None and len(step.top) >= _LONG_LIST
         enough = NEAR_TIE_NATS if kept_from_ending or far_down else _WRONG_END_NATS
-        wrong = margin >= enough + (_PENALTY_NATS if _penalised(a) or _penalised(b) else 0)
+        if _penalised(a) or _penalised(b):
+            enough += _PENALTY_NATS
+        wrong = margin >= enough
     else:
         return None
     at_a, at_b = (step, _ENDED) if long is a else (_ENDED, step)

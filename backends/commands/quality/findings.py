@@ -48,7 +48,8 @@ def _graded(duel: Duel, grade: Grade, threshold: float, verb: str, advice: str) 
             yield Finding(code, side, "warning", f"{sign.text(side)}.", _ADVICE[sign.cause], detail)
             continue
         kind = quality.deciding_kind
-        figures, where = (quality.kinds[kind], f" on {kind} prompts") if kind else (quality, "")
+        figures = quality.kinds[kind] if kind else quality
+        where = f" on {kind} prompts" if kind else ""
         summary = (
             f"{side.upper()}'s predictions {verb} A's{where}: "
             f"mean KL divergence {figures.kl:.2g}, and {grade} starts at {threshold:g}."

@@ -28,7 +28,7 @@ _GRADES: tuple[Grade, ...] = ("same", "shifted", "damaged")
 _GAPS = (NoGradeCause.FAILED, NoGradeCause.TRUNCATED)
 """These spoil only their own prompt."""
 _FEWEST_POSITIONS = 20
-"""For `same`. A worse grade needs fewer, as damage is what makes replies fork early."""
+"""How many positions the grade `same` needs. A worse grade needs fewer, as damage is what makes replies fork early."""
 _KIND_FACTOR, _KIND_DOUBT = 3, 3
 """A kind decides where it is this many times over a threshold, with this many more positions taken as equal."""
 _UNSURE_FLOOR_FACTOR = 3
@@ -43,7 +43,7 @@ class QualityCheck(Step, Record, frozen=True, tag="quality"):
 
 
 class Measure(Struct, frozen=True):
-    """With no positions, there is no figure."""
+    """How far some replies' predictions are from A's. With no positions, there is no figure."""
 
     kl: float | None = None
     """The mean of the prompts' own means, as a reply that forks early has few positions."""
@@ -87,12 +87,15 @@ class Quality(Measure, frozen=True, kw_only=True):
 
     @property
     def forks(self) -> list[Pair]:
-        """Those that have one, worst first."""
+        """The pairs that have a fork, worst first."""
         return sorted((pair for pair in self.pairs if pair.fork), key=lambda pair: -pair.fork.kl if pair.fork else 0)
 
 
 def measure(pairs: Sequence[Pair]) -> Measure:
-    """The interval is that of the mean's logarithm, by the delta method: divergences are positive and skewed."""
+    """The mean KL divergence of these pairs.
+
+    Its interval is that of the mean's logarithm, by the delta method: divergences are positive and skewed.
+    """
     samples = [kls for pair in pairs if (kls := pair.kls)]
     if not samples:
         return Measure()
@@ -101,7 +104,9 @@ def measure(pairs: Sequence[Pair]) -> Measure:
     kl = statistics.fmean(means)
     top1 = 1 - sum(pair.fork is not None for pair in pairs) / positions
     interval = mean_interval([mean / kl - 1 if kl else 0 for mean in means])
-    low, high = (kl * math.exp(end) for end in interval) if interval else (None, None)
+    low = high = None
+    if interval:
+        low, high = kl * math.exp(interval[0]), kl * math.exp(interval[1])
     return Measure(kl, low, high, top1, positions, len(samples))
 
 
@@ -128,14 +133,14 @@ def _empty(run: Run) -> bool:
 
 
 def _matched(duel: Duel, runs: Sequence[Run]) -> list[tuple[Run, Run]]:
-    """Each with A's run of that prompt, once both have been counted or have failed."""
+    """Pairs each run with A's run of that prompt, once both have been counted or have failed."""
     baseline = {run.started.round: run for run in duel.judged("a")}
     both = [(baseline[run.started.round], run) for run in runs if run.started.round in baseline]
     return [pair for pair in both if all(run.counted or run.failed for run in pair)]
 
 
 def _pairs(duel: Duel, matched: Sequence[tuple[Run, Run]]) -> list[Pair]:
-    """The sides must have read the same tokens, unless the difference is the side's own template at work."""
+    """Compares the replies for which both sides read the same tokens, or differ only by the side's own template."""
     pairs = []
     for a, b in matched:
         difference = template_difference_of(duel, b)
@@ -147,13 +152,14 @@ def _pairs(duel: Duel, matched: Sequence[tuple[Run, Run]]) -> list[Pair]:
 
 
 def _numbered_side(a: Run, b: Run) -> Side | None:
-    """The one that gives its tokens as numbers, where the other gives text."""
+    """The side that gives its tokens as numbers, where the other gives text."""
     if not (a.positions and b.positions) or numbers_tokens(a) == numbers_tokens(b):
         return None
     return a.side if numbers_tokens(a) else b.side
 
 
 def _gap(a: Run, b: Run) -> int:
+    """How many more prompt tokens `b` read than `a`. 0 where a count is missing."""
     first, second = _read(a), _read(b)
     return second - first if first and second else 0
 
@@ -166,12 +172,12 @@ def _repeats(duel: Duel) -> list[Pair]:
 
 
 def floor(duel: Duel) -> Measure:
-    """A against itself."""
+    """The noise floor: how far A's repeats are from A."""
     return measure(_repeats(duel))
 
 
 def qualities(duel: Duel) -> dict[Side, Quality]:
-    """For each side but A, as far as the runs have come. Empty for a duel of another kind."""
+    """The quality of each side but A, as far as the runs have come. Empty for a duel of another kind."""
     repeats = _repeats(duel)
     return {side: _quality(duel, side, repeats) for side in duel.candidates if duel.untimed}
 
@@ -183,7 +189,10 @@ def checked_sides(duel: Duel) -> dict[Side, Checked]:
 
 
 def _level(kl: float) -> int:
-    return (kl >= SHIFTED_KL) + (kl >= DAMAGED_KL)
+    """The place in `_GRADES` of the grade for this divergence."""
+    if kl >= DAMAGED_KL:
+        return 2
+    return 1 if kl >= SHIFTED_KL else 0
 
 
 def _most(noise: Measure) -> float:
@@ -197,7 +206,7 @@ def _by_kind(pairs: Sequence[Pair]) -> dict[str, Measure]:
 
 
 def _read_whole(run: Run) -> bool:
-    """An empty reply is a failure, but its prompt's count holds."""
+    """Whether the run's prompt count can be used. An empty reply is a failure, but its count holds."""
     return (run.ok or _empty(run)) and _fault(run) is not NoGradeCause.TRUNCATED
 
 
@@ -206,8 +215,12 @@ def _unequal(matched: Sequence[tuple[Run, Run]]) -> NoGradeCause | None:
     whole = [(a, b) for a, b in matched if _read_whole(a) and _read_whole(b)]
     plain = [(a, b) for a, b in whole if not (a.prompt.tools or a.prompt.images or len(a.messages) > 2)]
     gaps = [_gap(a, b) for a, b in plain]
-    if gaps and (max(gaps) - min(gaps) > _TRIMMED_TOKENS or (plain[0][0].raw and max(map(abs, gaps)) > 1)):
-        return NoGradeCause.VOCABULARIES
+    if gaps:
+        varies = max(gaps) - min(gaps) > _TRIMMED_TOKENS
+        first_of_a, _ = plain[0]
+        differs_without_template = first_of_a.raw and max(map(abs, gaps)) > 1
+        if varies or differs_without_template:
+            return NoGradeCause.VOCABULARIES
     if any(_gap(a, b) for a, b in whole):
         return NoGradeCause.TEMPLATES
     return None
@@ -246,7 +259,8 @@ def _by_predictions(duel: Duel, side: Side, matched: Sequence[tuple[Run, Run]], 
         return replace(unknown, reason=found[0], at_fault=found[1])
     gaps = [(cause, run.side) for both in matched for run in both if (cause := _fault(run)) and cause in _GAPS]
     gaps += [(NoGradeCause.FAILED, each) for each in ("a", side) if each in duel.failures]
-    if not (whole := measure(pairs)).positions:
+    whole = measure(pairs)
+    if not whole.positions:
         reason, at_fault = gaps[0] if gaps else (NoGradeCause.TOO_FEW, None)
         return replace(unknown, reason=reason, at_fault=at_fault, clear=False)
     graded = Quality(*astuple(whole), side=side, floor_kl=noise.kl, kinds=_by_kind(pairs), pairs=tuple(pairs))
@@ -255,7 +269,8 @@ def _by_predictions(duel: Duel, side: Side, matched: Sequence[tuple[Run, Run]], 
         return graded
     # What could not be compared may hide damage, so it leaves a worse grade standing, but not this one.
     if gaps:
-        return replace(graded, outcome="unknown", reason=gaps[0][0], at_fault=gaps[0][1])
+        reason, at_fault = gaps[0]
+        return replace(graded, outcome="unknown", reason=reason, at_fault=at_fault)
     if _level(whole.kl or 0) and _most(noise) >= SHIFTED_KL:
         return replace(graded, outcome="unknown", reason=NoGradeCause.NOISY, at_fault="a", clear=False)
     if whole.positions < _FEWEST_POSITIONS or (duel.ended and duel.ended.cancelled and not graded.clear):
@@ -279,18 +294,21 @@ def _with_signs(duel: Duel, quality: Quality, repeats: Sequence[Pair]) -> Qualit
 
 
 def _graded(quality: Quality, noise: Measure, noise_by_kind: dict[str, Measure]) -> Quality:
-    """By what is left over the noise, and by the worst kind where that is worse than the mean."""
+    """Adds the grade: by what is left over the noise, and by the worst kind where that is worse than the mean."""
     most = _most(noise)
     level = _level((quality.kl or 0) - most)
     ends = [_level(end - most) for end in (quality.low, quality.high) if end is not None]
     if most >= SHIFTED_KL and ends:
         # Both figures are then uncertain by as much as a grade is wide.
         level = ends[0]
-    clear, deciding = ends == [level, level], None
+    clear = ends == [level, level]
+    deciding = None
     for kind, each in quality.kinds.items():
         excess = (each.kl or 0) - max(most, _most(noise_by_kind.get(kind, noise)))
-        if (sure := _level(excess * each.positions / (each.positions + _KIND_DOUBT) / _KIND_FACTOR)) > level:
-            level, deciding, clear = sure, kind, _GRADES[sure] == "damaged" and each.prompts > 1
+        sure = _level(excess * each.positions / (each.positions + _KIND_DOUBT) / _KIND_FACTOR)
+        if sure > level:
+            level, deciding = sure, kind
+            clear = _GRADES[sure] == "damaged" and each.prompts > 1
         elif _level(excess) > level or not (each.positions or _GRADES[level] == "damaged"):
             clear = False
     if level and not deciding:
@@ -302,6 +320,6 @@ def _only_kind(quality: Quality, noise_kl: float) -> str | None:
     """The one kind of prompt on which a side is far from A, where it is the same on the other kinds."""
     excess = {kind: each.kl - noise_kl for kind, each in quality.kinds.items() if each.kl is not None}
     differing = [kind for kind in excess if _level(excess[kind])]
-    if len(excess) > len(differing) == 1 and excess[differing[0]] >= DAMAGED_KL:
+    if len(differing) == 1 and len(excess) > 1 and excess[differing[0]] >= DAMAGED_KL:
         return differing[0]
     return None

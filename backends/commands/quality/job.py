@@ -33,7 +33,9 @@ _QUIET_FLOOR = SHIFTED_KL / 5
 
 
 def quality_job(plan: Plan, more: bool = False) -> Job:
-    """Of the plan it reads `workload` or `prompt` (with neither, the built-in prompts), `sides`, `one_at_a_time`,
+    """The job of a quality check.
+
+    Of the plan it reads `workload` or `prompt` (with neither, the built-in prompts), `sides`, `one_at_a_time`,
     `overrides`, `notices`, `time_limit_s`, and `rounds`: None goes on until clear; a number is that many prompts.
     """
     untimed = replace(
@@ -66,24 +68,30 @@ class _Scheduler(RoundScheduler):
         sessions, sent = self._sessions, 0
         while sent < len(prompts) and sessions:
             # A restart costs more than a few prompts.
-            size = _BATCH + sent * plan.one_at_a_time
-            batch, sent = prompts[sent : sent + size], sent + size
+            size = _BATCH + sent if plan.one_at_a_time else _BATCH
+            is_first = sent == 0
+            batch = prompts[sent : sent + size]
+            sent += size
             for session in sessions:
                 if "a" in failing_sides(self._duel) and not any(run.ok for run in self._duel.judged("a")):
                     return
                 await self._send(session, batch, "quality")
-                if session.side == "a" and (sent == size or (floor(self._duel).kl or 0) > _QUIET_FLOOR):
+                if session.side == "a" and (is_first or (floor(self._duel).kl or 0) > _QUIET_FLOOR):
                     await self._send(session, batch, "repeat")
-            sessions = self._still_needed() if plan.rounds or now() - start_t < plan.time_limit_s else []
+            if not plan.rounds and now() - start_t >= plan.time_limit_s:
+                return
+            sessions = self._still_needed()
 
     def _note_sampling(self) -> None:
         given = [*(each.target.chosen for each in self._sessions), *(each.options for each in self._plan.prompts)]
-        if names := [name for name, value in _GREEDY.items() if any(each.get(name, value) != value for each in given)]:
+        names = [name for name, value in _GREEDY.items() if any(each.get(name, value) != value for each in given)]
+        if names:
             summary = f"A quality check does not use your {', '.join(names)}."
             self._emit(Noticed(now(), Failure(summary, "Every side takes its likeliest token, with no penalty.")))
 
     async def _prompts(self) -> Sequence[Prompt]:
-        if (workload := self._plan.workload) is not _BUILT_IN:
+        workload = self._plan.workload
+        if workload is not _BUILT_IN:
             return await self._prepare(workload) if workload else (self._plan.prompt,)
         lengths = []
         # A comes last, as it is the first to be needed.
@@ -97,7 +105,7 @@ class _Scheduler(RoundScheduler):
         return quality_prompts(min(filter(None, lengths), default=None), self._sessions[0].target.raw)
 
     def _still_needed(self) -> list[ServerSession]:
-        """The user's own prompts are all sent, for the checks that need no logprobs."""
+        """The sides that get the next batch. The user's own prompts are all sent, for the checks without logprobs."""
         done = failing_sides(self._duel)
         if self._plan.workload is _BUILT_IN and not self._plan.rounds:
             done |= {side for side, quality in qualities(self._duel).items() if quality.clear}
@@ -125,12 +133,12 @@ class _Scheduler(RoundScheduler):
             await self._runner.run([(session, Request(prompt, purpose, number, overrides=overrides))])
 
     def _list_length(self, side: Side) -> int:
-        """A server that has refused long lists is asked for as many as it then gave."""
+        """How many top tokens to ask for. A server that has refused long lists is asked for as many as it then gave."""
         longest = max((len(position.top) for run in self._duel.judged(side) for position in run.positions), default=0)
         return min(longest, TOP) or TOP
 
     async def _read_renders(self, session: ServerSession, batch: Sequence[tuple[int, Prompt]]) -> None:
-        """For a whole batch, as a side shows its own template only while it is not on the raw route."""
+        """Reads the renders of a whole batch, as a side shows its template only while it is not on the raw route."""
         await self._set_raw(session, False)
         await self._reconnect(session)
         for number, prompt in batch:
@@ -139,7 +147,7 @@ class _Scheduler(RoundScheduler):
                 self._renders[session.side, number] = render
 
     async def _as_a_read_it(self, session: ServerSession, number: int, prompt: Prompt) -> Prompt:
-        """A side whose template differs harmlessly is sent A's render, raw. Any other answers with its own."""
+        """The prompt for this side: A's render, to be sent raw, if its template differs harmlessly; else as given."""
         side, server = session.side, session.server
         render_of_a, render = self._renders.get(("a", number)), self._renders.get((side, number))
         if server and render_of_a and render and render != render_of_a:

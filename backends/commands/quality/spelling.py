@@ -23,7 +23,7 @@ _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {chr(0x100 + n): byte for 
 
 
 def is_named(token: bytes) -> bool:
-    """llama-server leaves a special token empty, and Ollama loses the bytes of part of a character."""
+    """Whether a token has its text. llama-server leaves a special one empty; Ollama loses part of a character."""
     return bool(token) and LOST not in token
 
 
@@ -46,7 +46,7 @@ def spelled(positions: Sequence[Position]) -> bytes:
 
 
 def squeezed(text: bytes) -> bytes:
-    """Without white space, which servers trim in different places."""
+    """The text without white space, which servers trim in different places."""
     return b"".join(text.split())
 
 
@@ -119,7 +119,10 @@ def _respelled(position: Position, plain: Callable[[bytes], bytes]) -> Position:
 
 
 def _plain_spelling(positions: Sequence[Position], text: bytes) -> Callable[[bytes], bytes]:
-    """Some servers give the vocabulary's own pieces, which have a mark for a space. One in the text is no such mark."""
+    """The function that turns this reply's tokens into plain bytes.
+
+    Some servers give the vocabulary's own pieces, which have a mark for a space. One in the text is no such mark.
+    """
     listed = [token for position in positions for token in position.top]
     marks_in_text = any(mark in text for mark in (_SENTENCEPIECE_SPACE, *_BYTE_LEVEL_SPACES))
     if marks_in_text or any(token.startswith(b" ") for token in listed):
@@ -135,7 +138,7 @@ def _plain_spelling(positions: Sequence[Position], text: bytes) -> Callable[[byt
 
 
 def _from_text(token: bytes) -> bytes:
-    """Part of a character may be written `<0xE2>`, `\\xe2` or `bytes:\\xe2`."""
+    """A token's bytes, where part of a character may be written `<0xE2>`, `\\xe2` or `bytes:\\xe2`."""
     if found := _BYTE_TOKEN.fullmatch(token):
         return bytes([int(found[1], 16)])
     if found := _ESCAPED.fullmatch(token):
@@ -148,7 +151,7 @@ def _from_sentencepiece(token: bytes) -> bytes:
 
 
 def _from_byte_level(token: bytes) -> bytes:
-    """A token that was added to the vocabulary, such as a special one, may have other characters, and stays."""
+    """A byte-level token's bytes. An added token, such as a special one, may have other characters, and stays."""
     piece = token.decode(errors="replace")
     if all(character in _BYTE_OF for character in piece):
         return bytes(_BYTE_OF[character] for character in piece)

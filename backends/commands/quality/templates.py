@@ -18,7 +18,7 @@ _OPENER_CHARS = 5
 
 
 def template_difference(prompt: Prompt, render_of_a: str, render: str) -> TemplateDifference | None:
-    """None where the renders differ only in what stands before the first turn, such as a default system text."""
+    """How a render differs from A's. None if only in what precedes the first turn, such as a default system text."""
     of_a, own = _bare(render_of_a), _bare(render)
     given = [_bare(text) for each in prompt.messages if each.role in ("system", "user") for text in each.texts]
     if any(text in of_a and text not in own for text in given):

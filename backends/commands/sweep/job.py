@@ -33,7 +33,7 @@ def set_at_start(key: str, obstacle: str) -> UsageError:
 
 
 def sweep_plans(plan: Plan, key: str, values: Sequence[Any], document: Workload) -> list[Plan]:
-    """`document` is what a sweep over the prompt's length makes its prompts from."""
+    """A plan for each value. `document` is what a sweep over the prompt's length makes its prompts from."""
     if is_load(key) and not all(type(value) is int for value in values):
         raise UsageError(f"{key} takes whole numbers.", f"Write, for example, --over {key}=128,256.")
     key = checked_setting(key, values[0])[0]
@@ -44,7 +44,8 @@ def _at(plan: Plan, key: str, value: Any, document: Workload) -> Plan:
     if key == PROMPT_TOKENS:
         return replace(plan, workload=at_length(document, value))
     if key != CONCURRENCY:
-        return replace(plan, overrides={side: dict([checked_setting(key, value)]) for side in SIDES})
+        name, checked = checked_setting(key, value)
+        return replace(plan, overrides={side: {name: checked} for side in SIDES})
     if not 1 <= value <= MOST_AT_ONCE:
         raise UsageError(f"llmduel sends 1 to {MOST_AT_ONCE} requests at once.", "For more, use a load generator.")
     # Even in a single round, each request needs a marker, or all but the first would come from the cache.

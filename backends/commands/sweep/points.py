@@ -45,7 +45,7 @@ class SweepPoint(Step, Record, frozen=True, tag="sweep"):
 @dataclass(frozen=True)
 class Figures:
     decode_tps: float | None
-    """Of one request."""
+    """The decode speed of one request."""
     total_tps: float | None
     """All the tokens of a round's requests, over the time from their leaving to the last one's end."""
     ttft_ms: float | None

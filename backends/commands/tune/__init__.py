@@ -3,7 +3,7 @@
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.commands import CHANGES_SERVERS, Command
-from backends.commands.tune.ranking import Fault, Visit, ranking_of
+from backends.commands.tune.ranking import Exclusion, Visit, ranking_of
 from backends.model.observations import Finding
 
 
@@ -12,7 +12,7 @@ class Tune(Command):
     not_comparable = CHANGES_SERVERS
 
     def placed(self, finding: Finding, duel: Duel) -> Finding | None:
-        """The finalists are one build, and are meant to differ."""
+        """Leaves out the confirmation's findings on set-ups: the finalists are one build, and are meant to differ."""
         differ = finding.code == "settings_differ" and not finding.side
         if duel.candidates and (differ or finding.code == "generic_build"):
             return None
@@ -20,7 +20,7 @@ class Tune(Command):
 
     def failed(self, experiment: Experiment) -> bool:
         visited = [each for each in ranking_of(experiment).combinations if each.visits]
-        return all(each.fault in (Fault.FAILED, Fault.REJECTED) for each in visited)
+        return all(each.fault in (Exclusion.FAILED, Exclusion.REJECTED) for each in visited)
 
 
 COMMAND = Tune()

@@ -40,23 +40,30 @@ class BestSweep:
         self._parts = 0
 
     def starts(self, passes: int = len(FORWARDS)) -> int:
-        """For so many passes over every combination. A server stays up from one visit to the next that uses it."""
-        visits = (each.managed for forwards in FORWARDS[:passes] for each in self.targets[:: 1 if forwards else -1])
+        """How many servers so many passes start. A server stays up from one visit to the next that uses it."""
+        servers = [target.managed for target in self.targets]
+        visits: list[object] = []
+        for forwards in FORWARDS[:passes]:
+            visits += servers if forwards else reversed(servers)
         return sum(server is not None for server, _ in itertools.groupby(visits))
 
     async def __call__(self, controller: Controller) -> None:
         visits: list[list[Duel]] = [[] for _ in self.targets]
         for done in itertools.count():
             speeds, _ = speeds_of(visits)
-            if not (places := next_pass(speeds, done, self._plan.tolerance)):
+            places = next_pass(speeds, done, self._plan.tolerance)
+            if not places:
                 break
             for place in places:
                 visit = await self._compare(controller, replace(self._plan, one_at_a_time=False), place)
                 if visit.over:
                     return
                 visits[place].append(visit)
-        if len(finalists := by_speed(speeds)[:2][::-1]) < 2:
+        ranked = by_speed(speeds)
+        if len(ranked) < 2:
             return
+        leader, runner_up = ranked[:2]
+        finalists = (runner_up, leader)
         plan = replace(self._plan, rounds=None)
         duel = await self._compare(controller, plan, *finalists)
         both_up = not plan.one_at_a_time and len({self.targets[place].managed for place in finalists}) > 1
@@ -65,7 +72,8 @@ class BestSweep:
 
     async def _compare(self, controller: Controller, plan: Plan, *places: int) -> Duel:
         sides = dict(zip(SIDES, places, strict=False))
-        first, alone = not self._parts, places[0] if len(places) == 1 else None
+        first = self._parts == 0
+        alone = places[0] if len(places) == 1 else None
         visit = Visit(
             ",".join(self._grid),
             {side: self._settings[place] for side, place in sides.items()},

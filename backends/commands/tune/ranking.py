@@ -31,7 +31,7 @@ FORWARDS = (True, False, False, True)
 """Each pass's direction. A steady drift cancels within each half, and one that bends cancels over all four."""
 _HALF = len(FORWARDS) // 2
 _HOPELESS_SHARE = 1 / 3
-"""Of the leader's speed. After one pass, drift may account for any smaller gap."""
+"""A share of the leader's speed. After one pass, drift may account for any smaller gap."""
 _FEWEST_TOKENS = 16
 """A shorter reply does not shorten the length over which the others are compared, which would leave only noise."""
 
@@ -40,7 +40,7 @@ Speeds = Sequence[Sequence[float | None]]
 
 
 class Visit(Step, Record, frozen=True, tag="tune"):
-    """To one combination, or with two sides the confirmation."""
+    """A visit to one combination, or with two sides the confirmation."""
 
     has_parts: ClassVar[bool] = True
     new_servers: ClassVar[bool] = True
@@ -51,7 +51,7 @@ class Visit(Step, Record, frozen=True, tag="tune"):
     grid: dict[str, list[Any]] = {}  # noqa: RUF012 - msgspec copies it
     """In the first visit: every setting's values."""
     command: str = ""
-    """Starts its only side by hand."""
+    """The command that starts the visit's only side by hand."""
     check: str = ""
     """The `llmduel quality` that checks that side, where it has less precise weights or a less precise KV cache."""
 
@@ -75,7 +75,7 @@ class Visit(Step, Record, frozen=True, tag="tune"):
         return structs.replace(self, grid=grid, sides=sides)
 
     def without_text(self, change: ChangeValue) -> Self:
-        """A command line may hold any text."""
+        """The visit without its command lines, which may hold any text."""
         return structs.replace(self.with_values(change), command="", check="")
 
 
@@ -84,7 +84,7 @@ def visit_of(part: Duel) -> Visit:
     return part.step
 
 
-class Fault(StrEnum):
+class Exclusion(StrEnum):
     """Why a combination cannot win."""
 
     FAILED = auto()
@@ -102,7 +102,7 @@ class Combination(Struct, frozen=True):
     ttft_ms: float | None
     peak_rss_bytes: int | None
     peak_vram_bytes: int | None
-    fault: Fault | None
+    fault: Exclusion | None
     failure: Failure | None
     ignored: list[str]
     unconfirmed: list[str]
@@ -114,11 +114,11 @@ class Ranking(Struct, frozen=True):
     combinations: list[Combination]
     """In the grid's order."""
     order: list[Combination]
-    """Those that can win, fastest first, before the confirmation."""
+    """The combinations that can win, fastest first, before the confirmation."""
     basis: Basis
     """What that order counts."""
     confirmation: Duel | None
-    """Of the runner-up as A and the leader as B."""
+    """The duel of the runner-up as A and the leader as B."""
     verdict: Verdict | None
     retried: bool
     """The confirmation was run again, one side at a time."""
@@ -133,11 +133,15 @@ class Ranking(Struct, frozen=True):
 
     @property
     def final(self) -> list[Combination]:
-        return [*self.order[1::-1], *self.order[2:]] if self.reversed else self.order
+        """The order after the confirmation, which may have swapped the first two."""
+        if not self.reversed:
+            return self.order
+        leader, runner_up, *rest = self.order
+        return [runner_up, leader, *rest]
 
 
 def combinations_of(grid: Mapping[str, Sequence[Any]]) -> list[Settings]:
-    """The last key changes fastest."""
+    """Every combination of the grid's values. The last key changes fastest."""
     return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
 
 
@@ -149,21 +153,26 @@ def next_pass(speeds: Speeds, done: int, tolerance: float) -> list[int]:
         seen = {place: list(filter(None, speeds[place])) for place in left}
         if left and done <= _HALF:
             # A clear loser was slower in its best visit than the leader in its worst.
-            bar = min(seen[left[0]]) * (1 - tolerance if done == _HALF else _HOPELESS_SHARE)
-            left = [*left[:2], *(place for place in left[2:] if max(seen[place]) >= bar)]
-        if done == len(FORWARDS) or len(left) < (3 if done == _HALF else 2):
+            share = 1 - tolerance if done == _HALF else _HOPELESS_SHARE
+            bar = min(seen[left[0]]) * share
+            left = left[:2] + [place for place in left[2:] if max(seen[place]) >= bar]
+        fewest = 3 if done == _HALF else 2
+        if done == len(FORWARDS) or len(left) < fewest:
             return []
     return sorted(left, reverse=not FORWARDS[done])
 
 
 def by_speed(speeds: Speeds) -> list[int]:
-    """Those that can win, fastest first."""
+    """The places of the combinations that can win, fastest first."""
     found = levelled(speeds)
     return sorted((place for place in found if all(speeds[place])), key=lambda place: -found[place])
 
 
 def levelled(speeds: Speeds) -> dict[int, float]:
-    """Geometric means. The later passes lack the losers, so the machine's change since the earlier is taken out."""
+    """Each combination's geometric mean speed, by place.
+
+    The later passes lack the losers, so the machine's change since the earlier ones is taken out.
+    """
     logs = {place: [*map(math.log, filter(None, each))] for place, each in enumerate(speeds) if any(each)}
     means = {place: statistics.fmean(each[:_HALF]) for place, each in logs.items()}
     finalists = [place for place, each in logs.items() if len(each) == len(FORWARDS)]
@@ -174,7 +183,7 @@ def levelled(speeds: Speeds) -> dict[int, float]:
 
 
 def speeds_of(visits: Sequence[Sequence[Duel]]) -> tuple[Speeds, Basis]:
-    """From each combination's visits. As in a duel, speeds are in one unit, and over the length that all reached."""
+    """The speed in each visit, and its unit. As in a duel, speeds are over the length that all replies reached."""
     runs = [[[] if _fault(visit) else _runs(visit) for visit in own] for own in visits]
     sound = [of_visit for own in runs for of_visit in own if of_visit]
     bases = {basis_of(DECODE, list(zip(sound[0], other, strict=False))) for other in sound[1:]}
@@ -190,7 +199,7 @@ def speeds_of(visits: Sequence[Sequence[Duel]]) -> tuple[Speeds, Basis]:
 
 
 def _runs(visit: Duel) -> list[Run]:
-    """Those that its decode speed is taken from."""
+    """The runs that a visit's decode speed is taken from."""
     return telling_runs(summarised_runs(visit, "a"), DECODE)
 
 
@@ -200,14 +209,12 @@ def crowded(confirmation: Duel, alone: Sequence[Duel]) -> bool:
     def cpu_share(duel: Duel, side: Side) -> float:
         return (duel.setups[side].cpu_share or 0) if side in duel.setups else 0
 
-    return (
-        any(run.failed for run in confirmation.runs)
-        or (any(swapping(confirmation)) and not any(any(swapping(visit)) for visit in alone))
-        or any(
-            cpu_share(confirmation, side) > cpu_share(visit, "a")
-            for side, visit in zip(confirmation.sides, alone, strict=True)
-        )
-    )
+    if any(run.failed for run in confirmation.runs):
+        return True
+    if any(swapping(confirmation)) and not any(any(swapping(visit)) for visit in alone):
+        return True
+    visits = zip(confirmation.sides, alone, strict=True)
+    return any(cpu_share(confirmation, side) > cpu_share(visit, "a") for side, visit in visits)
 
 
 def ranking_of(experiment: Experiment) -> Ranking:
@@ -217,10 +224,11 @@ def ranking_of(experiment: Experiment) -> Ranking:
     visits = [part for part in parts if len(part.sides) == 1 and (_decode_tps(part) or _finished(part))]
     groups = [(each, [part for part in visits if _settings(part) == each]) for each in combinations_of(grid)]
     speeds = levelled([[*map(_decode_tps, own)] for _, own in groups])
-    combinations = [_combination(*group, speeds.get(place)) for place, group in enumerate(groups)]
+    combinations = [_combination(settings, own, speeds.get(place)) for place, (settings, own) in enumerate(groups)]
     ranked, basis = speeds_of([own for _, own in groups])
     order = [combinations[place] for place in by_speed(ranked)]
-    if len(order) < 2 or not (duels := [part for part in parts if len(part.sides) > 1]):
+    duels = [part for part in parts if len(part.sides) > 1]
+    if len(order) < 2 or not duels:
         return Ranking(grid, combinations, order, basis, None, None, False)
     return Ranking(grid, combinations, order, basis, duels[-1], verdict(duels[-1], DECODE), len(duels) > 1)
 
@@ -250,7 +258,7 @@ def _failures(visit: Duel) -> list[Failure]:
 
 
 def _finished(visit: Duel) -> bool:
-    """A server that had failed before the cancel has had its chance."""
+    """Whether a visit had its chance: it ran to its end, or its server had failed before the cancel."""
     return visit.ran_to_end or bool(visit.ended and visit.ended.cancelled and visit.failures)
 
 
@@ -262,25 +270,29 @@ def _decode_tps(visit: Duel) -> float | None:
     return summarise(visit, "a").spreads[DECODE.key].median
 
 
-def _fault(visit: Duel) -> Fault | None:
+def _fault(visit: Duel) -> Exclusion | None:
     states = {check_prompt(run).state for run in visit.measured()}
     held = {
-        Fault.REJECTED: "rejected" in states,
-        Fault.FAILED: any(run.failed for run in visit.runs) or bool(visit.failures),
-        Fault.TRUNCATED: "truncated" in states,
-        Fault.UNMEASURED: not _decode_tps(visit),
-        Fault.IGNORED: False in _effects(visit).values(),
+        Exclusion.REJECTED: "rejected" in states,
+        Exclusion.FAILED: any(run.failed for run in visit.runs) or bool(visit.failures),
+        Exclusion.TRUNCATED: "truncated" in states,
+        Exclusion.UNMEASURED: not _decode_tps(visit),
+        Exclusion.IGNORED: False in _effects(visit).values(),
     }
     return next((fault for fault, holds in held.items() if holds), None)
 
 
 def _effects(visit: Duel) -> dict[str, bool | None]:
     """Whether each setting took effect. None where that cannot be seen."""
-    unapplied, doubts = unapplied_settings(visit, "a"), visit.backends["a"].unconfirmed if visit.backends else ()
-    return {
-        # The file is the one that llmduel gave the server, and no flag may name another.
-        name: name == SetupKey.MODEL or took_effect(visit, "a", name, value)
-        if is_start_setting(name)
-        else name not in unapplied and (None if name in doubts else True)
-        for name, value in _settings(visit).items()
-    }
+    unapplied = unapplied_settings(visit, "a")
+    doubts = visit.backends["a"].unconfirmed if visit.backends else ()
+    effects: dict[str, bool | None] = {}
+    for name, value in _settings(visit).items():
+        if is_start_setting(name):
+            # The model file is the one that llmduel gave the server, and no flag may name another.
+            effects[name] = name == SetupKey.MODEL or took_effect(visit, "a", name, value)
+        elif name in unapplied:
+            effects[name] = False
+        else:
+            effects[name] = None if name in doubts else True
+    return effects

@@ -40,7 +40,7 @@ class WatchCommand(Command):
         yield from (gap for gap in duel_gaps(duel) if gap.condition not in _BY_TOTALS)
 
     def failed(self, experiment: Experiment) -> bool:
-        """A request that fails is the app's business, and the watch goes on."""
+        """Always false: a request that fails is the app's business, and the watch goes on."""
         return False
 
 

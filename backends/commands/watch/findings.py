@@ -25,14 +25,14 @@ _LOAD_FIXES = {
     LoadCause.KEEP_ALIVE: "Have the server keep it loaded for longer.",
     LoadCause.UNKNOWN: "See in the server's log whether it restarted, or whether another program uses it.",
 }
-"""The most telling first."""
+"""The advice for each cause of a model load, the most telling cause first."""
 _KEEP_ALIVE_FIX = (
     "Start the server with OLLAMA_KEEP_ALIVE=1h, or -1 for ever. A keep_alive that the app sends overrides that."
 )
 
 
 def rules_of(duel: Requests) -> dict[str, Rule]:
-    """Those of a duel's that apply, in their order. The rest are about fairness, or about llmduel's own requests."""
+    """The rules that apply to a watch, in their order. The rest are about fairness, or llmduel's own requests."""
     watch = duel.watch
     own: dict[str, Rule] = {
         "setting_ignored": lambda _: _setting_ignored(watch),
@@ -50,7 +50,7 @@ def rules_of(duel: Requests) -> dict[str, Rule]:
 
 
 def request_findings(duel: Duel, run: Run) -> list[Finding]:
-    """Those of one request, as if it were the only one. Warnings come first."""
+    """The findings of one request, as if it were the only one. Warnings come first."""
     assert isinstance(duel, Requests)
     only = duel.snapshot()
     only.runs, only.watch, only.cache_losses = [run], Watch(duel.watch.address), {}
@@ -62,7 +62,7 @@ def request_findings(duel: Duel, run: Run) -> list[Finding]:
 
 
 def text_findings(duel: Requests) -> tuple[Finding, ...]:
-    """Those that a recording without text must bring along. They quote nothing."""
+    """The findings that a recording without text must bring along. They quote nothing."""
     duel = duel.snapshot()
     duel.private = True
     return tuple(_first_of_each(duel, _FROM_TEXT))
@@ -103,18 +103,22 @@ def _alike(first: Run, other: Run) -> bool:
 def _counted(finding: Finding, hits: Hits, watch: Watch) -> Finding:
     first, settled = hits.first, watch.statuses.total()
     turn = sum(message.role == "user" for message in first.messages)
-    name = f"Request {first.started.round:,}" + (f" (turn {turn:,})" if turn > 1 else "")
+    name = f"Request {first.started.round:,}"
+    if turn > 1:
+        name += f" (turn {turn:,})"
     if first.request and first.request.model and watch.has_several_models:
         name += f", to {first.request.model}"
-    spread = f"That happened in {hits.count:,} of {settled:,} requests" if settled > 1 else ""
-    if spread:
-        spread += f", last in request {hits.latest.started.round:,}." if hits.count > 1 else "."
+    spread = ""
+    if settled > 1:
+        last = f", last in request {hits.latest.started.round:,}" if hits.count > 1 else ""
+        spread = f"That happened in {hits.count:,} of {settled:,} requests{last}."
     return replace(finding, summary=f"{name}: {finding.summary}", detail=f"{finding.detail} {spread}".strip())
 
 
 def _setting_ignored(watch: Watch) -> Iterator[Finding]:
-    if (hits := watch.hits.get("setting_ignored")) and (request := hits.first.request):
-        summary = f"A does not read {listed(ignored_options(hits.first))} on {request.route}."
+    hits = watch.hits.get("setting_ignored")
+    if hits and hits.first.request:
+        summary = f"A does not read {listed(ignored_options(hits.first))} on {hits.first.request.route}."
         advice = "Set that on the server, or in the model."
         if hits.first.engine.context_key:
             advice = "Set that on the server or in the model's Modelfile, or have the app use /api/chat."
@@ -137,7 +141,8 @@ def _timer_late(watch: Watch) -> Iterator[Finding]:
 
 
 def _model_loaded(watch: Watch) -> Iterator[Finding]:
-    if not (causes := [cause for cause in _LOAD_FIXES if cause in watch.loads]):
+    causes = [cause for cause in _LOAD_FIXES if cause in watch.loads]
+    if not causes:
         return
     cause, hits = causes[0], watch.loads[causes[0]]
     first = hits.first
@@ -168,4 +173,5 @@ def _change(change: OptionChange) -> str:
 def _cost(run: Run) -> str:
     if run.usage.load_ms:
         return f", which took {run.usage.load_ms / 1000:,.1f} s"
-    return f", within a TTFT of {wait_ms / 1000:,.1f} s" if (wait_ms := ttft_ms(run)) else ""
+    wait_ms = ttft_ms(run)
+    return f", within a TTFT of {wait_ms / 1000:,.1f} s" if wait_ms else ""

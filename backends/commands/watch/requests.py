@@ -74,7 +74,7 @@ class Requests(Duel):
             self._forget_old_runs()
 
     def _forget_old_runs(self) -> None:
-        """One that is still open stays, however old."""
+        """Drops all but the latest runs. One that is still open stays, however old."""
         for run in self.runs[:-KEPT_RUNS]:
             if run.flags is not None:
                 del self._by_id[run.started.run]
@@ -90,7 +90,7 @@ class Requests(Duel):
         return run
 
     def _conclude(self, run: Run) -> None:
-        """The set-up that was read last may be that of another request's model."""
+        """Adds nothing: the set-up that was read last may be that of another request's model."""
 
     def _follow_cache(self, run: Run) -> None:
         earlier = self._cache.start(run, self.cache_losses)
@@ -103,11 +103,11 @@ class Watching(Step, Record, frozen=True, tag="watch"):
     duel_type: ClassVar[type] = Requests
 
     address: str
-    """For the app."""
+    """The address that the app is to use."""
     openai_base: str = "/v1"
     """What follows the address in the base URL of an OpenAI client."""
 
 
 def watch_of(duel: Duel) -> Watch | None:
-    """None until the watch has started."""
+    """The totals of a watch, or None until it has started."""
     return duel.watch if isinstance(duel, Requests) else None

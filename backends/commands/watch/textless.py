@@ -9,7 +9,7 @@ from backends.analysis.duel import Duel
 from backends.commands.watch.findings import text_findings
 from backends.commands.watch.requests import Requests
 from backends.model import events
-from backends.model.observations import CallPiece, FromText, OptionChange
+from backends.model.observations import CallPiece, FromText, OptionChange, PromptCount
 from backends.model.requests import Image, Message, Prompt, Tool, ToolCall
 from backends.recordings.textless import ROLES, STOP_REASONS, without_details
 
@@ -17,20 +17,31 @@ _STAR = "*"
 
 
 def _chunk(chunk: events.TextArrived) -> events.TextArrived:
-    """One star whatever its length, as the lengths of tokens would give a reply away."""
-    calls = tuple(CallPiece(each.index, _STAR * bool(each.name), " " * bool(each.arguments)) for each in chunk.calls)
-    return replace(chunk, text=_STAR * bool(chunk.text), reasoning=_STAR * bool(chunk.reasoning), calls=calls)
+    """A chunk with one star for each of its texts, as the lengths of tokens would give a reply away."""
+    calls = tuple(CallPiece(each.index, _star(each.name), " " if each.arguments else "") for each in chunk.calls)
+    return replace(chunk, text=_star(chunk.text), reasoning=_star(chunk.reasoning), calls=calls)
+
+
+def _star(text: str) -> str:
+    return _STAR if text else ""
+
+
+def _count(count: PromptCount) -> PromptCount:
+    doubt = count.doubt
+    if doubt and doubt.failure:
+        doubt = replace(doubt, failure=without_details(doubt.failure))
+    return replace(count, template=None, doubt=doubt)
 
 
 def textless(event: events.AnyEvent, duel: Duel) -> events.AnyEvent:
-    """`duel` has the text, and this event already."""
+    """The event as it is recorded without text. `duel` has the text, and this event is already applied to it."""
     match event:
+        case events.TextArrived():
+            return _chunk(event)
         case events.DuelStarted():
             return replace(event, textless=True)
         case events.PromptAdded():
             return replace(event, content=_prompt(event.content))
-        case events.TextArrived():
-            return _chunk(event)
         case events.RunEnded():
             stop_reason = event.stop_reason if event.stop_reason in STOP_REASONS else "(left out)"
             return replace(event, stop_reason=stop_reason, failure=event.failure and without_details(event.failure))
@@ -38,9 +49,7 @@ def textless(event: events.AnyEvent, duel: Duel) -> events.AnyEvent:
             changes = (OptionChange(each.name, _value(each.before), _value(each.after)) for each in event.changes)
             return replace(event, changes=tuple(changes))
         case events.PromptCounted():
-            if (doubt := event.count.doubt) and doubt.failure:
-                doubt = replace(doubt, failure=without_details(doubt.failure))
-            return replace(event, count=replace(event.count, template=None, doubt=doubt))
+            return replace(event, count=_count(event.count))
         case events.RunSettled():
             run = next((run for run in reversed(duel.runs) if run.started.run == event.run), None)
             return replace(event, from_text=run and FromText(run.flags or (), run.most_text_tokens))

@@ -13,19 +13,20 @@ from backends.model.events import RequestsPassed, Status
 from backends.model.reasons import LoadCause, PassCause
 
 _MOST_NAMES = 50
-"""Of models or routes. An app can make up any number, and the rest are counted under the empty name."""
+"""How many models or routes are named. An app can make up any number, so the rest share the empty name."""
 
 
 def ignored_options(run: Run) -> list[str]:
-    """Apps send Ollama's own options to routes that have no place for them."""
+    """Ollama's own options that the app sent to a route which has no place for them."""
     known = run.request and run.request.api not in ("chat", "generate") and run.engine.reads is not None
     return [name for name in ("num_ctx", "keep_alive") if known and name in run.prompt.options]
 
 
 def _forwarded(run: Run) -> bool:
-    """A request that failed keeps the backend of the one before it, which may have been for another model."""
+    """Whether the request's model ran on another host."""
     if not (run.backend and run.backend.remote_host and run.request):
         return False
+    # A request that failed keeps the backend of the one before it, which may have been for another model.
     return plain_name(run.request.model) == plain_name(run.backend.model)
 
 
@@ -64,24 +65,25 @@ class Hits:
         self.first, self.latest = min(self.first, run, key=_number), max(self.latest, run, key=_number)
         self.longest = max(self.longest, run, key=lambda each: check_prompt(each).sent or 0)
         self.count += 1
-        self.timed += bool(run.usage.load_ms)
-        self.load_ms += run.usage.load_ms or 0
+        if run.usage.load_ms:
+            self.timed += 1
+            self.load_ms += run.usage.load_ms
 
 
 @dataclass
 class Watch:
     address: str
-    """For the app."""
+    """The address that the app is to use."""
     requests: int = 0
-    """Those that became runs. The fields below cover those that have settled."""
+    """How many requests became runs. The fields below cover those that have settled."""
     statuses: Counter[Status] = field(default_factory=Counter)
     prompts: Counter[PromptState] = field(default_factory=Counter)
     models: Counter[str] = field(default_factory=Counter)
     read_tokens: int = 0
     output_tokens: int = 0
-    """Both by the server's own counts, where it gave them."""
+    """Like `read_tokens`, a sum of the server's own counts, where it gave them."""
     hits: dict[str, Hits] = field(default_factory=dict)
-    """By a finding's code."""
+    """The requests that have each finding, by its code."""
     loads: dict[LoadCause, Hits] = field(default_factory=dict)
     unchecked: int = 0
     doubt: str = ""
@@ -103,20 +105,25 @@ class Watch:
             self.hits.setdefault(code, Hits(run, run, run)).add(run)
         if run.load and run.load.cause:
             self.loads.setdefault(run.load.cause, Hits(run, run, run)).add(run)
-        if run.counted and (check := check_prompt(run)).state == "unknown":
+        check = check_prompt(run)
+        if run.counted and check.state == "unknown":
             self.unchecked += 1
             self.doubt = self.doubt or check.reason
-        self.without_context += bool(run.ok and not lost_text.context_use(run))
-        self.with_tools += bool(run.ok and run.tools)
+        if run.ok and not lost_text.context_use(run):
+            self.without_context += 1
+        if run.ok and run.tools:
+            self.with_tools += 1
         self.statuses[run.ended.status if run.ended else "cancelled"] += 1
-        self.prompts[check_prompt(run).state] += 1
+        self.prompts[check.state] += 1
         model = run.request.model if run.request else ""
-        self.models[model if model in self.models or len(self.models) < _MOST_NAMES else ""] += 1
+        if model not in self.models and len(self.models) >= _MOST_NAMES:
+            model = ""
+        self.models[model] += 1
         self.read_tokens += run.usage.prompt_tokens or 0
         self.output_tokens += run.usage.output_tokens or 0
 
     def flag_late(self, run: Run, code: str) -> None:
-        """For what only a later request shows."""
+        """Gives a settled run a finding that only a later request has shown."""
         if run.flags is not None and code not in run.flags:
             run.flags = tuple(each for each in FLAGS if each in (*run.flags, code))
             self.hits.setdefault(code, Hits(run, run, run)).add(run)

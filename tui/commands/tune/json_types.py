@@ -1,6 +1,6 @@
 """What a sweep of one side adds to the JSON result."""
 
-from backends.commands.tune.ranking import Fault
+from backends.commands.tune.ranking import Exclusion
 from backends.model.requests import Settings
 from tui.reports.json_object import JsonObject
 from tui.reports.json_verdict import RatioJson
@@ -45,7 +45,7 @@ class CombinationJson(JsonObject):
     peak_rss_bytes: int | None
     peak_vram_bytes: int | None
     """Its figures over those visits."""
-    fault: Fault | None
+    fault: Exclusion | None
     reason: str | None
     """Why it cannot win, as a code and in words."""
     unconfirmed: list[str]

@@ -10,7 +10,7 @@ from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.run import Run
 from backends.analysis.speed.same_work import Basis
-from backends.commands.tune.ranking import Combination, Fault, Ranking, ranking_of, visit_of
+from backends.commands.tune.ranking import Combination, Exclusion, Ranking, ranking_of, visit_of
 from backends.model.errors import Failure
 from backends.model.observations import settings_text, value_text
 from backends.model.requests import Side
@@ -24,16 +24,16 @@ from tui.reports.view import Account, HistoryRow, View
 from tui.wording import DASH, one_line
 
 _MARKS = {
-    Fault.FAILED: "FAILED",
-    Fault.TRUNCATED: "TRUNCATED",
-    Fault.REJECTED: "TOO LONG",
-    Fault.IGNORED: "IGNORED",
-    Fault.UNMEASURED: "no figure",
+    Exclusion.FAILED: "FAILED",
+    Exclusion.TRUNCATED: "TRUNCATED",
+    Exclusion.REJECTED: "TOO LONG",
+    Exclusion.IGNORED: "IGNORED",
+    Exclusion.UNMEASURED: "no figure",
 }
 _REASONS = {
-    Fault.TRUNCATED: "it did not read the whole prompt",
-    Fault.REJECTED: "it refused the prompt",
-    Fault.UNMEASURED: "its decode speed could not be measured",
+    Exclusion.TRUNCATED: "it did not read the whole prompt",
+    Exclusion.REJECTED: "it refused the prompt",
+    Exclusion.UNMEASURED: "its decode speed could not be measured",
 }
 _CAUSES = (r"out of memory|cannot allocate|(failed|unable) to allocate", r"error|invalid|unsupported|requires|failed")
 """What a failure's cause looks like in a server's log, the most telling first."""
@@ -130,9 +130,9 @@ def _sentences(ranking: Ranking) -> Iterator[str]:
 
 
 def _reason(combination: Combination) -> str | None:
-    if combination.fault is Fault.IGNORED:
+    if combination.fault is Exclusion.IGNORED:
         return f"{', '.join(combination.ignored)} did not take effect"
-    if combination.fault is Fault.FAILED:
+    if combination.fault is Exclusion.FAILED:
         return _cause(combination.failure) if combination.failure else "a run failed"
     return _REASONS[combination.fault] if combination.fault else None
 
