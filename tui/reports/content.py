@@ -23,7 +23,7 @@ from tui.reports.token_use import token_table
 from tui.reports.view import view_of
 
 _PART_ROWS = {True: 40, False: 12}
-"""By whether the report is detailed."""
+"""The most rows in a table of a prompt's parts, by whether the report is detailed."""
 
 
 class Report(Struct, frozen=True):
@@ -38,12 +38,12 @@ class Report(Struct, frozen=True):
     bar_charts: list[BarChart]
     findings: list[Entry]
     token_use: dict[Side, Table]
-    """For each side, of one prompt."""
+    """For each side, where the tokens of one prompt go."""
     lossy_sides: list[Side]
     appendix: dict[str, Table]
-    """By title."""
+    """The set-ups and the machine, by title."""
     sections: dict[str, Table]
-    """Those that follow the figures, by title."""
+    """The tables that follow the figures, by title."""
     commands: dict[str, str]
     """Lines to paste into a shell, by title."""
     forks: Forks | None
@@ -80,7 +80,7 @@ def report_of(experiment: Experiment, detailed: bool = True) -> Report:
 
 
 def _placed(table: Table, subject: Experiment, run: Run) -> Table:
-    """Says which run it is of, as prompts and context lengths can differ."""
+    """The table with its run named in the caption, as prompts and context lengths can differ."""
     part = next(part for part in subject.parts if any(each is run for each in part.runs))
     where = f"{wording.step_name(part)}, " if part.step.name else ""
     return replace(table, caption=f"{where}{wording.round_name(run, part.turn)} · {table.caption}")

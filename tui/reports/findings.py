@@ -30,7 +30,8 @@ class Entry:
 
 
 def finding_entries(experiment: Experiment) -> list[Entry]:
-    return list(dict.fromkeys((*_failures(experiment), *_findings(experiment))))
+    entries = [*_failures(experiment), *_findings(experiment), *_notes(experiment)]
+    return list(dict.fromkeys(entries))
 
 
 def _failures(experiment: Experiment) -> Iterator[Entry]:
@@ -50,7 +51,9 @@ def _failures(experiment: Experiment) -> Iterator[Entry]:
         log = next((failure.log for _, failure in cases if failure.log), "")
         log = "" if (label, log) in logs_shown else log
         logs_shown.add((label, log))
-        yield Entry("failure", label, *map(escape_controls, (where + sentence(message), cases[0][1].advice, log)))
+        _, first = cases[0]
+        text = escape_controls(where + sentence(message))
+        yield Entry("failure", label, text, escape_controls(first.advice), escape_controls(log))
     if len(alike) > _MOST_FAILURES:
         more = wording.plural(len(alike) - _MOST_FAILURES, "more failure")
         yield Entry("failure", "failed", f"And {more}.", "The CSV and the JSON list every run.")
@@ -70,13 +73,18 @@ def _failures_at(part: Duel) -> Iterator[tuple[str, Failure]]:
 def _findings(experiment: Experiment) -> Iterator[Entry]:
     """A finding that holds for several sides is one entry."""
     alike: dict[tuple[str, str], list[Finding]] = {}
-    for finding in filter(None, (_without_repeats(experiment, finding) for finding in findings(experiment))):
-        alike.setdefault((finding.code, finding.severity), []).append(finding)
+    for finding in findings(experiment):
+        if kept := _without_repeats(experiment, finding):
+            alike.setdefault((kept.code, kept.severity), []).append(kept)
     for (code, _), group in alike.items():
         message = " ".join(dict.fromkeys(finding.message for finding in group))
         advice = " ".join(dict.fromkeys(finding.advice for finding in group))
         severity = group[0].severity
         yield Entry(severity, severity, escape_controls(f"{code}: {message}"), escape_controls(advice), code=code)
+
+
+def _notes(experiment: Experiment) -> Iterator[Entry]:
+    """The prompts that could not be checked, and llmduel's own notices."""
     doubts: dict[str, list[str]] = {}
     for side in experiment.duel.sides:
         checks = (check_prompt(run) for part in experiment.parts for run in part.measured(side) if run.ok)

@@ -5,7 +5,7 @@ from msgspec import Struct
 from backends.model.requests import Side
 
 BRACKETS = {"close": ("", ""), "shifted": ("‹", "›"), "far": ("«", "»"), "fork": ("⟦", "⟧"), "after": ("", "")}
-"""By a token's level. The brackets carry the meaning, and the colours only help."""
+"""The brackets for each level of a token. The brackets carry the meaning, and the colours only help."""
 KEY = "Each side took its first token. ␣ is a space, ↵ a new line and \\xNN part of a character."
 
 
@@ -20,7 +20,7 @@ class ShownFork(Struct, frozen=True):
     choices: dict[Side, list[str]]
     """For A and the other side: its likeliest tokens, each with its probability."""
     reply: list[tuple[str, str]]
-    """The other side's, in stretches, each with its level."""
+    """The other side's reply, in stretches, each with its level."""
 
 
 class Forks(Struct, frozen=True):
@@ -32,7 +32,7 @@ class Forks(Struct, frozen=True):
     """How many forks are not among the worst."""
 
     def at_most(self, most: int) -> "Forks":
-        """For each side."""
+        """The same, with no more than so many forks of each side."""
         kept: list[ShownFork] = []
         for fork in self.worst:
             if sum(each.side == fork.side for each in kept) < most:

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from msgspec import Struct
 
@@ -67,11 +67,11 @@ class Panel:
     above: float = 0
     """The room that earlier panels take."""
     lines: dict[str, _Line] = field(default_factory=dict)
-    """By CSS class."""
+    """The lines, by their CSS class."""
     dots: list[tuple[Side, float, float, float]] = field(default_factory=list)
     """Side, x, value and radius."""
     bars: list[tuple[Bar, float, float, str, str]] = field(default_factory=list)
-    """Each with its x, its width, and the figure and the mark above it."""
+    """Each bar with its x, its width, and the figure and the mark above it."""
 
     def __post_init__(self) -> None:
         self.top = self.above + _TOP
@@ -87,12 +87,14 @@ class Panel:
         return _SHAPES[_SIGNS[side]].format_map({name: f"{place:.1f}" for name, place in places.items()})
 
     def path(self, line: _Line) -> str:
-        """A point on its own is drawn as a dot."""
-        return "".join(
-            f"{'L' if before else 'M'}{point[0]:.1f} {self.y(point[1]):.1f}{'' if before else 'h0'}"
-            for before, point in zip((None, *line), line, strict=False)
-            if point
-        )
+        """A line as an SVG path. A point on its own is drawn as a dot."""
+        steps = []
+        for before, point in pairwise((None, *line)):
+            if point:
+                x, value = point
+                place = f"{x:.1f} {self.y(value):.1f}"
+                steps.append(f"L{place}" if before else f"M{place}h0")
+        return "".join(steps)
 
 
 class Chart(Struct, frozen=True):
@@ -120,7 +122,7 @@ def _round_step(least: float) -> float:
 
 
 def _scale_for(values: Sequence[float], from_zero: bool = True) -> Scale:
-    """Even one that does not start at zero spans a fifth of its top, so that a wobble stays small."""
+    """Even a scale that does not start at zero spans a fifth of its top, so that a wobble stays small."""
     high = max((0, *values)) * 1.04 or 1
     low = 0 if from_zero else min(*values, high * 0.8)
     step = _round_step((high - low) / 4)
@@ -145,15 +147,19 @@ def _speed_by_round(duel: Duel) -> Chart | None:
         for whose, number, rate in rates:
             if whose == side:
                 groups[(number - 1) // together].append((number, rate))
-        panel.lines[f"{side} thin"] = line = [
-            (across.x(statistics.fmean(n for n, _ in group)), statistics.median(rate for _, rate in group))
-            if group
-            else None
-            for group in groups
-        ]
-        panel.dots += ((side, *point, 4 if len(groups) <= 40 else 2.2) for point in line if point)
-    legend = _signs(duel) | ({f"each mark is the median of {together} rounds": ""} if together > 1 else {})
+        line = [_middle(group, across) if group else None for group in groups]
+        radius = 4 if len(groups) <= 40 else 2.2
+        panel.lines[f"{side} thin"] = line
+        panel.dots += [(side, *point, radius) for point in line if point]
+    legend = _signs(duel)
+    if together > 1:
+        legend[f"each mark is the median of {together} rounds"] = ""
     return Chart("Decode speed by round", [panel], across.x_labels, "round", legend)
+
+
+def _middle(rates: list[tuple[int, float]], across: Scale) -> tuple[float, float]:
+    """The one point that stands for several rounds, each given as its number and its rate."""
+    return across.x(statistics.fmean(number for number, _ in rates)), statistics.median(rate for _, rate in rates)
 
 
 def _bars(chart: BarChart) -> Chart:
@@ -165,7 +171,8 @@ def _bars(chart: BarChart) -> Chart:
     pitch = min(_WIDEST_PITCH, room * 0.84 / count)
     every = math.ceil(min(12, max(len(bar.point) for bar in chart.bars) + 1) * _CHAR_WIDTH / room)
     places = (", left", ", right") if count == 2 else ("",) * count
-    labels, legend = [], {f"■ {bar.name}{place}": str(bar.side) for bar, place in zip(chart.bars, places, strict=False)}
+    legend = {f"■ {bar.name}{place}": str(bar.side) for bar, place in zip(chart.bars, places, strict=False)}
+    labels = []
     for index, bar in enumerate(chart.bars):
         point, place = divmod(index, count)
         middle = _LEFT + (point + 0.5) * room
@@ -187,15 +194,16 @@ def _over_time(experiment: Experiment) -> Chart | None:
     timeline, across = Timeline(experiment.parts, _TIME_BINS), Scale(0, _TIME_BINS, 1)
     names = wording.side_names(duel)
     # Two lines differ in weight. More carry their sides' marks.
-    speeds = {side + " thick" * (side == "a" and len(names) <= 2): timeline.speed(side) for side in names}
+    by_weight = len(names) <= 2
+    speeds = {"a thick" if by_weight and side == "a" else side: timeline.speed(side) for side in names}
     wanted: dict[tuple[str, str], dict[str, Series]] = {
         ("request speed", "~ tok/s"): speeds,
         (f"{timeline.device} temperature", "°C"): {"heat": timeline.temperature_c()},
         (f"{timeline.device} clock", "MHz"): {"clock": timeline.clock_mhz()},
     }
     bands = list(_bands(timeline, across))
-    weights = {f"━ {name}{', thinner' * (side == 'b')}": str(side) for side, name in names.items()}
-    legend = (weights if len(names) <= 2 else _signs(duel)) | {_LIMITS[limit]: f"band {limit}" for limit, *_ in bands}
+    legend = _weights(duel) if by_weight else _signs(duel)
+    legend |= {_LIMITS[limit]: f"band {limit}" for limit, *_ in bands}
     panels: list[Panel] = []
     for (name, unit), lines in wanted.items():
         if not (known := [value for series in lines.values() for value in series if value is not None]):
@@ -205,10 +213,8 @@ def _over_time(experiment: Experiment) -> Chart | None:
         panel = Panel(f"{name}, {unit}", _scale_for(known, from_zero=lines is speeds), _TIME_PANEL_HEIGHT, above)
         for css, series in lines.items():
             panel.lines[css] = [None if y is None else (across.x(place + 0.5), y) for place, y in enumerate(series)]
-        for side in names if lines is speeds and len(names) > 2 else ():
-            stretches = [list(filter(None, group)) for known, group in groupby(panel.lines[side], bool) if known]
-            chosen = stretches[:: math.ceil(len(stretches) / _MOST_MARKS_ON_A_LINE) or 1]
-            panel.dots += ((side, *stretch[len(stretch) // 2], 3.5) for stretch in chosen)
+        if lines is speeds and not by_weight:
+            panel.dots += [(side, *point, 3.5) for side in names for point in _marked_points(panel.lines[side])]
         panels.append(panel)
     if source := wording.sensor_source(timeline.exporters):
         legend[source] = ""
@@ -217,9 +223,24 @@ def _over_time(experiment: Experiment) -> Chart | None:
     return Chart("Over time", panels, labels, unit, legend, bands) if panels else None
 
 
+def _weights(duel: Duel) -> dict[str, str]:
+    """The legend for one line or two, of which A's is the thicker."""
+    names = wording.side_names(duel)
+    return {f"━ {name}" if side == "a" else f"━ {name}, thinner": side for side, name in names.items()}
+
+
+def _marked_points(line: _Line) -> list[tuple[float, float]]:
+    """The points that carry a line's mark: the middle of each unbroken stretch, or of every few."""
+    stretches = [list(filter(None, points)) for unbroken, points in groupby(line, bool) if unbroken]
+    every = max(1, math.ceil(len(stretches) / _MOST_MARKS_ON_A_LINE))
+    return [stretch[len(stretch) // 2] for stretch in stretches[::every]]
+
+
 def _bands(timeline: Timeline, across: Scale) -> Iterator[tuple[str, float, float, str]]:
     place = 0
     for limit, group in groupby(timeline.limits(_LIMITS)):
-        left, right = across.x(place), across.x(place := place + len(list(group)))
+        left = across.x(place)
+        place += len(list(group))
+        right = across.x(place)
         if limit:
             yield limit, left, right, _LIMITS[limit] if right - left > _CHAR_WIDTH * len(_LIMITS[limit]) else ""

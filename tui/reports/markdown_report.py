@@ -81,7 +81,8 @@ def _forks(forks: Forks, private: bool) -> Iterator[str]:
 
 def _table(table: Table) -> Iterator[str]:
     def line(cells: Iterable[str], indented: bool = False) -> str:
-        return f"| {'&emsp;' * indented}{' | '.join(cell(_short(text)) for text in cells)} |"
+        indent = "&emsp;" if indented else ""
+        return f"| {indent}{' | '.join(cell(_short(text)) for text in cells)} |"
 
     rule = line("--:" if place in table.numeric else ":--" for place in range(len(table.header)))
     yield "\n".join((line(table.header), rule, *(line(row.cells, row.kind == "minor") for row in table.rows)))
@@ -121,7 +122,7 @@ def _folded(title: str, text: str) -> str:
 
 
 def inline(text: str) -> str:
-    """For the rest of a line that has already begun."""
+    """Text that is safe in a line that has already begun."""
     spans = []
     for live, group in groupby(escape_controls(text).split(), lambda word: bool(_LIVE.search(word))):
         words = " ".join(group)
@@ -145,7 +146,8 @@ def block(text: str) -> str:
 
 
 def _code(text: str) -> str:
-    ticks, pad = "`" * (_longest_backticks(text) + 1), " " * ("`" in text)
+    ticks = "`" * (_longest_backticks(text) + 1)
+    pad = " " if "`" in text else ""
     return f"{ticks}{pad}{text}{pad}{ticks}"
 
 

@@ -36,7 +36,7 @@ def redacted(experiment: Experiment, texts: list[object] | None = None) -> Exper
 def _duel(whole: Duel, texts: list[object]) -> Duel:
     duel = whole.snapshot()
     duel.private = True
-    # First what is known first, so that a text keeps its number from the progress lines to the report.
+    # Texts are numbered in the order that they became known, so progress lines and the report agree.
     if started := duel.started:
         step = started.step and started.step.without_text(partial(_varied, texts))
         settings = {side: _settings(given, texts) for side, given in started.settings.items()}

@@ -23,9 +23,11 @@ def compared_parts(experiment: Experiment) -> list[Duel]:
 
 
 def divergence_of(experiment: Experiment, side: Side = "b") -> tuple[Duel, agreement.Divergence] | None:
-    """From A, with the point of a sweep at which it was seen."""
-    parts = compared_parts(experiment)
-    return next(((part, found) for part in parts if (found := agreement.first_divergence(part, side))), None)
+    """Where a side's replies first differ from A's, after the part in which they did."""
+    for part in compared_parts(experiment):
+        if found := agreement.first_divergence(part, side):
+            return part, found
+    return None
 
 
 def divergences(experiment: Experiment) -> list[tuple[Duel, agreement.Divergence]]:
@@ -51,7 +53,8 @@ def reply_comparison(experiment: Experiment) -> str:
     if found:
         part, divergence = found[0]
         return f"The replies differ at word {divergence.word:,} of {divergence.place}{_at_point(part)}."
-    alone, fewest = " with one request at a time" if len(parts) < len(experiment.parts) else "", min(rounds.values())
+    alone = " with one request at a time" if len(parts) < len(experiment.parts) else ""
+    fewest = min(rounds.values())
     every = f" in all {fewest} rounds" if fewest > 1 and fewest == max(rounds.values()) else ""
     return f"The replies are identical{every}{alone}."
 
@@ -73,7 +76,7 @@ def bracketed(whose: str, words: str) -> str:
 
 
 def diff_extent(divergence: agreement.Divergence) -> str:
-    """Empty where the diff covers both replies."""
+    """How much the diff covers. Empty where that is all of both replies."""
     longest = max(len(text.split()) for text in (divergence.a, divergence.b))
     return f"(the first {agreement.MOST_DIFFED_WORDS:,} words)" if longest > agreement.MOST_DIFFED_WORDS else ""
 
@@ -82,37 +85,51 @@ class QuotedRound(Struct, frozen=True):
     place: str
     prompts: list[tuple[str, str]]
     replies: dict[Side, tuple[str, str]]
-    """Each with its title."""
+    """Each prompt and reply comes after its title."""
     diffs: list[tuple[str, str, agreement.Divergence]]
     """For each side that differs from A: the two names, and where it first does."""
 
 
 def quoted_round(experiment: Experiment, most_chars: int) -> QuotedRound | None:
     """The round in which the replies first differ, or else the first that A and another side finished."""
-    found = [] if experiment.private else divergences(experiment)
-    if experiment.private or not (chosen := (found[0][0], found[0][1].round) if found else _first_round(experiment)):
+    if experiment.private:
         return None
-    (part, number), names = chosen, side_names(experiment.duel)
+    found = divergences(experiment)
+    if found:
+        part, number = found[0][0], found[0][1].round
+    elif first := _first_round(experiment):
+        part, number = first
+    else:
+        return None
+    names = side_names(experiment.duel)
     by_side = {run.side: run for run in part.answers() if run.started.round == number}
     runs = [by_side[side] for side in experiment.duel.sides if side in by_side]
+    replies = {}
+    for run in runs:
+        text = clipped(agreement.whole(run, as_written=True), most_chars)
+        replies[run.side] = (_reply_title(run, names[run.side]), text or "(no text)")
+    diffs = []
+    for seen_in, divergence in found:
+        name = names[divergence.side]
+        if seen_in is not part or divergence.round != number:
+            name += f", in {divergence.place}{_at_point(seen_in)}"
+        diffs.append((names["a"], name, divergence))
+    return QuotedRound(f"round {number}{_at_point(part)}", _quoted_prompts(runs, most_chars), replies, diffs)
+
+
+def _quoted_prompts(runs: list[Run], most_chars: int) -> list[tuple[str, str]]:
+    """Each distinct prompt after its title, which names the sides that got it unless all did."""
     takers: dict[str, list[str]] = {}
     for run in runs:
         takers.setdefault(_prompt(run), []).append(run.side.upper())
-    prompts = [(f"Prompt to {listed(sides)}" if len(takers) > 1 else "Prompt", text) for text, sides in takers.items()]
-    replies = {run.side: (_reply_title(run, names[run.side]), agreement.whole(run, as_written=True)) for run in runs}
-    elsewhere = [
-        "" if seen is part and each.round == number else f", in {each.place}{_at_point(seen)}" for seen, each in found
+    return [
+        (f"Prompt to {listed(sides)}" if len(takers) > 1 else "Prompt", clipped(text, most_chars))
+        for text, sides in takers.items()
     ]
-    return QuotedRound(
-        f"round {number}{_at_point(part)}",
-        [(title, clipped(text, most_chars)) for title, text in prompts],
-        {side: (title, clipped(text, most_chars) or "(no text)") for side, (title, text) in replies.items()},
-        [(names["a"], names[each.side] + where, each) for (_, each), where in zip(found, elsewhere, strict=True)],
-    )
 
 
 def clipped(text: str, most_chars: int) -> str:
-    """Keeps both ends: a long prompt asks its question last."""
+    """A text cut down to its two ends, as a long prompt asks its question last."""
     if len(text) > most_chars:
         half = most_chars // 2
         text = f"{text[:half]}\n[… {len(text) - 2 * half:,} characters left out …]\n{text[-half:]}"

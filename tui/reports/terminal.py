@@ -1,6 +1,6 @@
 """A report for the terminal: at a command's end, and on the results screen."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import cycle
 from textwrap import fill, wrap
 
@@ -10,13 +10,14 @@ from rich.console import Group, RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.replies import agreement
 from backends.model.requests import SIDES, Side
 from tui import wording
 from tui.colours import ON_EITHER, Colours
 from tui.reports.charts import BarChart
-from tui.reports.content import report_of
+from tui.reports.content import Report, report_of
 from tui.reports.findings import Entry
 from tui.reports.forks import KEY, Forks
 from tui.reports.privacy import redacted
@@ -41,31 +42,39 @@ _REPEATS = {
 def closing_table(
     experiment: Experiment, colours: Colours = ON_EITHER, detailed: bool = False, links: Mapping[str, str] | None = None
 ) -> RenderableType:
-    """The verdict first. A detailed table is long enough to push findings out of sight, so they go above it.
+    """The report, verdict first. A detailed table is long enough to push findings out of sight, so they go above it.
 
     `links` name, by a finding's code, where a click on it leads.
     """
     report = report_of(redacted(experiment), detailed)
     verdict = [Text(report.headline, "bold"), *map(Text, report.summary)]
-    styles = name_styles(report.names, colours)
-    figures: list[RenderableType] = [
-        Text.assemble((side.upper(), f"bold {colours[side]}"), f"  {server}") for side, server in report.sides.items()
-    ]
-    if report.figures.rows:
-        figures += [drawn_table(report.figures, styles), *(_bar_chart(chart, colours) for chart in report.bar_charts)]
-    for title, table in report.sections.items():
-        figures += [Text(), Text(title, "bold"), drawn_table(table, styles)]
-    figures += [Text()] * bool(report.sections)
-    for side, table in report.token_use.items():
-        if side in report.lossy_sides:
-            heading = Text.assemble("Where the prompt's tokens go: ", (report.names[side], colours[side]), style="bold")
-            figures += [heading, drawn_table(table), Text()]
+    figures = _figures(report, colours)
     if not detailed and report.forks:
         figures += _fork_lines(report.forks.at_most(_MOST_FORKS), colours, with_replies=False)
     findings = _findings(report.findings, links or {})
     body = (findings, Text(), *figures) if detailed else (Text(), *figures, findings)
-    commands = (line for command in report.commands.items() for line in _command(*command))
+    commands = [part for title, line in report.commands.items() for part in _command(title, line)]
     return Group(*verdict, *body, *commands)
+
+
+def _figures(report: Report, colours: Colours) -> list[RenderableType]:
+    """The sides, the tables and charts, and where the tokens went of each prompt that lost some."""
+    styles = name_styles(report.names, colours)
+    lines: list[RenderableType] = [
+        Text.assemble((side.upper(), f"bold {colours[side]}"), f"  {server}") for side, server in report.sides.items()
+    ]
+    if report.figures.rows:
+        lines.append(drawn_table(report.figures, styles))
+        lines += [_bar_chart(chart, colours) for chart in report.bar_charts]
+    for title, table in report.sections.items():
+        lines += [Text(), Text(title, "bold"), drawn_table(table, styles)]
+    if report.sections:
+        lines.append(Text())
+    for side, table in report.token_use.items():
+        if side in report.lossy_sides:
+            heading = Text.assemble("Where the prompt's tokens go: ", (report.names[side], colours[side]), style="bold")
+            lines += [heading, drawn_table(table), Text()]
+    return lines
 
 
 def _fork_lines(forks: Forks, colours: Colours, with_replies: bool) -> list[RenderableType]:
@@ -74,7 +83,9 @@ def _fork_lines(forks: Forks, colours: Colours, with_replies: bool) -> list[Rend
 
     lines: list[RenderableType] = [Text.assemble(("Forks, worst first. ", "bold"), forks.summary)]
     if any(fork.reply for fork in forks.worst):
-        lines += [Text(KEY, "dim"), *([coloured(forks.legend, "  ")] if with_replies else [])]
+        lines.append(Text(KEY, "dim"))
+        if with_replies:
+            lines.append(coloured(forks.legend, "  "))
     for fork in forks.worst:
         grid = RichTable.grid(padding=(0, 1))
         grid.add_column(justify="right", no_wrap=True, min_width=len("  prompt"))
@@ -93,7 +104,7 @@ def _fork_lines(forks: Forks, colours: Colours, with_replies: bool) -> list[Rend
 
 
 def _command(title: str, line: str) -> list[RenderableType]:
-    """The terminal wraps it, so that it is copied as one line."""
+    """A line to paste, under its title. Only the terminal wraps it, so that it is copied as one line."""
     return [Text(), Text(title, "bold"), Text(line, no_wrap=True, overflow="ignore")]
 
 
@@ -102,37 +113,41 @@ def name_styles(names: Mapping[Side, str], colours: Colours) -> dict[str, str]:
 
 
 def drawn_table(table: Table, styles: Mapping[str, str] | None = None) -> RichTable:
-    """`styles` are for the cells that hold a side's name."""
+    """A table for Rich. `styles` are for the cells that hold a side's name."""
 
     def cell(text: str, shown: str | None = None) -> Text:
         return Text.assemble((shown or text, (styles or {}).get(text, "")))
 
     caption = Text(table.caption, "table.caption", justify="left")
     drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, caption=caption)
-    titles = ["  " * (row.kind == "minor") + row.cells[0] for row in table.rows]
+    titles = [f"  {row.cells[0]}" if row.kind == "minor" else row.cells[0] for row in table.rows]
     widest = max(map(cell_len, (table.header[0], *titles)))
     drawn.add_column(Text(table.header[0]), overflow="fold", width=min(widest, _ROW_TITLE_CELLS))
     columns = [list(map(cell, titles))]
     for place, title in enumerate(table.header[1:], 1):
         texts = [row.cells[place] for row in table.rows]
-        figures = [length for length in map(cell_len, texts) if length <= _FIGURE_CELLS]
+        figure_widths = [width for width in map(cell_len, texts) if width <= _FIGURE_CELLS]
         if place in table.numeric:
             # A side's label gives way, as it stands in full above the table. So do words in a figure's place.
-            room = max([_HEADER_CELLS, *figures])
-            lines = title.split(" ", 1)
-            if len(lines[-1]) > room and len(wrapped := wrap(lines[-1], room, break_long_words=False)) == 2:
-                lines[-1:] = wrapped
-            lines = [wording.squeezed(line, room) for line in lines]
-            drawn.add_column(cell(title, "\n".join(lines)), justify="right", no_wrap=True)
+            room = max([_HEADER_CELLS, *figure_widths])
+            drawn.add_column(cell(title, _narrow_title(title, room)), justify="right", no_wrap=True)
             texts = [fill(text, room, break_long_words=False) if cell_len(text) > room else text for text in texts]
         else:
             # Between the figures and the verdict stands a ratio, which must not be split.
-            ratios = bool(table.numeric) and place < len(table.header) - 1 and len(figures) == len(texts)
-            drawn.add_column(cell(title), overflow="fold", no_wrap=ratios)
+            before_verdict = bool(table.numeric) and place < len(table.header) - 1
+            drawn.add_column(cell(title), overflow="fold", no_wrap=before_verdict and len(figure_widths) == len(texts))
         columns.append(list(map(cell, texts)))
     for row, *cells in zip(table.rows, *columns, strict=True):
         drawn.add_row(*cells, style="bold" if row.kind == "differs" else "")
     return drawn
+
+
+def _narrow_title(title: str, room: int) -> str:
+    """A column's title with its first word on a line of its own, and the rest on one or two."""
+    *lines, rest = title.split(" ", 1)
+    wrapped = wrap(rest, room, break_long_words=False)
+    lines += wrapped if len(rest) > room and len(wrapped) == 2 else [rest]
+    return "\n".join(wording.squeezed(line, room) for line in lines)
 
 
 def _findings(entries: list[Entry], links: Mapping[str, str]) -> RichTable:
@@ -176,18 +191,33 @@ def replies_diff(experiment: Experiment, colours: Colours) -> RenderableType:
     duel = experiment.duel
     if duel.untimed and (forks := view_of(experiment).account(experiment, detailed=False).forks):
         return Group(*_fork_lines(forks, colours, with_replies=True))
-    lines, names = [Text(reply_comparison(experiment), "bold")] if duel.candidates else [], wording.side_names(duel)
-    repeats = {side: agreement.repeatable(duel, side) for side in names}
-    for repeat in dict.fromkeys(repeats.values()):
-        sides = [side for side in names if repeats[side] is repeat]
-        who = [side.upper() for side in sides] if sides[1:] else [names[sides[0]]]
-        each = "Each of " * (len(who) > 1) + wording.listed(who)
-        lines.append(Text(_REPEATS[repeat].format(each=each, any=wording.listed(who, "or"))))
-    for _, found in () if duel.private else divergences(experiment):
-        styles = {"both": "", "a": colours["a"], "b": colours[found.side]}
-        owners = (("a", names["a"]), ("b", names[found.side]))
-        a, b = ((bracketed(whose, f"only {name}"), styles[whose]) for whose, name in owners)
-        key = Text.assemble("\n", a, "  ", b, (f"  {diff_extent(found)}".rstrip(), "dim"))
-        diff = Text.assemble(*((bracketed(whose, words), styles[whose]) for whose, words in diff_pieces(found)))
-        lines += [key, Text(), diff]
+    names = wording.side_names(duel)
+    lines = [Text(reply_comparison(experiment), "bold")] if duel.candidates else []
+    lines += map(Text, _repeatability(duel, names))
+    if not duel.private:
+        for _, found in divergences(experiment):
+            lines += _word_diff(found, names, colours)
     return Group(*lines)
+
+
+def _repeatability(duel: Duel, names: Mapping[Side, str]) -> Iterator[str]:
+    """Whether each side repeats its own reply. Sides of which the same is said share a sentence."""
+    alike: dict[bool | None, list[Side]] = {}
+    for side in names:
+        alike.setdefault(agreement.repeatable(duel, side), []).append(side)
+    for repeats, sides in alike.items():
+        if len(sides) == 1:
+            each = any_of = names[sides[0]]
+        else:
+            letters = [side.upper() for side in sides]
+            each, any_of = f"Each of {wording.listed(letters)}", wording.listed(letters, "or")
+        yield _REPEATS[repeats].format(each=each, any=any_of)
+
+
+def _word_diff(found: agreement.Divergence, names: Mapping[Side, str], colours: Colours) -> list[Text]:
+    styles = {"both": "", "a": colours["a"], "b": colours[found.side]}
+    only_a = (bracketed("a", f"only {names['a']}"), styles["a"])
+    only_other = (bracketed("b", f"only {names[found.side]}"), styles["b"])
+    key = Text.assemble("\n", only_a, "  ", only_other, (f"  {diff_extent(found)}".rstrip(), "dim"))
+    diff = Text.assemble(*((bracketed(whose, words), styles[whose]) for whose, words in diff_pieces(found)))
+    return [key, Text(), diff]

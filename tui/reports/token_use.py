@@ -11,53 +11,61 @@ _LARGE_SHARE = 0.07
 
 
 def token_table(run: Run, private: bool, most_rows: int) -> Table:
-    """Rows of parts that were lost are of the kind `differs`."""
+    """Where the tokens of a run's prompt go. Rows of parts that were lost are of the kind `differs`."""
     check, parts = check_prompt(run), parts_of(run)
-    # Its template and total would be what is left of an estimate that the server's count has disproved.
-    whole = not (run.request and check.underestimated)
-
-    def row(name: str, group: list[PartUse], estimated: bool, state: str) -> Row:
-        about, tokens = wording.about(not estimated), total(group)
-        share = f"{tokens / check.context:,.0%}" if check.context else wording.DASH
-        share = "<1%" if tokens and check.context and tokens * 100 < check.context else share
-        return Row((name, f"{about}{tokens:,}", share, state), "differs" if state and group[0].fate.lost else "main")
-
-    images = bool(run.prompt.images)
+    # The template and the total would be what is left of an estimate that the server's count has disproved.
+    disproved = bool(run.request and check.underestimated)
     # Only a server's own count of a prompt has its images in it.
-    template = "template and images" if images and check.exact else "template"
-    rows = [
-        row(_name(group, private) or template, group, any(part.estimated for part in group), group[0].fate.words)
-        for group in _folded(parts, most_rows)
-        if whole or group[0].kind != "template"
-    ]
-    notes = (
-        f"context length {check.context:,}" if check.context else "context length not known",
-        "" if whole else f"the server read {check.read:,} with its template",
-        "~ is an estimate" if any(part.estimated for part in parts) else "",
-        "an image's tokens are not known, and are not in its row" if images else "",
-    )
-    rows += [row("total", parts, not check.exact or total(parts) != check.sent, "")] if parts and whole else []
-    return Table(("part", "tokens", "of context", "state"), rows, range(1, 3), " · ".join(filter(None, notes)))
+    template = "template and images" if run.prompt.images and check.exact else "template"
+    rows = []
+    for group in _folded(parts, most_rows):
+        if disproved and group[0].kind == "template":
+            continue
+        fate = group[0].fate
+        size = _size(total(group), not any(part.estimated for part in group), check.context)
+        rows.append(Row((_name(group, private) or template, *size, fate.words), "differs" if fate.lost else "main"))
+    if parts and not disproved:
+        size = _size(total(parts), check.exact and total(parts) == check.sent, check.context)
+        rows.append(Row(("total", *size, "")))
+    notes = [f"context length {check.context:,}" if check.context else "context length not known"]
+    if disproved:
+        notes.append(f"the server read {check.read:,} with its template")
+    if any(part.estimated for part in parts):
+        notes.append("~ is an estimate")
+    if run.prompt.images:
+        notes.append("an image's tokens are not known, and are not in its row")
+    return Table(("part", "tokens", "of context", "state"), rows, range(1, 3), " · ".join(notes))
+
+
+def _size(tokens: int, exact: bool, context: int | None) -> tuple[str, str]:
+    """The cells for a number of tokens, and for its share of the context length."""
+    count = f"{wording.about(exact)}{tokens:,}"
+    if not context:
+        return count, wording.DASH
+    return count, "<1%" if 0 < tokens * 100 < context else f"{tokens / context:,.0%}"
 
 
 def _folded(parts: list[PartUse], most_rows: int) -> list[list[PartUse]]:
     """Large parts and the last message keep their own rows. Between them, parts of one kind and fate share one."""
     if len(parts) <= most_rows:
         return [[part] for part in parts]
-    largest, least = sorted(parts, key=lambda part: -part.tokens)[: most_rows // 4], _LARGE_SHARE * total(parts)
+    largest = sorted(parts, key=lambda part: -part.tokens)[: most_rows // 4]
+    least = _LARGE_SHARE * total(parts)
     last_message = next(part for part in reversed(parts) if part.kind in ("message", "tool"))
     alone = {last_message, *(part for part in largest if part.tokens > least)}
     groups: dict[tuple[object, ...], list[PartUse]] = {}
     stretch = 0
     for part in parts:
-        key = (part,) if part in alone else (stretch, part.kind, part.role == "system", part.fate)
-        stretch += part in alone
-        groups.setdefault(key, []).append(part)
+        if part in alone:
+            groups[(part,)] = [part]
+            stretch += 1
+        else:
+            groups.setdefault((stretch, part.kind, part.role == "system", part.fate), []).append(part)
     return list(groups.values())
 
 
 def _name(group: list[PartUse], private: bool) -> str:
-    """Empty for the template."""
+    """The name of a row's parts. Empty for the template."""
     first, last = group[0], group[-1]
     if first.kind == "marker":
         return "llmduel's cache marker"
@@ -71,5 +79,10 @@ def _name(group: list[PartUse], private: bool) -> str:
     tool = "" if private else wording.one_line(first.tool or "", _NAME_CHARS)
     if first.kind == "tool":
         return f"tool {tool or first.index + 1}"
-    role = "result" if first.role == "tool" else "call" if first.tool else wording.one_line(first.role or "", 20)
-    return f"{first.index + 1}. {role} {tool}".rstrip() + pictured
+    return f"{first.index + 1}. {_role(first)} {tool}".rstrip() + pictured
+
+
+def _role(message: PartUse) -> str:
+    if message.role == "tool":
+        return "result"
+    return "call" if message.tool else wording.one_line(message.role or "", 20)

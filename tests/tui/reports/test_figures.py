@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
+from rich.console import Console
 
 from backends.analysis.speed.figures import FIGURES, Figure, Unit
 from backends.analysis.speed.unfair import Unfair
@@ -15,7 +16,7 @@ from backends.commands.compare import matches
 from tests.support.made_up import MadeUp
 from tests.support.views import strips_of
 from tests.tui.reports.test_reports import terminal
-from tui.commands.compare.report import change_json
+from tui.commands.compare.report import change_json, change_table
 from tui.reports.export import export
 
 FIRST_GAP = Figure(
@@ -92,3 +93,10 @@ async def test_it_has_a_row_on_the_screen(monkeypatch):
     monkeypatch.chdir("folder")
     lines = [words(strip.text) for strip in await strips_of("results", "large")]
     assert any(re.match(r"first gap \d+ ms \d+ ms 0\.\d\d", line) for line in lines)
+
+
+def test_a_speed_from_counted_chunks_is_marked_alike_in_a_duel_and_between_recordings(capsys):
+    duel = played(10, output_tokens=None)
+    Console(width=120).print(change_table({"old": ("o", duel), "new": ("n", duel)}, matches(duel, duel, 0.03)))
+    assert "decode speed ~10.0 tok/s ~10.0 tok/s" in words(capsys.readouterr().out)
+    assert "decode speed ~10.0 tok/s" in words(terminal(duel))

@@ -50,9 +50,11 @@ class BisectView(View):
         return _json(bisection(experiment.parts))
 
     def announcement(self, experiment: Experiment, place: int) -> str:
-        found = bisection(experiment.parts[: place or 1])
-        if not place:
-            found = Bisection(found.search, list(found.search.earlier))
+        if place:
+            found = bisection(experiment.parts[:place])
+        else:
+            search = bisection(experiment.parts[:1]).search
+            found = Bisection(search, list(search.earlier))
         return _progress(found, part_of(experiment.parts[place]).step, after_a_step=place > 0)
 
     def line_start(self, duel: Duel, run: Run) -> str:
@@ -81,14 +83,16 @@ def _progress(found: Bisection, step: BisectStep, after_a_step: bool) -> str:
 
 
 def _strip(found: Bisection) -> str:
-    """The good end is on the left. A suspect always has a cell."""
+    """The builds as a row of cells, with the good end on the left. A suspect always has a cell."""
     count, (good, bad) = len(found.search.builds), found.bounds
     skipped = {step.b for step in found.steps if step.result == "skipped"}
     cells = min(count, _STRIP_CELLS)
 
     def cell(places: range) -> str:
         suspects = {place for place in places if good < place <= bad}
-        return ("x" if suspects <= skipped else "█") if suspects else "·"
+        if not suspects:
+            return "·"
+        return "x" if suspects <= skipped else "█"
 
     return "".join(cell(range(count * at // cells, count * (at + 1) // cells)) for at in range(cells))
 
@@ -122,7 +126,8 @@ def _headline(found: Bisection) -> str:
         return "The search was stopped before the ends had been compared."
     last = found.steps[-1]
     figure = sentence(_figure(found, last))
-    figure = figure[0].upper() + figure[1:] if not last.reason else figure
+    if not last.reason:
+        figure = figure[0].upper() + figure[1:]
     if outcome is Outcome.FOUND and found.partial:
         return f"{bad} {trait} than the build before it, {good}. {figure}"
     if outcome is Outcome.FOUND:
@@ -146,11 +151,24 @@ def _headline(found: Bisection) -> str:
 
 
 def _sentences(found: Bisection) -> Iterator[str]:
-    builds, outcome, (good, bad) = found.search.builds, found.outcome, found.bounds
-    if outcome in _ANSWERS and builds[0].subject is not None:
+    yield from _on_the_boundary(found)
+    if found.steps:
+        yield from _on_no_confirmation(found)
+        yield from _on_the_last_step(found)
+    if found.to_go_on_from:
+        yield "The same command goes on from here, unless it has --no-save."
+    if earlier := len(found.search.earlier):
+        rows = f"{earlier} rows" if earlier > 1 else "row"
+        yield f"The first {rows} came from an earlier, unfinished run."
+
+
+def _on_the_boundary(found: Bisection) -> Iterator[str]:
+    builds = found.search.builds
+    good, bad = found.bounds
+    if found.outcome in _ANSWERS and builds[0].subject is not None:
         yield f"Good: {_in_full(builds[good])}"
         yield f"Bad: {_in_full(builds[bad])}"
-    if outcome is Outcome.RANGE:
+    if found.outcome is Outcome.RANGE:
         names = [_name(found, place) for place in range(good + 1, bad)]
         listed = wording.listed(names) if len(names) <= _MOST_NAMED else f"the {len(names):,} builds between them"
         yield f"Skipped builds hide the boundary: there is no result for {listed}."
@@ -158,26 +176,32 @@ def _sentences(found: Bisection) -> Iterator[str]:
         share = f"about {found.share:.0%}" if found.share else "a part"
         rest = " and ".join(f"{_name(found, a)} to {_name(found, b)}" for a, b in found.other_stretches)
         yield f"That step is only {share} of the gap between the ends. For the rest, bisect {rest}."
-    last = found.steps[-1] if found.steps else None
-    if outcome is Outcome.UNCONFIRMED and last and may_be_crowding(last, found.steps[:-1]):
+
+
+def _on_no_confirmation(found: Bisection) -> Iterator[str]:
+    if found.outcome is not Outcome.UNCONFIRMED:
+        return
+    *before, last = found.steps
+    if may_be_crowding(last, before):
         yield "No step found a good build. If the model fits in memory only once, give --one-at-a-time."
-    if outcome is Outcome.UNCONFIRMED and found.search.test == "fails":
+    if found.search.test == "fails":
         yield "The failure may come and go. Give more --rounds."
-    elif outcome is Outcome.UNCONFIRMED:
+    else:
         yield "The gap may have grown a little at a time, or noise may have misled a step. The table has each figure."
-    if last and last.result == "undecided" and last.low and last.high and not last.low <= 1 <= last.high:
-        yield f"That is too near the tolerance of {found.search.tolerance * 100:g}%. Lower --tolerance to pursue it."
-    elif last and last.result == "undecided" and last.ratio:
+
+
+def _on_the_last_step(found: Bisection) -> Iterator[str]:
+    last, search = found.steps[-1], found.search
+    gap_shown = last.low and last.high and not last.low <= 1 <= last.high
+    if last.result == "undecided" and gap_shown:
+        yield f"That is too near the tolerance of {search.tolerance * 100:g}%. Lower --tolerance to pursue it."
+    elif last.result == "undecided" and last.ratio:
         yield wording.TO_NARROW
-    elif outcome is Outcome.NO_GAP and last and abs(1 - (last.ratio or 1)) > found.search.tolerance:
+    elif found.outcome is Outcome.NO_GAP and last.ratio and abs(1 - last.ratio) > search.tolerance:
         yield "It is better. To find the build that improved it, swap the two ends."
-    bad_end_failed = last and last.at_fault == len(builds) - 1 and last.installed
-    if outcome is Outcome.FAILED and bad_end_failed and found.search.test != "fails":
+    bad_end_failed = last.at_fault == len(search.builds) - 1 and last.installed
+    if found.outcome is Outcome.FAILED and bad_end_failed and search.test != "fails":
         yield "If that failure is the fault to find, give --on fails."
-    if found.to_go_on_from:
-        yield "The same command goes on from here, unless it has --no-save."
-    if rows := len(found.search.earlier):
-        yield f"The first {f'{rows} rows' if rows > 1 else 'row'} came from an earlier, unfinished run."
 
 
 def _result(step: BisectStep) -> str:
@@ -193,7 +217,8 @@ def _table(found: Bisection) -> Table:
         rows.append(Row((*cells, figure), "differs" if step.kind == "confirmation" else "main"))
     figures = {"quality": "grade", "fails": "seen"}.get(test, "B / A (95%)")
     caption = f"Ratios are of {_TRAITS[test][1]}."
-    caption += " In a step, B is bad if it is nearer to the bad builds than to the good." * (len(found.steps) > 1)
+    if len(found.steps) > 1:
+        caption += " In a step, B is bad if it is nearer to the bad builds than to the good."
     header = ("", "A", "B", "prompts" if test == "quality" else "rounds", "B is", figures)
     return Table(header, rows, caption=caption if any(step.ratio for step in found.steps) else "")
 

@@ -87,12 +87,18 @@ def _headline(found: Explanation) -> str:
         return f"There is no gap in decode speed to explain.{figures}"
     if not has_gap(gap):
         return f"No gap in decode speed was shown, so no step was measured: {gap.reason}.{figures}"
-    shares = [(step.share.value, _name(step)) for step in found.steps if step.share and step.share.value > 0]
-    if found.last and (rest := found.remaining_share) and rest.value > 0 and (cause := _cause(found, found.last)):
-        shares.append((rest.value, cause))
-    causes = [name for _, name in sorted(shares, reverse=True)]
+    causes = _causes(found)
     because = f" because of {' and of '.join(causes)}" if causes else ""
     return f"B decodes {'faster' if gap.outcome == 'b' else 'slower'} than A{because}.{figures}"
+
+
+def _causes(found: Explanation) -> list[str]:
+    """What was shown to make the gap, the largest share first."""
+    shares = [(step.share.value, _name(step)) for step in found.steps if step.share and step.share.value > 0]
+    rest = found.remaining_share
+    if found.last and rest and rest.value > 0 and (cause := _remaining_cause(found, found.last)):
+        shares.append((rest.value, cause))
+    return [name for _, name in sorted(shares, reverse=True)]
 
 
 def _name(step: StepResult) -> str:
@@ -104,15 +110,15 @@ def _unmatched(found: Explanation) -> list[str]:
 
 
 def _generic_build(found: Explanation) -> Finding | None:
-    """Only on the side that is still the slower can it be the cause."""
+    """The finding of a generic build on the side that is still the slower. On the other, it is no cause."""
     if not (found.last and found.remaining and has_gap(found.remaining)):
         return None
     slower = "a" if found.remaining.outcome == "b" else "b"
     return next((each for each in RULES["generic_build"](found.last) if each.side == slower), None)
 
 
-def _cause(found: Explanation, last: Duel) -> str | None:
-    """Of what remains. None where a setting that still differs could be the cause."""
+def _remaining_cause(found: Explanation, last: Duel) -> str | None:
+    """The cause of the gap that remains. None where a setting that still differs could be it."""
     if _unmatched(found):
         return None
     if (generic := _generic_build(found)) and generic.side:
@@ -146,8 +152,11 @@ def _on_remaining(found: Explanation, last: Duel, remaining: Verdict) -> Iterato
         yield "After these steps the sides cannot be told apart."
     if not has_gap(remaining):
         return
-    suspects = [_OWNERS[whose]] if (whose := owner(last)) in _OWNERS else []
-    suspects += [f"what still differs ({', '.join(left)})"] if (left := _unmatched(found)) else []
+    suspects = []
+    if owned_by := _OWNERS.get(owner(last)):
+        suspects.append(owned_by)
+    if unmatched := _unmatched(found):
+        suspects.append(f"what still differs ({', '.join(unmatched)})")
     subject = "What remains" if any(step.kept for step in found.steps) else "The gap"
     if suspects:
         yield f"{subject} belongs to {', or to '.join(suspects)}."
@@ -190,17 +199,25 @@ def _share(share: Share | None) -> str:
 
 
 def _values(step: StepResult) -> list[str]:
-    """Before and after."""
+    """The setting's value before the step, and after it."""
     pairs = zip((step.change.before, step.change.after), step.change.assumed, strict=True)
     return [f"{_value(value)} (assumed)" if assumed else _value(value) for value, assumed in pairs]
 
 
+def _differences_table(found: Explanation) -> Table:
+    """The settings that differ, for an explanation in which no step was measured."""
+    rows = []
+    for step in found.steps:
+        before, after = _values(step)
+        of_a, of_b = (before, after) if found.moved == "a" else (after, before)
+        rows.append(Row((_name(step), of_a, of_b)))
+    return Table(("differs", "A", "B"), rows)
+
+
 def _table(found: Explanation) -> Table:
     moved = (found.moved or "b").upper()
-    if not any(step.effect not in (Effect.CANNOT_SET, Effect.NOT_MEASURED) for step in found.steps):
-        order = -1 if moved == "B" else 1
-        values = ((_name(step), *_values(step)[::order]) for step in found.steps)
-        return Table(("differs", *map(str.upper, OTHER)), [Row(cells) for cells in values])
+    if all(step.effect in (Effect.CANNOT_SET, Effect.NOT_MEASURED) for step in found.steps):
+        return _differences_table(found)
     rows = [Row(("gap", "B / A", wording.ratio(found.gap), "", wording.outcome(found.gap)))]
     for step in found.steps:
         change = " → ".join(_values(step))

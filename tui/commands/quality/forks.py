@@ -40,14 +40,16 @@ def visible(token: str) -> str:
     def shown(place: int, character: str) -> str:
         if character in _VISIBLE or not character.isprintable():
             return _VISIBLE.get(character) or character.encode("unicode_escape").decode()
-        return "◌" * (not place and unicodedata.category(character).startswith("M")) + character
+        lone_mark = place == 0 and unicodedata.category(character).startswith("M")
+        return f"◌{character}" if lone_mark else character
 
-    cut = "…" * (len(token) > _TOKEN_CHARS)
+    cut = "…" if len(token) > _TOKEN_CHARS else ""
     return "".join(shown(*each) for each in enumerate(token[:_TOKEN_CHARS])) + cut or "(no text)"
 
 
 def _shown(pair: Pair, fork: Fork, private: bool) -> ShownFork:
-    side, kind = pair.b.side, f" ({one_line(pair.kind, 40)})" * bool(pair.kind)
+    side = pair.b.side
+    kind = f" ({one_line(pair.kind, 40)})" if pair.kind else ""
     least = "" if fork.a.top and fork.b.top else "at least "
     title = (
         f"{side.upper()}, prompt {pair.b.started.round}{kind}, token {_place(pair) + 1}: "
@@ -65,7 +67,7 @@ def _shown(pair: Pair, fork: Fork, private: bool) -> ShownFork:
 
 
 def _ending(text: str, most: int) -> str:
-    return "…" * (len(text) > most) + text[-most:]
+    return "…" + text[-most:] if len(text) > most else text
 
 
 def _choices(own: Position, other: Position, private: bool) -> list[str]:
@@ -84,7 +86,7 @@ def _choices(own: Position, other: Position, private: bool) -> list[str]:
 
 
 def _place(pair: Pair) -> int:
-    """Of the fork, which is the last token that was compared."""
+    """The position of the fork, which is the last token that was compared."""
     return max(place for place, token in enumerate(pair.tokens) if token.kl is not None)
 
 

@@ -16,13 +16,13 @@ from tui.commands.quality.json_types import ChecksJson, DivergenceJson, QualityJ
 from tui.reports.json_object import rounded
 from tui.reports.json_side import ExpectedJson
 from tui.reports.json_verdict import ratio_json
-from tui.reports.ranking import Standing, ranking
-from tui.reports.tables import Row, Table
+from tui.reports.ranking import Standing, memory_column, ranking
+from tui.reports.tables import Row, Table, table_of_columns
 from tui.reports.view import Account, HistoryRow, View
 from tui.wording import DASH, kl_text, listed, one_line, plural
 
 _GRADES = {"damaged": "DAMAGED", "shifted": "shifted", "unknown": "not graded", "same": "the same as A"}
-"""Worst first."""
+"""Each grade's words in the headline, the worst first."""
 _MEANINGS = {
     "same": ("predicts", "predict", "the same tokens as A, to within rounding and A's own noise"),
     "shifted": ("is", "are", "shifted from A, about as far as by a usual 4-bit quantisation"),
@@ -91,15 +91,15 @@ def _headline(duel: Duel, found: Mapping[Side, Quality], checked: Mapping[Side, 
     def name(side: Side) -> str:
         return side.upper() + (f" ({labels[side]})" if labels[side] else "")
 
-    said = [
-        f"{listed(map(name, sides))} {'are' if sides[1:] else 'is'} {words}"
-        for grade, words in _GRADES.items()
-        if (sides := [side for side, each in found.items() if each.outcome == grade])
-    ]
+    said = []
+    for grade, words in _GRADES.items():
+        if names := [name(side) for side, each in found.items() if each.outcome == grade]:
+            said.append(f"{listed(names)} {'are' if len(names) > 1 else 'is'} {words}")
     if worse := [side.upper() for side in found if checked[side].worse_than_a and found[side].outcome != "damaged"]:
         said.append(f"but the replies of {listed(worse)} are clearly WORSE than A's")
     stopped = " Stopped early." if duel.ended and duel.ended.cancelled else ""
-    return f"Quality{' so far' * duel.running}: {'; '.join(said)}.{stopped}"
+    subject = "Quality so far" if duel.running else "Quality"
+    return f"{subject}: {'; '.join(said)}.{stopped}"
 
 
 def _sentences(found: Mapping[Side, Quality]) -> Iterator[str]:
@@ -118,7 +118,7 @@ def _sentences(found: Mapping[Side, Quality]) -> Iterator[str]:
         alike.setdefault((each.outcome, rest), []).append(side.upper())
     for (grade, rest), sides in alike.items():
         one, several, meaning = _MEANINGS[grade]
-        yield f"{listed(sides)} {several if sides[1:] else one} {meaning}{rest}"
+        yield f"{listed(sides)} {several if len(sides) > 1 else one} {meaning}{rest}"
 
 
 def _unseen_endings(duel: Duel, found: Mapping[Side, Quality]) -> Iterator[str]:
@@ -157,13 +157,13 @@ def _figures(duel: Duel, found: Mapping[Side, Quality]) -> Table:
 
 
 def _kinds(duel: Duel, found: Mapping[Side, Quality]) -> Table:
-    """A row for each side, as there may be seven."""
+    """The KL divergence by kind of prompt. Each side has a row and not a column, as there may be seven."""
     kinds = list(dict.fromkeys(kind for each in found.values() for kind in each.kinds))
     names = wording.side_names(duel)
     rows = [
         Row((names[side], *(kl_text(each.kinds.get(kind, Measure()).kl) for kind in kinds)))
         for side, each in found.items()
-        if each.kinds and kinds[1:]
+        if each.kinds and len(kinds) > 1
     ]
     return Table(("against A", *(one_line(kind, 40) or "other" for kind in kinds)), rows, range(1, len(kinds) + 1))
 
@@ -175,7 +175,9 @@ def _checks(duel: Duel, checked: Mapping[Side, Checked]) -> Table:
     def faults(each: Checked) -> str:
         # A wrong answer shows in the pass rate.
         said = ", ".join(f"{one.count} {one.check.words}" for one in each.faults if one.check != Check.WRONG_ANSWER)
-        return "; ".join(filter(None, (said, "clearly worse than A" * each.worse_than_a))) or "none"
+        if not each.worse_than_a:
+            return said or "none"
+        return f"{said}; clearly worse than A" if said else "clearly worse than A"
 
     names = wording.side_names(duel)
     rows = [
@@ -187,52 +189,49 @@ def _checks(duel: Duel, checked: Mapping[Side, Checked]) -> Table:
 
 
 def _own_faults(duel: Duel, checked: Mapping[Side, Checked]) -> Table:
-    rows = [
-        Row(
-            (
-                side.upper(),
-                f"{found.own} {found.check.words}",
-                f"prompt {found.example.started.round}"
-                + (f": {one_line(found.quote)}" if found.quote and not duel.private else ""),
-            )
-        )
-        for side, each in checked.items()
-        for found in each.faults
-        if found.own
-    ]
+    rows = []
+    for side, each in checked.items():
+        for found in each.faults:
+            if not found.own:
+                continue
+            example = f"prompt {found.example.started.round}"
+            if found.quote and not duel.private:
+                example += f": {one_line(found.quote)}"
+            rows.append(Row((side.upper(), f"{found.own} {found.check.words}", example)))
     return Table(("side", "replies", "the first of them"), rows)
 
 
 def _with_speed(experiment: Experiment, found: Mapping[Side, Quality]) -> Table:
-    duel, timed, speeds = experiment.duel, experiment.earlier, _speeds(experiment)
-    standings = [speeds[side] for side in duel.sides if side in speeds]
-    on_gpu = any(each.summary.peak_vram_bytes for each in standings)
-    rows = [
-        Row(
-            (
-                each.name,
-                each.speed,
-                " ".join(each.flags) or (DASH if each.verdict and each.verdict.unfair else each.ratio),
-                wording.size(each.summary.peak_vram_bytes if on_gpu else each.summary.peak_rss_bytes),
-                kl_text(found[each.side].kl) if each.side in found else "",
-                found[each.side].outcome if each.side in found else "baseline",
-            )
-        )
-        for each in standings
+    speeds, timed = _speeds(experiment), experiment.earlier
+    standings = [speeds[side] for side in experiment.duel.sides if side in speeds]
+    grades = [found.get(each.side) for each in standings]
+    names = [("side", [each.name for each in standings])]
+    figures = [
+        ("decode tok/s", [each.speed for each in standings]),
+        ("decode vs A (95%)", [_speed_ratio(each) for each in standings]),
+        memory_column(standings),
+        ("mean KL", [kl_text(grade.kl) if grade else "" for grade in grades]),
     ]
+    remarks = [("grade", [grade.outcome if grade else "baseline" for grade in grades])]
     rounds = len({run.started.round for run in timed.measured()}) if timed else 0
-    undecided = {each.side: each.outcome for each in standings if each.verdict and each.verdict.outcome == "undecided"}
-    doubts = (
-        f" No verdict on the speed of {listed(side.upper() for side in undecided if undecided[side] == why)}: {why}."
-        for why in dict.fromkeys(undecided.values())
-    )
-    return Table(
-        ("side", "decode tok/s", "decode vs A (95%)", "peak VRAM" if on_gpu else "peak RSS", "mean KL", "grade"),
-        rows,
-        range(1, 5),
-        f"Speed and memory are from a separate timed duel of {plural(rounds, 'round')} before the check, "
-        f"with no logprobs.{''.join(doubts)}",
-    )
+    source = f"Speed and memory are from a separate timed duel of {plural(rounds, 'round')} before the check"
+    caption = " ".join([f"{source}, with no logprobs.", *_speed_doubts(standings)])
+    return table_of_columns(names, figures, remarks, caption)
+
+
+def _speed_ratio(standing: Standing) -> str:
+    if standing.flags:
+        return " ".join(standing.flags)
+    return DASH if standing.verdict and standing.verdict.unfair else standing.ratio
+
+
+def _speed_doubts(standings: list[Standing]) -> list[str]:
+    """A sentence for each reason that left sides without a verdict on their speed."""
+    sides_by_reason: dict[str, list[str]] = {}
+    for each in standings:
+        if each.verdict and each.verdict.outcome == "undecided":
+            sides_by_reason.setdefault(each.outcome, []).append(each.side.upper())
+    return [f"No verdict on the speed of {listed(sides)}: {reason}." for reason, sides in sides_by_reason.items()]
 
 
 def _divergence_json(measure: Measure) -> DivergenceJson:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
@@ -15,10 +16,11 @@ from backends.model.requests import Side
 from tui import wording
 from tui.commands.sweep.json_types import PointJson, SideAtPointJson, SweepJson
 from tui.reports.charts import Bar, BarChart
+from tui.reports.figure_words import median_text
 from tui.reports.json_object import rounded
 from tui.reports.json_side import setup_json, summary_json
 from tui.reports.json_verdict import verdicts_json
-from tui.reports.tables import Row, Table
+from tui.reports.tables import Column, Row, Table, table_of_columns
 from tui.reports.view import Account, HistoryRow, View
 from tui.wording import DASH
 
@@ -111,26 +113,24 @@ class _SideAtPoint(Struct, frozen=True):
 
 def _table(experiment: Experiment) -> Table:
     duel = experiment.duel
-    key, entries = _key(duel), _entries(experiment)
-    names, sides = _COLUMNS.get(key, _USUAL), _short_names(duel)
-    columns = [
-        (key, [entry.point if entry.side == "a" else "" for entry in entries]),
-        *([("side", [sides[entry.side] for entry in entries])] if duel.candidates else []),
-        *((_TITLES[name], [entry.cell(name) for entry in entries]) for name in names),
-    ]
-    numeric = range(len(columns) - len(names), len(columns))
+    key, entries, sides = _key(duel), _entries(experiment), _short_names(duel)
+    names = [(key, [entry.point if entry.side == "a" else "" for entry in entries])]
+    if duel.candidates:
+        names.append(("side", [sides[entry.side] for entry in entries]))
+    figures = [(_TITLES[name], [entry.cell(name) for entry in entries]) for name in _COLUMNS.get(key, _USUAL)]
+    remarks: list[Column] = []
     caption = ""
     if key != CONCURRENCY and duel.candidates:
         title = "decode B / A (95%)" if len(duel.sides) == 2 else "decode vs A (95%)"
-        columns.append((title, [_verdict(entry) for entry in entries]))
+        remarks.append((title, [_verdict(entry) for entry in entries]))
         judged = (verdict(part, DECODE, side) for part in experiment.parts for side in duel.candidates)
         if len(duel.sides) > 2 and any(each.cause is Undecided.TOO_FEW_ROUNDS for each in judged):
             caption = "A ratio alone has too few rounds for a verdict. Give --rounds 5 or more."
     if any(entry.marks for entry in entries):
-        columns.append(("problem", [", ".join(entry.marks) for entry in entries]))
-    lines = zip(*(cells for _, cells in columns), strict=True)
-    rows = [Row(cells, "main" if cells[0] else "continued") for cells in lines]
-    return Table(tuple(title for title, _ in columns), rows, numeric, caption)
+        remarks.append(("problem", [", ".join(entry.marks) for entry in entries]))
+    table = table_of_columns(names, figures, remarks, caption)
+    # Only a point's first row has its value.
+    return replace(table, rows=[row if row.cells[0] else Row(row.cells, "continued") for row in table.rows])
 
 
 def _charts(experiment: Experiment) -> list[BarChart]:
@@ -167,7 +167,7 @@ def _sentences(experiment: Experiment) -> Iterator[str]:
 
 
 def _short_names(duel: Duel) -> dict[Side, str]:
-    """A sweep has many columns."""
+    """Each side's letter with a short label, as a sweep's table has many columns."""
     labels = wording.side_labels(duel).items()
     return {side: f"{side.upper()} {wording.squeezed(label, _LABEL_CHARS)}".rstrip() for side, label in labels}
 
@@ -185,26 +185,39 @@ def _entries(experiment: Experiment) -> list[_SideAtPoint]:
 
 
 def _verdict(entry: _SideAtPoint) -> str:
-    """With two sides it spans a point's rows: the ratio, and under it the outcome."""
+    """A row's verdict. With two sides it spans a point's rows: the ratio, and under it the outcome."""
     if len(entry.part.sides) == 2:
-        return (wording.ratio if entry.side == "a" else wording.outcome)(verdict(entry.part, DECODE))
+        judged = verdict(entry.part, DECODE)
+        return wording.ratio(judged) if entry.side == "a" else wording.outcome(judged)
     if entry.side == "a":
         return ""
     judged = verdict(entry.part, DECODE, entry.side)
-    # The caption says the one, and the next column the other.
-    said = judged.cause is Undecided.TOO_FEW_ROUNDS or (entry.marks and judged.culprits == (entry.side,))
-    return f"{wording.ratio(judged) if judged.ratio else ''} {'' if said else wording.against_baseline(judged)}".strip()
+    words = [wording.ratio(judged)] if judged.ratio else []
+    in_caption = judged.cause is Undecided.TOO_FEW_ROUNDS
+    in_next_column = entry.marks and judged.culprits == (entry.side,)
+    if not (in_caption or in_next_column):
+        words.append(wording.against_baseline(judged))
+    return " ".join(words)
 
 
 def _total_speeds(found: list[Point]) -> str:
-    queueing = [side.upper() for side in found[0].sides if longest_queue(found, side)]
-    who = "Both" if len(queueing) == len(found[0].sides) == 2 else wording.listed(queueing or [""])
-    queues = f" {who} queue{'s' * (len(queueing) == 1)}." if queueing else ""
     measured = [point for point in found if any(figures.total_tps for figures in point.sides.values())]
-    if not (most := max(measured, key=lambda point: point.at_once, default=None)):
-        return f"No total speed has been measured.{queues}"
+    if not measured:
+        return f"No total speed has been measured.{_who_queues(found)}"
+    most = max(measured, key=lambda point: point.at_once)
     speeds = ", ".join(f"{side.upper()} {wording.rate(figures.total_tps)}" for side, figures in most.sides.items())
-    return f"Total tok/s with {wording.plural(most.at_once, 'request')} at once: {speeds}.{queues}"
+    return f"Total tok/s with {wording.plural(most.at_once, 'request')} at once: {speeds}.{_who_queues(found)}"
+
+
+def _who_queues(found: list[Point]) -> str:
+    """A sentence after a space, or nothing if no side queues."""
+    sides = found[0].sides
+    queueing = [side.upper() for side in sides if longest_queue(found, side)]
+    if not queueing:
+        return ""
+    if len(queueing) == 1:
+        return f" {queueing[0]} queues."
+    return " Both queue." if len(sides) == 2 else f" {wording.listed(queueing)} queue."
 
 
 def _outcomes_by_point(experiment: Experiment) -> str:
@@ -217,9 +230,8 @@ def _outcomes_by_point(experiment: Experiment) -> str:
 
 def _outcome_at(part: Duel) -> str:
     if not part.candidates:
-        summary = summarise(part, "a")
-        tps, check = summary.spreads[DECODE.key].median, wording.worst_check(part.measured())
-        speed = f"{wording.rate(tps, summary.output_tokens_exact)} tok/s" if tps else "not measured"
+        summary, check = summarise(part, "a"), wording.worst_check(part.measured())
+        speed = median_text(DECODE, summary) if summary.median(DECODE) else "not measured"
         return speed + (" (TRUNCATED)" if check and check.state == "truncated" else "")
     judged = {side: verdict(part, DECODE, side) for side in part.candidates}
     if all(each.outcome == "undecided" for each in judged.values()):

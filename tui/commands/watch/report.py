@@ -17,6 +17,7 @@ from backends.model.observations import Backend
 from backends.model.reasons import CountMethod, PassCause
 from tui import wording
 from tui.commands.watch.json_types import FlagJson, PassedJson, WatchJson
+from tui.reports.figure_words import median_text
 from tui.reports.tables import Row, Table
 from tui.reports.view import Account, HistoryRow, View
 from tui.wording import DASH, plural
@@ -29,9 +30,11 @@ _FLAGS = {
     "model_loaded": "model reloaded",
     "stopped_at_window": "context full",
 }
-"""Any other is its code in words."""
+"""The names of flags. Any other flag is its code with spaces."""
 _ENDINGS = {"cancelled": "hung up", "empty": "no text", "incomplete": "INCOMPLETE", "error": "FAILED"}
 _LISTED = 10
+_TIME_OF_DAY = slice(11, 19)
+"""The hours, minutes and seconds of a date in ISO 8601."""
 
 
 class Figures(NamedTuple):
@@ -65,15 +68,16 @@ def own_model(backend: Backend) -> str:
 
 def figures(run: Run) -> Figures:
     check, use, request = check_prompt(run), lost_text.context_use(run), run.request
+    model = (request and request.model) or (run.backend and run.backend.model) or DASH
     return Figures(
-        str(run.started.round),
-        wording.one_line(request.date[11:19]) if request else DASH,
-        wording.one_line((request and request.model) or (run.backend and run.backend.model) or DASH, 80),
-        f"{wording.about(check.exact)}{check.sent:,}" if check.sent and not _misleads(run, check) else DASH,
-        f"{check.read:,}" if check.read else DASH,
-        f"{use[0] / use[1]:.0%}" if use else DASH,
-        wording.duration(metrics.ttft_ms(run)),
-        wording.rate(metrics.decode_tps(run), metrics.output_tokens_exact(run)),
+        number=str(run.started.round),
+        time=wording.one_line(request.date[_TIME_OF_DAY]) if request else DASH,
+        model=wording.one_line(model, 80),
+        sent=f"{wording.about(check.exact)}{check.sent:,}" if check.sent and not _misleads(run, check) else DASH,
+        read=f"{check.read:,}" if check.read else DASH,
+        ctx=f"{use[0] / use[1]:.0%}" if use else DASH,
+        ttft=wording.duration(metrics.ttft_ms(run)),
+        tps=wording.rate(metrics.decode_tps(run), metrics.output_tokens_exact(run)),
     )
 
 
@@ -88,7 +92,7 @@ def flag_name(code: str) -> str:
 
 
 def flags(run: Run) -> list[str]:
-    """What went wrong with it, the worst first."""
+    """What went wrong with a request, the worst first."""
     found = [flag_name(code) for code in run.flags or ()]
     if (ended := run.ended) and not run.ok and not ended.refusal:
         status = f" {ended.http_status}" if ended.http_status and ended.http_status >= 400 else ""
@@ -97,14 +101,16 @@ def flags(run: Run) -> list[str]:
 
 
 def notes(run: Run) -> list[str]:
-    """What qualifies its figures."""
-    total_ms = metrics.total_ms(run)
-    said = {
-        "model load": run.loaded_model and "model_loaded" not in (run.flags or ()),
-        f"{total_ms / 1000:,.1f} s, not streamed" if total_ms else "not streamed": not run.streamed,
-        "prompt unchecked": run.ok and run.flags is not None and check_prompt(run).state == "unknown",
-    }
-    return [note for note, holds in said.items() if holds]
+    """What qualifies a request's figures."""
+    said = []
+    if run.loaded_model and "model_loaded" not in (run.flags or ()):
+        said.append("model load")
+    if not run.streamed:
+        total_ms = metrics.total_ms(run)
+        said.append(f"{total_ms / 1000:,.1f} s, not streamed" if total_ms else "not streamed")
+    if run.ok and run.flags is not None and check_prompt(run).state == "unknown":
+        said.append("prompt unchecked")
+    return said
 
 
 def headline(watch: Watch) -> str:
@@ -117,7 +123,8 @@ def headline(watch: Watch) -> str:
         said = ["every prompt intact"]
     elif watch.unchecked:
         said.append(f"{watch.unchecked:,} unchecked")
-    return f"{plural(watch.requests, 'request')}{': ' * bool(said)}{', '.join(said)}."
+    requests = plural(watch.requests, "request")
+    return f"{requests}: {', '.join(said)}." if said else f"{requests}."
 
 
 class WatchReport(View):
@@ -174,22 +181,22 @@ def _sentences(duel: Duel, watch: Watch) -> Iterator[str]:
     if watch.read_tokens:
         yield f"The server read {plural(watch.read_tokens, 'token')} and wrote {watch.output_tokens:,}."
     own = summarise(duel, "a")
-    tps, ttft_ms = (own.spreads[figure.key].median for figure in (DECODE, TTFT))
-    if tps or ttft_ms:
+    if own.median(DECODE) or own.median(TTFT):
         which = f"the latest {len(duel.runs):,}" if len(duel.runs) < watch.requests else "these requests"
-        speed = wording.rate(tps, own.output_tokens_exact)
-        yield f"Median of {which}: TTFT {wording.duration(ttft_ms)}, {speed} tok/s."
+        speed = wording.rate(own.median(DECODE), own.is_exact(DECODE))
+        yield f"Median of {which}: TTFT {median_text(TTFT, own)}, {speed} tok/s."
 
 
 def _requests_table(duel: Duel, watch: Watch) -> Table:
-    shown = (*(hits.first for hits in watch.hits.values()), *duel.runs[-_LISTED:])
-    runs = [run for _, run in sorted({run.started.round: run for run in shown}.items())]
-    columns = [0, 1, *[2] * watch.has_several_models, *range(3, len(TITLES))]
-    rows = [
-        Row((*(cells[place] for place in columns), said), "differs" if run.flags else "main")
-        for run, cells in zip(runs, map(figures, runs), strict=True)
-        for said in [", ".join((*flags(run), *notes(run)))]
-    ]
-    caption = f"The first request with each flag, and the latest {_LISTED}." * (len(runs) < watch.requests)
-    header = (*(TITLES[place] for place in columns), "flags")
-    return Table(header, rows, range(columns.index(3), len(columns)), caption)
+    first_flagged = [hits.first for hits in watch.hits.values()]
+    by_number = {run.started.round: run for run in (*first_flagged, *duel.runs[-_LISTED:])}
+    columns = [name for name in Figures._fields if name != "model" or watch.has_several_models]
+    rows = []
+    for _, run in sorted(by_number.items()):
+        own = figures(run)
+        cells = [getattr(own, name) for name in columns]
+        remarks = ", ".join([*flags(run), *notes(run)])
+        rows.append(Row((*cells, remarks), "differs" if run.flags else "main"))
+    caption = f"The first request with each flag, and the latest {_LISTED}." if len(rows) < watch.requests else ""
+    header = (*(getattr(TITLES, name) for name in columns), "flags")
+    return Table(header, rows, range(columns.index("sent"), len(columns)), caption)
