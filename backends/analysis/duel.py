@@ -37,7 +37,7 @@ class Duel:
         self.ran_to_end = False
         """Whether the duel finished. A stop of the command before its next duel begins does not change that."""
         self.runs: list[Run] = []
-        """In the order that they started, without probes."""
+        """The runs in the order that they started, without probes."""
         self.keeps_all = False
         """Whether the duel keeps every run, even where there is no end to them."""
         self.backends: dict[Side, Backend] = {}

@@ -64,10 +64,11 @@ class Match(Struct, frozen=True):
 def matches(old: Experiment, new: Experiment, tolerance: float) -> list[Match]:
     parts, sides = list(_matched_parts(old, new)), matched_sides(old.duel, new.duel)
     samples = [(Sample(then, a, "old"), Sample(now, b, "new")) for then, now in parts for a, b in sides.items()]
-    return [
-        Match(*pair, {figure.key: _verdict(*pair, figure, tolerance, len(samples)) for figure in FIGURES})
-        for pair in samples
-    ]
+    found = []
+    for then, now in samples:
+        verdicts = {figure.key: _verdict(then, now, figure, tolerance, len(samples)) for figure in FIGURES}
+        found.append(Match(then, now, verdicts))
+    return found
 
 
 def matched_sides(old: Duel, new: Duel) -> dict[Side, Side]:
@@ -156,7 +157,7 @@ def _logarithms(old: list[Run], new: list[Run], figure: Figure, basis: Basis) ->
 
 
 def _balanced(sample: Sample, prompts: list[Prompt], figure: Figure) -> list[Run]:
-    """As many runs of each prompt, so that another mix of prompts does not pass for another speed."""
+    """The sample's runs, as many of each prompt, so that another mix of prompts does not pass for another speed."""
     runs = [run for run in sample.runs if counts(run) and measures(run, figure)]
     by_prompt = [[run for run in runs if run.prompt == prompt] for prompt in prompts] or [runs]
     return [run for cycle in zip(*by_prompt, strict=False) for run in cycle]

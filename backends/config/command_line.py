@@ -111,7 +111,8 @@ def _operand(name: str, target: Target) -> str:
     # A path in a config file starts at that file's folder.
     if weights and not (weights.hub or weights.manifest or os.path.isfile(os.path.expanduser(model))):
         model = str(weights.gguf)
-    return _without_secrets(server) + f"#{model}" * bool(model)
+    shown = _without_secrets(server)
+    return f"{shown}#{model}" if model else shown
 
 
 def _without_secrets(url: str) -> str:
@@ -127,9 +128,10 @@ def _side_options(name: str, target: Target, overrides: Settings, unflagged: Con
     # The first word stands for the program, which is never taken for a secret.
     arguments = [word for word, _ in split_secrets(["", *spec.arguments], {})][1:] if spec else []
     settings = masked_json(target.chosen | overrides, [])
+    # A backend's name is its label anyway.
+    label_is_name = target.label == name.partition("#")[0] and target.label in unflagged.backends
     options: dict[str, list[Any]] = {
-        # A backend's name is its label anyway.
-        "label": [target.label] * (target.label != name.partition("#")[0] or target.label not in unflagged.backends),
+        "label": [] if label_is_name else [target.label],
         "api": [target.api],
         **{size: [value] for size, value in sizes.items()},
         "args": [shlex.join(arguments)],
@@ -172,7 +174,7 @@ def _duel_options(config: Config, plan: Plan, texts: Texts) -> dict[str, Any]:
         return options | {"prompt_file": texts.prompt_file, "prompt": None if config.no_text else texts.prompt}
     if workload.name not in BUILT_IN:
         return options | {"workload": config.prompt_source.workload}
-    length = f":{workload.tokens}" * (workload.tokens != BUILT_IN[workload.name].tokens)
+    length = "" if workload.tokens == BUILT_IN[workload.name].tokens else f":{workload.tokens}"
     return options | {"workload": workload.name + length}
 
 

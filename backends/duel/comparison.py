@@ -26,11 +26,11 @@ _Event = TypeVar("_Event", bound=AnyEvent)
 Job = Callable[[Controller], Awaitable[object]]
 """What a command does. It calls `Controller.compare` for each duel, which it may choose from the results so far."""
 Rewrite = Callable[[AnyEvent, Duel], AnyEvent]
-"""From an event, and the duel that already has it, what to record in its place."""
+"""Takes an event and the duel that already has it, and returns what to record in its place."""
 
 
 def duel_job(*plans: Plan) -> Job:
-    """One duel, or the points of a sweep."""
+    """The job that runs these plans in turn: one duel, or the points of a sweep."""
 
     async def job(controller: Controller) -> None:
         for plan in plans:

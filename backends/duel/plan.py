@@ -29,7 +29,7 @@ class Plan:
     """Another rule for ending automatic rounds, which is given the duel so far and its number of rounds."""
     warmup: int = 0
     cache: Cache | None = None
-    """None sends a lone round or an app's requests as they are, and otherwise defeats the cache."""
+    """Whether to defeat the prompt cache. None does, except for a lone round or an app's requests."""
     tolerance: float = 0.03
     time_limit_s: float = 300
     """How long automatic rounds may go on."""

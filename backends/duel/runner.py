@@ -159,21 +159,9 @@ class Runner:
             # Replaced before the pause, so that a run which is cancelled meanwhile still gets its end.
             self._renew(flight)
             await asyncio.sleep(LOADING_POLL_S)
-            ended, waited = await self._send_again(flight), True
-        dropped: frozenset[str] = frozenset()
-        saved_keys = flight.request.prompt.extra
-        while flight.reply.status in (400, 422) and not ended.refusal:
-            if flight.reply.keeps_logprobs and (shorter := shorter_lists(flight.body, flight.reply.error_body)):
-                flight.body = flight.body | shorter
-            elif keys := server.requests.keys_to_drop(flight.body, flight.reply.error_body, saved_keys):
-                dropped |= keys
-                flight.body = {key: value for key, value in flight.body.items() if key not in keys}
-            else:
-                break
-            self._renew(flight)
             ended = await self._send_again(flight)
-        if flight.reply.status == 200:
-            server.requests.refused_keys |= dropped
+            waited = True
+        ended = await self._retry_without_refused(flight, ended)
         if flight.sending.first_wait_ms is None and flight.reply.ttft_ms and ended.status == "ok":
             flight.sending.first_wait_ms = flight.reply.ttft_ms - (ended.usage.load_ms or 0)
         if ended.failure and not ended.refusal:
@@ -184,6 +172,24 @@ class Runner:
         # The last request's TTFT leaves out the wait, and so is no cold start.
         flight.session.note_first_token(server, None if waited else flight.reply.ttft_ms)
         return flight, ended
+
+    async def _retry_without_refused(self, flight: _InFlight, ended: RunEnded) -> RunEnded:
+        """Sends the request again with shorter logprob lists, or without the keys that the server has refused."""
+        requests, saved_keys = flight.server.requests, flight.request.prompt.extra
+        dropped: frozenset[str] = frozenset()
+        while flight.reply.status in (400, 422) and not ended.refusal:
+            if flight.reply.keeps_logprobs and (shorter := shorter_lists(flight.body, flight.reply.error_body)):
+                flight.body = flight.body | shorter
+            elif keys := requests.keys_to_drop(flight.body, flight.reply.error_body, saved_keys):
+                dropped |= keys
+                flight.body = {key: value for key, value in flight.body.items() if key not in keys}
+            else:
+                break
+            self._renew(flight)
+            ended = await self._send_again(flight)
+        if flight.reply.status == 200:
+            requests.refused_keys |= dropped
+        return ended
 
     def _end(self, flight: _InFlight, ended: RunEnded) -> None:
         for text in flight.reply.take_texts():

@@ -84,8 +84,12 @@ def split_flags(words: Sequence[str]) -> Iterator[tuple[str, str | None, Sequenc
         flag, equals, attached = words[place].partition("=")
         following = words[place + 1] if place + 1 < len(words) else "-"
         takes_next = flag.startswith("-") and not equals and not re.match(r"--?([A-Za-z][\w.-]*)?(=|\Z)", following)
-        yield flag, attached if equals else following if takes_next else None, words[place : place + 1 + takes_next]
-        place += 1 + takes_next
+        if takes_next:
+            yield flag, following, words[place : place + 2]
+            place += 2
+        else:
+            yield flag, attached if equals else None, words[place : place + 1]
+            place += 1
 
 
 class ServerFlag(Struct, frozen=True):
@@ -106,7 +110,9 @@ class ServerFlag(Struct, frozen=True):
         if self.negations:
             return [self.flags[0] if value else self.negations[0]]
         if self.key is SetupKey.CPU_MOE:
-            return [self.flags[1]] if value is True else [self.flags[-1], str(value)] if value else []
+            if value is True:
+                return [self.flags[1]]
+            return [self.flags[-1], str(value)] if value else []
         return [self.flags[0], setting_text(value)]
 
     @property

@@ -218,7 +218,8 @@ class OllamaServer(Server):
         self.trained_context = count_at(info, f"{text_at(info, 'general.architecture')}.context_length")
         stored = re.search(r"^num_keep\s+(\d+)", text_at(shown.json, "parameters"), re.MULTILINE)
         asked = count_at(self._effective_settings, "num_keep")
-        self.head_tokens = asked if asked is not None else int(stored[1]) if stored else _USUAL_HEAD_TOKENS
+        unasked = int(stored[1]) if stored else _USUAL_HEAD_TOKENS
+        self.head_tokens = unasked if asked is None else asked
         parameters = re.findall(r"^(\w+)\s+(\S+)$", text_at(shown.json, "parameters"), re.MULTILINE)
         self.stored_settings = {name: value for name, value in parameters if name in LOAD_SETTINGS}
         level = ("details", "quantization_level")

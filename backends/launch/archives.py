@@ -32,7 +32,8 @@ def origin(prefix: Path) -> dict[str, str]:
 
 def program(prefix: Path, name: str) -> Path:
     """Releases keep it at the top, in bin, in build/bin or in a folder that is named for the build."""
-    name += ".exe" * (sys.platform == "win32")
+    if sys.platform == "win32":
+        name += ".exe"
     found = (path for depth in range(3) for path in sorted(prefix.glob("*/" * depth + name)) if path.is_file())
     return next(found, prefix / name)
 

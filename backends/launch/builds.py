@@ -54,13 +54,15 @@ class Build(Struct, frozen=True):
         return replace(self, version=makers.latest(self.package), variant=self.variant or GITHUB)
 
     def __str__(self) -> str:
-        return f"{self.package} {self.version}" + f"+{self.variant}" * bool(self.variant)
+        release = f"{self.package} {self.version}"
+        return f"{release}+{self.variant}" if self.variant else release
 
     @property
     def name(self) -> str:
         """The side that gives this build."""
         variant = self._makers_variant or self.variant
-        return f"{self.package}@{self.version}" + f"+{variant}" * bool(variant)
+        release = f"{self.package}@{self.version}"
+        return f"{release}+{variant}" if variant else release
 
     @property
     def from_makers(self) -> bool:
@@ -139,7 +141,8 @@ class Build(Struct, frozen=True):
 
     @property
     def _conda_prefix(self) -> Path:
-        return cache_folder() / "builds" / f"{self.package}-{self.version}{'-gpu' * self.gpu}"
+        suffix = "-gpu" if self.gpu else ""
+        return cache_folder() / "builds" / f"{self.package}-{self.version}{suffix}"
 
     @property
     def _makers_variant(self) -> str | None:

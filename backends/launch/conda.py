@@ -73,9 +73,8 @@ def download(package: str, version: str, gpu: bool, prefix: Path) -> Download:
     with download_errors(f"find {name} on {CHANNEL}"):
         records = asyncio.run(_solve(package, version, gpu))
     size = sum(record.size or 0 for record in records)
-    return Download(
-        name + " for the GPU" * gpu, CHANNEL, size, lambda on_bytes: _install(name, records, prefix, on_bytes)
-    )
+    title = f"{name} for the GPU" if gpu else name
+    return Download(title, CHANNEL, size, lambda on_bytes: _install(name, records, prefix, on_bytes))
 
 
 def _gateway() -> "Gateway":

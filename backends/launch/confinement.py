@@ -61,7 +61,12 @@ def refuse_configured_reach(spec: LaunchSpec, help: Help | None) -> None:
     """No flag or variable takes back a tunnel that a config.ini opens."""
     for file in config_files(spec):
         for key in config_keys(file):
-            name = key if key.isupper() else f"-{key}" if f"-{key}" in (help or ()) else f"--{key}"
+            if key.isupper():
+                name = key
+            elif help and f"-{key}" in help:
+                name = f"-{key}"
+            else:
+                name = f"--{key}"
             is_read = help is None or name.isupper() or name in help
             if is_read and _leads_away(name):
                 raise UsageError(

@@ -156,7 +156,9 @@ def _refusal(wanted: str, status: int, headers: Mapping[str, str], body: bytes, 
     until = time.strftime("%H:%M", time.localtime(time.time() + wait_s + 59))
     allowed = _number(headers.get("x-ratelimit-limit", "")) if spent else 0
     limit = f"rate limit of {allowed:,} requests an hour" if allowed else "rate limit"
-    raising = f", or set {TOKEN_VARIABLES[0]} to a token, which needs no permissions" * (token_helps and not token)
+    raising = ""
+    if token_helps and not token:
+        raising = f", or set {TOKEN_VARIABLES[0]} to a token, which needs no permissions"
     return BackendError(
         f"GitHub's {limit} is used up{f' for the token in {variable}' if token else ''}.",
         f"Try again at {until}, in {math.ceil(wait_s / 60)} min{raising}.",

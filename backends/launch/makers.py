@@ -101,9 +101,13 @@ def variants(package: str, release: Release, machine: Machine) -> dict[str, list
 def preferred(package: str, machine: Machine) -> list[str]:
     """The variants that can run here, the best first."""
     if package == "ollama":
-        return [*[f"jetpack{machine.jetpack}"] * bool(machine.jetpack), *["rocm"] * machine.amd, "standard"]
+        jetpack = [f"jetpack{machine.jetpack}"] if machine.jetpack else []
+        rocm = ["rocm"] if machine.amd else []
+        return [*jetpack, *rocm, "standard"]
+    cuda = [f"cuda{major}" for major in range(machine.cuda, 10, -1)]
     # Its ROCm build needs one version of ROCm installed, and its Vulkan build only the driver.
-    return ["metal", *(f"cuda{major}" for major in range(machine.cuda, 10, -1)), *["vulkan"] * machine.vulkan, "cpu"]
+    vulkan = ["vulkan"] if machine.vulkan else []
+    return ["metal", *cuda, *vulkan, "cpu"]
 
 
 def _of_ollama(release: Release, machine: Machine) -> dict[str, list[Asset]]:

@@ -135,7 +135,9 @@ def start_name(target: Target, word: str) -> str | None:
     for flag in (_CONTEXT, _SLOTS, *engine.server_flags) if engine else ():
         if word in (*flag.flags, *flag.variables, *flag.spellings) and can_set(target, flag.key):
             return flag.key
-    return ARG + word if word.startswith("-") else ENV + word if word.isupper() else None
+    if word.startswith("-"):
+        return ARG + word
+    return ENV + word if word.isupper() else None
 
 
 def weights_of(target: Target) -> str | None:
@@ -188,7 +190,9 @@ def _checked(key: SetupKey, given: object) -> object:
         counts = key in _LEAST and type(value) is int and value >= _LEAST[key]
         valid = counts or (key in _SWITCHES and isinstance(value, bool)) or value in _WORDS.get(key, ())
         expected = [f"a whole number from {_LEAST[key]} up"] if key in _LEAST else []
-        expected += ["on", "off"] * (key in _SWITCHES) + [*_WORDS.get(key, ())]
+        if key in _SWITCHES:
+            expected += ["on", "off"]
+        expected += _WORDS.get(key, ())
     if not valid:
         raise UsageError(f"{key} cannot be {given!r}.", f"Give {' or '.join(expected)}.")
     return value
@@ -261,7 +265,9 @@ def _with_argument(spec: LaunchSpec, name: str, value: object) -> LaunchSpec:
     known = next((flag for flag in (spec.engine.server_flags if spec.engine else ()) if name in flag.flags), None)
     if isinstance(value, bool) and known and known.key is SetupKey.FLASH_ATTENTION:
         value = "on" if value else "off"
-    words = [] if value is None or value is False else [name] if value is True else [name, str(value)]
+    if value is None or value is False:
+        return spec
+    words = [name] if value is True else [name, str(value)]
     return replace(spec, arguments=(*spec.arguments, *words))
 
 

@@ -137,4 +137,6 @@ def mmap_of(load_mode: object) -> bool | None:
 
 
 def setting_text(value: object) -> str:
-    return ("on" if value else "off") if isinstance(value, bool) else str(value)
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return str(value)

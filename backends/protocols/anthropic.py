@@ -105,7 +105,9 @@ def _content(message: Message) -> str | list[Json]:
 
 
 def _blocks(said: str | list[Json]) -> list[Json]:
-    return said if isinstance(said, list) else [{"type": "text", "text": said}] if said else []
+    if isinstance(said, list):
+        return said
+    return [{"type": "text", "text": said}] if said else []
 
 
 def _image(image: Image) -> Json:

@@ -228,8 +228,12 @@ class Inflater:
 
     def _inflated(self, data: bytes) -> Iterator[bytes]:
         """Unpacks the data in small pieces, as one read can stand for a thousand times its size."""
+        stream = self._zlib
         try:
-            while (stream := self._zlib) and not stream.eof and (piece := stream.decompress(data, _STEP_BYTES)):
+            while stream and not stream.eof:
+                piece = stream.decompress(data, _STEP_BYTES)
+                if not piece:
+                    return
                 self._bytes += len(piece)
                 if self._bytes > MAX_INFLATED_BYTES:
                     raise BackendError(

@@ -266,7 +266,9 @@ def spelled(dialect: Dialect, name: str, value: Any) -> dict[str, Any]:
     if name != "reasoning":
         return {name: value}
     if dialect.reasoning_switch == "effort":
-        return {"reasoning_effort": value if isinstance(value, str) else "medium" if value else "none"}
+        if isinstance(value, str):
+            return {"reasoning_effort": value}
+        return {"reasoning_effort": "medium" if value else "none"}
     effort = {"reasoning_effort": value} if isinstance(value, str) else {}
     switch = {"enable_thinking": bool(value)}
     return (switch if dialect.reasoning_switch == "flag" else {"chat_template_kwargs": switch}) | effort

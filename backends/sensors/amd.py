@@ -80,12 +80,12 @@ class Amd(GpuSource):
         ]
         self._devices = [_Device(index, folder) for index, folder in enumerate(folders, first_index)]
         self.count = len(self._devices)
-        self._rocm_ids = {
-            f"renderD{minor[1]}": gpu_id
-            for node in root.glob("sys/class/kfd/kfd/topology/nodes/*")
-            if (minor := re.search(r"drm_render_minor (\d+)", read_whole(node / "properties")))
-            and (gpu_id := read_number(node / "gpu_id"))
-        }
+        self._rocm_ids: dict[str, int] = {}
+        for node in root.glob("sys/class/kfd/kfd/topology/nodes/*"):
+            minor = re.search(r"drm_render_minor (\d+)", read_whole(node / "properties"))
+            gpu_id = read_number(node / "gpu_id")
+            if minor and gpu_id:
+                self._rocm_ids[f"renderD{minor[1]}"] = gpu_id
         self._handles: dict[int, list[str] | None] = {}
 
     def look(self) -> None:

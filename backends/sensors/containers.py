@@ -55,6 +55,10 @@ def _first_processes() -> dict[str, int]:
     """The oldest of each container, by the container's id."""
     members = []
     for pid in filter(str.isdecimal, names_in(PROC) or ()):
-        if (container := container_of(pid)) and (fields := read(PROC / pid / "stat").rpartition(b")")[2].split()):
+        container = container_of(pid)
+        if not container:
+            continue
+        fields = read(PROC / pid / "stat").rpartition(b")")[2].split()
+        if fields:
             members.append((int(fields[19]), int(pid), container))
     return {container: pid for _, pid, container in sorted(members, reverse=True)}

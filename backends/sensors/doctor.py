@@ -129,7 +129,9 @@ def _cpu(cpu: CpuReading, counts_throttling: bool, advice_of_source: str) -> Che
 
 
 def _gpu_figures(gpu: GpuReading) -> str:
-    memory = "unified memory" if gpu.unified else size_text(gpu.total_bytes) if gpu.total_bytes else None
+    memory = size_text(gpu.total_bytes) if gpu.total_bytes else None
+    if gpu.unified:
+        memory = "unified memory"
     limit = f" of {gpu.power_limit_w:,.0f} W" if gpu.power_limit_w else ""
     shared = " with the CPU" if gpu.power_includes_cpu else ""
     work = {

@@ -145,14 +145,17 @@ def _guess_owner(where: ServerLocation) -> psutil.Process | None:
     for process in psutil.process_iter():
         name, command = name_of(process), command_of(process)
         if name == "docker-proxy":
-            forwarders += [process] * (argument(command, "-host-port") == port)
+            if argument(command, "-host-port") == port:
+                forwarders.append(process)
         elif _TUNNELS.fullmatch(name) or _PROXIES.fullmatch(name):
             # The port that it listens on comes before the one that it forwards to.
             listens = re.search(rf"(?i)(-L ?|listen:| )(\S*[.\]]\d*:|localhost:)?{port}[:,]", " ".join(command))
-            forwarders += [process] * bool(listens and _could_own(process, users))
+            if listens and _could_own(process, users):
+                forwarders.append(process)
         elif runs(process, where.program) and _could_own(process, users):
             is_server = where.weights is None or "serve" in command
-            servers += [process] * (is_server and argument(command, "--port") in ("", port))
+            if is_server and argument(command, "--port") in ("", port):
+                servers.append(process)
     # Docker runs one proxy for IPv4 and another for IPv6.
     return forwarders[0] if forwarders else _only(servers)
 

@@ -37,9 +37,15 @@ def with_losses(count: PromptCount, prompt: Prompt, text: str, cut: Place | None
     partly: list[int] = []
     wholly: list[int] = []
     for index, (place, own_text) in enumerate(zip(found, part_texts(prompt), strict=True)):
-        if not (cut and place and own_text) or (first := max(cut[0], place[0])) >= (last := min(cut[1], place[1])):
+        if not (cut and place and own_text):
             continue
-        (wholly if (first, last) == place else partly).append(index)
+        first, last = max(cut[0], place[0]), min(cut[1], place[1])
+        if first >= last:
+            continue
+        if (first, last) == place:
+            wholly.append(index)
+        else:
+            partly.append(index)
         if index in tools:
             continue
         content = prompt.messages[index].content

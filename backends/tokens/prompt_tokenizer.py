@@ -97,7 +97,8 @@ class PromptTokenizer:
         if self._unusable:
             raise self._unusable.with_traceback(None)
         own_engine = older_than(self.server.version, _FIRST_OLLAMA_ALL_ON_LLAMA_CPP)
-        key += " on its own engine" * own_engine
+        if own_engine:
+            key += " on its own engine"
         if not await self._worker.open_cached(key):
             shown = await self.server.vocabulary()
             try:

@@ -122,7 +122,8 @@ def outlier(duel: Duel) -> Iterator[Finding]:
         runs = [run for run in duel.measured(side) if counts(run) and "thermal" not in run.peaks.limits]
         # Prompts of different lengths are expected to wait differently.
         alike = len({run.started.prompt for run in runs}) == 1
-        for figure, unit, share, gap in _OUTLYING if alike else _OUTLYING[:1]:
+        outlying = _OUTLYING if alike else _OUTLYING[:1]
+        for figure, unit, share, gap in outlying:
             measured = [
                 (run.started.round, value) for run in runs if measures(run, figure) and (value := figure.of(run))
             ]

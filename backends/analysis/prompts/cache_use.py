@@ -56,16 +56,16 @@ class CacheUse(Struct, frozen=True):
     continues: int | None = None
     """The round of the request that it continues, which in a watch is that request's number."""
     reusable: int | None = 0
-    """Its tokens that the server had read or written for that request, on both sides of any change."""
+    """How many of its tokens the server had read or written for that request, on both sides of any change."""
     change: Change | None = None
     miss: MissCause | None = None
-    """Set where the start was the same, and the server read it again."""
+    """Why the server read the prompt again, where its start was the same."""
     lost_tokens: int | None = None
-    """Of the reusable ones, those that were read again. None where that is not known."""
+    """How many of the reusable tokens were read again. None where that is not known."""
     lost_ms: float | None = None
-    """What that added to the prefill."""
+    """The time that the lost tokens added to the prefill."""
     most_ms: float | None = None
-    """Their share of the prefill time, which is the most that they can have added."""
+    """The lost tokens' share of the prefill time, which is the most that they can have added."""
     inferred: bool = False
     """The server reported no cached tokens, so the loss comes from the texts and the prefill time."""
 

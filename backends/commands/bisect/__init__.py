@@ -12,7 +12,7 @@ from backends.commands.bisect.steps import BisectPart
 
 
 class Bisect(Command):
-    """Its findings and conditions are those of its last comparison, which may be a quality check."""
+    """A bisect's findings and conditions are those of its last comparison, which may be a quality check."""
 
     step = BisectPart
     not_comparable = CHANGES_SERVERS

@@ -16,7 +16,7 @@ from backends.model.step import Step
 
 
 class ContextProbing(Step, Record, frozen=True, tag="context"):
-    """Its requests are all probes, so its duel has reports and no runs."""
+    """The step of `llmduel context`. Its requests are all probes, so its duel has reports and no runs."""
 
 
 class Context(Command):

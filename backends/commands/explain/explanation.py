@@ -63,7 +63,7 @@ class Change(Struct, frozen=True):
     setting: str
     before: object
     after: object
-    """None where the setting is not given."""
+    """`before` and `after` are None where the setting is not given."""
     in_request: bool = False
     assumed: tuple[bool, bool] = (False, False)
     """Whether each of the two values is a documented default, and was not seen."""

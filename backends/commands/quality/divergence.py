@@ -37,7 +37,7 @@ class Token(Struct, frozen=True):
     text: str
     """The tokens of one character count as one."""
     kl: float | None
-    """None where nothing was compared, as after the fork."""
+    """The KL divergence at this token. None where nothing was compared, as after the fork."""
 
 
 class Fork(Struct, frozen=True):
@@ -72,7 +72,7 @@ class Pair(Struct, frozen=True):
     tokens: tuple[Token, ...]
     """All of `b`'s reply, and an empty one for its end where that is the fork."""
     fork: Fork | None
-    """None also where the replies part with no list to show for it, as inside a character."""
+    """Where the replies part. None if they do not, or if no list shows it, as inside a character."""
 
     @property
     def kind(self) -> str:

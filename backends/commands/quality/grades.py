@@ -62,13 +62,13 @@ class Quality(Measure, frozen=True, kw_only=True):
     outcome: Grade = "unknown"
     floor_kl: float | None = None
     reason: NoGradeCause | None = None
-    """Set when, and only when, the outcome is unknown."""
+    """Why there is no grade. It is set when, and only when, the outcome is unknown."""
     at_fault: Side | None = None
     clear: bool = False
     """More prompts would not change the outcome. Otherwise the grade is that of the mean alone."""
     kinds: dict[str, Measure] = {}
     deciding_kind: str | None = None
-    """Set where one kind of prompt gives a worse grade than the mean does, or is alone in differing."""
+    """The kind of prompt that gives a worse grade than the mean does, or is alone in differing."""
     sign: Sign | None = None
     """What decided the grade, or explains it, beside the KL divergence."""
     pairs: tuple[Pair, ...] = ()

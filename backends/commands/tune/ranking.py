@@ -112,7 +112,7 @@ class Combination(Struct, frozen=True):
 class Ranking(Struct, frozen=True):
     grid: Mapping[str, Sequence[Any]]
     combinations: list[Combination]
-    """In the grid's order."""
+    """Every combination, in the grid's order."""
     order: list[Combination]
     """The combinations that can win, fastest first, before the confirmation."""
     basis: Basis
