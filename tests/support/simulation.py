@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from backends.analysis.speed.figures import DECODE, FIGURES
+from backends.analysis.speed.figures import DECODE, PREFILL, TOTAL, TTFT
 from backends.analysis.speed.verdicts import judge, verdict
 from backends.commands.bisect.search import Bisection, Outcome, is_settled, measured, next_step, threshold
 from backends.commands.bisect.steps import Candidate, Search
@@ -60,10 +60,11 @@ def duel(rng, machine, gap, most_rounds, count=2):
 def false_winners(machine, trials, sides=2):
     """For each figure, the share of duels between identical servers in which any comparison gets a winner."""
     rng = random.Random(1)
-    winners = {figure.key: 0 for figure in FIGURES}
+    simulated = (DECODE, TTFT, PREFILL, TOTAL)
+    winners = {figure.key: 0 for figure in simulated}
     for _ in range(trials):
         played = duel(rng, machine, 0, MOST_ROUNDS, sides)
-        for figure in FIGURES:
+        for figure in simulated:
             judged = [verdict(played, figure, side) for side in played.candidates]
             assert all(each.ratio and not each.unfair for each in judged), "this figure could never have a winner"
             winners[figure.key] += any(each.outcome in SIDES for each in judged)

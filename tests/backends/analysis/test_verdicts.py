@@ -46,7 +46,9 @@ def test_too_few_clean_rounds_decide_nothing(keys):
 def test_a_cached_prompt_voids_all_but_decode():
     duel = rounds(50, 100)
     duel.run("a", 9, repeated=11)
-    assert outcomes(duel) == dict.fromkeys(("ttft_ms", "prefill_tps", "total_ms"), "undecided") | {"decode_tps": "b"}
+    found = outcomes(duel)
+    assert found["decode_tps"] == "b"
+    assert {found[key] for key in ("ttft_ms", "prefill_tps", "total_ms")} == {"undecided"}
 
 
 def test_a_truncated_side_wins_nothing_and_fails_no_gate():

@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from backends.analysis.fail_on import CONDITIONS
 from backends.analysis.prompts.truncation import check_prompt
-from backends.analysis.speed.figures import FIGURES
+from backends.analysis.speed.figures import DECODE, PREFILL, TOTAL, TTFT
 from backends.commands import conditions_held, conditions_unchecked, findings
 from backends.commands.watch.requests import KEPT_RUNS
 from backends.model.observations import CallPiece, OptionChange
@@ -15,7 +15,8 @@ from tests.support.made_up_watch import MadeUpWatch
 
 def test_a_reply_that_is_not_streamed_has_only_a_total_time():
     run = MadeUpWatch().request(streamed=False, prompt_tokens=900, output_tokens=3)
-    assert [figure.of(run) and round(figure.of(run)) for figure in FIGURES] == [None, None, None, 700]
+    assert [figure.of(run) for figure in (DECODE, TTFT, PREFILL)] == [None, None, None]
+    assert round(TOTAL.of(run)) == 700
 
 
 def test_old_runs_are_forgotten_and_still_counted():

@@ -7,7 +7,7 @@ import json
 import msgspec
 
 from backends.analysis.speed import metrics
-from backends.analysis.speed.figures import FIGURES
+from backends.analysis.speed.figures import DECODE, PREFILL, TOTAL, TTFT
 from backends.commands import findings
 from backends.engines.detect import detect
 from backends.model.requests import Timeouts
@@ -57,7 +57,7 @@ def test_output_that_came_before_the_first_text_leaves_no_ttft_and_says_why(serv
     musing = frames.sse({"choices": [{"delta": {"musing": "hm"}}]})
     reply = HEAD + musing + WORD + frames.sse(*frames.ending(ROUTE, 9, 2))
     duel = play(serve("openai", wire=lambda handler: handler.wfile.write(reply)), serve())
-    assert [figure.of(duel.runs[0]) is None for figure in FIGURES] == [True, True, True, False]
+    assert [figure.of(duel.runs[0]) is None for figure in (DECODE, TTFT, PREFILL, TOTAL)] == [True, True, True, False]
     assert ("unseen_output", "a") in codes(duel)
     hidden = MadeUp()
     assert metrics.ttft_ms(hidden.run(output_tokens=103, reasoning_tokens=100)) is None
