@@ -29,5 +29,6 @@ async def read_defaults(server: Server) -> Defaults:
     spec = spec_of(server.target)
     help = await asyncio.to_thread(help_of, spec) if spec else None
     documented = server.engine.has_known_defaults(server.describe().version)
-    overridden = not documented and bool(confinement.config_keys(confinement.SHARED_CONFIG))
+    config_files = confinement.config_files(spec) if spec else [confinement.SHARED_CONFIG]
+    overridden = not documented and any(confinement.config_keys(path) for path in config_files)
     return Defaults(help, documented, overridden, default_threads())

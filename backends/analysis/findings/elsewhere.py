@@ -14,7 +14,7 @@ def runs_elsewhere(duel: Duel) -> Iterator[Finding]:
             continue
         message = f"{side.upper()}'s model runs on {hosts[0]}, so its prompts are sent there."
         detail = "Its times include the network, and this machine's gauges are not its own."
-        if not duel.step.observed:
+        if not (duel.step.observed or duel.context_reports):
             detail += " It gets no warm-up and no test prompt."
         advice = "To measure this machine, use a model that `ollama list` shows with a size."
         yield Finding("runs_elsewhere", side, "warning", message, advice, detail)

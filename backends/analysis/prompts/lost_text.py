@@ -131,6 +131,8 @@ class Fix(Struct, frozen=True):
 def context_fix(
     backend: Backend | None, side: Side, prompt_tokens: int, reply_tokens: int, run: Run | None = None
 ) -> Fix:
+    if backend and backend.remote_host:
+        return Fix(f"The model runs on {backend.remote_host}, which sets its context length: shorten the prompt.")
     key = engine_of(backend).context_key
     trained = backend.trained_context if backend else None
     if trained and prompt_tokens >= trained:

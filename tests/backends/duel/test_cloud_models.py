@@ -125,7 +125,7 @@ def test_a_watch_forwards_only_the_apps_requests(ollama, watching):  # noqa: F81
     ]
     assert len(forwarded(ollama)) == 2
     assert [run.flags for run in runs] == [(), ("runs_elsewhere",), ("runs_elsewhere",), ()]
-    (finding,) = findings(watched.duel)
+    (finding,) = findings(watched.comparison.experiment)
     assert finding.summary.startswith("Request 2, to far: A's model runs on models.example")
 
 
@@ -146,3 +146,10 @@ async def test_the_picker_marks_it(ollama):
 def test_lm_studio_cannot_be_checked(serve):
     done = llmduel("run", serve("lmstudio"), "--rounds", 1, "--warmup", 0, "--fail-on", "runs_elsewhere")
     assert (done.returncode, "does not say where a model runs" in " ".join(done.stderr.split())) == (1, True)
+
+
+def test_context_gives_no_advice_that_only_a_local_model_could_follow(serve):
+    server = serve(version=CURRENT_OLLAMA, cloud=CLOUD, loaded=False, context_length=512)
+    said = " ".join(llmduel("context", f"{server.url}#far").stdout.split())
+    assert "runs on models.example, which sets its context length" in said
+    assert "OLLAMA_CONTEXT_LENGTH" not in said and "no test prompt" not in said

@@ -171,9 +171,9 @@ async def test_a_stream_that_breaks_off_raises_what_it_would_without_the_relay(s
 def watching(server):
     """Gives the duel, which holds one settled request once the block is left."""
     with Comparison({"a": target(server)}, Timeouts(), save=True) as comparison:
-        duel = comparison.duel
         comparison.start(watch_job(Access()))
-        wait_until(lambda: not [*comparison.take()] and duel.watch)
+        wait_until(lambda: not [*comparison.take()] and comparison.duel.started)
+        duel = comparison.duel
         yield duel
         wait_until(lambda: not [*comparison.take()] and duel.watch.statuses.total())
 

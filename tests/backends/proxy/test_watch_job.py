@@ -42,10 +42,14 @@ BODIES = {
 
 class Watched:
     def __init__(self, comparison):
-        self.comparison, self.duel = comparison, comparison.duel
+        self.comparison = comparison
         comparison.start(job.watch_job(Access("127.0.0.1")))
         self.until(lambda: self.duel.backends or self.duel.failures)
         self.app = httpx.Client(base_url=self.duel.watch.address, trust_env=False, timeout=30)
+
+    @property
+    def duel(self):
+        return self.comparison.duel
 
     def until(self, condition):
         deadline = time.monotonic() + 30
@@ -179,7 +183,7 @@ def test_a_bad_tool_call_is_found_on_every_route(serve, watching, route):
     assert watched.send(route, tools=[tool]).flags == ()
     server.calls = [("weather", '{"town": ', '"Oslo"}')]
     assert watched.send(route, tools=[tool]).flags == ("bad_tool_call",)
-    (finding,) = (each for each in findings(watched.duel) if each.code == "bad_tool_call")
+    (finding,) = (each for each in findings(watched.comparison.experiment) if each.code == "bad_tool_call")
     assert re.match(r"Request 2: .*weather.*city", finding.summary)
 
 
@@ -279,4 +283,4 @@ def test_the_recording_holds_each_message_once_and_no_key(serve, watching):
     assert sum("Authorization" in headers for headers in server.headers) == 4
     again = loaded(path)
     assert [run.prompt for run in again.runs] == [run.prompt for run in watched.duel.runs]
-    assert json.loads(json_report(again)) == json.loads(json_report(watched.duel))
+    assert json.loads(json_report(again)) == json.loads(json_report(watched.comparison.experiment))

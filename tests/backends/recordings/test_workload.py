@@ -15,6 +15,7 @@ from backends.model.errors import UsageError
 from backends.recordings.recorder import Recording
 from tests.support.agent import AGENT, agent_prompt, play_agent
 from tests.support.driving import follow, open_comparison, target
+from tests.support.folded import Folded
 from tests.support.made_up_watch import MadeUpWatch
 from tui.commands.sweep import plans_of_sweep
 
@@ -52,7 +53,7 @@ def notes(plan):
 def played(a, b, *plans):
     with open_comparison(a, b) as comparison:
         comparison.start(duel_job(*plans))
-        duel = follow(comparison, comparison.duel.snapshot(), lambda duel: duel.over)
+        duel = follow(comparison, Folded(), lambda duel: duel.over)
     assert not duel.ended.failure
     return duel
 

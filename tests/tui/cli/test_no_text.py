@@ -24,7 +24,7 @@ def report(path, format, *flags):
 @pytest.mark.parametrize("prompt", [AGENT, WITHOUT_IMAGES], ids=["images", "text"])
 def test_no_text_withholds_tools_calls_results_images_and_options(serve, prompt, context_length):
     path = play_agent(serve, prompt, context_length)
-    assert [(run.ok, run.prompt) for run in load(path)[1].measured()] == [(True, prompt)] * 4
+    assert [(run.ok, run.prompt) for run in load(path)[1].duel.measured()] == [(True, prompt)] * 4
     assert path.read_text().count(PICTURE) == (prompt is AGENT)
     assert command("replay", path)
     assert "SECRET" in report(path, "json")
