@@ -87,7 +87,7 @@ def test_the_users_config_and_an_inherited_tunnel_do_not_reach_a_started_server(
     program = write_program("a", release=CURRENT)
     report = run_json(program, program, "--env", f"b:XDG_CONFIG_HOME={folder.parent}", *QUICK)
     assert [settings(report, side, "threads") for side in "ab"] == [[(1, "log")], [(5, "log")]]
-    assert [settings(report, side, "batch_size") for side in "ab"] == [[(2048, "help")], [()]]
+    assert [settings(report, side, "batch") for side in "ab"] == [[(2048, "help")], [()]]
     assert ["config.ini, which sets: threads, api-key." in notice for notice in report["notices"]] == [True]
     assert not any("LLAMA_ARG_CONNECT" in call["variables"] for call in calls(program)[1:])
 
