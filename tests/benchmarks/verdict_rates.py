@@ -12,7 +12,7 @@ from tests.support.simulation import (
     searches,
 )
 
-TRIALS, TRIALS_OF_MORE_SIDES = 5000, 1000
+TRIALS, TRIALS_OF_MORE_SIDES = 1000, 200
 ROWS = {
     "no gap: a winner on any one metric, at most": lambda machine: max(false_winners(machine, TRIALS).values()),
     "2% gap, inside the tolerance: a winner": partial(called, trials=TRIALS, gap=0.02, within=30),
@@ -26,15 +26,14 @@ for count in (3, 8):
     )
     ROWS[f"{count} sides, 5% gap: called in 15 rounds"] = partial(called, trials=TRIALS_OF_MORE_SIDES, sides=count)
 ROWS |= {
-    "bisect, 10% regression: the right build of 64": partial(right_build, trials=TRIALS_OF_MORE_SIDES),
+    "bisect, 10% regression: the right build of 64": partial(right_build, trials=TRIALS),
     "bisect, 10% regression: wrongly called only a part": lambda machine: (
-        sum(each.partial for each, _ in searches(machine, TRIALS_OF_MORE_SIDES)) / TRIALS_OF_MORE_SIDES
+        sum(each.partial for each, _ in searches(machine, TRIALS)) / TRIALS
     ),
     "bisect, 10% regression: a wrong build confirmed": lambda machine: (
-        sum(each.outcome == "found" and each.bounds[1] != at for each, at in searches(machine, TRIALS_OF_MORE_SIDES))
-        / TRIALS_OF_MORE_SIDES
+        sum(each.outcome == "found" and each.bounds[1] != at for each, at in searches(machine, TRIALS)) / TRIALS
     ),
-    "bisect, no regression: any culprit": partial(false_culprits, trials=TRIALS_OF_MORE_SIDES),
+    "bisect, no regression: any culprit": partial(false_culprits, trials=TRIALS),
 }
 
 if __name__ == "__main__":
