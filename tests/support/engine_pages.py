@@ -107,7 +107,8 @@ def shown_child(script, child, model):
 def _llama_cpp(script):
     props = {"default_generation_settings": {"n_ctx": script.context_length}, "is_sleeping": not script.loaded}
     props |= {"model_path": script.model_path} if script.model_path else {}
-    return {"/props": {"build_info": "b9222", **props, **(script.router or {})}}
+    build = script.version if script.version.startswith("b") else "b9222"
+    return {"/props": {"build_info": build, **props, **(script.router or {})}}
 
 
 def _lm_studio(script):
