@@ -45,8 +45,9 @@ def _tab_titles(duel: Duel) -> dict[str, str]:
 def _links(duel: Duel) -> dict[str, str]:
     """By a finding's code: the view that explains it, and its key."""
     names = {name: f"{title} ({number})" for number, (name, title) in enumerate(_tab_titles(duel).items(), 1)}
-    names["prompt"] = f"Prompt ({key_name('prompt')})"
-    return {code: names[view] for code, view in _EXPLAINED_IN.items()}
+    if duel.measured():
+        names["prompt"] = f"Prompt ({key_name('prompt')})"
+    return {code: names[view] for code, view in _EXPLAINED_IN.items() if view in names}
 
 
 def _results(experiment: Experiment, colours: Colours) -> RenderableType:

@@ -280,3 +280,15 @@ async def test_a_prompt_sent_during_a_download_waits_for_it(serve):
         emit(BackendLoading(now(), "b", starting=True))
         await until(app, condition=lambda: app.live.duel.ended)
     assert [exchange.messages[0]["content"] for exchange in a.runs] == ["x"]
+
+
+async def test_a_finding_links_to_the_prompt_view_only_where_that_opens(serve):
+    async with live(serve(context_length=32), serve(), size=(160, 50), overflow="x " * 30) as (app, pilot):
+        await finish(app, pilot, "f3")
+        await app.live.run_action("results")
+        await until(app, "truncated", "Prompt\xa0(")
+        await pilot.press("escape")
+        await app.live.run_action("quality")
+        await until(app, "Forks", "truncated")
+        assert not app.screen.check_action("prompt", ())
+        assert "Prompt\xa0(" not in shown(app)
