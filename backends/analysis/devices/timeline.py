@@ -82,8 +82,8 @@ class Timeline:
         return range(self._bin_of(start_t), self._bin_of(end_t) + 1)
 
     def _bin_of(self, t: float) -> int:
-        place = int((t - self.start_t) / self.span_s * self.bins)
-        return min(self.bins - 1, max(0, place))
+        place = (t - self.start_t) / self.span_s * self.bins
+        return int(min(self.bins - 1, max(0, place)))
 
     def speed(self, side: Side) -> Series:
         return [total / count if count else None for total, count in self._rates[side]]

@@ -1,5 +1,7 @@
 """The screens for servers that llmduel starts, and for recordings."""
 
+import json
+
 from backends.engines.target import Address, Target
 from backends.history import library
 from backends.history.player import Player
@@ -11,10 +13,11 @@ from tests.support.flagged import write_program
 from tests.support.folded import loaded
 from tests.support.screens import finish, live, shown, until
 from tui.app import DuelApp
-from tui.screens.replay import ReplayScreen
+from tui.screens.replay import ReplayScreen, open_recording
 from tui.widgets.key_row import KeyRow
 
 FORMAT_1 = PROJECT / "tests/backends/recordings/format-1.jsonl"
+FORMAT_3 = FORMAT_1.with_name("format-3")
 
 
 async def test_a_key_restarts_one_side_and_repeats_the_duel(serve):
@@ -83,3 +86,14 @@ def test_a_recording_that_breaks_off_loses_only_the_run_in_flight(tmp_path):
     (tmp_path / "torn").write_bytes(content[: content.rindex(b'{"event":"run_ended"') + 30])
     duel = loaded(tmp_path / "torn")
     assert ([run.ended.status for run in duel.measured()], duel.ended.cancelled) == (["ok", "incomplete"], True)
+
+
+async def test_a_time_far_beyond_the_end_of_a_recording_replays(tmp_path):
+    lines = [json.loads(line) for line in (FORMAT_3 / "watch-no-text.jsonl").read_text().splitlines()]
+    settled = [line for line in lines if line.get("event") == "run_settled"]
+    settled[-1]["t"] = 1e308
+    (edited := tmp_path / "edited.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    app = DuelApp(open_recording(edited))
+    async with app.run_test(size=(120, 36)) as pilot:
+        await pilot.press("e")
+        await until(app, "ended", condition=lambda: app.live.duel.over)
