@@ -108,7 +108,9 @@ def _notes(sent: list[_Sent], raw: bool, limited: bool) -> Iterator[Failure]:
     if len(models) > 1:
         named = ", ".join(f"{model} ({count:,})" for model, count in models.most_common(_MOST_NAMED))
         seen = f"The app used {len(models):,} models, and each side answers every request with its own"
-        yield Failure(seen, detail=f"{named}{', …' * (len(models) > _MOST_NAMED)}.")
+        if len(models) > _MOST_NAMED:
+            named += ", …"
+        yield Failure(seen, detail=f"{named}.")
     if unfinished := sum(bool(each.ended and each.ended.status not in ("ok", "empty")) for each in sent):
         yield Failure(f"{_count(unfinished, 'request')} failed or ended early for the app, and will be sent too.")
     if not limited and (unlimited := sum(not each.has_limit for each in sent)):
@@ -123,4 +125,4 @@ def _notes(sent: list[_Sent], raw: bool, limited: bool) -> Iterator[Failure]:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -160,7 +160,10 @@ def _takes(command: str, option: Option) -> bool:
 
 def _help(option: Option, command: str) -> str:
     default, text = option.default, option.help_of.get(command, option.help)
-    text += "; repeats" * option.repeats + f"; default: {default}" * (type(default) in (int, float))
+    if option.repeats:
+        text += "; repeats"
+    if type(default) in (int, float):
+        text += f"; default: {default}"
     return text.replace("%", "%%")
 
 

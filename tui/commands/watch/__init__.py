@@ -199,7 +199,9 @@ class Lines:
                     self.say(Text(f"{wording.waiting_for(event).capitalize()}.", "dim"))
                 case events.BackendSeen() if (server := wording.engine_name(event.backend)) != self._server:
                     self._server, self._failure, model = server, None, words.own_model(event.backend)
-                    place = wording.one_line(event.backend.url) + f", with the model {model}" * bool(model)
+                    place = wording.one_line(event.backend.url)
+                    if model:
+                        place += f", with the model {model}"
                     self.say(Text(f"The server is {server} at {place}.", "dim"))
                 case events.BackendFailed() | events.Noticed() if event.failure != self._failure:
                     self._failure = event.failure
