@@ -1,5 +1,7 @@
 """Markers and drafts on real servers."""
 
+import pytest
+
 from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.speed.metrics import prefill_tps
 from backends.commands import findings
@@ -12,6 +14,8 @@ def codes(duel):
     return {(finding.code, finding.side) for finding in findings(duel)}
 
 
+# Under load, Ollama's second prefill can be so much quicker than its first that it is taken for a cache hit.
+@pytest.mark.timed
 def test_a_prompt_just_under_the_context_length_is_intact_and_read_anew(ollama, llama):
     a = target(ollama, chosen={"max_tokens": 2, "num_thread": 1})
     # Given no system text, llama-server's template would add a longer one of its own.

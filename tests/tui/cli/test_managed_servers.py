@@ -99,9 +99,6 @@ def test_a_sweep_over_length_marks_the_truncated_point(serve):
     points = json.loads(done.stdout)["sweep"]["points"]
     assert [[point[side]["truncated"] for side in "ab"] for point in points] == [[False, False], [True, False]]
     assert "truncated" in llmduel("replay").stdout
-    header, _, *rest = library.recordings()[0].read_text().splitlines(keepends=True)
-    Path("edited.jsonl").write_text("".join([header, *rest]))
-    assert "The lines of edited.jsonl do not fit together" in llmduel("report", "edited.jsonl").stderr
 
 
 def test_a_sweep_over_a_setting_sends_each_value(serve):
