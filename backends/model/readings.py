@@ -1,5 +1,7 @@
 """What the sensors read. Like the events that carry them, these are part of a recording's format."""
 
+from typing import Literal
+
 import msgspec
 
 from backends.model.reasons import Missing
@@ -31,6 +33,10 @@ class GpuReading(Record, frozen=True):
     power_limit_w: float | None = None
     power_includes_cpu: bool = False
     """The GPU is part of the processor, and the power is that of the whole chip."""
+    hotspot_c: int | None = None
+    memory_temp_c: int | None = None
+    wired_limit_bytes: int | None = None
+    """How much of the machine's memory an Apple GPU may hold."""
 
 
 class CpuReading(Record, frozen=True):
@@ -45,6 +51,13 @@ class CpuReading(Record, frozen=True):
     busiest: str | None = None
     own_percent: float | None = None
     """Of one core, over the last few seconds: llmduel, with its timing and token processes."""
+    clock_limit_percent: int | None = None
+    """The share of its clock that heat, power or the power plan allow. Windows gives it."""
+    memory_pressure: Literal["normal", "warning", "critical"] | None = None
+    swap_used_bytes: int | None = None
+    """Of the whole machine."""
+    on_battery: bool | None = None
+    low_power_mode: bool | None = None
 
 
 class MemoryUse(Record, frozen=True):
@@ -88,6 +101,10 @@ class MemoryReading(Record, frozen=True):
     core_limit: float | None = None
     limit_bytes: int | None = None
     """Of its container or control group, where that is less than the machine's memory."""
+    shared_gpu_bytes: int | None = None
+    """The machine's memory that the processes hold through a GPU, beside their VRAM."""
+    footprint_bytes: int | None = None
+    """What macOS charges the processes for. It has Metal's buffers and no mapped files, so it overlaps RSS."""
 
     @property
     def swapping(self) -> bool:

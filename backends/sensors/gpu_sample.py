@@ -15,6 +15,8 @@ class GpuSample(Struct, frozen=True):
     reading: GpuReading
     users: dict[int, int | None] = {}
     """The bytes that each process holds; None where the driver does not say."""
+    shared: dict[int, int] = {}
+    """The bytes of the machine's memory that each process holds through this GPU."""
     ruled_out: frozenset[int] = frozenset()
     """Processes that are known not to use it."""
     unlisted: MissingCause = MissingCause.NOT_LISTED

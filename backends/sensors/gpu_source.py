@@ -47,6 +47,14 @@ class GpuSource:
         """For a chip whose CPU is read by the same means as its GPU."""
         return cpu
 
+    def footprint(self, pids: Collection[int]) -> int | None:
+        """For a system that charges GPU buffers to a process: the bytes that these are charged together."""
+        return None
+
+    def capture(self) -> object:
+        """The raw readings behind `read`, as JSON holds them, with no serial number, user name or path."""
+        return None
+
     def driver(self) -> str:
         """The driver's version, or an empty text."""
         return ""
