@@ -15,14 +15,14 @@ class GpuSample(Struct, frozen=True):
     reading: GpuReading
     users: dict[int, int | None] = {}
     """The bytes that each process holds; None where the driver does not say."""
-    shared: dict[int, int] = {}
-    """The bytes of the machine's memory that each process holds through this GPU."""
     ruled_out: frozenset[int] = frozenset()
     """Processes that are known not to use it."""
     unlisted: MissingCause = MissingCause.NOT_LISTED
     """Why a process that may use it has no figure."""
     load: Callable[[], dict[int, int] | None] | None = None
     """Asks for each process's utilisation of it, in per cent. That costs more than all other readings together."""
+    shared: dict[int, int] = {}
+    """The bytes of the machine's memory that each process holds through this GPU."""
 
 
 def nvidia_limits(reasons: int | None) -> tuple[str, ...] | None:
