@@ -38,6 +38,8 @@ class MissingCause(Worded):
     UNIFIED_MEMORY = "unified_memory", "unified memory"
     NEEDS_MACMON = "needs_macmon", "needs macmon"
     MACMON_SILENT = "macmon_silent", "macmon is silent"
+    SENSOR_FAILED = "sensor_failed", "sensor failed: {detail}"
+    NO_COUNTERS = "no_counters", "no GPU counters"
     NO_ANSWER_YET = "no_answer_yet", "no answer yet"
     SCRAPE_FAILED = "scrape_failed", "{detail}"
 

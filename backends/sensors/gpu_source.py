@@ -37,6 +37,10 @@ class GpuSource:
         """One sample for each GPU. `pids` are the servers' processes, for a driver that must be asked about each."""
         raise NotImplementedError
 
+    def read_after(self, earlier: list[GpuSample], pids: Collection[int]) -> list[GpuSample]:
+        """The samples of the sources before this one, and then its own. A source that sees their GPUs merges here."""
+        return earlier + self.read(pids)
+
     def look(self) -> None:
         """Called between runs, for work that would cost too much in each reading."""
 

@@ -39,7 +39,10 @@ class Gpus:
         return next((source.cpu_advice for source in self._sources if source.cpu_advice), "")
 
     def read(self, pids: Collection[int] = ()) -> list[GpuSample]:
-        return [gpu for source in self._sources for gpu in source.read(pids)]
+        gpus: list[GpuSample] = []
+        for source in self._sources:
+            gpus = source.read_after(gpus, pids)
+        return gpus
 
     def look(self) -> None:
         for source in self._sources:

@@ -34,6 +34,7 @@ class Nvml(GpuSource):
         super().__init__(first_index)
         self._handles: dict[int, Any] = {}
         self._constants: dict[int, tuple[str, int | None, bool]] = {}
+        self._addresses: dict[int, tuple[int, int]] = {}
         if not _may_have_driver():
             return
         import pynvml
@@ -50,10 +51,17 @@ class Nvml(GpuSource):
             if handle is not None:
                 self._handles[first_index + place] = handle
                 self._constants[first_index + place] = self._read_constants(handle)
+                if pci := self._first(partial(pynvml.nvmlDeviceGetPciInfo, handle)):
+                    self._addresses[first_index + place] = (pci.bus, pci.device)
 
     def read(self, pids: Collection[int]) -> list[GpuSample]:
         return [
-            GpuSample(self._reading(index, handle), self._users(handle), load=partial(self._load, handle))
+            GpuSample(
+                self._reading(index, handle),
+                self._users(handle),
+                load=partial(self._load, handle),
+                pci_address=self._addresses.get(index),
+            )
             for index, handle in self._handles.items()
         ]
 
