@@ -11,11 +11,13 @@ from backends.sensors.apple import Apple
 from backends.sensors.gpu_sample import GpuSample
 from backends.sensors.gpu_source import GpuSource
 from backends.sensors.nvml import Nvml
+from backends.sensors.windows import Windows
 
 SOURCES: tuple[type[GpuSource], ...] = (
     Nvml,  # First, so that its GPUs keep the numbers that nvidia-smi gives them.
     Amd,
     Apple,
+    Windows,  # Last, as it adds to the cards of the sources before it.
 )
 
 

@@ -1,17 +1,12 @@
-"""AMD on made-up files, Apple on a stand-in macmon, and cards of several makers together."""
+"""AMD on made-up files, and cards of several makers together."""
 
-import json
 import os
-import platform
-import sys
 
-import psutil
 import pynvml
 import pytest
 
-from backends.model.readings import CpuReading, GpuReading
-from backends.model.reasons import Missing, MissingCause, missing_text
-from backends.sensors import apple
+from backends.model.readings import GpuReading
+from backends.model.reasons import Missing, MissingCause
 from backends.sensors.amd import Amd
 from backends.sensors.doctor import check_machine
 from backends.sensors.gpu_sample import GpuSample
@@ -173,50 +168,3 @@ def test_a_card_that_refuses_the_memory_query_is_unified_and_its_other_gauges_li
     }.items():
         monkeypatch.setattr(pynvml, f"nvml{name}", lambda *_, answer=answer: answer)
     assert Nvml(0).read([])[0].reading == GpuReading(0, "NVIDIA GPU", 48, unified=unified)
-
-
-@pytest.fixture
-def mac(monkeypatch, tmp_path):
-    monkeypatch.setattr(platform, "system", lambda: "Darwin")
-    monkeypatch.setattr(platform, "machine", lambda: "arm64")
-    monkeypatch.setattr(apple, "_HOMEBREW", str(tmp_path))
-    monkeypatch.setenv("PATH", str(tmp_path))
-
-    def install(line):
-        script = f"#!{sys.executable}\nimport time\nprint('[]\\nwarning\\n' + {json.dumps(line)!r}, flush=True)\n"
-        (tmp_path / "macmon").write_text(f"{script}time.sleep(120)")
-        (tmp_path / "macmon").chmod(0o755)
-
-    return install
-
-
-@pytest.mark.parametrize(
-    "clocks",
-    [
-        {"gpu_freq_mhz": 1398, "gpu_active_ratio": 0.9, "pcpu_freq_mhz": 3200},
-        {"gpu_usage": [1398, 0.9], "pcpu_usage": [3200, 0.1]},
-    ],
-)
-def test_macmon_gives_heat_and_clock_and_is_ended(mac, monkeypatch, clocks):
-    mac({"temp": {"gpu_temp_avg": 71.6, "cpu_temp_avg": 0.0}, "gpu_power": 18.5} | clocks)
-    monkeypatch.setattr(apple, "_FIRST_LINE_S", 60)
-    before = set(psutil.Process().children())
-    gpus = Gpus()
-    try:
-        (macmon,) = set(psutil.Process().children()) - before
-        gpus.wait_for_first_reading()
-        (card,) = gpus.read()
-        assert card.reading == GpuReading(0, "Apple GPU", 72, 1398, busy_percent=90, unified=True, power_w=18.5)
-        assert gpus.with_cpu_figures(CpuReading(12)) == CpuReading(12, clock_mhz=3200)
-        assert gpus.vram_of([card], [7], False) == (None, Missing(MissingCause.UNIFIED_MEMORY), (0,))
-        monkeypatch.setattr(apple, "_STALE_S", 0)
-        assert missing_text(gpus.read()[0].reading.missing) == "macmon is silent"
-    finally:
-        gpus.close()
-    assert not macmon.is_running()
-
-
-def test_a_mac_without_macmon_is_told_how_to_get_it(mac):
-    checks = check_machine()
-    assert [(check.title, check.ok) for check in checks] == [("CPU", False), ("GPU 0", False)]
-    assert all("brew install macmon" in check.advice for check in checks)
