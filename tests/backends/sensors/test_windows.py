@@ -211,7 +211,8 @@ def test_a_capture_plays_back_and_names_nobody(script, library, tmp_path):
 
 def test_a_duel_gets_the_servers_vram_and_the_cards_heat(script, library, serve):
     script()
-    (run,) = run_json(serve(), command=native.command(Windows, library))["runs"]
+    # Wine does not say which process holds a port.
+    (run,) = run_json(serve(), "--process", ME, command=native.command(Windows, library))["runs"]
     assert (run["peak_vram_bytes"], run["gpu_temp_max_c"]) == (6 * GIB, 66)
 
 
