@@ -4,7 +4,7 @@ BIN := .venv/bin
 PEERS ?= .venv/peers
 BENCHMARKS := accuracy footprint disturbance sizes verdict_rates watch
 
-.PHONY: demo lint quick test test-latest bench cost peers snapshots json-page pictures animation clean
+.PHONY: demo lint quick test test-windows test-latest bench cost peers snapshots json-page pictures animation clean
 
 demo: .venv/installed
 	@$(BIN)/llmduel demo
@@ -23,6 +23,11 @@ WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(2 * os.cpu_count(), 12))')
 test: lint
 	$(BIN)/pytest --quiet --numprocesses $(WORKERS) --dist loadgroup -m 'not timed'
 	$(BIN)/pytest --quiet -m timed
+
+# Windows' own Python under Wine, on the files that tests/windows/tests.txt lists. As root it installs Wine.
+WINDOWS_TESTS ?= @tests/windows/tests.txt
+test-windows: .venv/installed-dev
+	$(BIN)/python -m tests.windows.wine -m pytest --quiet --numprocesses 2 -p no:cacheprovider $(WINDOWS_TESTS)
 
 # The real-server tests on the makers' newest releases. It needs the internet, and a download that fails is a failure.
 REAL_OLLAMA ?= ollama@latest

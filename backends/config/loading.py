@@ -4,7 +4,6 @@ import argparse
 import difflib
 import json
 import os
-import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -22,6 +21,7 @@ from backends.model.errors import UsageError
 from backends.model.requests import SIDES, Side, Timeouts
 from backends.prompts.files import read_text
 from backends.system.files import config_folder
+from backends.system.processes import split_words
 
 FILE_NAME = "llmduel.toml"
 _BACKEND_OPTIONS = ("model", "label", "set", "api", "tokenizer", "context", "slots", "process", "exporter")
@@ -206,9 +206,9 @@ def _variables(sides: Sequence[Side]) -> list[Layer]:
     return _layers(texts, "variable", sides)
 
 
-def _split(text: str, place: str, posix: bool = True) -> list[str]:
+def _split(text: str, place: str) -> list[str]:
     try:
-        return shlex.split(text, posix=posix)
+        return split_words(text)
     except ValueError:
         raise UsageError(f"{place} has an unclosed quote.", "Close it.") from None
 
@@ -254,7 +254,7 @@ def _backend(table: dict[str, Any], place: str, file: Path) -> NamedBackend:
 
 
 def _command(given: Any, place: str) -> list[str]:
-    words = _split(given, f"command in {place}", posix=os.name != "nt") if isinstance(given, str) else given
+    words = _split(given, f"command in {place}") if isinstance(given, str) else given
     if not words or not isinstance(words, list) or not all(isinstance(word, str | int | float) for word in words):
         raise UsageError(
             f"command in {place} must be a list of words.", 'Write command = ["PROGRAM", "--port", "{port}"].'

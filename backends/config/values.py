@@ -3,9 +3,10 @@
 import json
 import math
 import re
-import shlex
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
+
+from backends.system.processes import split_words
 
 
 def one_of(*words: str) -> Callable[[str], str]:
@@ -136,7 +137,7 @@ def sweep_keys() -> Iterable[str]:
 
 def flags(text: str) -> tuple[str, ...]:
     try:
-        return tuple(shlex.split(text))
+        return tuple(split_words(text))
     except ValueError:
         raise ValueError("flags as a shell would take them, with every quote closed") from None
 

@@ -25,6 +25,7 @@ from backends.launch.supervisor import end_processes
 from backends.model.errors import CACHE_UNWRITABLE, BackendError, Failure, UsageError
 from backends.system.files import cache_folder
 from backends.system.ipc import python_command
+from backends.system.processes import AWAY_FROM_CTRL_C
 
 _URL = re.compile(r"[\w+]+://|\w[\w.-]*@[\w.-]+:")
 _USER_IN_URL = re.compile(r"(?<=://)[^\s/]*@")
@@ -251,7 +252,7 @@ class Commit:
                 stderr=subprocess.STDOUT,
                 cwd=self._folder,
                 env=_environment(),
-                start_new_session=True,
+                **AWAY_FROM_CTRL_C,
             )
             assert supervisor.stdin
             try:

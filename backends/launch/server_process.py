@@ -21,6 +21,7 @@ from backends.model.requests import Timeouts
 from backends.system.files import cache_folder
 from backends.system.http import LOG_HOLD, Client, HttpError
 from backends.system.ipc import python_command
+from backends.system.processes import AWAY_FROM_CTRL_C
 
 _POLL_S = 0.02
 _LOOK_S = 1
@@ -143,7 +144,7 @@ class ServerProcess:
             stderr=subprocess.STDOUT,
             env=environment,
             cwd=folder,
-            start_new_session=True,
+            **AWAY_FROM_CTRL_C,
         )
         return self._supervisor
 

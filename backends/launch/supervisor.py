@@ -17,6 +17,8 @@ from pathlib import Path
 
 import psutil
 
+from backends.system.processes import AWAY_FROM_CTRL_C
+
 START_FILE = "started"
 """In the scratch folder: when the server was run. The supervisor's own start is no part of a cold start."""
 _GRACE_S = 3
@@ -54,8 +56,8 @@ def main(scratch: str, command: list[str]) -> int:
     server = subprocess.Popen(
         command,
         stdin=subprocess.DEVNULL,
-        start_new_session=True,
         preexec_fn=_end_with_supervisor if sys.platform == "linux" else None,
+        **AWAY_FROM_CTRL_C,
     )
     over = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: over.set())

@@ -11,6 +11,8 @@ from typing import BinaryIO, ClassVar
 
 import msgspec
 
+from backends.system.processes import AWAY_FROM_CTRL_C
+
 ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _LENGTH = struct.Struct("!I")
 
@@ -57,10 +59,9 @@ class Child:
     @classmethod
     async def start(cls, module: str) -> "Child":
         pipe, null = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
-        # In a session of its own, the terminal's ctrl+c reaches only the parent, which decides what ends.
         return cls(
             await asyncio.create_subprocess_exec(
-                *python_command(module), stdin=pipe, stdout=pipe, stderr=null, start_new_session=True
+                *python_command(module), stdin=pipe, stdout=pipe, stderr=null, **AWAY_FROM_CTRL_C
             )
         )
 

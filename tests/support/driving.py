@@ -75,7 +75,9 @@ def play(a, b, prompt="Hello there", timeouts=None, **plan):
 
 def llmduel(*arguments, stdin="", program=LLMDUEL, limit_s=LIMIT_S):
     words = [str(getattr(argument, "url", argument)) for argument in arguments]
-    done = subprocess.run([program, *words], input=stdin, capture_output=True, text=True, timeout=limit_s)
+    done = subprocess.run(
+        [program, *words], input=stdin, capture_output=True, encoding="utf-8", errors="replace", timeout=limit_s
+    )
     assert "Traceback" not in done.stderr and "This is a bug" not in done.stderr, done.stderr
     return done
 
