@@ -138,6 +138,9 @@ class _OfOneCommand:
         "FILE", "default: standard output", values.some_text, ("report",), sources="flag", default="-"
     )
     clear: bool = _switch("delete all of it", ("cache",), sources="flag")
+    capture: str | None = _option(
+        "FILE", "save the sensors' raw readings, to send with a report", values.some_text, ("doctor",), sources="flag"
+    )
 
 
 class _Prompt:

@@ -13,6 +13,8 @@ import psutil
 from backends.model.events import now
 from backends.model.readings import CpuReading
 from backends.sensors.gpu_sample import degrees, megahertz
+from backends.sensors.machine_state import MachineState
+from backends.sensors.raw_files import raw_files
 from backends.system.procfs import read, read_number
 
 CHIPS = ("coretemp", "k10temp", "zenpower", "cpu_thermal", "cpu-thermal")
@@ -29,6 +31,8 @@ class Cpu:
     def __init__(self, root: Path = Path("/")) -> None:
         self.worked_s: float | None = None
         """By all cores together, as of the latest reading."""
+        self.state = MachineState(root)
+        self._root = root
         cpus = root / "sys/devices/system/cpu"
         self._counters = _throttle_counters(cpus)
         clocks = sorted(map(str, cpus.glob("cpufreq/policy*/scaling_cur_freq")))
@@ -61,7 +65,14 @@ class Cpu:
             self._slow = (round(statistics.fmean(clocks)) if clocks else None, max(temps, default=None))
             self._slow_t, before, self._throttles = t, self._throttles, self._count_throttles()
             throttled = before is not None and (self._throttles or 0) > before
-        return CpuReading(self._load, *self._slow, self._memory_total, throttled)
+        return self.state.added_to(CpuReading(self._load, *self._slow, self._memory_total, throttled))
+
+    def capture(self) -> dict[str, str]:
+        """The files behind `read`."""
+        chips = [str(Path(path).with_name("name")) for path in self._temps]
+        paths = (*self._clocks, *chips, *self._temps, *self._counters)
+        names = [Path(path).relative_to(self._root).as_posix() for path in paths]
+        return raw_files(self._root, names) | self.state.capture()
 
     def _count_throttles(self) -> int | None:
         counts = [read_number(counter) for counter in self._counters]

@@ -2,12 +2,14 @@
 
 import contextlib
 import platform
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from backends.model.readings import CpuReading, GpuReading, MemoryReading, size_text
 from backends.model.reasons import Missing, MissingCause, Worded, missing_text
+from backends.sensors.cpu_name import cpu_name
 from backends.sensors.exporter_metrics import KNOWN_EXPORTERS
 from backends.sensors.exporters import Exporter, exporter_name
 from backends.sensors.gpus import SOURCES
@@ -24,7 +26,7 @@ _ADVICE = {
     MissingCause.NO_MATCH: "Check --process. Where `docker inspect` needs sudo, give a container by its id.",
     MissingCause.SEVERAL_MATCH: "Give --process the server's PID.",
     MissingCause.NOT_PERMITTED: "Run llmduel as the server's user.",
-    MissingCause.NOT_REPORTED: "Under Windows or WSL the driver has no figure for a process. The whole GPU's is shown.",
+    MissingCause.NOT_REPORTED: "The driver has no figure for a process, as under WSL. The whole GPU's is shown.",
     MissingCause.NOT_LISTED: "Load the model first. If llmduel is in a container, start that with --pid=host.",
     MissingCause.DRIVER_ERROR: "See the GPU's own check.",
     MissingCause.SCRAPE_FAILED: f"It must serve the metrics of {KNOWN_EXPORTERS}, with no login.",
@@ -46,6 +48,7 @@ class Subject(Worded):
     VRAM = "card", "VRAM"
     CPU = "CPU"
     GPU = "GPU"
+    POWER = "power"
     EXPORTER = "exporter"
 
 
@@ -62,10 +65,6 @@ class Check:
     def title(self) -> str:
         return f"{self.subject.words} {self.name}".rstrip()
 
-    def as_json(self) -> dict[str, object]:
-        subject = f"{self.subject} {self.name}".rstrip()
-        return {"subject": subject, "found": self.found, "ok": self.ok, "advice": self.advice}
-
 
 def _advice(missing: Missing | None) -> str:
     return _ADVICE.get(missing.cause, "") if missing else ""
@@ -78,8 +77,10 @@ def _lacking(subject: Subject, missing: Missing | None, name: str = "") -> Check
 def check_machine() -> list[Check]:
     with contextlib.closing(Sampler()) as sampler:
         sampler.gpus.wait_for_first_reading()
+        time.sleep(sampler.cpu.state.wait_s())
         reading = sampler.read(busy=False)
         checks = [_cpu(reading.cpu, sampler.cpu.counts_throttling, sampler.gpus.cpu_advice)]
+        checks += [_machine_memory(reading.cpu), *_power(reading.cpu)]
         if fault := sampler.gpus.fault:
             checks.append(_lacking(Subject.GPU, fault))
         elif not reading.gpus:
@@ -116,7 +117,10 @@ def _heat(device: CpuReading | GpuReading, throttling: bool) -> dict[str, str | 
 
 
 def _cpu(cpu: CpuReading, counts_throttling: bool, advice_of_source: str) -> Check:
-    found = _listed({"load": "reads its load"} | _heat(cpu, counts_throttling))
+    figures = {"name": cpu_name(), "load": "reads its load"} | _heat(cpu, counts_throttling)
+    if cpu.clock_limit_percent is not None:
+        figures["limit"] = f"allowed {cpu.clock_limit_percent}% of its clock"
+    found = _listed(figures)
     if cpu.temp_c is not None:
         return Check(Subject.CPU, found, True)
     if advice_of_source:
@@ -128,17 +132,56 @@ def _cpu(cpu: CpuReading, counts_throttling: bool, advice_of_source: str) -> Che
     return Check(Subject.CPU, found, False, advice)
 
 
+def _machine_memory(cpu: CpuReading) -> Check:
+    figures = {
+        "size": size_text(cpu.memory_total_bytes) if cpu.memory_total_bytes else None,
+        "pressure": f"pressure is {cpu.memory_pressure}" if cpu.memory_pressure else None,
+    }
+    if cpu.swap_used_bytes:
+        figures["swap"] = f"{size_text(cpu.swap_used_bytes)} of swap in use"
+    if cpu.memory_pressure in (None, "normal"):
+        return Check(Subject.MEMORY, _listed(figures), True)
+    figures["pressure"] = f"short of memory (level: {cpu.memory_pressure})"
+    return Check(Subject.MEMORY, _listed(figures), False, "Close other programs before a duel.")
+
+
+def _power(cpu: CpuReading) -> Iterator[Check]:
+    """Nothing for a machine that has neither a battery nor power modes."""
+    found, advice = [], []
+    if cpu.on_battery:
+        found.append("on battery")
+        advice.append("Plug it in before a duel.")
+    elif cpu.on_battery is not None:
+        found.append("plugged in")
+    if cpu.low_power_mode:
+        found.append("in low-power mode")
+        advice.append("Turn low-power mode off.")
+    elif cpu.low_power_mode is not None:
+        found.append("not in low-power mode")
+    if found:
+        yield Check(Subject.POWER, ", ".join(found), not advice, " ".join(advice))
+
+
 def _gpu_figures(gpu: GpuReading) -> str:
     memory = size_text(gpu.total_bytes) if gpu.total_bytes else None
     if gpu.unified:
         memory = "unified memory"
+    if gpu.wired_limit_bytes:
+        memory = f"up to {size_text(gpu.wired_limit_bytes)} of unified memory"
+    heat = _heat(gpu, gpu.limits is not None)
+    parts = {"hotspot": gpu.hotspot_c, "memory": gpu.memory_temp_c}
+    if gpu.temp_c and any(parts.values()):
+        others = ", ".join(f"{part} {temp_c} °C" for part, temp_c in parts.items() if temp_c)
+        heat["temperature"] = f"{gpu.temp_c} °C ({others})"
+    if "idle" in (gpu.limits or ()) and not gpu.clock_mhz:
+        heat["clock"] = "idle"
     limit = f" of {gpu.power_limit_w:,.0f} W" if gpu.power_limit_w else ""
     shared = " with the CPU" if gpu.power_includes_cpu else ""
     work = {
         "utilisation": None if gpu.busy_percent is None else f"{gpu.busy_percent}% busy",
         "power": f"{gpu.power_w:,.1f} W{limit}{shared}" if gpu.power_w else None,
     }
-    return _listed({"name": gpu.name, "memory": memory} | _heat(gpu, gpu.limits is not None) | work)
+    return _listed({"name": gpu.name, "memory": memory} | heat | work)
 
 
 def _gpu(gpu: GpuReading) -> Check:
@@ -169,12 +212,16 @@ def _local(processes: ServingProcesses, memory: MemoryReading, gpus: tuple[GpuRe
         else:
             swapped = f", and {size_text(memory.swap_bytes or 0)} swapped out" if memory.swapping else ""
             advice = "Free some memory: a swapped model is slow." if swapped else ""
-            yield Check(Subject.MEMORY, f"{size_text(memory.rss_bytes)} resident{swapped}", not swapped, advice)
+            found = f"{size_text(memory.rss_bytes)} resident"
+            if memory.footprint_bytes:
+                found += f", a footprint of {size_text(memory.footprint_bytes)}"
+            yield Check(Subject.MEMORY, found + swapped, not swapped, advice)
     else:
         yield _lacking(Subject.PROCESS, memory.rss_missing)
     used = ", ".join(f"GPU {gpu.index} ({gpu.name})" for gpu in gpus if gpu.index in memory.gpus)
     if memory.vram_bytes is not None:
-        yield Check(Subject.VRAM, f"{size_text(memory.vram_bytes)} on {used}", True)
+        shared = f", and {size_text(memory.shared_gpu_bytes)} of shared memory" if memory.shared_gpu_bytes else ""
+        yield Check(Subject.VRAM, f"{size_text(memory.vram_bytes)} on {used}{shared}", True)
     else:
         advice, reason = _advice(memory.vram_missing), missing_text(memory.vram_missing)
         yield Check(Subject.VRAM, f"VRAM: {reason}; heat is read from {used}" if used else reason, not advice, advice)

@@ -23,6 +23,8 @@ class GpuSample(Struct, frozen=True):
     """Asks for each process's utilisation of it, in per cent. That costs more than all other readings together."""
     shared: dict[int, int] = {}
     """The bytes of the machine's memory that each process holds through this GPU."""
+    presumed: bool = True
+    """A server that cannot be looked into is taken to use it."""
     pci_address: tuple[int, int] | None = None
     """Its bus and device numbers, by which another source finds the same GPU."""
 

@@ -14,6 +14,24 @@ from backends.sensors.gpu_source import GpuSource
 
 _UNAVAILABLE = 2**63
 _LOAD_SPAN_S = 1
+_CAPTURED_CALLS = (
+    ("Name", ()),
+    ("PciInfo", ()),
+    ("MemoryInfo", ()),
+    ("MemoryInfo", ("nvmlMemory_v2",)),
+    ("TemperatureV", ("NVML_TEMPERATURE_GPU",)),
+    ("Temperature", ("NVML_TEMPERATURE_GPU",)),
+    ("ClockInfo", ("NVML_CLOCK_SM",)),
+    ("MaxClockInfo", ("NVML_CLOCK_SM",)),
+    ("CurrentClocksEventReasons", ()),
+    ("CurrentClocksThrottleReasons", ()),
+    ("UtilizationRates", ()),
+    ("PowerUsage", ()),
+    ("EnforcedPowerLimit", ()),
+    ("ComputeRunningProcesses", ()),
+    ("GraphicsRunningProcesses", ()),
+)
+_CAPTURED_FIELDS = ("total", "used", "gpu", "usedGpuMemory", "bus", "device")
 
 
 def _may_have_driver() -> bool:
@@ -22,6 +40,15 @@ def _may_have_driver() -> bool:
         return sys.platform == "win32" or bool(ctypes.CDLL("libnvidia-ml.so.1"))
     except OSError:
         return False
+
+
+def _plain(answer: Any) -> object:
+    """One of the binding's answers as JSON holds it. Of a structure, only the fields that are read are kept."""
+    if isinstance(answer, list):
+        return [_plain(item) for item in answer]
+    if isinstance(answer, int | str):
+        return answer
+    return {field: getattr(answer, field) for field in _CAPTURED_FIELDS if hasattr(answer, field)}
 
 
 class Nvml(GpuSource):
@@ -70,6 +97,26 @@ class Nvml(GpuSource):
             return ""
         return self._first(self._nvml.nvmlSystemGetDriverVersion) or ""
 
+    def capture(self) -> object:
+        if not self._handles:
+            return None
+        gpus = [self._capture_gpu(handle) for handle in self._handles.values()]
+        return {"driver": self.driver(), "gpus": gpus}
+
+    def _capture_gpu(self, gpu: Any) -> dict[str, object]:
+        """Each call's answer or error, by the call's name and its other arguments. Processes lose their ids."""
+        answers: dict[str, object] = {}
+        for name, constants in _CAPTURED_CALLS:
+            key = " ".join((name, *constants))
+            try:
+                arguments = [getattr(self._nvml, constant) for constant in constants]
+                answers[key] = _plain(getattr(self._nvml, f"nvmlDeviceGet{name}")(gpu, *arguments))
+            except self._nvml.NVMLError as error:
+                answers[key] = {"error": error.value}
+            except (AttributeError, UnicodeDecodeError):
+                continue
+        return answers
+
     def _read_constants(self, gpu: Any) -> tuple[str, int | None, bool]:
         """Its name, its highest clock, and whether it has no memory of its own."""
         nvml = self._nvml
@@ -84,7 +131,7 @@ class Nvml(GpuSource):
         nvml, (name, max_clock, unified) = self._nvml, self._constants[index]
         # The newer call leaves out what the driver reserves, as nvidia-smi does.
         memory = self._first(
-            lambda: nvml.nvmlDeviceGetMemoryInfo(gpu, version=nvml.nvmlMemory_v2),
+            lambda: nvml.nvmlDeviceGetMemoryInfo(gpu, nvml.nvmlMemory_v2),
             lambda: nvml.nvmlDeviceGetMemoryInfo(gpu),
         )
         has_memory = memory is not None and memory.total > 0

@@ -1,10 +1,7 @@
 """Takes one reading of every sensor, and ties memory and devices to the sides. All of it blocks, in one thread."""
 
-import contextlib
 import platform
-import re
 from collections.abc import Collection, Iterable
-from pathlib import Path
 
 import psutil
 from msgspec.structs import replace
@@ -16,10 +13,11 @@ from backends.model.reasons import Missing, MissingCause
 from backends.model.requests import Side
 from backends.sensors.cpu import Cpu
 from backends.sensors.cpu_load import BackgroundLoad, OwnLoad
+from backends.sensors.cpu_name import cpu_name
 from backends.sensors.exporter_metrics import Page
 from backends.sensors.exporters import Exporter, exporter_name, whole_memory
 from backends.sensors.gpu_sample import GpuSample
-from backends.sensors.gpus import Gpus
+from backends.sensors.gpus import Gpus, shared_bytes_of
 from backends.sensors.process_usage import Memory, ProcessUsage, name_of, process_of
 from backends.sensors.processes import ServingProcesses
 from backends.sensors.server_load import ServerLoad
@@ -135,6 +133,8 @@ class Sampler:
             rss_file_bytes=_total(memory.file_backed for memory in sizes.values()),
             swap_bytes=_total(memory.swap for memory in sizes.values()),
             exporters=exporters,
+            shared_gpu_bytes=shared_bytes_of(gpus, pids),
+            footprint_bytes=self.gpus.footprint(pids),
         )
         if not sizes:
             return memory
@@ -149,13 +149,9 @@ def _total(sizes: Iterable[int | None]) -> int | None:
 
 
 def describe_machine(gpus: Gpus) -> dict[str, str]:
-    processor = platform.machine()
-    with contextlib.suppress(OSError):
-        if named := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
-            processor = named[1]
     facts = {
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",
-        "cpu": f"{processor}, {psutil.cpu_count()} threads",
+        "cpu": f"{cpu_name()}, {psutil.cpu_count()} threads",
         "memory": f"{psutil.virtual_memory().total / 2**30:.0f} GiB",
         "gpu": ", ".join(gpu.reading.name for gpu in gpus.read()),
         "driver": gpus.driver(),

@@ -14,6 +14,7 @@ import tui.commands
 from backends.analysis.speed.figures import FIGURES
 from backends.model.requests import SIDES, Side
 from tests.support.driving import PROJECT
+from tui.cli.doctor_json import DoctorJson
 from tui.commands.compare.json_types import CompareJson
 from tui.reports.json_object import FigureKey, JsonObject
 from tui.reports.json_report import ResultJson
@@ -27,10 +28,7 @@ _OPENING = """\
 
 `--json` and [`llmduel report --format json`](formats.md) write [the result](#the-result). Later releases may add keys,
 and will keep these. What is not known is `null`, and never 0. In a key, `x` stands for a side's letter, `FIGURE` for a
-key of the table below, and `NAME` for any name.
-
-`llmduel doctor --json` writes only `format` and `checks`: each has `of`, `subject`, `found`, `ok` and `advice`. All but
-`ok` are text for people."""
+key of the table below, and `NAME` for any name."""
 _SCALARS = {
     bool: "boolean",
     int: "integer",
@@ -53,7 +51,7 @@ def page():
         _table(("Key", "Holds"), added),
     ]
     written = set()
-    for hint in (ResultJson, *(hint for _, hint in sections), CompareJson):
+    for hint in (ResultJson, *(hint for _, hint in sections), CompareJson, DoctorJson):
         for root in _objects_in(hint):
             paragraphs += _sections(root, "##", written)
     return "\n\n".join(paragraphs) + "\n"

@@ -16,12 +16,13 @@ from backends.duel.plan import Plan
 from backends.duel.planner import Planner
 from backends.model import events
 from backends.model.observations import Backend
+from backends.model.reasons import Missing, MissingCause
 from backends.prompts.builtin import vault_prompt
 from backends.recordings.recorder import Recorder
 from tests.support.driving import target
 from tests.support.made_up_quality import SHIFTED, quality_events
 from tests.support.screens import shown, until
-from tests.support.staged import MODEL, SERVERS, Script, Staged
+from tests.support.staged import GIB, MODEL, SERVERS, Script, Staged
 from tests.support.staged_watch import WatchScript, chat
 from tui.app import DuelApp, PickerApp
 from tui.commands.watch.screen import WatchScreen
@@ -60,6 +61,32 @@ def checked(ended=True):
     return script
 
 
+def with_sensors(script, gpu, memory, cpu):
+    """Changes these fields in every reading."""
+    for place, event in enumerate(script.events):
+        if isinstance(event, events.SensorsRead):
+            script.events[place] = replace(
+                event,
+                gpus=(replace(event.gpus[0], **gpu),),
+                memory={side: replace(held, **memory) for side, held in event.memory.items()},
+                cpu=replace(event.cpu, **cpu),
+            )
+    return script
+
+
+def mac():
+    gpu = {"name": "Apple M4 Pro", "unified": True, "wired_limit_bytes": 24 * GIB, "power_w": 19}
+    gpu |= dict.fromkeys(("used_bytes", "total_bytes", "power_limit_w"))
+    memory = {"vram_bytes": None, "vram_missing": Missing(MissingCause.UNIFIED_MEMORY), "footprint_bytes": 6 * GIB}
+    return with_sensors(finished(), gpu, memory, {"on_battery": True, "low_power_mode": True})
+
+
+def spilled():
+    gpu = {"name": "AMD Radeon RX 7600", "total_bytes": 8 * GIB, "used_bytes": 8 * GIB - 2**28, "power_w": 95}
+    gpu |= {"hotspot_c": 82, "memory_temp_c": 74, "power_limit_w": 145}
+    return with_sensors(finished(), gpu, {"shared_gpu_bytes": 2 * GIB}, {})
+
+
 def loading():
     script = Script().start(1)
     script.add(events.BackendLoading, "b")
@@ -83,6 +110,8 @@ VIEWS = {
     "verdict": View(finished),
     "light": View(finished, theme="textual-light"),
     "no-gpu": View(lambda: finished(gpu=False)),
+    "mac": View(mac),
+    "spilled": View(spilled),
     "soak": View(soak),
     "truncated": View(truncated),
     "one-side": View(lambda: finished(1)),

@@ -19,7 +19,8 @@ def cache_rows(use: CacheUse | None, width: int) -> Iterator[Span]:
     again = f"~{use.lost_tokens:,} tokens were read again" if use.lost_tokens else ""
     if again and (ms := use.lost_ms or use.most_ms):
         again += f", which cost {'~' if use.lost_ms else 'up to '}{wording.duration(ms)}"
-    again += " (inferred: the server reports no cached tokens)" * bool(again and use.inferred)
+    if again and use.inferred:
+        again += " (inferred: the server reports no cached tokens)"
     if change := use.change:
         earlier = f"request {use.continues:,}" if use.continues else "the turn before"
         where = f"It differs from {earlier} at character {change.char + 1:,} of {change.place}"
@@ -29,7 +30,8 @@ def cache_rows(use: CacheUse | None, width: int) -> Iterator[Span]:
     elif use.miss:
         yield f"Cache missed: {use.miss.words}. The start was the same, and {again}.", "warning"
     elif use.reusable and use.lost_tokens == 0:
-        yield f"The server {'seems to have ' * use.inferred}reused the start of the prompt from its cache.", "muted"
+        reused = "seems to have reused" if use.inferred else "reused"
+        yield f"The server {reused} the start of the prompt from its cache.", "muted"
 
 
 def _versions(change: Change, width: int) -> str:

@@ -13,10 +13,10 @@ from backends.analysis.experiment import Experiment
 from backends.model.requests import Side
 from tui.widgets import graph
 from tui.widgets.boxes import TITLE_MARGIN, boxed
-from tui.widgets.device_strip import Device, device_rows, devices_in_use
+from tui.widgets.device_strip import SEPARATOR, Device, device_rows, devices_in_use
 from tui.widgets.rows import Rows
 from tui.widgets.scoreboard import Scoreboard
-from tui.widgets.spans import Row, merged, shortened
+from tui.widgets.spans import Row, merged, width_of
 
 _ABREAST_FROM = 118
 """The width from which the scoreboard stands beside the graphs."""
@@ -145,11 +145,16 @@ class Dashboard(Rows):
             return rows
         if lone:
             title = lone.title(right - TITLE_MARGIN)
-            state: Row = ((shortened(lone.state[0], right - TITLE_MARGIN - len(lone.whole) - 3), lone.state[1]),)
-            footer = [((lone.whole, "muted"), (" · " * bool(lone.state[0]), "muted"), *state), span]
+            state = lone.states(right - TITLE_MARGIN - len(lone.whole + SEPARATOR))
+            whole = lone.whole + SEPARATOR if state else lone.whole
+            status: Row = ((whole, "muted"), *state)
+            # The box beside this one has the same time axis.
+            footer = [status, lone.other_temperatures(right - TITLE_MARGIN - width_of(status) - 3) or span]
         else:
-            worst = "  hottest and slowest" * (len(devices) > 1)
-            title, footer = ((timeline.device * bool(devices), "strong"), (worst, "muted")), [origin, span]
+            title = ((timeline.device, "strong"),) if devices else ()
+            if len(devices) > 1:
+                title += (("  hottest and slowest", "muted"),)
+            footer = [origin, span]
         return [first + second for first, second in zip(rows, boxed(heat, right, height, [title], footer), strict=True)]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from backends.analysis.devices.readings import cpus_of, gpus_of
 from backends.analysis.duel import Duel
@@ -14,10 +15,12 @@ from backends.model.requests import SIDES
 from tui import wording
 from tui.widgets.spans import Row, Span, shortened, width_of
 
+SEPARATOR = " · "
 _MOST_ROWS = 4
 _THROTTLE_READINGS = 6
 """The CPU's counters are read only now and then, and the sign must stay long enough to be seen."""
 _SHORTEST_NAME = 8
+_NOTABLE_CLOCK_LIMIT = 95
 _LIMITS: dict[str, Span] = {
     "thermal": ("THERMAL SLOWDOWN", "alarm"),
     "hardware": ("hardware slowdown", "warning"),
@@ -37,12 +40,17 @@ class Device(Struct, frozen=True):
     exporter: str = ""
     sides: str = ""
     urgent: bool = False
+    extras: Sequence[tuple[str, int]] = ()
+    """Other temperatures, by what they are of. They are shown only where all else has room."""
+    alerts: Sequence[str] = ()
+    """What slows the whole machine, the most telling first."""
 
     def title(self, width: int) -> Row:
         """The limits go first, then the end of the name, then the last figures."""
         for limits, gap in ((True, "  "), (False, "  "), (False, " ")):
             figures = [
-                ((gap + number, "strong"), (limit * limits + unit, "muted")) for number, limit, unit in self.figures
+                ((gap + number, "strong"), (limit + unit if limits else unit, "muted"))
+                for number, limit, unit in self.figures
             ]
             if (room := width - sum(map(width_of, figures))) >= len(self.name):
                 break
@@ -50,16 +58,44 @@ class Device(Struct, frozen=True):
             room += width_of(figures.pop())
         return ((shortened(self.name, room), "strong"), *(span for figure in figures for span in figure))
 
+    def other_temperatures(self, width: int) -> Row:
+        """As many as fit."""
+        row: Row = ()
+        for part, temp_c in self.extras:
+            label = f"  {part} " if row else f"{part} "
+            extra: Row = ((label, "muted"), (str(temp_c), "strong"), (" °C", "muted"))
+            if width_of(row + extra) > width:
+                break
+            row += extra
+        return row
+
+    def states(self, width: int) -> Row:
+        """What limits the device, and then as many alerts as fit. An alert takes the place of a harmless state."""
+        spans: list[Span] = [(alert, "warning") for alert in self.alerts]
+        text, style = self.state
+        gives_way = style in ("good", "muted") and spans and len(text + SEPARATOR + self.alerts[0]) > width
+        if text and not gives_way:
+            spans.insert(0, self.state)
+        row: Row = tuple((shortened(text, width), style) for text, style in spans[:1])
+        for span in spans[1:]:
+            if width_of(row) + len(SEPARATOR + span[0]) > width:
+                break
+            row += ((SEPARATOR, "muted"), span)
+        return row
+
     def line(self, width: int, numbered: bool = False) -> Row:
         """What limits the device stands last, and is never what is cut off."""
         place: Row = ((f"{self.place} ", "muted"),) if numbered and self.place else ()
-        state = (shortened(self.state[0], width // 2 if self.figures else width - len(self.name) - 2), self.state[1])
-        end: Row = (("  ", "plain"), state) if state[0] else ()
+        state = self.states(width // 2 if self.figures else width - len(self.name) - 2)
+        end: Row = (("  ", "plain"), *state) if state else ()
         whole: Row = ((f"  {self.whole}", "muted"),) if self.figures else ()
         room = width - width_of(place + end)
         if len(self.name) + sum(len(number + unit) + 1 for number, _, unit in self.figures) > room - width_of(whole):
             whole = ()
-        return (*place, *self.title(room - width_of(whole)), *whole, *end)
+        title = self.title(room - width_of(whole))
+        if others := self.other_temperatures(room - width_of(title + whole) - 2):
+            title += (("  ", "plain"), *others)
+        return (*place, *title, *whole, *end)
 
 
 def devices_in_use(duel: Duel) -> list[Device]:
@@ -109,7 +145,25 @@ def _local(recent: list[SensorsRead]) -> list[Device]:
     on_cpu = "".join(side for side, memory in here.items() if not memory.gpus)
     if on_cpu or not devices:
         devices.append(_cpu([reading.cpu for reading in recent], missing_text(latest.gpus_missing), "", on_cpu))
+    devices[0] = replace(devices[0], alerts=_alerts(latest.cpu))
     return devices
+
+
+def _alerts(cpu: CpuReading) -> list[str]:
+    alerts = []
+    short_of_memory = cpu.memory_pressure in ("warning", "critical")
+    if short_of_memory:
+        alerts.append("memory pressure")
+    if cpu.low_power_mode:
+        alerts.append("low-power mode")
+    if cpu.on_battery:
+        alerts.append("on battery")
+    if cpu.clock_limit_percent is not None and cpu.clock_limit_percent < _NOTABLE_CLOCK_LIMIT:
+        alerts.append(f"CPU limited to {cpu.clock_limit_percent}%")
+    # Swap that nobody touches slows nothing.
+    if short_of_memory and cpu.swap_used_bytes:
+        alerts.append(f"swap {wording.size(cpu.swap_used_bytes)}")
+    return alerts
 
 
 def _exported(recent: list[SensorsRead]) -> list[Device]:
@@ -148,6 +202,7 @@ def _cpu(latest_first: list[CpuReading], note: str, exporter: str, sides: str) -
 
 def _gpu(gpu: GpuReading, sides: str) -> Device:
     name = wording.one_line(gpu.name).removeprefix("NVIDIA ").removeprefix("GeForce ")
+    name = name.replace("AMD Radeon ", "Radeon ").replace("Intel Arc ", "Arc ")
     unknown = wording.one_line(missing_text(gpu.missing)) or "throttling unknown"
     state: Span = (unknown, "muted") if gpu.limits is None else ("not throttled", "good")
     state = next((span for reason, span in _LIMITS.items() if reason in (gpu.limits or ())), state)
@@ -158,4 +213,6 @@ def _gpu(gpu: GpuReading, sides: str) -> Device:
         (gpu.power_w, gpu.power_limit_w, " W"),
     )
     whole = "whole chip" if gpu.power_includes_cpu else "whole GPU"
-    return Device(name, figures, state, whole, f"GPU {gpu.index}", gpu.exporter, sides, "thermal" in (gpu.limits or ()))
+    hot = "thermal" in (gpu.limits or ())
+    extras = [(part, temp_c) for part, temp_c in (("hotspot", gpu.hotspot_c), ("memory", gpu.memory_temp_c)) if temp_c]
+    return Device(name, figures, state, whole, f"GPU {gpu.index}", gpu.exporter, sides, hot, extras)

@@ -3,11 +3,12 @@
 from math import ceil
 from typing import NamedTuple
 
+from backends.analysis.devices.slow_states import spill_in
 from backends.analysis.duel import Duel
 from backends.analysis.run import Run
 from backends.analysis.speed import metrics
 from backends.model.events import BackendLoading, SensorsRead
-from backends.model.readings import MemoryReading, MemoryUse
+from backends.model.readings import GpuReading, MemoryReading, MemoryUse
 from backends.model.reasons import Missing, MissingCause, missing_text
 from backends.model.requests import Side
 from tui import wording
@@ -15,9 +16,10 @@ from tui.colours import side_style
 from tui.widgets.spans import Row, padded, shortened, spread, width_of
 from tui.wording import DASH
 
-_GAP, _LEAST_BAR = 2, 3
+_GAP, _LEAST_BAR, _FAIR_BAR = 2, 3, 6
 _ROOMY_FROM = 50
 _NEARLY_FULL = 0.9
+_FOOTPRINT = "footprint"
 _NO_GPU = (Missing(MissingCause.NO_GPU), Missing(MissingCause.NO_GPU_IN_USE))
 _ADVICE = {
     MissingCause.REMOTE: "see --exporter",
@@ -39,11 +41,17 @@ class _Gauge(NamedTuple):
     """When it is nearly full."""
     brief: str = ""
     """The value and its limit, for where the detail has no room: 5.9/24G."""
+    aside: str = ""
+    """It is shown only where all else has room, a bar of a fair length included."""
 
     @property
     def least_width(self) -> int:
         bar = 0 if self.share is None else _LEAST_BAR + 1
         return len(f"{self.label} {self.value} {self.note}".rstrip()) + bar
+
+    @property
+    def full_width(self) -> int:
+        return self.least_width + len(f"{self.detail} {self.aside}") + _FAIR_BAR - _LEAST_BAR
 
 
 def meter(share: float, width: int, side: Side, warns: bool = True) -> Row:
@@ -107,8 +115,7 @@ def _notes(run: Run, rate: float | None, ttft: float | None) -> Row:
     """What qualifies the speed and the TTFT, and what is known only once the run has ended."""
     notes = []
     if ttft is not None and run.started.round:
-        cause = "with model load" * run.loaded_model or "prompt cached" * bool(run.counted and metrics.cache_hit(run))
-        notes.append((cause or "to a tool call" * bool(run.stream.opening_calls), "warning"))
+        notes.append((_what_ttft_includes(run), "warning"))
     if run.ended and None in (rate, ttft):
         notes.append((_why_unknown(run), "muted"))
     if (accepted := metrics.draft_acceptance(run)) is not None:
@@ -117,6 +124,14 @@ def _notes(run: Run, rate: float | None, ttft: float | None) -> Row:
         amount = wording.energy(joules, metrics.output_tokens_exact(run))
         notes.append((f"{amount}, whole {'chip' if gpu.includes_cpu else 'GPU'}", "muted"))
     return tuple(note for note in notes if note[0])
+
+
+def _what_ttft_includes(run: Run) -> str:
+    if run.loaded_model:
+        return "with model load"
+    if run.counted and metrics.cache_hit(run):
+        return "prompt cached"
+    return "to a tool call" if run.stream.opening_calls else ""
 
 
 def _why_unknown(run: Run) -> str:
@@ -134,13 +149,18 @@ def resource_rows(duel: Duel, side: Side, width: int) -> list[Row]:
     reading = duel.readings[-1] if duel.readings else None
     if not reading or not (memory := reading.memory.get(side)):
         return [()]
-    first, second = _processor(reading, memory), _ram(memory, reading.cpu.memory_total_bytes)
+    first, second = _processor(reading, side), _ram(memory, reading.cpu.memory_total_bytes)
     if first and memory.rss_missing and first[1:] == second[1:]:
         first, second = None, second._replace(label="memory")
     if first is None:
         return [_drawn(second, side, width)]
+    # The bar gives way to the long label, so that a Mac's two gauges share a row as others' do.
+    if first.label == _FOOTPRINT and first.brief and first.least_width + _GAP + second.least_width > width:
+        first = _Gauge(_FOOTPRINT, first.brief, style="warning" if (first.share or 0) >= _NEARLY_FULL else "strong")
     half = (width - _GAP) // 2
     left = min(max(half, first.least_width), width - _GAP - second.least_width)
+    if first.aside and first.full_width + _GAP + second.full_width <= width:
+        left = max(left, first.full_width)
     if left < first.least_width:
         return [_drawn(first, side, width), _drawn(second, side, width)]
     return [(*padded(_drawn(first, side, left), left + _GAP), *_drawn(second, side, width - left - _GAP))]
@@ -154,35 +174,62 @@ def _drawn(gauge: _Gauge, side: Side, width: int) -> Row:
     spared = len(unit) + 1 if gauge.share is not None and gauge.detail.endswith(unit) else 0
     detail = gauge.detail if gauge.least_width + len(gauge.detail) - spared <= width else ""
     end = f"{detail} {gauge.note}".rstrip()
+    if gauge.share is None and gauge.aside and len(f"{label[0]}{gauge.value}{end} {gauge.aside}") <= width:
+        end += f" {gauge.aside}"
     if gauge.share is None or gauge.least_width > width:
         return (label, (shortened(gauge.value + end, width - len(label[0])), gauge.style))
     value = f" {number if detail and spared else gauge.value}"
     if not detail and gauge.brief and gauge.least_width - len(gauge.value) + len(gauge.brief) <= width:
         used, slash, limit = gauge.brief.partition("/")
         value, end = f" {used}", slash + limit + end
+    if detail and gauge.aside and len(f"{label[0]}{value}{end} {gauge.aside}") + _FAIR_BAR <= width:
+        end += f" {gauge.aside}"
     bar = meter(gauge.share, width - len(label[0] + value + end), side, gauge.warns)
     return (label, *bar, (value, gauge.style), (end, "muted"))
 
 
-def _processor(reading: SensorsRead, memory: MemoryReading) -> _Gauge | None:
-    """VRAM; or, for a server that uses no GPU, its use of the CPU."""
+def _processor(reading: SensorsRead, side: Side) -> _Gauge | None:
+    """VRAM, or on a Mac the footprint; or, for a server that has no GPU, its use of the CPU."""
+    memory = reading.memory[side]
     if memory.whole_gpus:
         return _whole("VRAM", memory.whole_gpus, "GPU")
     gpus = [gpu for gpu in reading.gpus if gpu.index in memory.gpus]
     if memory.vram_bytes is not None:
-        unified = any(gpu.unified for gpu in gpus)
-        total = sum(gpu.total_bytes or 0 for gpu in gpus) or (reading.cpu.memory_total_bytes if unified else None)
-        return _filled("VRAM", memory.vram_bytes, total, "unified" * unified)
-    if memory.vram_missing in _NO_GPU:
-        if memory.cores is None or not (most := memory.core_limit):
-            return None
-        note = "GPU unused" * (memory.vram_missing.cause is MissingCause.NO_GPU_IN_USE)
-        busy, share = f"{memory.cores:.1f}", memory.cores / most
-        return _Gauge("CPU", f"{busy} cores", share, f" of {most:g} cores", note, warns=False, brief=f"{busy}/{most:g}")
+        return _vram(reading, side, gpus, memory.vram_bytes)
+    if gpus and memory.footprint_bytes:
+        gauge = _filled(_FOOTPRINT, memory.footprint_bytes, gpus[0].wired_limit_bytes)
+        return gauge._replace(aside="wired limit") if gpus[0].wired_limit_bytes else gauge
+    may_use_integrated = memory.vram_missing == Missing(MissingCause.NOT_PERMITTED) and not gpus
+    if memory.vram_missing in _NO_GPU or may_use_integrated:
+        return _cores(memory)
     if gpus and all(gpu.used_bytes is not None for gpu in gpus):
         used, total = sum(gpu.used_bytes or 0 for gpu in gpus), sum(gpu.total_bytes or 0 for gpu in gpus)
         return _whole("VRAM", MemoryUse(used, total, len(gpus)), "GPU")
     return None if memory.whole_machines or not memory.vram_missing else _missing("VRAM", memory.vram_missing)
+
+
+def _vram(reading: SensorsRead, side: Side, gpus: list[GpuReading], vram_bytes: int) -> _Gauge:
+    total = sum(gpu.total_bytes or 0 for gpu in gpus)
+    if any(gpu.unified for gpu in gpus):
+        return _filled("VRAM", vram_bytes, total or reading.cpu.memory_total_bytes, "unified")
+    gauge = _filled("VRAM", vram_bytes, total)
+    shared_bytes = reading.memory[side].shared_gpu_bytes
+    if not shared_bytes:
+        return gauge
+    shared = f"+{wording.size(shared_bytes)} shared"
+    # Every server has a little, which is not worth a row.
+    if spill_in(reading, side):
+        return gauge._replace(note=shared, style="warning")
+    return gauge._replace(aside=shared)
+
+
+def _cores(memory: MemoryReading) -> _Gauge | None:
+    most = memory.core_limit
+    if memory.cores is None or not most:
+        return None
+    note = "GPU unused" if memory.vram_missing == Missing(MissingCause.NO_GPU_IN_USE) else ""
+    busy, share = f"{memory.cores:.1f}", memory.cores / most
+    return _Gauge("CPU", f"{busy} cores", share, f" of {most:g} cores", note, warns=False, brief=f"{busy}/{most:g}")
 
 
 def _ram(memory: MemoryReading, total: int | None) -> _Gauge:
@@ -212,5 +259,7 @@ def _filled(label: str, used: int, total: int | None, note: str = "") -> _Gauge:
         return _Gauge(label, value, note=note)
     limit = wording.size(total).replace(".0 ", " ")
     (number, unit), (most, its_unit) = value.split(), limit.split()
-    brief = f"{number}{unit[0] * (unit != its_unit)}/{most if float(most) < 10 else ceil(float(most))}{its_unit[0]}"
+    if unit != its_unit:
+        number += unit[0]
+    brief = f"{number}/{most if float(most) < 10 else ceil(float(most))}{its_unit[0]}"
     return _Gauge(label, value, used / total, f" of {limit}", note, brief=brief)

@@ -14,8 +14,8 @@ from backends.model.requests import Side
 
 _LAG_S = 1.0
 """A driver gives the mean of as much as the last second, so an earlier reading is partly of the prefill."""
-_SECOND_HAND_LAG_S = 3.0
-"""An exporter or macmon adds its own interval, and llmduel's wait to ask it."""
+_SCRAPED_LAG_S = 3.0
+"""An exporter adds its own interval, and llmduel's wait to ask it."""
 _FEWEST_READINGS = 2
 _BACKGROUND_PERCENT = 10
 
@@ -59,7 +59,6 @@ class PowerLog(Struct):
         cause = memory.vram_missing and memory.vram_missing.cause
         scraped = any(gpu.exporter for gpu in gpus)
         guessed = scraped or cause not in (None, MissingCause.NOT_REPORTED)
-        second_hand = scraped or cause is MissingCause.UNIFIED_MEMORY
         powers = [gpu.power_w for gpu in gpus if gpu.power_w is not None]
         loads = [gpu.busy_percent for gpu in gpus if gpu.busy_percent is not None]
         watts = sum(powers) if len(powers) == len(gpus) else None
@@ -68,8 +67,8 @@ class PowerLog(Struct):
         changed = any((before.watts, before.busy_percent) != (watts, busy) for before in self._draws[-1:])
         draw = _Draw(
             t=reading.t,
-            lag_s=_SECOND_HAND_LAG_S if second_hand else _LAG_S,
-            recent=changed or not second_hand,
+            lag_s=_SCRAPED_LAG_S if scraped else _LAG_S,
+            recent=changed or not scraped,
             watts=watts,
             busy_percent=busy,
             background_percent=max(gpu.background_percent or 0 for gpu in gpus),

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from backends.analysis.duel import Duel
-from backends.analysis.findings import build, cache, elsewhere, hardware, noise, prompt, replies, setup, work
+from backends.analysis.findings import build, cache, elsewhere, hardware, machine, noise, prompt, replies, setup, work
 from backends.model.observations import Finding
 
 Rule = Callable[[Duel], Iterable[Finding]]
@@ -34,8 +34,11 @@ RULES: dict[str, Rule] = {
     "contention": noise.contention,
     "gpu_unused": build.gpu_unused,
     "cpu_offload": build.cpu_offload,
+    "vram_spill": machine.vram_spill,
     "generic_build": build.generic_build,
     "swapping": hardware.swapping,
+    "memory_pressure": machine.memory_pressure,
+    "low_power": machine.low_power,
     "settings_differ": setup.settings_differ,
     "slowing_down": hardware.slowing_down,
     "stalls_often": noise.stalls_often,

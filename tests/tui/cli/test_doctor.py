@@ -36,3 +36,20 @@ def test_with_no_side_it_looks_at_the_ports(serve, dead_url):
 def test_a_server_of_llmduels_own_is_started_for_the_check():
     write_config()
     assert "resident" in checks("mine", "--trust")["A", "memory"]["found"]
+
+
+def test_good_and_bad_rows_differ_in_a_pipe_that_has_no_ticks(serve, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    rows = [line.split()[:2] for line in llmduel("doctor", serve("openai")).stdout.splitlines()]
+    assert ["ok", "server"] in rows
+    assert ["!!", "tokenizer"] in rows
+
+
+def test_a_capture_overwrites_no_input_and_needs_a_folder(serve, tmp_path):
+    tokenizer = tmp_path / "tokenizer.json"
+    tokenizer.write_text("{}")
+    refused = llmduel("doctor", serve(), "--tokenizer", tokenizer, "--capture", tokenizer)
+    nowhere = llmduel("doctor", serve(), "--capture", tmp_path / "absent/capture.json")
+    assert (refused.returncode, nowhere.returncode, tokenizer.read_text()) == (2, 2, "{}")
+    assert "--capture would overwrite the tokenizer" in refused.stderr
+    assert "folder that exists" in nowhere.stderr

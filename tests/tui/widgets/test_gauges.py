@@ -33,6 +33,11 @@ RESOURCES = [
         "VRAM 1.0 of 48 GiB 2 whole GPUs RAM 2.0 of 8 GiB whole machine",
     ),
     (MemoryReading(GIB, vram_missing=NO_GPU, swap_bytes=GIB), "RSS 1.0 GiB +1.0 GiB swapped"),
+    (
+        MemoryReading(GIB, None, 6 * GIB, gpus=(0,), shared_gpu_bytes=GIB // 4),
+        "VRAM 6.0 of 24 GiB +256 MiB shared RSS 1.0 of 64 GiB",
+    ),
+    (MemoryReading(vram_missing=Missing(MissingCause.NOT_PERMITTED), **ON_CPU), "CPU 1.9 of 8 cores RSS 1.0 of 64 GiB"),
 ]
 
 
@@ -134,3 +139,29 @@ async def test_a_click_focuses_two_maximise_and_one_on_truncated_opens_the_promp
         row = next(y for y, line in enumerate(pane.head.text.splitlines()) if "TRUNCATED" in line)
         await pilot.click(pane.head, (2, row))
         await until(app, "┏━ B  TRUNCATED", condition=lambda: isinstance(app.screen, PromptScreen))
+
+
+def gauges_of(memory, gpu, width):
+    duel = MadeUp()
+    duel.apply(events.SensorsRead(0, CpuReading(memory_total_bytes=64 * GIB), {"a": memory}, (gpu,)))
+    return [words([row], width) for row in resource_rows(duel, "a", width)]
+
+
+def test_in_a_narrow_pane_shared_memory_takes_a_row_only_beside_a_full_gpu():
+    memory = MemoryReading(GIB, None, 6 * GIB, gpus=(0,), shared_gpu_bytes=2 * GIB)
+    full = GpuReading(0, "RTX", used_bytes=8 * GIB, total_bytes=8 * GIB)
+    assert gauges_of(memory, GPU, 36) == ["VRAM 6.0/24G RSS 1.0/64G"]
+    assert gauges_of(memory, full, 36) == ["VRAM 6.0/8G +2.0 GiB shared", "RSS 1.0 of 64 GiB"]
+
+
+@pytest.mark.parametrize(
+    ("limit", "width", "expected"),
+    [
+        (48 * GIB, 100, "footprint 9.0 of 48 GiB wired limit RSS 1.0 of 64 GiB"),
+        (48 * GIB, 36, "footprint 9.0/48G RSS 1.0/64G"),
+        (None, 100, "footprint 9.0 GiB RSS 1.0 of 64 GiB"),
+    ],
+)
+def test_a_macs_footprint_stands_beside_rss_against_the_wired_limit(limit, width, expected):
+    memory = MemoryReading(GIB, None, None, Missing(MissingCause.UNIFIED_MEMORY), (0,), footprint_bytes=9 * GIB)
+    assert gauges_of(memory, GpuReading(0, "Apple M4", unified=True, wired_limit_bytes=limit), width) == [expected]

@@ -46,6 +46,30 @@ def test_with_no_gpu_the_strip_shows_the_cpu_and_says_so():
     assert words(rows, 78) == ["A CPU 37% busy 55 °C 2,400 MHz whole machine no GPU"]
 
 
+def test_other_temperatures_are_shown_only_where_all_else_has_room():
+    duel = with_reading(
+        gpus=(GpuReading(0, "AMD Radeon RX 9070", 60, 2400, limits=(), hotspot_c=88, memory_temp_c=74),)
+    )
+    start = "A GPU 0 Radeon RX 9070 60 °C 2,400 MHz"
+    assert words(device_rows(duel, 78), 78) == [f"{start} whole GPU not throttled"]
+    assert words(device_rows(duel, 110), 110) == [f"{start} hotspot 88 °C memory 74 °C whole GPU not throttled"]
+
+
+@pytest.mark.parametrize(
+    ("cpu", "limits", "width", "end"),
+    [
+        (CpuReading(swap_used_bytes=GIB, memory_pressure="normal", on_battery=False), (), 158, "GPU not throttled"),
+        (CpuReading(swap_used_bytes=GIB, memory_pressure="warning"), (), 158, "· memory pressure · swap 1.0 GiB"),
+        (CpuReading(on_battery=True, clock_limit_percent=60), (), 158, "· on battery · CPU limited to 60%"),
+        (CpuReading(low_power_mode=True), (), 50, "GPU low-power mode"),
+        (CpuReading(low_power_mode=True), ("thermal",), 50, "GPU THERMAL SLOWDOWN"),
+    ],
+)
+def test_what_slows_the_machine_follows_the_devices_state_and_never_hides_throttling(cpu, limits, width, end):
+    (row,) = words(device_rows(with_reading(cpu, gpus=(GpuReading(0, "RTX", 70, limits=limits),)), width), width)
+    assert row.endswith(end)
+
+
 def test_remote_servers_get_no_local_gauges():
     rows = device_rows(with_reading(memory=MemoryReading(elsewhere=True), gpus=(HOT,)), 78)
     assert "run elsewhere" in words(rows, 78)[0]

@@ -1,0 +1,187 @@
+"""Each finding is silent on a sound machine, names the fault that is planted, and goes away with its advice."""
+
+import pytest
+from msgspec.structs import replace
+
+from backends.analysis.devices.extremes import MachineExtremes, SideExtremes, machine_extremes, side_extremes
+from backends.analysis.fail_on import duel_gaps
+from backends.commands import findings
+from backends.model import events
+from backends.model.observations import Usage
+from backends.model.readings import CpuReading, GpuReading, MemoryReading
+from backends.model.requests import user_prompt
+from backends.model.setup import SetupKey
+from tests.support.made_up import MadeUp
+
+GIB = 2**30
+CODES = ("vram_spill", "memory_pressure", "low_power")
+CPU = CpuReading(memory_pressure="normal", swap_used_bytes=0, on_battery=False, low_power_mode=False)
+GPU = GpuReading(0, "RTX", 60, 2500, 2600, 6 * GIB, 12 * GIB, (), 95, power_w=190, power_limit_w=200)
+FULL = replace(GPU, used_bytes=round(11.7 * GIB))
+SLOW = replace(GPU, clock_mhz=405, power_w=40)
+HELD = MemoryReading(GIB, vram_bytes=5 * GIB, gpus=(0,), shared_gpu_bytes=GIB // 4)
+SPILLED = replace(HELD, shared_gpu_bytes=3 * GIB)
+UNLOADED = MemoryReading(GIB)
+REMOTE = MemoryReading(elsewhere=True)
+
+
+def duel_with(cpu=CPU, gpu=GPU, a=HELD, b=HELD, between=None, readings=6, **setup):
+    """One run for each side. `cpu` and `gpu` may be functions of the reading's number in its run."""
+    duel = MadeUp()
+    duel.apply(events.PromptAdded(0, 1, user_prompt("Hello")))
+    for run, side in enumerate("ab", 1):
+        start = 100 * run
+        for early in range(20 if between else 0):
+            duel.apply(replace(between, t=start - 30 + early))
+        duel.apply(events.RunStarted(start, run, side, 1, "measured", 1))
+        duel.apply(events.RequestSent(start, run))
+        for number in range(readings):
+            now = [each(number) if callable(each) else each for each in (cpu, gpu)]
+            duel.apply(events.SensorsRead(start + 1 + number, now[0], {"a": a, "b": b}, (now[1],)))
+        duel.apply(events.RunEnded(start + 10, run, "ok", "length", Usage()))
+        if not readings:
+            duel.apply(events.SensorsRead(start + 11, cpu, {"a": a, "b": b}, (gpu,)))
+    if setup:
+        duel.apply(events.SetupSeen(300, "b", setup.pop("setup", {}), **setup))
+    return duel
+
+
+def found(duel):
+    return [finding for finding in findings(duel) if finding.code in CODES]
+
+
+def gaps(duel):
+    return {gap.condition: gap.fails for gap in duel_gaps(duel) if gap.condition in CODES}
+
+
+def test_a_sound_machine_raises_none_and_was_checked_for_all():
+    assert (found(duel_with()), gaps(duel_with())) == ([], {})
+
+
+def test_a_spill_is_named_and_goes_when_the_other_side_is_unloaded():
+    (finding,) = found(duel_with(gpu=FULL, b=SPILLED, cpu_share=0))
+    assert (finding.code, finding.side) == ("vram_spill", "b")
+    assert finding.summary == "GPU 0 is full (11.7 GiB of 12.0 GiB), and B holds 3.0 GiB in shared memory."
+    assert "every layer on the GPU" in finding.detail
+    assert finding.advice.startswith("A and B share that GPU: use --one-at-a-time")
+    alone = duel_with(gpu=replace(GPU, used_bytes=9 * GIB), a=UNLOADED, b=replace(HELD, vram_bytes=8 * GIB))
+    assert found(alone) == []
+
+
+def test_a_spill_after_short_runs_of_a_server_that_hides_its_layers_is_worded_with_care():
+    (finding,) = found(duel_with(gpu=FULL, a=UNLOADED, b=SPILLED, readings=0))
+    assert "unless its server keeps layers on the CPU" in finding.detail
+    assert finding.advice.startswith("Free some VRAM")
+
+
+@pytest.mark.parametrize(
+    "sound",
+    [
+        {"gpu": FULL},
+        {"b": SPILLED},
+        {"gpu": FULL, "b": replace(HELD, vram_bytes=11 * GIB, shared_gpu_bytes=round(1.4 * GIB))},
+        {"gpu": replace(FULL, unified=True), "b": SPILLED},
+        {"gpu": FULL, "b": SPILLED, "cpu_share": 0.3},
+        {"gpu": FULL, "b": SPILLED, "setup": {SetupKey.CPU_MOE: 20}},
+        {"between": events.SensorsRead(0, CPU, {"a": SPILLED, "b": SPILLED}, (FULL,))},
+    ],
+    ids=["full", "pinned", "large input layer", "integrated", "layers on the CPU", "experts on the CPU", "while idle"],
+)
+def test_shared_memory_of_a_sound_server_is_no_spill(sound):
+    assert found(duel_with(**sound)) == []
+
+
+def test_memory_pressure_is_named_with_the_swap_that_it_caused_and_goes_when_memory_is_freed():
+    def pressed(number):
+        level = ("normal", "warning", "critical")[number % 3]
+        return replace(CPU, memory_pressure=level, swap_used_bytes=(4 + number) * GIB // 2)
+
+    (finding,) = found(duel_with(pressed))
+    assert (finding.code, finding.side) == ("memory_pressure", None)
+    assert "67% of the readings during the runs, at times critically. Its swap grew by 2.5 GiB." in finding.message
+    assert found(duel_with(replace(CPU, swap_used_bytes=5 * GIB))) == []
+
+
+@pytest.mark.parametrize(
+    "sound",
+    [
+        {"cpu": lambda number: replace(CPU, swap_used_bytes=number * GIB)},
+        {"cpu": lambda number: replace(CPU, memory_pressure="warning" if number == 0 else "normal")},
+        {"between": events.SensorsRead(0, replace(CPU, memory_pressure="critical"), {"a": HELD, "b": HELD})},
+        {"cpu": replace(CPU, memory_pressure="critical", on_battery=True), "a": REMOTE, "b": REMOTE},
+    ],
+    ids=["idle pages are swapped out", "one moment", "while a model loads", "servers elsewhere"],
+)
+def test_what_does_not_slow_the_runs_is_no_finding(sound):
+    assert found(duel_with(**sound)) == []
+
+
+@pytest.mark.parametrize(
+    ("state", "words", "advice"),
+    [
+        ({"on_battery": True}, "was on battery during", "Plug it in."),
+        ({"low_power_mode": True}, "was in low-power mode during", "Turn low-power mode off."),
+    ],
+)
+def test_a_machine_that_saves_power_is_named(state, words, advice):
+    (finding,) = found(duel_with(replace(CPU, **state)))
+    assert (finding.code, words in finding.summary, finding.advice) == ("low_power", True, advice)
+    (with_its_cost,) = found(duel_with(replace(CPU, **state), SLOW))
+    assert with_its_cost.detail.startswith("GPU 0 stayed near 405")
+
+
+@pytest.mark.parametrize(
+    ("gpu", "clock"),
+    [(SLOW, "405 of 2,600"), (replace(SLOW, limits=None), "405 of 2,600"), (replace(SLOW, max_clock_mhz=None), "405")],
+)
+def test_a_busy_gpu_that_stays_at_a_low_clock_is_named(gpu, clock):
+    (finding,) = found(duel_with(gpu=gpu, a=UNLOADED))
+    assert (finding.side, finding.summary) == ("b", f"GPU 0 stayed near {clock} MHz while it was 95% busy.")
+
+
+@pytest.mark.parametrize(
+    "gpu",
+    [
+        replace(SLOW, limits=("thermal",)),
+        replace(SLOW, limits=("power",)),
+        replace(SLOW, limits=None, temp_c=88),
+        replace(SLOW, limits=None, hotspot_c=104),
+        replace(SLOW, limits=None, power_w=195),
+        replace(SLOW, limits=None, power_w=None),
+        replace(SLOW, busy_percent=30),
+        replace(SLOW, unified=True),
+        replace(GPU, clock_mhz=1400),
+        lambda number: SLOW if number < 4 else GPU,
+    ],
+)
+def test_a_low_clock_that_has_or_may_have_another_cause_is_not_low_power(gpu):
+    assert found(duel_with(gpu=gpu)) == []
+
+
+@pytest.mark.parametrize(
+    ("machine", "expected"),
+    [
+        ({"a": REMOTE, "b": REMOTE}, dict.fromkeys(CODES, True)),
+        ({"b": replace(HELD, shared_gpu_bytes=None)}, {"vram_spill": True}),
+        ({"gpu": replace(GPU, total_bytes=None)}, {"vram_spill": True}),
+        ({"cpu_share": 0.3}, {"vram_spill": False}),
+        ({"gpu": replace(GPU, unified=True), "b": replace(HELD, shared_gpu_bytes=None)}, {}),
+        ({"cpu": replace(CPU, memory_pressure=None)}, {"memory_pressure": True}),
+        ({"readings": 1}, {"memory_pressure": False}),
+        ({"cpu": CpuReading(memory_pressure="normal")}, {}),
+        ({"cpu": CpuReading(memory_pressure="normal"), "gpu": replace(GPU, clock_mhz=None)}, {"low_power": True}),
+    ],
+)
+def test_fail_on_says_when_a_condition_could_not_be_checked(machine, expected):
+    assert gaps(duel_with(**machine)) == expected
+
+
+def test_the_extremes_are_those_of_the_runs_and_none_where_nothing_was_read():
+    def cpu(number):
+        return replace(CPU, swap_used_bytes=number, clock_limit_percent=100 - number, on_battery=number == 2)
+
+    idle = events.SensorsRead(0, replace(CPU, memory_pressure="critical"), {"b": SPILLED}, (GPU,))
+    duel = duel_with(cpu, lambda number: replace(GPU, hotspot_c=80 + number), a=UNLOADED, between=idle)
+    assert side_extremes(duel, "a") == SideExtremes(None, None, None, None, None)
+    assert side_extremes(duel, "b") == SideExtremes(GIB // 4, None, None, 85, None)
+    assert machine_extremes(duel) == MachineExtremes("normal", 5, 95, True, False)
