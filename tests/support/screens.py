@@ -17,11 +17,16 @@ def shown(app):
     return "\n".join(strip.text for strip in app.screen._compositor.render_strips())
 
 
+def _shows(app, texts):
+    screen = shown(app) if texts else ""
+    return all(text in screen for text in texts)
+
+
 async def until(app, *texts, condition=lambda: True):
     deadline = time.monotonic() + LIMIT_S / 4
-    while not (all(text in shown(app) for text in texts) and condition()):
+    while not (_shows(app, texts) and condition()):
         assert time.monotonic() < deadline, shown(app)
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(0.05)
 
 
 @asynccontextmanager
