@@ -1,6 +1,8 @@
+import gc
 import os
 import signal
 import socket
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -11,7 +13,8 @@ from backends.launch import demo, makers
 from backends.launch.github import API_VARIABLE, TOKEN_VARIABLES
 from backends.launch.launcher import missing_downloads
 from backends.model.errors import BackendError
-from tests.support import nvml
+from backends.system.ipc import Child
+from tests.support import forked, nvml
 from tests.support.clock import set_clock
 from tests.support.github import GitHub
 from tests.support.needs import DOWNLOADS, LLAMA_CPP, OLLAMA, unavailable
@@ -31,6 +34,10 @@ _SLOW_FIXTURES = {"serve", "github", *_DOWNLOAD_FIXTURES}
 _SLOW_FOLDERS = {"real", "launch"}
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "unforked: starts llmduel's processes as a user does, without the fork server")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Marks each test by what it needs, before pytest-xdist reads the marks."""
@@ -44,6 +51,25 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
     # The longest tests go first, so that no worker is left with one when the others have finished.
     items.sort(key=lambda item: item.path.parent.name != "real")
+
+
+def pytest_collection_finish():
+    # Each full collection would otherwise search every test and every module again.
+    gc.freeze()
+
+
+@pytest.fixture(scope="session")
+def fork_server():
+    with forked.fork_server() as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def forked_processes(request, monkeypatch):
+    """Only on Linux, where a process that has loaded the system's libraries can safely be forked."""
+    if sys.platform == "linux" and not any(map(request.node.get_closest_marker, ("timed", "unforked"))):
+        monkeypatch.setattr(forked.ForkServer, "current", request.getfixturevalue("fork_server"))
+        monkeypatch.setattr(Child, "start", staticmethod(forked.start_child))
 
 
 @pytest.fixture(autouse=True)

@@ -13,6 +13,7 @@ from backends.duel.plan import Plan
 from backends.engines.address import parse_address
 from backends.engines.target import Target
 from backends.model.requests import Message, Prompt, Timeouts, user_prompt
+from tests.support import forked
 from tests.support.folded import Folded
 
 LLMDUEL = str(Path(sys.executable).with_name("llmduel"))
@@ -75,9 +76,12 @@ def play(a, b, prompt="Hello there", timeouts=None, **plan):
 
 def llmduel(*arguments, stdin="", program=LLMDUEL, limit_s=LIMIT_S):
     words = [str(getattr(argument, "url", argument)) for argument in arguments]
-    done = subprocess.run(
-        [program, *words], input=stdin, capture_output=True, encoding="utf-8", errors="replace", timeout=limit_s
-    )
+    if program == LLMDUEL and forked.can_fork():
+        done = forked.run_command([program, *words], stdin, limit_s)
+    else:
+        done = subprocess.run(
+            [program, *words], input=stdin, capture_output=True, encoding="utf-8", errors="replace", timeout=limit_s
+        )
     assert "Traceback" not in done.stderr and "This is a bug" not in done.stderr, done.stderr
     return done
 

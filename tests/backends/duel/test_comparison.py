@@ -56,6 +56,7 @@ def test_each_round_gets_one_new_marker_for_both_sides(serve, plan, prompts):
     assert ("cached_prefill" in [finding.code for finding in findings(duel)]) == (prompts == 1)
 
 
+@pytest.mark.unforked
 def test_stamps_are_taken_while_the_rest_of_llmduel_is_stuck(serve):
     a, stuck, free = serve(hold_at=0), threading.Event(), threading.Event()
     with open_comparison(a, serve()) as comparison:
@@ -76,6 +77,7 @@ def test_stamps_are_taken_while_the_rest_of_llmduel_is_stuck(serve):
     assert a.runs[0].chunk_times[-1] < duel.runs[0].stream.last_t < freed_t
 
 
+@pytest.mark.unforked
 def test_a_timing_process_that_was_held_up_says_so(serve):
     a = serve(hold_at=0, gap_s=0.1)
     with open_comparison(a, serve()) as comparison:
@@ -174,6 +176,7 @@ def test_proxy_variables_catch_nothing(serve, monkeypatch):
     assert proxy.routes == []
 
 
+@pytest.mark.unforked
 def test_a_timing_process_that_dies_fails_one_run_and_is_replaced(serve):
     a = serve(hold_at=1)
     with open_comparison(a, serve()) as comparison:

@@ -160,6 +160,7 @@ def test_a_servers_text_stays_text_in_the_table(serve):
     assert "\x1b" not in done.stdout + done.stderr
 
 
+@pytest.mark.unforked
 def test_a_users_own_folder_named_backends_is_never_imported(serve):
     Path("backends").mkdir()
     Path("backends/__init__.py").write_text("raise SystemExit")

@@ -5,7 +5,6 @@ import re
 import signal
 import socket
 import stat
-import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from backends.model.errors import UsageError
 from backends.recordings.recorder import Recorder
 from backends.system.files import log_file
 from tests.support.driving import LIMIT_S, LLMDUEL, llmduel
+from tests.support.forked import start_command
 from tests.support.made_up_watch import MadeUpWatch
 from tests.tui.cli.test_damaged_files import command
 from tests.tui.cli.test_no_text import report
@@ -58,9 +58,7 @@ def watch():
 
         def start(url, *flags):
             words = [LLMDUEL, "watch", url, "--listen", "0", "--json", "out.json", *flags]
-            process = stack.enter_context(
-                subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-            )
+            process = stack.enter_context(start_command(words))
             stack.callback(process.kill)
             return Watch(process)
 
