@@ -54,8 +54,9 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_collection_finish():
-    # Each full collection would otherwise search every test and every module again.
+    """The garbage collector need not search the tests and modules, nor run after every 700 new objects."""
     gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")

@@ -187,12 +187,22 @@ class Scripted:
         if self.tls:
             self._http.socket = self.tls.wrap_socket(self._http.socket, server_side=True)
         self.url = f"{'https' if self.tls else 'http'}://127.0.0.1:{self.port}"
-        threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
+        self._stopping = threading.Event()
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
         return self
+
+    def _listen(self):
+        """`serve_forever` would have to poll in order to notice a stop."""
+        while not self._stopping.is_set():
+            self._http.handle_request()
 
     def __exit__(self, *_):
         self.release.set()
-        self._http.shutdown()
+        self._stopping.set()
+        if self._listener.is_alive():
+            socket.create_connection(self._http.server_address).close()
+            self._listener.join()
         self._http.server_close()
 
     def render(self, exchange, messages=None):
