@@ -29,7 +29,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 _DOWNLOAD_FIXTURES = {"llama_cpp_bin", "ollama_program", "smol_gguf"}
 _DOWNLOAD_TIMEOUT_S = 1800
-_SHARED_SERVER_FIXTURES = {"ollama", "llama", "llama_f16"}
+_SHARED_SERVER_FIXTURES = {"ollama", "small_ollama", "llama", "llama_f16"}
 _SLOW_FIXTURES = {"serve", "github", *_DOWNLOAD_FIXTURES}
 _SLOW_FOLDERS = {"real", "launch"}
 

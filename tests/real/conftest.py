@@ -1,5 +1,5 @@
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import httpx
 import pytest
@@ -12,28 +12,41 @@ from tests.support.real import ONE_THREAD, Servers, llama_server
 
 @pytest.fixture(autouse=True)
 def one_thread(monkeypatch):
-    """For each llama-server that a test or llmduel starts. Ollama has no such variable, and needs `num_thread`."""
+    """For each server that a test or llmduel starts. Ollama needs `num_thread` too."""
     for name, value in ONE_THREAD.items():
         monkeypatch.setenv(name, value)
 
 
-@pytest.fixture(scope="module")
-def ollama(ollama_program, smol_gguf):
-    """Real Ollama, with a window of 512 and one thread."""
+@contextmanager
+def _ollama_with(ollama_program, gguf):
     with ExitStack() as stack:
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("LLMDUEL_CACHE_DIR", str(DOWNLOADS))
-            server = stack.enter_context(private_ollama(ollama_program, {"OLLAMA_CONTEXT_LENGTH": "512"}))
-        add_model(server, "smollm2:135m", [smol_gguf])
+            server = stack.enter_context(private_ollama(ollama_program, {"OLLAMA_CONTEXT_LENGTH": "512", **ONE_THREAD}))
+        add_model(server, "smollm2:135m", [gguf])
         body = {"model": "smollm2:135m", "from": "smollm2:135m", "parameters": {"num_thread": 1}, "stream": False}
         httpx.post(f"{server.url}/api/create", json=body, trust_env=False, timeout=LIMIT_S).raise_for_status()
         yield server
 
 
 @pytest.fixture(scope="module")
-def llama(llama_cpp_bin, q8_gguf):
-    """Real llama-server, with a window of 512."""
-    with llama_server(llama_cpp_bin, q8_gguf) as server:
+def ollama(ollama_program, smol_gguf):
+    """Real Ollama, with a window of 512 and one thread."""
+    with _ollama_with(ollama_program, smol_gguf) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def small_ollama(ollama_program, two_layer_gguf):
+    """The same on two layers, for tests in which neither the reply's sense nor the time that it takes matters."""
+    with _ollama_with(ollama_program, two_layer_gguf) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def llama(llama_cpp_bin, two_layer_gguf):
+    """Real llama-server, with a window of 512, on two layers."""
+    with llama_server(llama_cpp_bin, two_layer_gguf) as server:
         yield server
 
 
@@ -52,12 +65,22 @@ def q8_gguf(llama_cpp_bin, smol_gguf, tmp_path_factory):
     return path
 
 
+@pytest.fixture(scope="session")
+def two_layer_gguf(llama_cpp_bin, smol_gguf, tmp_path_factory):
+    """The model with 2 of its 30 layers. It writes nonsense, but has the same vocabulary, template and limits."""
+    path = tmp_path_factory.mktemp("weights") / "two-layers.gguf"
+    dropped = ",".join(map(str, range(2, 30)))
+    command = [llama_cpp_bin / "llama-quantize", "--prune-layers", dropped, smol_gguf, path, "Q8_0"]
+    subprocess.run(command, check=True, capture_output=True)
+    return path
+
+
 @pytest.fixture
 def downloaded(ollama_program, smol_gguf, monkeypatch):
     monkeypatch.setenv("LLMDUEL_CACHE_DIR", str(DOWNLOADS))
 
 
 @pytest.fixture
-def servers(llama_cpp_bin, ollama_program, q8_gguf, downloaded):
+def servers(llama_cpp_bin, ollama_program, two_layer_gguf, downloaded):
     with ExitStack() as stack:
-        yield Servers(stack, llama_cpp_bin, ollama_program, q8_gguf)
+        yield Servers(stack, llama_cpp_bin, ollama_program, two_layer_gguf)

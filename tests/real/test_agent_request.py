@@ -38,15 +38,15 @@ def ollama_side(ollama, context_length, in_system=_GO_TOOLS, in_user=""):
 
 
 @pytest.fixture(scope="module")
-def tool_llama(llama_cpp_bin, q8_gguf, tmp_path_factory):
+def tool_llama(llama_cpp_bin, two_layer_gguf, tmp_path_factory):
     (template := tmp_path_factory.mktemp("template") / "tools.jinja").write_text(_JINJA)
     flags = ("--jinja", "--chat-template-file", template, "-t", "1")
-    with llama_server(llama_cpp_bin, q8_gguf, *flags, sizes=("-c", "1280", "-np", "1")) as server:
+    with llama_server(llama_cpp_bin, two_layer_gguf, *flags, sizes=("-c", "1280", "-np", "1")) as server:
         yield target(server, chosen={"max_tokens": 2})
 
 
-def test_both_counts_are_exact_and_every_part_is_found(ollama, tool_llama):
-    runs = play(ollama_side(ollama, 1280), tool_llama, agent_prompt()).measured()
+def test_both_counts_are_exact_and_every_part_is_found(small_ollama, tool_llama):
+    runs = play(ollama_side(small_ollama, 1280), tool_llama, agent_prompt()).measured()
     assert len(runs) == 2
     for run in runs:
         check, parts = check_prompt(run), parts_of(run)
@@ -55,8 +55,8 @@ def test_both_counts_are_exact_and_every_part_is_found(ollama, tool_llama):
         assert all(30 < part.tokens < 90 for part in parts if part.kind == "tool")
 
 
-def test_a_small_context_loses_the_history_and_the_first_tools(ollama, llama):
-    duel = play(ollama_side(ollama, 384), target(llama, chosen={"max_tokens": 2}), agent_prompt())
+def test_a_small_context_loses_the_history_and_the_first_tools(small_ollama, llama):
+    duel = play(ollama_side(small_ollama, 384), target(llama, chosen={"max_tokens": 2}), agent_prompt())
     (run,) = duel.measured("a")
     assert (losses(run), check_prompt(run).exact) == (["messages_dropped", "tokens_cut"], True)
     fates = [part.fate for part in parts_of(run) if part.kind == "message"]
@@ -67,8 +67,8 @@ def test_a_small_context_loses_the_history_and_the_first_tools(ollama, llama):
     assert "tools_left_out" in losses(duel.measured("b")[0]), "the model's own template has no place for tools"
 
 
-def test_tools_go_with_the_message_that_a_template_puts_them_in(ollama):
-    side = ollama_side(ollama, 384, in_system="", in_user=_GO_TOOLS)
+def test_tools_go_with_the_message_that_a_template_puts_them_in(small_ollama):
+    side = ollama_side(small_ollama, 384, in_system="", in_user=_GO_TOOLS)
     run = play(side, side, agent_prompt()).measured()[0]
     lost = [(part.kind, part.index) for part in parts_of(run) if part.fate is Fate.DROPPED]
     assert lost == [*(("tool", index) for index in range(12)), ("message", 1)]
@@ -88,8 +88,8 @@ def _in_parts(api):
 
 
 @pytest.mark.parametrize("api", ["anthropic", "responses", "openai"])
-def test_text_in_several_parts_is_counted_as_each_route_joins_it(ollama, llama, api):
-    side = target(ollama, model="smollm2:135m", api=api, chosen={"max_tokens": 1})
+def test_text_in_several_parts_is_counted_as_each_route_joins_it(small_ollama, llama, api):
+    side = target(small_ollama, model="smollm2:135m", api=api, chosen={"max_tokens": 1})
     runs = play(side, target(llama, api=api, chosen={"max_tokens": 2}), _in_parts(api)).measured()
     checks = [check_prompt(run) for run in runs]
     assert [(check.state, check.exact, check.read - check.sent) for check in checks] == [("intact", True, 0)] * 2

@@ -10,8 +10,8 @@ from tests.support.driving import play, target
 from tests.support.needs import DOWNLOADS
 
 
-def test_anthropics_route_reads_the_whole_prompt_on_both_engines(ollama, llama):
-    sides = (target(server, api="anthropic", chosen={"max_tokens": 4}) for server in (ollama, llama))
+def test_anthropics_route_reads_the_whole_prompt_on_both_engines(small_ollama, llama):
+    sides = (target(server, api="anthropic", chosen={"max_tokens": 4}) for server in (small_ollama, llama))
     duel = play(*sides, [("system", "Be brief."), ("user", "Tell me of lighthouses.")], rounds=2, cache="allow")
     for run in duel.measured():
         assert (run.ok, run.ended.stop_reason, run.usage.output_tokens) == (True, "length", 4)

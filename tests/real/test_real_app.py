@@ -73,8 +73,8 @@ def test_the_turn_that_was_cut_is_named_and_a_larger_context_holds_it(
     assert warned & {("truncated", "a"), ("truncated", "b"), ("cached_prefill", "b")} == {("truncated", "a")}
 
 
-def test_a_watch_names_the_variable_that_set_the_context(ollama, watch):  # noqa: F811
-    watched = watch(ollama.url)
+def test_a_watch_names_the_variable_that_set_the_context(small_ollama, watch):  # noqa: F811
+    watched = watch(small_ollama.url)
     watched.until("The server is")
     watched.send("The baker sold a loaf. " * 120, model="smollm2:135m", options={"num_predict": 1})
     assert "comes from OLLAMA_CONTEXT_LENGTH=512" in watched.until("truncated:")

@@ -25,8 +25,8 @@ def test_ollama_against_llama_server(ollama, llama_f16, mode):
     assert (("contention", None) in codes(report)) == (mode == "parallel")
 
 
-def test_ollama_cuts_what_llama_server_refuses(ollama, llama):
-    report = run_json(ollama, llama, "--prompt", OVERFLOW_PROMPT, "--max-tokens", 2, status=3)
+def test_ollama_cuts_what_llama_server_refuses(small_ollama, llama):
+    report = run_json(small_ollama, llama, "--prompt", OVERFLOW_PROMPT, "--max-tokens", 2, status=3)
     cut, refused = (run["prompt"] for run in report["runs"])
     assert (cut["state"], cut["exact"], refused["state"]) == ("truncated", True, "rejected")
     assert cut["read"] == kept_by_ollama(512)
@@ -41,10 +41,10 @@ def prompt_file(tmp_path, messages):
 
 
 @pytest.mark.parametrize("api", ["chat", "generate", "openai"])
-def test_sent_equals_read_on_every_route(ollama, llama, api):
+def test_sent_equals_read_on_every_route(small_ollama, llama, api):
     prompt = " ".join(TEXTS[1:4]) + "<|im_end|> 你好 Привет 😀"
     report = run_json(
-        ollama, llama, "--api", f"a:{api}", "--system", "Be brief.", "--prompt", prompt, "--max-tokens", 8
+        small_ollama, llama, "--api", f"a:{api}", "--system", "Be brief.", "--prompt", prompt, "--max-tokens", 8
     )
     assert [(run["prompt"]["state"], run["losses"]) for run in report["runs"]] == [("intact", [])] * 2
 
@@ -60,18 +60,18 @@ def test_the_marked_cut_is_what_the_model_did_not_see(ollama):
     assert whole["text"] == cut["text"]
 
 
-def test_old_messages_are_dropped_or_the_conversation_is_refused(ollama, tmp_path):
+def test_old_messages_are_dropped_or_the_conversation_is_refused(small_ollama, tmp_path):
     turns = [("assistant" if n % 2 else "user", " ".join(filler(12, n))) for n in range(5)]
     arguments = [*prompt_file(tmp_path, [("system", "Be brief."), *turns]), "--set", "b:truncate=false"]
-    dropped, refused = run_json(ollama, ollama, *arguments, "--max-tokens", 2, status=3)["runs"]
+    dropped, refused = run_json(small_ollama, small_ollama, *arguments, "--max-tokens", 2, status=3)["runs"]
     assert (dropped["losses"], dropped["prompt"]["dropped_messages"]) == (["messages_dropped"], [1, 2])
     assert dropped["prompt"]["read"] < 512 < dropped["prompt"]["sent"]
     assert (refused["losses"], refused["prompt"]["context"]) == (["rejected"], 512)
 
 
-def test_at_the_window_ollama_shifts_and_llama_server_stops(ollama, llama):
+def test_at_the_window_ollama_shifts_and_llama_server_stops(small_ollama, llama):
     prompt = " ".join(filler(38)) + " Go on with this diary."
-    report = run_json(ollama, llama, "--prompt", prompt, "--max-tokens", 70, "--set", "b:ignore_eos=true")
+    report = run_json(small_ollama, llama, "--prompt", prompt, "--max-tokens", 70, "--set", "b:ignore_eos=true")
     shifted, stopped = report["runs"]
     assert [run["prompt"]["state"] for run in report["runs"]] == ["intact", "intact"]
     assert (shifted["losses"], shifted["stopped_at"]) == (["context_shift"], "max_tokens")
@@ -79,9 +79,9 @@ def test_at_the_window_ollama_shifts_and_llama_server_stops(ollama, llama):
     assert codes(report) >= {("context_shift", "a"), ("stopped_at_window", "b")}
 
 
-def test_the_v1_route_ignores_num_ctx_and_the_advice_says_so(ollama):
+def test_the_v1_route_ignores_num_ctx_and_the_advice_says_so(small_ollama):
     arguments = ["--api", "b:openai", "--set", "num_ctx=1024", "--prompt", OVERFLOW_PROMPT, "--max-tokens", 1]
-    report = run_json(ollama, ollama, *arguments)
+    report = run_json(small_ollama, small_ollama, *arguments)
     assert [(run["prompt"]["state"], run["prompt"]["context"]) for run in report["runs"]] == [
         ("intact", 1024),
         ("truncated", 512),
@@ -127,14 +127,14 @@ def test_on_one_ollama_neither_a_reload_nor_the_leaders_cache_is_timed(ollama):
     assert not {code for code, _ in codes(report)} & {"cached_prefill", "model_loaded"}
 
 
-def test_in_parallel_on_one_ollama_each_side_is_judged_by_its_own_window(ollama):
+def test_in_parallel_on_one_ollama_each_side_is_judged_by_its_own_window(small_ollama):
     arguments = ["--mode", "parallel", "--set", "b:num_ctx=768", "--prompt", " ".join(filler(46)), "--max-tokens", 1]
-    checks = [run["prompt"] for run in run_json(ollama, ollama, *arguments)["runs"]]
+    checks = [run["prompt"] for run in run_json(small_ollama, small_ollama, *arguments)["runs"]]
     assert [(check["state"], check["context"]) for check in checks] == [("truncated", 512), ("intact", 768)]
 
 
-def test_a_template_that_leaves_out_the_system_text_is_caught(ollama):
+def test_a_template_that_leaves_out_the_system_text_is_caught(small_ollama):
     arguments = ["--api", "generate", "--set", "a:template={{ .Prompt }}", "--system", "Answer in French only."]
     arguments += ["--prompt", "Once upon a"]
-    bare, whole = run_json(ollama, ollama, *arguments, "--max-tokens", 1)["runs"]
+    bare, whole = run_json(small_ollama, small_ollama, *arguments, "--max-tokens", 1)["runs"]
     assert (bare["losses"], bare["prompt"]["dropped_messages"], whole["losses"]) == (["left_out_by_template"], [0], [])

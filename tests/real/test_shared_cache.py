@@ -6,9 +6,9 @@ from tests.support.driving import llmduel
 from tests.support.real import llama_server
 
 
-def test_four_requests_fill_the_shared_cache_and_the_fix_works(llama_cpp_bin, q8_gguf):
+def test_four_requests_fill_the_shared_cache_and_the_fix_works(llama_cpp_bin, two_layer_gguf):
     def four_at_once(context):
-        with llama_server(llama_cpp_bin, q8_gguf, "-t", "1", sizes=("-c", context)) as server:
+        with llama_server(llama_cpp_bin, two_layer_gguf, "-t", "1", sizes=("-c", context)) as server:
             plan = ["--over", "concurrency=4", "--max-tokens", 4, "--rounds", 1, "--warmup", 0]
             done = llmduel("sweep", server, server, *plan, "--prompt", " ".join(filler(22)), "--json", "-")
         found = [each for each in json.loads(done.stdout)["findings"] if each["code"] == "rejected_too_long"]

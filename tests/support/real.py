@@ -11,15 +11,20 @@ from backends.launch.ollama import add_model, ollama_environment, private_ollama
 from backends.launch.server_process import ServerProcess
 from tests.support.needs import OLLAMA
 
-ONE_THREAD = {"LLAMA_ARG_THREADS": "1"}
-"""A server's threads spin while they wait for each other, so on a busy machine two are far slower than one."""
+ONE_THREAD = {"LLAMA_ARG_THREADS": "1", "GOMAXPROCS": "1", "GOGC": "400"}
+"""A server's threads spin while they wait for each other, so on a busy machine two are far slower than one.
+
+The other two are for Ollama's Go runtime, which spends a third less time on a model's vocabulary with them.
+"""
+_NO_FITTING = {"LLAMA_ARG_FIT": "off"}
+"""To fit a model to the GPUs, llama-server reads its vocabulary again, even where there are none."""
 
 
 @contextmanager
 def llama_server(folder, model, *flags, sizes=("-c", "512", "-np", "1"), variables=None):
     with ServerProcess("llama-server") as server:
         command = [folder / "llama-server", "-m", model, *sizes, *flags]
-        environment = {**os.environ, **ONE_THREAD, **(variables or {})}
+        environment = {**os.environ, **ONE_THREAD, **_NO_FITTING, **(variables or {})}
         server.start([*command, "--host", "127.0.0.1", "--port", str(server.port)], environment, "/health")
         yield server
 
