@@ -336,6 +336,7 @@ async def test_a_target_passes_as_the_app_wrote_it(rig):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads another process's limits")
+@pytest.mark.unforked
 async def test_the_relay_may_open_as_many_files_as_the_system_allows_and_says_when_that_is_too_few(unstarted):
     own, files = psutil.Process(), psutil.RLIMIT_NOFILE
     soft, hard = own.rlimit(files)
