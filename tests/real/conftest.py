@@ -67,7 +67,10 @@ def q8_gguf(llama_cpp_bin, smol_gguf, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def two_layer_gguf(llama_cpp_bin, smol_gguf, tmp_path_factory):
-    """The model with 2 of its 30 layers. It writes nonsense, but has the same vocabulary, template and limits."""
+    """The model with 2 of its 30 layers. It has the same vocabulary, template and limits.
+
+    It writes nonsense and repeats itself, and Ollama breaks off a reply after some thirty repeats.
+    """
     path = tmp_path_factory.mktemp("weights") / "two-layers.gguf"
     dropped = ",".join(map(str, range(2, 30)))
     command = [llama_cpp_bin / "llama-quantize", "--prune-layers", dropped, smol_gguf, path, "Q8_0"]

@@ -90,10 +90,10 @@ def test_an_unknown_version_lists_near_ones(downloaded, smol_gguf, github):
 
 
 def test_a_gpu_that_a_build_leaves_unused_is_a_warning_unless_the_cpu_was_asked_for(
-    downloaded, llama_cpp_bin, smol_gguf, gpus
+    downloaded, llama_cpp_bin, two_layer_gguf, gpus
 ):
     gpus(COOL)
-    sides = ["llama.cpp@9222"] * 2 + ["--model", smol_gguf, "--args", "-t 1", "--args", "b:--device none"]
+    sides = ["llama.cpp@9222"] * 2 + ["--model", two_layer_gguf, "--args", "-t 1", "--args", "b:--device none"]
     report = run_json(*sides, "--max-tokens", 4, "--fail-on", "cpu_offload", status=1)
     (warning,) = (each for each in report["findings"] if each["code"] == "gpu_unused")
     assert (warning["side"], ("cpu_offload", "a") in codes(report)) == ("a", False)

@@ -69,9 +69,9 @@ def test_old_messages_are_dropped_or_the_conversation_is_refused(small_ollama, t
     assert (refused["losses"], refused["prompt"]["context"]) == (["rejected"], 512)
 
 
-def test_at_the_window_ollama_shifts_and_llama_server_stops(small_ollama, llama):
+def test_at_the_window_ollama_shifts_and_llama_server_stops(ollama, llama):
     prompt = " ".join(filler(38)) + " Go on with this diary."
-    report = run_json(small_ollama, llama, "--prompt", prompt, "--max-tokens", 70, "--set", "b:ignore_eos=true")
+    report = run_json(ollama, llama, "--prompt", prompt, "--max-tokens", 70, "--set", "b:ignore_eos=true")
     shifted, stopped = report["runs"]
     assert [run["prompt"]["state"] for run in report["runs"]] == ["intact", "intact"]
     assert (shifted["losses"], shifted["stopped_at"]) == (["context_shift"], "max_tokens")

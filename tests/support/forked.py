@@ -70,7 +70,7 @@ class Forked:
             its_errors = os.open(os.devnull, os.O_WRONLY)
         request = {"module": module, "words": words, "folder": os.getcwd(), "environment": dict(os.environ)}
         descriptors = [its_input, its_output, its_errors, its_status]
-        socket.send_fds(ForkServer.current.requests, [json.dumps(request).encode()], descriptors)
+        socket.send_fds(ForkServer.current.requests, [json.dumps(request, default=os.fspath).encode()], descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
         self.pid = self._read_number()

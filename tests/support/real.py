@@ -11,10 +11,10 @@ from backends.launch.ollama import add_model, ollama_environment, private_ollama
 from backends.launch.server_process import ServerProcess
 from tests.support.needs import OLLAMA
 
-ONE_THREAD = {"LLAMA_ARG_THREADS": "1", "GOMAXPROCS": "1", "GOGC": "400"}
+ONE_THREAD = {"LLAMA_ARG_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE", "GOMAXPROCS": "1", "GOGC": "400"}
 """A server's threads spin while they wait for each other, so on a busy machine two are far slower than one.
 
-The other two are for Ollama's Go runtime, which spends a third less time on a model's vocabulary with them.
+The last two are for Ollama's Go runtime, which spends a third less time on a model's vocabulary with them.
 """
 _NO_FITTING = {"LLAMA_ARG_FIT": "off"}
 """To fit a model to the GPUs, llama-server reads its vocabulary again, even where there are none."""
