@@ -8,7 +8,6 @@ import contextlib
 import ctypes
 import os
 import queue
-import signal
 import sys
 import threading
 from collections.abc import Callable, Mapping
@@ -118,7 +117,6 @@ def _listen(pipe: BinaryIO, questions: queue.SimpleQueue[bytes]) -> None:
 
 
 def serve(kinds: GaugeKinds) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     output, gauges = private_output(), _Gauges(kinds)
     questions: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(_private_input(), questions), daemon=True).start()

@@ -16,6 +16,7 @@ from msgspec import Struct
 from backends.model.events import now
 from backends.sensors.native_process import Answer, Question
 from backends.system.ipc import Child, pack, payloads, python_command
+from backends.system.processes import AWAY_FROM_CTRL_C
 
 ONCE = math.inf
 """The interval of a gauge whose reading never changes."""
@@ -46,7 +47,7 @@ class _Process:
     def __init__(self, module: str) -> None:
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(
-            python_command(module), stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True
+            python_command(module), stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, **AWAY_FROM_CTRL_C
         )
         Child.running.add(self._process.pid)
         self.awaited = deque([_STARTING])
