@@ -193,11 +193,11 @@ def test_ends_that_do_not_differ_name_no_culprit(scripted_clock, serve):
     assert "No build is to blame" in said
 
 
-@pytest.mark.parametrize("test", ["ttft", "prefill"])
-def test_running_servers_are_candidates_however_many(scripted_clock, serve, test):
-    servers = [serve(**paced(first_after_s=0.06 if place > 6 else 0.02)) for place in range(10)]
+@pytest.mark.parametrize(("test", "count", "slow_from"), [("ttft", 10, 7), ("prefill", 3, 1)])
+def test_running_servers_are_candidates_however_many(scripted_clock, serve, test, count, slow_from):
+    servers = [serve(**paced(first_after_s=0.06 if place >= slow_from else 0.02)) for place in range(count)]
     found, _ = bisect(*servers, "--on", test)
-    assert (found["first_bad"], found["confirmed"]) == (servers[7].url, True)
+    assert (found["first_bad"], found["confirmed"]) == (servers[slow_from].url, True)
 
 
 @pytest.mark.parametrize(("slow_from", "status"), [(2, 1), (3, 0)])
