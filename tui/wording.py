@@ -8,8 +8,9 @@ from backends.analysis.duel import Duel
 from backends.analysis.prompts.truncation import PromptCheck, check_prompt
 from backends.analysis.run import Run
 from backends.analysis.setups.labels import bare_labels
+from backends.analysis.speed.judging import Verdict
+from backends.analysis.speed.outlook import outlook
 from backends.analysis.speed.same_work import Basis
-from backends.analysis.speed.verdicts import Verdict
 from backends.engines.table import engine_of
 from backends.model.events import BackendLoading
 from backends.model.observations import Backend
@@ -191,19 +192,6 @@ def footing(judged: Verdict) -> str:
     return words
 
 
-def outcome(judged: Verdict) -> str:
-    if judged.outcome == "undecided":
-        return judged.reason or "undecided"
-    return "the same" if judged.outcome == "same" else f"{judged.outcome.upper()} is faster"
-
-
-def against_baseline(judged: Verdict) -> str:
-    """The outcome, for a row that is the side's own."""
-    if judged.outcome in ("undecided", "same"):
-        return outcome(judged)
-    return "slower" if judged.outcome == "a" else "faster"
-
-
 def point_value(value: object) -> str:
     return one_line(str(value), 40)
 
@@ -211,3 +199,16 @@ def point_value(value: object) -> str:
 def step_name(duel: Duel) -> str:
     """Empty for a duel that stands alone. A swept value may be a long text."""
     return one_line(duel.step.name, _STEP_CHARS)
+
+
+def rough_time(seconds: float) -> str:
+    return f"{max(5, round(seconds / 5) * 5)} s" if seconds < 90 else f"{seconds / 60:.0f} min"
+
+
+def forecast(duel: Duel) -> str:
+    """How long a verdict will take. Empty where none is being waited for."""
+    if not (ahead := outlook(duel)):
+        return ""
+    if ahead.rounds is None:
+        return f"no verdict at this noise, and an end within {rough_time(ahead.seconds)}"
+    return f"a verdict in about {rough_time(ahead.seconds)}"

@@ -14,6 +14,7 @@ from backends.analysis.devices.readings import limits_of
 from backends.analysis.prompts.cache_tracker import CacheTracker, Losses
 from backends.analysis.run import Run
 from backends.analysis.speed.drafts import drafts_repeated
+from backends.analysis.speed.loads import Loads
 from backends.model import events
 from backends.model.errors import Failure
 from backends.model.observations import Backend, ContextReport
@@ -56,7 +57,11 @@ class Duel:
         """The readings of this duel. A long one keeps ever fewer, but each at which trouble began or ended."""
         self.drafts: dict[Side, events.DraftCounted] = {}
         self.notices: list[Failure] = []
-        self.cold_starts: list[events.ColdStarted] = []
+        self.starts = 1
+        """Which start of llmduel's own servers this is."""
+        self.out_of_reach = False
+        """Whether the rounds ended early, as no verdict was likely to come."""
+        self._loads = Loads()
         self.cache_losses: Losses = {}
         self.context_reports: dict[Side, ContextReport] = {}
         self.template_differences: dict[tuple[Side, int], events.TemplateDifference] = {}
@@ -123,6 +128,11 @@ class Duel:
     def candidates(self) -> tuple[Side, ...]:
         """The sides that are compared with A."""
         return self.sides[1:]
+
+    def has_own_server(self, side: Side) -> bool:
+        """Whether this side and A are two servers, of which llmduel starts at least one."""
+        own = self.started.own_servers if self.started else {}
+        return own.get("a") != own.get(side)
 
     @property
     def running(self) -> bool:
@@ -248,7 +258,7 @@ class Duel:
             case events.ContextProbed():
                 self.context_reports[event.side] = event.survey
             case events.ColdStarted() if not self.untimed:
-                self.cold_starts.append(event)
+                self._loads.add(event)
             case events.TemplateDiffered():
                 self.template_differences[event.side, event.round] = event.difference
 
@@ -263,6 +273,11 @@ class Duel:
                 self.cooling = None
             case events.Noticed() if event.failure not in self.notices:
                 self.notices.append(event.failure)
+            case events.Restarted():
+                self.starts += 1
+                self._sensed = []
+            case events.VerdictOutOfReach():
+                self.out_of_reach = True
             case events.MachineSeen():
                 self.machine = event.facts
             case events.DuelEnded():
@@ -317,8 +332,10 @@ class Duel:
             self._sensed = [run for run in self._sensed if not run.ended]
         if event.purpose == "probe":
             self._cache.note_probe(event.side, event.run)
+            self._loads.note_run(event.side, None)
             return
         run = self._new_run(event)
+        self._loads.note_run(event.side, run if event.purpose == "measured" else None)
         run.power.busy_before = busy_at_rest(self.timeline)
         for other in self._sensed:
             if not other.ended:
@@ -340,7 +357,7 @@ class Duel:
         chosen = self.started.chosen.get(event.side, ()) if self.started else ()
         if prompt.options:
             settings = settings | {name: value for name, value in prompt.options.items() if name not in chosen}
-        return Run(event, prompt, self.backends.get(event.side), settings)
+        return Run(event, prompt, self.backends.get(event.side), settings, start=self.starts)
 
     def _follow_cache(self, run: Run) -> None:
         self._cache.start(run, self.cache_losses if self.turn > 1 else None)

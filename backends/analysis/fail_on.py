@@ -12,10 +12,12 @@ from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.replies import agreement
 from backends.analysis.replies.tool_calls import Flaw
 from backends.analysis.run import Run
+from backends.analysis.speed.figure import JudgedFigure
 from backends.analysis.speed.figures import DECODE
+from backends.analysis.speed.judging import Undecided, Verdict
 from backends.analysis.speed.metrics import output_tokens_exact
 from backends.analysis.speed.stalls import FEWEST_CLEAR_STALLS, stalling
-from backends.analysis.speed.verdicts import Undecided, Verdict, verdict
+from backends.analysis.speed.verdicts import asked_figures, verdict
 from backends.model.requests import Side
 from backends.model.setup import SetupKey
 
@@ -33,7 +35,6 @@ NEED_TWO_SIDES = (
     "tokens_differ",
 )
 AT_THE_LIMIT = ("context_shift", "stopped_at_window")
-_INCONCLUSIVE = (Undecided.TOO_EARLY, Undecided.NEAR_TOLERANCE)
 
 
 class Gap(Struct, frozen=True):
@@ -49,11 +50,14 @@ def verdict_conditions(duel: Duel) -> dict[str, str]:
     """`slower` and `undecided` where they hold, each with what was seen on the first side that it holds for."""
     held = {}
     for side in reversed(duel.candidates):
-        decode = verdict(duel, DECODE, side)
-        if decode.outcome == "a":
-            held["slower"] = f"{side.upper()} decodes at {decode.ratio:.2f} times A's speed."
-        elif decode.outcome == "undecided":
-            held["undecided"] = f"No verdict on {_decode_speed(duel, side)}: {decode.reason}."
+        for figure in reversed(asked_figures(duel)):
+            judged = verdict(duel, figure, side)
+            if judged.outcome == "a" and figure is DECODE:
+                held["slower"] = f"{side.upper()} decodes at {judged.ratio:.2f} times A's speed."
+            elif judged.outcome == "a":
+                held["slower"] = f"{side.upper()}'s {figure.title} is {judged.ratio:.2f} times A's."
+            elif judged.outcome == "undecided":
+                held["undecided"] = f"No verdict on {_subject(duel, figure, side)}: {judged.reason}."
     return held
 
 
@@ -61,8 +65,8 @@ def for_each(conditions: Iterable[str], reason: str, fails: bool = True) -> list
     return [Gap(condition, reason, fails) for condition in conditions]
 
 
-def _decode_speed(duel: Duel, side: Side) -> str:
-    return f"{side.upper()}'s decode speed" if len(duel.candidates) > 1 else "decode speed"
+def _subject(duel: Duel, figure: JudgedFigure, side: Side) -> str:
+    return f"{side.upper()}'s {figure.title}" if len(duel.candidates) > 1 else figure.title
 
 
 def hidden_hosts(duel: Duel) -> Iterator[Gap]:
@@ -94,13 +98,14 @@ def duel_gaps(duel: Duel) -> Iterator[Gap]:
 
 
 def _comparison_gaps(duel: Duel, side: Side) -> Iterator[Gap]:
-    decode = verdict(duel, DECODE, side)
-    if decode.outcome == "undecided":
-        reason = f"there is no verdict on {_decode_speed(duel, side)} ({decode.reason})"
-        if _inconclusive(decode):
-            yield Gap("slower", f"{reason}; --fail-on undecided fails on that", fails=False)
-        else:
-            yield Gap("slower", reason)
+    for figure in asked_figures(duel):
+        judged = verdict(duel, figure, side)
+        if judged.outcome == "undecided":
+            reason = f"there is no verdict on {_subject(duel, figure, side)} ({judged.reason})"
+            if _inconclusive(judged):
+                yield Gap("slower", f"{reason}; --fail-on undecided fails on that", fails=False)
+            else:
+                yield Gap("slower", reason)
     stalls = stalling(duel, side)
     if not stalls or stalls.suspected or stalls.rounds < 2 * FEWEST_CLEAR_STALLS:
         impossible = not stalls or stalls.rounds < FEWEST_CLEAR_STALLS
@@ -121,7 +126,7 @@ def _shows_template(run: Run) -> bool:
 
 def _inconclusive(judged: Verdict) -> bool:
     """Whether a fair comparison was made. A's slow rounds keep A from winning, and are nothing against B."""
-    return judged.cause in _INCONCLUSIVE or (judged.cause is Undecided.SLOW_ROUNDS and judged.culprits == ("a",))
+    return judged.inconclusive or (judged.cause is Undecided.SLOW_ROUNDS and judged.culprits == ("a",))
 
 
 def prompt_gaps(side: Side, runs: list[Run]) -> Iterator[Gap]:

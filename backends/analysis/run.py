@@ -94,6 +94,7 @@ class Peaks(Struct):
     """The part of the RSS that mapped files had at its peak."""
     large_swap_bytes: int | None = None
     vram_bytes: int | None = None
+    footprint_bytes: int | None = None
     gpu_temp_c: int | None = None
     cpu_temp_c: int | None = None
     lowest_clock_mhz: int | None = None
@@ -121,6 +122,7 @@ class Peaks(Struct):
         if (memory.rss_bytes or 0) > (self.rss_bytes or 0):
             self.rss_bytes, self.rss_file_bytes = memory.rss_bytes, memory.rss_file_bytes
         self.vram_bytes = _highest(self.vram_bytes, memory.vram_bytes)
+        self.footprint_bytes = _highest(self.footprint_bytes, memory.footprint_bytes)
         if memory.swapping:
             self.large_swap_bytes = _highest(self.large_swap_bytes, memory.swap_bytes)
         if memory.relayed:
@@ -175,6 +177,11 @@ class Run:
     counted: events.PromptCounted | None = None
     setup: events.SetupSeen | None = None
     """What its server was seen to run with, just after it."""
+    start: int = 1
+    """Which start of llmduel's own servers it ran in."""
+    first_load_ms: float | None = None
+    load_ms: float | None = None
+    """The cold start just before it, or inside it: the side's first of the duel, or a later one."""
     drafts_repeated: bool = False
     """Speculative decoding took much of its reply from earlier replies."""
     cache: CacheUse | None = None

@@ -13,11 +13,13 @@ from backends.analysis.run import Run
 from backends.analysis.setups.labels import label
 from backends.analysis.setups.side_by_side import Unset, setup
 from backends.analysis.speed.fairness import Sample, objection, objection_to_any_ratio
-from backends.analysis.speed.figures import FIGURES, Figure
+from backends.analysis.speed.figure import JudgedFigure
+from backends.analysis.speed.figures import LOAD, judged_figures
+from backends.analysis.speed.judging import Rule, Undecided, Verdict, decide
+from backends.analysis.speed.pairing import counts, measures, usual_common_length
 from backends.analysis.speed.same_work import Basis, basis_of, common_length, length, on_footing
-from backends.analysis.speed.stats import difference_interval
+from backends.analysis.speed.stats import difference_interval, widened
 from backends.analysis.speed.unfair import Unfair
-from backends.analysis.speed.verdicts import Undecided, Verdict, counts, decide, measures, usual_common_length
 from backends.commands import command_of
 from backends.model.errors import UsageError
 from backends.model.requests import Prompt, Side
@@ -62,11 +64,12 @@ class Match(Struct, frozen=True):
 
 
 def matches(old: Experiment, new: Experiment, tolerance: float) -> list[Match]:
+    figures = [figure for figure in judged_figures() if figure is not LOAD]
     parts, sides = list(_matched_parts(old, new)), matched_sides(old.duel, new.duel)
     samples = [(Sample(then, a, "old"), Sample(now, b, "new")) for then, now in parts for a, b in sides.items()]
     found = []
     for then, now in samples:
-        verdicts = {figure.key: _verdict(then, now, figure, tolerance, len(samples)) for figure in FIGURES}
+        verdicts = {figure.key: _verdict(then, now, figure, tolerance, len(samples)) for figure in figures}
         found.append(Match(then, now, verdicts))
     return found
 
@@ -114,7 +117,7 @@ def method(duel: Duel) -> dict[str, str]:
     return {"mode": started.mode, "cache": started.cache, "workload": started.workload or "none"} if started else {}
 
 
-def _verdict(old: Sample, new: Sample, figure: Figure, tolerance: float, comparisons: int) -> Verdict:
+def _verdict(old: Sample, new: Sample, figure: JudgedFigure, tolerance: float, comparisons: int) -> Verdict:
     judged, samples = Verdict("undecided"), (old, new)
     shared = [prompt for prompt in old.prompts if prompt in new.prompts]
     runs = {sample.name: _balanced(sample, shared, figure) for sample in samples}
@@ -128,7 +131,12 @@ def _verdict(old: Sample, new: Sample, figure: Figure, tolerance: float, compari
     then, now = _logarithms(runs["old"], runs["new"], figure, basis)
     if then and now:
         gap = statistics.fmean(now) - statistics.fmean(then)
-        judged = decide(gap, difference_interval(then, now, comparisons), tolerance, figure.higher_is_better)
+        interval = difference_interval(then, now, comparisons)
+        luck = math.hypot(*(_luck_of_starts(sample, figure) for sample in samples))
+        rule = Rule(max(tolerance, figure.unasked_tolerance), figure.higher_is_better)
+        judged = decide(gap, interval, rule)
+        if interval and luck and judged.has_winner:
+            judged = decide(gap, widened(interval, luck, comparisons), rule)
         judged = replace(judged, basis=basis, common_length=usual_common_length(pairs, figure, basis))
     else:
         judged = judged.undecided(Undecided.NOT_MEASURABLE if pairs else Undecided.TOO_FEW_ROUNDS)
@@ -143,7 +151,15 @@ def _verdict(old: Sample, new: Sample, figure: Figure, tolerance: float, compari
     return replace(judged, cause=Undecided.TOO_NOISY) if judged.cause is Undecided.TOO_EARLY else judged
 
 
-def _logarithms(old: list[Run], new: list[Run], figure: Figure, basis: Basis) -> tuple[list[float], list[float]]:
+def _luck_of_starts(sample: Sample, figure: JudgedFigure) -> float:
+    """The standard deviation that the starts of a server which llmduel started may add to its mean."""
+    started = sample.part.started
+    if not (started and sample.side in started.own_servers):
+        return 0
+    return figure.between_starts / math.sqrt(sample.part.starts)
+
+
+def _logarithms(old: list[Run], new: list[Run], figure: JudgedFigure, basis: Basis) -> tuple[list[float], list[float]]:
     """The logarithm of each run's figure, over the length that its prompt's replies usually reached in both."""
 
     def logarithms(runs: list[Run]) -> Iterator[float]:
@@ -156,7 +172,7 @@ def _logarithms(old: list[Run], new: list[Run], figure: Figure, basis: Basis) ->
     return list(logarithms(old)), list(logarithms(new))
 
 
-def _balanced(sample: Sample, prompts: list[Prompt], figure: Figure) -> list[Run]:
+def _balanced(sample: Sample, prompts: list[Prompt], figure: JudgedFigure) -> list[Run]:
     """The sample's runs, as many of each prompt, so that another mix of prompts does not pass for another speed."""
     runs = [run for run in sample.runs if counts(run) and measures(run, figure)]
     by_prompt = [[run for run in runs if run.prompt == prompt] for prompt in prompts] or [runs]

@@ -161,6 +161,7 @@ def _per_side(name: str, values: Mapping[Side, list[Any]]) -> Iterator[str]:
 
 def _duel_options(config: Config, plan: Plan, texts: Texts) -> dict[str, Any]:
     options = {
+        "on": None if plan.on == Plan.on else ",".join(figure.on for figure in plan.on),
         "mode": plan.mode,
         "rounds": plan.rounds or "auto",
         "warmup": plan.warmup,

@@ -101,12 +101,6 @@ class _OfOneCommand:
     prompts: int | None = _option(
         "N", "how many prompts to grade on; default: until each grade is clear", values.whole(1), ("quality", "bisect")
     )
-    on: Literal["slower", "ttft", "prefill", "memory", "quality", "fails"] = _choice(
-        ("slower", "ttft", "prefill", "memory", "quality", "fails"),
-        "what makes a build bad; default: slower, in decode speed",
-        commands=("bisect",),
-        default="slower",
-    )
     git: str | None = _of_git("REPO", "search the commits of this folder or URL; GOOD and BAD are then revisions")
     build: str | None = _of_git("COMMAND", "the shell command that builds a commit, run at the top of its copy")
     program: str | None = _of_git("PATH", "the server that it makes, such as build/bin/llama-server")
@@ -150,7 +144,7 @@ class _Prompt:
     prompt_file: str | None = _option("FILE", "text, a saved request or an exported chat; - is standard input")
     workload: str | None = _option(
         "NAME|TOKENS|FILE",
-        "chat, document, needle or soak; a prompt length; a file of prompts; or a recording",
+        "chat, document, needle, mixed or soak; a prompt length; a file of prompts; or a recording",
         values.some_text,
         completions=values.workload_names,
     )
@@ -231,6 +225,18 @@ class _Servers:
 class _Rounds:
     """rounds and the verdict"""
 
+    on: tuple[str, ...] = _option(
+        "FIGURE,…",
+        "decode (the default), prefill, ttft, total, load, memory or energy; slower is the first three",
+        values.figures,
+        _TIMED,
+        completions=values.figure_names,
+        help_of={
+            "bisect": "what makes a build bad: decode, prefill, ttft, total, load, memory, energy, quality or fails; "
+            "default: slower, which is any of the first three"
+        },
+        default=(),
+    )
     rounds: int | Literal["auto"] | None = _option(
         "N|auto",
         "default: auto, which goes on until there is a verdict",

@@ -3,14 +3,38 @@
 from dataclasses import replace
 from typing import Literal
 
+from backends.analysis.speed.figure import JudgedFigure
+from backends.analysis.speed.figures import DECODE, ENERGY, LOAD, PREFILL, TOTAL, TTFT, figure_on
+from backends.analysis.speed.metrics import MIN_PREFILL_TOKENS
 from backends.config.loading import Config
-from backends.duel.plan import Plan
+from backends.config.options import OPTIONS
+from backends.config.values import BISECT_TESTS
+from backends.duel.measurable import too_short_for_prefill
+from backends.duel.plan import PREFILL_TOKENS, Plan
 from backends.history.workload import recorded_workload, recording_named
 from backends.model.errors import Failure, UsageError
 from backends.model.requests import Prompt
-from backends.prompts.builtin import CHAT_PROMPT, RAW_ENDING
+from backends.prompts.builtin import CHAT_PROMPT, RAW_ENDING, SOAK_PROMPT
 from backends.prompts.files import compose, read_prompt_file
 from backends.prompts.workloads import adapted, find_workload
+from backends.tokens.parts import certain_text
+from backends.tokens.prompt_tokenizer import bounds
+
+_SLOWER = (DECODE, PREFILL, TTFT)
+_GUESS_MARGIN = 1.5
+"""A prompt that may be long enough is tried, and the server's count after one round decides."""
+
+
+def _named_figures(config: Config) -> tuple[JudgedFigure, ...]:
+    """The figures that `--on` names. A file or a variable that names a test of `bisect` is meant for that alone."""
+    if config.command not in OPTIONS["on"].commands:
+        return (DECODE,)
+    if config.on and config.on[0] in BISECT_TESTS:
+        if config.source("on").origin == "flag" and config.command != "bisect":
+            raise UsageError(f"--on {config.on[0]} is for bisect.", "Name a figure, such as decode, prefill or load.")
+        return (DECODE,)
+    named = [figure for name in config.on for figure in (_SLOWER if name == "slower" else (figure_on(name),))]
+    return tuple(dict.fromkeys(named)) or (DECODE,)
 
 
 def empty_plan(config: Config, rounds: int | Literal["auto"], warmup: int) -> Plan:
@@ -18,7 +42,12 @@ def empty_plan(config: Config, rounds: int | Literal["auto"], warmup: int) -> Pl
     rounds = config.rounds or rounds
     if config.one_at_a_time and config.mode == "parallel":
         raise UsageError("--one-at-a-time cannot run the sides at once.", "Leave out --mode parallel.")
+    on = _named_figures(config)
+    if LOAD in on and config.mode == "parallel":
+        raise UsageError("--on load loads one side at a time.", "Leave out --mode parallel.")
     return Plan(
+        on=on,
+        insists="slower" not in config.on,
         mode=config.mode,
         rounds=None if rounds == "auto" else rounds,
         warmup=warmup if config.warmup is None else config.warmup,
@@ -33,7 +62,47 @@ def empty_plan(config: Config, rounds: int | Literal["auto"], warmup: int) -> Pl
 
 
 def opening_plan(config: Config, rounds: int | Literal["auto"], warmup: int, default_prompt: str = "") -> Plan | None:
-    """What to send at once, if anything."""
+    """What to send at once, if anything. Where the user gives no prompt, one is brought that suits `--on`."""
+    figures = _named_figures(config)
+    # The screen sends nothing by itself for what a file or a variable sets.
+    sends = default_prompt or config.prompt_source.given or config.source("on").origin == "flag"
+    if figures == (DECODE,) or not sends:
+        return _given_plan(config, rounds, warmup, default_prompt)
+    rounds = "auto" if rounds == 1 else rounds
+    if config.prompt_source.given:
+        plan = _given_plan(config, rounds, 1, default_prompt)
+        return plan and _suited(plan)
+    if PREFILL in figures or TTFT in figures:
+        workload = find_workload(str(PREFILL_TOKENS), config.system, config.raw)
+        return _suited(replace(empty_plan(config, rounds, 1), workload=workload))
+    text = SOAK_PROMPT if ENERGY in figures else CHAT_PROMPT
+    return _given_plan(config, rounds, 1, text)
+
+
+def _suited(plan: Plan) -> Plan:
+    """Raises UsageError if the prompt cannot measure a figure that was named. `slower` goes without prefill then."""
+    repeats_a_prompt = plan.cache == "allow" and plan.rounds != 1 and len(plan.prompts) <= 1
+    if plan.insists and repeats_a_prompt and (cached := [each for each in plan.on if each in (PREFILL, TTFT, TOTAL)]):
+        raise UsageError(
+            f"--on {cached[0].on} cannot be measured on a prompt that comes from the cache.", "Leave out --cache allow."
+        )
+    if PREFILL not in plan.on:
+        return plan
+    if plan.workload and plan.workload.tokens:
+        fewest = most = plan.workload.tokens
+    else:
+        longest = bounds(max(map(certain_text, plan.prompts), key=len))
+        # An image has tokens that its prompt's text does not show.
+        has_images = any(message.images for prompt in plan.prompts for message in prompt.messages)
+        fewest, most = longest.low, MIN_PREFILL_TOKENS if has_images else round(longest.guess * _GUESS_MARGIN)
+    if not plan.insists and fewest < MIN_PREFILL_TOKENS:
+        return replace(plan, on=tuple(figure for figure in plan.on if figure is not PREFILL))
+    if most < MIN_PREFILL_TOKENS:
+        raise too_short_for_prefill(f"{most:,}" if fewest == most else f"about {round(most / _GUESS_MARGIN):,}")
+    return plan
+
+
+def _given_plan(config: Config, rounds: int | Literal["auto"], warmup: int, default_prompt: str) -> Plan | None:
     source, raw = config.prompt_source, config.raw
     notices: list[Failure] = []
     if source.workload is not None:

@@ -8,6 +8,9 @@ from typing import Any, Literal
 
 from backends.system.processes import split_words
 
+BISECT_TESTS = ("quality", "fails")
+"""What `--on` takes besides figures."""
+
 
 def one_of(*words: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
@@ -193,6 +196,18 @@ def condition_names() -> Iterable[str]:
 
 def conditions(text: str) -> tuple[str, ...]:
     return tuple(map(one_of(*condition_names()), text.split(",")))
+
+
+def figure_names() -> Iterable[str]:
+    from backends.analysis.speed.figures import judged_figures
+
+    return [*(figure.on for figure in judged_figures()), "slower"]
+
+
+def figures(text: str) -> tuple[str, ...]:
+    if text.strip().lower() in BISECT_TESTS:
+        return (text.strip().lower(),)
+    return tuple(dict.fromkeys(map(one_of(*figure_names()), text.split(","))))
 
 
 def workload_names() -> Iterable[str]:

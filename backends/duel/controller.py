@@ -34,6 +34,7 @@ from backends.model.events import (
 )
 from backends.model.requests import SIDES, Side, Timeouts
 from backends.sensors.monitor import Monitor
+from backends.sensors.quiet import Quiet
 from backends.timing.client import TimingClient
 from backends.tokens.worker import TokenWorker
 
@@ -58,7 +59,7 @@ class Controller:
         self._timer = TimingClient(self._emit, self._emit_texts, lambda: self.duel.cpu_saturated)
         self._monitor = Monitor(self._emit)
         self._worker = TokenWorker()
-        self._runner = Runner(self._emit, self._timer, timeouts)
+        self._runner = Runner(self._emit, self._timer, timeouts, Quiet(self._monitor.cpu_seconds))
         self._targets = targets
         self._create_sessions(targets)
 
@@ -139,7 +140,7 @@ class Controller:
         """Starts the sides, runs the plan's rounds, and gives the result. With `more`, another part is to follow."""
         if plan.sides and plan.sides != self._targets:
             try:
-                await self._replace_sides(plan.sides, plan.one_at_a_time)
+                await self._replace_sides(plan.sides, plan.takes_turns)
             except asyncio.CancelledError:
                 self._emit(DuelEnded(now(), cancelled=True))
                 return self.duel.snapshot()
@@ -170,10 +171,10 @@ class Controller:
         self._runner.begin_duel()
         self._emit(MachineSeen(now(), await self._monitor.machine()))
         for session in self._sessions:
-            if session.side == plan.restart and session.target.managed:
+            if session.side in plan.restart and session.target.managed:
                 await session.release()
         await self._take_on_settings(plan)
-        await self.connect(start_own=not plan.one_at_a_time, needs_a=plan.needs_a)
+        await self.connect(start_own=not plan.takes_turns, needs_a=plan.needs_a)
         if plan.needs_a and "a" in self.duel.failures:
             return
         rounds = scheduler(plan, self._sessions, self._runner, self.duel, self._emit, self._timeouts)
@@ -198,7 +199,7 @@ class Controller:
                     warmup_prompt(source.target.raw), "warmup", 0, new_marker(), {"max_tokens": WARMUP_TOKENS}
                 )
                 await self._runner.run([(source, request)])
-                if plan.one_at_a_time:
+                if plan.takes_turns:
                     await source.release()
             # Its build is asked how it spells each setting. A failed download is reported when it is to start.
             with suppress(BackendError):
@@ -220,7 +221,7 @@ class Controller:
     def _target(self, side: Side, plan: Plan) -> Target:
         side = "a" if plan.noise else side
         given, workload = self._targets[side], plan.workload
-        usual = {"max_tokens": workload.max_tokens} if workload and workload.max_tokens else {}
+        usual = {"max_tokens": plan.max_tokens} if plan.max_tokens else {}
         chosen = usual | given.chosen | plan.overrides.get(side, {})
         return replace(given, chosen=chosen, options=plan.shared_options, saved_api=workload.api if workload else None)
 
@@ -253,6 +254,7 @@ class Controller:
 
 
 def _started(plan: Plan, sessions: list[ServerSession]) -> DuelStarted:
+    servers = [session.target.managed for session in sessions]
     return DuelStarted(
         now(),
         date=datetime.now().astimezone().isoformat(timespec="seconds"),
@@ -269,6 +271,11 @@ def _started(plan: Plan, sessions: list[ServerSession]) -> DuelStarted:
         untimed=plan.untimed,
         at_once=plan.at_once,
         step=plan.step,
+        on=tuple(figure.on for figure in plan.on),
+        own_servers={each.side: servers.index(each.target.managed) for each in sessions if each.target.managed},
+        restarts=plan.restarts,
+        shared_by=plan.shared_by,
+        time_limit_s=plan.time_limit_s,
         workload=plan.workload.name if plan.workload else None,
         answer=plan.workload.answer if plan.workload else None,
     )

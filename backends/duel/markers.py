@@ -83,7 +83,7 @@ class Markers:
         """
         markers = self.fresh()
         shared = len(set(markers)) > 1
-        if len(markers) > 1 and (shared or self._plan.one_at_a_time):
+        if len(markers) > 1 and (shared or self._plan.takes_turns):
             cause = "The sides share one prompt cache" if shared else "--one-at-a-time empties the prompt cache"
             seen = f"{cause}, so TTFT can be longer than the app would see."
             self._emit(Noticed(now(), Failure(seen, "Run each side alone, or on a server of its own that stays up.")))

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from backends.analysis.duel import Duel
+from backends.analysis.speed.figure import JudgedFigure
+from backends.analysis.speed.figures import DECODE, ENERGY, LOAD, PREFILL, TTFT
 from backends.engines.target import Target
 from backends.model.errors import Failure
 from backends.model.events import Cache, Mode
@@ -15,6 +17,10 @@ from backends.prompts.builtin import RAW_ENDING, TEST_TEXT
 from backends.prompts.workloads import Workload
 
 WARMUP_TOKENS = 16
+PREFILL_TOKENS = 512
+"""The length of the prompt that llmduel brings for prefill and TTFT."""
+_REPLY_TOKENS = {PREFILL: 16, TTFT: 16, LOAD: 16, DECODE: 64, ENERGY: 1024}
+"""A longer reply would add nothing to the figure. Energy needs a few seconds of decoding."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +30,15 @@ class Plan:
     """Other sides than the last duel's. A server of llmduel's own that is not among them is stopped."""
     mode: Mode = "alternating"
     rounds: int | None = 1
-    """How many rounds to run. None goes on until decode speed is decided."""
+    """How many rounds to run. None goes on until there is a verdict."""
+    on: tuple[JudgedFigure, ...] = (DECODE,)
+    """The figures that the duel is about."""
+    sized_for: tuple[JudgedFigure, ...] = ()
+    """The figures that the replies' length is to suit, where a command has since narrowed `on` to one of them."""
+    insists: bool = False
+    """A figure that cannot be measured is wrong usage."""
+    shared_by: int = 1
+    """How many duels of the command share the 5% chance of a false winner."""
     enough: Callable[[Duel, int], bool] | None = None
     """Another rule for ending automatic rounds, which is given the duel so far and its number of rounds."""
     warmup: int = 0
@@ -52,8 +66,8 @@ class Plan:
     at_once: int = 1
     step: Step | None = None
     """Why a command runs it."""
-    restart: Side | None = None
-    """A side whose own server is started anew first."""
+    restart: tuple[Side, ...] = ()
+    """The sides whose own servers are started anew first."""
     notices: tuple[Failure, ...] = ()
     """What the user should know about the prompt as it was read."""
     turn: int = 1
@@ -85,6 +99,35 @@ class Plan:
     @property
     def replays(self) -> bool:
         return self.workload is not None and self.workload.replays
+
+    @property
+    def reloads(self) -> bool:
+        """Whether each run has a load of its own, with no other side loaded."""
+        return LOAD in self.on and self.rounds != 1 and not self.untimed
+
+    @property
+    def takes_turns(self) -> bool:
+        """Whether each side's memory is freed before the next runs."""
+        return self.one_at_a_time or self.reloads
+
+    @property
+    def restarts(self) -> bool:
+        """Whether llmduel may restart its servers between rounds. A soak needs their heat, and a replay their cache."""
+        one_sitting = self.workload is not None and (self.workload.soaks or self.workload.replays)
+        can_decide = self.at_once == 1 and not self.untimed and (self.rounds is None or self.rounds >= 4)
+        return self.reloads or (can_decide and not one_sitting)
+
+    @property
+    def max_tokens(self) -> int | None:
+        """The longest reply, unless the user gives one. None leaves it to the prompt's file, or the default."""
+        usual = self.workload.max_tokens if self.workload else None
+        has_its_own = any("max_tokens" in prompt.options for prompt in self.prompts)
+        is_fixed = self.workload is not None and self.workload.name not in ("chat", "document", "file")
+        figures = self.sized_for or self.on
+        if self.rounds == 1 or figures == (DECODE,) or has_its_own or is_fixed:
+            return usual
+        suited = [_REPLY_TOKENS[figure] for figure in figures if figure in _REPLY_TOKENS]
+        return max(suited) if len(suited) == len(figures) or ENERGY in figures else usual
 
     @property
     def is_one_of_several(self) -> bool:

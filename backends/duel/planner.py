@@ -97,7 +97,7 @@ class Planner:
     def repeat(self) -> Plan | None:
         if self.last is None:
             return None
-        return replace(self.last, mode=self.mode, restart=None, overrides=self._usual.overrides)
+        return replace(self.last, mode=self.mode, restart=(), overrides=self._usual.overrides)
 
     def present(self) -> Plan:
         """What a new launch could run again: the last duel, unless that continued a conversation."""
@@ -107,13 +107,13 @@ class Planner:
     def restarted(self, side: Side) -> Plan:
         """The last duel again, with a warm-up, so that the restart's model load is not in its figures."""
         plan = self.repeat() or self.fresh(Prompt(), CHAT_PROMPT)
-        return replace(plan, restart=side, warmup=max(1, plan.warmup))
+        return replace(plan, restart=(side,), warmup=max(1, plan.warmup))
 
     def noise(self) -> Plan:
         """A against itself, for as many rounds as a verdict takes."""
         last = self.last if self.last and self.last.turn == 1 else self.fresh(Prompt(), CHAT_PROMPT)
         return replace(
-            last, mode="alternating", rounds=None, warmup=1, noise=True, restart=None, overrides=self._usual.overrides
+            last, mode="alternating", rounds=None, warmup=1, noise=True, restart=(), overrides=self._usual.overrides
         )
 
     def quality(self) -> Plan:

@@ -8,16 +8,15 @@ from collections.abc import Sequence
 from backends.analysis.duel import Duel
 from backends.analysis.findings.setup import advice_on_ignored
 from backends.analysis.replies.agreement import comparable
-from backends.analysis.speed.figures import DECODE
-from backends.analysis.speed.stalls import stalling
-from backends.analysis.speed.verdicts import verdict
 from backends.duel.cooling import Cooling
 from backends.duel.markers import Markers
+from backends.duel.measurable import refuse_unmeasurable
 from backends.duel.plan import WARMUP_TOKENS, Plan, new_marker, warmup_prompt
 from backends.duel.runner import Request, Runner
 from backends.duel.server_session import ServerSession
+from backends.duel.stopping import Move, failing_sides, next_move
 from backends.model.errors import BackendError, UsageError
-from backends.model.events import Emit, WorkloadTooLong, now
+from backends.model.events import Emit, Restarted, VerdictOutOfReach, WorkloadTooLong, now
 from backends.model.requests import Prompt, Settings, Side, Timeouts, marked
 from backends.prompts.workloads import SHORTEST_TOKENS, Workload
 from backends.tokens.parts import certain_text
@@ -25,9 +24,6 @@ from backends.tokens.prompt_tokenizer import bounds
 
 _HEADROOM_TOKENS = 64
 """Room that is left for a marker, and for another side's template."""
-MOST_ROUNDS = 30
-_ROUNDS_WITHOUT_VERDICT = 5
-"""Enough for a median and a trend, where no number of rounds would bring a verdict."""
 
 
 class RoundScheduler:
@@ -53,22 +49,32 @@ class RoundScheduler:
         await self._warm_up_all()
         if self._gave_up:
             return
+        refuse_unmeasurable(plan, self._duel)
         prompts = await self._prepare(plan.workload) if plan.workload else (plan.prompt,)
-        cooling, start_t = Cooling(plan, self._duel, self._emit, skip_cooling), now()
-        for number, prompt in zip(itertools.count(1), itertools.cycle(prompts)):
+        rounds = await self._play_rounds(prompts, Cooling(plan, self._duel, self._emit, skip_cooling))
+        wants_replies = plan.must_compare and plan.at_once == 1 and not self._gave_up
+        if wants_replies and not all(comparable(self._duel, side) for side in self._duel.candidates):
+            await self._compare(prompts[:rounds], rounds + 1)
+
+    async def _play_rounds(self, prompts: Sequence[Prompt], cooling: Cooling) -> int:
+        """Gives the number of rounds that were played."""
+        plan, start_t = self._plan, now()
+        number, move = 0, Move.ROUND
+        while move in (Move.ROUND, Move.RESTART):
+            prompt = prompts[number % len(prompts)]
+            number += 1
+            if move is Move.RESTART:
+                await self._restart(number)
             given_up = failing_sides(self._duel) if plan.rounds is None and number > 1 else set()
             await self._play_round(number, prompt, given_up, cooling)
             if self._markers.spoiled(prompt, number):
                 await self._play_round(number, prompt, given_up, cooling)
-            if self._gave_up:
-                return
-            if number == plan.rounds:
-                break
-            if plan.rounds is None and should_stop(plan, self._duel, number, now() - start_t):
-                break
-        wants_replies = plan.must_compare and plan.at_once == 1
-        if wants_replies and not all(comparable(self._duel, side) for side in self._duel.candidates):
-            await self._compare(prompts[:number], number + 1)
+            if number == 1:
+                refuse_unmeasurable(plan, self._duel)
+            move = Move.STOP if self._gave_up else next_move(plan, self._duel, number, now() - start_t)
+        if move is Move.GIVE_UP:
+            self._emit(VerdictOutOfReach(now()))
+        return number
 
     async def _warm_up_all(self) -> None:
         for _ in range(self._plan.warmup):
@@ -86,6 +92,32 @@ class RoundScheduler:
             await self._runner.run(
                 [(session, Request(self._warmup, "warmup", 0, marker, {"max_tokens": WARMUP_TOKENS}))]
             )
+
+    async def _restart(self, number: int) -> None:
+        """Stops llmduel's own servers, and starts them one at a time, in the order of the next round.
+
+        Under `--on load`, a server that was already running unloads its model too.
+        """
+        self._emit(Restarted(now()))
+        given_up = failing_sides(self._duel)
+        in_order = [self._sessions[place] for place in round_order(len(self._sessions), number)]
+        sessions = [each for each in in_order if each.target.managed or self._plan.reloads]
+        for session in sessions:
+            await session.release()
+        if self._plan.takes_turns:
+            # Each is brought back just before its run.
+            self._have_run = []
+            return
+        for session in sessions:
+            if session.side not in given_up:
+                await self._runner.until_quiet()
+                await session.connect(self._timeouts)
+                await self._load(session)
+
+    async def _load(self, session: ServerSession) -> None:
+        if session.local_server:
+            await self._runner.probe(session, marked(self._warmup, new_marker()), WARMUP_TOKENS)
+        self._note_run(session)
 
     async def _play_round(self, number: int, prompt: Prompt, given_up: set[Side], cooling: Cooling) -> None:
         plan = self._plan
@@ -149,8 +181,9 @@ class RoundScheduler:
                 advice_on_ignored(backends[0], "a", varied),
             )
         for session in self._sessions:
-            if plan.one_at_a_time and len(self._sessions) > 1 and session.server and not session.target.managed:
-                session.server.require_unloading()
+            unloads = plan.reloads or (plan.one_at_a_time and len(self._sessions) > 1)
+            if unloads and session.server and not session.target.managed:
+                session.server.require_unloading("--on load" if plan.reloads else "--one-at-a-time")
             prompts = plan.workload.prompts if plan.workload else (plan.prompt_for(session.side),)
             if session.server:
                 for prompt in prompts:
@@ -160,7 +193,8 @@ class RoundScheduler:
         for session in dict.fromkeys(session for session, _ in group):
             await self._reconnect(session)
             self._note_run(session)
-        await self._runner.run(group)
+        takes_no_rest = self._plan.workload is not None and self._plan.workload.soaks
+        await self._runner.run(group, from_quiet=len(self._sessions) > 1 and not takes_no_rest)
 
     async def _reconnect(self, session: ServerSession) -> None:
         """Connects again after a failed run, as the server may have been restarted since."""
@@ -180,7 +214,7 @@ class RoundScheduler:
 
     async def _make_room(self, session: ServerSession) -> bool:
         """Under --one-at-a-time, frees the other sides' memory. Says whether this side had to be brought back."""
-        if not self._plan.one_at_a_time or self._have_run[-1:] == [session]:
+        if not self._plan.takes_turns or self._have_run[-1:] == [session]:
             return False
         for other in self._sessions:
             if other is not session:
@@ -202,14 +236,14 @@ class RoundScheduler:
         """Has the side's model loaded before its run, where this prompt or another side has made that necessary."""
         reloads = session.use_options(prompt.options)
         pushed_out = await self._make_room(session) or await self._displaced(session)
-        if (pushed_out or reloads) and session.local_server:
-            await self._runner.probe(session, marked(self._warmup, new_marker()), WARMUP_TOKENS)
+        if pushed_out or reloads:
+            await self._load(session)
         self._note_run(session)
 
     async def _keep_awake(self) -> None:
         for session in self._sessions:
             # On one server, waking another side's model could unload the one that is about to run.
-            later = self._ran_since(session) if self._plan.one_at_a_time else self._ran_on_its_server_since(session)
+            later = self._ran_since(session) if self._plan.takes_turns else self._ran_on_its_server_since(session)
             if session.server and not later:
                 with contextlib.suppress(BackendError):
                     await session.server.keep_awake()
@@ -257,32 +291,3 @@ def round_order(count: int, number: int) -> list[int]:
     if number % 2 == 0:
         order.reverse()
     return order
-
-
-def failing_sides(duel: Duel) -> set[Side]:
-    """The sides whose last two runs, warm-up included, both failed. One failure may be chance."""
-    latest = {side: [run for run in duel.runs if run.side == side][-2:] for side in duel.sides}
-    return {side for side, runs in latest.items() if len(runs) == 2 and all(run.failed for run in runs)}
-
-
-def should_stop(plan: Plan, duel: Duel, rounds: int, elapsed_s: float) -> bool:
-    failing = failing_sides(duel)
-    if elapsed_s >= plan.time_limit_s or (failing and len(duel.sides) - len(failing) < 2):
-        return True
-    if plan.workload and (plan.workload.soaks or rounds < len(plan.workload.prompts)):
-        return False
-    if plan.enough:
-        return rounds >= MOST_ROUNDS or plan.enough(duel, rounds)
-    enough = rounds >= _ROUNDS_WITHOUT_VERDICT
-    if not duel.candidates or "a" in failing:
-        return enough
-
-    def settled(side: Side) -> bool:
-        decode = verdict(duel, DECODE, side)
-        if decode.outcome != "undecided":
-            stalls = stalling(duel, side)
-            if not (stalls and stalls.suspected):
-                return True
-        return enough and (decode.unfair or decode.ratio is None)
-
-    return rounds >= MOST_ROUNDS or all(settled(side) for side in duel.candidates if side not in failing)

@@ -18,6 +18,7 @@ from backends.model.errors import BackendError
 from backends.model.events import Emit, Purpose, RunEnded, now
 from backends.model.requests import Prompt, Settings, Timeouts, marked, shared_start
 from backends.protocols.logprobs import shorter_lists
+from backends.sensors.quiet import Quiet
 from backends.timing.client import TimingClient
 from backends.timing.reply import Reply
 
@@ -73,7 +74,8 @@ class _InFlight(Struct):
 
 
 class Runner:
-    def __init__(self, emit: Emit, timer: TimingClient, timeouts: Timeouts) -> None:
+    def __init__(self, emit: Emit, timer: TimingClient, timeouts: Timeouts, quiet: Quiet) -> None:
+        self._quiet = quiet
         self._emit = emit
         self._timer = timer
         self._timeouts = timeouts
@@ -83,11 +85,17 @@ class Runner:
 
     def begin_duel(self) -> None:
         self._prompts.clear()
+        self._quiet.reset()
 
-    async def run(self, requests: Sequence[tuple[ServerSession, Request]]) -> None:
+    async def until_quiet(self) -> None:
+        await self._quiet.wait()
+
+    async def run(self, requests: Sequence[tuple[ServerSession, Request]], from_quiet: bool = False) -> None:
         for session in dict.fromkeys(session for session, _ in requests):
             if session.server:
                 await session.before_run(session.server)
+        if from_quiet:
+            await self.until_quiet()
         finished = await self._stream(requests)
         servers = [flight.server for flight, _ in finished]
         for flight, ended in finished:

@@ -224,10 +224,10 @@ class Server:
         self._held_model, self.context, self.loaded = facts.held, facts.context_length, facts.loaded
         self.trained_context = facts.trained
 
-    def require_unloading(self) -> None:
+    def require_unloading(self, flag: str = "--one-at-a-time") -> None:
         if not self.can_unload:
             raise UsageError(
-                f"--one-at-a-time cannot unload the model of {self.target.address.url}.",
+                f"{flag} cannot unload the model of {self.target.address.url}.",
                 "Let llmduel start that server: name its program, or its command in llmduel.toml.",
             )
 

@@ -74,8 +74,8 @@ def step_from(_: type, recorded: Any) -> Step:
         raise ValueError(f"its step is no command's: {error}") from None
 
 
-def with_step(started: DuelStarted, line: bytes) -> DuelStarted:
-    """For formats 1 to 3. `started` is what today's fields hold of the line."""
+def with_step(started: DuelStarted, line: bytes, before: DuelStarted | None) -> DuelStarted:
+    """For formats 1 to 3. `started` is what today's fields hold of the line, and `before` began the duel before."""
     old = msgspec.json.decode(line)
     step: dict[str, Any] | None = None
     if point := old.get("point"):
@@ -85,7 +85,15 @@ def with_step(started: DuelStarted, line: bytes) -> DuelStarted:
     elif old.get("quality"):
         step = {"type": "quality"}
     migrated = step_from(Step, step) if step else None
-    return msgspec.structs.replace(started, step=migrated, untimed=bool(old.get("quality")))
+    on = started.on
+    if step and step["type"] == "bisect":
+        # Only a bisect's first part said what it was about.
+        test = (step["search"] or {}).get("test")
+        if test in ("ttft", "prefill", "memory"):
+            on = (test,)
+        elif test is None and before:
+            on = before.on
+    return msgspec.structs.replace(started, step=migrated, untimed=bool(old.get("quality")), on=on)
 
 
 class _Point(msgspec.Struct):

@@ -90,6 +90,7 @@ class _Lines:
         else:
             self._decode = msgspec.json.Decoder(AnyEvent | ImageStored | PromptShared, dec_hook=step_from).decode
         self._has_steps = format >= _FIRST_WITH_STEPS
+        self._started: events.DuelStarted | None = None
         self._images: dict[str, str] = {}
         self._shared = Unpacker()
 
@@ -97,7 +98,8 @@ class _Lines:
         """None for a line that only stores an image."""
         decoded = self._decode(line)
         if isinstance(decoded, events.DuelStarted) and not self._has_steps:
-            return with_step(decoded, line)
+            self._started = with_step(decoded, line, self._started)
+            return self._started
         if isinstance(decoded, ImageStored):
             self._images[decoded.name] = decoded.data
             return None

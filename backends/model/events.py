@@ -53,7 +53,7 @@ class DuelStarted(Event, frozen=True, tag="duel_started"):
     date: str
     mode: Mode
     rounds: int | None
-    """None goes on until decode speed is decided."""
+    """None goes on until there is a verdict."""
     warmup: int
     cache: Cache
     tolerance: float
@@ -77,6 +77,23 @@ class DuelStarted(Event, frozen=True, tag="duel_started"):
     """In a recording that was made with `--no-text`: stars stand for prompts and replies."""
     untimed: bool = False
     """Nothing is timed. Each round is a prompt, and `rounds` is the most that will be sent."""
+    on: tuple[str, ...] = ("decode",)
+    """The figures that the duel is about, by their names for `--on`."""
+    own_servers: dict[Side, int] = {}
+    """The sides that llmduel starts. Sides with the same number are one server."""
+    restarts: bool = False
+    """Whether those are started anew between rounds, to see if a gap holds."""
+    shared_by: int = 1
+    """How many duels of the command share the 5% chance of a false winner."""
+    time_limit_s: float | None = None
+
+
+class Restarted(Event, frozen=True, tag="restarted"):
+    """Between rounds: the servers are stopped, and the following rounds are of a new start."""
+
+
+class VerdictOutOfReach(Event, frozen=True, tag="verdict_out_of_reach"):
+    """The rounds end early, as no verdict is likely to come within their limit."""
 
 
 class MachineSeen(Event, frozen=True, tag="machine_seen"):
@@ -315,6 +332,8 @@ class DuelEnded(Event, frozen=True, tag="duel_ended"):
 
 AnyEvent = (
     DuelStarted
+    | Restarted
+    | VerdictOutOfReach
     | MachineSeen
     | ColdStarted
     | BackendSeen

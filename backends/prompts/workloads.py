@@ -8,6 +8,7 @@ from backends.model.errors import UsageError
 from backends.model.requests import Prompt, user_prompt
 from backends.prompts import builtin
 from backends.prompts.files import UnreadableFileError, Warn, compose, read_prompt_list
+from backends.prompts.mixed import mixed_prompts
 
 SHORTEST_TOKENS, LONGEST_TOKENS = 64, 1_000_000
 NEEDLE_CODE = "48213"
@@ -78,6 +79,12 @@ BUILT_IN = {
         Workload("document", tokens=9500, max_tokens=500, purpose="And on a long prompt? A document of 9,500 tokens"),
         Workload(
             "needle", tokens=3000, max_tokens=48, purpose="Is all of it read? A code in the middle of 3,000 tokens"
+        ),
+        Workload(
+            "mixed",
+            mixed_prompts(),
+            max_tokens=128,
+            purpose="Do drafts help? Prose, code, an edit, JSON and arithmetic",
         ),
         Workload(
             "soak",

@@ -21,7 +21,7 @@ from backends.recordings.sharing import Copies
 from backends.recordings.textless import ROLES, STOP_REASONS
 
 _T = TypeVar("_T")
-_OWN_WORDS = {"engine", "api", "mode", "cache", "purpose", "status", "test", "kind", "result", "outcome"}
+_OWN_WORDS = {"engine", "api", "mode", "cache", "purpose", "status", "test", "kind", "result", "outcome", "on"}
 _OWN_WORDS |= {"date", "marker", "code", "flags", "severity", "key", "place", "long_message", "long_conversation"}
 """Fields that llmduel fills in and reads back. They stay as they are, even if a key is the same word."""
 _USUAL_WORDS = {*ROLES, *STOP_REASONS}

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from backends.model.events import SensorsRead, now
 from backends.model.requests import Side
+from backends.sensors.process_usage import ProcessUsage
 from backends.sensors.processes import LaunchInfo
 from backends.sensors.sampler import Sampler, describe_machine
 from backends.sensors.server_location import ServerLocation
@@ -54,6 +55,15 @@ class Monitor:
     async def launch(self, side: Side) -> LaunchInfo | None:
         """None for a server that is not on this machine."""
         return await self._ask(lambda sampler: None if sampler.sides[side].elsewhere else sampler.sides[side].launch())
+
+    async def cpu_seconds(self) -> dict[int, float]:
+        """The CPU time of each process of the servers on this machine, by its id."""
+
+        def read(sampler: Sampler) -> dict[int, float]:
+            local = [processes for processes in sampler.sides.values() if not processes.elsewhere]
+            return ProcessUsage().cpu_seconds(member for processes in local for member in processes.members)
+
+        return await self._ask(read)
 
     def has_gpus(self, side: Side) -> bool:
         """Whether the machine that this side runs on is known to have a GPU."""

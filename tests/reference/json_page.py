@@ -16,8 +16,9 @@ from backends.model.requests import SIDES, Side
 from tests.support.driving import PROJECT
 from tui.cli.doctor_json import DoctorJson
 from tui.commands.compare.json_types import CompareJson
-from tui.reports.json_object import FigureKey, JsonObject
+from tui.reports.json_object import FigureKey, JsonObject, JudgedKey
 from tui.reports.json_report import ResultJson
+from tui.reports.json_side import has_spread
 from tui.wording import listed
 
 PAGE = PROJECT / "docs/json.md"
@@ -28,7 +29,7 @@ _OPENING = """\
 
 `--json` and [`llmduel report --format json`](formats.md) write [the result](#the-result). Later releases may add keys,
 and will keep these. What is not known is `null`, and never 0. In a key, `x` stands for a side's letter, `FIGURE` for a
-key of the table below, and `NAME` for any name."""
+key of the table below, `JUDGED` for one that has a name for `--on`, and `NAME` for any name."""
 _SCALARS = {
     bool: "boolean",
     int: "integer",
@@ -42,11 +43,11 @@ _SCALARS = {
 
 def page():
     sections = list(_command_sections())
-    figures = [(f"`{each.key}`", each.meaning, "higher" if each.higher_is_better else "lower") for each in FIGURES]
+    figures = [_figure_cells(figure) for figure in FIGURES]
     added = [(f"`{key}{_path(hint)[0]}`", _type(_path(hint)[1])) for key, hint in sections]
     paragraphs = [
         _OPENING,
-        _table(("`FIGURE`", "Is", "Better"), figures),
+        _table(("`FIGURE`", "In a run", "In a summary", "`--on`"), figures),
         "Some commands add one key to the result:",
         _table(("Key", "Holds"), added),
     ]
@@ -55,6 +56,11 @@ def page():
         for root in _objects_in(hint):
             paragraphs += _sections(root, "##", written)
     return "\n\n".join(paragraphs) + "\n"
+
+
+def _figure_cells(figure):
+    summed_up = "the median and the 95th percentile" if has_spread(figure) else figure.over_runs.__doc__
+    return f"`{figure.key}`", figure.meaning, summed_up, f"`{figure.on}`" if hasattr(figure, "on") else ""
 
 
 def _command_sections():
@@ -119,7 +125,7 @@ def _path(hint):
         return "", hint
     key, value = get_args(hint)
     rest, end = _path(value)
-    return {Side: ".x", FigureKey: ".FIGURE"}.get(key, ".NAME") + rest, end
+    return {Side: ".x", FigureKey: ".FIGURE", JudgedKey: ".JUDGED"}.get(key, ".NAME") + rest, end
 
 
 def _cells(fields, description):

@@ -9,12 +9,12 @@ from tests.support.folded import Folded
 
 
 class MadeUp(Folded):
-    def __init__(self, mode="alternating", engine="ollama", version="0.20.7", urls=("http://a", "http://b")):
+    def __init__(self, mode="alternating", engine="ollama", version="0.20.7", urls=("http://a", "http://b"), **started):
         super().__init__()
         sides = SIDES[: len(urls)]
         self.prompt_ids = {}
         settings = {side: {"max_tokens": 256} for side in sides}
-        self.apply(events.DuelStarted(0, "2026-01-01", mode, None, 0, "allow", 0.03, settings))
+        self.apply(events.DuelStarted(0, "2026-01-01", mode, None, 0, "allow", 0.03, settings, **started))
         for side, url in zip(sides, urls, strict=True):
             self.apply(events.BackendSeen(0, side, Backend(engine, url, "m", "chat", version)))
 

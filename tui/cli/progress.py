@@ -16,6 +16,8 @@ from backends.analysis.prompts.lost_text import shifted_tokens
 from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.run import Run
 from backends.analysis.speed import metrics
+from backends.analysis.speed.figures import LOAD, MEMORY
+from backends.analysis.speed.verdicts import asked_figures
 from backends.duel.comparison import Comparison, Job
 from backends.model.errors import UsageError
 from backends.model.events import (
@@ -24,6 +26,8 @@ from backends.model.events import (
     ContextProbed,
     CoolingStarted,
     DuelStarted,
+    Restarted,
+    VerdictOutOfReach,
     WorkloadTooLong,
     now,
 )
@@ -35,6 +39,7 @@ from tui.reports.privacy import redacted
 from tui.reports.view import View, view_of
 
 _TICK_S = 0.25
+_FORECAST_ROUNDS = 5
 
 
 class _Doing(ProgressColumn):
@@ -107,7 +112,17 @@ class ProgressDisplay:
                 break
             self._say(self._line(part, run, self._names_in(part)))
             self._told += 1
+            self._tell_forecast(part, run)
         return runs[self._told :]
+
+    def _tell_forecast(self, part: Duel, run: Run) -> None:
+        """Every few rounds, says how long a verdict will take."""
+        number = run.started.round
+        if not number or number % _FORECAST_ROUNDS:
+            return
+        of_round = [each for each in part.measured() if each.started.round == number]
+        if len(of_round) == len(part.sides) and of_round[-1] is run and (ahead := wording.forecast(part)):
+            self._say(Text(f"Expect {ahead}.", "dim"))
 
     def _names_in(self, part: Duel) -> dict[Side, str]:
         """Labels change as more is learnt of the sides. A part's lines keep those of its first, so that they align."""
@@ -131,6 +146,10 @@ def _notice(experiment: Experiment, event: AnyEvent) -> str:
         return view_of(experiment).announcement(experiment, starts.index(event.t))
     if isinstance(event, BackendLoading) and event.building:
         return f"  {wording.waiting_for(event)}"
+    if isinstance(event, Restarted) and LOAD not in asked_figures(experiment.duel):
+        return "Starting the servers anew, as one start may be lucky."
+    if isinstance(event, VerdictOutOfReach):
+        return "Ending early: at this noise, no verdict would come within the limit."
     if isinstance(event, CoolingStarted):
         return f"Cooling to {event.target_c:g} °C before {event.side.upper()} runs."
     if isinstance(event, WorkloadTooLong):
@@ -166,8 +185,10 @@ def _line(view: View, duel: Duel, run: Run, names: dict[Side, str]) -> Text:
         f"{wording.rate(metrics.decode_tps(run), exact):>6} tok/s",
         f"{wording.about(exact) + format(metrics.output_tokens(run), ','):>4} tok",
     ]
-    if view.shows_memory and (used := metrics.memory_bytes(run)):
+    if (view.shows_memory or MEMORY in asked_figures(duel)) and (used := metrics.memory_bytes(run)):
         parts.append(wording.size(used))
+    if load_ms := run.load_ms:
+        parts.append(f"load {wording.duration(load_ms)}")
     if run.counted and run.started.purpose == "measured":
         state, detail = wording.prompt_flag(check := check_prompt(run))
         parts.append(f"{state} {detail}" if check.state == "truncated" else state)

@@ -1,51 +1,95 @@
-"""The rows of figures: those of `FIGURES` with their verdicts, and the others that a side's summary has."""
+"""The rows of `FIGURES` for some sides, with a verdict for each figure that gets one."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from backends.analysis.duel import Duel
-from backends.analysis.speed.figures import FIGURES, Footing
+from backends.analysis.speed.figure import Figure, Footing, Group, JudgedFigure, Shown, Unit
+from backends.analysis.speed.figures import ENERGY, FIGURES, judged_figures
+from backends.analysis.speed.judging import Verdict
+from backends.analysis.speed.pairing import PromptGroup, group_of
 from backends.analysis.speed.summary import Summary, summarise
-from backends.analysis.speed.verdicts import Verdict, verdicts
+from backends.analysis.speed.verdicts import asked_figures, other_losses, prompt_groups, verdict, verdicts
 from backends.model.reasons import NoEnergyCause
 from backends.model.requests import Side
 from tui import wording
-from tui.reports.figure_words import median_text, p95_text
-from tui.reports.tables import Row, RowKind, Table
+from tui.reports.figure_words import against_baseline, outcome, p95_text, side_text
+from tui.reports.tables import Row, Table
 from tui.wording import DASH
 
-_MEMORY_TOLERANCE = 0.1
-"""Two copies of one server can be several per cent apart."""
 _NO_POWER = (None, NoEnergyCause.NO_GPU, NoEnergyCause.NOT_REPORTED)
+_MOST_GROUPS = {True: 100, False: 12}
+"""With more prompts there is no table of them, by whether the report is detailed."""
+_PROMPT_CHARS = 24
 
 
 def figures_table(duel: Duel, detailed: bool) -> Table:
     """The table of one side or two. Without detail, it has only the rows that bear on the verdict or show a fault."""
     summaries = {side: summarise(duel, side) for side in duel.sides}
-    judged = verdicts(duel)
-    rows = figure_rows(list(summaries.values()), judged, with_p95=detailed)
-    for group in other_figures(duel, summaries, detailed).values():
-        rows += group
+    sides, judged = list(summaries.values()), verdicts(duel)
+    wanted = [*asked_figures(duel), *(loss.figure for loss in other_losses(duel))]
+    rows = figure_rows(shown_figures(sides, detailed, wanted), sides, judged, detailed)
+    rows += run_rows(duel, summaries, detailed)
     header = ("median", *wording.side_names(duel).values())
     if duel.candidates:
         header += ("B / A (95%)", "verdict")
     return side_by_side(header, rows, len(summaries), _footings(judged))
 
 
+def shown_figures(sides: Sequence[Summary], detailed: bool, wanted: Sequence[Figure] = ()) -> list[Figure]:
+    shown: list[Figure] = []
+    for above, figure in zip([None, *FIGURES], FIGURES, strict=False):
+        values = [side.value(figure) for side in sides]
+        in_short_table = {
+            Shown.ALWAYS: True,
+            Shown.IF_ANY: any(values),
+            Shown.IF_UNEQUAL: len(set(values)) > 1,
+            Shown.WITH_THE_ROW_ABOVE: above in shown,
+        }
+        if figure.shown is not Shown.NEVER and (detailed or figure in wanted or in_short_table.get(figure.shown)):
+            shown.append(figure)
+    return shown
+
+
 def figure_rows(
+    figures: Iterable[Figure],
     sides: Sequence[Summary],
     judged: Mapping[str, Verdict],
-    with_p95: bool = False,
-    outcome: Callable[[Verdict], str] = wording.outcome,
+    detailed: bool = False,
+    in_words: Callable[[Verdict, JudgedFigure], str] = outcome,
 ) -> list[Row]:
-    """For each of `FIGURES`: its title, each side's median, the ratio and the outcome."""
+    """For each figure that is known: its title, each side's value, and the ratio and outcome of any verdict."""
     rows = []
-    for figure in FIGURES:
-        verdict = judged[figure.key]
-        medians = [median_text(figure, side) for side in sides]
-        rows.append(Row((figure.title, *medians, wording.ratio(verdict), outcome(verdict))))
-        if with_p95:
+    for figure in figures:
+        cells = [_title(figure, sides), *_values(figure, sides, detailed)]
+        if isinstance(figure, JudgedFigure) and figure.key in judged:
+            cells += [wording.ratio(judged[figure.key]), in_words(judged[figure.key], figure)]
+        rows.append(Row(tuple(cells), "minor" if figure.minor else "main"))
+        if detailed and isinstance(figure, JudgedFigure) and figure.group is Group.SPEED:
             rows.append(Row(("p95", *(p95_text(figure, side) for side in sides)), "minor"))
-    return rows
+    return _known(rows, len(sides))
+
+
+def _title(figure: Figure, sides: Sequence[Summary]) -> str:
+    """The title of a power reading says whose it is, as the rows around it may be left out."""
+    if figure.unit in (Unit.WATTS, Unit.JOULES_PER_TOKEN):
+        return f"whole-{metered_device(sides)} {figure.title}"
+    return figure.title
+
+
+def _values(figure: Figure, sides: Sequence[Summary], detailed: bool) -> list[str]:
+    """Where a GPU has a power sensor, a side with no energy has the reason beside its dash."""
+    cells = [side_text(figure, side) for side in sides]
+    if figure is not ENERGY:
+        return cells
+    reasons = [side.energy_missing for side in sides]
+    if set(cells) == {DASH} and not (detailed and any(reason not in _NO_POWER for reason in reasons)):
+        return cells
+    return [f"{cell} {reason.words}" if reason else cell for cell, reason in zip(cells, reasons, strict=True)]
+
+
+def metered_device(sides: Iterable[Summary]) -> str:
+    """What the power readings are of."""
+    return "chip" if any(side.gpu_power_includes_cpu for side in sides) else "GPU"
 
 
 def side_by_side(header: tuple[str, ...], rows: Iterable[Row], sides: int, caption: str = "") -> Table:
@@ -65,101 +109,23 @@ def _known(rows: Iterable[Row], sides: int) -> list[Row]:
 def _footings(judged: Mapping[str, Verdict]) -> str:
     """Names each ratio that is not simply that of the medians beside it."""
     notes = []
-    for figure in FIGURES:
+    for figure in judged_figures():
         footing = wording.footing(judged[figure.key])
-        if footing and figure.footing is not Footing.AS_MEASURED:
+        if footing and judged[figure.key].ratio and figure.footing is not Footing.AS_MEASURED:
             notes.append(f"B / A of {figure.title}{footing}")
     return " · ".join(notes)
 
 
-def other_figures(duel: Duel, summaries: Mapping[Side, Summary], detailed: bool) -> dict[str, list[Row]]:
-    """The figures that get no verdict, under a title for each kind. A row has a cell for each side."""
+def run_rows(duel: Duel, summaries: Mapping[Side, Summary], detailed: bool) -> list[Row]:
+    """What became of each side's runs. These rows are no figures."""
     sides = list(summaries.values())
-    groups = {
-        "Replies": _reply_rows(sides, detailed),
-        "The servers' own times": _server_rows(sides, detailed),
-        "Memory": _memory_rows(sides, detailed),
-        "Power while decoding": _gpu_rows(sides, detailed),
-        "Runs": _run_rows(duel, summaries, detailed),
-    }
-    return {title: _known(rows, len(sides)) for title, rows in groups.items()}
-
-
-def _row(title: str, cells: Iterable[str], kind: RowKind = "main") -> Row:
-    return Row((title, *cells), kind)
-
-
-def _reply_rows(sides: list[Summary], detailed: bool) -> list[Row]:
-    rows = []
-    if detailed or len({side.output_tokens for side in sides}) > 1:
-        rows.append(_row("reply tokens", map(_tokens, sides)))
-    rows.append(_row("expect passed", map(_expected, sides)))
-    rows.append(_row("drafts accepted", (_percent(side.draft_acceptance, 100) for side in sides)))
-    if detailed or any(side.stalls for side in sides):
-        rows.append(_row("stalls", (DASH if side.stalls is None else f"{side.stalls:,}" for side in sides)))
-        rows.append(_row("longest gap", (wording.duration(side.longest_gap_ms) for side in sides), "minor"))
-    return rows
-
-
-def _server_rows(sides: list[Summary], detailed: bool) -> list[Row]:
-    cold_start = _row("cold start", (wording.duration(side.cold_start_ms) for side in sides))
-    if not detailed:
-        return [cold_start]
-    return [
-        _row("server's prefill", (wording.duration(side.server_prefill_ms) for side in sides)),
-        _row("server's decode", (wording.duration(side.server_decode_ms) for side in sides)),
-        _row("server's overhead", (wording.duration(side.overhead_ms) for side in sides)),
-        cold_start,
-    ]
-
-
-def _memory_rows(sides: list[Summary], detailed: bool) -> list[Row]:
     rows = [
-        _peak_row("peak VRAM", [side.peak_vram_bytes for side in sides]),
-        _peak_row("peak RSS", [side.peak_rss_bytes for side in sides]),
+        Row(("expect passed", *map(_expected, sides))),
+        Row(("prompt", *(_prompt(duel, side) for side in summaries))),
     ]
-    if detailed:
-        rows.append(_row("anonymous", (wording.size(side.peak_rss_anonymous_bytes) for side in sides), "minor"))
-        rows.append(_row("file-backed", (wording.size(side.peak_rss_file_bytes) for side in sides), "minor"))
-    return rows
-
-
-def _peak_row(title: str, peaks: list[int | None]) -> Row:
-    """With two sides, the row also has the ratio of their peaks, and says which uses less."""
-    cells = [wording.size(peak) for peak in peaks]
-    known = [peak for peak in peaks if peak]
-    if len(peaks) == len(known) == 2:
-        ratio = known[1] / known[0]
-        leaner = "B" if ratio < 1 else "A"
-        cells += [f"{ratio:.2f}", "" if abs(ratio - 1) < _MEMORY_TOLERANCE else f"{leaner} uses less"]
-    return _row(title, cells)
-
-
-def _gpu_rows(sides: list[Summary], detailed: bool) -> list[Row]:
-    """Each title says whose figure it is, as any of these rows may be left out."""
-    device = metered_device(sides)
-    powers = (DASH if side.gpu_power_w is None else f"{side.gpu_power_w:,.1f} W" for side in sides)
-    rows = [
-        _row("whole-GPU util.", (_percent(side.gpu_utilisation_percent) for side in sides)),
-        _row(f"whole-{device} power", powers),
-    ]
-    measurable = any(side.energy_missing not in _NO_POWER for side in sides)
-    if any(side.energy_per_token_j for side in sides) or (detailed and measurable):
-        rows.append(_row(f"whole-{device} energy", map(_energy, sides)))
-    return rows
-
-
-def metered_device(sides: Iterable[Summary]) -> str:
-    """What the power readings are of."""
-    return "chip" if any(side.gpu_power_includes_cpu for side in sides) else "GPU"
-
-
-def _run_rows(duel: Duel, summaries: Mapping[Side, Summary], detailed: bool) -> list[Row]:
-    rows = [_row("prompt", (_prompt(duel, side) for side in summaries))]
-    all_finished = all(side.runs and side.finished == side.runs for side in summaries.values())
-    if detailed or not all_finished:
-        rows.append(_row("runs finished", (f"{side.finished} of {side.runs}" for side in summaries.values())))
-    return rows
+    if detailed or not all(side.runs and side.finished == side.runs for side in sides):
+        rows.append(Row(("runs finished", *(f"{side.finished} of {side.runs}" for side in sides))))
+    return _known(rows, len(sides))
 
 
 def _expected(summary: Summary) -> str:
@@ -173,21 +139,34 @@ def _expected(summary: Summary) -> str:
     return ", ".join(counts)
 
 
-def _tokens(summary: Summary) -> str:
-    tokens = summary.output_tokens
-    return DASH if tokens is None else f"{wording.about(summary.output_tokens_exact)}{tokens:,.0f}"
-
-
-def _percent(value: float | None, scale: int = 1) -> str:
-    return DASH if value is None else f"{value * scale:.0f}%"
-
-
-def _energy(summary: Summary) -> str:
-    if (joules := summary.energy_per_token_j) is None:
-        return f"{DASH} {summary.energy_missing.words}" if summary.energy_missing else DASH
-    return wording.energy(joules, summary.output_tokens_exact)
-
-
 def _prompt(duel: Duel, side: Side) -> str:
     check = wording.worst_check(duel.measured(side))
     return wording.prompt_flag(check)[0].removeprefix("prompt ") if check else DASH
+
+
+def by_prompt_tables(duel: Duel, detailed: bool) -> dict[str, Table]:
+    """With several prompts: a table for each figure that was asked for, with the ratio on each prompt or kind."""
+    groups = prompt_groups(duel)
+    if not duel.candidates or not 2 <= len(groups) <= _MOST_GROUPS[detailed]:
+        return {}
+    header = ["prompt", "rounds"]
+    for side in duel.candidates:
+        header += [f"{side.upper()} / A (95%)", side.upper()]
+    tables = {}
+    for figure in asked_figures(duel):
+        rows = [_group_row(duel, figure, group, place) for place, group in enumerate(groups, 1)]
+        if figure.group is not Group.LOAD and any(DASH not in row.cells for row in rows):
+            tables[f"By prompt: {figure.title}"] = Table(tuple(header), rows, range(1, 2))
+    return tables
+
+
+def _group_row(duel: Duel, figure: JudgedFigure, group: PromptGroup, place: int) -> Row:
+    runs = [run for run in duel.measured("a") if group_of(run) == group]
+    name = wording.one_line(group, _PROMPT_CHARS) if isinstance(group, str) else str(place)
+    if isinstance(group, int) and not duel.private and runs[0].messages:
+        name += f" {wording.one_line(runs[0].messages[-1].content, _PROMPT_CHARS)}"
+    cells = [name, str(len(runs))]
+    for side in duel.candidates:
+        judged = verdict(duel, figure, side, group)
+        cells += [DASH if judged.unfair else wording.ratio(judged), against_baseline(judged, figure)]
+    return Row(tuple(cells))

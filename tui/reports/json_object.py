@@ -10,6 +10,7 @@ import msgspec
 from msgspec import UNSET, Struct
 
 FigureKey = Annotated[str, "the key of one of FIGURES"]
+JudgedKey = Annotated[str, "the key of one of them that gets a verdict"]
 
 
 class JsonObject(Struct):
@@ -43,3 +44,7 @@ def encoded(value: Any) -> bytes:
 
 def rounded(value: float | None, digits: int = 3) -> float | None:
     return None if value is None else round(value, digits)
+
+
+def whole(value: float | None) -> int | None:
+    return None if value is None else round(value)

@@ -10,13 +10,14 @@ from backends.analysis.prompts.repeated_parts import Repeats
 from backends.analysis.prompts.token_use import distinct_runs
 from backends.analysis.replies import agreement
 from backends.analysis.setups.labels import labels
-from backends.analysis.speed.figures import FIGURES
+from backends.analysis.speed.figures import judged_figures
+from backends.analysis.speed.judging import Verdict
 from backends.analysis.speed.unfair import Unfair
-from backends.analysis.speed.verdicts import Verdict, verdicts
+from backends.analysis.speed.verdicts import asked_figures, prompt_groups, verdict, verdicts
 from backends.commands import findings, subject_of
 from backends.model.events import Mode
 from backends.model.requests import SIDES, Side
-from tui.reports.json_object import FigureKey, JsonObject, encoded, plain
+from tui.reports.json_object import JsonObject, JudgedKey, encoded, plain
 from tui.reports.json_prompt import TokenUseJson, token_use_json
 from tui.reports.json_run import RunJson, run_json
 from tui.reports.json_side import (
@@ -83,6 +84,17 @@ class FindingJson(JsonObject):
     """What was seen, and what to try."""
 
 
+class PromptComparisonsJson(JsonObject):
+    """The verdicts on one prompt"""
+
+    prompt: int
+    """Its place among the prompts or kinds, from 0, in the order that they were first sent."""
+    kind: str | None
+    """Prompts that have a `kind` are judged together."""
+    comparisons: dict[Side, dict[JudgedKey, VerdictJson]]
+    """As at the top level, for the figures of `on`. All the prompts share the 5% chance of a false winner."""
+
+
 class ResultJson(JsonObject):
     """The result"""
 
@@ -97,19 +109,23 @@ class ResultJson(JsonObject):
     """Whether the sides took turns."""
     workload: str | None
     """The workload's name, if there is one."""
+    on: list[str]
+    """The figures that the command was about, as [`--on`](method.md#what-is-compared) names them."""
     backends: dict[Side, BackendJson]
     """What each side is."""
     runs: list[RunJson]
     """Every run, in the order that they started, without probes."""
     token_use: list[TokenUseJson]
     """[Where the tokens go](truncation.md#where-the-tokens-go), once for each side and prompt."""
-    verdicts: dict[FigureKey, VerdictJson]
+    verdicts: dict[JudgedKey, VerdictJson]
     """The same as `comparisons.b`. With one side, each is `undecided`."""
-    comparisons: dict[Side, dict[FigureKey, VerdictJson]]
+    comparisons: dict[Side, dict[JudgedKey, VerdictJson]]
     """Each side after A against A."""
-    outlier_rounds: dict[FigureKey, tuple[int, ...]]
+    by_prompt: list[PromptComparisonsJson]
+    """Empty unless one duel had several prompts."""
+    outlier_rounds: dict[JudgedKey, tuple[int, ...]]
     """The same as `outlier_rounds_by_side.b`."""
-    outlier_rounds_by_side: dict[Side, dict[FigureKey, tuple[int, ...]]]
+    outlier_rounds_by_side: dict[Side, dict[JudgedKey, tuple[int, ...]]]
     """The rounds that were left out of each ratio."""
     summary: dict[Side, SummaryJson]
     """Each side's figures over all its runs. In a sweep, every value in it is `null`."""
@@ -150,6 +166,8 @@ def _result(experiment: Experiment) -> ResultJson:
         machine=duel.machine or None,
         mode=started.mode if started else None,
         workload=started.workload if started else None,
+        on=list(started.on) if started else [],
+        by_prompt=_by_prompt(duel) if len(subject.parts) == 1 else [],
         backends={side: backend_json(duel, side, label) for side, label in labels(duel).items()},
         runs=[run_json(run, part) for part in parts for run in part.runs],
         token_use=[
@@ -176,8 +194,20 @@ def _result(experiment: Experiment) -> ResultJson:
 def _overall_verdicts(subject: Experiment, side: Side) -> dict[str, Verdict]:
     """With several parts there is no verdict, as the last part's would pass for that of all."""
     if len(subject.parts) > 1 and subject.duel.candidates:
-        return {figure.key: Verdict("undecided").undecided(Unfair.SWEEP) for figure in FIGURES}
+        return {figure.key: Verdict("undecided").undecided(Unfair.SWEEP) for figure in judged_figures()}
     return verdicts(subject.duel, side)
+
+
+def _by_prompt(duel: Duel) -> list[PromptComparisonsJson]:
+    groups = prompt_groups(duel) if duel.candidates else []
+    found = []
+    for place, group in enumerate(groups if len(groups) > 1 else []):
+        comparisons = {
+            side: verdicts_json({figure.key: verdict(duel, figure, side, group) for figure in asked_figures(duel)})
+            for side in duel.candidates
+        }
+        found.append(PromptComparisonsJson(place, group if isinstance(group, str) else None, comparisons))
+    return found
 
 
 def _outlier_rounds(judged: dict[str, Verdict]) -> dict[str, tuple[int, ...]]:

@@ -63,6 +63,8 @@ class RunJson(JsonObject):
     """Also true for an [untimed round](method.md#caches)."""
     purpose: Purpose
     """`quality` and `repeat` are [a quality check's](#a-quality-check). No `probe` is listed."""
+    start: int
+    """Which [start](method.md#starts) of llmduel's own servers it ran in, from 1."""
     turn: int
     """1 outside a conversation."""
     point: object
@@ -84,8 +86,6 @@ class RunJson(JsonObject):
     """All that arrived, also in a failed run; `null` with `--no-text`."""
     figures: dict[FigureKey, float | None]
     """Its value in this run."""
-    output_tokens: int | None
-    """The length of the reply."""
     output_tokens_exact: bool
     """False when chunks were counted, as the server gave no count or too low a one."""
     stop_reason: str | None
@@ -107,39 +107,15 @@ class RunJson(JsonObject):
     conversation's second turn."""
     server: ServerTimesJson
     """The times that the server gave."""
-    overhead_ms: float | None
-    """The part of the total time that the server does not put down to prefill and decoding."""
-    stalls: int | None
-    """How many gaps between chunks were long, and out of step with the rest."""
-    longest_gap_ms: float | None
-    """The longest gap between two chunks."""
-    peak_rss_bytes: int | None
-    peak_rss_anonymous_bytes: int | None
-    peak_rss_file_bytes: int | None
-    """The peak of the server's RSS, and its two parts."""
-    cpu_temp_max_c: float | None
-    """The CPU's highest temperature. It may come from an [exporter](sensors.md#servers-on-other-machines)."""
     gpus: list[int]
     """The indexes of this side's GPUs on this machine."""
-    peak_vram_bytes: int | None
-    """The peak of the server's VRAM."""
-    gpu_temp_max_c: float | None
-    gpu_clock_min_mhz: float | None
-    """The GPUs' highest temperature and lowest clock. They may come from an exporter."""
-    gpu_power_w: float | None
-    """The power of the side's whole GPUs while it decoded."""
     gpu_power_includes_cpu: bool
     """True on an AMD APU."""
-    gpu_utilisation_percent: float | None
-    energy_per_token_j: float | None
-    """Likewise of the whole GPUs while it decoded."""
     energy_missing: NoEnergyCause | None
     """[The reason](measurements.md#energy-per-token) for no energy."""
     draft_tokens: int | None
     accepted_draft_tokens: int | None
     """The server's counts for speculative decoding."""
-    draft_acceptance: float | None
-    """The share of them that was accepted, from 0 to 1."""
 
 
 def run_json(run: Run, part: Duel) -> RunJson:
@@ -150,6 +126,7 @@ def run_json(run: Run, part: Duel) -> RunJson:
         round=run.started.round,
         warmup=run.started.purpose == "warmup",
         purpose=run.started.purpose,
+        start=run.start,
         turn=part.turn,
         point=part.step.value_of(run.side),
         request=RequestJson(asked.date, asked.model, asked.api, asked.route, asked.streamed) if asked else None,
@@ -163,7 +140,6 @@ def run_json(run: Run, part: Duel) -> RunJson:
         reasoning=None if part.private else run.reasoning,
         tool_calls=None if part.private else [ToolCallJson(call.name, call.arguments) for call in run.calls],
         figures={figure.key: rounded(figure.of(run)) for figure in FIGURES},
-        output_tokens=metrics.output_tokens(run) or None,
         output_tokens_exact=metrics.output_tokens_exact(run),
         stop_reason=ended.stop_reason if ended else None,
         stopped_at=lost_text.stopped_at(run),
@@ -174,25 +150,11 @@ def run_json(run: Run, part: Duel) -> RunJson:
         prompt=prompt_json(run),
         cache=cache_json(run.cache, part.private) if run.cache else None,
         server=_server_times(run),
-        overhead_ms=rounded(metrics.overhead_ms(run)),
-        stalls=metrics.stalls(run) if run.timed and run.stream.gaps_s else None,
-        longest_gap_ms=rounded(metrics.longest_gap_ms(run)),
-        peak_rss_bytes=peaks.rss_bytes,
-        peak_rss_anonymous_bytes=peaks.rss_anonymous_bytes,
-        peak_rss_file_bytes=peaks.rss_file_bytes,
-        cpu_temp_max_c=peaks.cpu_temp_c,
         gpus=sorted(peaks.gpus),
-        peak_vram_bytes=peaks.vram_bytes,
-        gpu_temp_max_c=peaks.gpu_temp_c,
-        gpu_clock_min_mhz=peaks.lowest_clock_mhz,
-        gpu_power_w=rounded(gpu.power_w),
         gpu_power_includes_cpu=gpu.includes_cpu,
-        gpu_utilisation_percent=rounded(gpu.utilisation_percent),
-        energy_per_token_j=rounded(gpu.energy_per_token_j),
         energy_missing=gpu.no_energy,
         draft_tokens=usage.draft_tokens,
         accepted_draft_tokens=usage.accepted_draft_tokens,
-        draft_acceptance=rounded(metrics.draft_acceptance(run)),
     )
 
 

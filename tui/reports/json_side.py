@@ -3,7 +3,9 @@
 from backends.analysis.duel import Duel
 from backends.analysis.setups.side_by_side import setup
 from backends.analysis.setups.start_settings import effective, sources
-from backends.analysis.speed.summary import summarise
+from backends.analysis.speed.figure import Figure, Group, JudgedFigure
+from backends.analysis.speed.figures import FIGURES, FIRST_LOAD, LOAD
+from backends.analysis.speed.summary import Summary, summarise
 from backends.model.reasons import NoEnergyCause
 from backends.model.requests import Side
 from backends.model.setup import SetupKey, Source
@@ -82,43 +84,18 @@ class SummaryJson(JsonObject):
 
     inlined = ("figures",)
 
-    figures: dict[FigureKey, SpreadJson]
-    """Its median and 95th percentile."""
+    figures: dict[FigureKey, SpreadJson | float | None]
+    """The side's value, as the table of figures gives it."""
     runs: int
     finished: int
     counted: int
     """How many measured runs there were, how many of them finished, and how many count towards a verdict."""
-    output_tokens: float | None
-    """The median length of a reply."""
     output_tokens_exact: bool
     """Whether every reply's count is exact."""
-    stalls: int | None
-    """The stalls of all runs together."""
-    longest_gap_ms: float | None
-    """The longest gap of any run."""
-    server_prefill_ms: float | None
-    server_decode_ms: float | None
-    overhead_ms: float | None
-    """The medians of the server's own times, and of what they leave unexplained."""
-    cold_start_ms: float | None
-    """The median of the cold starts that were measured."""
-    peak_vram_bytes: int | None
-    peak_rss_bytes: int | None
-    """The highest peaks of any run."""
-    peak_rss_anonymous_bytes: int | None
-    peak_rss_file_bytes: int | None
-    """The two parts of that RSS."""
-    gpu_power_w: float | None
-    """The median of the runs."""
     gpu_power_includes_cpu: bool
-    """Whether that holds for any run."""
-    gpu_utilisation_percent: float | None
-    energy_per_token_j: float | None
-    """The medians of the runs."""
+    """Whether the power is that of a whole chip in any run."""
     energy_missing: NoEnergyCause | None
     """The commonest reason, if no run has an energy."""
-    draft_acceptance: float | None
-    """The share of the runs' draft tokens that were accepted, from 0 to 1."""
     expected: ExpectedJson | None
     """`null` if no prompt has an `expect`."""
 
@@ -127,30 +104,26 @@ def summary_json(duel: Duel, side: Side) -> SummaryJson:
     summary = summarise(duel, side)
     seen = summary.expected
     return SummaryJson(
-        figures={key: SpreadJson(rounded(each.median), rounded(each.p95)) for key, each in summary.spreads.items()},
+        figures={figure.key: _figure_json(figure, summary) for figure in FIGURES},
         runs=summary.runs,
         finished=summary.finished,
         counted=summary.counted,
-        output_tokens=rounded(summary.output_tokens),
         output_tokens_exact=summary.output_tokens_exact,
-        stalls=summary.stalls,
-        longest_gap_ms=rounded(summary.longest_gap_ms),
-        server_prefill_ms=rounded(summary.server_prefill_ms),
-        server_decode_ms=rounded(summary.server_decode_ms),
-        overhead_ms=rounded(summary.overhead_ms),
-        cold_start_ms=rounded(summary.cold_start_ms),
-        peak_vram_bytes=summary.peak_vram_bytes,
-        peak_rss_bytes=summary.peak_rss_bytes,
-        peak_rss_anonymous_bytes=summary.peak_rss_anonymous_bytes,
-        peak_rss_file_bytes=summary.peak_rss_file_bytes,
-        gpu_power_w=rounded(summary.gpu_power_w),
         gpu_power_includes_cpu=summary.gpu_power_includes_cpu,
-        gpu_utilisation_percent=rounded(summary.gpu_utilisation_percent),
-        energy_per_token_j=rounded(summary.energy_per_token_j),
         energy_missing=summary.energy_missing,
-        draft_acceptance=rounded(summary.draft_acceptance),
         expected=ExpectedJson(seen.passed, seen.failed, seen.unfinished, rounded(seen.rate)) if seen else None,
     )
+
+
+def has_spread(figure: Figure) -> bool:
+    return isinstance(figure, JudgedFigure) and figure.group is Group.SPEED
+
+
+def _figure_json(figure: Figure, summary: Summary) -> SpreadJson | float | None:
+    value = summary.value(figure)
+    if isinstance(figure, JudgedFigure) and has_spread(figure):
+        return SpreadJson(rounded(value), rounded(summary.p95(figure)))
+    return rounded(summary.value(FIRST_LOAD) if figure is LOAD and value is None else value)
 
 
 def setup_json(duel: Duel, side: Side) -> dict[str, str | None]:

@@ -5,10 +5,10 @@ from typing import Literal
 
 from msgspec.structs import asdict
 
+from backends.analysis.speed.judging import Verdict
 from backends.analysis.speed.same_work import Basis
-from backends.analysis.speed.verdicts import Verdict
 from backends.model.requests import Side
-from tui.reports.json_object import FigureKey, JsonObject
+from tui.reports.json_object import JsonObject, JudgedKey
 
 
 class RatioJson(JsonObject):
@@ -23,6 +23,8 @@ class RatioJson(JsonObject):
     """The ratio's 95% interval."""
     reason: str | None
     """Why the outcome is `undecided`, in words."""
+    starts: int | None
+    """How many [starts of the servers](method.md#starts) the ratio is from; `null` if both were already running."""
 
 
 class VerdictJson(RatioJson):
@@ -35,12 +37,12 @@ class VerdictJson(RatioJson):
 
 
 def ratio_json(judged: Verdict) -> RatioJson:
-    return RatioJson(judged.outcome, judged.ratio, judged.low, judged.high, judged.reason)
+    return RatioJson(judged.outcome, judged.ratio, judged.low, judged.high, judged.reason, judged.starts)
 
 
 def verdict_json(judged: Verdict) -> VerdictJson:
     return VerdictJson(**asdict(ratio_json(judged)), basis=judged.basis, common_length=judged.common_length)
 
 
-def verdicts_json(judged: Mapping[str, Verdict]) -> dict[FigureKey, VerdictJson]:
+def verdicts_json(judged: Mapping[str, Verdict]) -> dict[JudgedKey, VerdictJson]:
     return {key: verdict_json(each) for key, each in judged.items()}

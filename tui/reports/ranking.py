@@ -1,4 +1,4 @@
-"""The sides in order of decode speed, for the scoreboard and for the table of three or more."""
+"""The sides in order of the leading figure, for the scoreboard and for the table of three or more."""
 
 from collections.abc import Iterable, Mapping
 
@@ -6,14 +6,24 @@ from msgspec import Struct
 
 from backends.analysis.duel import Duel
 from backends.analysis.prompts.truncation import check_prompt
-from backends.analysis.speed.figures import DECODE, FIGURES, TTFT, Figure
+from backends.analysis.speed.figure import Group, JudgedFigure
+from backends.analysis.speed.figures import DECODE, ENERGY, PEAK_RSS, PEAK_VRAM, TTFT, judged_figures
+from backends.analysis.speed.judging import Verdict
 from backends.analysis.speed.summary import Summary, summarise
-from backends.analysis.speed.verdicts import Verdict, verdict
+from backends.analysis.speed.verdicts import asked_figures, lead_figure, verdict
 from backends.model.observations import Finding
 from backends.model.requests import Side
 from tui import wording
-from tui.reports.figure_tables import metered_device, other_figures
-from tui.reports.figure_words import median_text, p95_text
+from tui.reports.figure_tables import figure_rows, metered_device, run_rows, shown_figures
+from tui.reports.figure_words import (
+    against_baseline,
+    capitalised,
+    column_title,
+    p95_text,
+    short_title,
+    side_cell,
+    side_text,
+)
 from tui.reports.tables import Column, Table, known_columns, table_of_columns
 
 RANKED_FROM = 3
@@ -26,8 +36,9 @@ class Standing(Struct, frozen=True):
     side: Side
     label: str
     summary: Summary
+    figure: JudgedFigure
     verdict: Verdict | None
-    """The verdict on its decode speed against A's. A itself has none."""
+    """The verdict on that figure against A's. A itself has none."""
     flags: tuple[str, ...]
     """What makes its speed no match for the others'."""
     warned: bool
@@ -41,43 +52,44 @@ class Standing(Struct, frozen=True):
         return wording.ratio(self.verdict) if self.verdict else _BASELINE
 
     @property
-    def tps(self) -> float | None:
-        return self.summary.median(DECODE)
+    def value(self) -> float | None:
+        return self.summary.value(self.figure)
 
     @property
-    def speed(self) -> str:
-        return wording.rate(self.tps, self.summary.output_tokens_exact)
+    def cell(self) -> str:
+        return side_cell(self.figure, self.summary)
 
     @property
     def outcome(self) -> str:
-        return wording.against_baseline(self.verdict) if self.verdict and self.summary.runs else ""
+        return against_baseline(self.verdict, self.figure) if self.verdict and self.summary.runs else ""
 
 
 def ranking(duel: Duel, found: Iterable[Finding] = ()) -> list[Standing]:
     """Flagged sides come last, however fast: a truncated prompt is less work."""
     warned = {finding.side for finding in found if finding.severity == "warning"}
-    labels = wording.side_labels(duel)
+    labels, figure = wording.side_labels(duel), lead_figure(duel)
     standings = [
         Standing(
             side,
             labels[side],
             summarise(duel, side),
-            None if side == "a" else verdict(duel, DECODE, side),
+            figure,
+            None if side == "a" else verdict(duel, figure, side),
             _flags(duel, side),
             side in warned,
         )
         for side in duel.sides
     ]
-    baseline_tps = standings[0].tps if standings else None
+    baseline = standings[0].value if standings else None
 
-    def speed(standing: Standing) -> float:
-        """The side's speed on its verdict's footing, where that is not plain tok/s."""
-        judged = standing.verdict
-        if baseline_tps and judged and judged.ratio and wording.footing(judged):
-            return baseline_tps * judged.ratio
-        return standing.tps or 0
+    def badness(standing: Standing) -> float:
+        """The side's figure on its verdict's footing, where that is not the plain one. The best is the lowest."""
+        judged, value = standing.verdict, standing.value or 0
+        if baseline and judged and judged.ratio and wording.footing(judged):
+            value = baseline * judged.ratio
+        return -value if figure.higher_is_better else value
 
-    return sorted(standings, key=lambda each: (not each.tps, bool(each.flags), -speed(each)))
+    return sorted(standings, key=lambda each: (not each.value, bool(each.flags), badness(each)))
 
 
 def sides_by_name(names: Mapping[Side, str]) -> dict[str, Side]:
@@ -89,15 +101,22 @@ def sides_by_name(names: Mapping[Side, str]) -> dict[str, Side]:
 def ranked_table(duel: Duel) -> Table:
     """The main table of three sides or more. It fits 80 columns."""
     standings = ranking(duel)
+    lead = lead_figure(duel)
+    beside = second_figure(lead)
     figures = [
-        (TTFT.title, [median_text(TTFT, each.summary) for each in standings]),
+        (column_title(beside), [side_cell(beside, each.summary) for each in standings]),
         memory_column(standings),
-        ("decode tok/s", [each.speed for each in standings]),
-        ("decode vs A (95%)", [each.ratio for each in standings]),
+        (column_title(lead), [each.cell for each in standings]),
+        (f"{short_title(lead)} vs A (95%)", [each.ratio for each in standings]),
     ]
     outcomes = [" ".join(each.flags) or each.outcome for each in standings]
     caption = _ranked_caption(duel, standings)
     return table_of_columns([_names(standings)], known_columns(figures), [("verdict", outcomes)], caption)
+
+
+def second_figure(lead: JudgedFigure) -> JudgedFigure:
+    """The figure that is shown beside the leading one, where there is room for two."""
+    return TTFT if lead is DECODE else DECODE
 
 
 def _names(standings: list[Standing]) -> Column:
@@ -106,14 +125,16 @@ def _names(standings: list[Standing]) -> Column:
 
 def memory_column(standings: list[Standing]) -> Column:
     """Peak VRAM if any side has a GPU, and otherwise peak RSS."""
-    if any(each.summary.peak_vram_bytes for each in standings):
-        return "peak VRAM", [wording.size(each.summary.peak_vram_bytes) for each in standings]
-    return "peak RSS", [wording.size(each.summary.peak_rss_bytes) for each in standings]
+    figure = PEAK_VRAM if any(each.summary.value(PEAK_VRAM) for each in standings) else PEAK_RSS
+    return figure.title, [side_text(figure, each.summary) for each in standings]
 
 
 def _ranked_caption(duel: Duel, standings: list[Standing]) -> str:
     """The caption also has each side's energy, as 80 columns leave no room for another column."""
-    notes = ["medians, fastest first", "each side is judged against A"]
+    notes = [
+        "medians, fastest first" if lead_figure(duel).verb == "is" else "medians, least first",
+        "each side is judged against A",
+    ]
     for each in standings:
         if each.verdict and (footing := wording.footing(each.verdict)):
             notes.append(each.side.upper() + footing)
@@ -123,7 +144,7 @@ def _ranked_caption(duel: Duel, standings: list[Standing]) -> str:
     energies = [
         f"{each.side.upper()} {wording.energy(joules, each.summary.output_tokens_exact)}"
         for each in standings
-        if (joules := each.summary.energy_per_token_j)
+        if (joules := each.summary.value(ENERGY))
     ]
     if energies:
         device = metered_device(each.summary for each in standings)
@@ -131,32 +152,39 @@ def _ranked_caption(duel: Duel, standings: list[Standing]) -> str:
     return " · ".join(notes)
 
 
-def detail_tables(duel: Duel) -> dict[str, Table]:
-    """What the table of two sides has besides, with a row for each side."""
-    standings = ranking(duel)
+def detail_tables(duel: Duel, detailed: bool) -> dict[str, Table]:
+    """What the table of two sides has besides, with a row for each side. Without detail, only what `--on` named."""
+    standings, asked = ranking(duel), asked_figures(duel)
     summaries = {each.side: each.summary for each in standings}
+    sides = list(summaries.values())
     tables = {}
-    for figure in FIGURES:
-        # Of decode speed, the ranked table has all but the p95.
-        read = Summary.p95 if figure is DECODE else Summary.median
-        if any(read(summary, figure) for summary in summaries.values()):
-            title = figure.title[0].upper() + figure.title[1:]
-            tables[title] = _figure_table(duel, figure, standings)
-    for title, rows in other_figures(duel, summaries, detailed=True).items():
+    for figure in judged_figures() if detailed else asked[1:]:
+        # Of the leading figure, the ranked table has all but the p95.
+        read = Summary.p95 if figure is asked[0] else Summary.value
+        if (figure.group is Group.SPEED or figure in asked) and any(read(side, figure) for side in sides):
+            tables[capitalised(figure.title)] = _figure_table(duel, figure, standings)
+    if not detailed:
+        return tables
+    shown = [figure for figure in shown_figures(sides, detailed) if figure.group is not Group.SPEED]
+    groups = {
+        group.value: figure_rows([figure for figure in shown if figure.group is group], sides, {}, detailed)
+        for group in Group
+    }
+    for title, rows in (groups | {"Runs": run_rows(duel, summaries, detailed)}).items():
         if rows:
             columns = [(row.cells[0], list(row.cells[1:])) for row in rows]
             tables[title] = table_of_columns([_names(standings)], columns)
     return tables
 
 
-def _figure_table(duel: Duel, figure: Figure, standings: list[Standing]) -> Table:
+def _figure_table(duel: Duel, figure: JudgedFigure, standings: list[Standing]) -> Table:
     judged = [None if each.side == "a" else verdict(duel, figure, each.side) for each in standings]
     figures = [
-        ("median", [median_text(figure, each.summary) for each in standings]),
+        ("median", [side_text(figure, each.summary) for each in standings]),
         ("p95", [p95_text(figure, each.summary) for each in standings]),
         ("ratio to A (95%)", [wording.ratio(each) if each else _BASELINE for each in judged]),
     ]
-    outcomes = [wording.against_baseline(each) if each else "" for each in judged]
+    outcomes = [against_baseline(each, figure) if each else "" for each in judged]
     return table_of_columns([_names(standings)], known_columns(figures), [("verdict", outcomes)])
 
 

@@ -13,9 +13,9 @@ from backends.analysis.run import Run
 from backends.model.requests import Side
 from tui import wording
 from tui.reports.charts import BarChart
-from tui.reports.figure_tables import figures_table
+from tui.reports.figure_tables import by_prompt_tables, figures_table
 from tui.reports.forks import Forks
-from tui.reports.headline import duel_headline
+from tui.reports.headline import duel_headline, first_load_hints
 from tui.reports.ranking import RANKED_FROM, detail_tables, ranked_table
 from tui.reports.tables import Table
 
@@ -66,10 +66,11 @@ class View:
     def account(self, experiment: Experiment, detailed: bool) -> Account:
         duel = experiment.duel
         method = wording.plural(len({run.started.round for run in duel.measured()}), "round")
+        summary, sections = first_load_hints(duel), by_prompt_tables(duel, detailed)
         if len(duel.sides) < RANKED_FROM:
-            return Account([], method, figures_table(duel, detailed), compares_replies=True)
-        sections = detail_tables(duel) if detailed else {}
-        return Account([], method, ranked_table(duel), sections, compares_replies=True)
+            return Account(summary, method, figures_table(duel, detailed), sections, compares_replies=True)
+        sections |= detail_tables(duel, detailed)
+        return Account(summary, method, ranked_table(duel), sections, compares_replies=True)
 
     def json(self, experiment: Experiment) -> "JsonObject | Mapping[Side, JsonObject] | None":
         """The value of `json_key`, or None to leave it out. `docs/json.md` is made from the type that it returns."""

@@ -1,4 +1,4 @@
-"""Every side's median speed as a bar, and its ratio to A with the interval, for one to eight sides."""
+"""Every side's leading figure as a bar, and its ratio to A with the interval, for one to eight sides."""
 
 from collections.abc import Collection, Mapping, Sequence
 from math import ceil, log
@@ -7,12 +7,16 @@ from rich.cells import cell_len
 
 from backends.analysis.devices.timeline import Series
 from backends.analysis.duel import Duel
-from backends.analysis.speed.figures import DECODE, TTFT
-from backends.analysis.speed.verdicts import Verdict, counts
+from backends.analysis.speed.figure import JudgedFigure
+from backends.analysis.speed.figures import DECODE
+from backends.analysis.speed.judging import Verdict
+from backends.analysis.speed.pairing import counts
+from backends.analysis.speed.verdicts import lead_figure
 from backends.model.requests import Side
 from tui import wording
 from tui.colours import side_style
-from tui.reports.ranking import RANKED_FROM, Standing
+from tui.reports.figure_words import cell_text, column_title
+from tui.reports.ranking import RANKED_FROM, Standing, second_figure
 from tui.widgets.graph import trend
 from tui.widgets.spans import Row, padded, shortened, width_of
 
@@ -27,15 +31,20 @@ class Scoreboard:
 
     def __init__(self, duel: Duel, standings: Sequence[Standing]) -> None:
         self._standings = standings if len(standings) >= RANKED_FROM else sorted(standings, key=lambda each: each.side)
+        self._figure = lead_figure(duel)
         self._name = min(_LONGEST_LABEL, max(cell_len(each.label) for each in standings)) + _LETTER
         bounds = (bound for each in standings if (fair := _fair(each)) for bound in (fair.low, fair.ratio, fair.high))
         self._reach = max([log(_NARROWEST_REACH), *(abs(log(bound)) for bound in bounds if bound)])
         alone = [] if duel.candidates else [run for run in duel.measured() if counts(run)]
-        self._rounds = [(f"round {run.started.round}", DECODE.of(run)) for run in alone[:1] + alone[1:][-_MOST_ROUNDS:]]
-        self._fastest = max(tps or 0 for tps in (*(each.tps for each in standings), *(tps for _, tps in self._rounds)))
+        self._rounds = [
+            (f"round {run.started.round}", self._figure.of(run)) for run in alone[:1] + alone[1:][-_MOST_ROUNDS:]
+        ]
+        self._largest = max(
+            value or 0 for value in (*(each.value for each in standings), *(value for _, value in self._rounds))
+        )
         rounds = min(filter(None, (each.summary.counted for each in standings)), default=0) // duel.at_once
         self.title: list[Row] = [
-            (("median tok/s", "strong"), (f"  {wording.plural(rounds, 'round')}" if rounds else "", "muted")),
+            ((_title(self._figure), "strong"), (f"  {wording.plural(rounds, 'round')}" if rounds else "", "muted")),
             (("vs A (95%)" if duel.candidates else "", "muted"),),
         ]
         self.in_view: Collection[Side] = ()
@@ -55,15 +64,19 @@ class Scoreboard:
         spare = height - len(rows) - 1
         if len(self) == 1 and spare > 1:
             rows.append((None, ()))
-            for label, tps in self._rounds[:1] + self._rounds[1:][1 - spare :]:
+            for label, value in self._rounds[:1] + self._rounds[1:][1 - spare :]:
                 start = padded(((f"{'':<{_LETTER}}{label}", "muted"),), name)
-                rows.append((None, _bar_row(start, tps, self._fastest, wording.rate(tps), "a", width - 1)))
+                rows.append(
+                    (None, _bar_row(start, value, self._largest, cell_text(self._figure, value), "a", width - 1))
+                )
         elif spare > len(self):
-            waits = [each.summary.median(TTFT) for each in self._standings]
-            rows += [(None, ()), (None, ((" TTFT", "strong"), ("  shorter is better", "muted")))]
-            for each, ms in zip(self._standings, waits, strict=True):
-                longest, figure = max(wait or 0 for wait in waits), wording.duration(ms)
-                rows.append((each.side, _bar_row(self._label(each, name), ms, longest, figure, each.side, width - 1)))
+            second = second_figure(self._figure)
+            values = [each.summary.value(second) for each in self._standings]
+            hint = "" if second.higher_is_better else "  shorter is better"
+            rows += [(None, ()), (None, ((f" {column_title(second)}", "strong"), (hint, "muted")))]
+            for each, value in zip(self._standings, values, strict=True):
+                most, text = max(other or 0 for other in values), cell_text(second, value)
+                rows.append((each.side, _bar_row(self._label(each, name), value, most, text, each.side, width - 1)))
         return rows
 
     def wide(self, width: int, trends: Mapping[Side, Series]) -> list[tuple[Side | None, Row]]:
@@ -85,7 +98,7 @@ class Scoreboard:
         name = min(self._name, width // 2 - _SPEED - _OUTCOME - 2)
         cells: list[tuple[Side | None, Row]] = []
         for each in self._standings:
-            start = (*self._label(each, name), (f"{each.speed:>{_SPEED}}", "strong"), (" ", "plain"))
+            start = (*self._label(each, name), (f"{each.cell:>{_SPEED}}", "strong"), (" ", "plain"))
             cells.append((each.side, padded((*start, *_outcome(each, _OUTCOME)), width // 2)))
         return [cells[: ceil(len(cells) / 2)], cells[ceil(len(cells) / 2) :]]
 
@@ -95,8 +108,8 @@ class Scoreboard:
         return padded(((f"{mark}{standing.side.upper()} {label}", side_style(standing.side)),), width)
 
     def _speed(self, standing: Standing, name: int, width: int) -> Row:
-        figure = standing.speed if standing.tps or standing.summary.runs else ""
-        return _bar_row(self._label(standing, name), standing.tps, self._fastest, figure, standing.side, width)
+        figure = standing.cell if standing.value or standing.summary.runs else ""
+        return _bar_row(self._label(standing, name), standing.value, self._largest, figure, standing.side, width)
 
     def _judged(self, standing: Standing, width: int) -> Row:
         """Where only one fits, a flag matters more than the ratio that it spoils."""
@@ -120,6 +133,10 @@ class Scoreboard:
         return ((track[:low], "faint"), (span, side_style(side)), (f"{track[high + 1 :]} ", "faint"))
 
 
+def _title(figure: JudgedFigure) -> str:
+    return "median tok/s" if figure is DECODE else column_title(figure)
+
+
 def _fair(standing: Standing) -> Verdict | None:
     judged = standing.verdict
     return judged if judged and judged.ratio and not judged.unfair else None
@@ -131,7 +148,7 @@ def _outcome(standing: Standing, width: int, reasons: bool = False) -> Row:
     sign, judged = "▲ " * standing.warned, standing.verdict
     text, style = standing.outcome, "strong"
     if not judged:
-        text, style = "baseline" if standing.tps else "", "muted"
+        text, style = "baseline" if standing.value else "", "muted"
     elif judged.outcome == "undecided" and text:
         text, style = text if reasons and len(sign + text) <= width else "undecided", "muted"
     sign = sign.rstrip() if len(sign + text) > width else sign

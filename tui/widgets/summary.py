@@ -29,7 +29,10 @@ def status_row(experiment: Experiment, mode: Mode, width: int, end: Row = ()) ->
             wording.round_name(run, duel.turn)
             + (f" of {rounds}" if run.started.purpose == "measured" and rounds not in (None, 1) else "")
         )
-        parts += ["cache marker added"] * bool(run.started.round and run.started.marker)
+        if duel.starts > 1:
+            parts.append(f"start {duel.starts}")
+        if run.started.round and run.started.marker:
+            parts.append("cache marker added")
         if run.started.round:
             prompt = f"   › {wording.one_line(run.messages[-1].content)}"
     parts += filter(None, [wording.cooling(duel), "A against itself" if duel.started and duel.started.noise else ""])
@@ -44,7 +47,8 @@ def status_row(experiment: Experiment, mode: Mode, width: int, end: Row = ()) ->
 def own_load(duel: Duel, low_cpu_mode: bool) -> Row:
     percent = duel.readings[-1].cpu.own_percent if duel.readings else None
     figure = wording.DASH if percent is None else f"{percent:.0f}%"
-    return ((f"  {'slow redraw · ' * low_cpu_mode}own CPU {figure:>3}", "muted"),)
+    pace = "slow redraw · " if low_cpu_mode else ""
+    return ((f"  {pace}own CPU {figure:>3}", "muted"),)
 
 
 def summary_rows(experiment: Experiment, found: Iterable[Finding], width: int, hint: str, can_fix: bool) -> list[Row]:
@@ -61,6 +65,8 @@ def summary_rows(experiment: Experiment, found: Iterable[Finding], width: int, h
     decided = duel.ended is not None or any(run.started.round > 1 for run in duel.runs)
     hint = "" if duel.running else hint
     verdict = headline(experiment, on_screen=True) if decided else hint
+    if decided and (ahead := wording.forecast(duel)):
+        verdict += f" Expect {ahead}."
     style = "strong" if decided else "muted"
     first, *rest = wrap(verdict, width - width_of(count))
     rows = [spread(((first, style),), count, width)]

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator
 from backends.analysis.duel import Duel
 from backends.analysis.run import Run
 from backends.analysis.speed.metrics import decode_tps
+from backends.analysis.speed.pairing import counts
 from backends.analysis.speed.stats import slowdown
-from backends.analysis.speed.verdicts import counts
 from backends.model.observations import Finding
 from backends.model.readings import MemoryReading
 from backends.model.reasons import MissingCause, missing_text

@@ -9,9 +9,9 @@ from backends.analysis.prompts.conversation import listed
 from backends.analysis.setups.server_change import server_change
 from backends.analysis.speed.fairness import sharing_a_device
 from backends.analysis.speed.figures import DECODE, TTFT
+from backends.analysis.speed.pairing import counts, measures
 from backends.analysis.speed.stalls import stalling
 from backends.analysis.speed.stats import outliers
-from backends.analysis.speed.verdicts import counts, measures
 from backends.model.events import BUSY_PERCENT
 from backends.model.observations import Finding
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from backends.analysis.duel import Duel
 from backends.analysis.setups.server_change import server_change
 from backends.analysis.speed import metrics
+from backends.analysis.speed.pairing import pairs
 from backends.analysis.speed.same_work import token_sizes
-from backends.analysis.speed.verdicts import pairs
 from backends.model.observations import Finding
 
 

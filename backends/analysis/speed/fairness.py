@@ -16,8 +16,8 @@ from backends.analysis.replies.agreement import whole
 from backends.analysis.replies.tool_calls import normalised, parsed_arguments
 from backends.analysis.run import Run
 from backends.analysis.setups.server_change import server_change
-from backends.analysis.speed.figures import Figure
-from backends.analysis.speed.metrics import cache_hit, output_tokens, output_tokens_exact
+from backends.analysis.speed.figure import JudgedFigure
+from backends.analysis.speed.metrics import cache_hit, gpu_use, output_tokens, output_tokens_exact
 from backends.analysis.speed.same_work import LENGTH_TOLERANCE, Basis, Pairs, length
 from backends.analysis.speed.unfair import Unfair
 from backends.model.requests import Prompt, Side, ToolCall
@@ -52,7 +52,7 @@ Objection = tuple[Unfair, *tuple[str, ...]]
 """The cause, and then the samples or the device that it is about."""
 
 
-def objection_to_any_ratio(figure: Figure, samples: tuple[Sample, Sample], pairs: Pairs) -> Objection | None:
+def objection_to_any_ratio(figure: JudgedFigure, samples: tuple[Sample, Sample], pairs: Pairs) -> Objection | None:
     """Why not even a ratio can be given. `pairs` are the runs that count, each with the other's of the same prompt."""
     if any(sample.part.at_once > 1 for sample in samples):
         return (Unfair.CONCURRENT,)
@@ -68,7 +68,7 @@ def _tokens_known(a: Run, b: Run) -> bool:
     return whole(a) == whole(b) and output_tokens(a) == output_tokens(b)
 
 
-def objection(figure: Figure, samples: tuple[Sample, Sample], pairs: Pairs, basis: Basis) -> Objection | None:
+def objection(figure: JudgedFigure, samples: tuple[Sample, Sample], pairs: Pairs, basis: Basis) -> Objection | None:
     """Why the ratio of a figure, which can be given, names no winner."""
     if found := _against_every_figure(samples):
         return found
@@ -142,11 +142,19 @@ def _reply_lengths(samples: tuple[Sample, Sample], pairs: Pairs, basis: Basis) -
     return None
 
 
+def _other_devices(samples: tuple[Sample, Sample], pairs: Pairs, basis: Basis) -> Objection | None:
+    """The power of a whole chip is no match for that of a GPU alone."""
+    if any(gpu_use(a).includes_cpu != gpu_use(b).includes_cpu for a, b in pairs):
+        return (Unfair.OTHER_DEVICES,)
+    return None
+
+
 _RULES: dict[Unfair, Callable[[tuple[Sample, Sample], Pairs, Basis], Objection | None]] = {
     Unfair.CONTEXT_SHIFT: _context_shift,
     Unfair.CACHE_HIT: _cache_hit,
     Unfair.HELD_CALL: _held_call,
     Unfair.REPLY_LENGTHS: _reply_lengths,
+    Unfair.OTHER_DEVICES: _other_devices,
 }
 """Each applies to the figures that have its cause in `voided_by`. The first that objects gives the reason."""
 

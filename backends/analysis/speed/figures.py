@@ -1,107 +1,273 @@
-"""The figures that sides are compared on. Verdicts, tables, the screen, CSV and JSON all go through `FIGURES`."""
-
-from collections.abc import Callable
-from enum import Enum, auto
-
-from msgspec import Struct
+"""Every figure, once. Verdicts, `--on`, tables, the screen, CSV and JSON all go through `FIGURES`."""
 
 from backends.analysis.run import Run
 from backends.analysis.speed import metrics
+from backends.analysis.speed.figure import (
+    Figure,
+    Footing,
+    Group,
+    JudgedFigure,
+    Read,
+    Shown,
+    Unit,
+    at_peak_rss,
+    highest,
+    lowest,
+    total,
+)
 from backends.analysis.speed.unfair import Unfair
 
-
-class Unit(Enum):
-    """It decides how a value is written."""
-
-    MS = auto()
-    TOKENS_PER_S = auto()
-    BYTES = auto()
-
-
-class Footing(Enum):
-    """How a figure is recounted where the sides' tokens differ in size. `same_work.py` does that."""
-
-    AS_MEASURED = auto()
-    PROMPT_TEXT = auto()
-    """A rate of the prompt's tokens becomes one of its characters."""
-    REPLY_TEXT = auto()
-    """The rate of the stream is taken anew: in characters, and up to the length that both replies reached."""
-
-
-class Figure(Struct, frozen=True, kw_only=True):
-    key: str
-    """Its name in JSON and CSV, which ends with its unit."""
-    title: str
-    """Its name in a table or a sentence."""
-    meaning: str
-    """Its definition, for the reference page of the JSON."""
-    unit: Unit
-    higher_is_better: bool
-    of: Callable[[Run], float | None]
-    """Reads it from a run. None is not known."""
-    voided_by: tuple[Unfair, ...] = ()
-    """What leaves this figure without a verdict, besides what voids every figure, such as throttling."""
-    footing: Footing = Footing.AS_MEASURED
-
-    @property
-    def needs_token_count(self) -> bool:
-        return Unfair.NO_TOKEN_COUNT in self.voided_by
-
-
-DECODE = Figure(
+DECODE = JudgedFigure(
     key="decode_tps",
+    on="decode",
     title="decode speed",
     meaning="The tokens after the first chunk, over the time from the first chunk to the last.",
     unit=Unit.TOKENS_PER_S,
-    higher_is_better=True,
     of=metrics.decode_tps,
+    counts_tokens=True,
+    higher_is_better=True,
     voided_by=(Unfair.NO_TOKEN_COUNT, Unfair.CONTEXT_SHIFT, Unfair.DRAFTS_REPEATED),
     footing=Footing.REPLY_TEXT,
 )
-TTFT = Figure(
+TTFT = JudgedFigure(
     key="ttft_ms",
+    on="ttft",
     title="TTFT",
     meaning="The time from writing the request to the first text, reasoning or tool call.",
     unit=Unit.MS,
-    higher_is_better=False,
     of=metrics.ttft_ms,
     voided_by=(Unfair.CACHE_HIT, Unfair.HELD_CALL),
+    noticeable=20,
 )
-PREFILL = Figure(
+PREFILL = JudgedFigure(
     key="prefill_tps",
+    on="prefill",
     title="prefill speed",
     meaning=f"The prompt's uncached tokens over the TTFT, where there are at least {metrics.MIN_PREFILL_TOKENS}.",
     unit=Unit.TOKENS_PER_S,
-    higher_is_better=True,
     of=metrics.prefill_tps,
+    higher_is_better=True,
     voided_by=(Unfair.CACHE_HIT,),
     footing=Footing.PROMPT_TEXT,
 )
-TOTAL = Figure(
+TOTAL = JudgedFigure(
     key="total_ms",
+    on="total",
     title="total time",
     meaning="The time from writing the request to the end of the reply.",
     unit=Unit.MS,
-    higher_is_better=False,
     of=metrics.total_ms,
     voided_by=(Unfair.CONTEXT_SHIFT, Unfair.CACHE_HIT, Unfair.REPLY_LENGTHS, Unfair.DRAFTS_REPEATED),
+    noticeable=50,
+)
+OUTPUT_TOKENS = Figure(
+    key="output_tokens",
+    title="reply tokens",
+    meaning="The length of the reply.",
+    unit=Unit.COUNT,
+    of=lambda run: metrics.output_tokens(run) or None,
+    counts_tokens=True,
+    group=Group.REPLIES,
+    shown=Shown.IF_UNEQUAL,
+)
+LOAD = JudgedFigure(
+    key="cold_start_ms",
+    on="load",
+    title="load time",
+    meaning="The time from nothing loaded to a first token, for a load just before the run. It leaves out a side's "
+    "first load, which a summary gives only where there was no other.",
+    unit=Unit.MS,
+    of=lambda run: run.load_ms,
+    of_every_run=True,
+    group=Group.LOAD,
+    between_starts=0.12,
+    noticeable=500,
+)
+FIRST_LOAD = Figure(
+    key="first_load_ms",
+    title="first load, once",
+    meaning="The same for the side's first load, which may have read the model from disk.",
+    unit=Unit.MS,
+    of=lambda run: run.first_load_ms,
+    of_every_run=True,
+    group=Group.LOAD,
+)
+MEMORY = JudgedFigure(
+    key="memory_bytes",
+    on="memory",
+    title="memory use",
+    meaning="The peaks of RSS and VRAM together. It is not known for a side on a GPU whose VRAM cannot be read.",
+    unit=Unit.BYTES,
+    of=metrics.memory_bytes,
+    group=Group.MEMORY,
+    shown=Shown.IN_DETAIL,
+    verb="uses",
+    better="less",
+    worse="more",
+    voided_by=(Unfair.CACHE_HIT,),
+    noticeable=64 * 2**20,
+    # Two copies of one server can be several per cent apart.
+    unasked_tolerance=0.1,
+)
+PEAK_VRAM = Figure(
+    key="peak_vram_bytes",
+    title="peak VRAM",
+    meaning="The peak of the server's VRAM.",
+    unit=Unit.BYTES,
+    of=lambda run: run.peaks.vram_bytes,
+    over_runs=highest,
+    of_every_run=True,
+    group=Group.MEMORY,
+)
+PEAK_RSS = Figure(
+    key="peak_rss_bytes",
+    title="peak RSS",
+    meaning="The peak of the server's RSS.",
+    unit=Unit.BYTES,
+    of=lambda run: run.peaks.rss_bytes,
+    over_runs=highest,
+    of_every_run=True,
+    group=Group.MEMORY,
+)
+ENERGY = JudgedFigure(
+    key="energy_per_token_j",
+    on="energy",
+    title="energy",
+    meaning="The power of the side's whole GPUs while it decoded, over its decode speed.",
+    unit=Unit.JOULES_PER_TOKEN,
+    of=lambda run: metrics.gpu_use(run).energy_per_token_j,
+    counts_tokens=True,
+    group=Group.POWER,
+    verb="uses",
+    better="less",
+    worse="more",
+    voided_by=(Unfair.NO_TOKEN_COUNT, Unfair.CONTEXT_SHIFT, Unfair.DRAFTS_REPEATED, Unfair.OTHER_DEVICES),
+    footing=Footing.PER_REPLY_TEXT,
 )
 
-FIGURES = [
+
+def _acceptance_of_all(read: Read, runs: list[Run]) -> float | None:
+    """that of all the runs' drafts together"""
+    return metrics.draft_acceptance(*([run for run in runs if not run.drafts_repeated] or runs))
+
+
+def _server_time(key: str, title: str, meaning: str, read: Read) -> Figure:
+    return Figure(
+        key=key,
+        title=f"server's {title}",
+        meaning=meaning,
+        unit=Unit.MS,
+        of=lambda run: read(run) if run.timed else None,
+        group=Group.SERVER,
+        shown=Shown.IN_DETAIL,
+    )
+
+
+def _part_of_rss(key: str, title: str, meaning: str, read: Read) -> Figure:
+    return Figure(
+        key=key,
+        title=title,
+        meaning=meaning,
+        unit=Unit.BYTES,
+        of=read,
+        over_runs=at_peak_rss,
+        of_every_run=True,
+        group=Group.MEMORY,
+        shown=Shown.IN_DETAIL,
+        minor=True,
+    )
+
+
+def _sensor(key: str, meaning: str, unit: Unit, read: Read) -> Figure:
+    """A reading that the heat chart shows in place of a table."""
+    over_runs = lowest if unit is Unit.MHZ else highest
+    return Figure(key=key, title=key, meaning=meaning, unit=unit, of=read, over_runs=over_runs, shown=Shown.NEVER)
+
+
+FIGURES: list[Figure] = [
     DECODE,
     TTFT,
     PREFILL,
     TOTAL,
+    OUTPUT_TOKENS,
+    Figure(
+        key="draft_acceptance",
+        title="drafts accepted",
+        meaning="The share of speculative decoding's draft tokens that was accepted, from 0 to 1.",
+        unit=Unit.SHARE,
+        of=metrics.draft_acceptance,
+        over_runs=_acceptance_of_all,
+        group=Group.REPLIES,
+    ),
+    Figure(
+        key="stalls",
+        title="stalls",
+        meaning="How many gaps between chunks were long, and out of step with the rest.",
+        unit=Unit.COUNT,
+        of=lambda run: metrics.stalls(run) if run.timed and run.stream.gaps_s else None,
+        over_runs=total,
+        group=Group.REPLIES,
+        shown=Shown.IF_ANY,
+    ),
+    Figure(
+        key="longest_gap_ms",
+        title="longest gap",
+        meaning="The longest gap between two chunks.",
+        unit=Unit.MS,
+        of=metrics.longest_gap_ms,
+        over_runs=highest,
+        group=Group.REPLIES,
+        shown=Shown.WITH_THE_ROW_ABOVE,
+        minor=True,
+    ),
+    _server_time("server_prefill_ms", "prefill", "The server's own prefill time.", lambda run: run.usage.prefill_ms),
+    _server_time("server_decode_ms", "decode", "The server's own decoding time.", lambda run: run.usage.decode_ms),
+    _server_time("overhead_ms", "overhead", "The part of the total time that is in neither.", metrics.overhead_ms),
+    LOAD,
+    FIRST_LOAD,
+    MEMORY,
+    PEAK_VRAM,
+    PEAK_RSS,
+    _part_of_rss(
+        "peak_rss_anonymous_bytes",
+        "anonymous",
+        "The part of that RSS which is the process's own.",
+        lambda run: run.peaks.rss_anonymous_bytes,
+    ),
+    _part_of_rss(
+        "peak_rss_file_bytes",
+        "file-backed",
+        "The part that is mapped from files, or shared.",
+        lambda run: run.peaks.rss_file_bytes,
+    ),
+    Figure(
+        key="gpu_utilisation_percent",
+        title="whole-GPU util.",
+        meaning="The utilisation of the side's whole GPUs while it decoded.",
+        unit=Unit.PERCENT,
+        of=lambda run: metrics.gpu_use(run).utilisation_percent,
+        group=Group.POWER,
+    ),
+    Figure(
+        key="gpu_power_w",
+        title="power",
+        meaning="Their power while it decoded.",
+        unit=Unit.WATTS,
+        of=lambda run: metrics.gpu_use(run).power_w,
+        group=Group.POWER,
+    ),
+    ENERGY,
+    _sensor("gpu_temp_max_c", "The GPUs' highest temperature.", Unit.CELSIUS, lambda run: run.peaks.gpu_temp_c),
+    _sensor("gpu_clock_min_mhz", "Their lowest clock at work.", Unit.MHZ, lambda run: run.peaks.lowest_clock_mhz),
+    _sensor("cpu_temp_max_c", "The CPU's highest temperature.", Unit.CELSIUS, lambda run: run.peaks.cpu_temp_c),
 ]
 """In the order of a table's rows."""
 
-MEMORY = Figure(
-    key="memory_bytes",
-    title="memory use",
-    meaning="The peaks of RSS and VRAM together.",
-    unit=Unit.BYTES,
-    higher_is_better=False,
-    of=metrics.memory_bytes,
-    voided_by=(Unfair.CACHE_HIT,),
-)
-"""A search can go by it. It is not among `FIGURES`, as a duel's table has RSS and VRAM apart."""
+
+def judged_figures() -> list[JudgedFigure]:
+    return [figure for figure in FIGURES if isinstance(figure, JudgedFigure)]
+
+
+def figure_on(name: str) -> JudgedFigure:
+    """The figure that `--on` calls so. Raises KeyError if there is none, as the name may come from a file."""
+    return {figure.on: figure for figure in judged_figures()}[name]

@@ -7,6 +7,7 @@ from backends.analysis.devices.power import GpuUse
 from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.run import Run
 from backends.model.observations import MOST_TEMPLATE_CHARS
+from backends.model.reasons import MissingCause
 
 MIN_PREFILL_TOKENS = 256
 """Below this, TTFT is mostly overhead, and a rate made from it says nothing."""
@@ -21,6 +22,7 @@ _HIGHEST_PREFILL_RATIO, _IMPOSSIBLE_PREFILL_RATIO = 300, 1500
 """To the speed of decoding."""
 _REPEATED_SHARE = 0.02
 _STALL_S, _STALL_FACTOR = 0.1, 5
+_LONGEST_DRAFT = 64
 _UNCACHED_SHARE = 0.75
 _REPEATED_CHARS = 24
 _MOST_CHARS_PER_TOKEN = 10
@@ -144,7 +146,9 @@ def stalls(run: Run) -> int:
     accepted = run.usage.accepted_draft_tokens
     steps = sorted(gaps)[-max(1, output_tokens(run) - accepted) :] if accepted else gaps
     usual_s = statistics.median(steps) if gaps else 0
-    limit_s = max(_STALL_S, _STALL_FACTOR * usual_s)
+    # A step also checks its draft, which on a CPU takes up to as long as to decode that many tokens.
+    longest_draft = min(run.usage.draft_tokens or 0, _LONGEST_DRAFT)
+    limit_s = max(_STALL_S, (_STALL_FACTOR + longest_draft) * usual_s)
     return sum(gap > limit_s for gap in gaps)
 
 
@@ -231,5 +235,16 @@ def expected_wait_s(earlier: Iterable[Run], tokens: int) -> float | None:
 
 
 def memory_bytes(run: Run) -> int | None:
-    """The peaks of RSS and VRAM together."""
-    return run.peaks.rss_bytes and run.peaks.rss_bytes + (run.peaks.vram_bytes or 0)
+    """The peaks of RSS and VRAM together. VRAM that cannot be read is not taken for 0."""
+    peaks = run.peaks
+    if not peaks.rss_bytes:
+        return None
+    if peaks.vram_bytes is not None:
+        return peaks.rss_bytes + peaks.vram_bytes
+    missing = peaks.location.vram_missing if peaks.location else None
+    if missing is None or missing.cause in (MissingCause.NO_GPU, MissingCause.NO_GPU_IN_USE):
+        return peaks.rss_bytes
+    # On Apple silicon, RSS lacks the GPU's buffers, and the footprint lacks mapped files.
+    if missing.cause is MissingCause.UNIFIED_MEMORY:
+        return max(peaks.rss_bytes, peaks.footprint_bytes or 0)
+    return None

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from backends.analysis.replies.agreement import whole
 from backends.analysis.run import Run
-from backends.analysis.speed.figures import Figure, Footing
+from backends.analysis.speed.figure import Footing, JudgedFigure
 from backends.analysis.speed.metrics import BURST_S, decode_tps, output_tokens, output_tokens_exact, streamed_tokens
 from backends.model.requests import Prompt
 from backends.model.setup import SetupKey
@@ -104,7 +104,7 @@ def _user_tokens(run: Run) -> list[int]:
     return [] if any(part.estimated for part in own) else [part.tokens for part in own]
 
 
-def basis_of(figure: Figure, pairs: Pairs) -> Basis:
+def basis_of(figure: JudgedFigure, pairs: Pairs) -> Basis:
     if figure.footing is not Footing.PROMPT_TEXT:
         return Basis.TEXT if token_sizes(pairs) else Basis.TOKENS
     read = [(a.usage.prompt_tokens or 0, b.usage.prompt_tokens or 0) for a, b in pairs if a.prompt == b.prompt]
@@ -125,7 +125,7 @@ def common_length(lengths: Sequence[float]) -> float | None:
     return shortest if max(lengths) > shortest * (1 + LENGTH_TOLERANCE) + _END_TOKENS else None
 
 
-def on_footing(run: Run, figure: Figure, basis: Basis, up_to: float | None = None) -> float | None:
+def on_footing(run: Run, figure: JudgedFigure, basis: Basis, up_to: float | None = None) -> float | None:
     """A run's figure, counted on that basis.
 
     Decoding slows with depth, so decode speed can be taken up to a length of the reply.
@@ -133,6 +133,8 @@ def on_footing(run: Run, figure: Figure, basis: Basis, up_to: float | None = Non
     value = figure.of(run)
     if value and figure.footing is Footing.PROMPT_TEXT and basis is Basis.TEXT:
         return value * len(run.prompt.text) / (run.usage.prompt_tokens or 1)
+    if value and figure.footing is Footing.PER_REPLY_TEXT and basis is Basis.TEXT:
+        return value * length(run, Basis.TOKENS) / length(run, Basis.TEXT)
     if not value or figure.footing is not Footing.REPLY_TEXT:
         return value
     if basis is Basis.TOKENS and (up_to is None or up_to >= length(run, basis)):

@@ -8,7 +8,7 @@ from msgspec import Struct
 from backends.analysis.duel import Duel
 from backends.analysis.run import Run
 from backends.analysis.speed import metrics
-from backends.analysis.speed.verdicts import pairs
+from backends.analysis.speed.pairing import pairs
 from backends.model.requests import Side
 
 _SLOW_DECODE = 0.85

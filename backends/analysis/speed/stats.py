@@ -14,6 +14,7 @@ MAD_TO_SD = 1.4826
 _ALPHA = 0.05
 _MIXTURE_PRECISION = 0.4
 """Makes the interval narrowest for gaps of one or two standard deviations: those that a few rounds can show."""
+_STARTS_PRECISION, _PRIOR_STARTS = 0.1, 3
 _FENCE_SD, _SMALL_SAMPLE_SD, _NEAREST_FENCE = 2, 36, 0.1
 FEWEST_RUNS = 5
 _LEAST_FALL = 0.10
@@ -23,21 +24,59 @@ _LONGEST_SERIES = 40
 _OUTLIER_Z = 7
 
 
-def mean_interval(values: Sequence[float], comparisons: int = 1) -> tuple[float, float] | None:
+Interval = tuple[float, float]
+
+
+def mean_interval(values: Sequence[float], comparisons: int = 1) -> Interval | None:
     """None with too few values: under four, or five for several comparisons, which share the 5% (Bonferroni)."""
-    n = len(values)
-    if n < 2:
+    if len(values) < 2:
         return None
-    weight = n + _MIXTURE_PRECISION
-    share = (1 - ((_ALPHA / comparisons) ** 2 * _MIXTURE_PRECISION / weight) ** (1 / n)) * weight / n
-    if share >= 1:
-        return None
+    return _around(values, mean_radius(len(values), variance(values), comparisons))
+
+
+def starts_interval(means: Sequence[float], expected_sd: float, comparisons: int = 1) -> Interval | None:
+    """For the means of a few starts, which are too few to show their own spread.
+
+    The expected spread counts as much as three starts would (an inverse-gamma prior), so two can show a large gap.
+    """
+    return _around(means, starts_radius(len(means), variance(means), expected_sd, comparisons))
+
+
+def variance(values: Sequence[float]) -> float:
     mean = statistics.fmean(values)
-    radius = math.sqrt(statistics.fmean((value - mean) ** 2 for value in values)) * math.sqrt(share / (1 - share))
-    return mean - radius, mean + radius
+    return statistics.fmean((value - mean) ** 2 for value in values)
 
 
-def difference_interval(old: Sequence[float], new: Sequence[float], comparisons: int = 1) -> tuple[float, float] | None:
+def mean_radius(count: int, seen_variance: float, comparisons: int) -> float | None:
+    return _radius(count, count * seen_variance, 0, _MIXTURE_PRECISION, comparisons)
+
+
+def starts_radius(count: int, seen_variance: float, expected_sd: float, comparisons: int) -> float | None:
+    squares = count * seen_variance + _PRIOR_STARTS * expected_sd**2
+    return _radius(count, squares, _PRIOR_STARTS, _STARTS_PRECISION, comparisons)
+
+
+def _radius(count: int, squares: float, prior_count: int, precision: float, comparisons: int) -> float | None:
+    weight = count + precision
+    level = (_ALPHA / comparisons) ** 2 * precision / weight
+    share = (1 - level ** (1 / (count + prior_count))) * weight / count
+    return math.sqrt(squares / count * share / (1 - share)) if share < 1 else None
+
+
+def _around(values: Sequence[float], radius: float | None) -> Interval | None:
+    mean = statistics.fmean(values)
+    return None if radius is None else (mean - radius, mean + radius)
+
+
+def widened(interval: Interval, sd: float, comparisons: int = 1) -> Interval:
+    """The interval with room for a further error that was not measured, and has this standard deviation."""
+    low, high = interval
+    z = statistics.NormalDist().inv_cdf(1 - _ALPHA / comparisons / 2)
+    middle, radius = (low + high) / 2, math.hypot((high - low) / 2, z * sd)
+    return middle - radius, middle + radius
+
+
+def difference_interval(old: Sequence[float], new: Sequence[float], comparisons: int = 1) -> Interval | None:
     """For new's mean less old's, from unpaired samples of any two sizes and spreads.
 
     The two half-widths add in quadrature (Banerjee, 1960), which covers at least 95% if each is no narrower than a t

@@ -20,5 +20,6 @@ class Unfair(Enum):
     CONTEXT_SHIFT = "{culprit}'s context shifted"
     CACHE_HIT = "{culprit}'s prompt came from its cache"
     HELD_CALL = "{culprit}'s TTFT includes more of a tool call"
+    OTHER_DEVICES = "the sides' power is read on different kinds of device"
     OTHER_PROMPTS = "the prompts differ"
     REPLY_LENGTHS = "the replies differ in length"

@@ -1,195 +1,159 @@
-"""Each side against A on each figure, from the rounds in which both ran cleanly."""
+"""Each side against A on each figure: over the whole duel, and for each prompt or kind of prompt."""
 
 import math
-import statistics
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from enum import Enum
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from backends.analysis.duel import Duel
-from backends.analysis.run import Run
 from backends.analysis.speed.fairness import Sample, objection, objection_to_any_ratio
-from backends.analysis.speed.figures import FIGURES, Figure, Footing
-from backends.analysis.speed.same_work import Basis, Pairs, basis_of, common_length, length, on_footing
-from backends.analysis.speed.stats import beyond_fence, mean_interval
+from backends.analysis.speed.figure import JudgedFigure
+from backends.analysis.speed.figures import DECODE, FIRST_LOAD, LOAD, PREFILL, TOTAL, TTFT, figure_on, judged_figures
+from backends.analysis.speed.judging import NO_FIGURES, Rule, Undecided, Verdict, judge
+from backends.analysis.speed.pairing import (
+    PromptGroup,
+    RoundRatio,
+    group_of,
+    measures,
+    pairs,
+    round_ratios,
+    usual_common_length,
+)
+from backends.analysis.speed.same_work import basis_of
+from backends.analysis.speed.summary import summarise
 from backends.analysis.speed.unfair import Unfair
 from backends.model.requests import Side
 
-_PAST_TOLERANCE = 0.26
-"""How far past the tolerance a winner's estimate must lie, as a share of the interval's half-width."""
 _EXCUSABLE_SHARE = 0.25
+_FIRST_LOAD_GAP, _FIRST_LOAD_GAP_MS = 2, 1000
+CLEAR_GAP = 1.1
+"""A figure that was not asked for is brought up only if all of its interval lies beyond this ratio."""
+_IMPLIED_BY = {TTFT.key: (PREFILL,), PREFILL.key: (TTFT,), TOTAL.key: (DECODE, PREFILL, TTFT)}
+"""A side that is known to lose on one of these figures is expected to lose on the key's too."""
 
 
-class Undecided(Enum):
-    """Why there is no winner. `{culprit}` is a side or a device."""
-
-    ONE_SIDE = "there is only one side"
-    TOO_FEW_ROUNDS = "too few rounds"
-    TOO_EARLY = "too early to tell"
-    TOO_NOISY = "the gap is within the noise"
-    NEAR_TOLERANCE = "too close to the tolerance"
-    NOT_MEASURABLE = "not measurable"
-    FAILED = "{culprit} failed"
-    TIMER_LATE = "llmduel's timing was late"
-    SLOW_ROUNDS = "{culprit} was far slower in some rounds"
+def asked_figures(duel: Duel) -> list[JudgedFigure]:
+    """What `--on` named. The first of them leads every headline and ranking."""
+    return [figure_on(name) for name in duel.started.on] if duel.started else [DECODE]
 
 
-@dataclass(frozen=True)
-class Verdict:
-    outcome: Side | Literal["same", "undecided"]
-    ratio: float | None = None
-    low: float | None = None
-    high: float | None = None
-    cause: Undecided | Unfair | None = None
-    culprits: tuple[str, ...] = ()
-    """The sides, or the device, that the cause is about."""
-    outlier_rounds: tuple[int, ...] = ()
-    """Those that are left out of the ratio."""
-    basis: Basis = Basis.TOKENS
-    common_length: int | None = None
-    """Where one side's replies are the longer: how much of a reply was usually compared, in the unit of `basis`."""
-
-    @property
-    def unfair(self) -> bool:
-        return isinstance(self.cause, Unfair)
-
-    @property
-    def reason(self) -> str | None:
-        return self.cause.value.format(culprit=" and ".join(map(str.upper, self.culprits))) if self.cause else None
-
-    def undecided(self, cause: Undecided | Unfair, *culprits: str) -> "Verdict":
-        return replace(self, outcome="undecided", cause=cause, culprits=culprits)
+def lead_figure(duel: Duel) -> JudgedFigure:
+    return asked_figures(duel)[0]
 
 
-_NO_FIGURES = Verdict("undecided")
+def rule_for(duel: Duel, figure: JudgedFigure, side: Side) -> Rule:
+    started = duel.started
+    if started is None:
+        return Rule(0, figure.higher_is_better, side)
+    asked = figure.on in started.on
+    tolerance = started.tolerance if asked else max(started.tolerance, figure.unasked_tolerance)
+    comparisons = len(duel.candidates) * started.shared_by * (len(started.on) if asked else 1)
+    # Each side's start adds its own spread.
+    between_starts = figure.between_starts * math.sqrt(2) if duel.has_own_server(side) else None
+    return Rule(tolerance, figure.higher_is_better, side, comparisons, between_starts, started.restarts)
 
 
-def counts(run: Run) -> bool:
-    return run.started.purpose == "measured" and run.ok and not run.loaded_model and not run.mistimed
-
-
-def measures(run: Run, figure: Figure) -> bool:
-    """Whether this figure of a run holds for a new prompt."""
-    return not (run.drafts_repeated and Unfair.DRAFTS_REPEATED in figure.voided_by)
-
-
-def pairs(duel: Duel, side: Side = "b") -> list[tuple[Run, Run]]:
-    """A's run and this side's, of each round that counts for both."""
-    a, b = ({run.started.round: run for run in duel.measured(each) if counts(run)} for each in ("a", side))
-    return [(a[number], b[number]) for number in a if number in b]
-
-
-def _runs_of_pair(duel: Duel, side: Side) -> list[Run]:
-    return [run for run in duel.measured() if run.side in ("a", side)]
-
-
-def comparisons(duel: Duel) -> dict[Side, dict[str, Verdict]]:
-    return {side: verdicts(duel, side) for side in duel.candidates}
+def ratios_of(duel: Duel, figure: JudgedFigure, side: Side) -> list[RoundRatio]:
+    """The ratios that the verdict rests on."""
+    paired = pairs(duel, side)
+    usable = [pair for pair in paired if all(measures(run, figure) for run in pair)]
+    return round_ratios(usable, figure, basis_of(figure, paired))
 
 
 def verdicts(duel: Duel, side: Side = "b") -> dict[str, Verdict]:
-    return {figure.key: verdict(duel, figure, side) for figure in FIGURES}
+    return {figure.key: verdict(duel, figure, side) for figure in judged_figures()}
 
 
-def verdict(duel: Duel, figure: Figure, side: Side = "b") -> Verdict:
+def verdict(duel: Duel, figure: JudgedFigure, side: Side = "b", group: PromptGroup | None = None) -> Verdict:
+    """With a `group`, the verdict is on that prompt or kind alone, and all the groups share the 5%."""
     if not duel.candidates:
-        return _NO_FIGURES.undecided(Undecided.ONE_SIDE)
+        return NO_FIGURES.undecided(Undecided.ONE_SIDE)
     samples = Sample(duel, "a", "a"), Sample(duel, side, side)
-    paired = pairs(duel, side)
+    paired, rule = pairs(duel, side), rule_for(duel, figure, side)
+    if group is not None:
+        paired = [pair for pair in paired if group_of(pair[0]) == group]
+        rule = replace(rule, comparisons=rule.comparisons * len(prompt_groups(duel)))
     if unfair := objection_to_any_ratio(figure, samples, paired):
-        return _NO_FIGURES.undecided(*unfair)
-    if not paired:
-        runs = _runs_of_pair(duel, side)
-        if failed := sorted({run.side for run in runs if run.failed}):
-            return _NO_FIGURES.undecided(Undecided.FAILED, *failed)
-        if any(run.mistimed for run in runs):
-            return _NO_FIGURES.undecided(Undecided.TIMER_LATE)
+        return NO_FIGURES.undecided(*unfair)
+    if not paired and (nothing := _why_no_pairs(duel, side)):
+        return nothing
     basis = basis_of(figure, paired)
     usable = [pair for pair in paired if all(measures(run, figure) for run in pair)]
-    by_prompt = _ratios(usable, figure, basis)
-    tolerance = duel.started.tolerance if duel.started else 0
-    judged = judge(by_prompt, tolerance, figure.higher_is_better, side, len(duel.candidates))
-    judged = replace(judged, basis=basis, common_length=usual_common_length(usable, figure, basis))
+    ratios = round_ratios(usable, figure, basis)
+    judged = replace(judge(ratios, rule), basis=basis, common_length=usual_common_length(usable, figure, basis))
     if unfair := objection(figure, samples, paired, basis):
         return judged.undecided(*unfair)
     if judged.outcome == "undecided" and len(usable) < len(paired) / 2:
         culprits = sorted({run.side for pair in paired for run in pair if run.drafts_repeated})
         return judged.undecided(Unfair.DRAFTS_REPEATED, *culprits)
-    if stalled := _one_sided(judged, by_prompt, figure, len(usable), side):
+    if stalled := _one_sided(judged, ratios, rule):
         return judged.undecided(Undecided.SLOW_ROUNDS, stalled)
-    return judged.undecided(Undecided.NOT_MEASURABLE) if paired and not by_prompt else judged
+    if paired and not ratios:
+        loaded_once = figure is LOAD and all(summarise(duel, each).has_first_load for each in ("a", side))
+        return judged.undecided(Undecided.TOO_FEW_ROUNDS if loaded_once else Undecided.NOT_MEASURABLE)
+    if duel.out_of_reach and judged.cause is Undecided.TOO_EARLY and figure in asked_figures(duel):
+        return judged.undecided(Undecided.OUT_OF_REACH)
+    return judged
 
 
-def _ratios(paired: Pairs, figure: Figure, basis: Basis) -> list[dict[int, float]]:
-    """For each prompt, the ratio to A in each of its rounds."""
-    by_prompt: defaultdict[int, dict[int, float]] = defaultdict(dict)
-    for a, b in paired:
-        up_to = common_length([length(a, basis), length(b, basis)])
-        of_a, of_b = on_footing(a, figure, basis, up_to), on_footing(b, figure, basis, up_to)
-        if of_a and of_b:
-            by_prompt[a.started.prompt][a.started.round] = of_b / of_a
-    return list(by_prompt.values())
+def _why_no_pairs(duel: Duel, side: Side) -> Verdict | None:
+    runs = [run for run in duel.measured() if run.side in ("a", side)]
+    if failed := sorted({run.side for run in runs if run.failed}):
+        return NO_FIGURES.undecided(Undecided.FAILED, *failed)
+    if any(run.mistimed for run in runs):
+        return NO_FIGURES.undecided(Undecided.TIMER_LATE)
+    return None
 
 
-def usual_common_length(paired: Pairs, figure: Figure, basis: Basis) -> int | None:
-    """None unless decode speed is compared, and one side's replies are on the whole longer than the other's."""
-    if figure.footing is not Footing.REPLY_TEXT or not paired:
-        return None
-    lengths = [(length(a, basis), length(b, basis)) for a, b in paired]
-    if common_length([statistics.fmean(of_one_side) for of_one_side in zip(*lengths, strict=True)]) is None:
-        return None
-    return round(statistics.median(map(min, lengths)))
-
-
-def judge(
-    by_prompt: Sequence[Mapping[int, float]],
-    tolerance: float,
-    higher_is_better: bool,
-    side: Side = "b",
-    comparisons: int = 1,
-) -> Verdict:
-    """From each round's ratio to A. A round is an outlier only among those of its prompt: another may favour a side."""
-    outliers = sorted(number for ratios in by_prompt for number in _outlying_rounds(ratios))
-    logs = [math.log(ratio) for ratios in by_prompt for number, ratio in ratios.items() if number not in outliers]
-    if not logs:
-        return _NO_FIGURES.undecided(Undecided.TOO_FEW_ROUNDS)
-    judged = decide(statistics.fmean(logs), mean_interval(logs, comparisons), tolerance, higher_is_better, side)
-    return replace(judged, outlier_rounds=tuple(outliers))
-
-
-def _outlying_rounds(ratios: Mapping[int, float]) -> list[int]:
-    rounds = list(ratios)
-    logs = [math.log(ratio) for ratio in ratios.values()]
-    return [rounds[place] for place in beyond_fence(logs)]
-
-
-def decide(
-    mean: float, interval: tuple[float, float] | None, tolerance: float, higher_is_better: bool, side: Side = "b"
-) -> Verdict:
-    """From the logarithm of a ratio to A, and its interval."""
-    judged = Verdict("undecided", math.exp(mean))
-    if interval is None:
-        return judged.undecided(Undecided.TOO_FEW_ROUNDS)
-    low, high = map(math.exp, interval)
-    judged = replace(judged, low=low, high=high)
-    margin = _PAST_TOLERANCE * (mean - interval[0])
-    if low >= 1 - tolerance and high <= 1 + tolerance:
-        return replace(judged, outcome="same")
-    if low <= 1 <= high:
-        return judged.undecided(Undecided.TOO_EARLY)
-    if math.exp(mean - margin) > 1 + tolerance or math.exp(mean + margin) < 1 - tolerance:
-        return replace(judged, outcome=side if (low > 1) == higher_is_better else "a")
-    return judged.undecided(Undecided.NEAR_TOLERANCE)
-
-
-def _one_sided(
-    judged: Verdict, by_prompt: Iterable[Mapping[int, float]], figure: Figure, rounds: int, candidate: Side
-) -> Side | None:
+def _one_sided(judged: Verdict, ratios: Sequence[RoundRatio], rule: Rule) -> Side | None:
     """The side that would be excused: the rounds left out are many, and go against it, yet it does not lose."""
-    ratios = [ratio for each in by_prompt for number, ratio in each.items() if number in judged.outlier_rounds]
-    against = sum(1 if (ratio < (judged.ratio or 1)) == figure.higher_is_better else -1 for ratio in ratios)
-    side: Side = candidate if against > 0 else "a"
+    usual = math.log(judged.ratio or 1)
+    left_out = [ratio.log for ratio in ratios if ratio.round in judged.outlier_rounds]
+    against = sum(1 if (log < usual) == rule.higher_is_better else -1 for log in left_out)
+    side: Side = rule.side if against > 0 else "a"
     excused = judged.outcome in ("same", side)
-    return side if excused and abs(against) >= max(2, rounds * _EXCUSABLE_SHARE) else None
+    return side if excused and abs(against) >= max(2, len(ratios) * _EXCUSABLE_SHARE) else None
+
+
+def prompt_groups(duel: Duel) -> list[PromptGroup]:
+    """Each kind of prompt, and each prompt that has no kind, in the order that they were first sent."""
+    return list(dict.fromkeys(group_of(run) for run in duel.measured("a")))
+
+
+class Loss(NamedTuple):
+    loser: Side
+    figure: JudgedFigure
+    verdict: Verdict
+
+
+def other_losses(duel: Duel, side: Side = "b") -> Iterator[Loss]:
+    """The figures that were not asked for, and on which A or this side clearly loses. One cause is named once."""
+    asked = asked_figures(duel)
+    winners = {figure.key: verdict(duel, figure, side).outcome for figure in asked}
+    for figure in judged_figures():
+        if figure in asked:
+            continue
+        judged = verdict(duel, figure, side)
+        if not (judged.has_winner and is_clear(judged) and is_noticeable(duel, figure, side)):
+            continue
+        if all(winners.get(cause.key) != judged.outcome for cause in _IMPLIED_BY.get(figure.key, ())):
+            yield Loss(side if judged.outcome == "a" else "a", figure, judged)
+        winners[figure.key] = judged.outcome
+
+
+def is_clear(judged: Verdict) -> bool:
+    return bool(judged.low and judged.high and (judged.low > CLEAR_GAP or judged.high < 1 / CLEAR_GAP))
+
+
+def is_noticeable(duel: Duel, figure: JudgedFigure, side: Side) -> bool:
+    of_a, of_side = summarise(duel, "a").value(figure), summarise(duel, side).value(figure)
+    return of_a is not None and of_side is not None and abs(of_side - of_a) >= figure.noticeable
+
+
+def first_loads_differ(duel: Duel, side: Side) -> bool:
+    """Whether the one first load of each side is far enough from the other's to be worth measuring again."""
+    of_a, of_side = summarise(duel, "a").value(FIRST_LOAD), summarise(duel, side).value(FIRST_LOAD)
+    if not (of_a and of_side):
+        return False
+    shorter, longer = sorted((of_a, of_side))
+    return longer > _FIRST_LOAD_GAP * shorter and longer - shorter > _FIRST_LOAD_GAP_MS

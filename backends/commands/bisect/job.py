@@ -7,10 +7,8 @@ from functools import partial
 
 from msgspec import structs
 
-from backends.analysis.duel import Duel
-from backends.analysis.speed.figures import Figure
-from backends.analysis.speed.verdicts import verdict
-from backends.commands.bisect.search import FIGURE_OF, finished, is_settled, may_be_crowding, next_step, threshold
+from backends.analysis.speed.figures import MEMORY
+from backends.commands.bisect.search import Bisection, finished, has_enough, may_be_crowding, next_step, threshold
 from backends.commands.bisect.steps import BisectPart, Search
 from backends.commands.quality.job import quality_job
 from backends.duel.comparison import Job
@@ -34,15 +32,16 @@ def bisect_job(search: Search, server: Callable[[int], Target], plan: Plan, comm
             if not index:
                 part = structs.replace(part, command=command, search=search)
             # The good end stays up. But memory grows with use, and the confirmation must owe nothing to one start.
-            anew = step.kind == "confirmation" or search.test == "memory"
+            anew = step.kind == "confirmation" or MEMORY in plan.on
             sides: dict[Side, Target] = {"a": server(step.a) if anew else good_end, "b": server(step.b)}
             own = replace(plan, sides=sides, step=part, gives_up=True, needs_a=True, forgives=bool(steps))
             if index:
                 own = replace(own, notices=())
             if may_be_crowding(step, steps) and all(side.managed for side in sides.values()):
                 own = replace(own, one_at_a_time=True)
-            if figure := FIGURE_OF.get(search.test):
-                own = replace(own, enough=partial(_enough, figure, threshold(step, steps)))
+            if figure := Bisection(search, steps).figure:
+                own = replace(own, enough=partial(has_enough, threshold(step, steps)))
+                own = replace(own, on=(figure,), sized_for=plan.on) if steps else own
             if search.test == "quality":
                 await quality_job(own, more=True)(controller)
             else:
@@ -52,7 +51,3 @@ def bisect_job(search: Search, server: Callable[[int], Target], plan: Plan, comm
             steps.append(finished(step, controller.duel, search.test, steps))
 
     return job
-
-
-def _enough(figure: Figure, dividing: float | None, part: Duel, rounds: int) -> bool:
-    return is_settled(verdict(part, figure), dividing, rounds)

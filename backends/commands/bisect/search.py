@@ -13,22 +13,22 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from backends.analysis.duel import Duel
-from backends.analysis.speed.figures import DECODE, MEMORY, PREFILL, TTFT, Figure
+from backends.analysis.speed.figure import JudgedFigure
+from backends.analysis.speed.figures import DECODE, PREFILL, TTFT, figure_on
+from backends.analysis.speed.judging import Undecided, Verdict, with_room_for_starts
+from backends.analysis.speed.outlook import out_of_reach
+from backends.analysis.speed.pairing import pairs
 from backends.analysis.speed.unfair import Unfair
-from backends.analysis.speed.verdicts import Undecided, Verdict, pairs, verdict
-from backends.commands.bisect.steps import BisectStep, BisectTest, Search, part_of
+from backends.analysis.speed.verdicts import asked_figures, is_noticeable, ratios_of, rule_for, verdict
+from backends.commands.bisect.steps import BisectStep, Search, part_of
 from backends.commands.quality.grades import DAMAGED_KL, checked_sides, qualities
 from backends.model.errors import CACHE_UNWRITABLE, Failure
 from backends.model.requests import Side
 
-FIGURE_OF: dict[BisectTest, Figure] = {
-    "slower": DECODE,
-    "ttft": TTFT,
-    "prefill": PREFILL,
-    "memory": MEMORY,
-}
-_PRECISION = 0.25
+_PRECISION, _PRECISION_OVER_STARTS = 0.25, 0.5
 """The ends and the confirmation go on until the interval's half-width is this share of the gap."""
+_LEAD_PREFERENCE = 1.5
+"""Another figure is searched on in place of the first only if its gap is so many times as large."""
 _ROUNDS_TO_GIVE_UP = 5
 _MOST_SKIPS = 8
 """With so many skipped builds in the range, those that lie between them are not tried."""
@@ -98,14 +98,45 @@ def threshold(step: BisectStep, earlier: Sequence[BisectStep]) -> float | None:
 
 
 def is_settled(judged: Verdict, dividing: float | None, rounds: int) -> bool:
-    """Whether a step has had enough rounds. `dividing` is its threshold."""
     if judged.unfair or not (judged.ratio and judged.low and judged.high):
         return rounds >= _ROUNDS_TO_GIVE_UP and (judged.unfair or judged.ratio is None)
     if dividing:
         return not judged.low <= dividing <= judged.high
     if judged.outcome == "a":
-        return math.log(judged.high / judged.ratio) <= _PRECISION * abs(math.log(judged.ratio))
+        precision = _PRECISION_OVER_STARTS if judged.starts else _PRECISION
+        return math.log(judged.high / judged.ratio) <= precision * abs(math.log(judged.ratio))
     return judged.outcome != "undecided"
+
+
+def searched_figure(part: Duel) -> JudgedFigure:
+    """Of the figures that a comparison is about, the one that got worst. The first, if none did."""
+    lead, *others = asked_figures(part)
+    gaps = {}
+    for figure in (lead, *others):
+        judged = verdict(part, figure)
+        if judged.outcome == "a" and judged.ratio and (figure is lead or is_noticeable(part, figure, "b")):
+            gaps[figure] = abs(math.log(judged.ratio)) * (_LEAD_PREFERENCE if figure is lead else 1)
+    if PREFILL in gaps and lead is not TTFT:
+        # The two are one measurement.
+        gaps.pop(TTFT, None)
+    return max(gaps, key=gaps.__getitem__, default=lead)
+
+
+def step_verdict(part: Duel, figure: JudgedFigure, dividing: float | None) -> Verdict:
+    """A step of the search must allow for a lucky start on either side of its threshold."""
+    judged = verdict(part, figure)
+    if not dividing or judged.unfair:
+        return judged
+    return with_room_for_starts(judged, ratios_of(part, figure, "b"), rule_for(part, figure, "b"))
+
+
+def has_enough(dividing: float | None, part: Duel, rounds: int) -> bool:
+    """Whether a step has had enough rounds. `dividing` is its threshold."""
+    figure = searched_figure(part)
+    judged = step_verdict(part, figure, dividing)
+    if dividing or judged.outcome == "a":
+        return is_settled(judged, dividing, rounds)
+    return all(is_settled(verdict(part, each), None, rounds) for each in asked_figures(part)) or out_of_reach(part)
 
 
 def measured(step: BisectStep, judged: Verdict, dividing: float | None) -> BisectStep:
@@ -125,7 +156,7 @@ def _failure(part: Duel, side: Side) -> Failure | None:
     return next((run.failure for run in part.runs if run.side == side and run.failure), part.failures.get(side))
 
 
-def finished(step: BisectStep, part: Duel, test: BisectTest, earlier: Sequence[BisectStep]) -> BisectStep:
+def finished(step: BisectStep, part: Duel, test: str, earlier: Sequence[BisectStep]) -> BisectStep:
     """The step with the result that its part has shown."""
     ends = earlier[0] if step.kind == "search" else None
     step = replace(step, rounds=len({run.started.round for run in part.answers("b")}))
@@ -146,9 +177,9 @@ def finished(step: BisectStep, part: Duel, test: BisectTest, earlier: Sequence[B
     if test == "fails":
         return replace(step, result="good")
     if test != "quality":
-        return measured(
-            replace(step, rounds=len(pairs(part))), verdict(part, FIGURE_OF[test]), threshold(step, earlier)
-        )
+        figure, dividing = searched_figure(part), threshold(step, earlier)
+        step = replace(step, rounds=len(pairs(part)), on=figure.on)
+        return measured(step, step_verdict(part, figure, dividing), dividing)
     return _graded(step, part, ends)
 
 
@@ -186,6 +217,14 @@ class Bisection(Struct, frozen=True):
     @property
     def bounds(self) -> tuple[int, int]:
         return bounds(self.steps, len(self.search.builds))
+
+    @property
+    def figure(self) -> JudgedFigure | None:
+        """The figure that the search goes by, which the ends choose. None for the tests that are no figure."""
+        if self.search.test in ("quality", "fails"):
+            return None
+        named = self.search.test.split(",")[0].replace("slower", DECODE.on)
+        return figure_on(self.steps[0].on if self.steps and self.steps[0].on else named)
 
     @property
     def outcome(self) -> Outcome:
@@ -260,10 +299,10 @@ def bisection(parts: Sequence[Duel]) -> Bisection:
 
 
 def slowdown(found: Bisection) -> str | None:
-    """What a bisect on a speed has shown to be slower, for `--fail-on slower`."""
-    if found.search.test not in ("slower", "ttft", "prefill") or not found.steps or found.steps[0].result != "bad":
+    """What a bisect on a figure has shown to be worse, for `--fail-on slower`."""
+    if not found.figure or not found.steps or found.steps[0].result != "bad":
         return None
     # Ends that differ fail the gate even if no single build takes the blame.
     step = found.steps[-1] if found.outcome in (Outcome.FOUND, Outcome.RANGE) else found.steps[0]
     good, bad = (found.search.builds[place].short_name for place in (step.a, step.b))
-    return f"{bad} has {step.ratio:.2f} times the {FIGURE_OF[found.search.test].title} of {good}."
+    return f"{bad} has {step.ratio:.2f} times the {found.figure.title} of {good}."

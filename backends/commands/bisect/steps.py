@@ -10,8 +10,6 @@ from backends.model.requests import Record, Side
 from backends.model.step import ChangeValue, Step
 from backends.recordings.textless import without_details
 
-BisectTest = Literal["slower", "ttft", "prefill", "memory", "quality", "fails"]
-
 
 class Candidate(Record, frozen=True):
     name: str
@@ -43,10 +41,13 @@ class BisectStep(Record, frozen=True):
     at_fault: int | None = None
     installed: bool = True
     started: bool = True
+    on: str = ""
+    """The figure that the ratio is of. Empty in a step that has no ratio."""
 
 
 class Search(Record, frozen=True):
-    test: BisectTest
+    test: str
+    """What `--on` said."""
     builds: tuple[Candidate, ...]
     """The good end first."""
     tolerance: float

@@ -1,4 +1,4 @@
-"""Which differences account for the gap in decode speed, from the parts of `llmduel explain`.
+"""Which differences account for the gap in a figure, from the parts of `llmduel explain`.
 
 The first part is A against B, and its point's `sides` names the side that can be moved towards the other. Each step is
 that side before against after. The last part is A against B again, with the steps that worked.
@@ -13,8 +13,9 @@ from msgspec import Struct, structs
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.setups.start_settings import Difference, assumed, differences, took_effect
-from backends.analysis.speed.figures import DECODE
-from backends.analysis.speed.verdicts import Undecided, Verdict, verdict
+from backends.analysis.speed.figure import JudgedFigure
+from backends.analysis.speed.judging import Undecided, Verdict
+from backends.analysis.speed.verdicts import asked_figures, lead_figure, verdict
 from backends.engines.table import engine_of
 from backends.model.errors import Failure
 from backends.model.observations import settings_text
@@ -110,6 +111,7 @@ class Owner(Enum):
 
 
 class Explanation(Struct, frozen=True):
+    figure: JudgedFigure
     gap: Verdict
     moved: Side | None
     steps: list[StepResult]
@@ -118,7 +120,7 @@ class Explanation(Struct, frozen=True):
 
     @property
     def remaining(self) -> Verdict | None:
-        return verdict(self.last, DECODE) if self.last else None
+        return verdict(self.last, self.figure) if self.last else None
 
     @property
     def remaining_share(self) -> Share | None:
@@ -130,12 +132,19 @@ def has_gap(judged: Verdict) -> bool:
 
 
 def shows_no_gap(judged: Verdict) -> bool:
-    return judged.outcome == "same" or judged.cause in (Undecided.TOO_EARLY, Undecided.NEAR_TOLERANCE)
+    return judged.outcome == "same" or (judged.inconclusive and judged.cause is not Undecided.ONE_START)
+
+
+def explained_figure(first: Duel) -> JudgedFigure:
+    """Of the figures that were asked for: the first with a gap, or else simply the first."""
+    asked = asked_figures(first)
+    return next((figure for figure in asked if has_gap(verdict(first, figure))), asked[0])
 
 
 def explanation(experiment: Experiment) -> Explanation:
     first, latest = experiment.parts[0], experiment.duel
-    gap, moved = verdict(first, DECODE), part_of(first).moved
+    figure = explained_figure(first)
+    gap, moved = verdict(first, figure), part_of(first).moved
     complete = latest.ended is not None and latest.over and not (latest.ended.cancelled or latest.ended.failure)
     measured = {part_of(part).key: part for part in experiment.parts if part_of(part).kind == "step"}
     unmeasured = Effect.CANNOT_SET if complete and has_gap(gap) else Effect.NOT_MEASURED
@@ -146,9 +155,9 @@ def explanation(experiment: Experiment) -> Explanation:
         else:
             steps.append(StepResult(change, unmeasured))
     if part_of(latest).kind == "remaining":
-        return Explanation(gap, moved, steps, latest)
+        return Explanation(figure, gap, moved, steps, latest)
     # With no step to keep, all of the gap remains.
-    return Explanation(gap, moved, steps, first if complete and has_gap(gap) else None)
+    return Explanation(figure, gap, moved, steps, first if complete and has_gap(gap) else None)
 
 
 def changes(first: Duel, moved: Side) -> list[Change]:
@@ -184,7 +193,7 @@ def step(part: Duel, change: Change, gap: Verdict, moved: Side) -> StepResult:
         return StepResult(change, Effect.FAILED if failure else Effect.NOT_MEASURED, failure=failure)
     if change.setting in part.backends["b"].ignored or took_effect(part, "b", change.setting, change.after) is False:
         return StepResult(change, Effect.NOT_APPLIED)
-    judged = verdict(part, DECODE)
+    judged = verdict(part, lead_figure(part))
     if has_gap(judged):
         effect = Effect.FASTER if judged.outcome == "b" else Effect.SLOWER
         # The gap is B / A, so B closes it by its inverse.

@@ -3,9 +3,17 @@
 import contextlib
 from dataclasses import replace
 
-from backends.analysis.speed.figures import DECODE
 from backends.analysis.speed.verdicts import verdict
-from backends.commands.explain.explanation import OTHER, ROUTE, Change, ExplainPart, changes, has_gap, step
+from backends.commands.explain.explanation import (
+    OTHER,
+    ROUTE,
+    Change,
+    ExplainPart,
+    changes,
+    explained_figure,
+    has_gap,
+    step,
+)
 from backends.duel.comparison import Job
 from backends.duel.controller import Controller
 from backends.duel.plan import Plan
@@ -22,14 +30,16 @@ def explain_job(plan: Plan) -> Job:
         first = await controller.compare(replace(plan, step=ExplainPart("gap", moved=moved)), more=True)
         if first.over or not moved:
             return
-        gap = verdict(first, DECODE)
+        figure = explained_figure(first)
+        gap = verdict(first, figure)
         if not has_gap(gap):
             return
         targets = controller.targets
         current, goal, name = targets[moved], targets[OTHER[moved]], moved.upper()
         one_engine = first.backends["a"].engine == first.backends["b"].engine
         planned = [change for change in changes(first, moved) if _changed(current, change, goal, one_engine)]
-        later = replace(plan, notices=(), forgives=True)
+        # The steps and what remains share the 5% chance of a false effect. Their replies stay as long as the gap's.
+        later = replace(plan, on=(figure,), sized_for=plan.on, notices=(), forgives=True, shared_by=len(planned) + 1)
         for change in planned:
             after = _changed(current, change, goal, one_engine)
             if after is None:

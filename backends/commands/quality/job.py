@@ -11,9 +11,10 @@ from backends.commands.quality.grades import SHIFTED_KL, QualityCheck, floor, qu
 from backends.commands.quality.templates import template_difference
 from backends.duel.comparison import Job
 from backends.duel.plan import Plan
-from backends.duel.rounds import RoundScheduler, failing_sides
+from backends.duel.rounds import RoundScheduler
 from backends.duel.runner import Request
 from backends.duel.server_session import ServerSession
+from backends.duel.stopping import failing_sides
 from backends.engines.target import DEFAULT_SETTINGS
 from backends.model.errors import BackendError, Failure
 from backends.model.events import Noticed, Purpose, TemplateDiffered, now

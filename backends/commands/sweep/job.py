@@ -42,11 +42,14 @@ def sweep_plans(plan: Plan, key: str, values: Sequence[Any], document: Workload)
 
 def _at(plan: Plan, key: str, value: Any, document: Workload) -> Plan:
     if key == PROMPT_TOKENS:
-        return replace(plan, workload=at_length(document, value))
+        # A point that is too short for a figure is still a point.
+        return replace(plan, workload=at_length(document, value), insists=False)
     if key != CONCURRENCY:
         name, checked = checked_setting(key, value)
         return replace(plan, overrides={side: {name: checked} for side in SIDES})
     if not 1 <= value <= MOST_AT_ONCE:
         raise UsageError(f"llmduel sends 1 to {MOST_AT_ONCE} requests at once.", "For more, use a load generator.")
+    if plan.on != Plan.on:
+        raise UsageError("Requests that run at once get no verdict, so --on has nothing to judge.", "Leave out --on.")
     # Even in a single round, each request needs a marker, or all but the first would come from the cache.
     return replace(plan, at_once=value, cache=plan.cache or "bust")

@@ -12,6 +12,7 @@ from backends.analysis.experiment import Experiment
 from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.run import Run
 from backends.analysis.speed import metrics
+from backends.analysis.speed.figures import DECODE, PREFILL, TTFT
 from backends.analysis.speed.summary import summarise
 from backends.model.requests import Record, Side
 from backends.model.step import ChangeValue, Step
@@ -83,7 +84,7 @@ def longest_queue(found: list[Point], side: Side) -> Point | None:
 
 
 def _figures(duel: Duel, side: Side) -> Figures:
-    runs, spreads = duel.measured(side), summarise(duel, side).spreads
+    runs, summary = duel.measured(side), summarise(duel, side)
     by_round: defaultdict[int, list[Run]] = defaultdict(list)
     for run in runs:
         by_round[run.started.round].append(run)
@@ -94,14 +95,14 @@ def _figures(duel: Duel, side: Side) -> Figures:
     waits = ([metrics.ttft_ms(run) for run in batch] for batch in batches)
     slowest = [max(filter(None, batch)) for batch in waits if all(batch)]
     return Figures(
-        decode_tps=spreads["decode_tps"].median,
+        decode_tps=summary.value(DECODE),
         total_tps=statistics.median(totals) if totals else None,
-        ttft_ms=spreads["ttft_ms"].median,
+        ttft_ms=summary.value(TTFT),
         slowest_ttft_ms=statistics.median(slowest) if slowest else None,
         # Requests that wait for each other are not being read meanwhile.
-        prefill_tps=spreads["prefill_tps"].median if duel.at_once == 1 else None,
+        prefill_tps=summary.value(PREFILL) if duel.at_once == 1 else None,
         # Replies that each arrive in one burst never overlap, whether the server queues or not.
-        served_at_once=max(map(_served_at_once, batches), default=None) if spreads["decode_tps"].median else None,
+        served_at_once=max(map(_served_at_once, batches), default=None) if summary.value(DECODE) else None,
         truncated="truncated" in states,
         rejected="rejected" in states,
         failed=sum(run.failed for run in runs),

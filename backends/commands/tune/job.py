@@ -6,7 +6,20 @@ from dataclasses import replace
 from typing import Any
 
 from backends.analysis.duel import Duel
-from backends.commands.tune.ranking import FORWARDS, Visit, by_speed, combinations_of, crowded, next_pass, speeds_of
+from backends.analysis.speed.verdicts import verdict
+from backends.commands.tune.ranking import (
+    FORWARDS,
+    Visit,
+    by_speed,
+    combinations_of,
+    crowded,
+    may_tie,
+    next_pass,
+    speeds_of,
+    values_of,
+    winner,
+)
+from backends.commands.tune.ties import challenger, is_tie
 from backends.duel.controller import Controller
 from backends.duel.plan import Plan
 from backends.engines.target import Target
@@ -37,6 +50,7 @@ class BestSweep:
         self._grid = {name: list(values) for name, values in grid.items()}
         self._settings = combinations_of(self._grid)
         self._plan = replace(plan, mode="alternating", cache=plan.cache or "bust", gives_up=True)
+        self.figures = plan.on
         self._parts = 0
 
     def starts(self, passes: int = len(FORWARDS)) -> int:
@@ -50,7 +64,7 @@ class BestSweep:
     async def __call__(self, controller: Controller) -> None:
         visits: list[list[Duel]] = [[] for _ in self.targets]
         for done in itertools.count():
-            speeds, _ = speeds_of(visits)
+            speeds, _ = speeds_of(visits, self._plan.on[0])
             places = next_pass(speeds, done, self._plan.tolerance)
             if not places:
                 break
@@ -63,12 +77,25 @@ class BestSweep:
         if len(ranked) < 2:
             return
         leader, runner_up = ranked[:2]
-        finalists = (runner_up, leader)
-        plan = replace(self._plan, rounds=None)
+        duel = await self._confirm(controller, visits, runner_up, leader)
+        if duel.over or not is_tie(verdict(duel, self._plan.on[0])):
+            return
+        # A third combination may be part of the tie, and the best on another figure.
+        holder = leader if winner(duel) == "b" else runner_up
+        others = [place for place in may_tie(speeds, leader, self._plan.tolerance) if place not in ranked[:2]]
+        found = challenger(duel, values_of(visits[holder]), [values_of(visits[place]) for place in others])
+        if found is not None:
+            await self._confirm(controller, visits, others[found], holder)
+
+    async def _confirm(self, controller: Controller, visits: list[list[Duel]], *finalists: int) -> Duel:
+        two_servers = len({self.targets[place].managed for place in finalists}) > 1
+        # The start of the last visit helped to choose its combination, and must not confirm it too.
+        plan = replace(self._plan, rounds=None, restart=SIDES[:2] if two_servers else ())
         duel = await self._compare(controller, plan, *finalists)
-        both_up = not plan.one_at_a_time and len({self.targets[place].managed for place in finalists}) > 1
+        both_up = two_servers and not plan.takes_turns
         if both_up and not duel.over and crowded(duel, [visits[place][-1] for place in finalists]):
-            await self._compare(controller, replace(plan, one_at_a_time=True), *finalists)
+            return await self._compare(controller, replace(plan, one_at_a_time=True), *finalists)
+        return duel
 
     async def _compare(self, controller: Controller, plan: Plan, *places: int) -> Duel:
         sides = dict(zip(SIDES, places, strict=False))

@@ -16,11 +16,14 @@ from backends.analysis.findings.setup import unapplied_settings
 from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.run import Run
 from backends.analysis.setups.start_settings import took_effect
-from backends.analysis.speed.figures import DECODE, TTFT
+from backends.analysis.speed.figure import JudgedFigure
+from backends.analysis.speed.figures import PEAK_RSS, PEAK_VRAM, judged_figures
+from backends.analysis.speed.judging import Verdict
 from backends.analysis.speed.metrics import output_tokens
 from backends.analysis.speed.same_work import Basis, basis_of, common_length, length, on_footing
 from backends.analysis.speed.summary import summarise, summarised_runs, telling_runs
-from backends.analysis.speed.verdicts import Verdict, verdict
+from backends.analysis.speed.verdicts import lead_figure, verdict
+from backends.commands.tune.ties import tie_break
 from backends.model.errors import Failure
 from backends.model.observations import settings_text, value_text
 from backends.model.requests import Record, Settings, Side
@@ -36,7 +39,9 @@ _FEWEST_TOKENS = 16
 """A shorter reply does not shorten the length over which the others are compared, which would leave only noise."""
 
 Speeds = Sequence[Sequence[float | None]]
-"""For each combination, its decode speed in each pass so far. None is a visit that rules it out."""
+"""For each combination, its leading figure in each pass so far, or the inverse where less is better.
+
+ None is a visit that rules it out."""
 
 
 class Visit(Step, Record, frozen=True, tag="tune"):
@@ -97,11 +102,9 @@ class Exclusion(StrEnum):
 class Combination(Struct, frozen=True):
     settings: Settings
     visits: int
-    decode_tps: float | None
+    values: dict[str, float | None]
+    """Each figure over those visits, by key."""
     exact: bool
-    ttft_ms: float | None
-    peak_rss_bytes: int | None
-    peak_vram_bytes: int | None
     fault: Exclusion | None
     failure: Failure | None
     ignored: list[str]
@@ -111,33 +114,52 @@ class Combination(Struct, frozen=True):
 
 class Ranking(Struct, frozen=True):
     grid: Mapping[str, Sequence[Any]]
+    figure: JudgedFigure
+    """The leading figure."""
     combinations: list[Combination]
     """Every combination, in the grid's order."""
     order: list[Combination]
-    """The combinations that can win, fastest first, before the confirmation."""
+    """The combinations that can win, best first, before the confirmation."""
     basis: Basis
     """What that order counts."""
     confirmation: Duel | None
-    """The duel of the runner-up as A and the leader as B."""
-    verdict: Verdict | None
+    """The latest duel: of the runner-up as A and the leader as B, or of a challenger as A and a tie's winner as B."""
     retried: bool
     """The confirmation was run again, one side at a time."""
 
     @property
-    def reversed(self) -> bool:
-        return self.verdict is not None and self.verdict.outcome == "a"
+    def verdict(self) -> Verdict | None:
+        return verdict(self.confirmation, self.figure) if self.confirmation else None
+
+    @property
+    def tie_break(self) -> tuple[JudgedFigure, Verdict] | None:
+        return tie_break(self.confirmation) if self.confirmation else None
+
+    @property
+    def finalists(self) -> dict[Side, Combination]:
+        sides = visit_of(self.confirmation).sides if self.confirmation else {}
+        return {side: each for side, settings in sides.items() for each in self.order if each.settings == settings}
 
     @property
     def confirmed(self) -> bool:
-        return self.verdict is not None and self.verdict.outcome in ("a", "b")
+        """Whether a duel had a winner on the leading figure. To beat a challenger ends no tie of the best two."""
+        met = all(each in self.order[:2] for each in self.finalists.values())
+        return self.verdict is not None and (self.verdict.outcome == "a" or (met and self.verdict.outcome == "b"))
 
     @property
     def final(self) -> list[Combination]:
-        """The order after the confirmation, which may have swapped the first two."""
-        if not self.reversed:
+        """The order after the confirmation: its winner, the other finalist, and the rest."""
+        if not self.confirmation:
             return self.order
-        leader, runner_up, *rest = self.order
-        return [runner_up, leader, *rest]
+        first = winner(self.confirmation)
+        finalists = [self.finalists[first], self.finalists["a" if first == "b" else "b"]]
+        return [*finalists, *(each for each in self.order if each not in finalists)]
+
+
+def winner(confirmation: Duel) -> Side:
+    """B, which led before the duel, unless A wins on the leading figure or breaks a tie."""
+    _, judged = tie_break(confirmation) or (None, verdict(confirmation, lead_figure(confirmation)))
+    return "a" if judged.outcome == "a" else "b"
 
 
 def combinations_of(grid: Mapping[str, Sequence[Any]]) -> list[Settings]:
@@ -182,25 +204,44 @@ def levelled(speeds: Speeds) -> dict[int, float]:
     return {place: math.exp(mean) for place, mean in means.items()}
 
 
-def speeds_of(visits: Sequence[Sequence[Duel]]) -> tuple[Speeds, Basis]:
+def speeds_of(visits: Sequence[Sequence[Duel]], figure: JudgedFigure) -> tuple[Speeds, Basis]:
     """The speed in each visit, and its unit. As in a duel, speeds are over the length that all replies reached."""
-    runs = [[[] if _fault(visit) else _runs(visit) for visit in own] for own in visits]
+    runs = [[[] if _fault(visit) else _runs(visit, figure) for visit in own] for own in visits]
     sound = [of_visit for own in runs for of_visit in own if of_visit]
-    bases = {basis_of(DECODE, list(zip(sound[0], other, strict=False))) for other in sound[1:]}
+    bases = {basis_of(figure, list(zip(sound[0], other, strict=False))) for other in sound[1:]}
     basis = Basis.TEXT if Basis.TEXT in bases else Basis.TOKENS
     lengths = [length(run, basis) for of_visit in sound for run in of_visit if output_tokens(run) >= _FEWEST_TOKENS]
     up_to = common_length(lengths) if lengths else None
 
     def speed(of_visit: list[Run]) -> float | None:
-        known = [value for run in of_visit if (value := on_footing(run, DECODE, basis, up_to))]
-        return statistics.median(known) if known else None
+        known = [value for run in of_visit if (value := on_footing(run, figure, basis, up_to))]
+        if not known:
+            return None
+        return statistics.median(known) if figure.higher_is_better else 1 / statistics.median(known)
 
     return [[speed(of_visit) for of_visit in own] for own in runs], basis
 
 
-def _runs(visit: Duel) -> list[Run]:
-    """The runs that a visit's decode speed is taken from."""
-    return telling_runs(summarised_runs(visit, "a"), DECODE)
+def _runs(visit: Duel, figure: JudgedFigure) -> list[Run]:
+    """The runs that a visit's figure is taken from."""
+    return telling_runs(summarised_runs(visit.measured()), figure)
+
+
+def may_tie(speeds: Speeds, leader: int, tolerance: float) -> list[int]:
+    """The places of the combinations that are no clear losers: their best visit comes near the leader's worst."""
+    bar = min(filter(None, speeds[leader])) * (1 - tolerance)
+    return [place for place in by_speed(speeds) if max(filter(None, speeds[place])) >= bar]
+
+
+def values_of(visits: Sequence[Duel]) -> dict[str, float | None]:
+    """A combination's figures over its visits. A peak is the highest of them, and any other figure their median."""
+    summaries = [summarise(visit, "a") for visit in visits]
+    values: dict[str, float | None] = {}
+    for figure in (*judged_figures(), PEAK_VRAM, PEAK_RSS):
+        known = [value for summary in summaries if (value := summary.value(figure))]
+        combined = statistics.median if isinstance(figure, JudgedFigure) else max
+        values[figure.key] = combined(known) if known else None
+    return values
 
 
 def crowded(confirmation: Duel, alone: Sequence[Duel]) -> bool:
@@ -219,32 +260,31 @@ def crowded(confirmation: Duel, alone: Sequence[Duel]) -> bool:
 
 def ranking_of(experiment: Experiment) -> Ranking:
     parts = experiment.parts
-    grid = visit_of(parts[0]).grid
+    grid, figure = visit_of(parts[0]).grid, lead_figure(parts[0])
     # A visit that was cut short before it had a figure says nothing against its combination.
-    visits = [part for part in parts if len(part.sides) == 1 and (_decode_tps(part) or _finished(part))]
+    visits = [part for part in parts if len(part.sides) == 1 and (_leading(part) or _finished(part))]
     groups = [(each, [part for part in visits if _settings(part) == each]) for each in combinations_of(grid)]
-    speeds = levelled([[*map(_decode_tps, own)] for _, own in groups])
-    combinations = [_combination(settings, own, speeds.get(place)) for place, (settings, own) in enumerate(groups)]
-    ranked, basis = speeds_of([own for _, own in groups])
+    speeds = levelled([[*map(_leading, own)] for _, own in groups])
+    combinations = [
+        _combination(settings, own, {figure.key: speeds.get(place)}) for place, (settings, own) in enumerate(groups)
+    ]
+    ranked, basis = speeds_of([own for _, own in groups], figure)
     order = [combinations[place] for place in by_speed(ranked)]
     duels = [part for part in parts if len(part.sides) > 1]
-    if len(order) < 2 or not duels:
-        return Ranking(grid, combinations, order, basis, None, None, False)
-    return Ranking(grid, combinations, order, basis, duels[-1], verdict(duels[-1], DECODE), len(duels) > 1)
+    ranked_settings = [each.settings for each in order]
+    if not duels or any(settings not in ranked_settings for settings in visit_of(duels[-1]).sides.values()):
+        return Ranking(grid, figure, combinations, order, basis, None, False)
+    retried = len(duels) > 1 and visit_of(duels[0]).sides == visit_of(duels[1]).sides
+    return Ranking(grid, figure, combinations, order, basis, duels[-1], retried)
 
 
-def _combination(settings: Settings, visits: list[Duel], decode_tps: float | None) -> Combination:
-    summaries = [summarise(visit, "a") for visit in visits]
-    waits = [ms for each in summaries if (ms := each.spreads[TTFT.key].median)]
-    effects = [effect for visit in visits if _decode_tps(visit) for effect in _effects(visit).items()]
+def _combination(settings: Settings, visits: list[Duel], leading: dict[str, float | None]) -> Combination:
+    effects = [effect for visit in visits if _leading(visit) for effect in _effects(visit).items()]
     return Combination(
         settings=settings,
         visits=len(visits),
-        decode_tps=decode_tps,
-        exact=all(each.output_tokens_exact for each in summaries),
-        ttft_ms=statistics.median(waits) if waits else None,
-        peak_rss_bytes=max(filter(None, (each.peak_rss_bytes for each in summaries)), default=None),
-        peak_vram_bytes=max(filter(None, (each.peak_vram_bytes for each in summaries)), default=None),
+        values=values_of(visits) | leading,
+        exact=all(summarise(visit, "a").output_tokens_exact for visit in visits),
         fault=next(filter(None, map(_fault, visits)), None),
         failure=next((failure for visit in visits for failure in _failures(visit)), None),
         ignored=[name for name in settings if (name, False) in effects],
@@ -266,8 +306,8 @@ def _settings(visit: Duel) -> Settings:
     return visit_of(visit).sides["a"]
 
 
-def _decode_tps(visit: Duel) -> float | None:
-    return summarise(visit, "a").spreads[DECODE.key].median
+def _leading(visit: Duel) -> float | None:
+    return summarise(visit, "a").value(lead_figure(visit))
 
 
 def _fault(visit: Duel) -> Exclusion | None:
@@ -276,7 +316,7 @@ def _fault(visit: Duel) -> Exclusion | None:
         Exclusion.REJECTED: "rejected" in states,
         Exclusion.FAILED: any(run.failed for run in visit.runs) or bool(visit.failures),
         Exclusion.TRUNCATED: "truncated" in states,
-        Exclusion.UNMEASURED: not _decode_tps(visit),
+        Exclusion.UNMEASURED: not _leading(visit),
         Exclusion.IGNORED: False in _effects(visit).values(),
     }
     return next((fault for fault, holds in held.items() if holds), None)

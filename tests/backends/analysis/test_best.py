@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from backends.analysis.speed.verdicts import judge
+from backends.analysis.speed.judging import judge
+from backends.analysis.speed.outlook import MOST_ROUNDS
 from backends.commands.tune.ranking import by_speed, levelled, next_pass
-from backends.duel.rounds import MOST_ROUNDS
 from tests.support.simulation import MACHINES, Machine
 
 TOLERANCE = 0.03

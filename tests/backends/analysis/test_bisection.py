@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from backends.analysis.speed.judging import Verdict
 from backends.analysis.speed.unfair import Unfair
-from backends.analysis.speed.verdicts import Verdict
 from backends.commands.bisect.search import Bisection, Outcome, bisection, measured, next_step, steps_needed
 from backends.commands.bisect.steps import BisectPart, BisectStep, Candidate, Search
 from backends.model.events import DuelEnded, DuelStarted

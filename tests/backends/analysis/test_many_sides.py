@@ -12,11 +12,11 @@ from backends.analysis.speed.verdicts import verdict
 from backends.commands import conditions_held, conditions_unchecked, findings
 from backends.commands.sweep.points import SweepPoint
 from backends.duel.plan import Plan
-from backends.duel.rounds import round_order, should_stop
+from backends.duel.rounds import round_order
 from backends.model.events import BackendSeen, SetupSeen
 from backends.model.setup import SetupKey
 from tests.support.made_up import MadeUp, exact
-from tests.support.simulation import MACHINES, NOISY_MACHINES, false_winners
+from tests.support.simulation import MACHINES, NOISY_MACHINES, false_winners, should_stop
 from tui.reports.json_report import json_report
 
 THREE = ("http://a", "http://b", "http://c")

@@ -63,7 +63,7 @@ def test_smaller_tokens_do_not_win_on_the_same_text():
     judged = verdict(duel, DECODE)
     assert (judged.outcome, judged.basis, judged.ratio) == ("a", "text", pytest.approx(0.625, rel=0.01))
     assert verdict(duel, TOTAL).outcome == "a"
-    assert summarise(duel, "b").spreads["decode_tps"].median == pytest.approx(62.5, rel=0.01)
+    assert summarise(duel, "b").value(DECODE) == pytest.approx(62.5, rel=0.01)
     assert codes(duel) == {("tokens_differ", "b")}
     assert "in text per second" in duel_headline(duel)
     assert json.loads(json_report(duel))["comparisons"]["b"]["decode_tps"]["basis"] == "text"
@@ -109,7 +109,7 @@ def test_a_short_reply_does_not_beat_a_long_one_on_equal_servers(running):
         for side, length in (("a", 256), ("b", 30)):
             counts = list(range(1, length + 1)) if running else None
             reply(duel, side, number, words(length), slowing=0.002, running=counts)
-    a, b = (summarise(duel, side).spreads["decode_tps"].median for side in "ab")
+    a, b = (summarise(duel, side).value(DECODE) for side in "ab")
     judged = verdict(duel, DECODE)
     assert (b / a > 1.2, judged.outcome, judged.common_length) == (True, "same", 30)
     assert "over each reply's first 30 tokens" in duel_headline(duel)
@@ -166,7 +166,7 @@ def drafting(accepted, texts=lambda number: 0, prompts=lambda number: "Hello", m
 def test_drafts_from_an_earlier_round_win_nothing():
     duel = drafting(lambda number: 40 if number > 1 else 0)
     assert verdict(duel, DECODE).cause is Unfair.DRAFTS_REPEATED
-    assert summarise(duel, "b").spreads["decode_tps"].median == pytest.approx(50, rel=0.01)
+    assert summarise(duel, "b").value(DECODE) == pytest.approx(50, rel=0.01)
     assert codes(duel) == {("drafts_repeated", "b")}
 
 

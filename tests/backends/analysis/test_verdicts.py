@@ -7,11 +7,10 @@ from backends.analysis.speed.metrics import cache_hit
 from backends.analysis.speed.verdicts import verdicts
 from backends.commands import conditions_held, conditions_unchecked, findings
 from backends.duel.plan import Plan, new_marker
-from backends.duel.rounds import should_stop
 from backends.model.readings import GpuReading
 from backends.prompts.workloads import find_workload
 from tests.support.made_up import MadeUp, exact
-from tests.support.simulation import MACHINES, NOISY_MACHINES, called, false_winners
+from tests.support.simulation import MACHINES, NOISY_MACHINES, called, false_winners, should_stop
 from tui.reports.view import headline
 
 

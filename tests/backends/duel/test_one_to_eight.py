@@ -1,5 +1,7 @@
 from backends.analysis.speed.figures import DECODE
-from backends.analysis.speed.verdicts import Undecided, pairs, verdict
+from backends.analysis.speed.judging import Undecided
+from backends.analysis.speed.pairing import pairs
+from backends.analysis.speed.verdicts import verdict
 from backends.duel.comparison import Comparison
 from backends.model.requests import SIDES, Timeouts
 from tests.support.driving import play_in, target

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from backends.analysis.speed.judging import Undecided
 from backends.analysis.speed.stats import difference_interval
 from backends.analysis.speed.unfair import Unfair
-from backends.analysis.speed.verdicts import Undecided
 from backends.commands.compare import matched_sides, matches
 from backends.history import library
 from backends.model.errors import UsageError

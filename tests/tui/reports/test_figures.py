@@ -9,7 +9,8 @@ import pytest
 from msgspec.structs import replace
 from rich.console import Console
 
-from backends.analysis.speed.figures import FIGURES, Figure, Unit
+from backends.analysis.speed.figure import Figure, Unit
+from backends.analysis.speed.figures import FIGURES
 from backends.analysis.speed.unfair import Unfair
 from backends.analysis.speed.verdicts import verdicts
 from backends.commands.compare import matches

@@ -10,15 +10,15 @@ from msgspec import structs
 from backends.commands.bisect.job import bisect_job
 from backends.commands.bisect.search import bounds, steps_needed
 from backends.commands.bisect.steps import Search
-from backends.config.loading import Config
+from backends.config.loading import Config, new_layer
 from backends.config.plans import run_plan
 from backends.duel.comparison import Comparison
-from backends.duel.plan import WARMUP_TOKENS, Plan
+from backends.duel.plan import Plan
+from backends.duel.stopping import FEWEST_FOR_A_VERDICT
 from backends.engines.key_search import masked_words
 from backends.launch.commits import is_url
 from backends.model.errors import ExitStatus, LlmduelError, UsageError
-from backends.model.requests import SIDES, Prompt
-from backends.prompts.workloads import find_workload
+from backends.model.requests import SIDES
 from backends.system.files import cache_folder
 from tui.cli.cache import fetch_missing
 from tui.cli.jobs import run_job
@@ -31,19 +31,20 @@ from tui.commands.quality import quality_plan
 from tui.wording import plural
 
 _FAILURE_ROUNDS = 3
-_FEWEST_FOR_A_VERDICT = 4
-_PREFILL_TOKENS = 400
 VIEW = BisectView()
 
 
 @writes_json
 def bisect(config: Config) -> ExitStatus:
+    config = config if config.on else config.with_layers([new_layer("file", on=("slower",)), *config.layers])
     plan = bisect_plan(config)
     if config.git and is_url(config.git):
         print(f"Downloading the repository into {cache_folder() / 'commits'}.", file=sys.stderr)
     found = candidates(config, confirm)
     key = search_key(config, found, plan)
-    search = Search(config.on, found.builds, config.tolerance, key, () if config.fresh else unfinished_search(key))
+    search = Search(
+        ",".join(config.on), found.builds, config.tolerance, key, () if config.fresh else unfinished_search(key)
+    )
     print(_forecast(search, found), file=sys.stderr)
     ends = [found.spec(0)] if search.earlier else [found.spec(0), found.spec(-1)]
     if fetch_missing([spec for spec in ends if spec]):
@@ -82,29 +83,25 @@ def _command(config: Config, found: Candidates) -> str:
     if len(config.operands) == 2:
         for typed, build in zip(config.operands, (found.builds[0], found.builds[-1]), strict=True):
             if typed in words[2:] and (config.git or typed.partition("#")[0] not in config.backends):
-                words[words.index(typed, 2)] = build.name + "".join(typed.partition("#")[1:]) * (not config.git)
+                model = "" if config.git else "".join(typed.partition("#")[1:])
+                words[words.index(typed, 2)] = build.name + model
     return shlex.join(words)
 
 
 def bisect_plan(config: Config) -> Plan:
-    unused = ("rounds", "warmup", "cache") if config.on == "quality" else ("prompts",)
+    test = ",".join(config.on)
+    unused = ("rounds", "warmup", "cache") if test == "quality" else ("prompts",)
     if given := [name for name in unused for layer in config.layers if layer.origin == "flag" and name in layer.given]:
-        count = "--prompts" if config.on == "quality" else "--rounds"
-        raise UsageError(f"--on {config.on} does not use --{given[0]}.", f"Leave it out. {count} sets a step's length.")
-    if config.on == "quality":
+        count = "--prompts" if test == "quality" else "--rounds"
+        raise UsageError(f"--on {test} does not use --{given[0]}.", f"Leave it out. {count} sets a step's length.")
+    if test == "quality":
         return quality_plan(config)
-    plan = replace(
-        run_plan(config, _FAILURE_ROUNDS if config.on == "fails" else "auto"), mode="alternating", noise=False
-    )
-    if config.on == "fails":
+    plan = replace(run_plan(config, _FAILURE_ROUNDS if test == "fails" else "auto"), mode="alternating", noise=False)
+    if test == "fails":
         return replace(plan, cool_to="off", rounds=plan.rounds or max(_FAILURE_ROUNDS, len(plan.prompts)))
-    if plan.rounds and plan.rounds < _FEWEST_FOR_A_VERDICT:
+    if plan.rounds and plan.rounds < FEWEST_FOR_A_VERDICT:
         raise UsageError(
-            f"A verdict takes at least {_FEWEST_FOR_A_VERDICT} rounds, and --rounds is {plan.rounds}.",
+            f"A verdict takes at least {FEWEST_FOR_A_VERDICT} rounds, and --rounds is {plan.rounds}.",
             "Give --rounds auto, which gives each step as many as it needs.",
         )
-    if config.on in ("ttft", "prefill") and not config.prompt_source.given:
-        # A short prompt has no prefill speed, and a long reply would add nothing.
-        document = find_workload(str(_PREFILL_TOKENS), config.system, config.raw)
-        return replace(plan, prompt=Prompt(), workload=replace(document, max_tokens=WARMUP_TOKENS))
     return plan

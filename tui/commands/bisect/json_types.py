@@ -1,7 +1,6 @@
 """What `llmduel bisect` adds to the JSON result."""
 
 from backends.commands.bisect.search import Outcome
-from backends.commands.bisect.steps import BisectTest
 from tui.reports.json_object import JsonObject
 
 
@@ -43,8 +42,10 @@ class BisectJson(JsonObject):
     keys describe the last comparison. A build is named as a side is typed, or by its commit's whole hash.
     """
 
-    on: BisectTest
-    """The test."""
+    on: str
+    """The test, as `--on` gave it."""
+    figure: str | None
+    """The one figure that the steps went by; `null` for `quality` and `fails`."""
     outcome: Outcome
     """How the search ended."""
     last_good: str | None

@@ -5,26 +5,30 @@ from collections.abc import Iterator
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.run import Run
-from backends.analysis.speed.verdicts import Verdict
+from backends.analysis.speed.judging import Verdict
 from backends.commands.bisect.search import Bisection, Outcome, bisection, may_be_crowding, steps_needed
-from backends.commands.bisect.steps import BisectStep, BisectTest, Candidate, part_of
+from backends.commands.bisect.steps import BisectStep, Candidate, part_of
 from backends.model.errors import sentence
+from backends.model.requests import Side
 from tui import wording
 from tui.commands.bisect.json_types import BisectJson, SkippedJson, StepJson
 from tui.commands.quality.forks import forks_of
+from tui.reports.headline import in_a_row, loss_sentences
 from tui.reports.history import NAME_CHARS
 from tui.reports.tables import Row, Table
 from tui.reports.view import Account, HistoryRow, View
 from tui.wording import DASH, one_line
 
-_TRAITS: dict[BisectTest, tuple[str, str]] = {
-    "slower": ("decodes more slowly", "decode speed"),
-    "ttft": ("has a longer TTFT", "TTFT"),
-    "prefill": ("prefills more slowly", "prefill speed"),
-    "memory": ("uses more memory", "peak RSS and VRAM together"),
-    "quality": ("gives worse output", "output"),
-    "fails": ("fails", "failures"),
+_TRAITS = {
+    "decode": "decodes more slowly",
+    "prefill": "prefills more slowly",
+    "load": "loads more slowly",
+    "memory": "uses more memory",
+    "energy": "uses more energy",
+    "quality": "gives worse output",
+    "fails": "fails",
 }
+_SUBJECTS = {"quality": "output", "fails": "failures"}
 _STRIP_CELLS, _MOST_NAMED, _SUBJECT_CHARS = 40, 8, 100
 _ANSWERS = (Outcome.FOUND, Outcome.RANGE, Outcome.UNCONFIRMED)
 
@@ -34,13 +38,17 @@ class BisectView(View):
     shows_memory = True
 
     def headline(self, experiment: Experiment, on_screen: bool = False) -> str:
-        return _headline(bisection(experiment.parts))
+        found, ends = bisection(experiment.parts), experiment.parts[0]
+        # With no build to blame, the ends may yet differ in a figure that was not asked for.
+        names: dict[Side, str] = {"a": _name(found, 0), "b": _name(found, -1)}
+        losses = loss_sentences(ends, names) if found.outcome is Outcome.NO_GAP and found.figure else []
+        return in_a_row([_headline(found), *losses])
 
     def account(self, experiment: Experiment, detailed: bool) -> Account:
         found, command = bisection(experiment.parts), part_of(experiment.parts[0]).command
         return Account(
             summary=list(_sentences(found)),
-            method=f"bisect on {_TRAITS[found.search.test][1]}, over {len(found.search.builds):,} builds",
+            method=f"bisect on {_subject(found)}, over {len(found.search.builds):,} builds",
             figures=_table(found),
             forks=forks_of(experiment.duel),
             commands={"To repeat the search": wording.escape_controls(command)} if command else {},
@@ -64,6 +72,15 @@ class BisectView(View):
         builds = bisection(experiment.parts[:1]).search.builds
         ends = [wording.squeezed(one_line(end.short_name), NAME_CHARS) for end in (builds[0], builds[-1])]
         return HistoryRow(ends, "bisect")
+
+
+def _subject(found: Bisection) -> str:
+    return found.figure.title if found.figure else _SUBJECTS[found.search.test]
+
+
+def _trait(found: Bisection) -> str:
+    """What a bad build does."""
+    return _TRAITS.get(found.figure.on if found.figure else found.search.test, f"has a longer {_subject(found)}")
 
 
 def _progress(found: Bisection, step: BisectStep, after_a_step: bool) -> str:
@@ -120,7 +137,7 @@ def _ratio(step: BisectStep) -> str:
 
 
 def _headline(found: Bisection) -> str:
-    trait, outcome = _TRAITS[found.search.test][0], found.outcome
+    trait, outcome = _trait(found), found.outcome
     good, bad = (_name(found, place) for place in found.bounds)
     if not found.steps:
         return "The search was stopped before the ends had been compared."
@@ -142,7 +159,7 @@ def _headline(found: Bisection) -> str:
         )
     if outcome is Outcome.NO_GAP:
         shown = "is no worse than" if last.result == "good" else "was not shown to be worse than"
-        return f"No build is to blame: {bad} {shown} {good} in {_TRAITS[found.search.test][1]}. {figure}"
+        return f"No build is to blame: {bad} {shown} {good} in {_subject(found)}. {figure}"
     if outcome is Outcome.FAILED:
         name = "" if last.at_fault is None else _name(found, last.at_fault)
         culprit = "" if figure.startswith(name) else f", because {name} failed"
@@ -216,7 +233,7 @@ def _table(found: Bisection) -> Table:
         cells = (title, _name(found, step.a), _name(found, step.b), str(step.rounds or DASH), _result(step))
         rows.append(Row((*cells, figure), "differs" if step.kind == "confirmation" else "main"))
     figures = {"quality": "grade", "fails": "seen"}.get(test, "B / A (95%)")
-    caption = f"Ratios are of {_TRAITS[test][1]}."
+    caption = f"Ratios are of {_subject(found)}."
     if len(found.steps) > 1:
         caption += " In a step, B is bad if it is nearer to the bad builds than to the good."
     header = ("", "A", "B", "prompts" if test == "quality" else "rounds", "B is", figures)
@@ -246,6 +263,7 @@ def _json(found: Bisection) -> BisectJson:
     ]
     return BisectJson(
         on=found.search.test,
+        figure=found.figure.on if found.figure else None,
         outcome=found.outcome,
         last_good=names[good] if answered else None,
         first_bad=names[bad] if answered else None,

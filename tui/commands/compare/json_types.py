@@ -2,7 +2,7 @@
 
 from backends.analysis.speed.same_work import Basis
 from backends.model.requests import Side
-from tui.reports.json_object import FigureKey, JsonObject
+from tui.reports.json_object import JsonObject, JudgedKey
 
 
 class RecordingJson(JsonObject):
@@ -25,7 +25,7 @@ class SampleJson(JsonObject):
     """Its letter and its label there."""
     runs: int
     """How many of its runs count."""
-    medians: dict[FigureKey, float | None]
+    medians: dict[JudgedKey, float | None]
     """Its median."""
 
 
@@ -52,7 +52,7 @@ class MatchJson(JsonObject):
     old: SampleJson
     new: SampleJson
     """The side in each recording."""
-    verdicts: dict[FigureKey, ChangeJson]
+    verdicts: dict[JudgedKey, ChangeJson]
     """New against old."""
 
 

@@ -8,9 +8,11 @@ from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.setups.labels import label
 from backends.analysis.speed.fairness import Sample
-from backends.analysis.speed.figures import DECODE
+from backends.analysis.speed.figure import JudgedFigure
+from backends.analysis.speed.figures import DECODE, judged_figures
+from backends.analysis.speed.judging import Verdict
 from backends.analysis.speed.summary import summarise
-from backends.analysis.speed.verdicts import Verdict
+from backends.analysis.speed.verdicts import asked_figures
 from backends.commands.compare import AGES, Difference, Match, differing, method
 from tui import wording
 from tui.commands.compare.json_types import (
@@ -21,8 +23,8 @@ from tui.commands.compare.json_types import (
     RecordingJson,
     SampleJson,
 )
-from tui.reports.figure_tables import figure_rows, side_by_side
-from tui.reports.figure_words import ratio_clause
+from tui.reports.figure_tables import figure_rows, shown_figures, side_by_side
+from tui.reports.figure_words import outcome, ratio_clause
 from tui.reports.json_object import encoded, rounded
 from tui.reports.json_report import FORMAT
 from tui.reports.json_verdict import verdict_json
@@ -85,12 +87,13 @@ def _match_json(match: Match) -> MatchJson:
 
 def _sample_json(sample: Sample) -> SampleJson:
     summary = summarise(sample.part, sample.side)
-    medians = {key: rounded(spread.median) for key, spread in summary.spreads.items()}
+    medians = {figure.key: rounded(summary.value(figure)) for figure in judged_figures()}
     return SampleJson(sample.side, label(sample.part, sample.side), summary.counted, medians)
 
 
 def _change_json(judged: Verdict) -> ChangeJson:
     keys = asdict(verdict_json(judged))
+    del keys["starts"]
     keys["outcome"] = _OUTCOMES.get(judged.outcome, judged.outcome)
     return ChangeJson(**keys)
 
@@ -112,22 +115,22 @@ def _name(match: Match) -> str:
     return wording.one_line(new if old == new else f"{new}, which was {old}") + where
 
 
-def _outcome(judged: Verdict) -> str:
-    return f"{age.upper()} is faster" if (age := _OUTCOMES.get(judged.outcome)) else wording.outcome(judged)
+def _outcome(judged: Verdict, figure: JudgedFigure) -> str:
+    age = _OUTCOMES.get(judged.outcome)
+    return f"{age.upper()} {figure.verb} {figure.better}" if age else outcome(judged, figure)
 
 
 def _headline(match: Match) -> str:
-    judged = match.verdicts[DECODE.key]
-    subject = "no verdict on decode speed" if judged.outcome == "undecided" else "decode speed"
-    return f"{_name(match)}, {subject}: {_outcome(judged)}.{ratio_clause(judged, 'NEW / OLD')}"
+    figure = next((each for each in asked_figures(match.new.part) if each.key in match.verdicts), DECODE)
+    judged = match.verdicts[figure.key]
+    subject = f"no verdict on {figure.title}" if judged.outcome == "undecided" else figure.title
+    return f"{_name(match)}, {subject}: {_outcome(judged, figure)}.{ratio_clause(judged, 'NEW / OLD')}"
 
 
 def _figures(match: Match) -> Table:
     both = [summarise(sample.part, sample.side) for sample in (match.old, match.new)]
     rows = [
-        *figure_rows(both, match.verdicts, outcome=_outcome),
-        Row(("peak VRAM", *(wording.size(each.peak_vram_bytes) for each in both))),
-        Row(("peak RSS", *(wording.size(each.peak_rss_bytes) for each in both))),
+        *figure_rows(shown_figures(both, False, asked_figures(match.new.part)), both, match.verdicts, False, _outcome),
         Row(("runs counted", *(str(each.counted) for each in both))),
     ]
     return side_by_side(("median", "OLD", "NEW", "NEW / OLD (95%)", "verdict"), rows, len(both))

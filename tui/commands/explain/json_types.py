@@ -28,11 +28,12 @@ class StepJson(JsonObject):
     after: object = field(name="to")
     """The moved side's value before the step, and after it."""
     outcome: str
-    """`faster`, `slower`, `none`, `undecided`, `failed`, `not_applied`, `cannot_set` or `not_measured`."""
+    """`faster`, `slower`, `none`, `undecided`, `failed`, `not_applied`, `cannot_set` or `not_measured`. For
+    memory and energy, `faster` is less."""
     ratio: float | None
     low: float | None
     high: float | None
-    """The moved side's decode speed after over before, and its 95% interval."""
+    """The moved side's figure after over before, and its 95% interval."""
     reason: str | None
     """Every outcome but the first two has one."""
     share: ShareJson
@@ -41,7 +42,7 @@ class StepJson(JsonObject):
 class RemainingJson(JsonObject):
     """What remains of the gap
 
-    This is B / A in decode speed after all steps.
+    This is B / A after all steps.
     """
 
     inlined = ("verdict", "share")
@@ -61,8 +62,10 @@ class ExplanationJson(JsonObject):
     the first comparison, of A and B as they were given. In a step's runs, `a` is the moved side before and `b` after.
     """
 
+    on: str
+    """The figure that is explained: the first of the top-level `on` that has a gap."""
     gap: RatioJson
-    """B / A in decode speed."""
+    """B / A in that figure."""
     moved: Side | None
     """The side that llmduel can start, and so changes."""
     steps: list[StepJson]

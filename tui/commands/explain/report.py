@@ -6,7 +6,9 @@ from dataclasses import replace
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.findings import RULES
-from backends.analysis.speed.verdicts import Undecided, Verdict
+from backends.analysis.speed.figure import JudgedFigure
+from backends.analysis.speed.judging import Undecided, Verdict
+from backends.analysis.speed.verdicts import asked_figures, verdict
 from backends.commands.explain.explanation import (
     OTHER,
     Effect,
@@ -14,6 +16,7 @@ from backends.commands.explain.explanation import (
     Owner,
     Share,
     StepResult,
+    explained_figure,
     explanation,
     has_gap,
     owner,
@@ -24,7 +27,8 @@ from backends.engines.table import engine_of
 from backends.model.observations import Finding
 from tui import wording
 from tui.commands.explain.json_types import ExplanationJson, RemainingJson, ShareJson, StepJson
-from tui.reports.figure_words import ratio_clause
+from tui.reports.figure_words import against_baseline, capitalised, outcome, ratio_clause
+from tui.reports.headline import in_a_row, loss_sentences, ruled_out
 from tui.reports.json_verdict import ratio_json
 from tui.reports.tables import Row, Table
 from tui.reports.view import Account, HistoryRow, View
@@ -46,7 +50,7 @@ class ExplainView(View):
     json_key = "explanation"
 
     def headline(self, experiment: Experiment, on_screen: bool = False) -> str:
-        return _headline(explanation(experiment))
+        return in_a_row([_headline(explanation(experiment)), *_other_gaps(experiment)])
 
     def account(self, experiment: Experiment, detailed: bool) -> Account:
         found = explanation(experiment)
@@ -55,8 +59,8 @@ class ExplainView(View):
 
     def json(self, experiment: Experiment) -> ExplanationJson:
         found = explanation(experiment)
-        steps = [_step_json(step) for step in found.steps]
-        return ExplanationJson(ratio_json(found.gap), found.moved, steps, _remaining_json(found))
+        steps = [_step_json(step, found.figure) for step in found.steps]
+        return ExplanationJson(found.figure.on, ratio_json(found.gap), found.moved, steps, _remaining_json(found))
 
     def announcement(self, experiment: Experiment, place: int) -> str:
         duel = experiment.parts[place]
@@ -81,15 +85,28 @@ class ExplainView(View):
 
 
 def _headline(found: Explanation) -> str:
-    gap = found.gap
+    gap, figure = found.gap, found.figure
     figures = ratio_clause(gap)
     if gap.outcome == "same":
-        return f"There is no gap in decode speed to explain.{figures}"
+        return f"There is no gap in {figure.title} to explain.{figures}"
     if not has_gap(gap):
-        return f"No gap in decode speed was shown, so no step was measured: {gap.reason}.{figures}"
+        return f"No gap in {figure.title} was shown, so no step was measured: {gap.reason}{ruled_out(gap)}.{figures}"
     causes = _causes(found)
     because = f" because of {' and of '.join(causes)}" if causes else ""
-    return f"B decodes {'faster' if gap.outcome == 'b' else 'slower'} than A{because}.{figures}"
+    how = against_baseline(gap, figure)
+    if figure.higher_is_better:
+        return f"B {figure.on}s {how} than A{because}.{figures}"
+    return f"{capitalised(figure.title)}: B {figure.verb} {how} than A{because}.{figures}"
+
+
+def _other_gaps(experiment: Experiment) -> list[str]:
+    """What else the first comparison showed, which the steps do not explain."""
+    first = experiment.parts[0]
+    sentences = loss_sentences(first)
+    for figure in asked_figures(first):
+        if figure is not explained_figure(first) and has_gap(judged := verdict(first, figure)):
+            sentences.append(f"{capitalised(figure.title)}: {outcome(judged, figure)}; --on {figure.on} explains that.")
+    return sentences
 
 
 def _causes(found: Explanation) -> list[str]:
@@ -182,7 +199,9 @@ def _value(value: object) -> str:
     return "unset" if value is None else one_line(str(value), _VALUE_CHARS)
 
 
-def _reason(step: StepResult) -> str:
+def _reason(step: StepResult, figure: JudgedFigure) -> str:
+    if step.share:
+        return against_baseline(step.judged, figure)
     if step.failure:
         return f"failed: {one_line(step.failure.message)}"
     if step.effect is Effect.NONE and step.judged.outcome != "same":
@@ -191,7 +210,7 @@ def _reason(step: StepResult) -> str:
         return _EFFECTS[step.effect]
     # The sides of a step are one server, before and after.
     names = {"a": "before", "b": "after"}
-    return wording.outcome(replace(step.judged, culprits=tuple(names.get(each, each) for each in step.judged.culprits)))
+    return outcome(replace(step.judged, culprits=tuple(names.get(each, each) for each in step.judged.culprits)), figure)
 
 
 def _share(share: Share | None) -> str:
@@ -218,19 +237,19 @@ def _table(found: Explanation) -> Table:
     moved = (found.moved or "b").upper()
     if all(step.effect in (Effect.CANNOT_SET, Effect.NOT_MEASURED) for step in found.steps):
         return _differences_table(found)
-    rows = [Row(("gap", "B / A", wording.ratio(found.gap), "", wording.outcome(found.gap)))]
+    rows = [Row(("gap", "B / A", wording.ratio(found.gap), "", outcome(found.gap, found.figure)))]
     for step in found.steps:
         change = " → ".join(_values(step))
-        cells = (_name(step), change, wording.ratio(step.judged), _share(step.share), _reason(step))
+        cells = (_name(step), change, wording.ratio(step.judged), _share(step.share), _reason(step, found.figure))
         rows.append(Row(cells, "differs" if step.share else "main"))
     if rest := found.remaining:
-        said = "none shown" if shows_no_gap(rest) else wording.outcome(rest)
+        said = "none shown" if shows_no_gap(rest) else outcome(rest, found.figure)
         rows.append(Row(("remaining", "B / A", wording.ratio(rest), _share(found.remaining_share), said)))
-    caption = f"A step's ratio is {moved}'s decode speed after the change over that before it."
+    caption = f"A step's ratio is {moved}'s {found.figure.title} after the change over that before it."
     return Table(("", "change", "ratio (95%)", "share of the gap", "result"), rows, caption=caption)
 
 
-def _step_json(step: StepResult) -> StepJson:
+def _step_json(step: StepResult, figure: JudgedFigure) -> StepJson:
     return StepJson(
         setting=step.change.setting,
         before=step.change.before,
@@ -239,7 +258,7 @@ def _step_json(step: StepResult) -> StepJson:
         ratio=step.judged.ratio,
         low=step.judged.low,
         high=step.judged.high,
-        reason=None if step.share else _reason(step),
+        reason=None if step.share else _reason(step, figure),
         share=_share_json(step.share),
     )
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.replies.reply_faults import Check, Checked, Expected
+from backends.analysis.speed.figures import PEAK_RSS, PEAK_VRAM
 from backends.commands.quality.divergence import ends_by_itself
 from backends.commands.quality.grades import Measure, Quality, checked_sides, qualities
 from backends.model.reasons import NoGradeCause
@@ -13,7 +14,7 @@ from backends.protocols.logprobs import TOP
 from tui import wording
 from tui.commands.quality.forks import fork_json, forks_of
 from tui.commands.quality.json_types import ChecksJson, DivergenceJson, QualityJson, TimedJson
-from tui.reports.json_object import rounded
+from tui.reports.json_object import rounded, whole
 from tui.reports.json_side import ExpectedJson
 from tui.reports.json_verdict import ratio_json
 from tui.reports.ranking import Standing, memory_column, ranking
@@ -207,7 +208,7 @@ def _with_speed(experiment: Experiment, found: Mapping[Side, Quality]) -> Table:
     grades = [found.get(each.side) for each in standings]
     names = [("side", [each.name for each in standings])]
     figures = [
-        ("decode tok/s", [each.speed for each in standings]),
+        ("decode tok/s", [each.cell for each in standings]),
         ("decode vs A (95%)", [_speed_ratio(each) for each in standings]),
         memory_column(standings),
         ("mean KL", [kl_text(grade.kl) if grade else "" for grade in grades]),
@@ -241,9 +242,9 @@ def _divergence_json(measure: Measure) -> DivergenceJson:
 
 def _timed_json(standing: Standing) -> TimedJson:
     return TimedJson(
-        decode_tps=rounded(standing.tps),
-        peak_rss_bytes=standing.summary.peak_rss_bytes,
-        peak_vram_bytes=standing.summary.peak_vram_bytes,
+        decode_tps=rounded(standing.value),
+        peak_rss_bytes=whole(standing.summary.value(PEAK_RSS)),
+        peak_vram_bytes=whole(standing.summary.value(PEAK_VRAM)),
         verdict=ratio_json(standing.verdict) if standing.verdict else None,
     )
 

@@ -32,7 +32,8 @@ def plans_of_sweep(config: Config) -> list[Plan]:
         raise UsageError("A sweep needs a setting to vary.", "Give --over, as in --over concurrency=1,2,4.")
     if key := next((key for key, _ in config.over if is_start_setting(key)), None):
         raise set_at_start(key, "so a sweep over it takes exactly one side")
-    first = run_plan(config, SWEEP_ROUNDS)
+    # To ask for a figure is to ask for a verdict on it, which three rounds cannot give.
+    first = run_plan(config, "auto" if config.source("on").origin == "flag" and config.on else SWEEP_ROUNDS)
     *others, (key, values) = config.over
     if others:
         notice = Failure(f"Only {key} is varied, as a sweep of several sides takes one --over.", "Name one side.")

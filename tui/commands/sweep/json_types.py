@@ -1,7 +1,7 @@
 """What a sweep adds to the JSON result."""
 
 from backends.model.requests import Side
-from tui.reports.json_object import FigureKey, JsonObject
+from tui.reports.json_object import JsonObject, JudgedKey
 from tui.reports.json_side import SummaryJson
 from tui.reports.json_verdict import VerdictJson
 
@@ -40,8 +40,8 @@ class PointJson(JsonObject):
     """How many requests a side got in each round."""
     sides: dict[Side, SideAtPointJson]
     """That side's figures."""
-    verdicts: dict[FigureKey, VerdictJson] | None
-    comparisons: dict[Side, dict[FigureKey, VerdictJson]] | None
+    verdicts: dict[JudgedKey, VerdictJson] | None
+    comparisons: dict[Side, dict[JudgedKey, VerdictJson]] | None
     """As at the top level, for this point; `null` with several requests at once."""
     summary: dict[Side, SummaryJson]
     setups: dict[Side, dict[str, str | None]]

@@ -8,15 +8,26 @@ from msgspec.structs import replace
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.findings.setup import unapplied_settings
-from backends.analysis.speed.figures import DECODE
-from backends.analysis.speed.summary import summarise
-from backends.analysis.speed.verdicts import Undecided, verdict, verdicts
+from backends.analysis.speed.figure import JudgedFigure
+from backends.analysis.speed.figures import DECODE, FIRST_LOAD
+from backends.analysis.speed.judging import Undecided
+from backends.analysis.speed.summary import Summary, summarise
+from backends.analysis.speed.verdicts import asked_figures, lead_figure, verdict, verdicts
 from backends.commands.sweep.points import CONCURRENCY, PROMPT_TOKENS, Figures, Point, longest_queue, point_of, points
 from backends.model.requests import Side
 from tui import wording
 from tui.commands.sweep.json_types import PointJson, SideAtPointJson, SweepJson
 from tui.reports.charts import Bar, BarChart
-from tui.reports.figure_words import median_text
+from tui.reports.figure_words import (
+    against_baseline,
+    capitalised,
+    column_title,
+    outcome,
+    short_title,
+    side_cell,
+    side_text,
+)
+from tui.reports.headline import loss_sentences
 from tui.reports.json_object import rounded
 from tui.reports.json_side import setup_json, summary_json
 from tui.reports.json_verdict import verdicts_json
@@ -84,7 +95,7 @@ class _SideAtPoint(Struct, frozen=True):
     side: Side
     part: Duel
     figures: Figures
-    exact: bool
+    summary: Summary
 
     @property
     def marks(self) -> tuple[str, ...]:
@@ -108,7 +119,7 @@ class _SideAtPoint(Struct, frozen=True):
             return DASH if served is None else f"{served} of {self.part.at_once}"
         if name.endswith("_ms"):
             return wording.duration(value)
-        return wording.rate(value, self.exact or name != DECODE.key)
+        return wording.rate(value, self.summary.output_tokens_exact or name != DECODE.key)
 
 
 def _table(experiment: Experiment) -> Table:
@@ -118,12 +129,17 @@ def _table(experiment: Experiment) -> Table:
     if duel.candidates:
         names.append(("side", [sides[entry.side] for entry in entries]))
     figures = [(_TITLES[name], [entry.cell(name) for entry in entries]) for name in _COLUMNS.get(key, _USUAL)]
+    lead = lead_figure(duel)
+    for figure in asked_figures(duel):
+        if figure.key not in _COLUMNS.get(key, _USUAL):
+            figures.append((column_title(figure), [side_cell(figure, entry.summary) for entry in entries]))
     remarks: list[Column] = []
     caption = ""
     if key != CONCURRENCY and duel.candidates:
-        title = "decode B / A (95%)" if len(duel.sides) == 2 else "decode vs A (95%)"
-        remarks.append((title, [_verdict(entry) for entry in entries]))
-        judged = (verdict(part, DECODE, side) for part in experiment.parts for side in duel.candidates)
+        against = "B / A" if len(duel.sides) == 2 else "vs A"
+        for figure in asked_figures(duel):
+            remarks.append((f"{short_title(figure)} {against} (95%)", [_verdict(entry, figure) for entry in entries]))
+        judged = (verdict(part, lead, side) for part in experiment.parts for side in duel.candidates)
         if len(duel.sides) > 2 and any(each.cause is Undecided.TOO_FEW_ROUNDS for each in judged):
             caption = "A ratio alone has too few rounds for a verdict. Give --rounds 5 or more."
     if any(entry.marks for entry in entries):
@@ -161,9 +177,9 @@ def _sentences(experiment: Experiment) -> Iterator[str]:
             )
         elif (most := max((point.sides[side].served_at_once or 0 for point in found), default=0)) > 1:
             yield f"{side.upper()} served {most} requests at once, with no queue."
-    starts = {side.upper(): summarise(experiment.parts[0], side).cold_start_ms for side in duel.sides}
+    starts = {side.upper(): summarise(experiment.parts[0], side).value(FIRST_LOAD) for side in duel.sides}
     if any(starts.values()):
-        yield f"Cold start: {', '.join(f'{side} {wording.duration(ms)}' for side, ms in starts.items())}."
+        yield f"First load, once: {', '.join(f'{side} {wording.duration(ms)}' for side, ms in starts.items())}."
 
 
 def _short_names(duel: Duel) -> dict[Side, str]:
@@ -178,25 +194,25 @@ def _key(duel: Duel) -> str:
 
 def _entries(experiment: Experiment) -> list[_SideAtPoint]:
     return [
-        _SideAtPoint(wording.point_value(point.value), side, part, figures, summarise(part, side).output_tokens_exact)
+        _SideAtPoint(wording.point_value(point.value), side, part, figures, summarise(part, side))
         for part, point in zip(experiment.parts, points(experiment), strict=True)
         for side, figures in point.sides.items()
     ]
 
 
-def _verdict(entry: _SideAtPoint) -> str:
+def _verdict(entry: _SideAtPoint, figure: JudgedFigure) -> str:
     """A row's verdict. With two sides it spans a point's rows: the ratio, and under it the outcome."""
     if len(entry.part.sides) == 2:
-        judged = verdict(entry.part, DECODE)
-        return wording.ratio(judged) if entry.side == "a" else wording.outcome(judged)
+        judged = verdict(entry.part, figure)
+        return wording.ratio(judged) if entry.side == "a" else outcome(judged, figure)
     if entry.side == "a":
         return ""
-    judged = verdict(entry.part, DECODE, entry.side)
+    judged = verdict(entry.part, figure, entry.side)
     words = [wording.ratio(judged)] if judged.ratio else []
     in_caption = judged.cause is Undecided.TOO_FEW_ROUNDS
     in_next_column = entry.marks and judged.culprits == (entry.side,)
     if not (in_caption or in_next_column):
-        words.append(wording.against_baseline(judged))
+        words.append(against_baseline(judged, figure))
     return " ".join(words)
 
 
@@ -221,25 +237,31 @@ def _who_queues(found: list[Point]) -> str:
 
 
 def _outcomes_by_point(experiment: Experiment) -> str:
-    values: dict[str, list[str]] = {}
+    sentences = []
+    for figure in asked_figures(experiment.duel):
+        values: dict[str, list[str]] = {}
+        for part in experiment.parts:
+            values.setdefault(_outcome_at(part, figure), []).append(wording.point_value(point_of(part).value))
+        outcomes = "; ".join(f"{said} at {', '.join(each)}" for said, each in values.items())
+        sentences.append(f"{capitalised(figure.title)} by {_key(experiment.duel)}: {outcomes}.")
     for part in experiment.parts:
-        values.setdefault(_outcome_at(part), []).append(wording.point_value(point_of(part).value))
-    outcomes = "; ".join(f"{said} at {', '.join(each)}" for said, each in values.items())
-    return f"Decode speed by {_key(experiment.duel)}: {outcomes}."
+        if part.ended:
+            sentences += [f"At {wording.step_name(part)}, {sentence}" for sentence in loss_sentences(part)]
+    return " ".join(sentences)
 
 
-def _outcome_at(part: Duel) -> str:
+def _outcome_at(part: Duel, figure: JudgedFigure) -> str:
     if not part.candidates:
         summary, check = summarise(part, "a"), wording.worst_check(part.measured())
-        speed = median_text(DECODE, summary) if summary.median(DECODE) else "not measured"
-        return speed + (" (TRUNCATED)" if check and check.state == "truncated" else "")
-    judged = {side: verdict(part, DECODE, side) for side in part.candidates}
+        value = side_text(figure, summary) if summary.value(figure) else "not measured"
+        return value + (" (TRUNCATED)" if check and check.state == "truncated" else "")
+    judged = {side: verdict(part, figure, side) for side in part.candidates}
     if all(each.outcome == "undecided" for each in judged.values()):
         return "no verdict"
     if len(judged) == 1:
-        return wording.outcome(*judged.values())
-    faster = [side.upper() for side, each in judged.items() if each.outcome == side]
-    return f"{wording.listed(faster)} faster than A" if faster else "none shown faster than A"
+        return outcome(judged["b"], figure)
+    better = [side.upper() for side, each in judged.items() if each.outcome == side]
+    return f"{wording.listed(better) if better else 'none shown'} {figure.better} than A"
 
 
 def _point_json(point: Point, part: Duel) -> PointJson:

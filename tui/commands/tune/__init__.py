@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from backends.analysis.speed.figures import LOAD
 from backends.commands.sweep.job import set_at_start
 from backends.commands.tune.job import BestSweep
 from backends.commands.tune.ranking import FORWARDS
@@ -70,10 +71,13 @@ def _forecast(job: BestSweep, one_at_a_time: bool) -> str:
     if count == 1:
         return f"1 combination, so nothing to rank: {plural(job.starts(1), 'start')}."
     passes = len(FORWARDS) if count > 2 else 2
-    said = f"{count} combinations in {'2 to ' * (passes > 2)}{passes} passes, then a duel of the best two"
+    how_many = f"2 to {passes}" if passes > 2 else "2"
+    said = f"{count} combinations in {how_many} passes, then a duel of the best two"
+    if LOAD in job.figures:
+        return f"{said}. Every run has a load of its own."
     if not (most := job.starts(passes)):
         return f"{said}. No start is needed."
     if most == 1 and not one_at_a_time:
         return f"{said}: 1 start."
-    later = "about 1 a round" if one_at_a_time else "up to 2"
+    later = "about 1 a round" if one_at_a_time else "2 to 4 for a large gap, or more for a small one,"
     return f"{said}: up to {plural(most, 'start')} to rank, and {later} to confirm."

@@ -12,15 +12,17 @@ class BestJson(JsonObject):
     settings: Settings
     """Its value for each key."""
     confirmed: bool
-    """Whether a fresh duel showed it to be faster than the other finalist."""
+    """Whether a fresh duel showed it to be better than the other finalist in the first figure of `on`."""
     command: str | None
     """The command that starts it."""
+    tie_broken_by: str | None
+    """Where the finalists tied: the figure that chose between them."""
 
 
 class ConfirmationJson(JsonObject):
     """The confirming duel
 
-    Its verdict is on decode speed.
+    Its verdict is on the first figure of `on`.
     """
 
     inlined = ("verdict",)
@@ -34,17 +36,16 @@ class ConfirmationJson(JsonObject):
 class CombinationJson(JsonObject):
     """A combination"""
 
+    inlined = ("figures",)
+
     settings: Settings
     """Its value for each key."""
     rank: int | None
     """From 1. A combination with a fault or no visit has none."""
     visits: int
     """How often it was visited."""
-    decode_tps: float | None
-    ttft_ms: float | None
-    peak_rss_bytes: int | None
-    peak_vram_bytes: int | None
-    """Its figures over those visits."""
+    figures: dict[str, float | None]
+    """Over those visits: each figure that gets a verdict, `peak_vram_bytes` and `peak_rss_bytes`."""
     fault: Exclusion | None
     reason: str | None
     """Why it cannot win, as a code and in words."""

@@ -9,14 +9,20 @@ from collections.abc import Iterator
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.run import Run
+from backends.analysis.speed.figure import Figure, Footing, JudgedFigure
+from backends.analysis.speed.figures import DECODE, PEAK_RSS, PEAK_VRAM, PREFILL, TTFT
 from backends.analysis.speed.same_work import Basis
-from backends.commands.tune.ranking import Combination, Exclusion, Ranking, ranking_of, visit_of
+from backends.analysis.speed.verdicts import asked_figures, verdict
+from backends.commands.tune.ranking import Combination, Exclusion, Ranking, ranking_of, visit_of, winner
+from backends.commands.tune.ties import is_tie
 from backends.model.errors import Failure
 from backends.model.observations import settings_text, value_text
 from backends.model.requests import Side
 from backends.model.setup import START_SETTINGS, is_start_setting
 from tui import wording
 from tui.commands.tune.json_types import BestJson, CombinationJson, ConfirmationJson, TuneJson
+from tui.reports.figure_words import capitalised, cell_text, column_title, starts_clause
+from tui.reports.headline import loss_sentences, ruled_out
 from tui.reports.json_object import rounded
 from tui.reports.json_verdict import ratio_json
 from tui.reports.tables import Row, Table, known_columns, table_of_columns
@@ -33,7 +39,7 @@ _MARKS = {
 _REASONS = {
     Exclusion.TRUNCATED: "it did not read the whole prompt",
     Exclusion.REJECTED: "it refused the prompt",
-    Exclusion.UNMEASURED: "its decode speed could not be measured",
+    Exclusion.UNMEASURED: "its figure could not be measured",
 }
 _CAUSES = (r"out of memory|cannot allocate|(failed|unable) to allocate", r"error|invalid|unsupported|requires|failed")
 """What a failure's cause looks like in a server's log, the most telling first."""
@@ -45,7 +51,9 @@ class TuneView(View):
 
     def headline(self, experiment: Experiment, on_screen: bool = False) -> str:
         ended = experiment.duel.ended
-        return _headline(ranking_of(experiment)) + (" Stopped early." if ended and ended.cancelled else "")
+        ranking = ranking_of(experiment)
+        stopped = ["Stopped early."] if ended and ended.cancelled else []
+        return " ".join([_headline(ranking), *_losses(ranking), *stopped])
 
     def account(self, experiment: Experiment, detailed: bool) -> Account:
         ranking = ranking_of(experiment)
@@ -55,7 +63,7 @@ class TuneView(View):
         return Account(
             summary=list(_sentences(ranking)),
             method=f"sweep over {', '.join(ranking.grid)}",
-            figures=_ranks(ranking),
+            figures=_ranks(ranking, asked_figures(experiment.duel)),
             sections=_grid(ranking),
             sides=_sides(experiment, ranking),
             commands=commands,
@@ -91,35 +99,59 @@ def _sides(experiment: Experiment, ranking: Ranking) -> dict[Side, str]:
     server = wording.engine_name(backend) if backend else "not reached"
     if backend and "model" not in ranking.grid:
         server += f" · {one_line(backend.model)}"
-    if not ranking.confirmation or len(ranking.order) < 2:
-        return {"a": server}
-    leader, runner_up = ranking.order[:2]
-    return {"a": f"{server} · {_name(runner_up)}", "b": f"{server} · {_name(leader)}"}
+    return {side: f"{server} · {_name(each)}" for side, each in ranking.finalists.items()} or {"a": server}
 
 
 def _headline(ranking: Ranking) -> str:
     if not ranking.order:
         return "No combination can be ranked."
     best, *others = map(_name, ranking.final)
+    figure = ranking.figure
+    on = "" if figure is DECODE else f" in {figure.title}"
+    leading = "Fastest" if figure.verb == "is" else "Least"
     if not (judged := ranking.verdict):
-        return f"Fastest, but not confirmed: {best}." if others else f"Only {best} can be ranked."
+        return f"{leading}{on}, but not confirmed: {best}." if others else f"Only {best} can be ranked."
     if ranking.confirmed:
-        return f"Best, confirmed: {best}."
+        return f"Best{on}, confirmed: {best}."
+    if ranking.tie_break:
+        breaker, _ = ranking.tie_break
+        return f"Best: {best}. It ties with {others[0]} in {figure.title}, and wins on {breaker.title}."
     if judged.outcome == "same":
-        return f"A tie: {best} and {others[0]} decode at the same speed."
-    if judged.low and not judged.unfair:
-        return f"No confirmed best: {best} and {others[0]} cannot be told apart."
-    return f"Fastest, but not confirmed: {best}."
+        return f"A tie: {best} and {others[0]} have the same {figure.title}."
+    if judged.has_winner:
+        # The challenger lost, so the tie of the best two stands.
+        tied = next(_name(each) for each in ranking.order if each is not ranking.final[0])
+        return f"No confirmed best: {best} and {tied} were not told apart in {figure.title}."
+    if is_tie(judged):
+        return f"No confirmed best: {best} and {others[0]} cannot be told apart{on}{ruled_out(judged)}."
+    return f"{leading}{on}, but not confirmed: {best}."
+
+
+def _losses(ranking: Ranking) -> list[str]:
+    """What else the confirmation showed of the finalists. The headline has any figure that broke a tie."""
+    if not (duel := ranking.confirmation) or not duel.ended:
+        return []
+    names = {side: _name(each) for side, each in ranking.finalists.items()}
+    best = winner(duel)
+    said = [sentence for sentence in loss_sentences(duel, names) if sentence.startswith(f"{names[best]} loses")]
+    for figure in asked_figures(duel)[1:]:
+        if (judged := verdict(duel, figure)).has_winner and judged.outcome != best:
+            said.append(f"{names[best]} loses on {figure.title}.")
+    return said
 
 
 def _sentences(ranking: Ranking) -> Iterator[str]:
-    if ranking.basis is Basis.TEXT:
+    if ranking.basis is Basis.TEXT and ranking.figure.footing is not Footing.AS_MEASURED:
         yield "The models' tokens differ in size, so they are ranked by text per second, and not by tok/s."
     if (duel := ranking.confirmation) and (judged := ranking.verdict):
         rounds = wording.plural(len({run.started.round for run in duel.measured()}), "round")
         if judged.ratio:
-            yield f"In a fresh duel of {rounds}, leader / runner-up = {wording.ratio(judged)}{wording.footing(judged)}."
-        if ranking.reversed:
+            figures = f"{wording.ratio(judged)}{wording.footing(judged)}{starts_clause(judged)}"
+            yield f"In a fresh duel of {rounds}, leader / runner-up = {figures}."
+        if ranking.tie_break:
+            breaker, on_breaker = ranking.tie_break
+            yield f"In {breaker.title}, leader / runner-up = {wording.ratio(on_breaker)}."
+        elif judged.outcome == "a":
             yield f"That reverses the ranking, in which {_name(ranking.order[0])} led."
         elif judged.outcome == "undecided":
             yield f"The duel gave no verdict: {judged.reason}."
@@ -165,21 +197,21 @@ def _title(key: str) -> str:
     return key.replace("_", " ") if key in START_SETTINGS else one_line(key)
 
 
-def _ranks(ranking: Ranking) -> Table:
+def _ranks(ranking: Ranking, asked: list[JudgedFigure]) -> Table:
     ranks, rows = zip(*_in_order(ranking), strict=True)
     names = [("#", [str(rank or DASH) for rank in ranks])]
     for key in _varied(ranking) or ranking.grid:
         names.append((_title(key), [one_line(value_text(each.settings[key])) for each in rows]))
-    figures = [
-        ("decode tok/s", [wording.rate(each.decode_tps, each.exact) for each in rows]),
-        ("TTFT", [wording.duration(each.ttft_ms) for each in rows]),
-        ("peak VRAM", [wording.size(each.peak_vram_bytes) for each in rows]),
-        ("peak RSS", [wording.size(each.peak_rss_bytes) for each in rows]),
-        ("visits", [str(each.visits) for each in rows]),
-    ]
+    shown = dict.fromkeys((*asked, DECODE, PREFILL, TTFT, PEAK_VRAM, PEAK_RSS))
+    figures = [(column_title(figure), [_cell(figure, each) for each in rows]) for figure in shown]
+    figures.append(("visits", [str(each.visits) for each in rows]))
     notes = [_note(each) for each in rows]
     remarks = [("note", notes)] if any(notes) else []
     return table_of_columns(names, known_columns(figures), remarks, "Each ran alone. Only the duel tests a gap.")
+
+
+def _cell(figure: Figure, combination: Combination) -> str:
+    return cell_text(figure, combination.values[figure.key], combination.exact or not figure.counts_tokens)
 
 
 def _grid(ranking: Ranking) -> dict[str, Table]:
@@ -187,16 +219,17 @@ def _grid(ranking: Ranking) -> dict[str, Table]:
     if len(keys := _varied(ranking)) < 2:
         return {}
     *down, across = keys
-    fastest = max((each.decode_tps or 0 for each in ranking.order), default=0)
+    figure = ranking.figure
+    largest = max((each.values[figure.key] or 0 for each in ranking.order), default=0)
 
     def cell(each: Combination) -> str:
         if each.fault:
             return _MARKS[each.fault]
-        if not each.decode_tps:
+        if not (value := each.values[figure.key]):
             return DASH
         star = "* " if each is ranking.final[0] else ""
-        bar = ("█" * math.ceil(each.decode_tps / fastest * _BAR_CELLS - 0.5)).ljust(_BAR_CELLS, "░")
-        return f"{star}{wording.rate(each.decode_tps, each.exact)} {bar}"
+        bar = ("█" * math.ceil(value / largest * _BAR_CELLS - 0.5)).ljust(_BAR_CELLS, "░")
+        return f"{star}{_cell(figure, each)} {bar}"
 
     rows: dict[str, list[str]] = {}
     for each in ranking.combinations:
@@ -208,7 +241,7 @@ def _grid(ranking: Ranking) -> dict[str, Table]:
         range(1, len(header)),
         "* ranks first",
     )
-    return {one_line(f"Decode tok/s: {header[0]} down, {across} across"): table}
+    return {one_line(f"{capitalised(column_title(figure))}: {header[0]} down, {across} across"): table}
 
 
 def _start_command(ranking: Ranking) -> dict[str, str]:
@@ -241,19 +274,21 @@ def _json(ranking: Ranking, check: str) -> TuneJson:
     best = confirmation = None
     if ranking.final:
         first = ranking.final[0]
-        best = BestJson(first.settings, ranking.confirmed, first.command or None)
+        best = BestJson(
+            first.settings,
+            ranking.confirmed,
+            first.command or None,
+            ranking.tie_break[0].on if ranking.tie_break else None,
+        )
     if ranking.verdict:
-        leader, runner_up = ranking.order[:2]
+        runner_up, leader = ranking.finalists.values()
         confirmation = ConfirmationJson(a=runner_up.settings, b=leader.settings, verdict=ratio_json(ranking.verdict))
     combinations = [
         CombinationJson(
             settings=each.settings,
             rank=rank,
             visits=each.visits,
-            decode_tps=rounded(each.decode_tps),
-            ttft_ms=rounded(each.ttft_ms),
-            peak_rss_bytes=each.peak_rss_bytes,
-            peak_vram_bytes=each.peak_vram_bytes,
+            figures={key: rounded(value) for key, value in each.values.items()},
             fault=each.fault,
             reason=_reason(each),
             unconfirmed=each.unconfirmed,

@@ -17,7 +17,7 @@ from backends.model.observations import Backend
 from backends.model.reasons import CountMethod, PassCause
 from tui import wording
 from tui.commands.watch.json_types import FlagJson, PassedJson, WatchJson
-from tui.reports.figure_words import median_text
+from tui.reports.figure_words import side_text
 from tui.reports.tables import Row, Table
 from tui.reports.view import Account, HistoryRow, View
 from tui.wording import DASH, plural
@@ -181,10 +181,10 @@ def _sentences(duel: Duel, watch: Watch) -> Iterator[str]:
     if watch.read_tokens:
         yield f"The server read {plural(watch.read_tokens, 'token')} and wrote {watch.output_tokens:,}."
     own = summarise(duel, "a")
-    if own.median(DECODE) or own.median(TTFT):
+    if own.value(DECODE) or own.value(TTFT):
         which = f"the latest {len(duel.runs):,}" if len(duel.runs) < watch.requests else "these requests"
-        speed = wording.rate(own.median(DECODE), own.is_exact(DECODE))
-        yield f"Median of {which}: TTFT {median_text(TTFT, own)}, {speed} tok/s."
+        speed = wording.rate(own.value(DECODE), own.is_exact(DECODE))
+        yield f"Median of {which}: TTFT {side_text(TTFT, own)}, {speed} tok/s."
 
 
 def _requests_table(duel: Duel, watch: Watch) -> Table:
