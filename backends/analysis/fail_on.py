@@ -156,9 +156,11 @@ def _request_gaps(duel: Duel, side: Side) -> Iterator[Gap]:
 def _sensor_gaps(duel: Duel, side: Side) -> Iterator[Gap]:
     name = side.upper()
     readings = duel.timeline
-    has_gpu = any(gpus_of(reading, side) for reading in readings)
+    gpus = [gpu for reading in readings for gpu in gpus_of(reading, side)]
     has_cpu_temperature = any(cpu.temp_c for reading in readings for cpu in cpus_of(reading, side).values())
-    if not (has_gpu or has_cpu_temperature):
+    if gpus and all(gpu.limits is None for gpu in gpus):
+        yield from for_each(("thermal_throttle", "power_cap"), f"{name}'s GPU does not say why it slows down")
+    elif not (gpus or has_cpu_temperature):
         yield from for_each(("thermal_throttle", "power_cap"), f"{name} has no sensor for it")
     seen = duel.setups.get(side)
     if not seen or (SetupKey.DEVICE not in seen.setup and seen.cpu_share is None):

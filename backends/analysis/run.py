@@ -95,6 +95,9 @@ class Peaks(Struct):
     large_swap_bytes: int | None = None
     vram_bytes: int | None = None
     footprint_bytes: int | None = None
+    shared_gpu_bytes: int | None = None
+    hotspot_c: int | None = None
+    memory_temp_c: int | None = None
     gpu_temp_c: int | None = None
     cpu_temp_c: int | None = None
     lowest_clock_mhz: int | None = None
@@ -123,6 +126,7 @@ class Peaks(Struct):
             self.rss_bytes, self.rss_file_bytes = memory.rss_bytes, memory.rss_file_bytes
         self.vram_bytes = _highest(self.vram_bytes, memory.vram_bytes)
         self.footprint_bytes = _highest(self.footprint_bytes, memory.footprint_bytes)
+        self.shared_gpu_bytes = _highest(self.shared_gpu_bytes, memory.shared_gpu_bytes)
         if memory.swapping:
             self.large_swap_bytes = _highest(self.large_swap_bytes, memory.swap_bytes)
         if memory.relayed:
@@ -141,6 +145,8 @@ class Peaks(Struct):
 
     def _add_gpu(self, t: float, gpu: GpuReading, streaming: bool) -> None:
         self.gpu_temp_c = _highest(self.gpu_temp_c, gpu.temp_c)
+        self.hotspot_c = _highest(self.hotspot_c, gpu.hotspot_c)
+        self.memory_temp_c = _highest(self.memory_temp_c, gpu.memory_temp_c)
         limits = gpu.limits or ()
         self.limits.update(limits)
         if "thermal" in limits or ("hardware" in limits and (gpu.temp_c or 0) >= _HOT_C):

@@ -308,7 +308,7 @@ class SensorsRead(Event, frozen=True, tag="sensors"):
     def has_gpus(self, side: Side) -> bool:
         """Whether a machine that this side runs on is known to have a GPU."""
         here = side in self.memory and not self.memory[side].elsewhere
-        # The graphics of an AMD processor, the only shared memory that has a size, mostly go unused.
+        # The graphics of an AMD or Intel processor, the only shared memory that has a size, mostly go unused.
         own = any(not (gpu.unified and gpu.total_bytes) for gpu in self.gpus)
         return (here and own) or any(exporter.gpus for exporter in self.exporters_of(side))
 

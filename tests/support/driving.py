@@ -93,4 +93,6 @@ def run_json(*arguments, status=0, rounds=1, warmup=0, command=llmduel, **keys):
 
 
 def codes(report):
-    return {(finding["code"], finding["side"]) for finding in report["findings"]}
+    """The findings of a result, without those that the state of the machine that runs the tests can raise."""
+    found = {(finding["code"], finding["side"]) for finding in report["findings"]}
+    return {(code, side) for code, side in found if code not in ("low_power", "memory_pressure")}

@@ -3,7 +3,9 @@
 from typing import Any, Literal
 
 from msgspec import UNSET
+from msgspec.structs import astuple
 
+from backends.analysis.devices.machine_state import machine_state
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.prompts.repeated_parts import Repeats
@@ -95,6 +97,22 @@ class PromptComparisonsJson(JsonObject):
     """As at the top level, for the figures of `on`. All the prompts share the 5% chance of a false winner."""
 
 
+class MachineStateJson(JsonObject):
+    """The machine's state
+
+    These are the worst [readings](sensors.md) during the measured runs of the sides on this machine.
+    """
+
+    memory_pressure: Literal["normal", "warning", "critical"] | None
+    peak_swap_used_bytes: int | None
+    """Of the whole machine."""
+    cpu_clock_limit_min_percent: int | None
+    """On Windows: the share of its clock that heat, power or the power plan allowed the CPU."""
+    on_battery: bool | None
+    low_power_mode: bool | None
+    """Whether that held."""
+
+
 class ResultJson(JsonObject):
     """The result"""
 
@@ -105,6 +123,8 @@ class ResultJson(JsonObject):
     machine: dict[str, str] | None
     """Where llmduel ran: `system`, `cpu`, `memory`, `python`, `llmduel`, and `gpu` and `driver` if there are any.
     `machine` is `null` if that was not recorded."""
+    machine_state: MachineStateJson
+    """What may have slowed the whole machine."""
     mode: Mode | None
     """Whether the sides took turns."""
     workload: str | None
@@ -164,6 +184,7 @@ def _result(experiment: Experiment) -> ResultJson:
         format=FORMAT,
         date=started.date if started else None,
         machine=duel.machine or None,
+        machine_state=MachineStateJson(*astuple(machine_state(duel))),
         mode=started.mode if started else None,
         workload=started.workload if started else None,
         on=list(started.on) if started else [],

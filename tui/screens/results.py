@@ -29,7 +29,8 @@ _EXPLAINED_IN = {
     code: view
     for view, codes in {
         "prompt": "truncated rejected_too_long context_shift needle_missed stopped_at_window",
-        "heat": "thermal_throttle slowing_down did_not_cool power_cap contention stalls_often busy_machine outlier",
+        "heat": "thermal_throttle slowing_down did_not_cool power_cap contention stalls_often busy_machine outlier "
+        "low_power",
         "setups": "setting_ignored workload_too_long gpu_unused cpu_offload generic_build settings_differ "
         "template_differs",
         "replies": "outputs_differ not_repeatable reply_loops runaway_reply quality_damaged quality_shifted",

@@ -17,6 +17,21 @@ from backends.analysis.speed.figure import (
 )
 from backends.analysis.speed.unfair import Unfair
 
+
+def _peak(key: str, title: str, meaning: str, read: Read, shown: Shown = Shown.ALWAYS) -> Figure:
+    return Figure(
+        key=key,
+        title=title,
+        meaning=meaning,
+        unit=Unit.BYTES,
+        of=read,
+        over_runs=highest,
+        of_every_run=True,
+        group=Group.MEMORY,
+        shown=shown,
+    )
+
+
 DECODE = JudgedFigure(
     key="decode_tps",
     on="decode",
@@ -109,26 +124,8 @@ MEMORY = JudgedFigure(
     # Two copies of one server can be several per cent apart.
     unasked_tolerance=0.1,
 )
-PEAK_VRAM = Figure(
-    key="peak_vram_bytes",
-    title="peak VRAM",
-    meaning="The peak of the server's VRAM.",
-    unit=Unit.BYTES,
-    of=lambda run: run.peaks.vram_bytes,
-    over_runs=highest,
-    of_every_run=True,
-    group=Group.MEMORY,
-)
-PEAK_RSS = Figure(
-    key="peak_rss_bytes",
-    title="peak RSS",
-    meaning="The peak of the server's RSS.",
-    unit=Unit.BYTES,
-    of=lambda run: run.peaks.rss_bytes,
-    over_runs=highest,
-    of_every_run=True,
-    group=Group.MEMORY,
-)
+PEAK_VRAM = _peak("peak_vram_bytes", "peak VRAM", "The peak of the server's VRAM.", lambda run: run.peaks.vram_bytes)
+PEAK_RSS = _peak("peak_rss_bytes", "peak RSS", "The peak of the server's RSS.", lambda run: run.peaks.rss_bytes)
 ENERGY = JudgedFigure(
     key="energy_per_token_j",
     on="energy",
@@ -227,6 +224,19 @@ FIGURES: list[Figure] = [
     FIRST_LOAD,
     MEMORY,
     PEAK_VRAM,
+    _peak(
+        "peak_shared_gpu_bytes",
+        "peak shared GPU memory",
+        "The peak of the machine's memory that the server held through a GPU.",
+        lambda run: run.peaks.shared_gpu_bytes,
+        Shown.IN_DETAIL,
+    ),
+    _peak(
+        "peak_footprint_bytes",
+        "peak footprint",
+        "The peak of what macOS charged the server for.",
+        lambda run: run.peaks.footprint_bytes,
+    ),
     PEAK_RSS,
     _part_of_rss(
         "peak_rss_anonymous_bytes",
@@ -258,6 +268,8 @@ FIGURES: list[Figure] = [
     ),
     ENERGY,
     _sensor("gpu_temp_max_c", "The GPUs' highest temperature.", Unit.CELSIUS, lambda run: run.peaks.gpu_temp_c),
+    _sensor("gpu_hotspot_max_c", "That of their hotspot.", Unit.CELSIUS, lambda run: run.peaks.hotspot_c),
+    _sensor("gpu_memory_temp_max_c", "That of their memory.", Unit.CELSIUS, lambda run: run.peaks.memory_temp_c),
     _sensor("gpu_clock_min_mhz", "Their lowest clock at work.", Unit.MHZ, lambda run: run.peaks.lowest_clock_mhz),
     _sensor("cpu_temp_max_c", "The CPU's highest temperature.", Unit.CELSIUS, lambda run: run.peaks.cpu_temp_c),
 ]

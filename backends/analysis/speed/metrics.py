@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Iterable
+from itertools import groupby, pairwise
 
 from backends.analysis.devices.power import GpuUse
 from backends.analysis.prompts.truncation import check_prompt
@@ -147,9 +148,17 @@ def stalls(run: Run) -> int:
     steps = sorted(gaps)[-max(1, output_tokens(run) - accepted) :] if accepted else gaps
     usual_s = statistics.median(steps) if gaps else 0
     # A step also checks its draft, which on a CPU takes up to as long as to decode that many tokens.
-    longest_draft = min(run.usage.draft_tokens or 0, _LONGEST_DRAFT)
-    limit_s = max(_STALL_S, (_STALL_FACTOR + longest_draft) * usual_s)
+    limit_s = max(_STALL_S, (_STALL_FACTOR + _draft_length(run, usual_s)) * usual_s)
     return sum(gap > limit_s for gap in gaps)
+
+
+def _draft_length(run: Run, step_s: float) -> float:
+    """About how many tokens a draft had: those that were drafted, over the bursts in which accepted ones came."""
+    if not run.usage.draft_tokens:
+        return 0
+    in_burst = [later - earlier < step_s / 4 for earlier, later in pairwise(run.stream.offsets_s)]
+    bursts = sum(is_burst for is_burst, _ in groupby(in_burst))
+    return min(_LONGEST_DRAFT, run.usage.draft_tokens / max(1, bursts))
 
 
 def overhead_ms(run: Run) -> float | None:

@@ -1,12 +1,14 @@
 """The order of visits and the ranking, on made-up speeds."""
 
 import itertools
+import math
 import random
 
 import pytest
 
-from backends.analysis.speed.judging import judge
+from backends.analysis.speed.judging import Rule, judge
 from backends.analysis.speed.outlook import MOST_ROUNDS
+from backends.analysis.speed.pairing import RoundRatio
 from backends.commands.tune.ranking import by_speed, levelled, next_pass
 from tests.support.simulation import MACHINES, Machine
 
@@ -38,7 +40,11 @@ def sweep(rng, machine, truths):
     for number in range(1, MOST_ROUNDS + 1):
         rates = {place: run(place) for place in ((a, b) if number % 2 else (b, a))}
         ratios[number] = rates[b] / rates[a]
-        if (outcome := judge([ratios], TOLERANCE, True).outcome) != "undecided":
+        if (
+            outcome := judge(
+                [RoundRatio(number, math.log(ratio)) for number, ratio in ratios.items()], Rule(TOLERANCE)
+            ).outcome
+        ) != "undecided":
             break
     return {"a": a, "b": b}.get(outcome)
 

@@ -2,6 +2,8 @@ import random
 
 import pytest
 
+from backends.analysis.speed.figures import DECODE
+from tui.reports.json_side import summary_json
 from backends.analysis.replies import agreement
 from backends.analysis.speed.stats import slowdown
 from backends.analysis.speed.summary import summarise
@@ -42,16 +44,16 @@ def test_an_outlier_is_a_note_that_names_its_round():
 
 def test_p95_is_the_slow_end_and_needs_twenty_runs():
     rates = list(range(31, 51))
-    assert summarise(at_rates(rates[1:], rates[1:]), "a").spreads["decode_tps"].p95 is None
-    spread = summarise(at_rates(rates, rates), "a").spreads["decode_tps"]
-    assert (spread.median, spread.p95) == pytest.approx((40.5, 32))
+    assert summarise(at_rates(rates[1:], rates[1:]), "a").p95(DECODE) is None
+    summary = summarise(at_rates(rates, rates), "a")
+    assert (summary.value(DECODE), summary.p95(DECODE)) == pytest.approx((40.5, 32))
 
 
 def test_stalls_and_the_servers_overhead():
     duel = MadeUp()
     duel.run(times=[0.5, 0.52, 0.54, 0.94, 0.96, 1.0], prefill_ms=400, decode_ms=500)
-    summary = summarise(duel, "a")
-    assert (summary.stalls, summary.longest_gap_ms, summary.overhead_ms) == pytest.approx((1, 400, 100))
+    figures = summary_json(duel, "a").figures
+    assert (figures["stalls"], figures["longest_gap_ms"], figures["overhead_ms"]) == pytest.approx((1, 400, 100))
 
 
 def set_up(a, b, shares=(None, None)):

@@ -8,7 +8,6 @@ import pytest
 from msgspec.structs import replace
 
 from backends.analysis.speed import metrics
-from backends.analysis.speed.summary import summarise
 from backends.model import events
 from backends.model.observations import Usage
 from backends.model.readings import CpuReading, ExporterReading, GpuReading, MemoryReading
@@ -18,6 +17,7 @@ from tests.support.made_up import MadeUp
 from tui.reports.csv_report import csv_report
 from tui.reports.figure_tables import figures_table
 from tui.reports.json_report import json_report
+from tui.reports.json_side import summary_json
 
 GPU = GpuReading(0, "RTX", busy_percent=90, power_w=200)
 SECOND = replace(GPU, index=1, power_w=100, busy_percent=40)
@@ -182,7 +182,7 @@ def test_the_share_of_drafts_is_pooled_and_impossible_counts_stay_out():
     for number, (drafted, accepted) in enumerate([(10, 10), (90, 0), (5, 6), (None, None), (7, None)], 1):
         duel.run(round=number, draft_tokens=drafted, accepted_draft_tokens=accepted)
     assert [metrics.draft_acceptance(run) for run in duel.runs] == [1, 0, None, None, None]
-    assert summarise(duel, "a").draft_acceptance == 0.1
+    assert summary_json(duel, "a").figures["draft_acceptance"] == 0.1
 
 
 @pytest.mark.parametrize("pause_s", [0, 2])

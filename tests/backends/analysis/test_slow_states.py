@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from backends.analysis.devices.extremes import MachineExtremes, SideExtremes, machine_extremes, side_extremes
+from backends.analysis.devices.machine_state import MachineState, machine_state
 from backends.analysis.fail_on import duel_gaps
 from backends.commands import findings
 from backends.model import events
@@ -12,6 +12,7 @@ from backends.model.readings import CpuReading, GpuReading, MemoryReading
 from backends.model.requests import user_prompt
 from backends.model.setup import SetupKey
 from tests.support.made_up import MadeUp
+from tui.reports.json_side import summary_json
 
 GIB = 2**30
 CODES = ("vram_spill", "memory_pressure", "low_power")
@@ -182,6 +183,7 @@ def test_the_extremes_are_those_of_the_runs_and_none_where_nothing_was_read():
 
     idle = events.SensorsRead(0, replace(CPU, memory_pressure="critical"), {"b": SPILLED}, (GPU,))
     duel = duel_with(cpu, lambda number: replace(GPU, hotspot_c=80 + number), a=UNLOADED, between=idle)
-    assert side_extremes(duel, "a") == SideExtremes(None, None, None, None, None)
-    assert side_extremes(duel, "b") == SideExtremes(GIB // 4, None, None, 85, None)
-    assert machine_extremes(duel) == MachineExtremes("normal", 5, 95, True, False)
+    a, b = (summary_json(duel, side).figures for side in "ab")
+    assert (a["peak_shared_gpu_bytes"], a["gpu_hotspot_max_c"]) == (None, None)
+    assert (b["peak_shared_gpu_bytes"], b["gpu_hotspot_max_c"], b["gpu_memory_temp_max_c"]) == (GIB // 4, 85, None)
+    assert machine_state(duel) == MachineState("normal", 5, 95, True, False)

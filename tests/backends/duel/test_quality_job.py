@@ -46,7 +46,7 @@ def test_each_side_is_graded_from_its_recording_and_nothing_is_timed(model):
     duel = check(model(), model(SAME, "ollama"), model(SHIFTED, "vllm"), model(DAMAGED), save=True)
     assert outcomes(duel) == ["same", "shifted", "damaged"]
     assert [(each.code, each.side) for each in findings(duel)] == [("quality_damaged", "d"), ("quality_shifted", "c")]
-    assert not duel.measured() and not duel.cold_starts
+    assert not duel.measured() and not any(run.first_load_ms for run in duel.runs)
     assert len(qualities(duel)["b"].kinds) == 5 and len(duel.judged("b")) == 9
 
 

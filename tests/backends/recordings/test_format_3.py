@@ -52,7 +52,8 @@ def figures(tree, path=()):
         found, branches = {path: f"a list of {len(tree)}"}, enumerate(tree)
     else:
         keys = tuple(step for step in path if isinstance(step, str))
-        return {path: type(tree) if keys in WORDED | REWEIGHED else tree}
+        value = round(tree, 12) if isinstance(tree, float) else tree
+        return {path: type(tree) if keys in WORDED | REWEIGHED else value}
     for step, branch in branches:
         found |= figures(branch, (*path, step))
     return found

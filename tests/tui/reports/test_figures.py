@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 from rich.console import Console
 
-from backends.analysis.speed.figure import Figure, Unit
+from backends.analysis.speed.figure import JudgedFigure, Unit
 from backends.analysis.speed.figures import FIGURES
 from backends.analysis.speed.unfair import Unfair
 from backends.analysis.speed.verdicts import verdicts
@@ -20,12 +20,12 @@ from tests.tui.reports.test_reports import terminal
 from tui.commands.compare.report import change_json, change_table
 from tui.reports.export import export
 
-FIRST_GAP = Figure(
+FIRST_GAP = JudgedFigure(
+    on="gap",
     key="first_gap_ms",
     title="first gap",
     meaning="The time between the first two chunks.",
     unit=Unit.MS,
-    higher_is_better=False,
     of=lambda run: run.stream.gaps_s[0] * 1000 if run.stream.gaps_s else None,
     voided_by=(Unfair.CACHE_HIT,),
 )

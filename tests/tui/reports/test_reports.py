@@ -184,7 +184,7 @@ def test_every_format_gives_the_same_answer_and_figures():
     assert page.within("h1") == issue.within("h2") == [headline(duel)]
     assert [text.strip() for text in issue.within("td")] == page.within("td")
     assert re.search(r"decode speed +50.0 tok/s +60.0 tok/s", printed)
-    assert re.search(r"cold start +1,234 ms +–", printed)
+    assert re.search(r"first load, once +1,234 ms +–", printed)
     assert {"50.0 tok/s", "1,234 ms", "Some CPU"} <= set(page.within("td"))
     report = json.loads(export(duel, "json"))
     assert [float(row["decode_tps"]) for row in sheet(duel)] == [run["decode_tps"] for run in report["runs"]]
