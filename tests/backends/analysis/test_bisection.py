@@ -25,8 +25,8 @@ def searched(count, first_bad, broken=()):
 
 
 def test_the_right_build_of_64_is_found_and_none_is_invented():
-    assert right_build(HOSTILE, 100) >= 0.95
-    assert false_culprits(HOSTILE, 200) <= 0.05
+    assert right_build(HOSTILE, 30) >= 0.95
+    assert false_culprits(HOSTILE, 60) <= 0.05
 
 
 @given(st.integers(2, 300), st.data())

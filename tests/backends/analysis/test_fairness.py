@@ -2,15 +2,15 @@ import random
 
 import pytest
 
-from backends.analysis.speed.figures import DECODE
-from tui.reports.json_side import summary_json
 from backends.analysis.replies import agreement
+from backends.analysis.speed.figures import DECODE
 from backends.analysis.speed.stats import slowdown
 from backends.analysis.speed.summary import summarise
 from backends.commands import findings
 from backends.model import events
 from backends.model.readings import GpuReading
 from tests.support.made_up import MadeUp, exact
+from tui.reports.json_side import summary_json
 
 TRACE = [41.9, 38.1, 33.1, 31.6, 30.9]
 

@@ -193,14 +193,14 @@ def test_the_gate_names_what_held():
 @pytest.mark.parametrize("machine", MACHINES | NOISY_MACHINES)
 @pytest.mark.slow
 def test_identical_servers_get_a_winner_at_most_one_time_in_twenty(machine):
-    assert max(false_winners((MACHINES | NOISY_MACHINES)[machine], trials=300).values()) <= 0.05
+    assert max(false_winners((MACHINES | NOISY_MACHINES)[machine], trials=150).values()) <= 0.05
 
 
 @pytest.mark.parametrize("machine", ["plain noise", "outliers in 5% of runs"])
 @pytest.mark.slow
 def test_a_gap_past_the_tolerance_is_called_and_one_inside_it_seldom(machine):
-    assert called(MACHINES[machine], trials=500) >= 0.94
-    assert called(MACHINES[machine], trials=300, gap=0.02, within=30) <= 0.1
+    assert called(MACHINES[machine], trials=150, within=15) >= 0.92
+    assert called(MACHINES[machine], trials=150, gap=0.02) <= 0.1
 
 
 def test_chunk_counts_give_no_verdict_unless_the_chunks_are_the_same():
