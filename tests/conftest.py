@@ -34,10 +34,6 @@ _SLOW_FIXTURES = {"serve", "github", *_DOWNLOAD_FIXTURES}
 _SLOW_FOLDERS = {"real", "launch"}
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "unforked: starts llmduel's processes as a user does, without the fork server")
-
-
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Marks each test by what it needs, before pytest-xdist reads the marks."""

@@ -105,12 +105,15 @@ class ServerProcess:
         deadline, next_look = now() + self._timeout_s, now() + _LOOK_S
         supervisor = self._run(command, environment, folder)
         _log.info("Started %s on port %d", self.title, self.port)
+        answered = False
         with contextlib.closing(client):
             while self.alive and not self._cancelled():
                 with contextlib.suppress(HttpError, FileNotFoundError, ValueError):
                     status = client.request_blocking(self.url + ready_route, timeout_s=2).status
                     took_s = now() - float((self.folder / START_FILE).read_text())
-                    self._refuse_if_exposed(supervisor.pid)
+                    if status != 503 or not answered:
+                        self._refuse_if_exposed(supervisor.pid)
+                    answered = True
                     if status != 503:
                         _log.info("%s was ready after %.2f s", self.title, took_s)
                         return took_s

@@ -61,7 +61,8 @@ def figure_rows(
     rows = []
     for figure in figures:
         cells = [_title(figure, sides), *_values(figure, sides, detailed)]
-        if isinstance(figure, JudgedFigure) and figure.key in judged:
+        is_known = any(side.value(figure) is not None for side in sides)
+        if is_known and isinstance(figure, JudgedFigure) and figure.key in judged:
             cells += [wording.ratio(judged[figure.key]), in_words(judged[figure.key], figure)]
         rows.append(Row(tuple(cells), "minor" if figure.minor else "main"))
         if detailed and isinstance(figure, JudgedFigure) and figure.group is Group.SPEED:

@@ -115,7 +115,6 @@ MEMORY = JudgedFigure(
     unit=Unit.BYTES,
     of=metrics.memory_bytes,
     group=Group.MEMORY,
-    shown=Shown.IN_DETAIL,
     verb="uses",
     better="less",
     worse="more",

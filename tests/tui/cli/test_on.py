@@ -116,4 +116,4 @@ def test_a_bisect_by_default_finds_a_build_that_only_prefills_more_slowly():
     builds = [write_program(f"v{place}", prefill=prefill) for place, prefill in enumerate((1, 3, 3))]
     report, said = result("bisect", *builds, "--model", "m.gguf", "--fail-on", "slower", status=1)
     assert (report["bisect"]["on"], report["bisect"]["figure"]) == ("slower", "prefill")
-    assert "v1/llama-server is the first build that prefills more slowly" in said
+    assert report["bisect"]["first_bad"] == str(builds[1]) and "that prefills more slowly" in said, said[-1500:]

@@ -125,7 +125,7 @@ def test_a_file_of_prompts_is_taken_in_turn(serve, name, content):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["--workload", "docment"], "Give chat, document, needle, soak"),
+        (["--workload", "docment"], "Give chat, document, needle, mixed, soak"),
         (["--workload", "5"], "cannot be 5 tokens"),
         (["--workload", "chat", "--prompt", "Hi"], "its own prompts"),
         (["--workload", "bad.jsonl"], "Line 2 of bad.jsonl"),
