@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from backends.analysis.devices import slow_states
+from backends.analysis.devices import slow_signs, slow_states
 from backends.analysis.devices.readings import cpus_of, gpus_of
 from backends.analysis.duel import Duel
 from backends.analysis.findings import RULES
@@ -18,6 +18,7 @@ from backends.analysis.speed.judging import Undecided, Verdict
 from backends.analysis.speed.metrics import output_tokens_exact
 from backends.analysis.speed.stalls import FEWEST_CLEAR_STALLS, stalling
 from backends.analysis.speed.verdicts import asked_figures, verdict
+from backends.model.readings import size_text
 from backends.model.requests import Side
 from backends.model.setup import SetupKey
 
@@ -175,27 +176,29 @@ def _spill_gaps(duel: Duel, side: Side) -> Iterator[Gap]:
     """A side on the CPU, or on a GPU that has no memory of its own, cannot spill."""
     name = side.upper()
     readings = slow_states.readings_in_runs(duel, side, or_next=True)
-    on_gpu = [(each.memory[side], gpu) for each in readings for gpu in slow_states.discrete_gpus(each, side)]
+    on_gpu = [(each.memory[side], gpu) for each in readings for gpu in slow_signs.discrete_gpus(each, side)]
     if not slow_states.machine_readings(duel, [side]):
         yield Gap("vram_spill", f"{name} has no run on this machine")
     elif on_gpu and all(memory.shared_gpu_bytes is None for memory, _ in on_gpu):
         yield Gap("vram_spill", f"the driver does not give {name}'s shared memory")
     elif on_gpu and all(gpu.used_bytes is None or not gpu.total_bytes for _, gpu in on_gpu):
         yield Gap("vram_spill", f"the driver does not say how full {name}'s GPU is")
-    elif on_gpu and slow_states.keeps_weights_on_cpu(duel, side):
+    elif on_gpu and slow_signs.keeps_weights_on_cpu(duel.setups.get(side)):
         yield Gap("vram_spill", f"{name} keeps weights on the CPU, which can count as shared memory", fails=False)
+    elif shared := [memory.shared_gpu_bytes or 0 for memory, gpu in on_gpu if slow_signs.is_full(gpu)]:
+        reason = f"{name}'s GPU is full, and a small spill could hide in its {size_text(max(shared))} of shared memory"
+        yield Gap("vram_spill", reason, fails=False)
 
 
 def _machine_gaps(duel: Duel, side: Side) -> Iterator[Gap]:
     if not slow_states.machine_readings(duel, [side]):
         yield from for_each(("memory_pressure", "low_power"), f"{side.upper()} has no run on this machine")
         return
-    pressures = [cpu for cpu in slow_states.machine_readings(duel, duel.sides) if cpu.memory_pressure]
+    signs = slow_states.machine_signs(duel)
     if not any(reading.cpu.memory_pressure for reading in duel.timeline):
         yield Gap("memory_pressure", "this machine gave no reading of it")
-    elif len(pressures) < slow_states.FEWEST_READINGS:
+    elif signs.pressures.total() < slow_signs.FEWEST_READINGS:
         yield Gap("memory_pressure", "the runs were too short to tell; give more --rounds", fails=False)
-    has_power_state = slow_states.on_battery(duel) is not None or slow_states.in_low_power_mode(duel) is not None
-    busy = [gpu for readings in slow_states.busy_gpu_readings(duel, side).values() for gpu in readings]
-    if not (has_power_state or any(map(slow_states.can_rule_out_limits, busy))):
+    has_power_state = signs.on_battery is not None or signs.low_power_mode is not None
+    if not (has_power_state or slow_states.gpu_signs(duel, side).clock_can_be_judged):
         yield Gap("low_power", "this machine shows no battery or power mode, and no busy GPU's clock could be judged")

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from backends.analysis.devices.power import PowerLog
 from backends.analysis.devices.readings import cpus_of, gpus_of, resting
+from backends.analysis.devices.slow_signs import RequestSigns
 from backends.analysis.prompts.cache_use import CacheUse
 from backends.analysis.replies import tool_calls
 from backends.analysis.replies.transcript import Kind, Transcript
@@ -112,6 +113,8 @@ class Peaks(Struct):
     location: MemoryReading | None = None
     """The latest reading, for what it says of where the side runs."""
     background_percents: list[float] = []
+    signs: RequestSigns = msgspec.field(default_factory=RequestSigns)
+    """Counted only in a watch, which judges each request alone."""
 
     @property
     def rss_anonymous_bytes(self) -> int | None:

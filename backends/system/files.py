@@ -5,6 +5,7 @@ import errno
 import os
 import secrets
 import stat
+import sys
 from pathlib import Path
 
 import platformdirs
@@ -69,8 +70,9 @@ def _replace(path: Path, content: bytes, old: os.stat_result | None) -> None:
             file.flush()
             os.fsync(file.fileno())
         if old:
-            with contextlib.suppress(OSError, AttributeError):
-                os.chown(draft, old.st_uid, old.st_gid)
+            if sys.platform != "win32":
+                with contextlib.suppress(OSError):
+                    os.chown(draft, old.st_uid, old.st_gid)
             draft.chmod(stat.S_IMODE(old.st_mode))
         draft.replace(path)
     finally:

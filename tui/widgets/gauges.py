@@ -3,7 +3,7 @@
 from math import ceil
 from typing import NamedTuple
 
-from backends.analysis.devices.slow_states import spill_in
+from backends.analysis.devices.slow_signs import spill_in
 from backends.analysis.duel import Duel
 from backends.analysis.run import Run
 from backends.analysis.speed import metrics

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from backends.analysis.devices.slow_states import in_low_power_mode, machine_readings, on_battery
+from backends.analysis.devices.slow_states import machine_readings, machine_signs
 from backends.analysis.duel import Duel
 
 _WORST_FIRST: tuple[Literal["critical", "warning", "normal"], ...] = ("critical", "warning", "normal")
@@ -22,11 +22,11 @@ class MachineState(Struct, frozen=True):
 
 def machine_state(duel: Duel) -> MachineState:
     readings = machine_readings(duel, duel.sides)
-    pressures = {cpu.memory_pressure for cpu in readings}
+    signs = machine_signs(duel)
     return MachineState(
-        next((level for level in _WORST_FIRST if level in pressures), None),
+        next((level for level in _WORST_FIRST if level in signs.pressures), None),
         max((cpu.swap_used_bytes for cpu in readings if cpu.swap_used_bytes is not None), default=None),
         min((cpu.clock_limit_percent for cpu in readings if cpu.clock_limit_percent is not None), default=None),
-        on_battery(duel),
-        in_low_power_mode(duel),
+        signs.on_battery,
+        signs.low_power_mode,
     )

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 
 from backends.analysis.duel import Duel
-from backends.analysis.findings import RULES, Rule
+from backends.analysis.findings import RULES, Rule, machine
 from backends.analysis.prompts import lost_text
 from backends.analysis.prompts.cache_tracker import tally
 from backends.analysis.prompts.conversation import listed
@@ -37,6 +37,9 @@ def rules_of(duel: Requests) -> dict[str, Rule]:
     own: dict[str, Rule] = {
         "setting_ignored": lambda _: _setting_ignored(watch),
         "thermal_throttle": lambda _: _thermal_throttle(watch),
+        "vram_spill": lambda _: _vram_spill(watch),
+        "memory_pressure": lambda _: _memory_pressure(watch),
+        "low_power": lambda _: _low_power(watch),
         "timer_late": lambda _: _timer_late(watch),
         "model_loaded": lambda _: _model_loaded(watch),
     }
@@ -130,6 +133,27 @@ def _thermal_throttle(watch: Watch) -> Iterator[Finding]:
         summary = f"The {hits.first.peaks.throttled_device} slowed itself for heat."
         advice = "Improve the airflow, or lower its power limit."
         yield _counted(Finding("thermal_throttle", "a", "warning", summary, advice), hits, watch)
+
+
+def _vram_spill(watch: Watch) -> Iterator[Finding]:
+    hits = watch.hits.get("vram_spill")
+    if hits and (spill := hits.first.peaks.signs.gpus.spill):
+        # The set-up that was read last may be that of another request's model.
+        yield _counted(machine.spill_finding("a", spill, all_on_gpu=False), hits, watch)
+
+
+def _memory_pressure(watch: Watch) -> Iterator[Finding]:
+    hits = watch.hits.get("memory_pressure")
+    if hits and (shortage := hits.first.peaks.signs.machine.shortage):
+        yield _counted(machine.shortage_finding(shortage, "the request"), hits, watch)
+
+
+def _low_power(watch: Watch) -> Iterator[Finding]:
+    if hits := watch.hits.get("low_power"):
+        signs = hits.first.peaks.signs
+        slow_gpu = None if hits.first.loaded_model else signs.gpus.low_clock
+        if finding := machine.low_power_finding(signs.machine, {"a": slow_gpu} if slow_gpu else {}, "the request"):
+            yield _counted(finding, hits, watch)
 
 
 def _timer_late(watch: Watch) -> Iterator[Finding]:

@@ -64,6 +64,12 @@ class Requests(Duel):
             case _:
                 super().apply(event)
 
+    def _add_reading(self, reading: events.SensorsRead) -> None:
+        super()._add_reading(reading)
+        for run in self._sensed:
+            if run.flags is None:
+                run.peaks.signs.add(reading, run.side, self.setups.get(run.side), ended=run.ended is not None)
+
     def _settle(self, event: events.RunSettled) -> None:
         run = self._by_id.get(event.run)
         if run is None or run.flags is not None:

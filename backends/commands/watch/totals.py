@@ -30,6 +30,11 @@ def _forwarded(run: Run) -> bool:
     return plain_name(run.request.model) == plain_name(run.backend.model)
 
 
+def _low_power(run: Run) -> bool:
+    machine, gpus = run.peaks.signs.machine, run.peaks.signs.gpus
+    return bool(machine.on_battery or machine.low_power_mode or (gpus.low_clock and not run.loaded_model))
+
+
 FLAGS: dict[str, Callable[[Run], object]] = {
     "truncated": lambda run: check_prompt(run).state == "truncated",
     "rejected_too_long": lambda run: check_prompt(run).state == "rejected",
@@ -39,6 +44,10 @@ FLAGS: dict[str, Callable[[Run], object]] = {
     "thermal_throttle": lambda run: "thermal" in run.peaks.limits,
     "timer_late": lambda run: run.streamed and run.mistimed,
     "swapping": lambda run: run.peaks.large_swap_bytes,
+    # A load is short of memory for a moment, and its readings may be those of the model before.
+    "vram_spill": lambda run: not run.loaded_model and run.peaks.signs.gpus.spill,
+    "memory_pressure": lambda run: not run.loaded_model and run.peaks.signs.machine.shortage,
+    "low_power": _low_power,
     "context_shift": lost_text.shifted_tokens,
     "prefix_changed": lambda run: run.cache and run.cache.code == "prefix_changed",
     "cache_missed": lambda run: run.cache and run.cache.code == "cache_missed",

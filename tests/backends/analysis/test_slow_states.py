@@ -9,9 +9,11 @@ from backends.commands import findings
 from backends.model import events
 from backends.model.observations import Usage
 from backends.model.readings import CpuReading, GpuReading, MemoryReading
+from backends.model.reasons import LoadCause
 from backends.model.requests import user_prompt
 from backends.model.setup import SetupKey
 from tests.support.made_up import MadeUp
+from tests.support.made_up_watch import MadeUpWatch
 from tui.reports.json_side import summary_json
 
 GIB = 2**30
@@ -166,6 +168,7 @@ def test_a_low_clock_that_has_or_may_have_another_cause_is_not_low_power(gpu):
         ({"b": replace(HELD, shared_gpu_bytes=None)}, {"vram_spill": True}),
         ({"gpu": replace(GPU, total_bytes=None)}, {"vram_spill": True}),
         ({"cpu_share": 0.3}, {"vram_spill": False}),
+        ({"gpu": FULL, "b": replace(HELD, shared_gpu_bytes=GIB // 2)}, {"vram_spill": False}),
         ({"gpu": replace(GPU, unified=True), "b": replace(HELD, shared_gpu_bytes=None)}, {}),
         ({"cpu": replace(CPU, memory_pressure=None)}, {"memory_pressure": True}),
         ({"readings": 1}, {"memory_pressure": False}),
@@ -187,3 +190,64 @@ def test_the_extremes_are_those_of_the_runs_and_none_where_nothing_was_read():
     assert (a["peak_shared_gpu_bytes"], a["gpu_hotspot_max_c"]) == (None, None)
     assert (b["peak_shared_gpu_bytes"], b["gpu_hotspot_max_c"], b["gpu_memory_temp_max_c"]) == (GIB // 4, 85, None)
     assert machine_state(duel) == MachineState("normal", 5, 95, True, False)
+
+
+@pytest.mark.parametrize(
+    ("a", "two_models"),
+    [(replace(HELD, rss_bytes=2 * GIB), True), (SPILLED, False), (MemoryReading(GIB // 20), False)],
+    ids=["two servers", "one server", "one is unloaded"],
+)
+def test_one_at_a_time_is_advised_only_where_two_models_are_loaded(a, two_models):
+    duel = duel_with(replace(CPU, memory_pressure="warning"), FULL, a=a, b=SPILLED)
+    advised = {finding.code: "--one-at-a-time" in finding.advice for finding in found(duel)}
+    assert advised == {"vram_spill": two_models, "memory_pressure": two_models}
+
+
+def watched(watch, cpu=CPU, gpu=GPU, memory=HELD, readings=4, load=None):
+    """One more request. One with no readings has the one after it."""
+    run = watch.request(status=None)
+    start, number = run.started.t, run.started.run
+    for step in range(readings):
+        watch.apply(events.SensorsRead(start + 1 + step, cpu, {"a": memory}, (gpu,)))
+    watch.apply(events.RunEnded(start + 8, number, "ok", "stop", Usage()))
+    watch.apply(events.SensorsRead(start + 8.5, cpu, {"a": memory}, (gpu,)))
+    if load:
+        watch.apply(events.ModelLoaded(start + 9, number, load, ()))
+    watch.apply(events.RunSettled(start + 9, number, watch.backend))
+
+
+@pytest.mark.parametrize(
+    ("fault", "code", "words"),
+    [
+        ({"gpu": FULL, "memory": SPILLED}, "vram_spill", "A holds 3.0 GiB in shared memory"),
+        ({"gpu": FULL, "memory": SPILLED, "readings": 0}, "vram_spill", "GPU 0 is full"),
+        ({"cpu": replace(CPU, memory_pressure="warning")}, "memory_pressure", "100% of the readings during the req"),
+        ({"cpu": replace(CPU, on_battery=True)}, "low_power", "on battery during the request"),
+        ({"gpu": SLOW}, "low_power", "stayed near 405 of 2,600 MHz"),
+    ],
+)
+def test_a_watch_names_the_request_even_once_it_is_no_longer_held(fault, code, words, monkeypatch):
+    monkeypatch.setattr("backends.commands.watch.requests.KEPT_RUNS", 2)
+    watch = MadeUpWatch()
+    for state in ({}, fault, {}, {}, {}):
+        watched(watch, **state)
+    (finding,) = found(watch)
+    assert (finding.code, finding.summary[:10], words in finding.summary) == (code, "Request 2:", True)
+    assert finding.detail.endswith("That happened in 1 of 5 requests.")
+
+
+@pytest.mark.parametrize(
+    ("state", "cpu_share"),
+    [
+        ({"gpu": FULL, "memory": SPILLED}, 0.3),
+        ({"cpu": replace(CPU, memory_pressure="critical"), "gpu": SLOW, "load": LoadCause.FIRST}, 0),
+        ({"cpu": replace(CPU, memory_pressure="critical"), "gpu": SLOW, "readings": 3}, 0),
+        ({"cpu": replace(CPU, on_battery=True), "memory": REMOTE}, 0),
+    ],
+    ids=["layers on the CPU", "a load", "too short", "elsewhere"],
+)
+def test_a_watch_is_silent_where_the_evidence_has_another_cause(state, cpu_share):
+    watch = MadeUpWatch()
+    watch.apply(events.SetupSeen(0, "a", {}, cpu_share))
+    watched(watch, **state)
+    assert found(watch) == []
