@@ -185,8 +185,9 @@ def _spill_gaps(duel: Duel, side: Side) -> Iterator[Gap]:
         yield Gap("vram_spill", f"the driver does not say how full {name}'s GPU is")
     elif on_gpu and slow_signs.keeps_weights_on_cpu(duel.setups.get(side)):
         yield Gap("vram_spill", f"{name} keeps weights on the CPU, which can count as shared memory", fails=False)
-    elif shared := [memory.shared_gpu_bytes or 0 for memory, gpu in on_gpu if slow_signs.is_full(gpu)]:
-        reason = f"{name}'s GPU is full, and a small spill could hide in its {size_text(max(shared))} of shared memory"
+    elif doubtful := [memory for memory, gpu in on_gpu if slow_signs.may_hide_a_spill(memory, gpu)]:
+        shared = size_text(max(memory.shared_gpu_bytes or 0 for memory in doubtful))
+        reason = f"{name}'s {shared} of shared memory may be its usual buffers or a spill"
         yield Gap("vram_spill", reason, fails=False)
 
 

@@ -38,8 +38,7 @@ _MISSING: dict[str, str] = {
     "not reported": MissingCause.NOT_REPORTED,
     "not listed": MissingCause.NOT_LISTED,
     "unified memory": MissingCause.UNIFIED_MEMORY,
-    "needs macmon": MissingCause.NEEDS_MACMON,
-    "macmon is silent": MissingCause.MACMON_SILENT,
+    "needs macmon|macmon is silent": MissingCause.NOT_REPORTED,
     "no answer yet": MissingCause.NO_ANSWER_YET,
     "(?P<detail>.*)": MissingCause.SCRAPE_FAILED,
 }
@@ -124,6 +123,11 @@ def _step_at(point: _Point) -> dict[str, Any]:
     if point.index + 1 == point.count:
         return {"type": "explain", "kind": "remaining"}
     return {"type": "explain", "kind": "step", "key": point.key, "value": point.value, "steps": point.count - 2}
+
+
+def without_retired_causes(line: bytes) -> bytes:
+    """Formats 2 and 3 can blame a missing reading on a program that llmduel no longer uses."""
+    return re.sub(rb'"cause":"(needs_macmon|macmon_silent)"', b'"cause":"not_reported"', line)
 
 
 def from_format_1(line: bytes) -> AnyEvent:

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from backends.history.damage import damaged
-from backends.history.migration import from_format_1, step_from, with_step
+from backends.history.migration import from_format_1, step_from, with_step, without_retired_causes
 from backends.model import events
 from backends.model.errors import UsageError
 from backends.model.events import AnyEvent
@@ -96,7 +96,7 @@ class _Lines:
 
     def event_of(self, line: bytes) -> AnyEvent | None:
         """None for a line that only stores an image."""
-        decoded = self._decode(line)
+        decoded = self._decode(line if self._has_steps else without_retired_causes(line))
         if isinstance(decoded, events.DuelStarted) and not self._has_steps:
             self._started = with_step(decoded, line, self._started)
             return self._started

@@ -36,8 +36,6 @@ class MissingCause(Worded):
     NOT_REPORTED = "not_reported", "not reported"
     NOT_LISTED = "not_listed", "not listed"
     UNIFIED_MEMORY = "unified_memory", "unified memory"
-    NEEDS_MACMON = "needs_macmon", "needs macmon"
-    MACMON_SILENT = "macmon_silent", "macmon is silent"
     SENSOR_FAILED = "sensor_failed", "sensor failed: {detail}"
     NO_COUNTERS = "no_counters", "no GPU counters"
     NO_ANSWER_YET = "no_answer_yet", "no answer yet"

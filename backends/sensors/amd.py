@@ -36,20 +36,24 @@ class _AmdCard(Card):
         "device/hwmon/hwmon*/freq*",
         "device/hwmon/hwmon*/power?_*",
     )
+    quiet_files = ("device/mem_info_*_total",)
     own_regions, shared_regions = ("vram",), ("gtt",)
 
     def __init__(self, index: int, folder: Path, root: Path) -> None:
         super().__init__(index, folder, root)
         self._device, self._hwmon = folder / "device", hwmon_of(folder)
         self.name = read(self._device / "product_name").decode(errors="replace").strip() or self.name
-        table = read(self._device / "gpu_metrics")
+        asleep = self.asleep
+        table = b"" if asleep else read(self._device / "gpu_metrics")
         self._metrics = parse_metrics(table)
-        self.unified = self._is_an_apu(table)
+        # The driver puts only a discrete GPU to sleep.
+        self.unified = not asleep and self._is_an_apu(table)
         self.total_bytes = self._memory("total") or None
         self._critical_c: dict[int, int | None] = {}
         self._max_clock: int | None = None
         self._processes = root / "sys/class/kfd/kfd/proc"
         self._rocm_ids = _rocm_ids(root, self.nodes)
+        self.has_account = bool(self._rocm_ids)
 
     def read(self) -> GpuReading:
         if not self._critical_c:

@@ -62,6 +62,9 @@ class Apple(GpuSource):
     def with_cpu_figures(self, cpu: CpuReading) -> CpuReading:
         return with_cpu_figures(self._reader.latest(), cpu)
 
+    def watches_cpu_throttling(self) -> bool:
+        return self._reader.latest().thermal_pressure is not None
+
     def footprint(self, pids: Collection[int]) -> int | None:
         """As of the latest `read`, which must have been given these processes."""
         return footprint(self._reader.latest(), pids)

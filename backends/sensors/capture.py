@@ -4,6 +4,8 @@ Each source lists what goes in, so that no serial number, user name or path of t
 """
 
 import contextlib
+import platform
+import re
 import time
 
 import msgspec
@@ -41,8 +43,14 @@ def capture_sensors() -> bytes:
         start_t = now()
         first = _sample(sampler, start_t)
         time.sleep(_APART_S)
-        capture = Capture(_FORMAT, describe_machine(sampler.gpus), [first, _sample(sampler, start_t)])
+        capture = Capture(_FORMAT, _machine(sampler), [first, _sample(sampler, start_t)])
     return msgspec.json.format(msgspec.json.encode(capture)) + b"\n"
+
+
+def _machine(sampler: Sampler) -> dict[str, str]:
+    """Whoever builds a kernel can add any name to its version, so only the numbers are kept."""
+    version = re.split(r"[^\d.]", platform.release(), maxsplit=1)[0]
+    return describe_machine(sampler.gpus) | {"system": f"{platform.system()} {version} {platform.machine()}"}
 
 
 def _sample(sampler: Sampler, start_t: float) -> Sample:

@@ -27,7 +27,9 @@ _ADVICE = {
     MissingCause.SEVERAL_MATCH: "Give --process the server's PID.",
     MissingCause.NOT_PERMITTED: "Run llmduel as the server's user.",
     MissingCause.NOT_REPORTED: "The driver has no figure for a process, as under WSL. The whole GPU's is shown.",
-    MissingCause.NOT_LISTED: "Load the model first. If llmduel is in a container, start that with --pid=host.",
+    MissingCause.NOT_LISTED: (
+        "Load the model first. If it is loaded, run llmduel as the server's user, or in a container with --pid=host."
+    ),
     MissingCause.DRIVER_ERROR: "See the GPU's own check.",
     MissingCause.SCRAPE_FAILED: f"It must serve the metrics of {KNOWN_EXPORTERS}, with no login.",
     **{cause: advice for source in SOURCES for cause, advice in source.advice.items()},
@@ -79,7 +81,8 @@ def check_machine() -> list[Check]:
         sampler.gpus.wait_for_first_reading()
         time.sleep(sampler.cpu.state.wait_s())
         reading = sampler.read(busy=False)
-        checks = [_cpu(reading.cpu, sampler.cpu.counts_throttling, sampler.gpus.cpu_advice)]
+        watched = sampler.cpu.counts_throttling or sampler.gpus.watches_cpu_throttling
+        checks = [_cpu(reading.cpu, watched, sampler.gpus.cpu_advice)]
         checks += [_machine_memory(reading.cpu), *_power(reading.cpu)]
         if fault := sampler.gpus.fault:
             checks.append(_lacking(Subject.GPU, fault))
@@ -173,7 +176,9 @@ def _gpu_figures(gpu: GpuReading) -> str:
     if gpu.temp_c and any(parts.values()):
         others = ", ".join(f"{part} {temp_c} °C" for part, temp_c in parts.items() if temp_c)
         heat["temperature"] = f"{gpu.temp_c} °C ({others})"
-    if "idle" in (gpu.limits or ()) and not gpu.clock_mhz:
+    # A Mac, and some drivers on Windows, give a clock only for time at work.
+    rested = bool(gpu.max_clock_mhz) and gpu.busy_percent == 0
+    if not gpu.clock_mhz and (rested or "idle" in (gpu.limits or ())):
         heat["clock"] = "idle"
     limit = f" of {gpu.power_limit_w:,.0f} W" if gpu.power_limit_w else ""
     shared = " with the CPU" if gpu.power_includes_cpu else ""

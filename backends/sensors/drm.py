@@ -34,12 +34,16 @@ class Card:
 
     files: tuple[str, ...] = ()
     """Patterns for the files that are read, under the card's folder. A capture holds these and no others."""
+    quiet_files: tuple[str, ...] = ()
+    """Those of them that can be read without waking it."""
     own_regions: tuple[str, ...] = ()
     shared_regions: tuple[str, ...] = ()
     total_bytes: int | None = None
     unified = False
     presumed = True
     """See `GpuSample.presumed`."""
+    has_account = False
+    """Whether `accounted_bytes` can see into another user's process."""
 
     def __init__(self, index: int, folder: Path, root: Path) -> None:
         self.index, self.folder = index, folder
@@ -105,7 +109,8 @@ class DrmSource(GpuSource):
         ruled_out: set[int] = set()
         counted: set[str | None] = set()
         unlisted = MissingCause.NOT_LISTED
-        for pid in pids:
+        # Two sides of one server name its processes twice.
+        for pid in dict.fromkeys(pids):
             # xe wakes the GPU to answer, so a process is asked only once while that sleeps.
             if not asleep or (card.index, pid) not in self._clients:
                 self._clients[card.index, pid] = self._read_clients(card, pid)
@@ -116,12 +121,13 @@ class DrmSource(GpuSource):
             counted.update(clients)
             own_bytes, shared_bytes = _held(new, card.own_regions), _held(new, card.shared_regions)
             held = max((own_bytes or 0) + ((shared_bytes or 0) if card.unified else 0), card.accounted_bytes(pid))
-            if held >= _LEAST_HELD:
+            # A model that has been pushed out of VRAM altogether is still on this GPU.
+            if max(held, shared_bytes or 0) >= _LEAST_HELD:
                 users[pid] = held
                 if shared_bytes is not None and not card.unified:
                     shared[pid] = shared_bytes
             elif opened is None:
-                unlisted = MissingCause.NOT_LISTED if card.presumed else MissingCause.NOT_PERMITTED
+                unlisted = MissingCause.NOT_LISTED if card.has_account else MissingCause.NOT_PERMITTED
             # An older kernel lists an open GPU, and says nothing of its memory.
             elif not new or own_bytes is not None or shared_bytes is not None:
                 ruled_out.add(pid)
@@ -155,6 +161,8 @@ class DrmSource(GpuSource):
 
     def _capture_card(self, card: Card) -> dict[str, object]:
         """Its files, and the clients that hold the most, with nothing that says whose they are."""
+        if card.asleep:
+            return {"name": card.name, "files": raw_files(card.folder, _COMMON_FILES + card.quiet_files), "clients": []}
         pids = [int(name) for name in names_in(self._root / "proc") or () if name.isdecimal()]
         clients = {each.get("drm-client-id"): each for pid in pids for each in self._read_clients(card, pid) or ()}
         regions = card.own_regions + card.shared_regions

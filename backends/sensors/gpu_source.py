@@ -51,6 +51,10 @@ class GpuSource:
         """For a chip whose CPU is read by the same means as its GPU."""
         return cpu
 
+    def watches_cpu_throttling(self) -> bool:
+        """Whether `with_cpu_figures` can tell that the CPU throttles."""
+        return False
+
     def footprint(self, pids: Collection[int]) -> int | None:
         """For a system that charges GPU buffers to a process: the bytes that these are charged together."""
         return None

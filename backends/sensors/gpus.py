@@ -52,6 +52,10 @@ class Gpus:
     def cpu_advice(self) -> str:
         return next((source.cpu_advice for source in self._sources if source.cpu_advice), "")
 
+    @property
+    def watches_cpu_throttling(self) -> bool:
+        return any(self._ask_each(lambda source: source.watches_cpu_throttling()).values())
+
     def read(self, pids: Collection[int] = ()) -> list[GpuSample]:
         samples: list[GpuSample] = []
         for source in self._sources:

@@ -15,7 +15,10 @@ from backends.sensors.native_reader import RawReadings
 
 _NVIDIA, _MICROSOFT = 0x10DE, 0x1414
 _VENDORS = {_NVIDIA: "NVIDIA GPU", 0x1002: "AMD GPU", 0x8086: "Intel GPU"}
-_RENDERS, _SOFTWARE, _HYBRID_INTEGRATED, _INDIRECT_DISPLAY = 1 << 0, 1 << 2, 1 << 5, 1 << 6
+_RENDERS, _SOFTWARE, _INDIRECT_DISPLAY = 1 << 0, 1 << 2, 1 << 6
+_HYBRID_DISCRETE, _HYBRID_INTEGRATED = 1 << 4, 1 << 5
+_USUAL_RESERVE = 512 * 2**20
+"""The most that firmware sets aside for integrated graphics, unless it is told to give more."""
 _LEAST_HELD = 32 * 2**20
 """An engine opens every GPU to list it, and keeps a little memory on each."""
 _MOST_MEMORY = 2**44
@@ -90,7 +93,10 @@ def gpu_samples(
     others = [each for each in adapters if not (nvml and each in nvidia) and each.pci_address not in known_addresses]
     for index, adapter in enumerate(others, first_index):
         sample = _sample(raw, adapter, index)
-        samples.append(_with_users(sample, raw.memory, adapter, pids) if raw.memory else sample)
+        if raw.memory:
+            sample = _with_users(sample, raw.memory, adapter, pids)
+        # An integrated GPU's shared memory would pass for a spill.
+        samples.append(replace(sample, shared={}) if _is_integrated(raw, adapter) is None else sample)
     return samples
 
 
@@ -131,10 +137,24 @@ def _adapter_of(card: GpuSample, cards: Collection[GpuSample], nvidia: list[Adap
     return adapters[0] if card.pci_address and len(adapters) == len(alike) == 1 else None
 
 
+def _is_integrated(raw: WindowsReadings, adapter: Adapter) -> bool | None:
+    """None where DXCore does not say, and nothing else tells."""
+    if raw.integrated and adapter.luid in raw.integrated:
+        return raw.integrated[adapter.luid]
+    # These flags are set only where there is a second GPU.
+    flags = adapter.flags or 0
+    if flags & _HYBRID_INTEGRATED:
+        return True
+    if flags & _HYBRID_DISCRETE or adapter.vendor == _NVIDIA:
+        return False
+    if adapter.dedicated_bytes is not None and adapter.dedicated_bytes <= _USUAL_RESERVE:
+        return True
+    return None
+
+
 def _sample(raw: WindowsReadings, adapter: Adapter, index: int) -> GpuSample:
     sensors = (raw.sensors or {}).get(adapter.luid, AdapterSensors())
-    # The adapter's own flag is set only where there is a second GPU.
-    unified = (raw.integrated or {}).get(adapter.luid, bool((adapter.flags or 0) & _HYBRID_INTEGRATED))
+    unified = bool(_is_integrated(raw, adapter))
     clock_mhz, max_clock_mhz = megahertz(sensors.clock_hz, 1e6), megahertz(sensors.max_clock_hz, 1e6)
     if clock_mhz and max_clock_mhz and clock_mhz > max_clock_mhz:
         max_clock_mhz = None

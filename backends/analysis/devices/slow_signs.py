@@ -158,14 +158,14 @@ def keeps_weights_on_cpu(seen: SetupSeen | None) -> bool:
 def spill_in(reading: SensorsRead, side: Side) -> Spill | None:
     """Much shared memory beside a full GPU. Either alone is usual."""
     memory = reading.memory[side]
-    shared_bytes = memory.shared_gpu_bytes or 0
-    if shared_bytes < max(_LEAST_SPILL_BYTES, _LEAST_SPILL_SHARE * (memory.vram_bytes or 0)):
+    if not _has_much_shared(memory):
         return None
-    full = next(filter(is_full, discrete_gpus(reading, side)), None)
+    full = next(filter(_is_full, discrete_gpus(reading, side)), None)
     if full is None:
         return None
     holders = {other: its for other, its in reading.memory.items() if its.vram_bytes and full.index in its.gpus}
-    return Spill(shared_bytes, full, tuple(other for other, its in holders.items() if not _one_server(its, memory)))
+    neighbours = tuple(other for other, its in holders.items() if not _one_server(its, memory))
+    return Spill(memory.shared_gpu_bytes or 0, full, neighbours)
 
 
 def _one_server(memory: MemoryReading, other: MemoryReading) -> bool:
@@ -174,7 +174,16 @@ def _one_server(memory: MemoryReading, other: MemoryReading) -> bool:
     return len(sizes) == 1
 
 
-def is_full(gpu: GpuReading) -> bool:
+def may_hide_a_spill(memory: MemoryReading, gpu: GpuReading) -> bool:
+    """One of a spill's two signs is enough: a spill can be small, and some drivers spill with room to spare."""
+    return bool(memory.shared_gpu_bytes) and (_is_full(gpu) or _has_much_shared(memory))
+
+
+def _has_much_shared(memory: MemoryReading) -> bool:
+    return (memory.shared_gpu_bytes or 0) >= max(_LEAST_SPILL_BYTES, _LEAST_SPILL_SHARE * (memory.vram_bytes or 0))
+
+
+def _is_full(gpu: GpuReading) -> bool:
     if gpu.used_bytes is None or not gpu.total_bytes:
         return False
     return gpu.total_bytes - gpu.used_bytes <= max(_FULL_WITHIN_BYTES, _FULL_WITHIN_SHARE * gpu.total_bytes)

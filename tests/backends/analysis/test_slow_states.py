@@ -168,6 +168,7 @@ def test_a_low_clock_that_has_or_may_have_another_cause_is_not_low_power(gpu):
         ({"b": replace(HELD, shared_gpu_bytes=None)}, {"vram_spill": True}),
         ({"gpu": replace(GPU, total_bytes=None)}, {"vram_spill": True}),
         ({"cpu_share": 0.3}, {"vram_spill": False}),
+        ({"b": SPILLED}, {"vram_spill": False}),
         ({"gpu": FULL, "b": replace(HELD, shared_gpu_bytes=GIB // 2)}, {"vram_spill": False}),
         ({"gpu": replace(GPU, unified=True), "b": replace(HELD, shared_gpu_bytes=None)}, {}),
         ({"cpu": replace(CPU, memory_pressure=None)}, {"memory_pressure": True}),

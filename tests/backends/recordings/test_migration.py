@@ -3,9 +3,11 @@
 import json
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from backends.history.migration import from_format_1
+from backends.history.reader import read_recording
 from backends.model.errors import Failure
 from backends.model.reasons import Doubt, DoubtCause, Missing, MissingCause, missing_text
 from backends.model.setup import Weights
@@ -69,7 +71,6 @@ def test_no_text_withholds_the_servers_words(format):
         ("via ssh", Missing(MissingCause.FORWARDED, "ssh")),
         ("GPU unreadable: Driver Not Loaded", Missing(MissingCause.GPU_UNREADABLE, "Driver Not Loaded")),
         ("--process: several match", Missing(MissingCause.SEVERAL_MATCH)),
-        ("macmon is silent", Missing(MissingCause.MACMON_SILENT)),
         ("HTTP 500", Missing(MissingCause.SCRAPE_FAILED, "HTTP 500")),
     ],
 )
@@ -107,3 +108,18 @@ def test_a_setting_named_like_a_migrated_field_is_left_alone():
     settings = {side: {"max_tokens": 9, "missing": "no GPU", "failure": {"message": "a: b"}} for side in "ab"}
     plan = {"date": "", "mode": "parallel", "rounds": 1, "warmup": 0, "cache": "bust", "tolerance": 0}
     assert migrated("duel_started", settings=settings, **plan).settings == settings
+
+
+@pytest.mark.parametrize(
+    ("format", "missing"), [(1, "macmon is silent"), (2, {"cause": "needs_macmon"}), (3, {"cause": "macmon_silent"})]
+)
+def test_a_macs_recording_with_a_retired_cause_still_opens(tmp_path, format, missing):
+    gpu = {"index": 0, "name": "Apple GPU", "missing": missing}
+    lines = [
+        {"llmduel": "0.1.0", "format": format},
+        {"event": "sensors", "t": 1, "cpu": {}, "memory": {}, "gpus": [gpu]},
+    ]
+    path = tmp_path / "old.jsonl"
+    path.write_bytes(b"".join(msgspec.json.encode(line) + b"\n" for line in lines))
+    (reading,) = read_recording(path)
+    assert reading.gpus[0].missing == Missing(MissingCause.NOT_REPORTED)

@@ -1,5 +1,7 @@
 """AMD GPUs on made-up files."""
 
+import os
+import re
 import sys
 
 import pytest
@@ -178,3 +180,29 @@ def test_rocm_accounts_for_another_users_process(files, tmp_path):
     files("sys/class/kfd/kfd/proc/70", {"vram_4242": 7 * GIB})
     write_card(files, "amdgpu")
     assert Amd(0, tmp_path).read([70])[0].users == {70: 7 * GIB}
+
+
+def test_a_sleeping_gpu_is_woken_neither_at_the_start_nor_by_a_capture(files, tmp_path, monkeypatch):
+    write_card(files, "amdgpu", {METRICS: metrics_table((1, 3)), "device/power/runtime_status": "suspended"})
+    open_card(files, 70, {"memory-vram": "1024 MiB"})
+    opened, real_open = [], os.open
+    monkeypatch.setattr(os, "open", lambda path, *flags: opened.append(str(path)) or real_open(path, *flags))
+    source = Amd(0, tmp_path)
+    gpu = source.read([])[0].reading
+    source.capture()
+    monkeypatch.undo()
+    assert (gpu.unified, gpu.total_bytes, any("uevent" in path for path in opened)) == (False, 16 * GIB, True)
+    assert [path for path in opened if re.search("/(gpu_|pp_|hwmon|fdinfo)", path)] == []
+
+
+def test_a_model_that_is_wholly_in_shared_memory_is_still_on_the_gpu(files, tmp_path):
+    open_card(files, 70, {"memory-vram": "8 MiB", "memory-gtt": "5120 MiB"})
+    write_card(files, "amdgpu")
+    (card,) = Amd(0, tmp_path).read([70])
+    assert (card.users, card.shared, card.ruled_out) == ({70: 8 * 2**20}, {70: 5 * GIB}, set())
+
+
+def test_two_sides_of_one_server_do_not_rule_each_other_out(files, tmp_path):
+    open_card(files, 70, {})
+    write_card(files, "amdgpu")
+    assert Amd(0, tmp_path).read([70, 70])[0].ruled_out == set()

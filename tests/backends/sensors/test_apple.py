@@ -70,6 +70,7 @@ def test_the_gpu_and_the_cpu_in_their_right_units(mac):
     assert replace(cpu, swap_used_bytes=None) == CpuReading(
         12, 4000, 50, memory_pressure="warning", low_power_mode=True
     )
+    assert source.watches_cpu_throttling()
     assert 0 <= cpu.swap_used_bytes <= psutil.swap_memory().total
     wait_until(lambda: source.read([])[0].reading.power_w == pytest.approx(18.5, rel=0.02))
 

@@ -35,6 +35,9 @@ def captured(files, tmp_path, monkeypatch):
     open_card(files, 987654, {"client-name": "PRIVATE-4", "memory-vram": "5120 MiB", "memory-gtt": "64 MiB"})
     files("sys/class/hwmon", {"hwmon0/name": "PRIVATE-5", "hwmon1/name": "k10temp", "hwmon1/temp1_input": 71000})
     files("sys/firmware/acpi", {"platform_profile": "low-power"})
+    files("sys/class/power_supply", {"PRIVATE-6/type": "Battery", "PRIVATE-6/status": "Discharging"})
+    files("sys/class/power_supply", {"PRIVATE-6/serial_number": "PRIVATE-7"})
+    monkeypatch.setattr("platform.release", lambda: "6.12.1-PRIVATE-8")
     clock = [0]
 
     def work(seconds):
@@ -58,7 +61,7 @@ def test_a_capture_of_linux_files_plays_as_it_was_read(captured, tmp_path):
     cpu, (radeon, arc) = play(saved, tmp_path / "played")[-1]
     assert as_json([radeon, arc]) == saved["samples"][-1]["gpus"]
     assert (radeon.reading.limits, radeon.users, arc.reading.power_w) == (("thermal",), {FIRST_PID: 5 * GIB}, 120)
-    assert (cpu.temp_c, cpu.low_power_mode) == (71, True)
+    assert (cpu.temp_c, cpu.low_power_mode, cpu.on_battery) == (71, True, True)
 
 
 def test_a_capture_has_no_serial_number_process_or_path(captured, tmp_path):

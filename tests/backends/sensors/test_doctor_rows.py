@@ -62,3 +62,10 @@ def test_a_sides_footprint_and_shared_memory_are_given(monkeypatch):
     found = {check.title: check.found for check in check_side(where)}
     assert found["memory"].endswith("resident, a footprint of 3.0 GiB")
     assert found["VRAM"] == "6.0 GiB on GPU 0 (Acme), and 1.0 GiB of shared memory"
+
+
+def test_a_chip_at_rest_is_not_said_to_hide_its_clock_or_its_throttling(monkeypatch):
+    monkeypatch.setattr(GpuSource, "watches_cpu_throttling", lambda _: True)
+    checks = machine_with(monkeypatch, GpuReading(0, "Apple M4", 40, max_clock_mhz=1578, limits=(), busy_percent=0))
+    assert "40 °C, idle," in checks["GPU 0"].found
+    assert "throttling is watched" in checks["CPU"].found

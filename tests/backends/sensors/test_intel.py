@@ -91,3 +91,9 @@ def test_integrated_graphics_are_a_sides_gpu_only_where_it_is_seen_to_use_them(f
     assert Gpus().vram_of(cards, [71], False) == (None, Missing(MissingCause.NOT_PERMITTED), ())
     # So a server on the CPU of such a machine is not told that it leaves a GPU unused.
     assert not SensorsRead(0, CpuReading(), {"a": MemoryReading()}, (cards[0].reading,)).has_gpus("a")
+
+
+def test_another_users_server_on_a_discrete_gpu_is_not_taken_for_an_unloaded_one(files, tmp_path):
+    write_card(files, "xe")
+    cards = Intel(0, tmp_path).read([71])
+    assert Gpus().vram_of(cards, [71], False) == (None, Missing(MissingCause.NOT_PERMITTED), (0,))

@@ -45,18 +45,42 @@ def test_swap_in_use(files, tmp_path, free, used):
     assert state_of(tmp_path).swap_used_bytes == used
 
 
+@pytest.mark.parametrize(("free_gib", "level"), [(40, "normal"), (1, "critical")])
+def test_waits_beside_plenty_of_free_memory_are_not_the_machines(files, tmp_path, monkeypatch, free_gib, level):
+    times = iter((0, 1))
+    monkeypatch.setattr("backends.sensors.machine_state.now", lambda: next(times))
+    meminfo = f"MemTotal: {64 * 2**20} kB\nMemFree: {free_gib * 2**20} kB\nMemAvailable: {50 * 2**20} kB"
+    files("proc", {"pressure/memory": "some total=0\nfull total=0", "meminfo": meminfo})
+    state = MachineState(tmp_path)
+    files("proc", {"pressure/memory": "some total=900000\nfull total=900000"})
+    assert state.added_to(CpuReading()).memory_pressure == level
+
+
+DRAINING = {"BAT0/type": "Battery", "BAT0/status": "Discharging"}
+MOUSE = {"hidpp_battery_0/type": "Battery", "hidpp_battery_0/scope": "Device", "hidpp_battery_0/online": 1}
+
+
 @pytest.mark.parametrize(
-    ("supply", "plugged", "on_battery"),
+    ("supplies", "on_battery"),
     [
-        ({"BAT0/type": "Battery"}, False, True),
-        ({"BAT0/type": "Battery"}, True, False),
-        ({"BAT0/type": "Battery"}, None, None),
-        ({"hidpp_battery_0/type": "Battery", "hidpp_battery_0/scope": "Device"}, False, None),
-        ({}, False, True),
+        (DRAINING | MOUSE | {"ADP1/type": "Mains", "ADP1/online": 0}, True),
+        (DRAINING | {"ADP1/type": "Mains", "ADP1/online": 1}, False),
+        (DRAINING | {"AC/type": "Mains", "AC/online": 0, "usb-c/type": "USB", "usb-c/online": 1}, False),
+        (DRAINING | {"BAT0/status": "Not charging"}, False),
+        (DRAINING | {"BAT0/status": "Unknown"}, None),
+        (DRAINING | {"BAT0/present": 0}, None),
+        (MOUSE | {"hidpp_battery_0/status": "Discharging"}, None),
+        ({"ups/type": "UPS", "ups/status": "Discharging", "ups/online": 0}, None),
     ],
+    ids=["unplugged", "heavy load", "USB-C", "charge limit", "unknown", "empty bay", "mouse", "UPS"],
 )
-def test_a_battery_counts_unless_it_is_a_mouses(files, tmp_path, monkeypatch, supply, plugged, on_battery):
-    files("sys/class/power_supply", supply)
+def test_linux_is_on_battery_when_its_own_discharges_with_no_charger(files, tmp_path, supplies, on_battery):
+    files("sys/class/power_supply", supplies)
+    assert state_of(tmp_path).on_battery is on_battery
+
+
+@pytest.mark.parametrize(("plugged", "on_battery"), [(False, True), (True, False), (None, None)])
+def test_other_systems_are_asked_whether_they_are_plugged_in(tmp_path, monkeypatch, plugged, on_battery):
     monkeypatch.setattr(psutil, "sensors_battery", lambda: SimpleNamespace(power_plugged=plugged))
     assert state_of(tmp_path).on_battery is on_battery
 

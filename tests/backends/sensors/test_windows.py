@@ -112,13 +112,19 @@ def test_a_server_that_starts_later_is_seen(machine, script):
     assert gpus.vram_of(gpus.read([ME]), [ME], False) == (6 * GIB, None, (0,))
 
 
-@pytest.mark.parametrize("signs", [{}, {"integrated": None, "flags": 0b100011}])
+@pytest.mark.parametrize("signs", [{}, {"integrated": None, "flags": 0b100011}, {"integrated": None, "flags": 0b11}])
 def test_shared_memory_is_an_integrated_gpus_own(machine, signs):
     counters = BUSY | {DEDICATED: {instance(0, ME): 0}, ALL_DEDICATED: {instance(0): 0}}
     (card,) = machine([IRIS | signs], counters).read([ME])
     assert (card.users, card.shared, card.reading.unified) == ({ME: 2 * GIB}, {}, True)
     assert (card.reading.used_bytes, card.reading.total_bytes) == (2 * GIB, 8 * GIB + 128 * MIB)
     assert (card.reading.temp_c, card.reading.clock_mhz, card.reading.max_clock_mhz) == (None, 1300, None)
+
+
+@pytest.mark.parametrize(("flags", "is_discrete"), [(0b11, False), (0b10011, True)])
+def test_a_gpu_that_may_be_integrated_gives_no_shared_memory_to_take_for_a_spill(machine, flags, is_discrete):
+    (card,) = machine([RADEON | {"integrated": None, "flags": flags}], BUSY).read([ME])
+    assert (card.users[ME], bool(card.shared)) == (6 * GIB, is_discrete)
 
 
 def test_each_nvidia_card_appears_once_with_the_memory_of_its_own_processes(machine, monkeypatch):
