@@ -184,7 +184,7 @@ def _spill_gaps(duel: Duel, side: Side) -> Iterator[Gap]:
     elif on_gpu and all(gpu.used_bytes is None or not gpu.total_bytes for _, gpu in on_gpu):
         yield Gap("vram_spill", f"the driver does not say how full {name}'s GPU is")
     elif on_gpu and slow_signs.keeps_weights_on_cpu(duel.setups.get(side)):
-        yield Gap("vram_spill", f"{name} keeps weights on the CPU, which can count as shared memory", fails=False)
+        yield Gap("vram_spill", f"{name} may keep tensors on the CPU, which can count as shared memory", fails=False)
     elif doubtful := [memory for memory, gpu in on_gpu if slow_signs.may_hide_a_spill(memory, gpu)]:
         shared = size_text(max(memory.shared_gpu_bytes or 0 for memory in doubtful))
         reason = f"{name}'s {shared} of shared memory may be its usual buffers or a spill"

@@ -9,13 +9,19 @@ from backends.analysis.devices.readings import gpus_of
 from backends.model.events import SensorsRead, SetupSeen
 from backends.model.readings import CpuReading, GpuReading, MemoryReading
 from backends.model.requests import Side
-from backends.model.setup import SetupKey
+from backends.model.setup import ARG, ENV, SetupKey
 
 FEWEST_READINGS = 4
 _LEAST_SPILL_BYTES, _LEAST_SPILL_SHARE = 2**30, 0.15
 """A sound server pins its input layer and its transfer buffers in the machine's memory, and they count as shared."""
 _FULL_WITHIN_BYTES, _FULL_WITHIN_SHARE = 768 * 2**20, 0.05
 """A driver keeps a reserve, so it spills before its memory is all used."""
+_HOST_MEMORY_EXTRAS = (
+    *(ARG + flag for flag in ("-ot", "--override-tensor", "-nkvo", "--no-kv-offload")),
+    ENV + "LLAMA_ARG_OVERRIDE_TENSOR",
+    ENV + "LLAMA_ARG_NO_KV_OFFLOAD",
+)
+"""These can keep tensors or the KV cache in the machine's memory, while every layer is said to be on the GPU."""
 _BUSY_PERCENT = 80
 _LOW_CLOCK_SHARE, _LOW_CLOCK_MHZ = 0.4, 600
 """Of the highest clock; and where that is not known."""
@@ -152,7 +158,10 @@ def discrete_gpus(reading: SensorsRead, side: Side) -> list[GpuReading]:
 
 def keeps_weights_on_cpu(seen: SetupSeen | None) -> bool:
     """A server may pin such weights, which then count as shared memory although nothing has spilled."""
-    return bool(seen and (seen.cpu_share or seen.setup.get(SetupKey.CPU_MOE)))
+    if seen is None:
+        return False
+    by_flag = any(name in _HOST_MEMORY_EXTRAS for name in seen.extras or ())
+    return bool(by_flag or seen.cpu_share or seen.setup.get(SetupKey.CPU_MOE))
 
 
 def spill_in(reading: SensorsRead, side: Side) -> Spill | None:

@@ -86,9 +86,19 @@ def test_a_spill_after_short_runs_of_a_server_that_hides_its_layers_is_worded_wi
         {"gpu": replace(FULL, unified=True), "b": SPILLED},
         {"gpu": FULL, "b": SPILLED, "cpu_share": 0.3},
         {"gpu": FULL, "b": SPILLED, "setup": {SetupKey.CPU_MOE: 20}},
+        {"gpu": FULL, "b": SPILLED, "cpu_share": 0, "extras": {"arg:-ot": "exps=CPU"}},
         {"between": events.SensorsRead(0, CPU, {"a": SPILLED, "b": SPILLED}, (FULL,))},
     ],
-    ids=["full", "pinned", "large input layer", "integrated", "layers on the CPU", "experts on the CPU", "while idle"],
+    ids=[
+        "full",
+        "pinned",
+        "large input layer",
+        "integrated",
+        "layers on the CPU",
+        "experts on the CPU",
+        "-ot",
+        "while idle",
+    ],
 )
 def test_shared_memory_of_a_sound_server_is_no_spill(sound):
     assert found(duel_with(**sound)) == []
