@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 PEERS ?= .venv/peers
-BENCHMARKS := accuracy footprint disturbance sizes verdict_rates watch
+BENCHMARKS := accuracy footprint disturbance sizes sooner verdict_rates watch
 
 .PHONY: demo lint quick test test-windows test-latest bench cost peers snapshots json-page pictures animation clean
 

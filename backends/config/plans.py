@@ -47,7 +47,7 @@ def empty_plan(config: Config, rounds: int | Literal["auto"], warmup: int) -> Pl
         raise UsageError("--on load loads one side at a time.", "Leave out --mode parallel.")
     return Plan(
         on=on,
-        insists="slower" not in config.on,
+        insists=on != (DECODE,) and "slower" not in config.on,
         mode=config.mode,
         rounds=None if rounds == "auto" else rounds,
         warmup=warmup if config.warmup is None else config.warmup,

@@ -17,7 +17,7 @@ RUN_KEYS = (
     "side round warmup status error text reasoning ttft_ms decode_tps prefill_tps total_ms output_tokens "
     "output_tokens_exact stop_reason prompt peak_rss_bytes peak_vram_bytes gpu_temp_max_c gpu_clock_min_mhz"
 )
-VERDICT_KEYS = "outcome ratio low high reason basis common_length"
+VERDICT_KEYS = "outcome ratio low high reason basis common_length starts"
 
 
 def test_the_json_has_the_promised_shape(serve):
@@ -31,7 +31,7 @@ def test_the_json_has_the_promised_shape(serve):
     assert run.keys() >= set(RUN_KEYS.split())
     assert (run["text"], run["reasoning"], run["output_tokens"], run["error"]) == ("One two three four", "Hm.", 5, None)
     assert run["prompt"].keys() >= {"state", "sent", "read", "cached", "exact"}
-    assert report["verdicts"].keys() == {"decode_tps", "ttft_ms", "prefill_tps", "total_ms"}
+    assert report["verdicts"].keys() >= {"decode_tps", "ttft_ms", "prefill_tps", "total_ms"}
     assert report["verdicts"]["ttft_ms"].keys() == set(VERDICT_KEYS.split())
     assert a.runs[1].messages == [{"role": "user", "content": CHAT_PROMPT}]
 
