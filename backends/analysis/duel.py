@@ -50,6 +50,7 @@ class Duel:
         self.earlier_setups: dict[Side, events.SetupSeen] = {}
         """The set-ups of the duel before, where this one has the same sides."""
         self.machine: dict[str, str] = {}
+        self.cpu_measured: events.CpuMeasured | None = None
         self.readings: deque[events.SensorsRead] = deque(maxlen=_HISTORY)
         self.recent: deque[Run] = deque(maxlen=_RECENT_RUNS)
         """The latest runs. Like `readings`, they reach back into earlier duels."""
@@ -280,6 +281,8 @@ class Duel:
                 self.out_of_reach = True
             case events.MachineSeen():
                 self.machine = event.facts
+            case events.CpuMeasured():
+                self.cpu_measured = event
             case events.DuelEnded():
                 if not (event.cancelled or event.failure):
                     self.ran_to_end = True

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
+from backends.analysis.ceiling.shortfall import why_not_judged
 from backends.analysis.devices import slow_signs, slow_states
 from backends.analysis.devices.readings import cpus_of, gpus_of
 from backends.analysis.duel import Duel
@@ -96,6 +97,8 @@ def duel_gaps(duel: Duel) -> Iterator[Gap]:
         yield from _sensor_gaps(duel, side)
         yield from _spill_gaps(duel, side)
         yield from _machine_gaps(duel, side)
+        if unjudged := why_not_judged(duel, side):
+            yield Gap("below_ceiling", f"{side.upper()} cannot be held against a ceiling ({unjudged})")
 
 
 def _comparison_gaps(duel: Duel, side: Side) -> Iterator[Gap]:

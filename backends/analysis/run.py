@@ -104,6 +104,8 @@ class Peaks(Struct):
     lowest_clock_mhz: int | None = None
     gpus: set[int] = set()
     """The indexes of the GPUs of this machine that the side used."""
+    latest_gpus: list[GpuReading] = []
+    """Its GPUs in the latest reading, those of an exporter included."""
     limits: set[str] = set()
     throttled_t: float | None = None
     throttled_device: str = ""
@@ -137,7 +139,8 @@ class Peaks(Struct):
             self.rss_bytes = self.rss_file_bytes = self.large_swap_bytes = None
         self.location = memory
         self.gpus.update(memory.gpus)
-        for gpu in gpus_of(reading, side):
+        self.latest_gpus = gpus_of(reading, side)
+        for gpu in self.latest_gpus:
             self._add_gpu(reading.t, gpu, streaming)
         for exporter, cpu in cpus_of(reading, side).items():
             self.cpu_temp_c = _highest(self.cpu_temp_c, cpu.temp_c)

@@ -141,6 +141,7 @@ def _side_options(name: str, target: Target, overrides: Settings, unflagged: Con
         "tokenizer": [target.tokenizer],
         "process": [target.process],
         "exporter": [_without_secrets(url) for url in target.exporters],
+        "bandwidth": [target.bandwidth_gbps and f"{target.bandwidth_gbps:g}"],
     }
     return {option: list(filter(None, values)) for option, values in options.items()}
 

@@ -297,6 +297,9 @@ class _Measuring:
     exporter: tuple[str, ...] = _per_side(
         "URL", "a Prometheus exporter on its machine", values.exporter, repeats=True, default=()
     )
+    bandwidth: float | None = _per_side(
+        "GBPS", "its memory's GB/s, for a device that llmduel cannot see or does not know", values.bandwidth
+    )
 
 
 class _Output:

@@ -25,7 +25,19 @@ from backends.model.requests import SIDES, Settings, Side
 from backends.model.settings import checked_setting
 
 # These were given for one server, and say nothing of the next. Above all, its key must not travel.
-_OF_ONE_SERVER = ("server", "label", "api_key", "api", "tokenizer", "process", "exporter", "args", "env", "like")
+_OF_ONE_SERVER = (
+    "server",
+    "label",
+    "api_key",
+    "api",
+    "tokenizer",
+    "process",
+    "exporter",
+    "bandwidth",
+    "args",
+    "env",
+    "like",
+)
 
 
 @dataclass(frozen=True)

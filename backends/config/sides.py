@@ -293,6 +293,7 @@ def _bare_target(options: Config) -> Target:
         tokenizer=options.tokenizer,
         process=options.process,
         exporters=options.exporter,
+        bandwidth_gbps=options.bandwidth,
     )
 
 

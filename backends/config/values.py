@@ -43,6 +43,13 @@ def positive(text: str) -> float:
     return float(text)
 
 
+def bandwidth(text: str) -> float:
+    found = re.fullmatch(r"([0-9]*\.?[0-9]+) ?(gb/s)?", text.strip().lower())
+    if not found or not 1 <= float(found[1]) < 100_000:
+        raise ValueError("gigabytes a second, such as 936")
+    return float(found[1])
+
+
 def cool_to(text: str) -> float | Literal["off"]:
     if (word := text.strip().lower()) == "off":
         return "off"

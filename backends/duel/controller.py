@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
+from backends.duel.cpu_bandwidth import CpuBandwidth
 from backends.duel.like import made_like
 from backends.duel.plan import WARMUP_TOKENS, Plan, new_marker, warmup_prompt
 from backends.duel.rounds import RoundScheduler
@@ -59,7 +60,8 @@ class Controller:
         self._timer = TimingClient(self._emit, self._emit_texts, lambda: self.duel.cpu_saturated)
         self._monitor = Monitor(self._emit)
         self._worker = TokenWorker()
-        self._runner = Runner(self._emit, self._timer, timeouts, Quiet(self._monitor.cpu_seconds))
+        bandwidth = CpuBandwidth(self._emit, lambda: self.duel)
+        self._runner = Runner(self._emit, self._timer, timeouts, Quiet(self._monitor.cpu_seconds), bandwidth)
         self._targets = targets
         self._create_sessions(targets)
 

@@ -12,13 +12,12 @@ _RETRY_S = 300
 
 
 class CpuBandwidth:
-    def __init__(self, emit: Emit, duel: Callable[[], Duel], wait_for_quiet: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, emit: Emit, duel: Callable[[], Duel]) -> None:
         self._emit = emit
         self._duel = duel
-        self._wait_for_quiet = wait_for_quiet
         self._measured: CpuMeasured | None = None
 
-    async def find_if_needed(self) -> None:
+    async def find_if_needed(self, until_quiet: Callable[[], Awaitable[None]]) -> None:
         """Call it only while no request is under way, and no server is starting."""
         duel = self._duel()
         if duel.cpu_measured or duel.untimed:
@@ -30,7 +29,7 @@ class CpuBandwidth:
         cores = bandwidth.usable_cores(location.core_limit)
         gbps = bandwidth.kept_gbps(cores) or (self._measured.gbps if self._measured else None)
         if gbps is None and (self._measured is None or now() - self._measured.t > _RETRY_S):
-            await self._wait_for_quiet()
+            await until_quiet()
             free_bytes = location.limit_bytes - (location.rss_bytes or 0) if location.limit_bytes else None
             gbps = await bandwidth.measure_gbps(cores, free_bytes)
             self._measured = CpuMeasured(now(), gbps)

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from backends.duel.cpu_bandwidth import CpuBandwidth
 from backends.duel.server_session import LOADING_POLL_S, ServerSession
 from backends.engines.info_routes import says_loading
 from backends.engines.server import Server
@@ -74,7 +75,10 @@ class _InFlight(Struct):
 
 
 class Runner:
-    def __init__(self, emit: Emit, timer: TimingClient, timeouts: Timeouts, quiet: Quiet) -> None:
+    def __init__(
+        self, emit: Emit, timer: TimingClient, timeouts: Timeouts, quiet: Quiet, bandwidth: CpuBandwidth
+    ) -> None:
+        self._bandwidth = bandwidth
         self._quiet = quiet
         self._emit = emit
         self._timer = timer
@@ -104,6 +108,7 @@ class Runner:
                 with contextlib.suppress(BackendError):
                     await flight.server.keep_awake()
             await self._follow_up(flight, ended)
+        await self._bandwidth.find_if_needed(self.until_quiet)
 
     async def probe(self, session: ServerSession, prompt: Prompt, max_tokens: int = 1) -> tuple[RunEnded, str]:
         """A run that counts for nothing, on a side that has a server. Gives its end and its text."""

@@ -5,6 +5,9 @@ import contextlib
 import re
 from dataclasses import replace
 
+from msgspec import structs
+
+from backends.duel.model_shape import model_shape
 from backends.duel.ollama_gguf import start_explaining
 from backends.duel.server_start import read_defaults, read_start
 from backends.engines.detect import detect
@@ -31,6 +34,7 @@ from backends.model.events import (
 )
 from backends.model.requests import Prompt, Settings, Side, Timeouts
 from backends.model.setup import SetupKey, Source
+from backends.sensors.bandwidth import usable_cores
 from backends.sensors.cpu import cpu_features
 from backends.sensors.monitor import Monitor
 from backends.sensors.processes import LaunchInfo
@@ -216,7 +220,8 @@ class ServerSession:
         if server.cpu_share == 1:
             found[SetupKey.DEVICE] = ("CPU", Source.SERVER)
         found |= resolve(server.engine, command, environment, chosen, logged, await read_defaults(server))
-        if launch and server.weights_file and (path := launch.path(server.weights_file)):
+        path = launch.path(server.weights_file) if launch and server.weights_file else None
+        if path:
             in_file = await asyncio.to_thread(weights_setup, path)
             found |= {key: (value, Source.FILE) for key, value in in_file.items()}
         setup = {key: value for key, (value, _) in found.items()}
@@ -233,7 +238,10 @@ class ServerSession:
         managed = self.target.managed
         cpu_build = isinstance(managed, Launcher) and managed.spec.asks_for_cpu
         cpu_asked = asks_for_cpu(server.engine, command, environment, chosen) or cpu_build
-        self._emit(SetupSeen(now(), self.side, setup, share, sources, extras, unused, sees_gpu, cpu_asked))
+        seen = SetupSeen(now(), self.side, setup, share, sources, extras, unused, sees_gpu, cpu_asked)
+        shape = await asyncio.to_thread(model_shape, server.tensor_table, path)
+        cores = usable_cores() if launch else None
+        self._emit(structs.replace(seen, shape=shape, bandwidth_gbps=self.target.bandwidth_gbps, cpu_cores=cores))
 
     def _read_log(self, server: Server, launch: LaunchInfo | None) -> Logged | None:
         log = self.target.log() or (launch.log if launch else "")

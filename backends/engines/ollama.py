@@ -29,6 +29,7 @@ from backends.engines.ollama_rows import (
     runner_name,
     runners_in,
     split_folder,
+    tensor_table,
 )
 from backends.engines.server import Render, Server
 from backends.model.errors import BackendError
@@ -230,6 +231,7 @@ class OllamaServer(Server):
         }
         self.setup = {key: value for key, value in setup.items() if value}
         self.weights_file = blob["path"] if blob else None
+        self.tensor_table = None if self._on_mlx else tensor_table(shown.json)
         # MLX's runner is given the model's name as it is listed, with its tag.
         self.weights = blob["name"] if blob else text_at(entry, "name") or self.model
         self.split_folder = split_folder(entry)

@@ -4,8 +4,9 @@ import re
 from typing import Any
 from urllib.parse import urlsplit
 
-from msgspec import Struct
+from msgspec import Struct, ValidationError, convert
 
+from backends.model.shape import Tensor, TensorTable
 from backends.protocols.json_fields import at, list_at, text_at
 
 _CLOUD_HOST = "ollama.com"
@@ -48,6 +49,15 @@ def split_folder(row: Any) -> str | None:
     """How the name of the folder begins in which Ollama links a model's files, if it has several."""
     digest = text_at(row, "digest")
     return f".ollama-split-{digest[:12]}-" if digest else None
+
+
+def tensor_table(shown: Any) -> TensorTable | None:
+    """From what /api/show answered. Old releases list no tensors."""
+    try:
+        tensors = convert(at(shown, "tensors"), tuple[Tensor, ...])
+        return TensorTable(convert(at(shown, "model_info"), dict[str, object]), tensors) if tensors else None
+    except ValidationError:
+        return None
 
 
 def runner_name(text: str) -> str:

@@ -17,6 +17,7 @@ from backends.model.events import now
 from backends.model.observations import Backend, OptionChange
 from backends.model.requests import Prompt, Settings
 from backends.model.setup import ContextSetup, ContextSource, Setup
+from backends.model.shape import TensorTable
 from backends.protocols.json_fields import count_at, list_at, text_at
 from backends.protocols.writing import raw_text
 
@@ -80,6 +81,8 @@ class Server:
         self.weights_file: str | None = None
         self.model_bytes: int | None = None
         """The size of the weights, where the server gives it."""
+        self.tensor_table: TensorTable | None = None
+        """Where the server lists its model's tensors."""
         self.cpu_share: float | None = None
         self.head_tokens = 0
         """How many of a prompt's first tokens stay when it is truncated."""

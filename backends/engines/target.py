@@ -111,6 +111,7 @@ class Target:
     """Names the server's process or container, where its port does not lead to it."""
     exporters: tuple[str, ...] = ()
     """The Prometheus exporters of the machines that it runs on."""
+    bandwidth_gbps: float | None = None
     context: int | None = None
     slots: int | None = None
     """These two as the user asked for them. They take effect only when llmduel starts the server."""

@@ -71,6 +71,10 @@ def _is_release_note(entry: Path) -> bool:
     return entry.read_bytes().startswith(b'{"release":')
 
 
+def _is_bandwidth(entry: Path) -> bool:
+    return entry.read_bytes().startswith(b'{"gbps":')
+
+
 def _is_repodata(entry: Path) -> bool:
     return entry.with_name(entry.name.partition(".")[0] + ".lock").is_file()
 
@@ -100,6 +104,7 @@ _KINDS = (
     _Kind("vocabularies", _SHA256, Path.is_file),
     _Kind("vocabularies/hub", r"models--.+|\.locks|CACHEDIR\.TAG", Path.exists),
     _Kind("digests", _SHA256, _is_digest),
+    _Kind("bandwidth", rf"{_SHORT_HASH}\.json", _is_bandwidth),
 )
 _ITEMISED = ("builds", "commits", "models")
 

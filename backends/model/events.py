@@ -29,6 +29,7 @@ from backends.model.readings import CpuReading, ExporterReading, GpuReading, Mem
 from backends.model.reasons import LoadCause, Missing, PassCause
 from backends.model.requests import Prompt, Settings, Side
 from backends.model.setup import Setup, SetupKey, Source
+from backends.model.shape import ModelShape
 from backends.model.step import Step
 
 now = time.perf_counter
@@ -100,6 +101,12 @@ class MachineSeen(Event, frozen=True, tag="machine_seen"):
     facts: dict[str, str]
 
 
+class CpuMeasured(Event, frozen=True, tag="cpu_measured"):
+    """The bandwidth of this machine's memory, as measured now or earlier. None where the machine was too busy."""
+
+    gbps: float | None
+
+
 class ColdStarted(Event, frozen=True, tag="cold_started"):
     """From nothing loaded to a first token. It includes the server's own start, where llmduel started it."""
 
@@ -150,6 +157,11 @@ class SetupSeen(Event, frozen=True, tag="setup_seen"):
     sees_gpu: bool | None = None
     cpu_asked: bool | None = None
     """The user kept it off the GPU. None where that was not looked into."""
+    shape: ModelShape | None = None
+    bandwidth_gbps: float | None = None
+    """From --bandwidth."""
+    cpu_cores: int | None = None
+    """The physical cores of its machine."""
 
 
 class WorkloadTooLong(Event, frozen=True, tag="workload_too_long"):
@@ -335,6 +347,7 @@ AnyEvent = (
     | Restarted
     | VerdictOutOfReach
     | MachineSeen
+    | CpuMeasured
     | ColdStarted
     | BackendSeen
     | BackendLoading

@@ -37,6 +37,10 @@ class GpuReading(Record, frozen=True):
     memory_temp_c: int | None = None
     wired_limit_bytes: int | None = None
     """How much of the machine's memory an Apple GPU may hold."""
+    bandwidth_gbps: int | None = None
+    """Of its memory, where the driver gives it."""
+    cores: int | None = None
+    """Of an Apple GPU, whose name alone does not tell its bandwidth."""
 
 
 class CpuReading(Record, frozen=True):

@@ -93,6 +93,7 @@ def gpu_sample(raw: AppleReadings, index: int) -> GpuSample:
         missing=Missing(MissingCause.SENSOR_FAILED, failure) if failure else None,
         power_w=_power_w(raw.gpu_energy),
         wired_limit_bytes=wired_limit,
+        cores=chip.gpu_cores,
     )
     return GpuSample(reading, unlisted=MissingCause.UNIFIED_MEMORY)
 

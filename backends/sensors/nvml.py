@@ -14,6 +14,7 @@ from backends.sensors.gpu_source import GpuSource
 
 _UNAVAILABLE = 2**63
 _LOAD_SPAN_S = 1
+_MOST_GBPS = 100_000
 _CAPTURED_CALLS = (
     ("Name", ()),
     ("PciInfo", ()),
@@ -23,6 +24,8 @@ _CAPTURED_CALLS = (
     ("Temperature", ("NVML_TEMPERATURE_GPU",)),
     ("ClockInfo", ("NVML_CLOCK_SM",)),
     ("MaxClockInfo", ("NVML_CLOCK_SM",)),
+    ("MaxClockInfo", ("NVML_CLOCK_MEM",)),
+    ("MemoryBusWidth", ()),
     ("CurrentClocksEventReasons", ()),
     ("CurrentClocksThrottleReasons", ()),
     ("UtilizationRates", ()),
@@ -61,6 +64,7 @@ class Nvml(GpuSource):
         super().__init__(first_index)
         self._handles: dict[int, Any] = {}
         self._constants: dict[int, tuple[str, int | None, bool]] = {}
+        self._bandwidths_gbps: dict[int, int | None] = {}
         self._addresses: dict[int, tuple[int, int]] = {}
         if not _may_have_driver():
             return
@@ -78,6 +82,7 @@ class Nvml(GpuSource):
             if handle is not None:
                 self._handles[first_index + place] = handle
                 self._constants[first_index + place] = self._read_constants(handle)
+                self._bandwidths_gbps[first_index + place] = self._read_bandwidth_gbps(handle)
                 if pci := self._first(partial(pynvml.nvmlDeviceGetPciInfo, handle)):
                     self._addresses[first_index + place] = (pci.bus, pci.device)
 
@@ -127,6 +132,14 @@ class Nvml(GpuSource):
         name = self._first(lambda: nvml.nvmlDeviceGetName(gpu)) or "NVIDIA GPU"
         return name, megahertz(self._first(lambda: nvml.nvmlDeviceGetMaxClockInfo(gpu, nvml.NVML_CLOCK_SM))), unified
 
+    def _read_bandwidth_gbps(self, gpu: Any) -> int | None:
+        """The bus moves its width twice in each cycle of the memory's clock."""
+        nvml = self._nvml
+        width_bits = self._first(lambda: nvml.nvmlDeviceGetMemoryBusWidth(gpu))
+        clock_mhz = self._first(lambda: nvml.nvmlDeviceGetMaxClockInfo(gpu, nvml.NVML_CLOCK_MEM))
+        gbps = round((width_bits or 0) / 8 * 2 * (clock_mhz or 0) / 1000)
+        return gbps if 0 < gbps < _MOST_GBPS else None
+
     def _reading(self, index: int, gpu: Any) -> GpuReading:
         nvml, (name, max_clock, unified) = self._nvml, self._constants[index]
         # The newer call leaves out what the driver reserves, as nvidia-smi does.
@@ -156,6 +169,7 @@ class Nvml(GpuSource):
             unified=unified and not has_memory,
             power_w=watts(self._first(lambda: nvml.nvmlDeviceGetPowerUsage(gpu)), 1000),
             power_limit_w=watts(self._first(lambda: nvml.nvmlDeviceGetEnforcedPowerLimit(gpu)), 1000),
+            bandwidth_gbps=self._bandwidths_gbps[index],
         )
 
     def _users(self, gpu: Any) -> dict[int, int | None]:

@@ -1,10 +1,11 @@
-"""Reads metadata, such as the vocabulary, from the head of a GGUF file, and tells two files apart by samples.
+"""Reads the metadata and the table of tensors at the head of a GGUF file, and tells two files apart by samples.
 
 The `gguf` package would do, but it makes an array object of every string, which is slow at this size.
 """
 
 import hashlib
 import mmap
+import re
 import struct
 from collections.abc import Callable
 from functools import lru_cache
@@ -15,6 +16,7 @@ import msgspec
 
 from backends.model.errors import LlmduelError
 from backends.model.setup import Setup, SetupKey, Weights
+from backends.model.shape import TYPE_NAMES, Tensor, TensorTable
 from backends.tokens.tokenizer import METADATA_KEYS, TokenizerError, Vocabulary
 
 _KEYS = ("general.file_type", "general.architecture", ".block_count")
@@ -29,6 +31,8 @@ _QUANTISATIONS = dict(enumerate(("F32", "F16", "Q4_0", "Q4_1"))) | {
 MAGIC = b"GGUF"
 _STRING, _ARRAY = 8, 9
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
+_FIRST_OF_SEVERAL = re.compile(r"(.*)-00001-of-(\d{5})\.gguf")
+_MOST_DIMENSIONS = 8
 _T = TypeVar("_T")
 
 
@@ -72,7 +76,28 @@ def read_metadata(path: Path, wanted: Callable[[str], bool]) -> dict[str, object
 
 def read_layout(path: Path) -> tuple[str, list[str]]:
     """The file's architecture, and the names of all its keys and tensors."""
-    return _read(path, _Reader.layout)
+    table = _read(path, lambda reader: reader.table(lambda key: True))
+    names = [*table.metadata, *(tensor.name for tensor in table.tensors)]
+    return str(table.metadata.get("general.architecture")), names
+
+
+def read_tensors(path: Path) -> TensorTable | None:
+    """With those of the other files of a split model. None where a file is not a GGUF that can be read."""
+    try:
+        status = path.stat()
+        return _tensors(path, status.st_size, status.st_mtime_ns) if path.is_file() else None
+    except (OSError, ValueError, LlmduelError):
+        return None
+
+
+@lru_cache(8)
+def _tensors(path: Path, size: int, modified_ns: int) -> TensorTable:
+    paths = [path]
+    if split := _FIRST_OF_SEVERAL.fullmatch(path.name):
+        stem, files = split.groups()
+        paths += [path.with_name(f"{stem}-{number:05}-of-{files}.gguf") for number in range(2, int(files) + 1)]
+    tables = [_read(each, lambda reader: reader.table(lambda key: not key.startswith("tokenizer."))) for each in paths]
+    return TensorTable(tables[0].metadata, tuple(tensor for table in tables for tensor in table.tensors))
 
 
 def _read(path: Path, part: "Callable[[_Reader], _T]") -> _T:
@@ -113,15 +138,16 @@ class _Reader:
                 found[key] = value
         return found
 
-    def layout(self) -> tuple[str, list[str]]:
-        metadata = self.metadata(lambda key: True)
-        names = list(metadata)
+    def table(self, wanted: Callable[[str], bool]) -> TensorTable:
+        metadata = self.metadata(wanted)
+        tensors = []
         for _ in range(self._tensors):
-            names += self._strings(1)
-            (dimensions,) = self._unpack("I")
-            # Its shape, its type and the place of its data.
-            self._unpack(f"{dimensions}QIQ")
-        return str(metadata.get("general.architecture")), names
+            (name,), (dimensions,) = self._strings(1), self._unpack("I")
+            if dimensions > _MOST_DIMENSIONS:
+                raise struct.error
+            *shape, kind, _offset = self._unpack(f"{dimensions}QIQ")
+            tensors.append(Tensor(name, TYPE_NAMES.get(kind, f"type {kind}"), tuple(shape)))
+        return TensorTable(metadata, tuple(tensors))
 
     def _values(self, kind: int, count: int) -> list[str] | list[int]:
         if count > len(self._data) - self._at:

@@ -12,6 +12,7 @@ from backends.analysis.speed.verdicts import asked_figures, other_losses, prompt
 from backends.model.reasons import NoEnergyCause
 from backends.model.requests import Side
 from tui import wording
+from tui.reports.ceiling import ceiling_notes, ceiling_rows
 from tui.reports.figure_words import against_baseline, outcome, p95_text, side_text
 from tui.reports.tables import Row, Table
 from tui.wording import DASH
@@ -28,11 +29,12 @@ def figures_table(duel: Duel, detailed: bool) -> Table:
     sides, judged = list(summaries.values()), verdicts(duel)
     wanted = [*asked_figures(duel), *(loss.figure for loss in other_losses(duel))]
     rows = figure_rows(shown_figures(sides, detailed, wanted), sides, judged, detailed)
-    rows += run_rows(duel, summaries, detailed)
+    rows += ceiling_rows(duel, duel.sides) + run_rows(duel, summaries, detailed)
     header = ("median", *wording.side_names(duel).values())
     if duel.candidates:
         header += ("B / A (95%)", "verdict")
-    return side_by_side(header, rows, len(summaries), _footings(judged))
+    caption = " · ".join(filter(None, (_footings(judged), *ceiling_notes(duel))))
+    return side_by_side(header, rows, len(summaries), caption)
 
 
 def shown_figures(sides: Sequence[Summary], detailed: bool, wanted: Sequence[Figure] = ()) -> list[Figure]:

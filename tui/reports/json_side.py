@@ -1,5 +1,7 @@
 """What one side came to, and what it was set up with, as JSON."""
 
+from backends.analysis.ceiling.limit import ceiling
+from backends.analysis.ceiling.memories import BandwidthSource
 from backends.analysis.duel import Duel
 from backends.analysis.setups.side_by_side import setup
 from backends.analysis.setups.start_settings import effective, sources
@@ -79,6 +81,38 @@ class ExpectedJson(JsonObject):
     """The share that passed, of those that passed or failed."""
 
 
+class CeilingJson(JsonObject):
+    """A side's ceiling
+
+    The most that [its memory allows](ceiling.md), at the depth of its middle run.
+    """
+
+    tps: float | None
+    """Tokens a second."""
+    share: float | None
+    """The decode speed over the ceiling, from 0 to 1: the median of the runs."""
+    bytes_per_token: int | None
+    """What one token reads, of the weights and of the KV cache."""
+    bandwidth_gbps: float | None
+    """For a model that is divided, that of one memory which would take as long as all of them."""
+    source: BandwidthSource | None
+    """Where the bandwidth is from. For a model that is divided, this is the GPU's."""
+    reason: str | None
+    """Why there is no share."""
+
+
+def _ceiling_json(duel: Duel, side: Side) -> CeilingJson:
+    limit = ceiling(duel, side)
+    return CeilingJson(
+        tps=rounded(limit.tps),
+        share=rounded(limit.share),
+        bytes_per_token=limit.bytes_per_token,
+        bandwidth_gbps=rounded(limit.bandwidth_gbps),
+        source=limit.source,
+        reason=limit.reason,
+    )
+
+
 class SummaryJson(JsonObject):
     """A side's summary"""
 
@@ -98,6 +132,8 @@ class SummaryJson(JsonObject):
     """The commonest reason, if no run has an energy."""
     expected: ExpectedJson | None
     """`null` if no prompt has an `expect`."""
+    ceiling: CeilingJson
+    """Its speed against what its memory allows."""
 
 
 def summary_json(duel: Duel, side: Side) -> SummaryJson:
@@ -112,6 +148,7 @@ def summary_json(duel: Duel, side: Side) -> SummaryJson:
         gpu_power_includes_cpu=summary.gpu_power_includes_cpu,
         energy_missing=summary.energy_missing,
         expected=ExpectedJson(seen.passed, seen.failed, seen.unfinished, rounded(seen.rate)) if seen else None,
+        ceiling=_ceiling_json(duel, side),
     )
 
 

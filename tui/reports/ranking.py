@@ -14,6 +14,7 @@ from backends.analysis.speed.verdicts import asked_figures, lead_figure, verdict
 from backends.model.observations import Finding
 from backends.model.requests import Side
 from tui import wording
+from tui.reports.ceiling import ceiling_rows
 from tui.reports.figure_tables import figure_rows, metered_device, run_rows, shown_figures
 from tui.reports.figure_words import (
     against_baseline,
@@ -170,6 +171,7 @@ def detail_tables(duel: Duel, detailed: bool) -> dict[str, Table]:
         group.value: figure_rows([figure for figure in shown if figure.group is group], sides, {}, detailed)
         for group in Group
     }
+    groups["Ceiling"] = ceiling_rows(duel, summaries)
     for title, rows in (groups | {"Runs": run_rows(duel, summaries, detailed)}).items():
         if rows:
             columns = [(row.cells[0], list(row.cells[1:])) for row in rows]

@@ -7,6 +7,7 @@ from textual.events import Click
 from textual.geometry import Size
 from textual.message import Message
 
+from backends.analysis.ceiling.limit import latest_ceiling_tps
 from backends.analysis.devices.timeline import Timeline, start_of
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
@@ -133,9 +134,11 @@ class Dashboard(Rows):
         right = max(width // 2, min(width * 3 // 5, _GPU_TITLE if lone and lone.place else 0)) if sensed else 0
         left = width - right
         timeline = self._timeline_at(duel, t, 2 * graph.plot_columns(max(left, right) - 2))
-        key = (self._timeline_key, left, right, height, timeline.between(t, t) if duel.started else None)
+        # The parts of a longer command may each have another model.
+        ceilings = _ceilings(duel) if len(self._parts) == 1 else []
+        key = (self._timeline_key, left, right, height, ceilings, timeline.between(t, t) if duel.started else None)
         if key != self._plots_key:
-            self._plots_key, self._plots = key, _plots(duel, timeline, left - 2, right - 2, height - 2)
+            self._plots_key, self._plots = key, _plots(duel, timeline, ceilings, left - 2, right - 2, height - 2)
         speed, heat, shaded = self._plots
         span: Row = ((graph.clock_time(timeline.span_s) if duel.started else "", "muted"),)
         origin: Row = (("0:00" if duel.started else "", "muted"),)
@@ -158,13 +161,19 @@ class Dashboard(Rows):
         return [first + second for first, second in zip(rows, boxed(heat, right, height, [title], footer), strict=True)]
 
 
-def _plots(duel: Duel, timeline: Timeline, left: int, right: int, height: int) -> tuple[list[Row], list[Row], bool]:
+def _ceilings(duel: Duel) -> list[graph.Ceiling]:
+    return [graph.Ceiling(side, tps) for side in duel.sides if (tps := latest_ceiling_tps(duel, side))]
+
+
+def _plots(
+    duel: Duel, timeline: Timeline, ceilings: list[graph.Ceiling], left: int, right: int, height: int
+) -> tuple[list[Row], list[Row], bool]:
     shaded, speeds = graph.throttled(timeline), graph.speed_lines(timeline, duel.sides)
     sensed = graph.device_lines(timeline) if right > 0 else []
     waiting = "no speed was measured" if duel.over else "waiting for tokens" if duel.started else "speed over time"
     waiting = "a quality check is not timed" if duel.untimed else waiting
     return (
-        graph.graph_rows(speeds, shaded, left, height) if speeds else _centred(waiting, left, height),
+        graph.graph_rows(speeds, shaded, left, height, ceilings) if speeds else _centred(waiting, left, height),
         graph.stacked_rows(sensed, shaded, right, height) if sensed else _centred("no readings", right, height),
         any(shaded),
     )

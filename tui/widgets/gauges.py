@@ -3,6 +3,8 @@
 from math import ceil
 from typing import NamedTuple
 
+from backends.analysis.ceiling.limit import run_ceiling
+from backends.analysis.ceiling.words import share_text
 from backends.analysis.devices.slow_signs import spill_in
 from backends.analysis.duel import Duel
 from backends.analysis.run import Run
@@ -142,6 +144,25 @@ def _why_unknown(run: Run) -> str:
     if run.unread or metrics.began_unseen(run) or metrics.hides_tokens(run):
         return "unseen output"
     return "one burst" if run.ok else ""
+
+
+def ceiling_row(duel: Duel, side: Side, width: int) -> Row | None:
+    """The latest run's speed against what the memory allows. None for a side that has no ceiling."""
+    run = duel.latest(side)
+    if run is None or duel.untimed or (limit := run_ceiling(duel, run)).tps is None:
+        return None
+    most = f"{wording.rate(limit.tps)} tok/s"
+    if limit.share is not None:
+        share, memory = share_text(limit.share), f"· {wording.one_line(limit.device or '')} memory"
+        gauge = _Gauge("ceiling", share, limit.share, f" of {most}", warns=False, aside=memory)
+    elif limit.exceeded and run.ended:
+        gauge = _Gauge("ceiling", f"{DASH} estimate wrong", detail=f": it passed {most}", style="muted")
+    elif limit.no_limit:
+        gauge = _Gauge("ceiling", f"{DASH} {limit.no_limit}", style="muted")
+    else:
+        # A reply's first few tokens can come faster than any ceiling.
+        gauge = _Gauge("ceiling", DASH, 0, f" of {most}", style="muted")
+    return _drawn(gauge, side, width)
 
 
 def resource_rows(duel: Duel, side: Side, width: int) -> list[Row]:

@@ -21,6 +21,9 @@ _THROTTLING = ("thermal", "hardware")
 _MIDDLE_TICK_FROM = 7
 _SHORTEST_TREND = 3
 _HEADROOM = 1.05
+_HIGHEST_CEILING, _LEAST_ROWS_FOR_CEILING = 2, 4
+"""A ceiling above this many times the highest value would flatten the lines."""
+_CEILING = "╌"
 
 
 class Line(Struct, frozen=True):
@@ -29,6 +32,13 @@ class Line(Struct, frozen=True):
     style: str
     values: Series
     scale: tuple[float, float] | None = None
+
+
+class Ceiling(Struct, frozen=True):
+    """A level that a side's line cannot pass."""
+
+    side: Side
+    value: float
 
 
 def plot_columns(width: int) -> int:
@@ -73,15 +83,25 @@ def stacked_rows(lines: Sequence[Line], shaded: Sequence[bool], width: int, heig
     return [row for line, tall in zip(lines, heights, strict=True) for row in graph_rows([line], shaded, width, tall)]
 
 
-def graph_rows(lines: Sequence[Line], shaded: Sequence[bool], width: int, height: int) -> list[Row]:
+def graph_rows(
+    lines: Sequence[Line], shaded: Sequence[bool], width: int, height: int, ceilings: Sequence[Ceiling] = ()
+) -> list[Row]:
     """The lines share a scale. Each needs a value, and `shaded` has a place for each of theirs."""
     columns, dots_down = plot_columns(width), height * 4 - 1
-    low, high = lines[0].scale or _scale([value for line in lines for value in line.values if value is not None])
+    values = [value for line in lines for value in line.values if value is not None]
+    reach = _HIGHEST_CEILING * max(values) if height >= _LEAST_ROWS_FOR_CEILING else 0
+    ceilings = [ceiling for ceiling in ceilings if ceiling.value <= reach]
+    low, high = lines[0].scale or _scale([*values, *(ceiling.value for ceiling in ceilings)])
     blank: list[Span] = [(" ", "plain")] * (columns + _TAG)
     for place in (place for place, held in enumerate(shaded) if held):
         blank[place * columns // len(shaded)] = (SHADE, "shade")
     tints = [SHADED * (letter == SHADE) for letter, _ in blank]
     cells = [blank.copy() for _ in range(height)]
+    sides_by_row: dict[int, list[Side]] = {}
+    for ceiling in ceilings:
+        sides_by_row.setdefault(round((high - ceiling.value) / (high - low) * dots_down) // 4, []).append(ceiling.side)
+    for row, sides in sides_by_row.items():
+        cells[row][:columns] = _ceiling_cells(sides, len(lines), tints[:columns])
     bits: dict[tuple[int, int], int] = {}
     ends = []
     for line in lines:
@@ -98,6 +118,14 @@ def graph_rows(lines: Sequence[Line], shaded: Sequence[bool], width: int, height
         ticks[height // 2] = ((low + high) / 2, "┤")
     style = lines[0].style if len(lines) == 1 else "muted"
     return [(*_axis(ticks.get(row), style), *_joined(cells[row])) for row in range(height)]
+
+
+def _ceiling_cells(sides: list[Side], lines: int, tints: list[str]) -> list[Span]:
+    """A dashed rule, which names its sides unless it is that of every line."""
+    whose = "" if len(sides) == lines else f"{' '.join(sides).upper()} "
+    style = side_style(sides[0]) if len(sides) == 1 and whose else "muted"
+    text = f"{_CEILING} {whose}ceiling ".ljust(len(tints), _CEILING)
+    return [(letter, style + tint) for letter, tint in zip(text, tints, strict=False)]
 
 
 def trend(values: Series, columns: int) -> str:

@@ -25,7 +25,7 @@ from backends.model.requests import Side
 from tui import wording
 from tui.keys import bind
 from tui.widgets.context_rows import context_rows
-from tui.widgets.gauges import resource_rows, speed_rows
+from tui.widgets.gauges import ceiling_row, resource_rows, speed_rows
 from tui.widgets.paragraphs import MARKDOWN
 from tui.widgets.reply_view import ReplyView
 from tui.widgets.rows import Rows
@@ -96,7 +96,7 @@ class Pane(SideBox):
             first_loss = conversation.first_loss_before(side, duel.turn)
             self._settled = (state, (speed, context_rows(duel, side, first_loss, width)))
         (figures, *notes), (*prompt, rule) = self._settled[1]
-        rows = [*overflow, figures, *resource_rows(duel, side, width)]
+        rows = [*overflow, figures, *self._ceiling_rows(duel, width), *resource_rows(duel, side, width)]
         self._loss_rows = range(len(rows), len(rows + prompt))
         rows += prompt + notes
         # A change of height costs a layout, so the head does not shrink while a duel runs.
@@ -104,6 +104,13 @@ class Pane(SideBox):
         height = max(len(rows), self._tallest[1] if duel.running and span == self._tallest[0] else 0)
         self._tallest = (span, height)
         return [*rows, *[()] * (height - len(rows)), rule]
+
+    def _ceiling_rows(self, duel: Duel, width: int) -> list[Row]:
+        """A side that has no ceiling has a dash beside one that has, so that their gauges stay level."""
+        if row := ceiling_row(duel, self.side, width):
+            return [row]
+        others = (ceiling_row(duel, side, width) for side in duel.sides if side != self.side)
+        return [((f"ceiling {wording.DASH}", "muted"),)] if any(others) else []
 
     def on_click(self, event: events.Click) -> None:
         self.reply.focus()

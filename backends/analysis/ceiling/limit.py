@@ -21,7 +21,11 @@ _CHARS_PER_TOKEN = 4
 _MOST_ASSUMED_KV = 0.1
 """A KV cache of unknown type is taken for f16 while it is no more than this share of what a token reads."""
 _NO_DRAFTS = (None, False, "none", "0")
-NO_TENSORS = "the model's tensors cannot be read"
+_NO_LIMIT = {
+    "drafted tokens": "with drafted tokens, the memory is no limit",
+    "requests at once": "requests that are sent together share their reads",
+    "sides at once": "the sides ran at the same time, and may share the memory",
+}
 
 
 class Ceiling(Struct, frozen=True):
@@ -45,6 +49,8 @@ class Ceiling(Struct, frozen=True):
     """The part of `bytes_per_token` that is the KV cache."""
     exceeded: bool = False
     """The speed is above `tps` with no drafts, so the estimate is wrong."""
+    no_limit: str | None = None
+    """Where a speed is not to be held against `tps`: the reason in a few words."""
 
 
 def ceiling(duel: Duel, side: Side) -> Ceiling:
@@ -58,8 +64,8 @@ def ceiling(duel: Duel, side: Side) -> Ceiling:
         return each[-1]
     decode_tps = statistics.median(one.decode_tps or 0 for one in known)
     middle = replace(known[len(known) // 2], decode_tps=decode_tps, share=None, reason=None, exceeded=False)
-    if reason := next((one.reason for one in known if one.reason and not one.exceeded), None):
-        return replace(middle, reason=reason)
+    if unlimited := next((one for one in known if one.no_limit), None):
+        return replace(middle, no_limit=unlimited.no_limit, reason=unlimited.reason)
     return _with_share(middle, statistics.median((one.decode_tps or 0) / (one.tps or 1) for one in known))
 
 
@@ -69,18 +75,25 @@ def run_ceiling(duel: Duel, run: Run) -> Ceiling:
     if run.backend and run.backend.remote_host:
         return Ceiling(reason="the model runs elsewhere")
     if placed is None or placed.setup is None or placed.setup.shape is None:
-        return Ceiling(reason=NO_TENSORS)
+        return Ceiling(reason="the model's tensors cannot be read")
     seen, shape = placed.setup, placed.setup.shape
     if shape.unknown:
         return Ceiling(reason=shape.unknown)
     limit = replace(_limit(duel, placed, seen, shape, _depth(duel, run)), decode_tps=metrics.decode_tps(run))
     if limit.tps is None:
         return limit
-    if reason := _why_no_share(duel, run, seen):
-        return replace(limit, reason=reason)
+    if no_limit := _why_no_limit(duel, run, seen):
+        return replace(limit, no_limit=no_limit, reason=_NO_LIMIT[no_limit])
     if limit.decode_tps is None:
         return replace(limit, reason="the decode speed is not known")
     return _with_share(limit, limit.decode_tps / limit.tps)
+
+
+def latest_ceiling_tps(duel: Duel, side: Side) -> float | None:
+    """That of the side's last finished run, if its speed is a share of it."""
+    run = _latest_with_setup(duel, side)
+    limit = run_ceiling(duel, run) if run else Ceiling()
+    return limit.tps if limit.share else None
 
 
 def needs_cpu_bandwidth(run: Run) -> bool:
@@ -148,13 +161,13 @@ def _from_memories(duel: Duel, run: Run, seen: SetupSeen, sized: Ceiling, on_cpu
     return replace(sized, tps=1 / seconds, bandwidth_gbps=read_bytes / seconds / 1e9, source=reads[0][1].source)
 
 
-def _why_no_share(duel: Duel, run: Run, seen: SetupSeen) -> str | None:
+def _why_no_limit(duel: Duel, run: Run, seen: SetupSeen) -> str | None:
     if run.usage.draft_tokens or seen.setup.get(SetupKey.SPECULATIVE_DECODING) not in _NO_DRAFTS:
-        return "with drafted tokens, the memory is no limit"
+        return "drafted tokens"
     if duel.at_once > 1:
-        return "requests that are sent together share their reads"
+        return "requests at once"
     if duel.started and duel.started.mode == "parallel" and len(duel.sides) > 1 and _has_neighbour(duel, run):
-        return "the sides ran at the same time, and may share the memory"
+        return "sides at once"
     return None
 
 

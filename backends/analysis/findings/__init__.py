@@ -3,7 +3,19 @@
 from collections.abc import Callable, Iterable
 
 from backends.analysis.duel import Duel
-from backends.analysis.findings import build, cache, elsewhere, hardware, machine, noise, prompt, replies, setup, work
+from backends.analysis.findings import (
+    build,
+    cache,
+    ceiling,
+    elsewhere,
+    hardware,
+    machine,
+    noise,
+    prompt,
+    replies,
+    setup,
+    work,
+)
 from backends.model.observations import Finding
 
 Rule = Callable[[Duel], Iterable[Finding]]
@@ -36,6 +48,7 @@ RULES: dict[str, Rule] = {
     "cpu_offload": build.cpu_offload,
     "vram_spill": machine.vram_spill,
     "generic_build": build.generic_build,
+    "below_ceiling": ceiling.below_ceiling,
     "swapping": hardware.swapping,
     "memory_pressure": machine.memory_pressure,
     "low_power": machine.low_power,
