@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from backends.analysis.ceiling import words
-from backends.analysis.ceiling.limit import Ceiling, ceiling
+from backends.analysis.ceiling.limit import ceiling
 from backends.analysis.ceiling.shortfall import few_threads
 from backends.analysis.duel import Duel
 from backends.analysis.prompts.conversation import listed
@@ -25,9 +25,13 @@ def ceiling_sentence(duel: Duel, side: Side) -> str:
 
 
 def ceiling_rows(duel: Duel, sides: Iterable[Side]) -> list[Row]:
-    """One row, where any side has a ceiling."""
-    cells = [_cell(ceiling(duel, side)) for side in sides]
-    return [Row(("memory's ceiling", *cells))] if any(cell != DASH for cell in cells) else []
+    """The ceiling and the share, where any side has a share."""
+    limits = [ceiling(duel, side) for side in sides]
+    if all(limit.share is None for limit in limits):
+        return []
+    most = (DASH if limit.share is None else f"{wording.rate(limit.tps)} tok/s" for limit in limits)
+    shares = (DASH if limit.share is None else words.share_text(limit.share) for limit in limits)
+    return [Row(("memory's ceiling", *most)), Row(("share reached", *shares), "minor")]
 
 
 def ceiling_notes(duel: Duel) -> list[str]:
@@ -37,11 +41,3 @@ def ceiling_notes(duel: Duel) -> list[str]:
         if (seen.shape or seen.bandwidth_gbps) and duel.measured(side) and (reason := ceiling(duel, side).reason):
             sides_by_reason.setdefault(wording.one_line(reason), []).append(side.upper())
     return [f"no share of a ceiling for {listed(sides)}: {reason}" for reason, sides in sides_by_reason.items()]
-
-
-def _cell(limit: Ceiling) -> str:
-    if limit.exceeded:
-        return f"{DASH} estimate wrong"
-    if limit.share is None:
-        return DASH
-    return f"{words.share_text(limit.share)} of {wording.rate(limit.tps)} tok/s"

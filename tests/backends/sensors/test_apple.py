@@ -25,7 +25,7 @@ from tests.support.native import GIB, MAC
 pytestmark = pytest.mark.slow
 ME = os.getpid()
 HEALTHY = GpuReading(
-    0, "Apple M4 Pro", 72, 1300, 1600, limits=(), busy_percent=97, unified=True, wired_limit_bytes=36 * GIB
+    0, "Apple M4 Pro", 72, 1300, 1600, limits=(), busy_percent=97, unified=True, wired_limit_bytes=36 * GIB, cores=16
 )
 """Without its power, which the stand-in gives by a real clock."""
 
