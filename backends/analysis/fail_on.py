@@ -106,7 +106,9 @@ def _comparison_gaps(duel: Duel, side: Side) -> Iterator[Gap]:
         judged = verdict(duel, figure, side)
         if judged.outcome == "undecided":
             reason = f"there is no verdict on {_subject(duel, figure, side)} ({judged.reason})"
-            if _inconclusive(judged):
+            if _loses_in_its_one_start(judged, figure):
+                yield Gap("slower", f"{reason}; give more --rounds, or a longer --time-limit")
+            elif _inconclusive(judged):
                 yield Gap("slower", f"{reason}; --fail-on undecided fails on that", fails=False)
             else:
                 yield Gap("slower", reason)
@@ -126,6 +128,13 @@ def _comparison_gaps(duel: Duel, side: Side) -> Iterator[Gap]:
 
 def _shows_template(run: Run) -> bool:
     return bool(run.counted and run.counted.count.template)
+
+
+def _loses_in_its_one_start(judged: Verdict, figure: JudgedFigure) -> bool:
+    """Whether a side is worse by more than a start's luck, and only the second start is missing."""
+    if judged.cause is not Undecided.ONE_START or not (judged.low and judged.high):
+        return False
+    return judged.high < 1 if figure.higher_is_better else judged.low > 1
 
 
 def _inconclusive(judged: Verdict) -> bool:

@@ -14,12 +14,14 @@ from backends.analysis.setups.labels import label
 from backends.analysis.setups.side_by_side import Unset, setup
 from backends.analysis.speed.fairness import Sample, objection, objection_to_any_ratio
 from backends.analysis.speed.figure import JudgedFigure
-from backends.analysis.speed.figures import LOAD, judged_figures
+from backends.analysis.speed.figures import judged_figures
 from backends.analysis.speed.judging import Rule, Undecided, Verdict, decide
 from backends.analysis.speed.pairing import counts, measures, usual_common_length
 from backends.analysis.speed.same_work import Basis, basis_of, common_length, length, on_footing
 from backends.analysis.speed.stats import difference_interval, widened
+from backends.analysis.speed.summary import summarise
 from backends.analysis.speed.unfair import Unfair
+from backends.analysis.speed.verdicts import Loss, asked_figures, losses_among
 from backends.commands import command_of
 from backends.model.errors import UsageError
 from backends.model.requests import Prompt, Side
@@ -58,18 +60,23 @@ class Match(Struct, frozen=True):
         return differing(_unsent(self.new) | old, _unsent(self.old) | new) if old and new else []
 
     @property
+    def other_losses(self) -> list[Loss]:
+        """The figures that the new duel was not about, and on which either recording clearly loses."""
+        old, new = (summarise(sample.part, sample.side) for sample in (self.old, self.new))
+        return list(losses_among(self.verdicts, asked_figures(self.new.part), old, new))
+
+    @property
     def same_prompts(self) -> bool:
         old, new = self.old.prompts, self.new.prompts
         return len(old) == len(new) and all(prompt in old for prompt in new)
 
 
 def matches(old: Experiment, new: Experiment, tolerance: float) -> list[Match]:
-    figures = [figure for figure in judged_figures() if figure is not LOAD]
     parts, sides = list(_matched_parts(old, new)), matched_sides(old.duel, new.duel)
     samples = [(Sample(then, a, "old"), Sample(now, b, "new")) for then, now in parts for a, b in sides.items()]
     found = []
     for then, now in samples:
-        verdicts = {figure.key: _verdict(then, now, figure, tolerance, len(samples)) for figure in figures}
+        verdicts = {figure.key: _verdict(then, now, figure, tolerance, len(samples)) for figure in judged_figures()}
         found.append(Match(then, now, verdicts))
     return found
 
@@ -153,10 +160,7 @@ def _verdict(old: Sample, new: Sample, figure: JudgedFigure, tolerance: float, c
 
 def _luck_of_starts(sample: Sample, figure: JudgedFigure) -> float:
     """The standard deviation that the starts of a server which llmduel started may add to its mean."""
-    started = sample.part.started
-    if not (started and sample.side in started.own_servers):
-        return 0
-    return figure.between_starts / math.sqrt(sample.part.starts)
+    return figure.between_starts / math.sqrt(sample.part.starts) if sample.is_started else 0
 
 
 def _logarithms(old: list[Run], new: list[Run], figure: JudgedFigure, basis: Basis) -> tuple[list[float], list[float]]:

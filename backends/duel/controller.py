@@ -278,6 +278,7 @@ def _started(plan: Plan, sessions: list[ServerSession]) -> DuelStarted:
         restarts=plan.restarts,
         shared_by=plan.shared_by,
         time_limit_s=plan.time_limit_s,
+        prompts=max(1, len(plan.prompts)),
         workload=plan.workload.name if plan.workload else None,
         answer=plan.workload.answer if plan.workload else None,
     )

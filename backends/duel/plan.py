@@ -103,7 +103,7 @@ class Plan:
     @property
     def reloads(self) -> bool:
         """Whether each run has a load of its own, with no other side loaded."""
-        return LOAD in self.on and self.rounds != 1 and not self.untimed
+        return LOAD in self.on and (self.rounds != 1 or self.is_one_of_several) and not self.untimed
 
     @property
     def takes_turns(self) -> bool:

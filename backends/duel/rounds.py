@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from backends.analysis.duel import Duel
 from backends.analysis.findings.setup import advice_on_ignored
 from backends.analysis.replies.agreement import comparable
+from backends.analysis.speed.pairing import failing_sides
 from backends.duel.cooling import Cooling
 from backends.duel.markers import Markers
 from backends.duel.measurable import refuse_unmeasurable
 from backends.duel.plan import WARMUP_TOKENS, Plan, new_marker, warmup_prompt
 from backends.duel.runner import Request, Runner
 from backends.duel.server_session import ServerSession
-from backends.duel.stopping import Move, failing_sides, next_move
+from backends.duel.stopping import Move, next_move
 from backends.model.errors import BackendError, UsageError
 from backends.model.events import Emit, Restarted, VerdictOutOfReach, WorkloadTooLong, now
 from backends.model.requests import Prompt, Settings, Side, Timeouts, marked
@@ -40,17 +41,24 @@ class RoundScheduler:
         self._markers = Markers(plan, sessions, duel, emit)
         self._have_run: list[ServerSession] = []
         """The sides that have run, each once, the latest last."""
+        self._did_not_start: set[ServerSession] = set()
+        """The sides whose next run is to report a failed start, which another try could hide."""
 
     async def play(self, skip_cooling: asyncio.Event) -> None:
         plan = self._plan
         self._check_routes()
         for session in self._sessions:
             session.use_options(plan.prompts[0].options if plan.prompts else {})
+        if plan.reloads:
+            # The warm-up then has each side's first load, and every round a later one.
+            await self._release(self._sessions)
         await self._warm_up_all()
         if self._gave_up:
             return
         refuse_unmeasurable(plan, self._duel)
         prompts = await self._prepare(plan.workload) if plan.workload else (plan.prompt,)
+        if plan.reloads:
+            await self._release(self._sessions)
         rounds = await self._play_rounds(prompts, Cooling(plan, self._duel, self._emit, skip_cooling))
         wants_replies = plan.must_compare and plan.at_once == 1 and not self._gave_up
         if wants_replies and not all(comparable(self._duel, side) for side in self._duel.candidates):
@@ -64,7 +72,7 @@ class RoundScheduler:
             prompt = prompts[number % len(prompts)]
             number += 1
             if move is Move.RESTART:
-                await self._restart(number)
+                await self._restart()
             given_up = failing_sides(self._duel) if plan.rounds is None and number > 1 else set()
             await self._play_round(number, prompt, given_up, cooling)
             if self._markers.spoiled(prompt, number):
@@ -93,26 +101,38 @@ class RoundScheduler:
                 [(session, Request(self._warmup, "warmup", 0, marker, {"max_tokens": WARMUP_TOKENS}))]
             )
 
-    async def _restart(self, number: int) -> None:
-        """Stops llmduel's own servers, and starts them one at a time, in the order of the next round.
+    async def _restart(self) -> None:
+        """Stops llmduel's own servers, and starts them one at a time.
 
-        Under `--on load`, a server that was already running unloads its model too.
+        They take turns to start first, as the first has the pick of the memory. Under `--on load`, a server that was
+        already running unloads its model too.
         """
         self._emit(Restarted(now()))
         given_up = failing_sides(self._duel)
-        in_order = [self._sessions[place] for place in round_order(len(self._sessions), number)]
+        in_order = [self._sessions[place] for place in round_order(len(self._sessions), self._duel.starts)]
         sessions = [each for each in in_order if each.target.managed or self._plan.reloads]
+        await self._release(sessions)
+        if self._plan.takes_turns:
+            return
+        for session in sessions:
+            if session.side not in given_up:
+                await self._runner.until_quiet()
+                await self._start(session)
+                await self._load(session)
+
+    async def _release(self, sessions: Sequence[ServerSession]) -> None:
         for session in sessions:
             await session.release()
         if self._plan.takes_turns:
             # Each is brought back just before its run.
             self._have_run = []
-            return
-        for session in sessions:
-            if session.side not in given_up:
-                await self._runner.until_quiet()
-                await session.connect(self._timeouts)
-                await self._load(session)
+
+    async def _start(self, session: ServerSession) -> None:
+        await session.connect(self._timeouts)
+        if session.server is None:
+            self._did_not_start.add(session)
+        else:
+            self._did_not_start.discard(session)
 
     async def _load(self, session: ServerSession) -> None:
         if session.local_server:
@@ -198,7 +218,9 @@ class RoundScheduler:
 
     async def _reconnect(self, session: ServerSession) -> None:
         """Connects again after a failed run, as the server may have been restarted since."""
-        if session.server is None and self._duel.latest(session.side):
+        if session in self._did_not_start:
+            self._did_not_start.remove(session)
+        elif session.server is None and self._duel.latest(session.side):
             await session.connect(self._timeouts)
 
     def _note_run(self, session: ServerSession) -> None:
@@ -219,7 +241,7 @@ class RoundScheduler:
         for other in self._sessions:
             if other is not session:
                 await other.release()
-        await session.connect(self._timeouts)
+        await self._start(session)
         self._note_run(session)
         return True
 

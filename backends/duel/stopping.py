@@ -9,7 +9,7 @@ from backends.analysis.speed.figure import JudgedFigure
 from backends.analysis.speed.figures import LOAD, judged_figures
 from backends.analysis.speed.judging import Evidence, Undecided, Verdict
 from backends.analysis.speed.outlook import MOST_ROUNDS, out_of_reach
-from backends.analysis.speed.pairing import PromptGroup
+from backends.analysis.speed.pairing import PromptGroup, failing_sides
 from backends.analysis.speed.stalls import stalling
 from backends.analysis.speed.verdicts import (
     CLEAR_GAP,
@@ -29,6 +29,8 @@ _ROUNDS_WITHOUT_VERDICT = 5
 """Enough for a median and a trend, where no number of rounds would bring a verdict."""
 _LONGEST_START = 8
 """After so many rounds with a hint of a gap and no verdict, a fresh start tells more than another round."""
+_MOST_STARTS = MOST_ROUNDS // 2
+"""A long file of prompts, or many --rounds, gets no more starts than automatic rounds can have."""
 _MOST_GROUPS = 6
 """With up to so many prompts or kinds, each start gets all of them equally often."""
 _SUSPICIOUS_GAP = 1.25
@@ -60,12 +62,6 @@ def next_move(plan: Plan, duel: Duel, rounds: int, elapsed_s: float) -> Move:
     return Move.ROUND
 
 
-def failing_sides(duel: Duel) -> set[Side]:
-    """The sides whose last two runs, warm-up included, both failed. One failure may be chance."""
-    latest = {side: [run for run in duel.runs if run.side == side][-2:] for side in duel.sides}
-    return {side for side, runs in latest.items() if len(runs) == 2 and all(run.failed for run in runs)}
-
-
 def _at_limit(plan: Plan, duel: Duel, rounds: int, elapsed_s: float) -> bool:
     if plan.rounds is not None:
         return rounds >= plan.rounds
@@ -89,7 +85,8 @@ def _start_is_whole(plan: Plan, duel: Duel) -> bool:
     if plan.reloads:
         return True
     groups = len({prompt.kind or prompt for prompt in plan.prompts})
-    cycle = groups if 2 <= groups <= _MOST_GROUPS else 2
+    has_room_for_two = plan.rounds is None or plan.rounds >= 2 * groups
+    cycle = groups if 2 <= groups <= _MOST_GROUPS and has_room_for_two else 2
     return _rounds_of_this_start(duel) % cycle == 0
 
 
@@ -115,7 +112,7 @@ def _is_impossible(judged: Verdict) -> bool:
 
 def _needs_a_start(plan: Plan, duel: Duel, sides: list[Side], rounds: int) -> bool:
     own = [side for side in sides if duel.has_own_server(side)]
-    if not own or "a" in failing_sides(duel):
+    if not own or "a" in failing_sides(duel) or duel.starts >= _MOST_STARTS:
         return False
     if plan.enough and rounds >= FEWEST_FOR_A_VERDICT:
         return True

@@ -87,6 +87,8 @@ class DuelStarted(Event, frozen=True, tag="duel_started"):
     shared_by: int = 1
     """How many duels of the command share the 5% chance of a false winner."""
     time_limit_s: float | None = None
+    prompts: int = 1
+    """How many prompts there are. Automatic rounds send each before they end."""
 
 
 class Restarted(Event, frozen=True, tag="restarted"):

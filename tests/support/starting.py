@@ -10,7 +10,7 @@ from tests.support.flagged import HELP, OLD
 
 
 def write_program(folder, slownesses=(1,), prefill=1):
-    """Each start takes the next of `slownesses`, and the last one stays. `prefill` multiplies its TTFT."""
+    """Each start takes the next of `slownesses`, and the last one stays. With 0 it fails. `prefill` multiplies TTFT."""
     program = Path(folder, "llama-server").absolute()
     program.parent.mkdir(exist_ok=True)
     Path("m.gguf").write_bytes(b"GGUF")
@@ -32,6 +32,8 @@ def _main(program, slownesses, prefill, *words):
     slowness = [*map(float, slownesses.split(","))][: starts(Path(program)) + 1][-1]
     with Path(program).with_name("starts").open("a") as counter:
         counter.write("x")
+    if not slowness:
+        sys.exit("error: failed to load model")
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--port", type=int)
     parser.add_argument("-ub", "--ubatch-size", type=int, default=512)

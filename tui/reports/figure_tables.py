@@ -158,7 +158,7 @@ def by_prompt_tables(duel: Duel, detailed: bool) -> dict[str, Table]:
     tables = {}
     for figure in asked_figures(duel):
         rows = [_group_row(duel, figure, group, place) for place, group in enumerate(groups, 1)]
-        if figure.group is not Group.LOAD and any(DASH not in row.cells for row in rows):
+        if figure.group is not Group.LOAD and any(cell != DASH for row in rows for cell in row.cells[2::2]):
             tables[f"By prompt: {figure.title}"] = Table(tuple(header), rows, range(1, 2))
     return tables
 

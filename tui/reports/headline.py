@@ -51,13 +51,13 @@ def loss_sentences(duel: Duel, names: dict[Side, str] | None = None) -> list[str
         losses = list(other_losses(duel, side))
         pairs: tuple[tuple[Side, Side], ...] = ((side, "a"), ("a", side))
         for loser, winner in pairs:
-            if lost := [_loss_text(loss) for loss in losses if loss.loser == loser]:
+            if lost := [loss_text(loss) for loss in losses if loss.loser == loser]:
                 against = f" to {names[winner]}" if len(duel.sides) > 2 else ""
                 sentences.append(f"{names[loser]} loses{against} on {listed(lost)}.")
     return sentences
 
 
-def _loss_text(loss: Loss) -> str:
+def loss_text(loss: Loss) -> str:
     times = loss.verdict.ratio or 1
     if loss.loser == "a":
         times = 1 / times

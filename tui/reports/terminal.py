@@ -183,7 +183,7 @@ def _bar_chart(chart: BarChart, colours: Colours) -> RenderableType:
             Text(bar.text),
             Text.assemble((drawn, colour), (", ".join(bar.marks), "bold yellow")),
         )
-    unit = "" if chart.unit == "ms" else f" in {chart.unit}"
+    unit = f" in {chart.unit}" if chart.unit == "tok/s" else ""
     return Group(Text(f"{chart.title}{unit}, by {chart.key}", "bold"), table, Text())
 
 

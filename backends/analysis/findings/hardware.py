@@ -7,7 +7,7 @@ from backends.analysis.duel import Duel
 from backends.analysis.run import Run
 from backends.analysis.speed.metrics import decode_tps
 from backends.analysis.speed.pairing import counts
-from backends.analysis.speed.stats import slowdown
+from backends.analysis.speed.stats import only_steps_down, slowdown
 from backends.model.observations import Finding
 from backends.model.readings import MemoryReading
 from backends.model.reasons import MissingCause, missing_text
@@ -65,7 +65,10 @@ def slowdown_of(duel: Duel, side: Side) -> tuple[float, float] | None:
     Only the runs of its first prompt count, as a longer prompt decodes more slowly on any machine.
     """
     runs = [run for run in duel.measured(side) if counts(run)]
-    return slowdown([rate for run in runs if run.messages == runs[0].messages and (rate := decode_tps(run))])
+    rates = [(run.start, rate) for run in runs if run.messages == runs[0].messages and (rate := decode_tps(run))]
+    if duel.started and side in duel.started.own_servers and only_steps_down(rates):
+        return None
+    return slowdown([rate for _, rate in rates])
 
 
 def slowing_down(duel: Duel) -> Iterator[Finding]:

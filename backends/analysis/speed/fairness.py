@@ -40,6 +40,11 @@ class Sample(Struct, frozen=True):
         return self.part.measured(self.side)
 
     @property
+    def is_started(self) -> bool:
+        """Whether llmduel started its server."""
+        return self.part.started is not None and self.side in self.part.started.own_servers
+
+    @property
     def prompts(self) -> list[Prompt]:
         found: list[Prompt] = []
         for run in self.runs:
@@ -149,12 +154,20 @@ def _other_devices(samples: tuple[Sample, Sample], pairs: Pairs, basis: Basis) -
     return None
 
 
+def _server_start(samples: tuple[Sample, Sample], pairs: Pairs, basis: Basis) -> Objection | None:
+    """A running Ollama only loads the model, where one of llmduel's own has to start first."""
+    engines = {run.backend.engine for pair in pairs for run in pair if run.backend}
+    started = [sample for sample in samples if sample.is_started]
+    return (Unfair.SERVER_START, started[0].name) if len(started) == len(engines) == 1 else None
+
+
 _RULES: dict[Unfair, Callable[[tuple[Sample, Sample], Pairs, Basis], Objection | None]] = {
     Unfair.CONTEXT_SHIFT: _context_shift,
     Unfair.CACHE_HIT: _cache_hit,
     Unfair.HELD_CALL: _held_call,
     Unfair.REPLY_LENGTHS: _reply_lengths,
     Unfair.OTHER_DEVICES: _other_devices,
+    Unfair.SERVER_START: _server_start,
 }
 """Each applies to the figures that have its cause in `voided_by`. The first that objects gives the reason."""
 

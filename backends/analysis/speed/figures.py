@@ -95,6 +95,7 @@ LOAD = JudgedFigure(
     of=lambda run: run.load_ms,
     of_every_run=True,
     group=Group.LOAD,
+    voided_by=(Unfair.SERVER_START,),
     between_starts=0.12,
     noticeable=500,
 )

@@ -105,7 +105,7 @@ def _pace(duel: Duel) -> _Pace | None:
     rounds = ends[-1][0]
     round_s = max(elapsed_s / rounds, 1e-3)
     in_time = math.ceil((started.time_limit_s - elapsed_s) / round_s)
-    return _Pace(rounds, round_s, max(0, min(MOST_ROUNDS - rounds, in_time)))
+    return _Pace(rounds, round_s, max(0, min(max(MOST_ROUNDS, started.prompts) - rounds, in_time)))
 
 
 def outlook(duel: Duel) -> Outlook | None:

@@ -28,6 +28,12 @@ def counts(run: Run) -> bool:
     return run.started.purpose == "measured" and run.ok and not run.loaded_model and not run.mistimed
 
 
+def failing_sides(duel: Duel) -> set[Side]:
+    """The sides whose last two runs, warm-up included, both failed. One failure may be chance."""
+    latest = {side: [run for run in duel.runs if run.side == side][-2:] for side in duel.sides}
+    return {side for side, runs in latest.items() if len(runs) == 2 and all(run.failed for run in runs)}
+
+
 def measures(run: Run, figure: JudgedFigure) -> bool:
     """Whether this figure of a run holds for a new prompt."""
     return not (run.drafts_repeated and Unfair.DRAFTS_REPEATED in figure.voided_by)

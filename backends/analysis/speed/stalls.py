@@ -44,16 +44,29 @@ class Stalling(Struct, frozen=True):
 def stalling(duel: Duel, side: Side = "b") -> Stalling | None:
     if not (paired := pairs(duel, side)):
         return None
-    a, b = (_stalled_rounds(runs) for runs in zip(*paired, strict=True))
+    own = duel.started.own_servers if duel.started else {}
+    a, b = (_stalled_rounds(runs, runs[0].side in own) for runs in zip(*paired, strict=True))
     return Stalling("a", side, len(paired), a, b) if len(a) > len(b) else Stalling(side, "a", len(paired), b, a)
 
 
-def _stalled_rounds(runs: tuple[Run, ...]) -> frozenset[int]:
-    """With a pause in the reply, or far behind the side's own best quarter on that prompt."""
+def _stalled_rounds(runs: tuple[Run, ...], restarts: bool) -> frozenset[int]:
+    """The rounds with a pause in the reply, and the slow ones. A start that is slow throughout is no stall."""
+    slow = _slow_rounds(runs)
+    by_start: defaultdict[int, set[int]] = defaultdict(set)
+    for run in runs:
+        by_start[run.start].add(run.started.round)
+    for rounds in by_start.values():
+        if restarts and len(rounds) > 1 and rounds <= slow:
+            slow -= rounds
+    return frozenset(slow | {run.started.round for run in runs if metrics.stalls(run) and not run.timer_delays})
+
+
+def _slow_rounds(runs: tuple[Run, ...]) -> set[int]:
+    """The rounds that are far behind the side's own best quarter on that prompt."""
     by_prompt: defaultdict[int, list[Run]] = defaultdict(list)
     for run in runs:
         by_prompt[run.started.prompt].append(run)
-    stalled = {run.started.round for run in runs if metrics.stalls(run) and not run.timer_delays}
+    stalled: set[int] = set()
     for alike in by_prompt.values():
         # Beside replies that were drafted from earlier ones, a new reply would pass for a stall.
         new = (run for run in alike if not run.drafts_repeated)
@@ -64,4 +77,4 @@ def _stalled_rounds(runs: tuple[Run, ...]) -> frozenset[int]:
         waits = sorted((ms, run.started.round) for run in fresh if (ms := metrics.ttft_ms(run)))
         usual_ms = waits[len(waits) // 4][0] if waits else 0
         stalled |= {number for ms, number in waits if ms > max(_SLOW_TTFT * usual_ms, usual_ms + _NOTICEABLE_MS)}
-    return frozenset(stalled)
+    return stalled

@@ -8,7 +8,7 @@ are. It is wider than a t interval.
 import math
 import statistics
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import combinations, pairwise
 
 MAD_TO_SD = 1.4826
 _ALPHA = 0.05
@@ -115,6 +115,13 @@ def slowdown(rates: Sequence[float]) -> tuple[float, float] | None:
         if steady and end <= start * (1 - _LEAST_FALL) and end <= min(series[:2]) * (1 - _LEAST_FALL / 2)
         else None
     )
+
+
+def only_steps_down(rates: Sequence[tuple[int, float]]) -> bool:
+    """Whether rates, each given with its start, hold steady within starts, so that any fall is between them."""
+    steps = [math.log(later / earlier) for (then, earlier), (now, later) in pairwise(rates) if then == now]
+    was_restarted = len(steps) < len(rates) - 1
+    return bool(steps) and was_restarted and sum(steps) > -_LEAST_FALL / 3
 
 
 def _falls(series: Sequence[float]) -> bool:

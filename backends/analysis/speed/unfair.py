@@ -21,5 +21,6 @@ class Unfair(Enum):
     CACHE_HIT = "{culprit}'s prompt came from its cache"
     HELD_CALL = "{culprit}'s TTFT includes more of a tool call"
     OTHER_DEVICES = "the sides' power is read on different kinds of device"
+    SERVER_START = "only {culprit}'s load includes starting its server"
     OTHER_PROMPTS = "the prompts differ"
     REPLY_LENGTHS = "the replies differ in length"

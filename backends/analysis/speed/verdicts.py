@@ -1,7 +1,7 @@
 """Each side against A on each figure: over the whole duel, and for each prompt or kind of prompt."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from backends.analysis.speed.judging import NO_FIGURES, Rule, Undecided, Verdict
 from backends.analysis.speed.pairing import (
     PromptGroup,
     RoundRatio,
+    failing_sides,
     group_of,
     measures,
     pairs,
@@ -20,7 +21,7 @@ from backends.analysis.speed.pairing import (
     usual_common_length,
 )
 from backends.analysis.speed.same_work import basis_of
-from backends.analysis.speed.summary import summarise
+from backends.analysis.speed.summary import Summary, summarise
 from backends.analysis.speed.unfair import Unfair
 from backends.model.requests import Side
 
@@ -91,6 +92,13 @@ def verdict(duel: Duel, figure: JudgedFigure, side: Side = "b", group: PromptGro
     if paired and not ratios:
         loaded_once = figure is LOAD and all(summarise(duel, each).has_first_load for each in ("a", side))
         return judged.undecided(Undecided.TOO_FEW_ROUNDS if loaded_once else Undecided.NOT_MEASURABLE)
+    return _with_cause_of_the_end(duel, figure, side, judged)
+
+
+def _with_cause_of_the_end(duel: Duel, figure: JudgedFigure, side: Side, judged: Verdict) -> Verdict:
+    """An open verdict says so if a failure ended its rounds, or if it was out of reach."""
+    if judged.outcome == "undecided" and (failing := failing_sides(duel) & {"a", side}):
+        return judged.undecided(Undecided.FAILED, *sorted(failing))
     if duel.out_of_reach and judged.cause is Undecided.TOO_EARLY and figure in asked_figures(duel):
         return judged.undecided(Undecided.OUT_OF_REACH)
     return judged
@@ -127,14 +135,18 @@ class Loss(NamedTuple):
 
 
 def other_losses(duel: Duel, side: Side = "b") -> Iterator[Loss]:
-    """The figures that were not asked for, and on which A or this side clearly loses. One cause is named once."""
-    asked = asked_figures(duel)
-    winners = {figure.key: verdict(duel, figure, side).outcome for figure in asked}
+    """The figures that were not asked for, and on which A or this side clearly loses."""
+    return losses_among(verdicts(duel, side), asked_figures(duel), summarise(duel, "a"), summarise(duel, side), side)
+
+
+def losses_among(
+    by_key: Mapping[str, Verdict], asked: Sequence[JudgedFigure], of_a: Summary, of_side: Summary, side: Side = "b"
+) -> Iterator[Loss]:
+    """The clear losses among the verdicts that were not asked for. One cause is named once."""
+    winners = {figure.key: by_key[figure.key].outcome for figure in asked}
     for figure in judged_figures():
-        if figure in asked:
-            continue
-        judged = verdict(duel, figure, side)
-        if not (judged.has_winner and is_clear(judged) and is_noticeable(duel, figure, side)):
+        judged = by_key[figure.key]
+        if figure in asked or not (judged.has_winner and is_clear(judged) and _far_apart(figure, of_a, of_side)):
             continue
         if all(winners.get(cause.key) != judged.outcome for cause in _IMPLIED_BY.get(figure.key, ())):
             yield Loss(side if judged.outcome == "a" else "a", figure, judged)
@@ -146,8 +158,12 @@ def is_clear(judged: Verdict) -> bool:
 
 
 def is_noticeable(duel: Duel, figure: JudgedFigure, side: Side) -> bool:
-    of_a, of_side = summarise(duel, "a").value(figure), summarise(duel, side).value(figure)
-    return of_a is not None and of_side is not None and abs(of_side - of_a) >= figure.noticeable
+    return _far_apart(figure, summarise(duel, "a"), summarise(duel, side))
+
+
+def _far_apart(figure: JudgedFigure, one: Summary, other: Summary) -> bool:
+    first, second = one.value(figure), other.value(figure)
+    return first is not None and second is not None and abs(second - first) >= figure.noticeable
 
 
 def first_loads_differ(duel: Duel, side: Side) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
+from backends.analysis.speed.pairing import failing_sides
 from backends.commands.quality.grades import SHIFTED_KL, QualityCheck, floor, qualities
 from backends.commands.quality.templates import template_difference
 from backends.duel.comparison import Job
@@ -14,7 +15,6 @@ from backends.duel.plan import Plan
 from backends.duel.rounds import RoundScheduler
 from backends.duel.runner import Request
 from backends.duel.server_session import ServerSession
-from backends.duel.stopping import failing_sides
 from backends.engines.target import DEFAULT_SETTINGS
 from backends.model.errors import BackendError, Failure
 from backends.model.events import Noticed, Purpose, TemplateDiffered, now

@@ -4,20 +4,27 @@ import random
 
 import pytest
 
+from backends.analysis.fail_on import duel_gaps
+from backends.analysis.findings.hardware import slowdown_of
 from backends.analysis.speed import metrics
 from backends.analysis.speed.figures import DECODE, LOAD, MEMORY
 from backends.analysis.speed.judging import Undecided
 from backends.analysis.speed.outlook import MOST_ROUNDS, outlook
+from backends.analysis.speed.stalls import stalling
+from backends.analysis.speed.unfair import Unfair
 from backends.analysis.speed.verdicts import rule_for, verdict
 from backends.commands import conditions_held
+from backends.commands.compare import matches
 from backends.commands.tune.ties import challenger
 from backends.duel.plan import Plan
 from backends.duel.stopping import Move, next_move
 from backends.model import events
 from backends.model.readings import CpuReading, MemoryReading
 from backends.model.reasons import Missing, MissingCause
+from backends.prompts.workloads import find_workload
 from tests.support import simulation
 from tests.support.made_up import MadeUp
+from tui.commands.compare.report import change_table
 from tui.reports.content import report_of
 from tui.reports.view import headline
 
@@ -39,7 +46,7 @@ def played(*ratios_by_start, rounds=4, noise=0.003, **started):
 
 def loaded(*loads_ms, **started):
     """A round for each pair of loads."""
-    duel = MadeUp(**OWN, **started)
+    duel = MadeUp(**OWN | started)
     for number, both in enumerate(loads_ms, 1):
         if number > 1:
             duel.apply(events.Restarted(0))
@@ -166,3 +173,62 @@ def test_a_third_combination_challenges_a_tie_only_if_it_is_better_on_what_matte
     leaner_but_slower, quicker = {"ttft_ms": 900, "memory_bytes": 1e9}, {"ttft_ms": 100, "memory_bytes": 9e9}
     assert challenger(MadeUp(), holder, [leaner_but_slower, quicker]) == 1
     assert challenger(MadeUp(), holder, [leaner_but_slower, holder]) is None
+
+
+@pytest.mark.parametrize(("ratio", "fails"), [(0.5, True), (0.95, False), (2, False)])
+def test_a_large_loss_that_lacks_only_its_second_start_does_not_pass_the_gate(ratio, fails):
+    duel = played(ratio, rounds=6, **OWN)
+    assert verdict(duel, DECODE).cause is Undecided.ONE_START
+    assert [gap.fails for gap in duel_gaps(duel) if gap.condition == "slower"] == [fails]
+
+
+def test_rounds_too_few_to_send_each_kind_twice_still_get_a_second_start():
+    mixed = find_workload("mixed", "", False)
+    moves = [next_move(Plan(rounds=rounds, workload=mixed), played(2, rounds=2, **OWN), 2, 0) for rounds in (5, 10)]
+    assert moves == [Move.RESTART, Move.ROUND]
+
+
+def test_many_rounds_get_no_more_than_fifteen_starts():
+    plan, ratios = Plan(rounds=100), [1.1, 0.9] * 8
+    moves = [next_move(plan, played(*ratios[:count], rounds=2, **OWN), 2 * count, 0) for count in (14, 15)]
+    assert moves == [Move.RESTART, Move.ROUND]
+
+
+def test_the_forecast_counts_the_prompts_that_are_left_after_thirty_rounds():
+    duel = played(1, rounds=MOST_ROUNDS, noise=0.2, time_limit_s=1e9, prompts=MOST_ROUNDS + 10)
+    round_s = 2000
+    assert outlook(duel).seconds == pytest.approx(10 * round_s, rel=0.05)
+
+
+def test_slow_starts_are_neither_stalls_nor_a_slide_but_a_fall_within_starts_is():
+    unlucky = played(1.01, 1, 0.8, 0.79, 0.78, rounds=2, noise=0, **OWN)
+    assert not stalling(unlucky).stalled
+    assert slowdown_of(played(1, 0.94, 0.88, 0.82, rounds=2, noise=0, **OWN), "b") is None
+    heating = MadeUp(**OWN)
+    for number in range(1, 9):
+        heating.round_at(number, 50, 50 * 0.97**number)
+        if number % 2 == 0:
+            heating.apply(events.Restarted(0))
+    assert slowdown_of(heating, "b")
+
+
+def test_the_load_of_a_running_server_is_no_match_for_a_start_of_the_same_engine():
+    duel = loaded(*[(1200, 4200)] * 4, on=("load",), own_servers={"b": 1})
+    assert verdict(duel, LOAD).cause is Unfair.SERVER_START and "only B's load includes" in headline(duel)
+
+
+def test_a_side_that_fails_leaves_the_others_their_table_by_prompt():
+    duel = MadeUp(urls=("http://a", "http://b", "http://c"))
+    for number, prompt in enumerate(("code", "poem"), 1):
+        for side, status in zip("abc", ("ok", "ok", "error"), strict=True):
+            duel.run(side, number, prompt=prompt, status=status, output_tokens=3)
+    assert [row.cells[2] for row in report_of(duel).sections["By prompt: decode speed"].rows] == ["1.00", "1.00"]
+
+
+@pytest.mark.parametrize(
+    ("on", "said"), [("load", "load time: OLD is faster."), ("decode", "NEW loses on load time (4.00 times as long).")]
+)
+def test_two_recordings_are_compared_on_load(on, said):
+    old, new = (loaded(*[(1200 + turn, ms + turn) for turn in range(8)], on=(on,)) for ms in (1200, 4815))
+    table = change_table({"old": ("1", old), "new": ("2", new)}, matches(old, new, 0.03))
+    assert said in table.renderables[1].plain

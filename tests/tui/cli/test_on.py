@@ -117,3 +117,31 @@ def test_a_bisect_by_default_finds_a_build_that_only_prefills_more_slowly():
     report, said = result("bisect", *builds, "--model", "m.gguf", "--fail-on", "slower", status=1)
     assert (report["bisect"]["on"], report["bisect"]["figure"]) == ("slower", "prefill")
     assert report["bisect"]["first_bad"] == str(builds[1]) and "that prefills more slowly" in said, said[-1500:]
+
+
+@slow
+def test_a_failed_restart_is_reported_and_is_the_reason_for_no_verdict():
+    good, flaky, broken = write_program("good"), write_program("flaky", (2, 0, 2)), write_program("broken", (2, 0))
+    _, said = result("run", good, flaky, "--model", "m.gguf", "--rounds", 4, status=3)
+    assert "did not start" in said
+    _, said = result("run", good, broken, "--model", "m.gguf", status=3)
+    assert "No verdict on decode speed: B failed." in said and starts(broken) == 3
+
+
+@slow
+def test_the_sides_take_turns_to_start_first():
+    a, b = write_program("a"), write_program("b", (2,))
+    result("run", a, b, "--model", "m.gguf")
+    last_a, last_b = (program.with_name("starts").stat().st_mtime_ns for program in (a, b))
+    assert starts(a) == starts(b) == 2 and last_b < last_a
+
+
+@slow
+def test_a_sweep_on_load_has_a_load_in_every_round_and_charts_it():
+    a, b = write_program("a"), write_program("b")
+    flags = ("--model", "m.gguf", "--on", "load", "--rounds", 1)
+    report, _ = result("sweep", a, "--over", "ubatch=512", *flags)
+    assert report["sweep"]["combinations"][0]["figures"]["cold_start_ms"]
+    report, said = result("sweep", a, b, "--over", "temperature=0,1", *flags)
+    assert all(run["cold_start_ms"] for run in report["runs"] if run["purpose"] == "measured")
+    assert "Load time, by temperature" in said

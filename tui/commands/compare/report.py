@@ -9,7 +9,7 @@ from backends.analysis.experiment import Experiment
 from backends.analysis.setups.labels import label
 from backends.analysis.speed.fairness import Sample
 from backends.analysis.speed.figure import JudgedFigure
-from backends.analysis.speed.figures import DECODE, judged_figures
+from backends.analysis.speed.figures import judged_figures
 from backends.analysis.speed.judging import Verdict
 from backends.analysis.speed.summary import summarise
 from backends.analysis.speed.verdicts import asked_figures
@@ -24,7 +24,8 @@ from tui.commands.compare.json_types import (
     SampleJson,
 )
 from tui.reports.figure_tables import figure_rows, shown_figures, side_by_side
-from tui.reports.figure_words import outcome, ratio_clause
+from tui.reports.figure_words import capitalised, outcome, ratio_clause
+from tui.reports.headline import in_a_row, loss_text
 from tui.reports.json_object import encoded, rounded
 from tui.reports.json_report import FORMAT
 from tui.reports.json_verdict import verdict_json
@@ -121,16 +122,24 @@ def _outcome(judged: Verdict, figure: JudgedFigure) -> str:
 
 
 def _headline(match: Match) -> str:
-    figure = next((each for each in asked_figures(match.new.part) if each.key in match.verdicts), DECODE)
-    judged = match.verdicts[figure.key]
+    lead, *others = (_answer(figure, match.verdicts[figure.key]) for figure in asked_figures(match.new.part))
+    sentences = [f"{_name(match)}, {lead}", *map(capitalised, others)]
+    for side, age in _OUTCOMES.items():
+        if lost := [loss_text(loss) for loss in match.other_losses if loss.loser == side]:
+            sentences.append(f"{age.upper()} loses on {wording.listed(lost)}.")
+    return in_a_row(sentences)
+
+
+def _answer(figure: JudgedFigure, judged: Verdict) -> str:
     subject = f"no verdict on {figure.title}" if judged.outcome == "undecided" else figure.title
-    return f"{_name(match)}, {subject}: {_outcome(judged, figure)}.{ratio_clause(judged, 'NEW / OLD')}"
+    return f"{subject}: {_outcome(judged, figure)}.{ratio_clause(judged, 'NEW / OLD')}"
 
 
 def _figures(match: Match) -> Table:
     both = [summarise(sample.part, sample.side) for sample in (match.old, match.new)]
+    wanted = [*asked_figures(match.new.part), *(loss.figure for loss in match.other_losses)]
     rows = [
-        *figure_rows(shown_figures(both, False, asked_figures(match.new.part)), both, match.verdicts, False, _outcome),
+        *figure_rows(shown_figures(both, False, wanted), both, match.verdicts, False, _outcome),
         Row(("runs counted", *(str(each.counted) for each in both))),
     ]
     return side_by_side(("median", "OLD", "NEW", "NEW / OLD (95%)", "verdict"), rows, len(both))

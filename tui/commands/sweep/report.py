@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.findings.setup import unapplied_settings
-from backends.analysis.speed.figure import JudgedFigure
+from backends.analysis.speed.figure import JudgedFigure, Unit
 from backends.analysis.speed.figures import DECODE, FIRST_LOAD
 from backends.analysis.speed.judging import Undecided
 from backends.analysis.speed.summary import Summary, summarise
@@ -49,6 +49,13 @@ _CHARTS = {
     "total_tps": ("Total speed", "tok/s"),
     "slowest_ttft_ms": ("Slowest time to first token", "ms"),
 }
+_CHART_UNITS = {
+    Unit.TOKENS_PER_S: ("tok/s", 1),
+    Unit.MS: ("ms", 1),
+    Unit.BYTES: ("MiB", 2**20),
+    Unit.JOULES_PER_TOKEN: ("J/token", 1),
+}
+"""The name of an axis for a figure of `--on`, and the size of its step."""
 _LABEL_CHARS = 11
 _USUAL = ("decode_tps", "ttft_ms")
 _COLUMNS = {
@@ -152,17 +159,21 @@ def _table(experiment: Experiment) -> Table:
 def _charts(experiment: Experiment) -> list[BarChart]:
     duel = experiment.duel
     key, entries, sides = _key(duel), _entries(experiment), _short_names(duel)
-    return [
-        BarChart(
-            *_CHARTS[name],
-            key,
-            [
-                Bar(each.point, each.side, sides[each.side], getattr(each.figures, name), each.cell(name), each.marks)
-                for each in entries
-            ],
-        )
-        for name in _CHARTED.get(key, _USUAL)
-    ]
+
+    def bar(entry: _SideAtPoint, value: float | None, text: str) -> Bar:
+        return Bar(entry.point, entry.side, sides[entry.side], value, text, entry.marks)
+
+    charts = []
+    for figure in asked_figures(duel):
+        if figure.key not in _USUAL:
+            unit, size = _CHART_UNITS[figure.unit]
+            values = [(entry, entry.summary.value(figure)) for entry in entries]
+            bars = [bar(entry, value and value / size, side_cell(figure, entry.summary)) for entry, value in values]
+            charts.append(BarChart(capitalised(figure.title), unit, key, bars))
+    for name in _CHARTED.get(key, _USUAL):
+        bars = [bar(entry, getattr(entry.figures, name), entry.cell(name)) for entry in entries]
+        charts.append(BarChart(*_CHARTS[name], key, bars))
+    return charts
 
 
 def _sentences(experiment: Experiment) -> Iterator[str]:

@@ -115,7 +115,10 @@ def _headline(ranking: Ranking) -> str:
         return f"Best{on}, confirmed: {best}."
     if ranking.tie_break:
         breaker, _ = ranking.tie_break
-        return f"Best: {best}. It ties with {others[0]} in {figure.title}, and wins on {breaker.title}."
+        if judged.outcome == "same":
+            return f"Best: {best}. It ties with {others[0]} in {figure.title}, and wins on {breaker.title}."
+        tied = f"cannot be told apart from {others[0]} in {figure.title}{ruled_out(judged)}"
+        return f"Best: {best}, as it wins on {breaker.title}. It {tied}."
     if judged.outcome == "same":
         return f"A tie: {best} and {others[0]} have the same {figure.title}."
     if judged.has_winner:
