@@ -37,6 +37,11 @@ class Step:
         return ""
 
     @property
+    def awaits_verdict(self) -> bool:
+        """Whether its automatic rounds end on a verdict, and not on some other answer."""
+        return True
+
+    @property
     def setting(self) -> str | None:
         """What the command varies."""
         return None

@@ -5,7 +5,7 @@ import math
 from backends.analysis.devices.readings import gpus_of
 from backends.analysis.duel import Duel
 from backends.analysis.speed.figure import JudgedFigure
-from backends.analysis.speed.figures import DECODE, FIRST_LOAD, LOAD, TTFT
+from backends.analysis.speed.figures import DECODE, FIRST_LOAD, LOAD, MEMORY, TTFT
 from backends.analysis.speed.judging import Undecided, Verdict
 from backends.analysis.speed.summary import summarise
 from backends.analysis.speed.verdicts import Loss, asked_figures, first_loads_differ, other_losses, verdict
@@ -51,19 +51,20 @@ def loss_sentences(duel: Duel, names: dict[Side, str] | None = None) -> list[str
         losses = list(other_losses(duel, side))
         pairs: tuple[tuple[Side, Side], ...] = ((side, "a"), ("a", side))
         for loser, winner in pairs:
-            if lost := [loss_text(loss) for loss in losses if loss.loser == loser]:
+            own = [loss for loss in losses if loss.loser == loser]
+            if lost := [loss_text(loss, _of_these_processes(duel, loss.figure, loss.verdict, side)) for loss in own]:
                 against = f" to {names[winner]}" if len(duel.sides) > 2 else ""
                 sentences.append(f"{names[loser]} loses{against} on {listed(lost)}.")
     return sentences
 
 
-def loss_text(loss: Loss) -> str:
+def loss_text(loss: Loss, limit: str = "") -> str:
     times = loss.verdict.ratio or 1
     if loss.loser == "a":
         times = 1 / times
     if loss.figure.higher_is_better:
-        return f"{loss.figure.title} ({1 - times:.0%} lower)"
-    return f"{loss.figure.title} ({times:.2f} times as {'long' if loss.figure.verb == 'is' else 'much'})"
+        return f"{loss.figure.title} ({1 - times:.0%} lower{limit})"
+    return f"{loss.figure.title} ({times:.2f} times as {'long' if loss.figure.verb == 'is' else 'much'}{limit})"
 
 
 def first_load_hints(duel: Duel) -> list[str]:
@@ -103,7 +104,7 @@ def _of_two(duel: Duel, figure: JudgedFigure, on_screen: bool) -> str:
     if duel.started and duel.started.noise and judged.low and not judged.unfair:
         subject = "A against itself" if figure is DECODE else f"A against itself in {figure.title}"
         return f"{subject}: {ratio(judged)}. A gap inside that range is noise on this machine."
-    limits = _of_these_processes(duel, judged, "b") + _without_outliers(judged)
+    limits = _of_these_processes(duel, figure, judged, "b") + _without_outliers(judged)
     if judged.outcome == "undecided":
         figures = "" if judged.unfair or on_screen else ratio_clause(judged) + limits
         return f"No verdict on {figure.title}: {judged.reason}{ruled_out(judged)}.{figures}"
@@ -129,9 +130,14 @@ def ruled_out(judged: Verdict) -> str:
     return f"; any gap is under {math.ceil(largest * 100)}%" if largest < _WIDEST_TELLING_GAP else ""
 
 
-def _of_these_processes(duel: Duel, judged: Verdict, side: Side) -> str:
-    """What follows a small gap between two servers of which one at least was not started anew."""
-    if not (judged.has_winner and judged.ratio and 1 / _SMALL_GAP < judged.ratio < _SMALL_GAP):
+def _of_these_processes(duel: Duel, figure: JudgedFigure, judged: Verdict, side: Side) -> str:
+    """What follows a small gap between two servers of which one at least was not started anew.
+
+    In memory no gap is too large for that, as a process grows with all that it has served.
+    """
+    if not (judged.has_winner and judged.ratio):
+        return ""
+    if figure is not MEMORY and not 1 / _SMALL_GAP < judged.ratio < _SMALL_GAP:
         return ""
     own = duel.started.own_servers if duel.started else {}
     servers = {duel.backends[each].url for each in ("a", side) if each in duel.backends}
@@ -179,5 +185,5 @@ def _of_many(duel: Duel, figure: JudgedFigure, labels: dict[Side, str]) -> str:
         return f"No verdict on {figure.title}: {'; '.join(reasons)}{all_ruled_out}."
     if undecided := [names[side] for side in judged if judged[side].outcome == "undecided"]:
         said.append(f"no verdict on {listed(undecided)}")
-    limit = next(filter(None, (_of_these_processes(duel, each, side) for side, each in judged.items())), "")
+    limit = max(_of_these_processes(duel, figure, each, side) for side, each in judged.items())
     return f"{capitalised(figure.title)} against {names['a']}{limit}: {'; '.join(said)}."

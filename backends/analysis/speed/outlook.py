@@ -110,7 +110,7 @@ def _pace(duel: Duel) -> _Pace | None:
 
 def outlook(duel: Duel) -> Outlook | None:
     """None where no verdict is being waited for, or it is too early to say."""
-    pace = _pace(duel)
+    pace = _pace(duel) if duel.step.awaits_verdict else None
     if not (pace and duel.running and pace.rounds >= _FEWEST_TO_FORECAST and (prospects := _prospects(duel))):
         return None
     for more in range(1, pace.rounds_left + 1):

@@ -74,6 +74,11 @@ class BisectPart(Step, Record, frozen=True, tag="bisect"):
         return self.title if self.step.kind == "search" else f"the {self.title}"
 
     @property
+    def awaits_verdict(self) -> bool:
+        """A step of the search only has to put its build on one side of the threshold."""
+        return self.step.kind != "search"
+
+    @property
     def setting(self) -> str:
         return self.title
 

@@ -14,7 +14,9 @@ from backends.analysis.speed.stalls import stalling
 from backends.analysis.speed.unfair import Unfair
 from backends.analysis.speed.verdicts import rule_for, verdict
 from backends.commands import conditions_held
+from backends.commands.bisect.steps import BisectPart, BisectStep, Candidate, Search
 from backends.commands.compare import matches
+from backends.commands.tune.ranking import Visit
 from backends.commands.tune.ties import challenger
 from backends.duel.plan import Plan
 from backends.duel.stopping import Move, next_move
@@ -232,3 +234,42 @@ def test_two_recordings_are_compared_on_load(on, said):
     old, new = (loaded(*[(1200 + turn, ms + turn) for turn in range(8)], on=(on,)) for ms in (1200, 4815))
     table = change_table({"old": ("1", old), "new": ("2", new)}, matches(old, new, 0.03))
     assert said in table.renderables[1].plain
+
+
+@pytest.mark.parametrize(("kind", "has_one"), [("ends", True), ("search", False)])
+def test_a_step_of_a_bisect_waits_for_no_verdict_and_so_has_no_forecast(kind, has_one):
+    step = BisectPart(kind, "v2", BisectStep(kind, 0, 1))
+    assert bool(outlook(played(1, noise=0.1, time_limit_s=1e9, step=step))) is has_one
+
+
+@pytest.mark.parametrize("on", ["memory", "decode"])
+def test_any_gap_in_the_memory_of_running_servers_is_about_those_processes(on):
+    duel = MadeUp(on=(on,))
+    for number in range(1, 7):
+        for side, size in (("a", 2**30), ("b", 2**31)):
+            duel.run(side, number, output_tokens=3)
+            reading = MemoryReading(size + number, vram_missing=Missing(MissingCause.NO_GPU))
+            duel.apply(events.SensorsRead(0, CpuReading(), {side: reading}))
+    duel.apply(events.DuelEnded(0))
+    assert "2.00" in headline(duel) and "for these running processes" in headline(duel)
+
+
+def test_a_bisect_that_blames_no_build_names_the_figures_that_it_left_open():
+    search = Search("decode,load", (Candidate("v1"), Candidate("v2")), 0.03, "key")
+    step = BisectPart("ends", "v2", BisectStep("ends", 0, 1), search)
+    duel = loaded(*[(1000, 1300), (1200, 900)] * 3, on=("decode", "load"), step=step)
+    assert "v2 is no worse than v1 in decode speed" in headline(duel)
+    assert "No verdict on load time: too early to tell" in headline(duel)
+
+
+def test_a_sweep_does_not_call_it_a_tie_when_the_leading_figure_is_only_undecided():
+    settings, parts = [{"seed": 1}, {"seed": 2}], []
+    for own in settings:
+        parts.append(MadeUp(urls=("http://a",), step=Visit("seed", {"a": own}, {"seed": [1, 2]})))
+        parts[-1].round_at(1, 50 + own["seed"])
+    duel = MadeUp(step=Visit("seed", dict(zip("ab", settings, strict=True))))
+    for number, tps in enumerate([45, 55] * 4, 1):
+        duel.run("a", number, [0.1 + index / 50 for index in range(3)], output_tokens=3)
+        duel.run("b", number, [0.4 + number / 1000 + index / tps for index in range(3)], output_tokens=3)
+    said = headline(MadeUp().with_parts([part.duel for part in (*parts, duel)]))
+    assert said.startswith("Best: seed=1, as it wins on TTFT. It cannot be told apart from seed=2 in decode speed; any")

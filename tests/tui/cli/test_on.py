@@ -141,7 +141,7 @@ def test_a_sweep_on_load_has_a_load_in_every_round_and_charts_it():
     a, b = write_program("a"), write_program("b")
     flags = ("--model", "m.gguf", "--on", "load", "--rounds", 1)
     report, _ = result("sweep", a, "--over", "ubatch=512", *flags)
-    assert report["sweep"]["combinations"][0]["figures"]["cold_start_ms"]
+    assert report["sweep"]["combinations"][0]["cold_start_ms"]
     report, said = result("sweep", a, b, "--over", "temperature=0,1", *flags)
     assert all(run["cold_start_ms"] for run in report["runs"] if run["purpose"] == "measured")
     assert "Load time, by temperature" in said

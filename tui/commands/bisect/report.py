@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.run import Run
+from backends.analysis.speed.figure import JudgedFigure
 from backends.analysis.speed.judging import Verdict
+from backends.analysis.speed.verdicts import asked_figures, verdict
 from backends.commands.bisect.search import Bisection, Outcome, bisection, may_be_crowding, steps_needed
 from backends.commands.bisect.steps import BisectStep, Candidate, part_of
 from backends.model.errors import sentence
@@ -13,7 +15,7 @@ from backends.model.requests import Side
 from tui import wording
 from tui.commands.bisect.json_types import BisectJson, SkippedJson, StepJson
 from tui.commands.quality.forks import forks_of
-from tui.reports.headline import in_a_row, loss_sentences
+from tui.reports.headline import in_a_row, loss_sentences, ruled_out
 from tui.reports.history import NAME_CHARS
 from tui.reports.tables import Row, Table
 from tui.reports.view import Account, HistoryRow, View
@@ -41,8 +43,9 @@ class BisectView(View):
         found, ends = bisection(experiment.parts), experiment.parts[0]
         # With no build to blame, the ends may yet differ in a figure that was not asked for.
         names: dict[Side, str] = {"a": _name(found, 0), "b": _name(found, -1)}
-        losses = loss_sentences(ends, names) if found.outcome is Outcome.NO_GAP and found.figure else []
-        return in_a_row([_headline(found), *losses])
+        if found.outcome is not Outcome.NO_GAP or not found.figure:
+            return _headline(found)
+        return in_a_row([_headline(found), *_left_open(ends, found.figure), *loss_sentences(ends, names)])
 
     def account(self, experiment: Experiment, detailed: bool) -> Account:
         found, command = bisection(experiment.parts), part_of(experiment.parts[0]).command
@@ -72,6 +75,14 @@ class BisectView(View):
         builds = bisection(experiment.parts[:1]).search.builds
         ends = [wording.squeezed(one_line(end.short_name), NAME_CHARS) for end in (builds[0], builds[-1])]
         return HistoryRow(ends, "bisect")
+
+
+def _left_open(ends: Duel, searched: JudgedFigure) -> Iterator[str]:
+    """A sentence for each other figure of `--on` in which the ends may yet differ."""
+    for figure in asked_figures(ends):
+        judged = verdict(ends, figure)
+        if figure is not searched and judged.outcome == "undecided":
+            yield f"No verdict on {figure.title}: {judged.reason}{ruled_out(judged)}."
 
 
 def _subject(found: Bisection) -> str:
