@@ -4,7 +4,7 @@ BIN := .venv/bin
 PEERS ?= .venv/peers
 BENCHMARKS := accuracy footprint disturbance sizes sooner verdict_rates watch
 
-.PHONY: demo lint quick test test-windows test-latest bench cost peers snapshots json-page pictures animation clean
+.PHONY: demo lint quick test test-windows test-latest gpu-check gpu-wheels bench cost peers snapshots json-page pictures animation clean
 
 demo: .venv/installed
 	@$(BIN)/llmduel demo
@@ -35,6 +35,18 @@ REAL_LLAMA_CPP ?= llama.cpp@latest
 test-latest: .venv/installed-dev
 	CI=true REAL_OLLAMA=$(REAL_OLLAMA) REAL_LLAMA_CPP=$(REAL_LLAMA_CPP) $(BIN)/pytest tests/real \
 		--ignore tests/real/test_builds.py --ignore tests/real/test_demo.py
+
+# Every gauge beside nvidia-smi, on a real GPU. PYTHON must have torch and transformers.
+gpu-check:
+	PYTHON=$(PYTHON) tests/gpu/run.sh $(GPU_FLAGS)
+
+# llmduel's libraries, to carry to a GPU machine that has no network. The check installs no build, so it needs no rattler.
+GPU_PYTHON_VERSION ?= 3.12
+gpu-wheels: | $(BIN)/pip
+	rm -rf .gpu-wheels
+	$(BIN)/pip download --quiet --dest .gpu-wheels --only-binary :all: --python-version $(GPU_PYTHON_VERSION) \
+		--platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 .
+	rm .gpu-wheels/py_rattler-*
 
 bench: .venv/installed-dev
 	for name in $(BENCHMARKS); do PEERS=$(PEERS) $(BIN)/python -m tests.benchmarks.$$name || exit; done
