@@ -16,7 +16,6 @@ from backends.engines.info_routes import StillLoadingError
 from backends.engines.server import Server
 from backends.engines.start_settings import Logged, asks_for_cpu, read_log, resolve, workers_lines
 from backends.engines.target import Target
-from backends.launch.confinement import config_notices
 from backends.launch.fetching import fetch
 from backends.launch.launcher import Launcher
 from backends.model.errors import BackendError, Failure, LlmduelError
@@ -149,7 +148,7 @@ class ServerSession:
         self._emit(BackendLoading(now(), self.side, starting=True))
         self._start_s = await asyncio.to_thread(start_explaining, managed, timeouts.wait_s)
         if isinstance(managed, Launcher):
-            for notice in config_notices(managed.spec):
+            for notice in managed.notices():
                 self._emit(Noticed(now(), notice))
 
     async def install(self) -> None:

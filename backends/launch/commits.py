@@ -10,7 +10,6 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +20,7 @@ from filelock import AsyncFileLock
 from backends.engines.api_keys import without_keys
 from backends.launch.cache import own_entries
 from backends.launch.downloads import cache_error, file_lock, no_room_in, writing_to_cache
-from backends.launch.supervisor import end_processes
+from backends.launch.supervisor import SHELL_FLAG, end_processes
 from backends.model.errors import CACHE_UNWRITABLE, BackendError, Failure, UsageError
 from backends.system.files import cache_folder
 from backends.system.ipc import python_command
@@ -221,14 +220,14 @@ class Commit:
                 await asyncio.to_thread(shutil.rmtree, self._folder, ignore_errors=True)
             self._mask_keys_in_log()
         cause = f"exit status {status}" if status else f"it made no {self.repository.program}"
-        self._folder.with_suffix(".failed").write_text(cause)
+        self._folder.with_suffix(".failed").write_text(cause, encoding="utf-8")
         return cause
 
     def _mask_keys_in_log(self) -> None:
         """A build may print its command line or its variables."""
         logged = _text_of(self._log)
         if (masked := without_keys(logged)) != logged:
-            self._log.write_text(masked)
+            self._log.write_text(masked, encoding="utf-8")
 
     def _raise_if_out_of_room(self) -> None:
         """A full disk may have left no room to say so in the log."""
@@ -240,12 +239,11 @@ class Commit:
             raise BackendError(CACHE_UNWRITABLE, advice, f"the build of {self} ran out of room.")
 
     async def _run(self, log: Path) -> int:
-        shell = ("cmd", "/c") if sys.platform == "win32" else ("sh", "-c")
         with log.open("wb") as output, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             supervisor = await asyncio.create_subprocess_exec(
                 *python_command("backends.launch.supervisor"),
                 scratch,
-                *shell,
+                SHELL_FLAG,
                 self.repository.command,
                 stdin=subprocess.PIPE,
                 stdout=output,
@@ -263,7 +261,7 @@ class Commit:
 
 
 def _text_of(path: Path) -> str:
-    return path.read_text(errors="replace") if path.exists() else ""
+    return path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
 
 
 def _excerpt(log: str) -> str:

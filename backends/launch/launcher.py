@@ -11,12 +11,12 @@ from backends.engines.key_search import masked_words
 from backends.engines.llama_cpp import LOAD_MODE
 from backends.engines.target import Target
 from backends.launch.build_help import help_of
-from backends.launch.confinement import confined, refuse_configured_reach
+from backends.launch.confinement import config_notices, confined, refuse_configured_reach
 from backends.launch.downloads import Download, cache_error, no_room_in
-from backends.launch.ollama import add_model, link_model, ollama_environment
+from backends.launch.ollama import add_model, copy_notice, link_model, ollama_environment
 from backends.launch.server_process import ServerProcess, free_port
 from backends.launch.spec import LaunchSpec
-from backends.model.errors import BackendError
+from backends.model.errors import BackendError, Failure
 from backends.model.setup import ARG, ENV, PLAIN_LOAD_MODES, START_SETTINGS
 
 _SIZES = (
@@ -48,6 +48,7 @@ class Launcher:
         self._starting = threading.Lock()
         self._stops = 0
         self._last_log = ""
+        self._copied_bytes = 0
 
     @property
     def model_name(self) -> str | None:
@@ -92,6 +93,13 @@ class Launcher:
             for kind, name, value in given
             if name not in common and MASK not in (value or "") and not _says_only_mmap(name, value)
         }
+
+    def notices(self) -> list[Failure]:
+        """What the user should know of the last start."""
+        notices = list(config_notices(self.spec))
+        if self._copied_bytes and self.spec.model:
+            notices.append(copy_notice(self.spec.model.name, self._copied_bytes))
+        return notices
 
     def log(self) -> str:
         """A server may print its own command line."""
@@ -150,9 +158,9 @@ class Launcher:
         environment = confined(spec, environment, server.folder)
         took_s = server.start(command, environment, launch.ready_route, spec.working_folder)
         if launch.model_store and model and model.manifest:
-            link_model(server, model.name, model.manifest, model.blobs)
+            self._copied_bytes = link_model(server, model.name, model.manifest, model.blobs)
         elif launch.model_store and model:
-            add_model(server, model.name, [model.gguf])
+            self._copied_bytes = add_model(server, model.name, [model.gguf])
         return took_s
 
 

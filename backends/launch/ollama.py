@@ -5,6 +5,7 @@ import hashlib
 import os
 import shutil
 import site
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -12,7 +13,8 @@ import msgspec
 
 from backends.launch.downloads import cache_error, no_room_in
 from backends.launch.server_process import ServerProcess
-from backends.model.errors import BackendError
+from backends.model.errors import BackendError, Failure
+from backends.model.readings import size_text
 from backends.protocols.error_parsing import parse_error
 from backends.system.files import cache_folder
 from backends.system.http import Client, HttpError
@@ -44,23 +46,26 @@ def blob_folder(server: ServerProcess) -> Path:
     return folder
 
 
-def link_model(server: ServerProcess, name: str, manifest: bytes, blobs: Sequence[Path]) -> None:
+def link_model(server: ServerProcess, name: str, manifest: bytes, blobs: Sequence[Path]) -> int:
     """Lends the server a model from another store. Nothing is imported, so nothing there is touched.
 
-    The manifest goes where the old layout has it, as a current Ollama looks there too.
+    The manifest goes where the old layout has it, as a current Ollama looks there too. Gives the bytes that had to
+    be copied.
     """
-    for blob in blobs:
-        _link(blob, blob_folder(server) / blob.name)
+    copied_bytes = sum(_link(blob, blob_folder(server) / blob.name) for blob in blobs)
     place = Path(server.folder, "models", "manifests", "registry.ollama.ai", "library", *name.split(":"))
     place.parent.mkdir(parents=True, exist_ok=True)
     place.write_bytes(manifest)
+    return copied_bytes
 
 
-def add_model(server: ServerProcess, name: str, files: Sequence[Path]) -> None:
-    """Makes a model from one GGUF file, or from a safetensors model's files, which Ollama converts."""
+def add_model(server: ServerProcess, name: str, files: Sequence[Path]) -> int:
+    """Makes a model from one GGUF file, or from a safetensors model's files, which Ollama converts.
+
+    Gives the bytes that had to be copied.
+    """
     digests, before = {file.name: _digest(file) for file in files}, {file: file.stat() for file in files}
-    for file in files:
-        _link(file, blob_folder(server) / f"sha256-{digests[file.name]}")
+    copied_bytes = sum(_link(file, blob_folder(server) / f"sha256-{digests[file.name]}") for file in files)
     # Ollama tells a GGUF file by its content, but only under a name that it finds plausible.
     named = {"model.gguf" if len(files) == 1 else name: f"sha256:{digest}" for name, digest in digests.items()}
     try:
@@ -79,6 +84,15 @@ def add_model(server: ServerProcess, name: str, files: Sequence[Path]) -> None:
         raise cache_error(no_room)
     if failure is not None:
         raise BackendError(f"{server.title} could not import {files[0]}", "Try another model or build.", failure)
+    return copied_bytes
+
+
+def copy_notice(model_name: str, copied_bytes: int) -> Failure:
+    advice = "Set LLMDUEL_CACHE_DIR to a folder on the model's drive."
+    if sys.platform == "win32":
+        advice += " Or turn on Developer Mode, which allows links between drives."
+    copy = f"llmduel copies {model_name} ({size_text(copied_bytes)}) each time it starts Ollama"
+    return Failure(f"{copy}, because it cannot link to it from {cache_folder()}.", advice)
 
 
 def _digest(file: Path) -> str:
@@ -97,10 +111,12 @@ def _digest(file: Path) -> str:
     return digest
 
 
-def _link(source: Path, target: Path) -> None:
+def _link(source: Path, target: Path) -> int:
+    """Gives the bytes that were copied, where no kind of link is allowed."""
     for make in (target.symlink_to, target.hardlink_to):
         with contextlib.suppress(OSError):
             if not target.exists():
                 make(source)
-            return
+            return 0
     shutil.copyfile(source, target)
+    return target.stat().st_size

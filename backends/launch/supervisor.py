@@ -1,7 +1,7 @@
 """Runs one server, or one build, for as long as the pipe on its standard input stays open.
 
 The system closes that pipe however llmduel ends, SIGKILL included.
-Arguments: a scratch folder to delete afterwards, then the server's command line.
+Arguments: a scratch folder to delete afterwards, then the server's command line, or --shell and a line for the shell.
 """
 
 import contextlib
@@ -17,10 +17,13 @@ from pathlib import Path
 
 import psutil
 
+from backends.launch.windows_job import end_descendants_with_this_process
 from backends.system.processes import AWAY_FROM_CTRL_C
 
 START_FILE = "started"
 """In the scratch folder: when the server was run. The supervisor's own start is no part of a cold start."""
+SHELL_FLAG = "--shell"
+"""As words after `cmd /c`, a line would have its quotes escaped in a way that cmd does not understand."""
 _GRACE_S = 3
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
@@ -52,9 +55,13 @@ def main(scratch: str, command: list[str]) -> int:
     if sys.platform == "linux":
         # A worker that leaves its parent and its session is handed to this process, and not to init.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    elif sys.platform == "win32":
+        end_descendants_with_this_process()
     Path(scratch, START_FILE).write_text(repr(time.perf_counter()))
+    in_shell = command[0] == SHELL_FLAG
     server = subprocess.Popen(
-        command,
+        command[1] if in_shell else command,
+        shell=in_shell,
         stdin=subprocess.DEVNULL,
         preexec_fn=_end_with_supervisor if sys.platform == "linux" else None,
         **AWAY_FROM_CTRL_C,

@@ -15,6 +15,8 @@ _SHORTEST_S = 0.4
 _SPAN_S = 3
 _SHORTEST_OWN_S = 0.9
 """The kernel counts time in ticks, and a share of a few of them is noise."""
+_IDLE_PID = 0
+"""Windows counts the time in which the cores do nothing as that of its System Idle Process."""
 
 
 class BackgroundLoad:
@@ -32,10 +34,10 @@ class BackgroundLoad:
         self._own = [self._own[0], *descendants(self._own[0])]
         if self._percent < BUSY_PERCENT:
             return
-        known = {process.pid for process in (*self._own, *servers)}
+        known = {_IDLE_PID, *(process.pid for process in (*self._own, *servers))}
         before, self._everyone = self._everyone, ProcessUsage().cpu_seconds(psutil.process_iter())
         gains = {pid: used - before[pid] for pid, used in self._everyone.items() if pid in before and pid not in known}
-        with contextlib.suppress(psutil.Error, ValueError):
+        with contextlib.suppress(psutil.Error, OSError, ValueError):
             self.busiest = psutil.Process(max(gains, key=gains.__getitem__)).name()
 
     def percent(self, servers: Iterable[psutil.Process] | None, worked_s: float | None) -> float | None:

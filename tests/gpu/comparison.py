@@ -26,7 +26,7 @@ class Gauge:
     pairs: list = field(default_factory=list)
 
     def add(self, own, references):
-        """A value between the lowest and the highest reference is taken to be equal to it."""
+        """A number between the lowest and the highest reference is its own nearest."""
         known = [reference for reference in references if reference is not None]
         if not known:
             return
@@ -139,7 +139,10 @@ class Comparison:
         hottest = [_of_known(max, (gpu["temp_c"] for gpu in gpus)) for gpus in (settled, around)]
         self._of_run["gpu_temp_max_c"].add(run["gpu_temp_max_c"], hottest)
         for key, reference in references.items():
-            self._of_run[key].add(run[key], [reference])
+            own = run[key]
+            if key == "energy_per_token_j" and own is None:
+                own = f"nothing ({run['energy_missing']})"
+            self._of_run[key].add(own, [reference])
 
     @property
     def passed(self):

@@ -19,7 +19,6 @@ _SHAPES = {
     "1b": ((2048, 8192, 16, 32, 8), 128256),  # Llama 3.2 1B
     "tiny": ((256, 512, 8, 4, 2), 1024),
 }
-_CONTEXT = 8192
 
 
 def build_model(shape, device):
@@ -27,7 +26,7 @@ def build_model(shape, device):
     config = LlamaConfig(
         **dict(zip(_SIZES, sizes, strict=True)),
         vocab_size=vocabulary,
-        max_position_embeddings=_CONTEXT,
+        max_position_embeddings=8192,
         tie_word_embeddings=shape == "1b",
     )
     torch.manual_seed(0)
@@ -35,7 +34,9 @@ def build_model(shape, device):
     # cuDNN's attention plans anew for each length, which leaves the GPU idle at every token.
     torch.backends.cuda.enable_cudnn_sdp(False)
     with torch.device(device):
-        return AutoModelForCausalLM.from_config(config, dtype=torch.float32 if device == "cpu" else torch.bfloat16).eval()
+        return AutoModelForCausalLM.from_config(
+            config, dtype=torch.float32 if device == "cpu" else torch.bfloat16
+        ).eval()
 
 
 @torch.inference_mode()
@@ -58,7 +59,7 @@ class Handler(BaseHTTPRequestHandler):
             self.send_error(404)
             return
         self._begin("application/json")
-        listed = {"id": self.server.name, "object": "model", "context_length": _CONTEXT}
+        listed = {"id": self.server.name, "object": "model"}
         self.wfile.write(json.dumps({"object": "list", "data": [listed]}).encode())
 
     def do_POST(self):
