@@ -12,7 +12,8 @@ import pytest
 from tests.support.commands import scripted_spec
 from tests.support.driving import LIMIT_S, LLMDUEL, codes, gone, llmduel, run_json, wait_until
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "win32", reason="`make test-windows` runs it")]
+pytestmark = pytest.mark.slow
+only_on_windows = pytest.mark.skipif(sys.platform != "win32", reason="`make test-windows` runs it")
 
 _PRESS_CTRL_C = """
 import ctypes, sys
@@ -65,6 +66,7 @@ def test_a_duel_counts_the_prompt_and_its_recording_gives_a_report(serve):
     assert "Grüße 世界" in Path("duel.md").read_text(encoding="utf-8")
 
 
+@only_on_windows
 def test_a_watch_relays_a_request_and_ends_at_ctrl_c(serve, in_console):
     watch = in_console("watch", serve().url, "--listen", "0", "--json", "out.json")
     invitation = next(line for line in watch.stdout if "Point your app" in line)
@@ -80,6 +82,7 @@ def test_a_watch_relays_a_request_and_ends_at_ctrl_c(serve, in_console):
     assert len(json.loads(Path("out.json").read_text(encoding="utf-8"))["runs"]) == 1
 
 
+@only_on_windows
 def test_ctrl_c_cancels_a_duel_with_a_started_server_and_leaves_no_process(serve, in_console):
     configure_server()
     endless = serve(chunks=("word ",) * 4000, gap_s=0.05)

@@ -23,6 +23,7 @@ import rattler
 from packaging.requirements import Requirement
 
 from backends.launch.conda import CHANNEL
+from tests.support.native import BUILT_VARIABLE
 
 PROJECT = Path(__file__).parents[2]
 FOLDER = PROJECT / ".venv" / "windows"
@@ -59,11 +60,18 @@ def _step(*command, environment=None):
         sys.exit(f"{done.stdout}\nThe set-up for Windows failed at: {' '.join(map(str, command))}")
 
 
-def _install_wine():
-    if shutil.which("wine") and shutil.which(COMPILER):
-        return
-    if os.geteuid() != 0 or not shutil.which("apt-get"):
+def _has_wine():
+    return all(map(shutil.which, ("wine", "wineserver", COMPILER)))
+
+
+def _require_wine_or_root():
+    if not _has_wine() and (os.geteuid() != 0 or not shutil.which("apt-get")):
         sys.exit(f"This needs Wine and mingw's C compiler. On Debian or Ubuntu:\n  sudo {' '.join(_APT_INSTALL)}")
+
+
+def _install_wine():
+    if _has_wine():
+        return
     print("Installing Wine and mingw's C compiler", flush=True)
     # One source that is out of reach fails the update, and need not fail the installation.
     subprocess.run(["apt-get", "update"], capture_output=True)
@@ -114,6 +122,7 @@ def set_up():
     """Does nothing while the last set-up was finished, and was for these libraries and this folder."""
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         sys.exit("The tests under Wine need Linux on x86-64.")
+    _require_wine_or_root()
     requirements, mark = _requirements(), FOLDER / "installed"
     wanted = "\n".join([str(PROJECT), _VERSION, *requirements])
     if mark.exists() and mark.read_text() == wanted:
@@ -165,7 +174,15 @@ def run_python(arguments):
     return status
 
 
+def _build_stand_in():
+    """The DLL that gives scripted GPU readings. Wine has no compiler, so its tests cannot build it themselves."""
+    library = FOLDER / "windows_libraries.dll"
+    _step(COMPILER, "-shared", "-o", library, PROJECT / "tests" / "support" / "windows_libraries.c")
+    os.environ[BUILT_VARIABLE] = windows_path(library)
+
+
 def run_tests(arguments):
+    _build_stand_in()
     _take_own_network()
     try:
         return run_python(arguments)
