@@ -45,7 +45,8 @@ def windows_path(path):
 
 
 def _environment():
-    kept = {name: value for name, value in os.environ.items() if name not in ("DISPLAY", "WAYLAND_DISPLAY")}
+    dropped = ("DISPLAY", "WAYLAND_DISPLAY", "PYTHONDONTWRITEBYTECODE")
+    kept = {name: value for name, value in os.environ.items() if name not in dropped}
     # Without these, Wine offers to download .NET and a browser, adds menus to the desktop, and hangs after a crash.
     overrides = "mscoree,mshtml,winemenubuilder.exe,winedbg.exe="
     return kept | {"WINEPREFIX": str(_PREFIX), "WINEDEBUG": "-all", "WINEDLLOVERRIDES": overrides, "LC_ALL": "C.UTF-8"}
