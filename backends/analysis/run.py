@@ -105,7 +105,7 @@ class Peaks(Struct):
     gpus: set[int] = set()
     """The indexes of the GPUs of this machine that the side used."""
     latest_gpus: list[GpuReading] = []
-    """Its GPUs in the latest reading, those of an exporter included."""
+    """Its GPUs in the latest reading in which it had any, those of an exporter included."""
     limits: set[str] = set()
     throttled_t: float | None = None
     throttled_device: str = ""
@@ -139,8 +139,9 @@ class Peaks(Struct):
             self.rss_bytes = self.rss_file_bytes = self.large_swap_bytes = None
         self.location = memory
         self.gpus.update(memory.gpus)
-        self.latest_gpus = gpus_of(reading, side)
-        for gpu in self.latest_gpus:
+        gpus = gpus_of(reading, side)
+        self.latest_gpus = gpus or self.latest_gpus
+        for gpu in gpus:
             self._add_gpu(reading.t, gpu, streaming)
         for exporter, cpu in cpus_of(reading, side).items():
             self.cpu_temp_c = _highest(self.cpu_temp_c, cpu.temp_c)

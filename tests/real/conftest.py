@@ -5,6 +5,7 @@ import httpx
 import pytest
 
 from backends.launch.ollama import add_model, private_ollama
+from backends.sensors.bandwidth import keep_gbps, usable_cores
 from tests.support.driving import LIMIT_S
 from tests.support.needs import DOWNLOADS
 from tests.support.real import ONE_THREAD, Servers, llama_server
@@ -15,6 +16,13 @@ def one_thread(monkeypatch):
     """For each server that a test or llmduel starts. Ollama needs `num_thread` too."""
     for name, value in ONE_THREAD.items():
         monkeypatch.setenv(name, value)
+
+
+@pytest.fixture(autouse=True)
+def kept_bandwidth(private_folders):
+    """A test with a cache of its own does not measure the memory, whatever cores its container has."""
+    for cores in range(1, usable_cores() + 1):
+        keep_gbps(cores, 43)
 
 
 @contextmanager

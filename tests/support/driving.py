@@ -95,4 +95,4 @@ def run_json(*arguments, status=0, rounds=1, warmup=0, command=llmduel, **keys):
 def codes(report):
     """The findings of a result, without those that the state of the machine that runs the tests can raise."""
     found = {(finding["code"], finding["side"]) for finding in report["findings"]}
-    return {(code, side) for code, side in found if code not in ("low_power", "memory_pressure")}
+    return {(code, side) for code, side in found if code not in ("low_power", "memory_pressure", "below_ceiling")}

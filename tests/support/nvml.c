@@ -53,7 +53,8 @@ int nvmlDeviceGetName(void *card, char *name, unsigned size) { snprintf(name, si
 int nvmlDeviceGetTemperatureV(void *card, Temperature *out) { return small(card, "temp", (unsigned *)&out->value); }
 int nvmlDeviceGetTemperature(void *card, int sensor, unsigned *out) { return small(card, "old_temp", out); }
 int nvmlDeviceGetClockInfo(void *card, int clock, unsigned *out) { return small(card, "clock", out); }
-int nvmlDeviceGetMaxClockInfo(void *card, int clock, unsigned *out) { return small(card, "max_clock", out); }
+int nvmlDeviceGetMaxClockInfo(void *card, int clock, unsigned *out) { return small(card, clock == 2 ? "memory_clock" : "max_clock", out); }
+int nvmlDeviceGetMemoryBusWidth(void *card, unsigned *out) { return small(card, "bus_width", out); }
 int nvmlDeviceGetCurrentClocksEventReasons(void *card, u64 *out) { return look(card, "reasons", out); }
 int nvmlDeviceGetCurrentClocksThrottleReasons(void *card, u64 *out) { return look(card, "old_reasons", out); }
 int nvmlDeviceGetUtilizationRates(void *card, unsigned *out) { return small(card, "busy", out); }

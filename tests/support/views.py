@@ -10,6 +10,7 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
+from backends.analysis.ceiling.tensors import shape_of
 from backends.config.loading import Config
 from backends.config.side_editor import SideEditor
 from backends.duel.plan import Plan
@@ -22,6 +23,7 @@ from backends.recordings.recorder import Recorder
 from tests.support.driving import target
 from tests.support.made_up_quality import SHIFTED, quality_events
 from tests.support.screens import shown, until
+from tests.support.shapes import llama_8b
 from tests.support.staged import GIB, MODEL, SERVERS, Script, Staged
 from tests.support.staged_watch import WatchScript, chat
 from tui.app import DuelApp, PickerApp
@@ -87,6 +89,19 @@ def spilled():
     return with_sensors(finished(), gpu, {"shared_gpu_bytes": 2 * GIB}, {})
 
 
+def with_ceiling(script):
+    shape = shape_of(llama_8b())
+    for place, event in enumerate(script.events):
+        if isinstance(event, events.SetupSeen):
+            script.events[place] = replace(event, shape=shape)
+    # A run is tied to the set-up that was seen before its prompt was counted.
+    for place, event in enumerate(script.events):
+        if isinstance(event, events.SetupSeen):
+            script.events[place - 1 : place + 1] = [event, script.events[place - 1]]
+    gpu = {"name": "NVIDIA GeForce RTX 4070", "bandwidth_gbps": 504, "used_bytes": 11 * GIB, "total_bytes": 12 * GIB}
+    return with_sensors(script, gpu, {"vram_bytes": 5 * GIB + GIB // 4}, {})
+
+
 def loading():
     script = Script().start(1)
     script.add(events.BackendLoading, "b")
@@ -112,6 +127,7 @@ VIEWS = {
     "no-gpu": View(lambda: finished(gpu=False)),
     "mac": View(mac),
     "spilled": View(spilled),
+    "ceiling": View(lambda: with_ceiling(running())),
     "soak": View(soak),
     "truncated": View(truncated),
     "one-side": View(lambda: finished(1)),

@@ -32,7 +32,8 @@ def cpu_memory(duel: Duel, run: Run, given_gbps: float | None) -> Memory:
     if measured is None:
         return Memory("CPU", unknown="the CPU's memory was not measured")
     if measured.gbps is None:
-        return Memory("CPU", unknown=f"the machine was too busy to measure the CPU's memory; try again, or {_GIVE_IT}")
+        why = "the machine was too busy, or too short of memory, to measure its bandwidth"
+        return Memory("CPU", unknown=f"{why}; try again, or {_GIVE_IT}")
     return Memory("CPU", measured.gbps, "measured")
 
 

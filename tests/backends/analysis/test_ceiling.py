@@ -9,7 +9,7 @@ from backends.analysis.ceiling.tensors import shape_of
 from backends.analysis.fail_on import duel_gaps
 from backends.analysis.findings.ceiling import below_ceiling
 from backends.model import events
-from backends.model.readings import MemoryReading
+from backends.model.readings import CpuReading, MemoryReading
 from backends.model.reasons import Missing, MissingCause
 from backends.model.setup import SetupKey
 from backends.model.shape import TYPE_BITS
@@ -158,6 +158,13 @@ def test_too_little_vram_shows_weights_outside_it_whatever_the_log_says(setup):
     limit = ceiling(on_cpu(LLAMA, 15, memory=held(3), gpus=[RTX_3090], setup=setup), "a")
     assert (limit.tps, limit.cpu_share) == (None, 0.35)
     assert limit.reason.startswith("at least 35% of the weights are outside the VRAM")
+
+
+def test_a_server_that_was_stopped_after_its_run_keeps_its_gpu():
+    duel = decoded(LLAMA, 121, held(6), [RTX_3090])
+    stopped = MemoryReading(vram_missing=Missing(MissingCause.NO_GPU_IN_USE))
+    duel.apply(events.SensorsRead(2000, CpuReading(), {"a": stopped}, (RTX_3090,)))
+    assert ceiling(duel, "a").share == pytest.approx(0.6, abs=0.01)
 
 
 def test_the_times_of_a_divided_model_add_up():

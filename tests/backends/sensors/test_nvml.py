@@ -43,6 +43,12 @@ def test_a_side_is_tied_to_the_card_that_its_process_uses(gpus, measure):
     assert (report["runs"][0]["gpu_temp_max_c"], reading.memory["a"].gpus, codes(report)) == (61, (1,), set())
 
 
+def test_the_bandwidth_comes_from_the_bus_and_the_memorys_clock(gpus, measure):
+    gpus(COOL | {"bus_width": 384, "memory_clock": 9751}, COOL | {"bus_width": 0, "memory_clock": 9751}, COOL)
+    _, reading = measure()
+    assert [gpu.bandwidth_gbps for gpu in reading.gpus] == [936, None, None]
+
+
 def test_power_and_energy_per_token_reach_the_result(gpus, serve):
     gpus(COOL | {"power": 212_500, "power_limit": 350_000, "busy": 93, "compute": {ME: GIB}})
     (run,) = run_json(serve(chunks=("a",) * 8, gap_s=0.5))["runs"]
