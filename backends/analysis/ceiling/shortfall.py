@@ -8,7 +8,7 @@ from backends.model.requests import Side
 from backends.model.setup import SetupKey
 
 _LOW_ON_GPU, _LOW_WITH_CPU = 0.2, 0.15
-_LAYER_S = 0.0004
+_LAYER_ON_GPU_S, _LAYER_WITH_CPU_S = 0.0004, 0.001
 """A layer takes time however small it is, so small models sit low on fast devices. This much is still sound."""
 _MOST_KV_ON_CPU = 0.25
 """Of what a token reads. Deeper than that, a CPU is held back by the arithmetic of attention."""
@@ -52,8 +52,8 @@ def shortfall(duel: Duel, side: Side) -> Shortfall | None:
     limit, seen = ceiling(duel, side), duel.setups.get(side)
     if _why_not_judged(limit) or not (limit.share and limit.decode_tps and seen and seen.shape):
         return None
-    low = _LOW_WITH_CPU if limit.cpu_share else _LOW_ON_GPU
-    if limit.share >= low or 1 / limit.decode_tps <= seen.shape.layers * _LAYER_S:
+    low, layer_s = (_LOW_WITH_CPU, _LAYER_WITH_CPU_S) if limit.cpu_share else (_LOW_ON_GPU, _LAYER_ON_GPU_S)
+    if limit.share >= low or 1 / limit.decode_tps <= seen.shape.layers * layer_s:
         return None
     few = few_threads(duel, side, limit)
     return Shortfall(limit, few, few is not None and limit.share * few.cores / few.threads >= low)

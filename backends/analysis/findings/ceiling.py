@@ -1,14 +1,17 @@
 """The finding on a side that decodes far more slowly than its memory allows."""
 
+import statistics
 from collections.abc import Iterator
+from typing import Literal
 
 from backends.analysis.ceiling import words
 from backends.analysis.ceiling.shortfall import shortfall
 from backends.analysis.duel import Duel
+from backends.model.events import BUSY_PERCENT
 from backends.model.observations import Finding
+from backends.model.requests import Side
 
 _SOUND = "Sound set-ups reach from a third to nine tenths, so the share cannot show a fault of 20%."
-_EXPLAIN = "Run `llmduel explain` on this side alone to look for the cause."
 
 
 def below_ceiling(duel: Duel) -> Iterator[Finding]:
@@ -17,11 +20,19 @@ def below_ceiling(duel: Duel) -> Iterator[Finding]:
             continue
         limit, few = short.limit, short.few_threads
         summary = f"{side.upper()} decodes at {limit.decode_tps:.1f} tok/s, only {words.share_of_memory(limit)}."
-        sentences = [words.working(limit), _SOUND]
+        detail = words.working(limit)
         if few:
-            sentences.insert(1, words.on_few_threads(few))
-        detail = " ".join(sentences)
-        if few and short.threads_may_explain:
-            yield Finding("below_ceiling", side, "note", summary, f"Give it up to {few.cores} threads.", detail)
+            detail += f" {words.on_few_threads(few)}"
+        if limit.cpu_share and _shared_the_cpu(duel, side):
+            advice = "Other processes were using the CPU, so stop them and measure again."
+        elif few and short.threads_may_explain:
+            advice = f"Give it up to {few.cores} threads."
         else:
-            yield Finding("below_ceiling", side, "warning", summary, _EXPLAIN, detail)
+            advice = f"To look for the cause, run `llmduel explain` with {side.upper()} as its only side."
+        severity: Literal["note", "warning"] = "note" if short.threads_may_explain else "warning"
+        yield Finding("below_ceiling", side, severity, summary, f"{advice} {_SOUND}", detail)
+
+
+def _shared_the_cpu(duel: Duel, side: Side) -> bool:
+    percents = [percent for run in duel.measured(side) for percent in run.peaks.background_percents]
+    return bool(percents) and statistics.fmean(percents) >= BUSY_PERCENT

@@ -84,11 +84,17 @@ def test_the_finding_on_a_generic_build():
     (finding,) = below_ceiling(on_cpu(SMOL, 13.1))
     assert finding.summary == "A decodes at 13.1 tok/s, only 8% of what this CPU's memory allows."
     assert finding.detail.startswith("Each token reads 274 MB, so 43 GB/s allows 157 tok/s.")
-    assert "cannot show a fault of 20%" in finding.detail
+    assert "cannot show a fault of 20%" in finding.advice
 
 
-def test_a_small_model_on_a_large_gpu_is_low_and_sound():
-    duel = decoded(SMOL, 500, held(1), [H100])
+def test_on_a_busy_machine_the_advice_is_to_stop_the_other_work():
+    duel = on_cpu(SMOL, 13.1)
+    duel.runs[0].peaks.background_percents.append(60)
+    assert next(below_ceiling(duel)).advice.startswith("Other processes were using the CPU")
+
+
+@pytest.mark.parametrize("duel", [decoded(SMOL, 500, held(1), [H100]), on_cpu(shapes.smol(shapes.Q4_K_M), 40)])
+def test_a_small_model_on_a_fast_device_is_low_and_sound(duel):
     assert ceiling(duel, "a").share < 0.1
     assert list(below_ceiling(duel)) == []
 
@@ -105,7 +111,8 @@ def test_few_threads_are_named_and_blamed_only_where_they_can_explain_it():
         on_cpu(LLAMA, tps, 80, setup={SetupKey.THREADS: threads}, cpu_cores=16)
         for tps, threads in ((1.5, 1), (0.1, 1), (12, 16))
     )
-    assert [(each.severity, each.advice) for each in below_ceiling(few)] == [("note", "Give it up to 16 threads.")]
+    (finding,) = below_ceiling(few)
+    assert (finding.severity, finding.advice.partition(".")[0]) == ("note", "Give it up to 16 threads")
     assert [each.severity for each in below_ceiling(worse)] == ["warning"]
     assert "It runs on 1 of 16 cores" in ceiling_sentence(few, "a")
     assert "cores" not in ceiling_sentence(enough, "a")
