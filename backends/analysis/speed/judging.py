@@ -109,6 +109,13 @@ class Evidence:
             by_start[ratio.start].append(ratio.log)
         self._by_start = list(by_start.values())
         self.start_means = [statistics.fmean(logs) for logs in self._by_start]
+        groups = {frozenset(ratio.group for ratio in kept if ratio.start == start) for start in by_start}
+        self.start_weights = [len(logs) if len(groups) > 1 else 1 for logs in self._by_start]
+        """Starts count alike, unless they had different prompts: a short start's few must not outweigh the rest."""
+
+    @property
+    def mean_of_starts(self) -> float:
+        return statistics.fmean(self.start_means, self.start_weights)
 
     @property
     def round_noise(self) -> float:
@@ -155,8 +162,9 @@ def _held_over_starts(by_rounds: Verdict, evidence: Evidence, rule: Rule, betwee
     if by_rounds.outcome == "same" and evidence.within(rule.tolerance):
         return by_rounds
     if len(means) > 1:
-        interval = starts_interval(means, evidence.expected_spread(between_starts), rule.comparisons)
-        return decide(statistics.fmean(means), interval, rule)
+        expected_sd = evidence.expected_spread(between_starts)
+        interval = starts_interval(means, evidence.start_weights, expected_sd, rule.comparisons)
+        return decide(evidence.mean_of_starts, interval, rule)
     if not (by_rounds.has_winner and by_rounds.low and by_rounds.high):
         return by_rounds
     of_rounds = math.log(by_rounds.low), math.log(by_rounds.high)

@@ -29,7 +29,7 @@ class _Prospect:
 
     def __init__(self, evidence: Evidence, rule: Rule) -> None:
         self._evidence, self._rule = evidence, rule
-        self._mean = statistics.fmean(evidence.start_means if rule.between_starts else evidence.logs)
+        self._mean = evidence.mean_of_starts if rule.between_starts else statistics.fmean(evidence.logs)
 
     def _radius_by_rounds(self, more: int) -> float | None:
         logs = self._evidence.logs

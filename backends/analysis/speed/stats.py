@@ -34,12 +34,20 @@ def mean_interval(values: Sequence[float], comparisons: int = 1) -> Interval | N
     return _around(values, mean_radius(len(values), variance(values), comparisons))
 
 
-def starts_interval(means: Sequence[float], expected_sd: float, comparisons: int = 1) -> Interval | None:
+def starts_interval(
+    means: Sequence[float], weights: Sequence[float], expected_sd: float, comparisons: int = 1
+) -> Interval | None:
     """For the means of a few starts, which are too few to show their own spread.
 
     The expected spread counts as much as three starts would (an inverse-gamma prior), so two can show a large gap.
+    Unequal weights cancel less of the starts' luck, and so widen the interval.
     """
-    return _around(means, starts_radius(len(means), variance(means), expected_sd, comparisons))
+    radius = starts_radius(len(means), variance(means), expected_sd, comparisons)
+    if radius is None:
+        return None
+    radius *= math.sqrt(len(weights) * sum(weight**2 for weight in weights)) / sum(weights)
+    mean = statistics.fmean(means, weights)
+    return mean - radius, mean + radius
 
 
 def variance(values: Sequence[float]) -> float:

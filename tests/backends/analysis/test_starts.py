@@ -273,3 +273,13 @@ def test_a_sweep_does_not_call_it_a_tie_when_the_leading_figure_is_only_undecide
         duel.run("b", number, [0.4 + number / 1000 + index / tps for index in range(3)], output_tokens=3)
     said = headline(MadeUp().with_parts([part.duel for part in (*parts, duel)]))
     assert said.startswith("Best: seed=1, as it wins on TTFT. It cannot be told apart from seed=2 in decode speed; any")
+
+
+def test_the_two_prompts_of_a_short_start_do_not_outweigh_the_rest_of_a_file():
+    duel = MadeUp(**OWN)
+    for number in range(1, 21):
+        duel.round_at(number, 50, 25 if number <= 2 else 28, prompt=f"prompt {number}")
+        if number == 2:
+            duel.apply(events.Restarted(0))
+    judged = verdict(duel, DECODE)
+    assert judged.ratio == pytest.approx(0.5**0.1 * 0.56**0.9) and judged.outcome == "a"
