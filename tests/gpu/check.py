@@ -20,7 +20,7 @@ from nvidia_smi import NvidiaSmi
 from backends.history.reader import read_recording
 from backends.model.events import SensorsRead
 
-_LIMIT_S = 280
+_LIMIT_S, _READ_LIMIT_S = 280, 60
 _LLMDUEL = [sys.executable, "-c", "import sys; from tui.cli.main import main; sys.exit(main())"]
 
 
@@ -39,13 +39,17 @@ def _parse_arguments():
     return parser.parse_args()
 
 
+def _torch_environment():
+    # PYTHONPATH may hold llmduel's libraries, in releases that transformers refuses.
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    return environment | {"HF_HUB_OFFLINE": "1", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+
+
 class Server:
     """One run of `server.py`, and what it has printed."""
 
     def __init__(self, python, shape, device, log):
-        # PYTHONPATH may hold llmduel's libraries, in releases that transformers refuses.
-        environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-        environment |= {"HF_HUB_OFFLINE": "1", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+        environment = _torch_environment()
         self._log, self._shape = log, shape
         with log.open("wb") as output:
             command = [python, Path(__file__).with_name("server.py"), shape, device]
@@ -109,6 +113,17 @@ class Check:
             self.runs += zip(own, replies, strict=True)
 
 
+def _read_gbps(arguments):
+    """Before the servers start, while the GPU has no other work. None if it could not be measured."""
+    command = [arguments.python, Path(__file__).with_name("read_speed.py"), arguments.device]
+    try:
+        done = subprocess.run(command, env=_torch_environment(), capture_output=True, check=True, timeout=_READ_LIMIT_S)
+        return float(done.stdout)
+    except (subprocess.SubprocessError, ValueError) as error:
+        print(f"The memory's speed could not be measured: {error}", flush=True)
+        return None
+
+
 def _compare(arguments, stack):
     try:
         smi = NvidiaSmi()
@@ -116,6 +131,7 @@ def _compare(arguments, stack):
         raise CannotCheck(f"This check needs an NVIDIA GPU, and nvidia-smi did not answer: {error}") from None
     arguments.output.mkdir(parents=True, exist_ok=True)
     scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    read_gbps = _read_gbps(arguments)
     servers = {}
     for side, shape in zip("ab", arguments.shapes, strict=True):
         server = Server(arguments.python, shape, arguments.device, scratch / f"{side}.log")
@@ -130,6 +146,7 @@ def _compare(arguments, stack):
     comparison = Comparison(smi.samples, {side: server.process.pid for side, server in servers.items()})
     for reading in check.readings:
         comparison.add_reading(reading)
+    comparison.add_read_speed(check.readings[-1], read_gbps)
     for run, reply in check.runs:
         comparison.add_run(run, reply)
     return comparison

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from statistics import fmean
 
+from backends.analysis.ceiling.bandwidths import listed_gbps
+
 _MIB = 2**20
 _NEAR_S = 1.0
 """The two programs do not ask at the same moment, so a reading is held against all samples this near to it."""
@@ -23,6 +25,8 @@ class Gauge:
     absolute: float = 0
     relative: float = 0
     share_needed: float = 1
+    is_limit: bool = False
+    """The reference must not be above it."""
     pairs: list = field(default_factory=list)
 
     def add(self, own, references):
@@ -49,6 +53,8 @@ class Gauge:
     def _agree(self, own, reference):
         if not isinstance(own, int | float):
             return own == reference
+        if self.is_limit and reference > own:
+            return False
         return abs(own - reference) <= max(self.absolute * self._unit_size, self.relative * reference)
 
     @property
@@ -93,6 +99,7 @@ class Comparison:
             "power_w": Gauge("power", "W", relative=0.05, share_needed=_MOVING),
             "limits": Gauge("throttle reasons", share_needed=_MOVING),
         }
+        self._bandwidth = Gauge("the ceiling's bandwidth", "GB/s", relative=0.35, is_limit=True)
         self._vram = {side: Gauge(f"VRAM of {side.upper()}", "MiB", 16, share_needed=_MOVING) for side in pids}
         self._of_run = {
             "peak_vram_bytes": Gauge("a run's peak VRAM", "MiB", absolute=64),
@@ -105,7 +112,7 @@ class Comparison:
 
     @property
     def gauges(self):
-        return [*self._of_device.values(), *self._vram.values(), *self._of_run.values()]
+        return [*self._of_device.values(), self._bandwidth, *self._vram.values(), *self._of_run.values()]
 
     def _between(self, first_t, last_t):
         return [gpu for t, gpu in self._samples if first_t <= t <= last_t]
@@ -119,6 +126,11 @@ class Comparison:
             gauge.add(sorted(value) if isinstance(value, tuple) else value, [gpu[key] for gpu in near])
         for side, memory in event.memory.items():
             self._vram[side].add(memory.vram_bytes, [gpu["processes"].get(self._pids[side]) for gpu in near])
+
+    def add_read_speed(self, event, read_gbps):
+        """Holds the bandwidth in a `SensorsRead` against the speed at which the GPU really read its memory."""
+        own = next((gpu for gpu in event.gpus if gpu.index == self._index), None)
+        self._bandwidth.add(own and (own.bandwidth_gbps or listed_gbps(own)), [read_gbps])
 
     def add_run(self, run, reply):
         """Takes a run of the JSON result, and the server's own times for its reply."""

@@ -32,7 +32,7 @@ RUN = {
 def results(monkeypatch):
     """Gives each gauge that does not agree, with its result. The stand-in is of an older driver."""
 
-    def compare(gpu=GPU, vram_mib=7000, row=ROW, **run):
+    def compare(gpu=GPU, vram_mib=7000, row=ROW, read_gbps=3000, **run):
         program = Path("nvidia-smi").absolute()
         answers = f'*clocks_event*) exit 2;; --query-gpu=*) echo "{row}";; *) echo "GPU-1, {PID}, 7000";;'
         program.write_text(f"#!/bin/sh\ncase $1 in {answers} esac\n")
@@ -44,6 +44,7 @@ def results(monkeypatch):
             comparison.add_reading(
                 SensorsRead(t, CpuReading(), {"a": MemoryReading(vram_bytes=vram_mib * MIB)}, (gpu,))
             )
+        comparison.add_read_speed(SensorsRead(0, CpuReading(), {}, (replace(gpu, bandwidth_gbps=3352),)), read_gbps)
         comparison.add_run(RUN | run, REPLY)
         failed = {gauge.title: gauge.verdict for gauge in comparison.gauges if gauge.verdict != "agrees"}
         assert comparison.passed == (not failed)
@@ -64,6 +65,8 @@ def test_readings_within_their_tolerances_pass(results):
         ("clock", {"gpu": replace(GPU, clock_mhz=None)}),
         ("power", {"gpu": replace(GPU, power_w=330)}),
         ("throttle reasons", {"gpu": replace(GPU, limits=("thermal",))}),
+        ("the ceiling's bandwidth", {"read_gbps": 3400}),
+        ("the ceiling's bandwidth", {"read_gbps": 1600}),
         ("VRAM of A", {"vram_mib": 7168}),
         ("a run's energy per token", {"energy_per_token_j": 6.6}),
         ("a run's energy per token", {"energy_per_token_j": None, "energy_missing": "shared"}),
