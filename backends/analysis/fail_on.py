@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from backends.analysis.ceiling.shortfall import why_not_judged
 from backends.analysis.devices import slow_signs, slow_states
+from backends.analysis.setups.start_settings import effective
 from backends.analysis.devices.readings import cpus_of, gpus_of
 from backends.analysis.duel import Duel
 from backends.analysis.findings import RULES
@@ -90,6 +91,8 @@ def duel_gaps(duel: Duel) -> Iterator[Gap]:
     elif untold:
         reason = "the server reports no cached tokens, and its prefill times do not tell"
         yield Gap("cache_missed", reason, fails=len(untold) == len(uses))
+    if duel.candidates or not ({SetupKey.BATCH, SetupKey.THREADS} & effective(duel, "a").keys()):
+        yield Gap("slow_setting", "it needs one side, whose batch size or threads can be read")
     if not (duel.started and duel.started.answer):
         yield Gap("needle_missed", "it needs --workload needle")
     for side in duel.sides:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
@@ -18,6 +18,10 @@ from backends.model.errors import Failure
 from backends.model.observations import Finding
 from backends.model.requests import Side
 from backends.model.step import Step
+
+if TYPE_CHECKING:
+    from backends.duel.comparison import Job
+    from backends.duel.plan import Plan
 
 
 class Command:
@@ -59,6 +63,10 @@ class Command:
         # Concurrent requests get no verdict, so they count only where there are no others.
         for part in [part for part in parts if part.at_once == 1] or parts:
             yield from duel_gaps(part)
+
+    def screen_job(self, usual: "Plan", raw: bool) -> "Job":
+        """The job that the command's key starts on the live screen. `usual` has the screen's settings and no prompt."""
+        raise NotImplementedError
 
     def failed(self, experiment: Experiment) -> bool:
         """Whether the command is to exit with the status of a server's failure."""

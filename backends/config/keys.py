@@ -44,6 +44,7 @@ _DEFAULTS = {
         "history": "menu y, ctrl+f",
         "noise": "menu n, ctrl+b",
         "quality": "menu j",
+        "diagnose": "menu i",
         "clear": "ctrl+l, menu x",
         "editor": "menu e, f4",
         "command": "menu c",

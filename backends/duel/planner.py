@@ -116,9 +116,10 @@ class Planner:
             last, mode="alternating", rounds=None, warmup=1, noise=True, restart=(), overrides=self._usual.overrides
         )
 
-    def quality(self) -> Plan:
-        """The plan for a quality check. It has no prompt, so that the check sends its own."""
-        return replace(self._usual, rounds=None)
+    @property
+    def usual(self) -> Plan:
+        """The screen's settings, with no prompt."""
+        return self._usual
 
     def fitted(self, duel: Duel) -> Plan | None:
         """The last workload at a length that fits every side's context length."""

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from backends.duel.model_shape import model_shape
 from backends.duel.ollama_gguf import start_explaining
-from backends.duel.server_start import read_defaults, read_start
+from backends.duel.server_start import files_of, read_defaults, read_start
 from backends.engines.detect import detect
 from backends.engines.identity import identity
 from backends.engines.info_routes import StillLoadingError
@@ -34,7 +34,7 @@ from backends.model.events import (
 from backends.model.requests import Prompt, Settings, Side, Timeouts
 from backends.model.setup import SetupKey, Source
 from backends.sensors.bandwidth import usable_cores
-from backends.sensors.cpu import cpu_features
+from backends.sensors.cpu import cpu_features, fast_cores
 from backends.sensors.monitor import Monitor
 from backends.sensors.processes import LaunchInfo
 from backends.sensors.server_location import location_of
@@ -239,8 +239,11 @@ class ServerSession:
         cpu_asked = asks_for_cpu(server.engine, command, environment, chosen) or cpu_build
         seen = SetupSeen(now(), self.side, setup, share, sources, extras, unused, sees_gpu, cpu_asked)
         shape = await asyncio.to_thread(model_shape, server.tensor_table, path)
-        cores = usable_cores() if launch else None
-        self._emit(structs.replace(seen, shape=shape, bandwidth_gbps=self.target.bandwidth_gbps, cpu_cores=cores))
+        seen = structs.replace(seen, shape=shape, bandwidth_gbps=self.target.bandwidth_gbps)
+        if launch:
+            cores, files = usable_cores(), None if managed else files_of(server, launch)
+            seen = structs.replace(seen, cpu_cores=cores, fast_cores=fast_cores(cores), files=files)
+        self._emit(seen)
 
     def _read_log(self, server: Server, launch: LaunchInfo | None) -> Logged | None:
         log = self.target.log() or (launch.log if launch else "")

@@ -1,7 +1,10 @@
 """The flags and variables that a side's server was started with, and its defaults for the rest."""
 
 import asyncio
+import os
+import shutil
 
+from backends.sensors.processes import LaunchInfo
 from backends.engines.server import Server, Start
 from backends.engines.start_settings import Defaults
 from backends.launch import confinement
@@ -32,3 +35,15 @@ async def read_defaults(server: Server) -> Defaults:
     config_files = confinement.config_files(spec) if spec else [confinement.SHARED_CONFIG]
     overridden = not documented and any(confinement.config_keys(path) for path in config_files)
     return Defaults(help, documented, overridden, default_threads())
+
+
+def files_of(server: Server, launch: LaunchInfo) -> tuple[str, str] | None:
+    """The program and the model of a running server, for a command that starts a copy. None in a container."""
+    if not (launch.is_engine and server.weights_file) or launch.root:
+        return None
+    program = launch.command[0]
+    paths = launch.path(program) if os.sep in program else shutil.which(program), launch.path(server.weights_file)
+    if not all(paths):
+        return None
+    program, weights = (str(path).replace(os.path.expanduser("~/"), "~/") for path in paths)
+    return program, weights

@@ -164,6 +164,10 @@ class SetupSeen(Event, frozen=True, tag="setup_seen"):
     """From --bandwidth."""
     cpu_cores: int | None = None
     """The physical cores of its machine."""
+    fast_cores: int | None = None
+    """How many of them are known to be fast ones."""
+    files: tuple[str, str] | None = None
+    """For a server that was already running here: the paths of its program and of its model."""
 
 
 class WorkloadTooLong(Event, frozen=True, tag="workload_too_long"):

@@ -4,6 +4,8 @@ Other systems, and most virtual machines, give only the nominal clock, which wou
 """
 
 import functools
+import os
+import sys
 import re
 import statistics
 from pathlib import Path
@@ -90,6 +92,12 @@ def default_threads() -> int | None:
     """Engines take one for each physical core. None where some cores may be slow ones, which they leave out."""
     uniform = "AVX" in cpu_features() and not Path("/sys/devices/cpu_atom").exists()
     return psutil.cpu_count(logical=False) if uniform else None
+
+
+def fast_cores(usable: int | None) -> int | None:
+    """Of the physical cores that may be used. Where some may be slow ones, half of all are taken to be fast."""
+    physical = psutil.cpu_count(logical=False)
+    return min(usable, default_threads() or max(1, physical // 2)) if usable and physical else None
 
 
 def _throttle_counters(cpus: Path) -> list[str]:

@@ -31,7 +31,7 @@ COMMANDS = {
     "demo": Command("cli.live", "download two Ollama builds and a small model, and compare them", "", (0,)),
     "context": Command("commands.context", "find how long a prompt a server really reads", "A [B ...]"),
     "sweep": Command("commands.sweep", "compare at each value of a setting, or find one side's best settings"),
-    "explain": Command("commands.explain", "find which settings account for the gap between two sides", "[A B]"),
+    "explain": Command("commands.explain", "find why one side is slow, or slower than another", "[A [B]]"),
     "quality": Command("commands.quality", "check whether each side's output is still as good as A's", "A B [C ...]"),
     "bisect": Command(
         "commands.bisect", "find the first build that is slower, or worse in another way", "GOOD BAD", range(2, 10**6)

@@ -11,7 +11,7 @@ from textual.timer import Timer
 
 from backends.analysis.experiment import Experiment
 from backends.analysis.prompts.conversation import Conversation
-from backends.commands.quality.job import quality_job
+from backends.commands import command_named
 from backends.config.command_line import CommandLine, Texts, command_line
 from backends.config.loading import Config
 from backends.config.side_editor import SideEditor
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from tui.screens.setup import Setup
 
 _TYPING_PAUSE_S = 0.3
+_COMMAND_KEYS = ("quality", "diagnose")
 
 
 class DuelScreen(PanesScreen):
@@ -58,6 +59,7 @@ class DuelScreen(PanesScreen):
         bind("history", "History", "List earlier duels, to replay or delete them", show=False),
         bind("noise", "Noise", "Run A against itself, to see this machine's noise", show=False),
         bind("quality", "Quality", "Check whether each side's output is as good as A's", show=False),
+        bind("diagnose", "Why slow?", "Find what slows the only side, and try the fixes", show=False),
         bind("clear", "Clear", "Empty the panes, the prompt and the conversation", show=False),
         bind("command", "Command", "Copy and show the command line that repeats this set-up", show=False),
         bind("editor", "Editor", "Switch the prompt between one line and an editor", show=False),
@@ -98,8 +100,9 @@ class DuelScreen(PanesScreen):
 
     @property
     def _usual_hint(self) -> str:
-        goal = "get a verdict" if len(self._comparison.targets) > 1 else "run a workload"
-        return f"Type a prompt, open a file with {key_name('open')}, or {goal} with {key_name('workload')}."
+        if len(self._comparison.targets) == 1:
+            return f"Type a prompt, run a workload with {key_name('workload')}, or ask why it is slow: {key_name('diagnose')}."
+        return f"Type a prompt, open a file with {key_name('open')}, or get a verdict with {key_name('workload')}."
 
     def on_mount(self) -> None:
         demo_hint = f"Press {key_name('overflow')} to send a prompt that overflows A's context length and fits B's."
@@ -126,7 +129,8 @@ class DuelScreen(PanesScreen):
             if isinstance(event, DuelEnded):
                 self._planner.conversation.add(self._comparison.as_sent)
                 self._draft_changed()
-                if self.duel.untimed and self.is_current and not (event.cancelled or event.failure or self.prompt.text):
+                ends_command = self.duel.step.command_name in _COMMAND_KEYS and not event.more
+                if ends_command and self.is_current and not (event.cancelled or event.failure or self.prompt.text):
                     self.call_after_refresh(self.action_results)
         if self._after_download and not self._downloading:
             self._start(self._after_download)
@@ -174,6 +178,7 @@ class DuelScreen(PanesScreen):
             "overflow": bool(self._overflow_prompt),
             "mode": not self._planner.one_at_a_time and len(self._comparison.targets) > 1,
             "quality": len(self._comparison.targets) > 1,
+            "diagnose": len(self._comparison.targets) == 1,
             "restart_pane": bool(self._managed),
             "logs": bool(self._managed),
         }.get(action, super().offers(action))
@@ -190,13 +195,14 @@ class DuelScreen(PanesScreen):
         idle = not self.duel.running and not self._starting
         if action == "fix":
             return bool(self.duel.fitting_length or (idle and larger_contexts(self.duel)))
+        if action in _COMMAND_KEYS:
+            return idle and self.offers(action) and not self._downloading
         return {
             "cancel": not idle or self._downloading,
             "skip": self.duel.cooling is not None,
             "repeat": idle and self._planner.last is not None,
             "restart": bool(parameters) and parameters[0] in self._managed,
             "restart_pane": self._focused_side in self._managed,
-            "quality": idle and self.offers(action) and not self._downloading,
             "clear": idle,
             "setup": idle,
         }.get(action, super().check_action(action, parameters))
@@ -238,7 +244,13 @@ class DuelScreen(PanesScreen):
         self._start(self._planner.noise())
 
     def action_quality(self) -> None:
-        self._comparison.start(quality_job(self._planner.quality()))
+        self._run_command("quality")
+
+    def action_diagnose(self) -> None:
+        self._run_command("diagnose")
+
+    def _run_command(self, name: str) -> None:
+        self._comparison.start(command_named(name).screen_job(self._planner.usual, self._comparison.targets["a"].raw))
         self._starting = True
         self.wake()
 

@@ -47,6 +47,7 @@ RULES: dict[str, Rule] = {
     "gpu_unused": build.gpu_unused,
     "cpu_offload": build.cpu_offload,
     "vram_spill": machine.vram_spill,
+    "slow_setting": setup.slow_setting,
     "generic_build": build.generic_build,
     "below_ceiling": ceiling.below_ceiling,
     "swapping": hardware.swapping,

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from backends.analysis.setups.slow_settings import slow_settings, spelled_change
+from backends.model.step import PLAIN
 from backends.analysis.duel import Duel
 from backends.analysis.findings.replies import unwanted_reasoning
 from backends.analysis.prompts.context_advice import for_asked_context
@@ -122,6 +124,17 @@ def advice_on_ignored(backend: Backend, side: Side, key: str) -> str:
     if key != "num_ctx":
         return f"Set it on the server, if that has such an option, or leave it out for {side.upper()}."
     return f"Use --set {side}:num_ctx=N." if engine.context_key else engine.context_advice.format(n="N")
+
+
+def slow_setting(duel: Duel) -> Iterator[Finding]:
+    """For one side by itself. In a comparison or a sweep, such a setting is likely to be what is being tested."""
+    if duel.candidates or duel.step is not PLAIN or not (found := list(slow_settings(duel, "a"))):
+        return
+    message = f"A runs with {listed(each.title for each in found)}."
+    detail = f"That slows its {listed(each.figure.on for each in found)}."
+    change = spelled_change(duel, "a", {name: value for each in found for name, value in each.change.items()})
+    advice = f"Give it {change}. " if change else ""
+    yield Finding("slow_setting", "a", "warning", message, f"{advice}`llmduel explain` measures the gain.", detail)
 
 
 def settings_differ(duel: Duel) -> Iterator[Finding]:

@@ -1,7 +1,11 @@
 """`llmduel quality`: whether each side's output is still as good as A's."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
+from backends.commands.quality.job import quality_job
+from backends.duel.comparison import Job
+from backends.duel.plan import Plan
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.fail_on import CONDITIONS, GRADES, NEED_TWO_SIDES, Gap, for_each, hidden_hosts, prompt_gaps
@@ -25,6 +29,10 @@ class Quality(Command):
         "is a quality check. Its runs are not timed, so it has no speed to compare.",
         "`llmduel report` gives its grades. For speed, give two recordings of `llmduel run`.",
     )
+
+    def screen_job(self, usual: Plan, raw: bool) -> Job:
+        """The plan has no prompt, so that the check sends its own."""
+        return quality_job(replace(usual, rounds=None))
 
     def rules(self, duel: Duel) -> Mapping[str, Rule]:
         return _RULES

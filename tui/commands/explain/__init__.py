@@ -1,5 +1,6 @@
 """`llmduel explain`."""
 
+from tui.commands.diagnose import diagnose
 from backends.commands.explain.job import explain_job
 from backends.config.loading import Config
 from backends.config.plans import run_plan
@@ -15,10 +16,13 @@ VIEW = ExplainView()
 
 @writes_json
 def explain(config: Config) -> ExitStatus:
-    if len(names := named_sides(config)) != 2:
+    names = named_sides(config)
+    if len(names) == 1:
+        return diagnose(config, names)
+    if len(names) != 2:
         raise UsageError(
-            f"explain takes two sides, and got {len(names)}.",
-            "Give A and B, as in `llmduel explain ollama llama.cpp@9222 --model qwen3:8b`.",
+            f"explain takes one side or two, and got {len(names)}.",
+            "Give A, as in `llmduel explain ollama#qwen3:8b`, or A and B.",
         )
     plan = run_plan(config)
     if plan.mode == "parallel" or plan.noise:

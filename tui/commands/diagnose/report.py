@@ -1,0 +1,203 @@
+"""What `llmduel explain` says of one side, for every format."""
+
+import shlex
+from collections.abc import Iterator
+
+from backends.analysis.ceiling.limit import ceiling
+from backends.analysis.speed.summary import summarise
+from backends.analysis.duel import Duel
+from backends.analysis.experiment import Experiment
+from backends.analysis.findings import RULES
+from backends.analysis.setups.slow_settings import spelled_change
+from backends.analysis.setups.start_settings import effective
+from backends.analysis.speed.figures import DECODE, PREFILL, TTFT
+from backends.analysis.speed.summary import summarise
+from backends.analysis.speed.verdicts import lead_figure, verdict, verdicts
+from backends.commands.diagnose.diagnosis import Case, Diagnosis, Outcome, Trial, diagnosis, part_of
+from backends.commands.diagnose.suspects import unchecked
+from backends.engines.llama_cpp import LLAMA_CPP
+from backends.model.requests import Settings
+from backends.model.setup import SetupKey
+from tui import wording
+from tui.commands.diagnose.json_types import DiagnosisJson, SuspectJson, TrialJson
+from tui.reports.ceiling import ceiling_sentence
+from tui.reports.figure_tables import figures_table
+from tui.reports.figure_words import capitalised, short_title, side_text
+from tui.reports.json_verdict import verdicts_json
+from tui.reports.tables import Row, Table
+from tui.reports.view import Account, HistoryRow, View
+from tui.wording import escape_controls, listed, one_line
+
+_OUTCOMES = {
+    Outcome.FASTER: "kept",
+    Outcome.SLOWER: "worse",
+    Outcome.TRADE_OFF: "loses on the other speed",
+    Outcome.NONE: "no gain shown",
+    Outcome.NOT_APPLIED: "did not take effect",
+}
+
+
+class DiagnosisView(View):
+    title = "why is it slow?"
+    json_key = "explanation"
+
+    def headline(self, experiment: Experiment, on_screen: bool = False) -> str:
+        found = diagnosis(experiment)
+        if not any(run.ok for run in found.alone.measured()):
+            return "No reply was finished, so there is nothing to explain."
+        if experiment.duel.running:
+            return _speed(found.alone)
+        return _answer(found) if on_screen else f"{_speed(found.alone)} {_answer(found)}"
+
+    def account(self, experiment: Experiment, detailed: bool) -> Account:
+        found = diagnosis(experiment)
+        trials = sum(case.trial is not None for case in found.cases)
+        figures = figures_table(experiment.only(found.alone).duel, detailed)
+        return Account(
+            summary=list(_sentences(found, experiment)),
+            method=f"explain, with {wording.plural(trials, 'change')} tried",
+            figures=figures,
+            sections={"Suspects, likeliest first": _table(found)} if found.cases else {},
+            commands=_commands(found),
+        )
+
+    def json(self, experiment: Experiment) -> DiagnosisJson:
+        found = diagnosis(experiment)
+        own = [case.suspect for case in found.cases]
+        tried = sorted((case for case in found.cases if case.trial), key=lambda case: _place(experiment, case))
+        last = part_of(found.result) if found.result else None
+        return DiagnosisJson(
+            suspects=[SuspectJson(each.code, each.title, each.cost, each.change) for each in own],
+            steps=[_trial_json(found.alone, case, case.trial) for case in tried if case.trial],
+            gain=verdicts_json(verdicts(found.result)) if found.result else None,
+            command=(last and last.command) or None,
+            check=(last and last.check) or None,
+            unchecked=unchecked(found.alone),
+        )
+
+    def announcement(self, experiment: Experiment, place: int) -> str:
+        part = part_of(experiment.parts[place])
+        if part.kind == "alone":
+            return "Measuring decode and prefill."
+        if part.kind == "together":
+            return "Measuring all the changes that won, against the server as it was."
+        start = f"Trial {place} of {part.trials}: {_spelled(experiment.parts[0], part.change)}, before against after."
+        return f"{start} The server reloads its model for that option, and back." if part.reloads else start
+
+    def history_row(self, experiment: Experiment, usual: HistoryRow) -> HistoryRow:
+        return usual._replace(sent="explain")
+
+
+def _place(experiment: Experiment, case: Case) -> int:
+    return next(place for place, part in enumerate(experiment.parts) if case.trial and part is case.trial.part)
+
+
+def _spelled(alone: Duel, change: Settings) -> str:
+    return one_line(spelled_change(alone, "a", change))
+
+
+def _speed(alone: Duel) -> str:
+    if ceiling(alone, "a").share is not None:
+        return ceiling_sentence(alone, "a")
+    return f"It decodes at {side_text(DECODE, summarise(alone, 'a'))}."
+
+
+def _answer(found: Diagnosis) -> str:
+    if found.result:
+        change = part_of(found.result).change
+        causes = [case.suspect.title for case in found.cases if case.proved and case.suspect.change.items() <= change.items()]
+        return f"It is slowed by {listed(causes)}: {_spelled(found.alone, change)} gives {_gains(found.result)}."
+    if open_cases := [case for case in found.cases if not case.cleared]:
+        return f"The likeliest cause, not proved: {open_cases[0].suspect.title}."
+    if any(RULES["below_ceiling"](found.alone)):
+        return "That is far too low, and llmduel found no cause."
+    return "Nothing is wrong that llmduel can see."
+
+
+def _gains(part: Duel) -> str:
+    """Each speed on which B has won."""
+    gains = []
+    for figure in (DECODE, PREFILL if verdict(part, PREFILL).ratio else TTFT):
+        if (judged := verdict(part, figure)).outcome == "b":
+            gains.append(f"{judged.ratio:.2f} times the {figure.title} ({judged.low:.2f}–{judged.high:.2f})")
+    return listed(gains)
+
+
+def _sentences(found: Diagnosis, experiment: Experiment) -> Iterator[str]:
+    for case in found.cases:
+        if case.proved and case.suspect.alters_output:
+            yield f"{_spelled(found.alone, case.suspect.change)} can alter the replies: check it with the line below."
+        if case.proved and SetupKey.CONTEXT in case.suspect.change:
+            yield f"Prompts of over {case.suspect.change[SetupKey.CONTEXT]:,} tokens will no longer fit."
+    if (ended := experiment.duel.ended) and ended.cancelled:
+        yield "It was stopped early, so not every change was tried."
+    if not any(run.ok for run in found.alone.measured()):
+        return
+    if ceiling(found.alone, "a").share is None:
+        yield ceiling_sentence(found.alone, "a")
+    elif not found.cases:
+        yield "Sound set-ups reach a third to nine tenths of the ceiling, so the share cannot show a fault of 20%."
+    if missing := unchecked(found.alone):
+        yield f"Not checked, as llmduel cannot see them here: {listed(missing)}."
+
+
+def _table(found: Diagnosis) -> Table:
+    rows = []
+    for case in found.cases:
+        change = _spelled(found.alone, case.suspect.change) if case.suspect.change else ""
+        cells = (capitalised(case.suspect.title), case.suspect.cost, change, _result(case))
+        rows.append(Row(cells, "differs" if case.proved else "main"))
+    caption = "A ratio is after the change over before it, with its 95% interval."
+    has_ratio = any(case.trial and case.trial.judged.ratio for case in found.cases)
+    return Table(("suspect", "expected cost", "change", "measured"), rows, caption=caption if has_ratio else "")
+
+
+def _result(case: Case) -> str:
+    if (trial := case.trial) is None:
+        return "not tried"
+    if trial.failure:
+        return f"failed: {one_line(trial.failure.message, 120)}"
+    said = _OUTCOMES.get(trial.outcome) or trial.judged.reason or "not measured"
+    if trial.judged.ratio is None or trial.judged.unfair:
+        return said
+    return f"{short_title(lead_figure(trial.part))} {wording.ratio(trial.judged)}, {said}"
+
+
+def _commands(found: Diagnosis) -> dict[str, str]:
+    lines = {}
+    if found.result:
+        part = part_of(found.result)
+        lines["To send in each request" if part.reloads else "To start it so"] = part.command
+        lines["To check that its output is still right"] = part.check
+    lines["To try the changes, on a copy that llmduel starts"] = _on_a_copy(found)
+    return {title: escape_controls(line) for title, line in lines.items() if line}
+
+
+def _on_a_copy(found: Diagnosis) -> str:
+    """For a llama-server that was already running, which llmduel must leave as it is."""
+    alone, backend = found.alone, found.alone.backends.get("a")
+    change = {name: value for case in found.cases if not case.trial for name, value in case.suspect.change.items()}
+    if not (change and backend and backend.engine == LLAMA_CPP.name and backend.origin is None):
+        return ""
+    program, weights = alone.setups["a"].files or ("PATH/TO/llama-server", "MODEL.gguf")
+    arguments = f"b:{spelled_change(alone, 'a', change)}"
+    return shlex.join(["llmduel", "run", backend.url, f"{program}#{weights}", "--like", "b:a", "--args", arguments]) + (
+        " --on decode,prefill"
+    )
+
+
+def _trial_json(alone: Duel, case: Case, trial: Trial) -> TrialJson:
+    name, value = next(iter(case.suspect.change.items()))
+    return TrialJson(
+        setting=name,
+        before=effective(alone, "a").get(name),
+        after=value,
+        change=case.suspect.change,
+        on=lead_figure(trial.part).on,
+        outcome=trial.outcome,
+        ratio=trial.judged.ratio,
+        low=trial.judged.low,
+        high=trial.judged.high,
+        reason=trial.failure.message if trial.failure else trial.judged.reason,
+        alters_output=case.suspect.alters_output,
+    )
