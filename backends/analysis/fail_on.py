@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from backends.analysis.ceiling.shortfall import why_not_judged
 from backends.analysis.devices import slow_signs, slow_states
-from backends.analysis.setups.start_settings import effective
 from backends.analysis.devices.readings import cpus_of, gpus_of
 from backends.analysis.duel import Duel
 from backends.analysis.findings import RULES
@@ -14,6 +13,7 @@ from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.replies import agreement
 from backends.analysis.replies.tool_calls import Flaw
 from backends.analysis.run import Run
+from backends.analysis.setups.start_settings import effective
 from backends.analysis.speed.figure import JudgedFigure
 from backends.analysis.speed.figures import DECODE
 from backends.analysis.speed.judging import Undecided, Verdict

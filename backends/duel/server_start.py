@@ -4,7 +4,6 @@ import asyncio
 import os
 import shutil
 
-from backends.sensors.processes import LaunchInfo
 from backends.engines.server import Server, Start
 from backends.engines.start_settings import Defaults
 from backends.launch import confinement
@@ -13,6 +12,7 @@ from backends.launch.launcher import spec_of
 from backends.model.requests import Side
 from backends.sensors.cpu import default_threads
 from backends.sensors.monitor import Monitor
+from backends.sensors.processes import LaunchInfo
 
 
 async def read_start(side: Side, server: Server, monitor: Monitor) -> Start:

@@ -4,8 +4,6 @@ Other systems, and most virtual machines, give only the nominal clock, which wou
 """
 
 import functools
-import os
-import sys
 import re
 import statistics
 from pathlib import Path

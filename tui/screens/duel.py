@@ -101,7 +101,8 @@ class DuelScreen(PanesScreen):
     @property
     def _usual_hint(self) -> str:
         if len(self._comparison.targets) == 1:
-            return f"Type a prompt, run a workload with {key_name('workload')}, or ask why it is slow: {key_name('diagnose')}."
+            workload, why = key_name("workload"), key_name("diagnose")
+            return f"Type a prompt, run a workload with {workload}, or ask why it is slow: {why}."
         return f"Type a prompt, open a file with {key_name('open')}, or get a verdict with {key_name('workload')}."
 
     def on_mount(self) -> None:

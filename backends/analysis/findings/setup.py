@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from backends.analysis.setups.slow_settings import slow_settings, spelled_change
-from backends.model.step import PLAIN
 from backends.analysis.duel import Duel
 from backends.analysis.findings.replies import unwanted_reasoning
 from backends.analysis.prompts.context_advice import for_asked_context
 from backends.analysis.prompts.conversation import listed
 from backends.analysis.setups.side_by_side import SetupRow, setup_rows
+from backends.analysis.setups.slow_settings import slow_settings, spelled_change
 from backends.engines.table import engine_of
 from backends.model.observations import Backend, Finding
 from backends.model.requests import Side
 from backends.model.setup import CONTEXT_PADDING, SetupKey, Source
+from backends.model.step import PLAIN
 from backends.protocols.left_out import FIXED_NAMES, HINTS, left_out
 
 _WEIGHTS = (SetupKey.QUANTISATION, SetupKey.WEIGHTS, SetupKey.WEIGHTS_DIGEST, SetupKey.PARAMETERS)

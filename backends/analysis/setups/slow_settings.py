@@ -66,7 +66,9 @@ def _threads(duel: Duel, side: Side, threads: object) -> SlowSetting | None:
         return SlowSetting("threads", f"{threads} threads on {cores}", "several times", DECODE, change)
     if 2 * threads <= usable and threads < _ENOUGH_THREADS:
         title = f"{'1 thread' if threads == 1 else f'{threads} threads'} on {cores}"
-        return SlowSetting("threads", title, f"up to {min(usable, _ENOUGH_THREADS) / threads:.2g} times", DECODE, change)
+        return SlowSetting(
+            "threads", title, f"up to {min(usable, _ENOUGH_THREADS) / threads:.2g} times", DECODE, change
+        )
     return None
 
 

@@ -9,7 +9,7 @@ from typing import Literal
 from backends.analysis.duel import Duel
 from backends.analysis.setups.slow_settings import in_requests, works_on_cpu
 from backends.analysis.speed.figure import JudgedFigure
-from backends.analysis.speed.figures import DECODE, PEAK_RSS, PREFILL, TTFT
+from backends.analysis.speed.figures import PEAK_RSS, PREFILL, TTFT
 from backends.analysis.speed.summary import summarise
 from backends.commands.diagnose.diagnosis import DiagnosisPart, Outcome, trial_of
 from backends.commands.diagnose.suspects import Suspect, suspects

@@ -38,7 +38,7 @@ _CHECKS = {
     "cpu_offload": "the device",
     "vram_spill": "a spill",
     "swapping": "swap",
-    "thermal_throttle": "heat and power",
+    "thermal_throttle": "throttling",
     "busy_machine": "other processes",
     "low_power": "low-power states",
     "generic_build": "the build",

@@ -3,9 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from backends.commands.quality.job import quality_job
-from backends.duel.comparison import Job
-from backends.duel.plan import Plan
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.fail_on import CONDITIONS, GRADES, NEED_TWO_SIDES, Gap, for_each, hidden_hosts, prompt_gaps
@@ -13,6 +10,9 @@ from backends.analysis.findings import RULES, Rule
 from backends.commands import Command
 from backends.commands.quality.findings import quality_damaged, quality_shifted
 from backends.commands.quality.grades import QualityCheck, qualities
+from backends.commands.quality.job import quality_job
+from backends.duel.comparison import Job
+from backends.duel.plan import Plan
 from backends.model.errors import Failure
 
 _RULES: dict[str, Rule] = {

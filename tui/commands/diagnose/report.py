@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Iterator
 
 from backends.analysis.ceiling.limit import ceiling
-from backends.analysis.speed.summary import summarise
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.findings import RULES
@@ -105,7 +104,9 @@ def _speed(alone: Duel) -> str:
 def _answer(found: Diagnosis) -> str:
     if found.result:
         change = part_of(found.result).change
-        causes = [case.suspect.title for case in found.cases if case.proved and case.suspect.change.items() <= change.items()]
+        causes = [
+            case.suspect.title for case in found.cases if case.proved and case.suspect.change.items() <= change.items()
+        ]
         return f"It is slowed by {listed(causes)}: {_spelled(found.alone, change)} gives {_gains(found.result)}."
     if open_cases := [case for case in found.cases if not case.cleared]:
         return f"The likeliest cause, not proved: {open_cases[0].suspect.title}."

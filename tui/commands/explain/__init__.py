@@ -1,6 +1,5 @@
 """`llmduel explain`."""
 
-from tui.commands.diagnose import diagnose
 from backends.commands.explain.job import explain_job
 from backends.config.loading import Config
 from backends.config.plans import run_plan
@@ -9,6 +8,7 @@ from backends.model.errors import ExitStatus, UsageError
 from tui.cli.jobs import run_job
 from tui.cli.results import writes_json
 from tui.cli.sides import new_comparison
+from tui.commands.diagnose import diagnose
 from tui.commands.explain.report import ExplainView
 
 VIEW = ExplainView()
