@@ -152,7 +152,7 @@ class _Prompt:
     raw: bool = _switch("skip the chat template on every side")
     max_tokens: int | None = _option(
         "N",
-        "the longest reply; default: 256, or the workload's",
+        "the longest reply; default: 256, or what suits the workload or the figure",
         values.whole(1),
         help_of={"quality": "the longest reply; default: 32 for its own prompts"},
     )

@@ -138,4 +138,5 @@ def run_plan(config: Config, rounds: int | Literal["auto"] = "auto") -> Plan:
     """Without the screen, there is always something to send."""
     plan = opening_plan(config, rounds, 1, CHAT_PROMPT)
     assert plan
-    return plan
+    awaits_verdict = plan.rounds is None and (len(config.sides) > 1 or plan.noise)
+    return replace(plan, short_rounds=awaits_verdict and plan.on == (DECODE,) and not config.prompt_source.given)

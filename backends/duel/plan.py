@@ -19,7 +19,9 @@ from backends.prompts.workloads import Workload
 WARMUP_TOKENS = 16
 PREFILL_TOKENS = 512
 """The length of the prompt that llmduel brings for prefill and TTFT."""
-_REPLY_TOKENS = {PREFILL: 16, TTFT: 16, LOAD: 16, DECODE: 64, ENERGY: 1024}
+ROUND_TOKENS = 64
+"""A longer reply is hardly less noisy, so more rounds of this length reach a verdict sooner."""
+_REPLY_TOKENS = {PREFILL: 16, TTFT: 16, LOAD: 16, DECODE: ROUND_TOKENS, ENERGY: 1024}
 """A longer reply would add nothing to the figure. Energy needs a few seconds of decoding."""
 
 
@@ -35,6 +37,8 @@ class Plan:
     """The figures that the duel is about."""
     sized_for: tuple[JudgedFigure, ...] = ()
     """The figures that the replies' length is to suit, where a command has since narrowed `on` to one of them."""
+    short_rounds: bool = False
+    """The prompt is llmduel's own, and the rounds are only to bring a verdict on decode speed."""
     insists: bool = False
     """A figure that cannot be measured is wrong usage."""
     shared_by: int = 1
@@ -124,6 +128,8 @@ class Plan:
         has_its_own = any("max_tokens" in prompt.options for prompt in self.prompts)
         is_fixed = self.workload is not None and self.workload.name not in ("chat", "document", "file")
         figures = self.sized_for or self.on
+        if self.short_rounds:
+            return ROUND_TOKENS
         if self.rounds == 1 or figures == (DECODE,) or has_its_own or is_fixed:
             return usual
         suited = [_REPLY_TOKENS[figure] for figure in figures if figure in _REPLY_TOKENS]

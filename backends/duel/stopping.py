@@ -8,7 +8,7 @@ from backends.analysis.duel import Duel
 from backends.analysis.speed.figure import JudgedFigure
 from backends.analysis.speed.figures import LOAD, judged_figures
 from backends.analysis.speed.judging import Evidence, Undecided, Verdict
-from backends.analysis.speed.outlook import MOST_ROUNDS, out_of_reach
+from backends.analysis.speed.outlook import MOST_ROUNDS, MOST_STARTS, out_of_reach
 from backends.analysis.speed.pairing import PromptGroup, failing_sides
 from backends.analysis.speed.stalls import stalling
 from backends.analysis.speed.verdicts import (
@@ -29,8 +29,6 @@ _ROUNDS_WITHOUT_VERDICT = 5
 """Enough for a median and a trend, where no number of rounds would bring a verdict."""
 _LONGEST_START = 8
 """After so many rounds with a hint of a gap and no verdict, a fresh start tells more than another round."""
-_MOST_STARTS = MOST_ROUNDS // 2
-"""A long file of prompts, or many --rounds, gets no more starts than automatic rounds can have."""
 _MOST_GROUPS = 6
 """With up to so many prompts or kinds, each start gets all of them equally often."""
 _SUSPICIOUS_GAP = 1.25
@@ -112,7 +110,7 @@ def _is_impossible(judged: Verdict) -> bool:
 
 def _needs_a_start(plan: Plan, duel: Duel, sides: list[Side], rounds: int) -> bool:
     own = [side for side in sides if duel.has_own_server(side)]
-    if not own or "a" in failing_sides(duel) or duel.starts >= _MOST_STARTS:
+    if not own or "a" in failing_sides(duel) or duel.starts >= MOST_STARTS:
         return False
     if plan.enough and rounds >= FEWEST_FOR_A_VERDICT:
         return True

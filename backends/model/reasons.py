@@ -28,7 +28,7 @@ class MissingCause(Worded):
     NO_MATCH = "no_match", "--process: no match"
     SEVERAL_MATCH = "several_match", "--process: several match"
     NOT_PERMITTED = "not_permitted", "not permitted"
-    SERVER_ENDED = "server_ended", "server ended"
+    SERVER_ENDED = "server_ended", "not running"
     NO_GPU = "no_gpu", "no GPU"
     NO_GPU_IN_USE = "no_gpu_in_use", "no GPU in use"
     GPU_UNREADABLE = "gpu_unreadable", "GPU unreadable: {detail}"

@@ -11,7 +11,7 @@ from backends.analysis.speed.stats import mean_radius, starts_radius, variance
 from backends.analysis.speed.verdicts import asked_figures, ratios_of, rule_for, verdict
 from backends.model.requests import Side
 
-MOST_ROUNDS = 30
+MOST_ROUNDS, MOST_STARTS = 60, 15
 _FEWEST_TO_FORECAST = 3
 _FEWEST_TO_GIVE_UP, _FEWEST_SAVED = 8, 3
 _LEAST_CHANCE = 0.1
@@ -38,7 +38,9 @@ class _Prospect:
     def _starts_after(self, more: int) -> int:
         starts, rounds = len(self._evidence.start_means), len(self._evidence.logs)
         rounds_per_start = rounds / starts if starts > 1 else 2
-        return starts + int(more / rounds_per_start)
+        expected = starts + int(more / rounds_per_start)
+        # Under `--on load` each round is a start, and only the rounds are limited.
+        return expected if rounds_per_start == 1 else min(expected, max(starts, MOST_STARTS))
 
     def _radius(self, more: int) -> float | None:
         """The half-width that a winner's interval is expected to have after so many more rounds."""
