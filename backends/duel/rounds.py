@@ -18,7 +18,7 @@ from backends.duel.server_session import ServerSession
 from backends.duel.stopping import Move, next_move
 from backends.model.errors import BackendError, UsageError
 from backends.model.events import Emit, Restarted, VerdictOutOfReach, WorkloadTooLong, now
-from backends.model.requests import Prompt, Settings, Side, Timeouts, marked
+from backends.model.requests import Prompt, Settings, Side, Timeouts, marked, user_prompt
 from backends.prompts.workloads import SHORTEST_TOKENS, Workload
 from backends.tokens.parts import certain_text
 from backends.tokens.prompt_tokenizer import bounds
@@ -135,6 +135,9 @@ class RoundScheduler:
             self._did_not_start.discard(session)
 
     async def _load(self, session: ServerSession) -> None:
+        if session.local_server and session.is_cold:
+            # The load is timed to this probe's first token, and a long prefill must not pass for a slow load.
+            await self._runner.probe(session, user_prompt("Hello"))
         if session.local_server:
             await self._runner.probe(session, marked(self._warmup, new_marker()), WARMUP_TOKENS)
         self._note_run(session)

@@ -79,6 +79,11 @@ class ServerSession:
         """The server, unless it forwards the model's requests: then it is sent no prompt of llmduel's own."""
         return None if self.runs_elsewhere else self.server
 
+    @property
+    def is_cold(self) -> bool:
+        """Whether its next request will be the first since its server started, or will load the model."""
+        return self._start_s is not None or (self.server is not None and self.server.loaded is False)
+
     def use_options(self, options: Settings) -> bool:
         """Uses a saved request's options from now on. Returns whether they make the model load again."""
         self.target = replace(self.target, options=options)

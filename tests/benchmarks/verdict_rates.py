@@ -16,28 +16,24 @@ from tests.support.simulation import (
     starts_taken,
 )
 
-TRIALS, TRIALS_OF_MORE_SIDES, SEARCHES = 500, 100, 100
+TRIALS, TRIALS_OF_MORE_SIDES, SEARCHES = 200, 50, 40
+SHOWN = ("plain noise", "drift and outliers", "5% noise")
 ROWS = {
-    "no gap: a winner on any one metric, at most": lambda machine: max(false_winners(machine, TRIALS).values()),
-    "2% gap, inside the tolerance: a winner": partial(called, trials=TRIALS, gap=0.02, within=30),
+    "no gap: a winner on any one figure, at most": lambda machine: max(false_winners(machine, TRIALS).values()),
+    "2% gap, inside the tolerance: a winner": partial(called, trials=TRIALS, gap=0.02),
     "5% gap: called in 15 rounds": partial(called, trials=TRIALS, within=15),
-    "5% gap: called in 30": partial(called, trials=TRIALS, within=30),
-    "8% gap: called in 10": partial(called, trials=TRIALS, gap=0.08, within=10),
+    "5% gap: called": partial(called, trials=TRIALS),
+    "3 sides, no gap: any winner on one figure, at most": lambda machine: max(
+        false_winners(machine, TRIALS_OF_MORE_SIDES, 3).values()
+    ),
 }
-for count in (3, 8):
-    ROWS[f"{count} sides, no gap: any winner on one metric, at most"] = lambda machine, sides=count: max(
-        false_winners(machine, TRIALS_OF_MORE_SIDES, sides).values()
-    )
-    ROWS[f"{count} sides, 5% gap: called in 15 rounds"] = partial(
-        called, trials=TRIALS_OF_MORE_SIDES, within=15, sides=count
-    )
 BISECT_ROWS = {
     "bisect, 10% regression: the right build of 64": partial(right_build, trials=SEARCHES),
     "bisect, no regression: any culprit": partial(false_culprits, trials=SEARCHES),
 }
 START_ROWS = {
     "no gap: a winner, or a sweep's false confirmation": lambda machine: false_winners(machine, TRIALS)["decode_tps"],
-    "no gap: any effect in an explanation of three steps": partial(false_effects, trials=TRIALS // 4),
+    "no gap: any effect in an explanation of three steps": partial(false_effects, trials=TRIALS // 2),
     "10% gap: called": partial(called, trials=TRIALS, gap=0.1),
     "5% gap: called": partial(called, trials=TRIALS // 2),
 }
@@ -50,7 +46,7 @@ def table(rows, machines):
 
 
 def running():
-    table(ROWS | BISECT_ROWS, MACHINES | NOISY_MACHINES)
+    table(ROWS | BISECT_ROWS, {name: (MACHINES | NOISY_MACHINES)[name] for name in SHOWN})
 
 
 def started():

@@ -18,6 +18,8 @@ from backends.analysis.speed.stats import Interval, beyond_fence, mean_interval,
 from backends.analysis.speed.unfair import Unfair
 from backends.model.requests import Side
 
+_UNSEEN_NOISE = 0.12
+"""That of a ratio on a shared machine, such as a CI runner."""
 PAST_TOLERANCE = 0.26
 """How far past the tolerance a winner's estimate must lie, as a share of the interval's half-width."""
 
@@ -132,6 +134,9 @@ class Evidence:
 
     def expected_spread(self, between_starts: float) -> float:
         """The standard deviation that one start's mean is expected to have, from its start and from its rounds."""
+        if len(self.logs) == len(self._by_start):
+            # With one round for each start, as under `--on load`, the rounds' noise has not been seen by itself.
+            return math.hypot(between_starts, _UNSEEN_NOISE)
         rounds_per_start = statistics.harmonic_mean(map(len, self._by_start))
         return math.hypot(between_starts, self.round_noise / math.sqrt(rounds_per_start))
 

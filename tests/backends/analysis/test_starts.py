@@ -283,3 +283,8 @@ def test_the_two_prompts_of_a_short_start_do_not_outweigh_the_rest_of_a_file():
             duel.apply(events.Restarted(0))
     judged = verdict(duel, DECODE)
     assert judged.ratio == pytest.approx(0.5**0.1 * 0.56**0.9) and judged.outcome == "a"
+
+
+def test_two_single_rounds_that_agree_are_no_winner_as_their_noise_is_not_known():
+    assert verdict(played(1.25, 1.25, rounds=1, **OWN), DECODE).outcome == "undecided"
+    assert verdict(played(1.25, 1.25, rounds=2, **OWN), DECODE).outcome == "b"
