@@ -99,7 +99,8 @@ class SaveScreen(ModalScreen[None]):
         except OSError as error:
             self._problem.update(escape_controls(f"Cannot write {path}: {error.strerror}. Give another path."))
         else:
-            so_far = " It has the runs so far." * (self._experiment.duel.running and self._typed[1] != _PICTURE)
+            is_partial = self._experiment.duel.running and self._typed[1] != _PICTURE
+            so_far = " It has the runs so far." if is_partial else ""
             self.app.notify(escape_controls(f"Saved {path}.{so_far}"), markup=False)
             self.dismiss()
 

@@ -31,7 +31,8 @@ class Paragraphs:
         elif text := text.lstrip("\n"):
             while self._all and not self._all[-1][0]:
                 self._all.pop()
-            self._all += [_BLANK] * bool(self._all)
+            if self._all:
+                self._all.append(_BLANK)
         else:
             return
         self._open = style != MARKDOWN

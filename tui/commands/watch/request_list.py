@@ -116,8 +116,10 @@ class RequestList(Rows):
             row = columns.row(mark, own, flags, said, style)
             rows.append(((("".join(text for text, _ in row)), "picked"),) if run is self._picked else row)
         newer = len(self._runs) - top - len(self._in_view)
-        state = "following the newest" if self._picked is None else f"↓ {newer:,} newer" * bool(newer)
-        kept = f"{len(self._runs):,} of {self._total:,} kept" * (len(self._runs) < self._total)
+        state = f"↓ {newer:,} newer" if newer else ""
+        if self._picked is None:
+            state = "following the newest"
+        kept = f"{len(self._runs):,} of {self._total:,} kept" if len(self._runs) < self._total else ""
         self.show(boxed(rows, width, height, [title], [((kept, "muted"),), ((state, "muted"),)]))
 
 

@@ -100,7 +100,7 @@ class RequestScreen(Screen[None]):
         for finding in request_findings(self._duel, run):
             yield f"▲ {finding.summary}", "warning"
             yield finding.detail, "plain"
-            yield f"Fix: {finding.advice}" * (finding.advice not in fixes), "good"
+            yield "" if finding.advice in fixes else f"Fix: {finding.advice}", "good"
             fixes.add(finding.advice)
         yield "reply ".ljust(width, "─"), "muted"
         if self._duel.textless:

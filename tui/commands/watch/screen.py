@@ -174,7 +174,7 @@ class WatchView(PanesScreen):
         if not ((run := run or self.requests.current) and run.request):
             return
         stem = f"request-{run.started.round}"
-        names = (f"{stem}{f'-{copy}' * (copy > 1)}.json" for copy in count(1))
+        names = (f"{stem}-{copy}.json" if copy > 1 else f"{stem}.json" for copy in count(1))
         path = Path(next(name for name in names if not os.path.lexists(name)))
         try:
             save_request(run.prompt, run.request.model, path)
