@@ -152,6 +152,15 @@ class Duel:
             for reading in islice(reversed(self.readings), _SATURATED_READINGS)
         )
 
+    def reading_of(self, side: Side) -> events.SensorsRead | None:
+        """The latest reading that has this side. Those that follow a change of servers have none."""
+        latest = (*islice(reversed(self.readings), 1), *self.timeline[-1:])
+        return next((reading for reading in latest if side in reading.memory), latest[0] if latest else None)
+
+    def has_gpus(self, side: Side) -> bool:
+        reading = self.reading_of(side)
+        return reading is not None and reading.has_gpus(side)
+
     @property
     def at_once(self) -> int:
         return self.started.at_once if self.started else 1

@@ -1,4 +1,4 @@
-"""A scripted llama-server program whose speed differs from start to start, and whose `-ub` sets only its TTFT."""
+"""A scripted llama-server program whose speed differs from start to start, and whose flags set only its TTFT."""
 
 import argparse
 import shlex
@@ -37,12 +37,16 @@ def _main(program, slownesses, prefill, *words):
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--port", type=int)
     parser.add_argument("-ub", "--ubatch-size", type=int, default=512)
+    parser.add_argument("-fa", "--flash-attn")
     flags, _ = parser.parse_known_args(words)
+    if flags.flash_attn:
+        print("load_tensors: CUDA0 model buffer size = 100.00 MiB", flush=True)
     # Only now, so that --help answers quickly.
     from tests.support.clock import paced
     from tests.support.scripted import Scripted
 
-    pace = paced(0.005 * slowness, 0.04 * float(prefill) * (512 / flags.ubatch_size) ** 0.25)
+    drag = (512 / flags.ubatch_size) ** 0.25 * (3 if flags.flash_attn == "off" else 1)
+    pace = paced(0.005 * slowness, 0.04 * float(prefill) * drag)
     with Scripted("llama.cpp", port=flags.port, chunks=("word ",) * 8, **pace):
         return threading.Event().wait()
 

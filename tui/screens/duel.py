@@ -23,6 +23,7 @@ from backends.history import library
 from backends.model.events import AnyEvent, DuelEnded, DuelStarted, now
 from backends.model.requests import Message, Prompt, Side
 from tui.keys import bind, key_name
+from tui.reports.view import view_of
 from tui.screens.panes import PAGE_KEYS, VIEW_KEYS, PanesScreen
 from tui.widgets.compositor import paint_once_laid_out
 from tui.widgets.prompt_box import PromptBox
@@ -127,14 +128,24 @@ class DuelScreen(PanesScreen):
         for event in self._comparison.take():
             yield event
             self._starting &= not isinstance(event, DuelStarted)
+            in_command = isinstance(event, DuelStarted | DuelEnded) and self.duel.step.command_name in _COMMAND_KEYS
+            if in_command and isinstance(event, DuelStarted):
+                self._announce_part()
             if isinstance(event, DuelEnded):
-                self._planner.conversation.add(self._comparison.as_sent)
+                if not in_command:
+                    self._planner.conversation.add(self._comparison.as_sent)
                 self._draft_changed()
-                ends_command = self.duel.step.command_name in _COMMAND_KEYS and not event.more
+                ends_command = in_command and not event.more
                 if ends_command and self.is_current and not (event.cancelled or event.failure or self.prompt.text):
                     self.call_after_refresh(self.action_results)
         if self._after_download and not self._downloading:
             self._start(self._after_download)
+
+    def _announce_part(self) -> None:
+        """Says what a command turns to after its first part."""
+        place = len(self.experiment.parts) - 1
+        if place and (said := view_of(self.experiment).announcement(self.experiment, place)):
+            self.notify(said, markup=False)
 
     def moment(self) -> tuple[float, Row, Conversation]:
         status = status_row(
@@ -193,7 +204,11 @@ class DuelScreen(PanesScreen):
         return next((pane.side for pane in self.panes if pane.has_focus_within), None)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        idle = not self.duel.running and not self._starting
+        between_parts = self.duel.ended is not None and self.duel.ended.more
+        idle = not (self.duel.running or between_parts or self._starting)
+        if action == "fix" and self.duel.step.command_name == "diagnose":
+            # It would repeat the prompt that came before.
+            return False
         if action == "fix":
             return bool(self.duel.fitting_length or (idle and larger_contexts(self.duel)))
         if action in _COMMAND_KEYS:

@@ -15,14 +15,13 @@ _SUITED = "a release that was made for this hardware"
 def leaves_gpu_unused(duel: Duel, side: Side) -> bool:
     seen = duel.setups[side]
     on_cpu = seen.setup.get(SetupKey.DEVICE) == "CPU" and seen.cpu_asked is False
-    return on_cpu and bool(duel.readings) and duel.readings[-1].has_gpus(side)
+    return on_cpu and duel.has_gpus(side)
 
 
 def gpu_unused(duel: Duel) -> Iterator[Finding]:
     for side in duel.setups:
-        if not leaves_gpu_unused(duel, side):
+        if not (leaves_gpu_unused(duel, side) and (reading := duel.reading_of(side))):
             continue
-        reading = duel.readings[-1]
         gpus = [gpu for exporter in reading.exporters_of(side) for gpu in exporter.gpus] or reading.gpus
         has = listed(dict.fromkeys(gpu.name for gpu in gpus))
         message = f"{side.upper()} runs on the CPU alone, although its machine has a GPU ({has})."
@@ -34,7 +33,7 @@ def cpu_offload(duel: Duel) -> Iterator[Finding]:
     for side, seen in duel.setups.items():
         if leaves_gpu_unused(duel, side):
             continue
-        name, has_gpu = side.upper(), bool(duel.readings) and duel.readings[-1].has_gpus(side)
+        name, has_gpu = side.upper(), duel.has_gpus(side)
         advice = "Free some VRAM, lower the context length, or use a smaller quantisation."
         # With no GPU, the whole model is on the CPU as a matter of course.
         if seen.cpu_share and (seen.cpu_share < 1 or has_gpu):
@@ -88,7 +87,7 @@ def generic_build(duel: Duel) -> Iterator[Finding]:
 def _fault(duel: Duel, side: Side) -> str:
     """What keeps a side's build from suiting the machine, as the end of a sentence. Empty if nothing does."""
     seen, faults = duel.setups[side], []
-    if seen.sees_gpu is False and duel.readings and duel.readings[-1].has_gpus(side):
+    if seen.sees_gpu is False and duel.has_gpus(side):
         faults.append("has no working back end for this machine's GPU")
     if seen.unused_cpu_features and seen.cpu_share != 0 and seen.setup.get(SetupKey.GPU_LAYERS) != "all":
         faults.append(f"was compiled without {', '.join(seen.unused_cpu_features)}, which this CPU has")

@@ -54,7 +54,7 @@ def _busy_cpu(duel: Duel) -> str | None:
     usual = statistics.median(samples)
     if usual < BUSY_PERCENT:
         return None
-    return _others_used(usual, "the CPU", duel.readings[-1].cpu.busiest)
+    return _others_used(usual, "the CPU", (duel.timeline or duel.readings)[-1].cpu.busiest)
 
 
 def _busy_gpu(duel: Duel) -> str | None:

@@ -131,9 +131,9 @@ def slow_setting(duel: Duel) -> Iterator[Finding]:
     if duel.candidates or duel.step is not PLAIN or not (found := list(slow_settings(duel, "a"))):
         return
     message = f"A runs with {listed(each.title for each in found)}."
-    detail = f"That slows its {listed(each.figure.on for each in found)}."
+    detail = f"That usually slows its {listed(each.figure.on for each in found)}."
     change = spelled_change(duel, "a", {name: value for each in found for name, value in each.change.items()})
-    advice = f"Give it {change}. " if change else ""
+    advice = f"Try {change}. " if change else ""
     yield Finding("slow_setting", "a", "warning", message, f"{advice}`llmduel explain` measures the gain.", detail)
 
 

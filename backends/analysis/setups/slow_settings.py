@@ -38,7 +38,7 @@ def works_on_cpu(duel: Duel, side: Side) -> bool | None:
         return seen.cpu_share > 0 or bool(seen.setup.get(SetupKey.CPU_MOE))
     if SetupKey.DEVICE in seen.setup:
         return seen.setup[SetupKey.DEVICE] == "CPU"
-    if seen.fast_cores and duel.readings and not duel.readings[-1].has_gpus(side) and not duel.readings[-1].gpus:
+    if seen.fast_cores and (reading := duel.reading_of(side)) and not (reading.has_gpus(side) or reading.gpus):
         return True
     return None
 
@@ -101,11 +101,15 @@ def in_requests(duel: Duel, side: Side, change: Settings) -> Settings | None:
 
 def spelled_change(duel: Duel, side: Side, change: Settings) -> str:
     """The change as the side's engine takes it: options of a request, variables or flags."""
-    engine = engine_of(duel.backends[side])
-    words = []
+    backend = duel.backends[side]
+    engine, words = engine_of(backend), []
     for name, value in change.items():
         flag = engine.context_flag if name == SetupKey.CONTEXT else engine.flag_for(name)
-        if flag is None:
+        if name == SetupKey.CONTEXT and backend.origin is None and in_requests(duel, side, {name: value}):
+            words.append(f"{engine.context_key}={value}")
+        elif name == SetupKey.SLOTS and flag is None:
+            words += ["-np", str(value)]
+        elif flag is None:
             words.append(f"{name}={value}")
         elif flag.request_key:
             words.append(f"{flag.request_key}={999 if value == 'all' else value}")
@@ -113,4 +117,6 @@ def spelled_change(duel: Duel, side: Side, change: Settings) -> str:
             words.append(f"{flag.variables[0]}={int(value) if isinstance(value, bool) else value}")
         else:
             words += flag.words(value)
+            if name == SetupKey.KV_CACHE and (values := engine.flag_for(SetupKey.KV_CACHE_VALUES)):
+                words += values.words(value)
     return " ".join(words)

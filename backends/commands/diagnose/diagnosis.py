@@ -18,7 +18,8 @@ from backends.analysis.speed.verdicts import lead_figure, other_losses, verdict
 from backends.commands.diagnose.suspects import Suspect, suspects
 from backends.model.errors import Failure
 from backends.model.observations import settings_text
-from backends.model.requests import Record, Settings
+from backends.model.requests import Record, Settings, Side
+from backends.model.setup import setting_text
 from backends.model.step import ChangeValue, Step
 
 
@@ -45,9 +46,12 @@ class DiagnosisPart(Step, Record, frozen=True, tag="diagnose"):
     def setting(self) -> str:
         return ",".join(self.change) or self.kind
 
+    def value_text(self, side: Side) -> str:
+        return ",".join(map(setting_text, self.change.values())) if side == "b" else ""
+
     def without_text(self, change: ChangeValue) -> Self:
-        """The part without its command lines, which may hold any text."""
-        return structs.replace(self, command="", check="")
+        """The part without its command lines, which may hold any text. The options of a request are numbers."""
+        return structs.replace(self, command=self.command if self.reloads else "", check="")
 
 
 def part_of(duel: Duel) -> DiagnosisPart:
@@ -71,13 +75,18 @@ class Trial(Struct, frozen=True):
     outcome: Outcome
     judged: Verdict = Verdict("undecided")
     failure: Failure | None = None
+    """With another outcome than FAILED, it was the server without the change that failed."""
+
+
+def _failure(part: Duel, side: Side) -> Failure | None:
+    return part.failures.get(side) or next((run.failure for run in part.runs if run.side == side and run.failed), None)
 
 
 def trial_of(part: Duel) -> Trial:
-    runs = part.measured("b")
-    if not any(run.ok for run in runs):
-        failure = part.failures.get("b") or next((run.failure for run in part.runs if run.failed), None)
-        return Trial(part, Outcome.FAILED if failure else Outcome.UNDECIDED, failure=failure)
+    if failure := _failure(part, "b"):
+        return Trial(part, Outcome.FAILED, failure=failure)
+    if (failure := _failure(part, "a")) or not any(run.ok for run in part.measured("b")):
+        return Trial(part, Outcome.UNDECIDED, failure=failure)
     effects = [took_effect(part, "b", name, value) for name, value in part_of(part).change.items()]
     if all(effect is False for effect in effects) or unapplied_settings(part, "b") - unapplied_settings(part, "a"):
         return Trial(part, Outcome.NOT_APPLIED)

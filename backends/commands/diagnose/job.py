@@ -1,7 +1,9 @@
 """Measures one server, and tries each change that its suspects suggest in a paired duel."""
 
+import asyncio
 import contextlib
 import json
+import os
 import shlex
 from dataclasses import replace
 from typing import Literal
@@ -36,9 +38,16 @@ def diagnosis_job(plan: Plan) -> Job:
         finally:
             # On the screen, the next prompt goes to the server as it was given.
             if controller.targets != given:
-                await controller.change_to(given)
+                await _past_a_cancel(asyncio.create_task(controller.change_to(given)))
 
     return job
+
+
+async def _past_a_cancel(task: asyncio.Task[None]) -> None:
+    """Waits for the task's end. A cancel that came now would leave the job with no last event."""
+    with contextlib.suppress(asyncio.CancelledError):
+        await asyncio.shield(task)
+    await task
 
 
 async def _diagnose(controller: Controller, plan: Plan, given: Target) -> None:
@@ -46,11 +55,14 @@ async def _diagnose(controller: Controller, plan: Plan, given: Target) -> None:
     alone = await controller.compare(first, more=True)
     if alone.over:
         return
+    # What was changed on the screen holds for both sides of a trial.
+    given = replace(given, chosen=given.chosen | plan.overrides.get("a", {}))
     planned = [suspect for suspect in suspects(alone) if _changed(alone, given, suspect.change)]
     later = replace(
         plan,
         sized_for=plan.on,
         notices=(),
+        overrides={},
         forgives=True,
         gives_up=True,
         shared_by=max(1, len(planned)),
@@ -113,13 +125,20 @@ def _part(
 
 
 def _quality_line(before: Target, after: Target) -> str:
+    """Empty for a server that only a config file can describe."""
     words, flags = ["llmduel", "quality"], []
     for side, target in (("a", before), ("b", after)):
-        if (spec := spec_of(target)) is None:
+        if (spec := spec_of(target)) is None or spec.command or spec.environment or spec.model is None:
             return ""
-        words.append(f"{spec.title}#{spec.model.gguf}" if spec.model else spec.title)
+        words.append("#".join(map(_from_home, (spec.title, str(spec.model.gguf)))))
         if spec.arguments:
             flags += ["--args", f"{side}:{shlex.join(masked_words(['', *spec.arguments], {})[1:])}"]
         for variable in masked_words([], spec.variables):
             flags += ["--env", f"{side}:{variable}"]
     return shlex.join([*words, *flags, "--one-at-a-time"])
+
+
+def _from_home(path: str) -> str:
+    """The path without the user's name. llmduel itself reads a `~` in a side."""
+    home = os.path.expanduser("~/")
+    return "~/" + path.removeprefix(home) if path.startswith(home) else path

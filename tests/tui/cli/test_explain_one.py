@@ -69,13 +69,13 @@ def test_a_plain_run_of_one_side_names_what_is_in_plain_sight():
         for entry in report_of(seen({SetupKey.BATCH: 8, SetupKey.UBATCH: 8})).findings
         if entry.code == "slow_setting"
     ]
-    assert "a batch of 8 tokens" in str(entry) and "Give it -ub 512 -b 2048." in str(entry)
+    assert "a batch of 8 tokens" in str(entry) and "Try -ub 512 -b 2048." in str(entry)
 
 
 def test_a_partial_offload_names_what_may_have_pushed_it_there():
     setup = {SetupKey.SLOTS: 4, SetupKey.KV_CACHE: "f16"}
     found = suspects(seen(setup, gpu=card(23), vram=15 * GIB, cpu_share=0.25))
-    assert [each.title.partition(": ")[2] for each in found] == [
+    assert [each.title.removeprefix("25% of the model on the CPU ").strip("()") for each in found] == [
         "another model or program holds 8.0 GiB of VRAM",
         "it has 4 slots",
         "its KV cache is f16",
@@ -88,4 +88,10 @@ def test_a_partial_offload_names_what_may_have_pushed_it_there():
 
 def test_what_could_not_be_seen_is_listed():
     assert {"threads", "the batch size", "the build"} <= set(unchecked(seen({})))
+    too_short = seen({})
+    for run in too_short.runs:
+        run.peaks.rss_bytes = GIB
+    assert "other processes" in unchecked(too_short) and "swap" not in unchecked(too_short)
+    too_short.runs[0].peaks.background_percents += [69, 73]
+    assert [each.code for each in suspects(too_short)] == ["busy_machine"]
     assert not {"threads", "the batch size"} & set(unchecked(seen({SetupKey.THREADS: 8, SetupKey.BATCH: 512})))

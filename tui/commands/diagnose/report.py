@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from backends.analysis.ceiling.limit import ceiling
+from backends.analysis.ceiling.shortfall import why_not_judged
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.findings import RULES
@@ -11,7 +12,7 @@ from backends.analysis.setups.slow_settings import spelled_change
 from backends.analysis.setups.start_settings import effective
 from backends.analysis.speed.figures import DECODE, PREFILL, TTFT
 from backends.analysis.speed.summary import summarise
-from backends.analysis.speed.verdicts import lead_figure, verdict, verdicts
+from backends.analysis.speed.verdicts import asked_figures, lead_figure, verdict, verdicts
 from backends.commands.diagnose.diagnosis import Case, Diagnosis, Outcome, Trial, diagnosis, part_of
 from backends.commands.diagnose.suspects import unchecked
 from backends.engines.llama_cpp import LLAMA_CPP
@@ -34,6 +35,13 @@ _OUTCOMES = {
     Outcome.NONE: "no gain shown",
     Outcome.NOT_APPLIED: "did not take effect",
 }
+_SPOIL_THE_RUNS = {
+    "truncated": "It truncated the prompt",
+    "rejected_too_long": "It refused a prompt as too long",
+    "server_changed": "The server changed during the runs",
+    "slowing_down": "It slowed down from run to run",
+}
+"""The findings with which a server cannot be called sound, by code."""
 
 
 class DiagnosisView(View):
@@ -44,7 +52,7 @@ class DiagnosisView(View):
         found = diagnosis(experiment)
         if not any(run.ok for run in found.alone.measured()):
             return "No reply was finished, so there is nothing to explain."
-        if experiment.duel.running:
+        if not experiment.duel.over:
             return _speed(found.alone)
         return _answer(found) if on_screen else f"{_speed(found.alone)} {_answer(found)}"
 
@@ -98,7 +106,10 @@ def _spelled(alone: Duel, change: Settings) -> str:
 def _speed(alone: Duel) -> str:
     if ceiling(alone, "a").share is not None:
         return ceiling_sentence(alone, "a")
-    return f"It decodes at {side_text(DECODE, summarise(alone, 'a'))}."
+    summary = summarise(alone, "a")
+    if summary.value(DECODE) is None:
+        return "Its replies gave no decode speed."
+    return f"It decodes at {side_text(DECODE, summary)}."
 
 
 def _answer(found: Diagnosis) -> str:
@@ -108,34 +119,66 @@ def _answer(found: Diagnosis) -> str:
             case.suspect.title for case in found.cases if case.proved and case.suspect.change.items() <= change.items()
         ]
         return f"It is slowed by {listed(causes)}: {_spelled(found.alone, change)} gives {_gains(found.result)}."
-    if open_cases := [case for case in found.cases if not case.cleared]:
-        return f"The likeliest cause, not proved: {open_cases[0].suspect.title}."
-    if any(RULES["below_ceiling"](found.alone)):
-        return "That is far too low, and llmduel found no cause."
+    # A sound GPU reaches its power limit too.
+    cases = [case for case in found.cases if case.suspect.code != "power_cap"]
+    if open_cases := [case for case in cases if not case.cleared]:
+        first = open_cases[0]
+        if first.trial and first.trial.outcome is Outcome.NONE:
+            return f"The first suspect is {first.suspect.title}, but its change showed no gain."
+        return f"The likeliest cause, not proved: {first.suspect.title}."
+    if any(case.suspect.code == "cpu_offload" for case in cases):
+        return "Part of the model is on the CPU, and no change that was tried made it faster."
+    return _without_a_suspect(found.alone)
+
+
+def _without_a_suspect(alone: Duel) -> str:
+    trouble = next((words for code, words in _SPOIL_THE_RUNS.items() if any(RULES[code](alone))), "")
+    if failed := sum(run.failed for run in alone.runs):
+        trouble = trouble or f"{failed} of its {len(alone.runs)} requests failed"
+    if trouble:
+        return f"{trouble}, so llmduel cannot call it sound."
+    if not alone.ran_to_end:
+        return "It was not measured to the end."
+    if any(RULES["below_ceiling"](alone)):
+        return "It is far below its ceiling, and llmduel found no cause."
+    if why_not_judged(alone, "a"):
+        return "llmduel found no suspect, but has no ceiling to judge its speed by."
     return "Nothing is wrong that llmduel can see."
 
 
 def _gains(part: Duel) -> str:
     """Each speed on which B has won."""
     gains = []
-    for figure in (DECODE, PREFILL if verdict(part, PREFILL).ratio else TTFT):
+    for figure in (DECODE, TTFT if TTFT in asked_figures(part) or not verdict(part, PREFILL).ratio else PREFILL):
         if (judged := verdict(part, figure)).outcome == "b":
             gains.append(f"{judged.ratio:.2f} times the {figure.title} ({judged.low:.2f}–{judged.high:.2f})")
     return listed(gains)
 
 
-def _sentences(found: Diagnosis, experiment: Experiment) -> Iterator[str]:
+def _cautions(found: Diagnosis) -> Iterator[str]:
+    """What to know before pasting a line."""
+    check = "the line below" if found.result and part_of(found.result).check else "llmduel quality"
+    if found.result and sum(case.proved for case in found.cases) > 1 and part_of(found.result).kind == "trial":
+        yield "The changes were not shown to win together, so that gain and the line to paste are the first one's."
+    if _on_a_copy(found) and any(run.peaks.gpus for run in found.alone.measured()):
+        yield "The copy needs room on the GPU too. If there is none, stop the server and give explain its program."
     for case in found.cases:
         if case.proved and case.suspect.alters_output:
-            yield f"{_spelled(found.alone, case.suspect.change)} can alter the replies: check it with the line below."
+            yield f"{_spelled(found.alone, case.suspect.change)} can alter the replies: check it with {check}."
         if case.proved and SetupKey.CONTEXT in case.suspect.change:
             yield f"Prompts of over {case.suspect.change[SetupKey.CONTEXT]:,} tokens will no longer fit."
-    if (ended := experiment.duel.ended) and ended.cancelled:
+
+
+def _sentences(found: Diagnosis, experiment: Experiment) -> Iterator[str]:
+    yield from _cautions(found)
+    if (ended := experiment.duel.ended) and ended.cancelled and any(case.suspect.change for case in found.cases):
         yield "It was stopped early, so not every change was tried."
     if not any(run.ok for run in found.alone.measured()):
         return
     if ceiling(found.alone, "a").share is None:
         yield ceiling_sentence(found.alone, "a")
+    elif unjudged := why_not_judged(found.alone, "a"):
+        yield f"That share is not judged: {unjudged}."
     elif not found.cases:
         yield "Sound set-ups reach a third to nine tenths of the ceiling, so the share cannot show a fault of 20%."
     if missing := unchecked(found.alone):
@@ -157,7 +200,8 @@ def _result(case: Case) -> str:
     if (trial := case.trial) is None:
         return "not tried"
     if trial.failure:
-        return f"failed: {one_line(trial.failure.message, 120)}"
+        what = "failed" if trial.outcome is Outcome.FAILED else "the server failed without it"
+        return f"{what}: {one_line(trial.failure.message, 120)}"
     said = _OUTCOMES.get(trial.outcome) or trial.judged.reason or "not measured"
     if trial.judged.ratio is None or trial.judged.unfair:
         return said
@@ -182,9 +226,8 @@ def _on_a_copy(found: Diagnosis) -> str:
         return ""
     program, weights = alone.setups["a"].files or ("PATH/TO/llama-server", "MODEL.gguf")
     arguments = f"b:{spelled_change(alone, 'a', change)}"
-    return shlex.join(["llmduel", "run", backend.url, f"{program}#{weights}", "--like", "b:a", "--args", arguments]) + (
-        " --on decode,prefill"
-    )
+    sides = backend.url, f"{program}#{weights}"
+    return shlex.join(["llmduel", "run", *sides, "--like", "b:a", "--args", arguments, "--on", "decode,prefill"])
 
 
 def _trial_json(alone: Duel, case: Case, trial: Trial) -> TrialJson:
