@@ -5,10 +5,14 @@ import threading
 
 from backends.duel.comparison import Comparison
 from backends.duel.controller import Controller
+from backends.history import library
 from backends.model.requests import Timeouts
 from tests.support.driving import target
+from tests.support.in_process import llmduel_here
 from tests.support.offloading import divided_ollama
 from tests.support.screens import finish, until, watching
+from tui.app import DuelApp
+from tui.screens.replay import ReplayScreen
 
 
 def alone(server):
@@ -73,3 +77,13 @@ async def test_escape_while_the_side_is_put_back_still_ends_it(serve, scripted_c
         await pilot.press("escape")
         await finish(app, pilot, "y", "enter")
         assert_sent_as_given(app, server, "y")
+
+
+async def test_an_explanation_replays_to_its_answer(serve, scripted_clock):
+    llmduel_here("explain", divided_ollama(serve))
+    app = DuelApp(ReplayScreen("r", library.load(library.recordings()[0])[0]))
+    async with app.run_test(size=(140, 60)) as pilot:
+        await pilot.press("e")
+        await until(app, "ended", "It is slowed by 25% of the model on the CPU")
+        await pilot.press("f2")
+        await until(app, "Suspects, likeliest first", '"num_ctx": 8192')
