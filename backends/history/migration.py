@@ -117,7 +117,7 @@ def _step_at(point: _Point) -> dict[str, Any]:
         part = {"title": point.key, "build": point.value, "step": point.step}
         return {"type": "bisect", **part, "search": point.search, "command": point.command}
     if point.strategy != "explain":
-        return {"type": "sweep", "key": point.key, "value": point.value, "count": point.count}
+        return {"type": "sweep", "settings": {point.key: point.value}, "count": point.count}
     if point.index == 0:
         return {"type": "explain", "kind": "gap", "moved": next(iter(point.sides), None)}
     if point.index + 1 == point.count:

@@ -19,8 +19,6 @@ class Step:
 
     has_parts: ClassVar[bool] = False
     """The command runs several duels, which belong together."""
-    new_servers: ClassVar[bool] = False
-    """Each of its duels gives the sides' letters to other servers."""
     observed: ClassVar[bool] = False
     """Its runs are an app's requests, which llmduel did not send."""
     duel_type: ClassVar[type | None] = None
@@ -35,6 +33,11 @@ class Step:
     def name(self) -> str:
         """Tells this duel from the command's others, as in "At threads=4: …". Empty if it has no others."""
         return ""
+
+    @property
+    def new_servers(self) -> bool:
+        """Whether each of the command's duels may give the sides' letters to other servers."""
+        return False
 
     @property
     def awaits_verdict(self) -> bool:

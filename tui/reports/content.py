@@ -14,7 +14,7 @@ from backends.commands import subject_of
 from backends.model.events import DuelStarted
 from backends.model.requests import Side
 from tui import wording
-from tui.reports.charts import BarChart
+from tui.reports.charts import Chart
 from tui.reports.findings import Entry, finding_entries
 from tui.reports.forks import Forks
 from tui.reports.replies import reply_comparison
@@ -35,7 +35,7 @@ class Report(Struct, frozen=True):
     names: dict[Side, str]
     """Each letter with its label."""
     figures: Table
-    bar_charts: list[BarChart]
+    charts: list[Chart]
     findings: list[Entry]
     token_use: dict[Side, Table]
     """For each side, where the tokens of one prompt go."""
@@ -68,7 +68,7 @@ def report_of(experiment: Experiment, detailed: bool = True) -> Report:
         sides=sides,
         names=names,
         figures=account.figures,
-        bar_charts=account.bar_charts,
+        charts=account.charts,
         findings=findings,
         token_use={side: _placed(table, subject, runs[side]) for side, table in token_use.items() if table.rows},
         lossy_sides=[side for side, run in runs.items() if check_prompt(run).state in ("truncated", "rejected")],

@@ -8,6 +8,7 @@ from backends.analysis.experiment import Experiment
 from backends.commands import subject_of
 from tui.colours import ON_DARK, ON_LIGHT
 from tui.reports import forks, html_charts, replies
+from tui.reports.charts import BarChart
 from tui.reports.content import report_of
 from tui.reports.ranking import sides_by_name
 from tui.wording import escape_controls
@@ -32,7 +33,7 @@ def html_report(experiment: Experiment) -> bytes:
     page = templates.get_template("report.html").render(
         report=report,
         side_of=sides_by_name(report.names),
-        charts=html_charts.charts(subject, report.bar_charts),
+        charts=html_charts.charts(subject, [each for each in report.charts if isinstance(each, BarChart)]),
         private=subject.private,
         quoted=replies.quoted_round(subject, _QUOTED_CHARS),
         quoted_chars=_QUOTED_CHARS,

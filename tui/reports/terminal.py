@@ -65,7 +65,7 @@ def _figures(report: Report, colours: Colours) -> list[RenderableType]:
     ]
     if report.figures.rows:
         lines.append(drawn_table(report.figures, styles))
-        lines += [_bar_chart(chart, colours) for chart in report.bar_charts]
+        lines += [_bar_chart(chart, colours) for chart in report.charts if isinstance(chart, BarChart)]
     for title, table in report.sections.items():
         lines += [Text(), Text(title, "bold"), drawn_table(table, styles)]
     if report.sections:

@@ -12,7 +12,7 @@ from backends.analysis.experiment import Experiment
 from backends.analysis.run import Run
 from backends.model.requests import Side
 from tui import wording
-from tui.reports.charts import BarChart
+from tui.reports.charts import Chart
 from tui.reports.figure_tables import by_prompt_tables, figures_table
 from tui.reports.forks import Forks
 from tui.reports.headline import duel_headline, first_load_hints
@@ -33,7 +33,8 @@ class Account(Struct, frozen=True):
     figures: Table
     sections: dict[str, Table] = {}
     """Further tables, by title."""
-    bar_charts: list[BarChart] = []
+    charts: list[Chart] = []
+    """The first shows the answer."""
     forks: Forks | None = None
     sides: dict[Side, str] | None = None
     """What each side is, where the last part's servers would mislead."""

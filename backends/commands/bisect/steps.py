@@ -58,7 +58,6 @@ class Search(Record, frozen=True):
 
 class BisectPart(Step, Record, frozen=True, tag="bisect"):
     has_parts: ClassVar[bool] = True
-    new_servers: ClassVar[bool] = True
 
     title: str
     """Such as `ends` or `step 2`."""
@@ -68,6 +67,10 @@ class BisectPart(Step, Record, frozen=True, tag="bisect"):
     search: Search | None = None
     command: str = ""
     """The command that repeats the search. Like `search`, it is only in the first part."""
+
+    @property
+    def new_servers(self) -> bool:
+        return True
 
     @property
     def name(self) -> str:

@@ -25,7 +25,6 @@ from backends.model.step import ChangeValue, Step
 
 class DiagnosisPart(Step, Record, frozen=True, tag="diagnose"):
     has_parts: ClassVar[bool] = True
-    new_servers: ClassVar[bool] = True
 
     kind: Literal["alone", "trial", "together"]
     change: Settings = {}  # noqa: RUF012 - msgspec copies it
@@ -37,6 +36,10 @@ class DiagnosisPart(Step, Record, frozen=True, tag="diagnose"):
     """The line that gives B's set-up."""
     check: str = ""
     """The `llmduel quality` line that holds B against the server as it was given."""
+
+    @property
+    def new_servers(self) -> bool:
+        return True
 
     @property
     def name(self) -> str:

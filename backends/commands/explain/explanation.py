@@ -29,7 +29,6 @@ OTHER: dict[Side, Side] = {"a": "b", "b": "a"}
 
 class ExplainPart(Step, Record, frozen=True, tag="explain"):
     has_parts: ClassVar[bool] = True
-    new_servers: ClassVar[bool] = True
 
     kind: Literal["gap", "step", "remaining"]
     key: str = ""
@@ -39,6 +38,10 @@ class ExplainPart(Step, Record, frozen=True, tag="explain"):
     """How many steps were planned."""
     moved: Side | None = None
     """In the first part: the side that llmduel can start, and so changes."""
+
+    @property
+    def new_servers(self) -> bool:
+        return True
 
     @property
     def name(self) -> str:

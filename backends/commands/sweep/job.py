@@ -37,7 +37,7 @@ def sweep_plans(plan: Plan, key: str, values: Sequence[Any], document: Workload)
     if is_load(key) and not all(type(value) is int for value in values):
         raise UsageError(f"{key} takes whole numbers.", f"Write, for example, --over {key}=128,256.")
     key = checked_setting(key, values[0])[0]
-    return [replace(_at(plan, key, value, document), step=SweepPoint(key, value, len(values))) for value in values]
+    return [replace(_at(plan, key, value, document), step=SweepPoint({key: value}, len(values))) for value in values]
 
 
 def _at(plan: Plan, key: str, value: Any, document: Workload) -> Plan:

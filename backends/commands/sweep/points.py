@@ -14,33 +14,51 @@ from backends.analysis.run import Run
 from backends.analysis.speed import metrics
 from backends.analysis.speed.figures import DECODE, PREFILL, TTFT
 from backends.analysis.speed.summary import summarise
-from backends.model.requests import Record, Side
+from backends.model.observations import settings_text, value_text
+from backends.model.requests import Record, Settings, Side
+from backends.model.setup import is_start_setting
 from backends.model.step import ChangeValue, Step
 
-PROMPT_TOKENS, CONCURRENCY = "prompt_tokens", "concurrency"
+PROMPT_TOKENS, CONCURRENCY, WORKLOAD = "prompt_tokens", "concurrency", "workload"
 
 
 class SweepPoint(Step, Record, frozen=True, tag="sweep"):
     has_parts: ClassVar[bool] = True
 
-    key: str
-    value: Any
+    settings: Settings
+    """The value of each key of `--over`."""
     count: int
     """How many points the sweep has."""
 
     @property
+    def new_servers(self) -> bool:
+        return any(map(is_start_setting, self.settings))
+
+    @property
     def name(self) -> str:
-        return f"{self.key}={self.value}"
+        return settings_text(self.settings)
 
     @property
     def setting(self) -> str:
-        return self.key
+        return ",".join(self.settings)
+
+    @property
+    def key(self) -> str:
+        """The key that changes fastest."""
+        return list(self.settings)[-1]
+
+    @property
+    def value(self) -> Any:
+        return self.settings[self.key]
 
     def value_of(self, side: Side) -> Any:
-        return self.value
+        return self.value if len(self.settings) == 1 else self.settings
+
+    def value_text(self, side: Side) -> Any:
+        return self.value if len(self.settings) == 1 else ",".join(map(value_text, self.settings.values()))
 
     def with_values(self, change: ChangeValue) -> Self:
-        return structs.replace(self, value=change(self.key, self.value))
+        return structs.replace(self, settings={key: change(key, value) for key, value in self.settings.items()})
 
 
 @dataclass(frozen=True)

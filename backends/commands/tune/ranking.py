@@ -48,7 +48,6 @@ class Visit(Step, Record, frozen=True, tag="tune"):
     """A visit to one combination, or with two sides the confirmation."""
 
     has_parts: ClassVar[bool] = True
-    new_servers: ClassVar[bool] = True
 
     key: str
     """The names of the settings, with commas between them."""
@@ -59,6 +58,10 @@ class Visit(Step, Record, frozen=True, tag="tune"):
     """The command that starts the visit's only side by hand."""
     check: str = ""
     """The `llmduel quality` that checks that side, where it has less precise weights or a less precise KV cache."""
+
+    @property
+    def new_servers(self) -> bool:
+        return True
 
     @property
     def name(self) -> str:

@@ -99,7 +99,7 @@ def test_automatic_rounds_wait_for_every_comparison_but_not_for_a_failing_side()
 def test_a_later_part_of_a_job_also_goes_on_until_it_is_decided():
     duel = played(50, 50, rounds=0)
     for index, speeds in enumerate(([60] * 6, [45, 55] * 3)):
-        duel.apply(replace(duel.started, step=SweepPoint("threads", index, 2)))
+        duel.apply(replace(duel.started, step=SweepPoint({"threads": index}, 2)))
         for number, speed in enumerate(speeds, 1):
             duel.round_at(number, 50, speed + number / 100)
         assert (len(duel.parts), should_stop(Plan(), duel, 6, 0)) == (index + 1, index == 0)

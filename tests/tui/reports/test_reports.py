@@ -103,13 +103,13 @@ def plain_duel():
 def quoting_sweep(text):
     """`text` is in each place that a prompt can reach, at a point that is not the last."""
     duel = MadeUp()
-    begin(duel, SweepPoint("system", text, 2), system=text)
+    begin(duel, SweepPoint({"system": text}, 2), system=text)
     cut = exact(900, template=text, cut=(TextSpan(0, 0, 40),))
     duel.run("a", prompt=text, text=text, count=cut, context=512, prompt_tokens=512, output_tokens=3)
     duel.run("b", prompt=text, text=f"x {text}", output_tokens=3, stop=text)
     fail(duel, "b", Failure("HTTP 500", "See the log.", text, detail=text), round=2)
     duel.apply(events.DuelEnded(0, more=True))
-    begin(duel, SweepPoint("system", f"{text}!", 2), system=f"{text}!")
+    begin(duel, SweepPoint({"system": f"{text}!"}, 2), system=f"{text}!")
     duel.round_at(1, 50, 50, prompt=text, text=text, count=exact(9, template=text))
     duel.apply(events.DuelEnded(0, failure=Failure("llmduel failed", detail=f"{text!r}.")))
     return duel
@@ -138,7 +138,7 @@ def send_together(duel, side, starts):
 def queueing_sweep():
     duel = MadeUp()
     for index, at_once in enumerate((1, 2, 4)):
-        begin(duel, SweepPoint("concurrency", at_once, 3), at_once)
+        begin(duel, SweepPoint({"concurrency": at_once}, 3), at_once)
         send_together(duel, "a", [0.1 + place for place in range(at_once)])
         send_together(duel, "b", [0.1] * at_once)
         duel.apply(events.DuelEnded(5, more=index < 2))
@@ -148,7 +148,7 @@ def queueing_sweep():
 def length_sweep():
     duel = MadeUp()
     for index, tokens in enumerate((512, 4096, 16384, 131072)):
-        begin(duel, SweepPoint("prompt_tokens", tokens, 4))
+        begin(duel, SweepPoint({"prompt_tokens": tokens}, 4))
         keys = {"count": exact(tokens), "context": 8192, "output_tokens": 3, "times": (1.5, 1.52, 1.54)}
         for number in range(1, 7):
             duel.run("a", number, prompt_tokens=min(tokens, 8192), **keys)
@@ -239,7 +239,7 @@ def test_an_unknown_format_names_the_known_ones():
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_duel_with_no_runs_exports_without_a_zero_for_a_figure(format):
     duel = Folded()
-    begin(duel, SweepPoint("concurrency", 4, 2), 4)
+    begin(duel, SweepPoint({"concurrency": 4}, 2), 4)
     for report in (export(duel, format), export(MadeUp(), format)):
         assert report
         assert not re.search(rb"\b0(\.0)? (ms|tok/s)|_(ms|tps)\": 0", report)
@@ -342,7 +342,7 @@ def test_a_sweep_says_which_side_queues():
 
 def test_replies_that_come_in_one_burst_prove_no_queue():
     duel = MadeUp()
-    begin(duel, SweepPoint("concurrency", 2, 1), 2)
+    begin(duel, SweepPoint({"concurrency": 2}, 1), 2)
     for side in "aabb":
         duel.run(side, times=(0.5,))
     assert "queue" not in terminal(duel)
@@ -363,7 +363,7 @@ def test_a_sweep_marks_invalid_points_in_words_and_shows_an_earlier_failure_once
 
 def test_a_sweep_that_was_stopped_says_so():
     duel = MadeUp()
-    begin(duel, SweepPoint("num_thread", 1, 3))
+    begin(duel, SweepPoint({"num_thread": 1}, 3))
     duel.apply(events.DuelEnded(1, cancelled=True))
     assert headline(duel).endswith("Stopped in point 1 of 3.")
     assert "unfinished" in terminal(duel)

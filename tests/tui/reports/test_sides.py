@@ -107,7 +107,7 @@ def test_a_label_stays_text_and_each_diff_is_against_a(label):
 def test_a_sweep_has_any_number_of_sides(speeds, said):
     duel = labelled(*["F16", "Q8_0", "Q4_K_M"][: len(speeds)])
     for index in range(2):
-        duel.apply(replace(duel.started, step=SweepPoint("num_thread", index + 1, 2)))
+        duel.apply(replace(duel.started, step=SweepPoint({"num_thread": index + 1}, 2)))
         play(duel, *speeds)
     assert headline(duel) == f"Decode speed by num_thread: {said}."
     assert ("2.00 (2.00–2.00) faster" in terminal(duel)) == (len(speeds) > 1)
@@ -152,7 +152,7 @@ def test_the_history_tells_the_sides_apart(changes, names):
 
 def test_a_short_sweep_of_many_sides_says_once_that_it_has_too_few_rounds():
     duel = labelled("F16", "Q8_0", "Q4_K_M")
-    duel.apply(replace(duel.started, step=SweepPoint("prompt_tokens", 300, 1)))
+    duel.apply(replace(duel.started, step=SweepPoint({"prompt_tokens": 300}, 1)))
     duel.round_at(1, 40, 20, 80)
     assert terminal(duel).count("too few") == 1
     assert re.search(r"C Q4_K_M .* 2\.00 *$", terminal(duel), re.MULTILINE)

@@ -1,6 +1,6 @@
 """What a sweep adds to the JSON result."""
 
-from backends.model.requests import Side
+from backends.model.requests import Settings, Side
 from tui.reports.json_object import JsonObject, JudgedKey
 from tui.reports.json_side import SummaryJson
 from tui.reports.json_verdict import VerdictJson
@@ -34,8 +34,10 @@ class PointJson(JsonObject):
 
     inlined = ("sides",)
 
+    settings: Settings
+    """The value of each key of `--over`."""
     value: object
-    """The setting's value."""
+    """That of `key`."""
     at_once: int
     """How many requests a side got in each round."""
     sides: dict[Side, SideAtPointJson]
@@ -57,6 +59,6 @@ class SweepJson(JsonObject):
     """
 
     key: str
-    """The setting that was varied."""
+    """The setting that was varied; of several, the one that changed fastest."""
     points: list[PointJson]
     """One for each value that was reached."""

@@ -81,7 +81,7 @@ class SweepView(View):
             summary=list(_sentences(experiment)),
             method=f"sweep over {point_of(experiment.duel).key}",
             figures=_table(experiment),
-            bar_charts=_charts(experiment),
+            charts=list(_charts(experiment)),
             compares_replies=True,
         )
 
@@ -278,6 +278,7 @@ def _outcome_at(part: Duel, figure: JudgedFigure) -> str:
 def _point_json(point: Point, part: Duel) -> PointJson:
     judged = point.at_once == 1
     return PointJson(
+        settings=point_of(part).settings,
         value=point.value,
         at_once=point.at_once,
         sides={side: _side_json(figures) for side, figures in point.sides.items()},
