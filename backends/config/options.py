@@ -89,8 +89,8 @@ class _OfOneCommand:
 
     over: tuple[tuple[str, list[Any]], ...] = _option(
         "KEY=V1,V2",
-        "prompt_tokens, concurrency or a request setting; with one side, also threads, kv_cache and the other "
-        "start-up settings, arg:FLAG or env:NAME, and it repeats",
+        "workload, prompt_tokens, concurrency, depth, a request setting, a start-up setting such as model, context or "
+        "threads, arg:FLAG or env:NAME; it repeats, for a grid",
         lambda text: (values.over(text),),
         ("sweep",),
         repeats=True,
@@ -104,7 +104,12 @@ class _OfOneCommand:
     git: str | None = _of_git("REPO", "search the commits of this folder or URL; GOOD and BAD are then revisions")
     build: str | None = _of_git("COMMAND", "the shell command that builds a commit, run at the top of its copy")
     program: str | None = _of_git("PATH", "the server that it makes, such as build/bin/llama-server")
-    fresh: bool = _switch("start an unfinished search over, and retry failed builds", ("bisect",), sources="flag")
+    fresh: bool = _switch(
+        "start an unfinished search over, and retry failed builds",
+        ("bisect", "sweep"),
+        sources="flag",
+        help_of={"sweep": "start an interrupted sweep over"},
+    )
     listen: tuple[str, int] = _option(
         "[HOST:]PORT",
         f"where the app connects; 0 is any free port; default: localhost:{_WATCH_PORT}",
@@ -243,7 +248,7 @@ class _Rounds:
         values.rounds,
         help_of=dict.fromkeys(_SCREENS, "auto goes on until there is a verdict; default: 1, or auto for a workload")
         | {
-            "sweep": "at each value; default: 3",
+            "sweep": "at each point; default: 3, or for a grid the 6 or more that a verdict needs",
             "quality": "those of a timed duel before the check; default: 5 if the weights differ, else none",
         },
     )

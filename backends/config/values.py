@@ -126,10 +126,10 @@ def over(text: str) -> tuple[str, list[Any]]:
         if (
             low.startswith("0")
             or int(high + low) % 4096 == 0
-            or (key in ("num_ctx", "prompt_tokens") and int(high) < 64)
+            or (key in ("num_ctx", "prompt_tokens", "workload") and int(high) < 64)
         ):
             raise ValueError(f"KEY=V1,V2 with {high}{low} if {high},{low} is one number, or a space after that comma")
-    return key, [_word(key, value) if ":" in key or key == "model" else _value(value) for value in values]
+    return key, [_word(key, value) if ":" in key or key in ("model", "workload") else _value(value) for value in values]
 
 
 def _word(key: str, text: str) -> Any:
@@ -142,7 +142,7 @@ def _word(key: str, text: str) -> Any:
 def sweep_keys() -> Iterable[str]:
     from backends.model.setup import START_SETTINGS
 
-    return [f"{key}=" for key in ("concurrency", "prompt_tokens", *START_SETTINGS)]
+    return [f"{key}=" for key in ("concurrency", "depth", "prompt_tokens", "workload", *START_SETTINGS)]
 
 
 def flags(text: str) -> tuple[str, ...]:

@@ -29,16 +29,8 @@ Rewrite = Callable[[AnyEvent, Duel], AnyEvent]
 """Takes an event and the duel that already has it, and returns what to record in its place."""
 
 
-def duel_job(*plans: Plan) -> Job:
-    """The job that runs these plans in turn: one duel, or the points of a sweep."""
-
-    async def job(controller: Controller) -> None:
-        for plan in plans:
-            duel = await controller.compare(plan, more=plan is not plans[-1])
-            if duel.over:
-                return
-
-    return job
+def duel_job(plan: Plan) -> Job:
+    return lambda controller: controller.compare(plan)
 
 
 class Comparison:

@@ -4,11 +4,13 @@ import asyncio
 import json
 import logging
 import math
-from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
+
+from msgspec import structs
 
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
@@ -157,6 +159,15 @@ class Controller:
         self._emit(_started(plan, self._sessions))
         return await self._run_to_end(self._play(plan, scheduler, resized), more, plan.forgives)
 
+    def take_over(self, recorded: Sequence[AnyEvent]) -> None:
+        """Emits the events of duels that an interrupted command finished, as if they had ended just now."""
+        if not recorded:
+            return
+        shift_s = now() - recorded[-1].t
+        for event in recorded:
+            self._emit(structs.replace(event, t=event.t + shift_s))
+        self._runner.number_after(max(event.run for event in recorded if isinstance(event, RunStarted)))
+
     async def _replace_sides(self, targets: Mapping[Side, Target], frees_memory: bool) -> None:
         staying = [target.address for target in targets.values()]
         for session in self._sessions:
@@ -236,7 +247,9 @@ class Controller:
             self._emit(DuelEnded(now(), cancelled=True))
         except Exception as error:
             if isinstance(error, UsageError) and more and forgives:
-                self._emit(BackendFailed(now(), self.duel.sides[-1], error.failure))
+                # A side that could not be reached has been given the blame already.
+                if error.failure not in self.duel.failures.values():
+                    self._emit(BackendFailed(now(), self.duel.sides[-1], error.failure))
                 self._emit(DuelEnded(now(), more=True))
             else:
                 self._end_on(error)
@@ -274,6 +287,7 @@ def _started(plan: Plan, sessions: list[ServerSession]) -> DuelStarted:
         at_once=plan.at_once,
         step=plan.step,
         on=tuple(figure.on for figure in plan.on),
+        like={each.side: like for each in sessions if (like := each.target.like or each.target.made_like)},
         own_servers={each.side: servers.index(each.target.managed) for each in sessions if each.target.managed},
         restarts=plan.restarts,
         shared_by=plan.shared_by,

@@ -19,7 +19,7 @@ def made_like(duel: Duel, side: Side, target: Target, source: Side) -> tuple[Tar
     unseen = [str(key) for key in START_SETTINGS if key not in (*seen, SetupKey.MODEL, SetupKey.KV_CACHE_VALUES)]
     if seen.get(SetupKey.KV_CACHE_VALUES) == seen.get(SetupKey.KV_CACHE):
         seen.pop(SetupKey.KV_CACHE_VALUES, None)
-    varied = replace(target, like=None)
+    varied = replace(target, like=None, made_like=source)
     carried, own, lacking = [], [], []
     for name, value in {**seen, **(extras or {})}.items():
         text = f"{name}={setting_text(value)}"

@@ -62,6 +62,8 @@ class Plan:
     """Adds untimed runs where the timed ones give no replies to the very same prompt."""
     gives_up: bool = False
     """Ends with the first round that has a failure, so that a server which cannot start is not started again."""
+    drops_failing: bool = False
+    """A side that has failed twice running sits out the remaining rounds, as it always does in automatic rounds."""
     needs_a: bool = False
     """Starts no other side if A does not start."""
     forgives: bool = False

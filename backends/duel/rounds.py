@@ -73,7 +73,8 @@ class RoundScheduler:
             number += 1
             if move is Move.RESTART:
                 await self._restart()
-            given_up = failing_sides(self._duel) if plan.rounds is None and number > 1 else set()
+            drops_failing = plan.rounds is None or plan.drops_failing
+            given_up = failing_sides(self._duel) if drops_failing and number > 1 else set()
             await self._play_round(number, prompt, given_up, cooling)
             if self._markers.spoiled(prompt, number):
                 await self._play_round(number, prompt, given_up, cooling)
@@ -196,8 +197,9 @@ class RoundScheduler:
         """Raises UsageError for what a server or its route cannot do, before anything is sent."""
         plan = self._plan
         backends = [session.server.describe() for session in self._sessions if session.server]
-        varied = plan.step and plan.step.setting
-        if varied and sum(varied in backend.ignored for backend in backends) == len(self._sessions):
+        for varied in plan.step.varied if plan.step else ():
+            if sum(varied in backend.ignored for backend in backends) < len(self._sessions):
+                continue
             nobody = {1: "A does not read", 2: "Neither side reads"}.get(len(self._sessions), "No side reads")
             raise UsageError(
                 f"{nobody} {varied} on this route, so every point would measure the same.",

@@ -91,6 +91,9 @@ class Runner:
         self._prompts.clear()
         self._quiet.reset()
 
+    def number_after(self, run: int) -> None:
+        self._ids = itertools.count(run + 1)
+
     async def until_quiet(self) -> None:
         await self._quiet.wait()
 

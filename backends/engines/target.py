@@ -123,6 +123,8 @@ class Target:
     """The API that the saved requests were sent on. It is used where the server has it, and no other is asked for."""
     like: Side | None = None
     """The side whose effective settings it is yet to take on."""
+    made_like: Side | None = None
+    """The side whose settings it has taken on."""
     defaults: Settings = field(default_factory=DEFAULT_SETTINGS.copy)
     """Empty for a watched app's request, to which llmduel adds nothing."""
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from backends.history.damage import refusing_damage
 from backends.history.reader import is_being_written, read_recording
 from backends.model.errors import Failure, UsageError
 from backends.model.events import AnyEvent, DuelEnded, Noticed, RunEnded
+from backends.model.step import Step
 from backends.recordings.format import recordings_folder
 
 _OPENING_EVENTS = 2000
@@ -52,6 +53,15 @@ def entry(path: Path) -> Entry:
     except (UsageError, OSError) as error:
         return Entry(path, experiment, str(error))
     return Entry(path, experiment)
+
+
+def latest_beginning_with(is_wanted: Callable[[Step], bool]) -> tuple[list[AnyEvent], Experiment] | None:
+    """The latest recording whose first step is the one wanted, and which is no longer being written."""
+    for path in recordings()[:_RECALLED_RECORDINGS]:
+        if is_wanted(entry(path).opening.parts[0].step) and not is_being_written(path):
+            with contextlib.suppress(UsageError):
+                return load(path)
+    return None
 
 
 def earlier_prompts() -> Iterator[str]:

@@ -80,6 +80,8 @@ class DuelStarted(Event, frozen=True, tag="duel_started"):
     """Nothing is timed. Each round is a prompt, and `rounds` is the most that will be sent."""
     on: tuple[str, ...] = ("decode",)
     """The figures that the duel is about, by their names for `--on`."""
+    like: dict[Side, Side] = {}
+    """For each side of `--like`, the side whose settings it has."""
     own_servers: dict[Side, int] = {}
     """The sides that llmduel starts. Sides with the same number are one server."""
     restarts: bool = False

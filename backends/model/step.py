@@ -49,6 +49,11 @@ class Step:
         """What the command varies."""
         return None
 
+    @property
+    def varied(self) -> list[str]:
+        """The same as a list, since `setting` may name several, with commas between them."""
+        return self.setting.split(",") if self.setting else []
+
     def value_of(self, side: Side) -> Any:
         """That setting's value on one side of this duel."""
         return None

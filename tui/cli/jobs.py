@@ -18,12 +18,15 @@ _NAME_SERVERS = (
 )
 
 
-def run_duel(config: Config, names: Sequence[str | LaunchSpec], *plans: Plan) -> ExitStatus:
+def require_sides(names: Sequence[str | LaunchSpec]) -> None:
     if not names:
         raise UsageError("No servers are named.", _NAME_SERVERS)
-    runs = [plan.rounds * plan.at_once + plan.warmup for plan in plans if plan.rounds]
-    steps = len(names) * sum(runs) if len(runs) == len(plans) else None
-    return run_job(config, new_comparison(config, names), duel_job(*plans), steps)
+
+
+def run_duel(config: Config, names: Sequence[str | LaunchSpec], plan: Plan) -> ExitStatus:
+    require_sides(names)
+    steps = len(names) * (plan.rounds + plan.warmup) if plan.rounds else None
+    return run_job(config, new_comparison(config, names), duel_job(plan), steps)
 
 
 def run_job(config: Config, comparison: Comparison, job: Job, steps: int | None = None) -> ExitStatus:

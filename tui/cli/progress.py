@@ -83,6 +83,7 @@ class ProgressDisplay:
         """Starts it, and returns at its end."""
         self._comparison.start(job)
         self._told = 0
+        self._has_said_how_long = False
         duel, probing = self._experiment.duel, ""
         while not duel.over:
             time.sleep(_TICK_S)
@@ -96,6 +97,7 @@ class ProgressDisplay:
                 if isinstance(event, ContextProbed):
                     probing = event.doing and f"{event.side.upper()}  {event.doing}"
             left = self._tell_runs()[: len(duel.sides)]
+            self._tell_how_long()
             names = wording.side_names(duel) if left else {}
             lines = [self._line(part, run, names) for part, run in left] or list(map(_wait, duel.loading.values()))
             doing = Text(probing or wording.cooling(duel)) or Text(" | ").join(lines)
@@ -114,6 +116,13 @@ class ProgressDisplay:
             self._told += 1
             self._tell_forecast(part, run)
         return runs[self._told :]
+
+    def _tell_how_long(self) -> None:
+        if self._has_said_how_long or self._experiment.duel.over:
+            return
+        if seconds := view_of(self._experiment).seconds_left(self._experiment):
+            self._say(Text(f"This will take about {wording.rough_time(seconds)}."))
+            self._has_said_how_long = True
 
     def _tell_forecast(self, part: Duel, run: Run) -> None:
         """Every few rounds, says how long a verdict will take."""

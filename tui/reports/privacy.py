@@ -15,7 +15,7 @@ from backends.model.requests import Settings
 from backends.model.setup import START_SETTINGS
 from backends.recordings.textless import ROLES, STOP_REASONS, without_details
 
-_KEYWORD_SETTINGS = ("reasoning", "reasoning_effort", "keep_alive", "format")
+_KEYWORD_SETTINGS = ("reasoning", "reasoning_effort", "keep_alive", "format", "workload")
 _KEYWORD = re.compile(r"[\w.+-]{0,16}", re.ASCII)
 
 

@@ -81,6 +81,10 @@ class View:
         """What is printed as the part at that place begins."""
         return ""
 
+    def seconds_left(self, experiment: Experiment) -> float | None:
+        """About how much longer the whole command will take, where that can be told."""
+        return None
+
     def line_start(self, duel: Duel, run: Run) -> str:
         """The start of a run's line of progress."""
         return f"{wording.step_name(duel)}  " if duel.step.name else ""

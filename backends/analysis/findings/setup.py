@@ -28,7 +28,7 @@ def setting_ignored(duel: Duel) -> Iterator[Finding]:
         known = list(_unapplied(duel, side, backend))
         doubts = [name for name in backend.unconfirmed if name not in unapplied_settings(duel, side)]
         # A chart over a setting says that it was applied.
-        warns = known or duel.step.setting in doubts
+        warns = known or any(name in doubts for name in duel.step.varied)
         if lost := _left_out(duel, side, backend):
             warns = warns or not HINTS.issuperset(lost)
             shown = _part_names(lost, duel.private)

@@ -87,6 +87,7 @@ def _traits(duel: Duel) -> Iterator[Mapping[Side, str | None]]:
     yield {side: engine_of(backend).title for side, backend in backends.items()}
     yield {side: backend.version for side, backend in backends.items()}
     yield {side: (backend.origin or {}).get("package", "").partition(" ")[0] for side, backend in backends.items()}
+    yield {side: f"like {source.upper()}" for side, source in (duel.started.like if duel.started else {}).items()}
     rows = setup_rows(duel, *(side for side in duel.sides if side in backends))
     yield from (row.values for row in rows if row.key == SetupKey.QUANTISATION and row.differs)
     yield {side: backend.model.rpartition("/")[2].removesuffix(".gguf") for side, backend in backends.items()}

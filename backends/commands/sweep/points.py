@@ -9,17 +9,32 @@ from msgspec import Struct, structs
 
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
+from backends.analysis.findings.setup import unapplied_settings
 from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.run import Run
+from backends.analysis.setups.start_settings import took_effect
 from backends.analysis.speed import metrics
 from backends.analysis.speed.figures import DECODE, PREFILL, TTFT
 from backends.analysis.speed.summary import summarise
+from backends.model.errors import Failure
 from backends.model.observations import settings_text, value_text
 from backends.model.requests import Record, Settings, Side
-from backends.model.setup import is_start_setting
+from backends.model.setup import START_SETTINGS, SetupKey, is_start_setting
 from backends.model.step import ChangeValue, Step
 
 PROMPT_TOKENS, CONCURRENCY, WORKLOAD = "prompt_tokens", "concurrency", "workload"
+
+
+class Work(Record, frozen=True):
+    """What each side is to do at one point."""
+
+    rounds: int | None
+    """None goes on until there is a verdict."""
+    prompt_tokens: int
+    reply_tokens: int
+    at_once: int = 1
+    starts: bool = False
+    """The point begins with new servers."""
 
 
 class SweepPoint(Step, Record, frozen=True, tag="sweep"):
@@ -29,6 +44,14 @@ class SweepPoint(Step, Record, frozen=True, tag="sweep"):
     """The value of each key of `--over`."""
     count: int
     """How many points the sweep has."""
+    place: int = 0
+    """Its place in the tables, which need not be the order in which the points are run."""
+    ahead: tuple[Work, ...] = ()
+    """The work of this point, and of each that is to follow it."""
+    model_folder: str = ""
+    """The folder of all the sweep's models, if they have the same."""
+    fingerprint: str = ""
+    """Equal for two sweeps whose points may be put together."""
 
     @property
     def new_servers(self) -> bool:
@@ -36,7 +59,14 @@ class SweepPoint(Step, Record, frozen=True, tag="sweep"):
 
     @property
     def name(self) -> str:
-        return settings_text(self.settings)
+        return settings_text(self.shown)
+
+    @property
+    def shown(self) -> Settings:
+        """The settings, with a model's folder left out where that tells nothing."""
+        if SetupKey.MODEL not in self.settings:
+            return self.settings
+        return self.settings | {SetupKey.MODEL: str(self.settings[SetupKey.MODEL]).removeprefix(self.model_folder)}
 
     @property
     def setting(self) -> str:
@@ -78,7 +108,7 @@ class Figures:
 
 
 class Point(Struct, frozen=True):
-    value: Any
+    part: Duel
     at_once: int
     sides: dict[Side, Figures]
 
@@ -91,8 +121,23 @@ def point_of(part: Duel) -> SweepPoint:
 def points(experiment: Experiment) -> list[Point]:
     sides = experiment.duel.sides
     return [
-        Point(point_of(part).value, part.at_once, {side: _figures(part, side) for side in sides})
-        for part in experiment.parts
+        Point(part, part.at_once, {side: _figures(part, side) for side in sides})
+        for part in sorted(experiment.parts, key=lambda part: point_of(part).place)
+    ]
+
+
+def failure_at(part: Duel, side: Side) -> Failure | None:
+    """Why a side has no figures at a point, or too few."""
+    return next((run.failure for run in part.runs if run.side == side and run.failure), part.failures.get(side))
+
+
+def ignored_at(part: Duel, side: Side) -> list[str]:
+    """The point's keys whose values the side is known not to have run with."""
+    unapplied = unapplied_settings(part, side)
+    return [
+        key
+        for key, value in point_of(part).settings.items()
+        if key in unapplied or (key in START_SETTINGS and took_effect(part, side, key, value) is False)
     ]
 
 

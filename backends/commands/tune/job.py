@@ -1,17 +1,16 @@
 """A sweep with one side: visits each combination of settings alone, then confirms the best in a duel."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from backends.analysis.duel import Duel
 from backends.analysis.speed.verdicts import verdict
+from backends.commands.sweep.grid import Grid, combinations_of, in_running_order
 from backends.commands.tune.ranking import (
     FORWARDS,
     Visit,
     by_speed,
-    combinations_of,
     crowded,
     may_tie,
     next_pass,
@@ -27,7 +26,6 @@ from backends.launch.variants import how_to_start, vary
 from backends.model.requests import SIDES, Settings
 from backends.model.setup import is_start_setting
 
-Grid = Mapping[str, Sequence[Any]]
 _ROLES = {"a": "runner-up", "b": "leader"}
 
 
@@ -39,8 +37,7 @@ class BestSweep:
     ) -> None:
         """`check` gives the command that checks a combination's quality."""
         self._check = check
-        # Request settings change fastest, so that one start serves all of them.
-        grid = dict(sorted(grid.items(), key=lambda item: not is_start_setting(item[0])))
+        grid = in_running_order(grid)
         at_start = {name: values for name, values in grid.items() if is_start_setting(name)}
         in_request = {name: values for name, values in grid.items() if name not in at_start}
         servers = [vary(target, each) if each else target for each in combinations_of(at_start)]

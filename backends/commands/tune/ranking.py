@@ -1,6 +1,5 @@
 """Ranks the combinations of a sweep with one side, and reads the duel that confirms the best."""
 
-import itertools
 import math
 import statistics
 from collections.abc import Mapping, Sequence
@@ -23,6 +22,7 @@ from backends.analysis.speed.metrics import output_tokens
 from backends.analysis.speed.same_work import Basis, basis_of, common_length, length, on_footing
 from backends.analysis.speed.summary import summarise, summarised_runs, telling_runs
 from backends.analysis.speed.verdicts import lead_figure, verdict
+from backends.commands.sweep.grid import combinations_of
 from backends.commands.tune.ties import tie_break
 from backends.model.errors import Failure
 from backends.model.observations import settings_text, value_text
@@ -163,11 +163,6 @@ def winner(confirmation: Duel) -> Side:
     """B, which led before the duel, unless A wins on the leading figure or breaks a tie."""
     _, judged = tie_break(confirmation) or (None, verdict(confirmation, lead_figure(confirmation)))
     return "a" if judged.outcome == "a" else "b"
-
-
-def combinations_of(grid: Mapping[str, Sequence[Any]]) -> list[Settings]:
-    """Every combination of the grid's values. The last key changes fastest."""
-    return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
 
 
 def next_pass(speeds: Speeds, done: int, tolerance: float) -> list[int]:

@@ -8,9 +8,8 @@ import pytest
 from backends.config.loading import load_config
 from tests.support.flagged import write_program
 from tui.cli.parser import parse_arguments
-from tui.commands.bisect import bisect_plan
+from tui.commands.bisect import bisect_plan, search_key
 from tui.commands.bisect.candidates import candidates
-from tui.commands.bisect.search_key import search_key
 
 TOML = '[backends.mine]\ncommand = ["z/llama-server", "-m", "{model}", "--port", "{port}", "--lora", "lora.gguf"]\n'
 SIDES = ("x/llama-server", "y/llama-server", "mine")

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 from backends.analysis.speed.unfair import Unfair
 from backends.analysis.speed.verdicts import verdicts
 from backends.commands import findings
+from backends.commands.sweep.job import GridSweep
 from backends.commands.watch.requests import KEPT_RUNS
 from backends.commands.watch.textless import textless
 from backends.config.loading import Config, new_layer
@@ -17,7 +18,7 @@ from tests.support.agent import AGENT, agent_prompt, play_agent
 from tests.support.driving import follow, open_comparison, target
 from tests.support.folded import Folded
 from tests.support.made_up_watch import MadeUpWatch
-from tui.commands.sweep import plans_of_sweep
+from tui.commands.grid import point_plans
 
 
 def recorded(watch, close=True):
@@ -50,9 +51,9 @@ def notes(plan):
     return " ".join(note.message for note in plan.notices)
 
 
-def played(a, b, *plans):
+def played(a, b, plan=None, swept=None):
     with open_comparison(a, b) as comparison:
-        comparison.start(duel_job(*plans))
+        comparison.start(GridSweep(point_plans(swept, comparison.targets)) if swept else duel_job(plan))
         duel = follow(comparison, Folded(), lambda duel: duel.over)
     assert not duel.ended.failure
     return duel
@@ -95,7 +96,7 @@ def test_no_side_finds_the_requests_cached_by_another_side_or_an_earlier_point(s
     a, b, path = serve(), serve(), watched(*TURNS)
     shared = played(a, a, plan_of(path))
     assert "share one prompt cache" in shared.notices[-1].message
-    swept = played(a, b, *plans_of_sweep(config_of(path, over=(("temperature", (0, 1)),))))
+    swept = played(a, b, swept=config_of(path, over=(("temperature", (0, 1)),)))
     for groups in ([shared.measured(side) for side in "ab"], [part.measured("a") for part in swept.parts]):
         first, second = ({run.started.marker for run in runs} for runs in groups)
         assert (len(first), len(second), len(first | second), len(groups[0])) == (1, 1, 2, len(TURNS))

@@ -51,8 +51,10 @@ def test_a_start_that_fails_is_tried_once_and_the_recording_gives_the_same_resul
     ("arguments", "words"),
     [
         ("localhost:1 --over threads=1,2", "already running"),
-        ("localhost:1 localhost:1 --over env:X=1,2", "exactly one side"),
-        ("localhost:1 --over concurrency=1,2 --over top_k=1,2", "on its own"),
+        ("localhost:1 localhost:1 --over env:X=1,2", "already running"),
+        ("localhost:1 --over workload=chat,500 --over prompt_tokens=100,200", "both choose the prompt"),
+        ("localhost:1 --over workload=chat,500 --prompt Hello", "brings its own prompts"),
+        ("localhost:1 --over workload=chat,novel", "Give chat, document"),
     ],
 )
 def test_what_cannot_be_swept_is_refused(arguments, words):

@@ -14,10 +14,10 @@ from msgspec.structs import replace as changed
 from rich.console import Console
 
 from backends.commands.context import ContextProbing
-from backends.commands.sweep.job import sweep_plans
+from backends.commands.sweep.grid import grid_plans
+from backends.commands.sweep.job import GridSweep
 from backends.commands.sweep.points import SweepPoint
 from backends.config import options
-from backends.duel.comparison import duel_job
 from backends.duel.plan import Plan
 from backends.model import events
 from backends.model.errors import Failure, UsageError
@@ -371,7 +371,8 @@ def test_a_sweep_that_was_stopped_says_so():
 
 def test_the_json_of_a_real_sweep_holds_every_point(serve):
     with open_comparison(serve(), serve()) as comparison:
-        comparison.start(duel_job(*sweep_plans(Plan(as_prompt("Hello there")), "concurrency", [1, 2], None)))
+        plans = grid_plans(comparison.targets, {"concurrency": [1, 2]}, lambda _: Plan(as_prompt("Hello there")))
+        comparison.start(GridSweep(plans))
         duel = follow(comparison, Folded(), lambda duel: duel.over)
     report = json.loads(export(duel, "json"))
     assert [run["point"] for run in report["runs"]] == [1, 1, 2, 2, 2, 2]

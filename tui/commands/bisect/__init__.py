@@ -8,17 +8,20 @@ from dataclasses import replace
 from msgspec import structs
 
 from backends.commands.bisect.job import bisect_job
-from backends.commands.bisect.search import bounds, steps_needed
-from backends.commands.bisect.steps import Search
+from backends.commands.bisect.search import bisection, bounds, steps_needed
+from backends.commands.bisect.steps import BisectPart, BisectStep, Search
+from backends.config.fingerprint import fingerprint
 from backends.config.loading import Config, new_layer
 from backends.config.plans import run_plan
 from backends.duel.comparison import Comparison
 from backends.duel.plan import Plan
 from backends.duel.stopping import FEWEST_FOR_A_VERDICT
 from backends.engines.key_search import masked_words
+from backends.history import library
 from backends.launch.commits import is_url
 from backends.model.errors import ExitStatus, LlmduelError, UsageError
 from backends.model.requests import SIDES
+from backends.model.step import Step
 from backends.system.files import cache_folder
 from tui.cli.cache import fetch_missing
 from tui.cli.jobs import run_job
@@ -26,7 +29,6 @@ from tui.cli.results import writes_json
 from tui.cli.sides import confirm
 from tui.commands.bisect.candidates import Candidates, candidates
 from tui.commands.bisect.report import BisectView
-from tui.commands.bisect.search_key import search_key, unfinished_search
 from tui.commands.quality import quality_plan
 from tui.wording import plural
 
@@ -52,6 +54,21 @@ def bisect(config: Config) -> ExitStatus:
         search = structs.replace(search, key=search_key(config, found, plan))
     comparison = Comparison(dict.fromkeys(SIDES[:2], found.server(0)), config.timeouts, save=not config.no_save)
     return run_job(config, comparison, bisect_job(search, found.server, plan, _command(config, found)))
+
+
+def search_key(config: Config, found: Candidates, plan: Plan) -> str:
+    return fingerprint(config, found.named, found.builds, plan.prompts)
+
+
+def unfinished_search(key: str) -> tuple[BisectStep, ...]:
+    """The steps of the latest recording of this search, unless that came to an answer."""
+
+    def is_this_search(first: Step) -> bool:
+        return isinstance(first, BisectPart) and first.search is not None and first.search.key == key
+
+    if recording := library.latest_beginning_with(is_this_search):
+        return bisection(recording[1].parts).to_go_on_from
+    return ()
 
 
 def _forecast(search: Search, found: Candidates) -> str:

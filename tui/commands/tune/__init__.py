@@ -1,36 +1,27 @@
 """`llmduel sweep` with one side: its best combination of settings."""
 
-import math
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from backends.analysis.speed.figures import LOAD
-from backends.commands.sweep.job import set_at_start
 from backends.commands.tune.job import BestSweep
 from backends.commands.tune.ranking import FORWARDS
 from backends.config.command_line import quality_check
 from backends.config.loading import Config
-from backends.config.plans import run_plan
 from backends.config.sides import targets
-from backends.config.trust import is_foreign
 from backends.duel.comparison import Comparison
 from backends.engines.target import Target
 from backends.launch.launcher import spec_of
-from backends.launch.variants import start_name
-from backends.model.errors import ExitStatus, UsageError
-from backends.model.settings import checked_setting
-from backends.model.setup import ARG, ENV, SetupKey, is_start_setting
+from backends.model.errors import ExitStatus
 from tui.cli.cache import fetch_missing
 from tui.cli.jobs import run_job
 from tui.cli.sides import confirm
+from tui.commands.grid.operands import SWEEP_ROUNDS, grid_of, plan_with_prompts
 from tui.commands.tune.report import TuneView
 from tui.wording import plural
 
-SWEEP_ROUNDS = 3
-_MOST_COMBINATIONS = 128
 VIEW = TuneView()
 
 
@@ -44,22 +35,8 @@ def tune(config: Config, names: Sequence[str]) -> ExitStatus:
 
 
 def best_sweep(config: Config, target: Target) -> BestSweep:
-    grid: dict[str, list[Any]] = {}
-    file = config.source("over").file
-    for key, values in config.over:
-        if not is_start_setting(key) and (meant := start_name(target, key)):
-            raise UsageError(f"{key} is not a request setting.", f"To set it at the start, write --over {meant}=V1,V2.")
-        if is_start_setting(key) and not target.managed:
-            raise set_at_start(key, f"and {target.address.url} is already running")
-        if (key.startswith((ARG, ENV)) or key == SetupKey.MODEL) and is_foreign(file) and not config.trust:
-            raise UsageError(f"over in {file} would start a server with {key}.", "Type that --over, or give --trust.")
-        for value in values:
-            name, value = (key, value) if is_start_setting(key) else checked_setting(key, value)
-            if value not in grid.setdefault(name, []):
-                grid[name].append(value)
-    if (count := math.prod(map(len, grid.values()))) > _MOST_COMBINATIONS:
-        raise UsageError(f"That makes {count:,} combinations.", f"Give fewer values, for up to {_MOST_COMBINATIONS}.")
-    plan = run_plan(config, SWEEP_ROUNDS)
+    grid = grid_of(config, {"a": target})
+    plan = plan_with_prompts(config, grid, SWEEP_ROUNDS, {})
     # A visit has no verdict to wait for.
     return BestSweep(
         target, grid, replace(plan, rounds=plan.rounds or SWEEP_ROUNDS), partial(quality_check, config, grid)

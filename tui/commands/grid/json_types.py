@@ -27,6 +27,11 @@ class SideAtPointJson(JsonObject):
     """Whether a prompt was truncated, or refused as too long."""
     failed: int
     """How many runs failed."""
+    reason: str | None
+    """Why, or why the server did not start."""
+    memory_bytes: int | None
+    cold_start_ms: float | None
+    """The medians of its memory use, and of its load time where it was loaded more than once."""
 
 
 class PointJson(JsonObject):

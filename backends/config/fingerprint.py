@@ -1,4 +1,4 @@
-"""What a bisect's steps were measured on, as one key; and the unfinished search that has the same."""
+"""A digest of all that a command measures, so that an interrupted one goes on only with the very same set-up."""
 
 import asyncio
 import contextlib
@@ -6,47 +6,40 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
 
-from backends.commands.bisect.search import bisection
-from backends.commands.bisect.steps import BisectPart, BisectStep
 from backends.config.loading import Config
-from backends.duel.plan import Plan
 from backends.engines.detect import detect
 from backends.engines.target import Target
-from backends.history import library
-from backends.history.reader import is_being_written
 from backends.launch.launcher import spec_of
 from backends.launch.spec import LaunchSpec
-from backends.model.errors import LlmduelError, UsageError
-from tui.commands.bisect.candidates import Candidates
+from backends.model.errors import LlmduelError
 
 _BESIDE_THE_POINT = ("server", "json", "verbose", "fail_on", "no_save", "no_text", "api_key", "trust", "fresh")
 _PATIENCE = ("wait_timeout", "stall_timeout", "time_limit", "one_at_a_time", "cool_to")
-"""These two lists hold the options that may change when a search goes on."""
+"""These two lists hold the options that may change when a command goes on."""
 _INHERITED = re.compile(r"(LLAMA_ARG|GGML|OMP|MKL|OPENBLAS)_\w+|\w+_VISIBLE_DEVICES|(DY)?LD_LIBRARY_PATH")
 """Variables of the user's shell that change what a server does."""
 _LIBRARY = re.compile(r".+\.(so(\.\d+)*|dylib|dll)")
 _LOG_OPTION = re.compile(r"(^|[-_])log", re.IGNORECASE)
 _LARGEST_HASHED_BYTES = 16 * 2**20
-_RECORDINGS_SEARCHED = 100
 
 
-def search_key(config: Config, found: Candidates, plan: Plan) -> str:
-    """Equal for two searches whose steps may be put together."""
+def fingerprint(config: Config, servers: Iterable[Target], builds: object, prompts: object) -> str:
+    """Equal for two commands whose duels may be put together."""
     options = [
         (layer.side, sorted(given.items()))
         for layer in (*config.layers, *(own for each in config.backends.values() for own in each.layers))
         if (given := {name: value for name, value in layer.given.items() if name not in _BESIDE_THE_POINT + _PATIENCE})
     ]
     variables = sorted(item for item in os.environ.items() if _INHERITED.fullmatch(item[0]))
-    sides = [_side_facts(target) for target in found.named]
+    sides = [_side_facts(target) for target in servers]
     # Not as JSON, since a path or a variable need not be valid Unicode.
     facts = ascii((variables, sides)).encode()
-    return hashlib.sha256(msgspec.json.encode((found.builds, options, plan.prompts)) + facts).hexdigest()
+    return hashlib.sha256(msgspec.json.encode((builds, options, prompts)) + facts).hexdigest()
 
 
 def _side_facts(target: Target) -> object:
@@ -118,13 +111,3 @@ def _stamp(file: Path) -> str:
     if status.st_size > _LARGEST_HASHED_BYTES or not file.is_file():
         return f"{status.st_size} {status.st_mtime_ns}"
     return hashlib.sha256(file.read_bytes()).hexdigest()
-
-
-def unfinished_search(key: str) -> tuple[BisectStep, ...]:
-    """The steps of the latest recording of this search, unless that came to an answer."""
-    for path in library.recordings()[:_RECORDINGS_SEARCHED]:
-        first = library.entry(path).opening.parts[0].step
-        if isinstance(first, BisectPart) and first.search and first.search.key == key and not is_being_written(path):
-            with contextlib.suppress(UsageError):
-                return bisection(library.load(path)[1].parts).to_go_on_from
-    return ()

@@ -1,0 +1,57 @@
+"""How far one side is from another, in per cent, as a person would say it."""
+
+from collections.abc import Sequence
+
+from backends.analysis.speed.figure import JudgedFigure
+from backends.analysis.speed.judging import Verdict
+from tui.wording import DASH
+
+_TWOFOLD = 2
+
+
+def comparison(figure: JudgedFigure, ratios: Sequence[float]) -> str:
+    """What stands between two sides' names, such as "decodes 25% to 40% faster than".
+
+    The ratios are the first side's figure over the second's, and all lie on one side of 1.
+    """
+    is_higher, noun = min(ratios) > 1, figure.title.removesuffix(" use")
+    if min(ratios) >= _TWOFOLD:
+        times = _span([f"{ratio:.1f}" for ratio in sorted(ratios)])
+        if figure.higher_is_better:
+            return f"{figure.on}s {times} times as fast as"
+        return f"{'uses' if figure.verb == 'uses' else 'has'} {times} times the {noun} of"
+    gap = _span([percent(gap) for gap in sorted(abs(ratio - 1) for ratio in ratios)])
+    if figure.higher_is_better:
+        return f"{figure.on}s {gap} {'faster' if is_higher else 'slower'} than"
+    if figure.verb == "uses":
+        return f"uses {gap} {'more' if is_higher else 'less'} {noun} than"
+    return f"has {gap} {'longer' if is_higher else 'shorter'} {noun} than"
+
+
+def equality(figure: JudgedFigure) -> str:
+    """The same for sides that were shown to be alike."""
+    if figure.higher_is_better:
+        return f"{figure.on}s as fast as"
+    return f"{'uses' if figure.verb == 'uses' else 'has'} the same {figure.title.removesuffix(' use')} as"
+
+
+def percent(share: float) -> str:
+    """A whole number, unless that would round a gap to nothing or to everything."""
+    return f"{share:.1%}" if share < 0.01 or 0.99 < share < 1 else f"{share:,.0%}"
+
+
+def change_cell(judged: Verdict) -> str:
+    """The ratio as a change, with its interval: "+25% (+23 to +27)"."""
+    if judged.ratio is None:
+        return DASH
+    change = f"{_signed(judged.ratio)}%"
+    return f"{change} ({_signed(judged.low)} to {_signed(judged.high)})" if judged.low and judged.high else change
+
+
+def _signed(ratio: float) -> str:
+    points = round((ratio - 1) * 100)
+    return f"{points:+,}".replace("-", "−") if points else "0"
+
+
+def _span(texts: Sequence[str]) -> str:
+    return texts[0] if texts[0] == texts[-1] else f"{texts[0]} to {texts[-1]}"
