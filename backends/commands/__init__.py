@@ -35,6 +35,10 @@ class Command:
         """The parts that the sides' letters, the findings and the conditions are about."""
         return experiment
 
+    def comparable_parts(self, experiment: Experiment) -> list[Duel]:
+        """The duels that `compare` holds against another recording's, each with settings of its own."""
+        return experiment.parts
+
     def rules(self, duel: Duel) -> Mapping[str, Rule]:
         """The findings that apply, by code, in the order of how much each matters."""
         return rules_for(duel)

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
+from backends.analysis.prompts.conversation import listed
 from backends.analysis.run import Run
 from backends.analysis.setups.labels import label
 from backends.analysis.setups.side_by_side import Unset, setup
@@ -72,7 +73,8 @@ class Match(Struct, frozen=True):
 
 
 def matches(old: Experiment, new: Experiment, tolerance: float) -> list[Match]:
-    parts, sides = list(_matched_parts(old, new)), matched_sides(old.duel, new.duel)
+    parts = _matched_parts(old, new)
+    sides = matched_sides(*parts[0])
     samples = [(Sample(then, a, "old"), Sample(now, b, "new")) for then, now in parts for a, b in sides.items()]
     found = []
     for then, now in samples:
@@ -94,24 +96,28 @@ def matched_sides(old: Duel, new: Duel) -> dict[Side, Side]:
     return dict(sorted(found.items()))
 
 
-def _matched_parts(old: Experiment, new: Experiment) -> Iterator[tuple[Duel, Duel]]:
+def _matched_parts(old: Experiment, new: Experiment) -> list[tuple[Duel, Duel]]:
     for age, experiment in zip(AGES, (old, new), strict=True):
         if refusal := command_of(experiment).not_comparable:
             raise UsageError(f"The {age} recording {refusal.summary}", refusal.advice)
-    then, now = old.step.setting, new.step.setting
-    if then != now:
+    if type(old.step) is not type(new.step) or set(old.step.varied) != set(new.step.varied):
         raise UsageError(
-            f"The old recording is {_kind(then)}, and the new one is {_kind(now)}.",
-            "Give two single duels, or two sweeps over one setting.",
+            f"The old recording is {_kind(old)}, and the new one is {_kind(new)}.",
+            "Give two single duels, or two sweeps with the same keys.",
         )
-    shared = [(a, b) for a in old.parts for b in new.parts if a.step.value_of("a") == b.step.value_of("a")]
+    then, now = (command_of(each).comparable_parts(each) for each in (old, new))
+    shared = [(a, b) for a in then for b in now if a.step.value_of("a") == b.step.value_of("a")]
     if not shared:
-        raise UsageError(f"The two sweeps have no value of {then} in common.", "Run one again with the other's --over.")
-    yield from shared
+        keys = listed(old.step.varied)
+        raise UsageError(f"The two sweeps have no value of {keys} in common.", "Run one again with the other's --over.")
+    return shared
 
 
-def _kind(setting: str | None) -> str:
-    return f"a sweep over {setting}" if setting else "a single duel"
+def _kind(experiment: Experiment) -> str:
+    if not experiment.step.varied:
+        return "a single duel"
+    sides = len(experiment.parts[0].sides)
+    return f"a sweep over {listed(experiment.step.varied)} on {sides} side{'s' if sides > 1 else ''}"
 
 
 def differing(old: dict[str, str], new: dict[str, str]) -> list[Difference]:

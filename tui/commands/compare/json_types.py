@@ -48,7 +48,7 @@ class MatchJson(JsonObject):
     """A matched side"""
 
     point: object
-    """In two sweeps: the value that both had."""
+    """In two sweeps: the value that both had, or with several keys all the settings."""
     old: SampleJson
     new: SampleJson
     """The side in each recording."""

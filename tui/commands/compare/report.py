@@ -4,7 +4,6 @@ from msgspec.structs import asdict
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.setups.labels import label
 from backends.analysis.speed.fairness import Sample
@@ -13,6 +12,7 @@ from backends.analysis.speed.figures import judged_figures
 from backends.analysis.speed.judging import Verdict
 from backends.analysis.speed.summary import summarise
 from backends.analysis.speed.verdicts import asked_figures
+from backends.commands import command_of
 from backends.commands.compare import AGES, Difference, Match, differing, method
 from tui import wording
 from tui.commands.compare.json_types import (
@@ -24,7 +24,8 @@ from tui.commands.compare.json_types import (
     SampleJson,
 )
 from tui.reports.figure_tables import figure_rows, shown_figures, side_by_side
-from tui.reports.figure_words import capitalised, outcome, ratio_clause
+from tui.reports.figure_words import capitalised, outcome, ratio_clause, side_text
+from tui.reports.gaps import change_cell, comparison, equality
 from tui.reports.headline import in_a_row, loss_text
 from tui.reports.json_object import encoded, rounded
 from tui.reports.json_report import FORMAT
@@ -42,19 +43,23 @@ _CELL_CHARS = 60
 
 def change_table(recordings: dict[str, tuple[str, Experiment]], found: list[Match]) -> RenderableType:
     """`recordings` has the name and the content of each, by age."""
-    lines: list[RenderableType] = [Text(_headline(match), "bold") for match in found]
+    is_sweep = bool(found[0].new.part.step.varied)
+    headlines = [_sweep_headline(found)] if is_sweep else map(_headline, found)
+    lines: list[RenderableType] = [Text(headline, "bold") for headline in headlines]
     lines += [Text(_UNPAIRED), Text()]
     for age, (name, experiment) in recordings.items():
-        sides = (f"{side.upper()} {label(experiment.duel, side)}" for side in experiment.duel.sides)
+        sides = (f"{side.upper()} {label(experiment.parts[0], side)}" for side in experiment.parts[0].sides)
         lines.append(Text(wording.one_line(" · ".join((f"{age.upper()} {name}", _date(experiment), *sides)), 600)))
         if alone := _unmatched(age, experiment, found):
             lines.append(Text(f"Left out, as only {age.upper()} has them: {', '.join(alone)}."))
-    for match in found:
-        lines += [Text(), Text(_name(match), "bold"), drawn_table(_figures(match))]
-    (_, old), (_, new) = recordings.values()
+    if is_sweep:
+        lines.append(drawn_table(_changes(found)))
+    else:
+        for match in found:
+            lines += [Text(), Text(_name(match), "bold"), drawn_table(_figures(match))]
     rows = [
         Row(tuple(wording.one_line(cell, _CELL_CHARS) for cell in (kind, where, each.name, each.old, each.new)))
-        for kind, where, each in _differences(old.duel, new.duel, found)
+        for kind, where, each in _differences(found)
     ]
     if not rows:
         return Group(*lines, Text("No difference was recorded in machine, prompt or settings."))
@@ -65,7 +70,7 @@ def change_json(recordings: dict[str, tuple[str, Experiment]], found: list[Match
     (old_name, old), (new_name, new) = recordings.values()
     differences = [
         DifferenceJson(kind, letter.lower() or None, each.name, each.old, each.new)
-        for kind, letter, each in _differences(old.duel, new.duel, found)
+        for kind, letter, each in _differences(found)
     ]
     result = CompareJson(
         format=FORMAT,
@@ -105,8 +110,9 @@ def _date(experiment: Experiment) -> str:
 
 def _unmatched(age: str, experiment: Experiment, found: list[Match]) -> list[str]:
     samples: list[Sample] = [getattr(match, age) for match in found]
-    sides = [side.upper() for side in experiment.duel.sides if all(sample.side != side for sample in samples)]
-    parts = [part for part in experiment.parts if all(sample.part is not part for sample in samples)]
+    sides = [side.upper() for side in experiment.parts[0].sides if all(sample.side != side for sample in samples)]
+    matched = [sample.part.step for sample in samples]
+    parts = [part for part in command_of(experiment).comparable_parts(experiment) if part.step not in matched]
     return [*sides, *(wording.step_name(part) for part in parts if part.step.name)]
 
 
@@ -130,6 +136,47 @@ def _headline(match: Match) -> str:
     return in_a_row(sentences)
 
 
+def _sweep_headline(found: list[Match]) -> str:
+    """Counts the cells, each a side at a point, in which NEW is worse and in which it is better."""
+    sentences = []
+    for figure in _changed_figures(found):
+        for winner in ("a", "b"):
+            cells = [match for match in found if match.verdicts[figure.key].outcome == winner]
+            if not cells:
+                continue
+            ratios = [match.verdicts[figure.key].ratio or 1 for match in cells]
+            where = f"for {_name(cells[0])}" if len(cells) == 1 else f"in {len(cells)} of {len(found)} cells"
+            sentences.append(f"NEW {comparison(figure, ratios)} OLD {where}.")
+    lead = asked_figures(found[0].new.part)[0]
+    judged = [match.verdicts[lead.key] for match in found]
+    if not any(each.has_winner for each in judged):
+        same = sum(each.outcome == "same" for each in judged)
+        reasons = "; ".join(dict.fromkeys(each.reason for each in judged if each.reason))
+        shown = f"NEW {equality(lead)} OLD in {same} of {len(found)} cells." if same else ""
+        rest = f"No verdict on {lead.title}{' in the rest' if same else ''}: {reasons}." if reasons else ""
+        sentences.insert(0, f"{shown} {rest}".strip())
+    return " ".join(sentences)
+
+
+def _changed_figures(found: list[Match]) -> list[JudgedFigure]:
+    """Those of `--on`, and any other on which either recording clearly loses in some cell."""
+    lost_on = (loss.figure for match in found for loss in match.other_losses)
+    return list(dict.fromkeys((*asked_figures(found[0].new.part), *lost_on)))
+
+
+def _changes(found: list[Match]) -> Table:
+    """A sweep's cells, each with a row for every figure that matters."""
+    rows = []
+    for match in found:
+        rows.append(Row((_name(match), "", "", "", "")))
+        both = [summarise(sample.part, sample.side) for sample in (match.old, match.new)]
+        for figure in _changed_figures([match]):
+            judged = match.verdicts[figure.key]
+            values = (side_text(figure, summary) for summary in both)
+            rows.append(Row((figure.title, *values, change_cell(judged), _outcome(judged, figure)), "minor"))
+    return Table(("median", "OLD", "NEW", "change (95%)", "verdict"), rows, range(1, 3))
+
+
 def _answer(figure: JudgedFigure, judged: Verdict) -> str:
     subject = f"no verdict on {figure.title}" if judged.outcome == "undecided" else figure.title
     return f"{subject}: {_outcome(judged, figure)}.{ratio_clause(judged, 'NEW / OLD')}"
@@ -145,8 +192,9 @@ def _figures(match: Match) -> Table:
     return side_by_side(("median", "OLD", "NEW", "NEW / OLD (95%)", "verdict"), rows, len(both))
 
 
-def _differences(old: Duel, new: Duel, found: list[Match]) -> list[tuple[str, str, Difference]]:
+def _differences(found: list[Match]) -> list[tuple[str, str, Difference]]:
     """Each difference once, after its kind and the letter of the new recording's side, which may be empty."""
+    old, new = found[0].old.part, found[0].new.part
     seen = [("machine", "", difference) for difference in differing(old.machine, new.machine)]
     seen += [("method", "", difference) for difference in differing(method(old), method(new))]
     for match in found:
