@@ -1,0 +1,150 @@
+"""A sweep over a grid, through the real command."""
+
+import asyncio
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from backends.duel.controller import Controller
+from backends.history import library
+from tests.support.clock import paced
+from tests.support.in_process import llmduel_here
+from tests.support.starting import starts, write_program
+
+pytestmark = [pytest.mark.usefixtures("scripted_clock"), pytest.mark.slow]
+
+
+def result(*words, status=0):
+    done = llmduel_here(*words, "--json", "-")
+    assert done.returncode == status, done.stderr
+    return json.loads(done.stdout), " ".join(done.stderr.split())
+
+
+def settings_of(report):
+    return [tuple(point["settings"].values()) for point in report["sweep"]["points"]]
+
+
+@pytest.fixture
+def two_ollamas(serve):
+    """B decodes 25% faster."""
+    keys = {"chunks": ("word ",) * 8, "models": ("big", "small")}
+    return [serve(**keys, **paced(gap_s)) for gap_s in (0.005, 0.004)]
+
+
+def test_sides_are_compared_within_each_point_and_light_work_is_run_first(two_ollamas):
+    report, said = result("sweep", *two_ollamas, "--over", "workload=600,chat", "--over", "model=big,small")
+    assert settings_of(report) == [("big", 600), ("big", "chat"), ("small", 600), ("small", "chat")]
+    assert list(dict.fromkeys(tuple(run["point"].values()) for run in report["runs"])) == [
+        ("big", "chat"),
+        ("big", 600),
+        ("small", "chat"),
+        ("small", 600),
+    ]
+    first, second = ([each.body["model"] for each in server.exchanges] for server in two_ollamas)
+    assert first == second == sorted(first)
+    for point in report["sweep"]["points"]:
+        assert point["verdicts"]["decode_tps"]["outcome"] == "b"
+        assert (point["a"]["prefill_tps"] is None) == (point["settings"]["workload"] == "chat")
+    assert re.search(r"decodes 2\d%( to 2\d%)? faster than A \(\S+\) at all 4 points\.", said)
+    assert said.index("This will take about") < said.index("Point 2 of 4")
+
+
+def test_one_start_serves_every_workload_and_a_side_that_fails_leaves_the_others_their_cells():
+    sound, failing = write_program("sound"), write_program("failing", slownesses=(1, 0))
+    Path("other.gguf").write_bytes(b"GGUF")
+    grid = ("--over", "workload=chat,300", "--over", "model=m.gguf,other.gguf")
+    report, said = result("sweep", sound, failing, *grid, "--rounds", 3, status=3)
+    assert starts(sound) == 2
+    reasons = [point["b"]["reason"] for point in report["sweep"]["points"]]
+    assert reasons[:2] == [None, None] and all(reasons[2:])
+    assert all(point["a"]["decode_tps"] and not point["a"]["reason"] for point in report["sweep"]["points"])
+    assert "FAILED" in said and "failed to load model" in said
+
+
+def test_a_started_server_gets_room_for_the_longest_workload_unless_it_was_given_a_length():
+    first, second = write_program("first"), write_program("second")
+    flags = ("--over", "workload=chat,5000", "--context", "b:2048", "--rounds", 1, "--model", "m.gguf")
+    done = llmduel_here("sweep", first, second, *flags)
+    assert "To hold the longest workload, A will start with a context of 6,144." in done.stderr
+
+
+def test_a_server_with_one_model_is_not_held_against_the_others_models(serve, two_ollamas):
+    single = serve("llama.cpp", **paced())
+    done = llmduel_here("sweep", two_ollamas[0], single, "--over", "model=big,small")
+    assert (done.returncode, "serves one model" in done.stderr, single.exchanges) == (2, True, [])
+
+
+def interrupted_sweep(monkeypatch, words, after):
+    """The command is cancelled as its point after so many begins."""
+    real = Controller.compare
+    begun = []
+
+    async def compare(controller, plan, more=False):
+        begun.append(plan)
+        if len(begun) > after:
+            monkeypatch.setattr(controller, "_play", cancelled)
+        return await real(controller, plan, more)
+
+    async def cancelled(*_):
+        raise asyncio.CancelledError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Controller, "compare", compare)
+        return result(*words)[0]
+
+
+def test_an_interrupted_sweep_goes_on_and_its_recording_is_whole(two_ollamas, monkeypatch):
+    words = ("sweep", *two_ollamas, "--model", "big", "--over", "top_k=1,2,3", "--rounds", 2)
+    broken = interrupted_sweep(monkeypatch, words, after=2)
+    two_ollamas[0].exchanges.clear()
+    report, said = result(*words)
+    assert "which finished 2 points; --fresh starts over. 1 point to go" in said
+    assert {each.body["options"]["top_k"] for each in two_ollamas[0].exchanges} == {3}
+    assert report["sweep"]["points"][:2] == broken["sweep"]["points"][:2]
+    assert report["sweep"]["points"][2]["a"]["decode_tps"]
+    assert json.loads(llmduel_here("report", "--format", "json").stdout)["sweep"] == report["sweep"]
+    events, _ = library.load(library.recordings()[0])
+    assert events[0].t < events[-1].t
+    assert "Going on" not in result(*words)[1]
+
+
+@pytest.mark.parametrize("change", [("--fresh",), ("--max-tokens", 4)])
+def test_an_interrupted_sweep_is_not_mixed_into_another(two_ollamas, monkeypatch, change):
+    words = ("sweep", *two_ollamas, "--model", "big", "--over", "top_k=1,2", "--rounds", 1)
+    interrupted_sweep(monkeypatch, words, after=1)
+    assert "Going on" not in result(*words, *change)[1]
+
+
+def test_two_grids_are_compared_cell_by_cell_whatever_the_order_of_their_keys(two_ollamas):
+    keys = [("--over", "top_k=1,2"), ("--over", "seed=1")]
+    result("sweep", *two_ollamas, "--model", "big", *keys[0], *keys[1])
+    two_ollamas[1].more_pages = paced(0.008)["more_pages"]
+    result("sweep", *two_ollamas, "--model", "big", *keys[1], *keys[0])
+    new, old = library.recordings()
+    report, said = result("compare", old, new)
+    outcomes = [(each["new"]["side"], each["verdicts"]["decode_tps"]["outcome"]) for each in report["matches"]]
+    assert [outcome for side, outcome in outcomes if side == "b"] == ["old", "old"]
+    assert "old" not in [outcome for side, outcome in outcomes if side == "a"]
+    assert "NEW decodes 50% slower than OLD in 2 of 4 cells." in said
+
+
+def test_two_sweeps_that_restart_one_side_are_compared_by_combination():
+    for prefill in (1, 3):
+        program = write_program("build", prefill=prefill)
+        report, _ = result("sweep", program, "--model", "m.gguf", "--over", "ubatch=32,512", "--time-limit", 0.1)
+        assert all(each["prefill_tps"] for each in report["sweep"]["combinations"])
+    new, old = library.recordings()
+    report, _ = result("compare", old, new)
+    assert [(each["point"], each["new"]["runs"]) for each in report["matches"]] == [
+        ({"ubatch": 32}, 6),
+        ({"ubatch": 512}, 6),
+    ]
+    assert {each["verdicts"]["ttft_ms"]["outcome"] for each in report["matches"]} == {"old"}
+
+
+def test_a_folders_file_cannot_send_another_file_as_a_workload():
+    Path("llmduel.toml").write_text('over = "workload=chat,/etc/hostname"')
+    done = llmduel_here("sweep", "localhost:1")
+    assert (done.returncode, "give --trust" in done.stderr) == (2, True), done.stderr
