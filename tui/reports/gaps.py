@@ -6,7 +6,8 @@ from backends.analysis.speed.figure import JudgedFigure
 from backends.analysis.speed.judging import Verdict
 from tui.wording import DASH
 
-_TWOFOLD = 2
+_TWOFOLD = 1.95
+"""It rounds to "2.0 times"."""
 
 
 def comparison(figure: JudgedFigure, ratios: Sequence[float]) -> str:

@@ -16,7 +16,7 @@ from backends.analysis.replies import agreement
 from backends.model.requests import SIDES, Side
 from tui import wording
 from tui.colours import ON_EITHER, Colours
-from tui.reports.charts import BarChart
+from tui.reports.charts import Bar, BarChart, Chart, LineChart
 from tui.reports.content import Report, report_of
 from tui.reports.findings import Entry
 from tui.reports.forks import KEY, Forks
@@ -65,7 +65,8 @@ def _figures(report: Report, colours: Colours) -> list[RenderableType]:
     ]
     if report.figures.rows:
         lines.append(drawn_table(report.figures, styles))
-        lines += [_bar_chart(chart, colours) for chart in report.charts if isinstance(chart, BarChart)]
+        if report.charts and (bars := _as_bars(report.charts[0])):
+            lines.append(_bar_chart(bars, colours))
     for title, table in report.sections.items():
         lines += [Text(), Text(title, "bold"), drawn_table(table, styles)]
     if report.sections:
@@ -165,6 +166,18 @@ def _findings(entries: list[Entry], links: Mapping[str, str]) -> RichTable:
         if entry.log:
             table.add_row(Text("log", "dim", justify="right"), Text(entry.log, "dim"))
     return table
+
+
+def _as_bars(chart: Chart) -> BarChart | None:
+    """A terminal shows the answer's chart alone, and the measured points of a curve as bars."""
+    if not isinstance(chart, LineChart):
+        return chart if isinstance(chart, BarChart) else None
+    measured = [(point, curve) for curve in chart.curves if not curve.dashed for point in curve.points]
+    bars = [
+        Bar(f"{point.x:.10g}", curve.side, curve.name, point.value, point.text, point.marks)
+        for point, curve in sorted(measured, key=lambda pair: pair[0].x)
+    ]
+    return BarChart(chart.title, chart.unit, chart.key, bars) if bars else None
 
 
 def _bar_chart(chart: BarChart, colours: Colours) -> RenderableType:

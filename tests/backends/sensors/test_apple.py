@@ -105,7 +105,7 @@ def test_readings_leak_no_objects(mac, monkeypatch):
         ("IOReportCreateSubscription", {"clock_mhz": None}),
         ("IOReportCreateSamples", {"clock_mhz": None}),
         ("MTLCopyAllDevices", {"wired_limit_bytes": None}),
-        ("IORegistryEntryCreateCFProperty", {"clock_mhz": None, "max_clock_mhz": None, "busy_percent": None}),
+        ("IORegistryEntryCreateCFProperty", dict.fromkeys(("clock_mhz", "max_clock_mhz", "busy_percent", "cores"))),
         ("isLowPowerModeEnabled", {}),
     ],
 )

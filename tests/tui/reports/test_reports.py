@@ -333,9 +333,8 @@ def test_a_sweep_says_which_side_queues():
     duel = queueing_sweep()
     printed = terminal(duel)
     assert headline(duel) == "Total tok/s with 4 requests at once: A 10.0, B 40.0. A queues."
-    assert re.search(
-        r"4 +A a +10.0 +1,600 ms +10.0 +3,100 ms +1 of 4\s+B b +10.0 +100 ms +40.0 +100 ms +4 of 4", printed
-    )
+    at_four = "4 total tok/s 10.0 40.0 request tok/s 10.0 10.0 TTFT 1,600 ms 100 ms slowest TTFT 3,100 ms 100 ms"
+    assert f"{at_four} served at once 1 of 4 4 of 4" in " ".join(printed.split())
     assert "A queues: of 4 requests sent together it served 1 at a time" in printed
     assert "B served 4 requests at once" in printed
 
@@ -353,12 +352,13 @@ def test_a_sweep_marks_invalid_points_in_words_and_shows_an_earlier_failure_once
     duel = length_sweep()
     printed = terminal(duel)
     assert re.search(r"16384 A a +50.0 █+ TRUNCATED", printed)
-    assert re.search(r"B b +– FAILED 6/6", printed)
+    assert re.search(r"B b +– FAILED", printed)
     assert re.search(r"B b +– REFUSED", printed)
     assert "…" not in printed
     assert printed.count("At prompt_tokens=4096: The server hung up.") == printed.count("SIGSEGV") == 1
     assert {"TRUNCATED", "REFUSED", "FAILED"} <= set(html(duel).within("text"))
-    assert headline(duel).endswith("the same at 512; no verdict at 4096, 16384, 131072.")
+    assert headline(duel).startswith("B (b) decodes as fast as A (a) at prompt_tokens=512. No verdict at")
+    assert headline(duel).endswith("16384, 131072: B failed; A's prompt was truncated.")
 
 
 def test_a_sweep_that_was_stopped_says_so():

@@ -102,14 +102,21 @@ def test_a_label_stays_text_and_each_diff_is_against_a(label):
 
 @pytest.mark.parametrize(
     ("speeds", "said"),
-    [((40,), "40.0 tok/s at 1, 2"), ((40, 20, 80), "C faster than A at 1, 2")],
+    [
+        ((40,), "Decode speed is 40.0 tok/s at both points."),
+        (
+            (40, 20, 80),
+            "B (Q8_0) decodes 50% slower than A (F16) at both points. "
+            "C (Q4_K_M) decodes 2.0 times as fast as A (F16) at both points.",
+        ),
+    ],
 )
 def test_a_sweep_has_any_number_of_sides(speeds, said):
     duel = labelled(*["F16", "Q8_0", "Q4_K_M"][: len(speeds)])
     for index in range(2):
         duel.apply(replace(duel.started, step=SweepPoint({"num_thread": index + 1}, 2)))
         play(duel, *speeds)
-    assert headline(duel) == f"Decode speed by num_thread: {said}."
+    assert headline(duel) == said
     assert ("2.00 (2.00–2.00) faster" in terminal(duel)) == (len(speeds) > 1)
     assert len([name for name, _ in html(duel).tags if name == "rect"]) == 4 * len(speeds)
 
@@ -155,7 +162,7 @@ def test_a_short_sweep_of_many_sides_says_once_that_it_has_too_few_rounds():
     duel.apply(replace(duel.started, step=SweepPoint({"prompt_tokens": 300}, 1)))
     duel.round_at(1, 40, 20, 80)
     assert terminal(duel).count("too few") == 1
-    assert re.search(r"C Q4_K_M .* 2\.00 *$", terminal(duel), re.MULTILINE)
+    assert re.search(r"against A +open: −50% +open: \+100%", terminal(duel))
     assert history_row(Entry(None, duel))[2] == "sweep of prompt_tokens"
 
 

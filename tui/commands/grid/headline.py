@@ -1,10 +1,11 @@
 """A sweep's answer, in sentences."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.speed.figure import JudgedFigure
+from backends.analysis.speed.judging import Verdict
 from backends.analysis.speed.verdicts import asked_figures, other_losses, verdict
 from backends.commands.sweep.points import CONCURRENCY, Point, longest_queue, point_of, points
 from backends.model.observations import value_text
@@ -24,7 +25,7 @@ def sweep_headline(experiment: Experiment) -> str:
     if CONCURRENCY in duel.step.varied:
         sentences = [_total_speeds(found), *_who_queues(found)]
     elif duel.candidates:
-        sentences = [_against_a(parts, figure, side) for figure in asked_figures(duel) for side in duel.candidates]
+        sentences = [sentence for figure in asked_figures(duel) for sentence in _of_figure(parts, figure)]
         sentences += _losses(parts)
     else:
         cells = [own[0] for own in cells_by_point(experiment)]
@@ -34,7 +35,18 @@ def sweep_headline(experiment: Experiment) -> str:
     reached, count = len(parts), point_of(duel).count
     if duel.ended and duel.over and (duel.ended.cancelled or reached < count):
         sentences.append(f"Stopped in point {reached} of {count}.")
-    return " ".join(dict.fromkeys(sentences))
+    return " ".join(sentences)
+
+
+def _of_figure(parts: list[Duel], figure: JudgedFigure) -> list[str]:
+    judged = [verdict(part, figure, side) for part in parts for side in part.candidates]
+    if all(each.outcome == "undecided" for each in judged):
+        return [f"No verdict on {figure.title}: {_reasons(judged)}."]
+    return [_against_a(parts, figure, side) for side in parts[-1].candidates]
+
+
+def _reasons(undecided: Iterable[Verdict]) -> str:
+    return "; ".join(dict.fromkeys(each.reason for each in undecided if each.reason))
 
 
 def _against_a(parts: list[Duel], figure: JudgedFigure, side: Side) -> str:
@@ -49,12 +61,14 @@ def _against_a(parts: list[Duel], figure: JudgedFigure, side: Side) -> str:
             other = "A" if clauses else names["a"]
             clauses.append(f"{words} {other} {_where([part for part, _ in own], parts)}")
     undecided = [(part, each) for part, each in judged if each.outcome == "undecided"]
-    reasons = list(dict.fromkeys(each.reason for _, each in undecided if each.reason))
+    reasons = _reasons(each for _, each in undecided)
     if not clauses:
-        whose = f" of {names[side]}" if len(names) > 2 else ""
-        return f"No verdict on the {figure.title}{whose}: {'; '.join(reasons)}."
-    rest = f"; no verdict {_where([part for part, _ in undecided], parts)}" if undecided else ""
-    return f"{names[side]} {', and '.join(clauses)}{rest}."
+        return f"No verdict on {names[side]}: {reasons}."
+    sentence = f"{names[side]} {', and '.join(clauses)}."
+    if undecided:
+        whose = f" on {side.upper()}" if len(names) > 2 else ""
+        sentence += f" No verdict{whose} {_where([part for part, _ in undecided], parts)}: {reasons}."
+    return sentence
 
 
 def _losses(parts: list[Duel]) -> Iterator[str]:
@@ -101,8 +115,9 @@ def _range(cells: list[Cell], figure: JudgedFigure) -> str:
     lowest, highest = (
         f"{side_text(figure, cell.summary)} at {wording.step_name(cell.part)}" for cell in (measured[0], measured[-1])
     )
-    if len(measured) == 1:
-        return f"{capitalised(figure.title)} is {lowest}."
+    if len({side_text(figure, cell.summary) for cell in measured}) == 1:
+        where = _where([cell.part for cell in measured], [cell.part for cell in cells])
+        return f"{capitalised(figure.title)} is {side_text(figure, measured[0].summary)} {where}."
     return f"{capitalised(figure.title)} runs from {lowest} to {highest}."
 
 

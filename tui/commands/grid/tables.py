@@ -94,9 +94,7 @@ def _notes(experiment: Experiment, cells: list[Cell]) -> Iterator[str]:
     judged = [verdict(cell.part, lead_figure(duel), cell.side) for cell in cells if cell.side != "a"]
     if any(each.low for each in judged):
         yield "Medians. In brackets: the gap's 95% interval."
-    if any(each.cause is Undecided.TOO_FEW_ROUNDS for each in judged):
-        yield "A gap is open with too few rounds for a verdict: --rounds auto gives one."
-    elif any(each.inconclusive for each in judged):
+    if any(each.inconclusive or each.cause is Undecided.TOO_FEW_ROUNDS for each in judged):
         yield "An open gap has no verdict yet: --rounds auto waits for one."
     if any(cell.summary.finished and not cell.summary.value(PREFILL) for cell in cells):
         yield f"Prefill speed needs a prompt of {MIN_PREFILL_TOKENS} uncached tokens."
