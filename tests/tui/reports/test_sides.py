@@ -117,7 +117,7 @@ def test_a_sweep_has_any_number_of_sides(speeds, said):
         duel.apply(replace(duel.started, step=SweepPoint({"num_thread": index + 1}, 2)))
         play(duel, *speeds)
     assert headline(duel) == said
-    assert ("2.00 (2.00–2.00) faster" in terminal(duel)) == (len(speeds) > 1)
+    assert ("+100% (+100 to +100)" in terminal(duel)) == (len(speeds) > 1)
     assert len([name for name, _ in html(duel).tags if name == "rect"]) == 4 * len(speeds)
 
 
