@@ -30,8 +30,8 @@ _STYLES = {"failure": "bold red", "warning": "bold yellow", "note": ""}
 _LEVELS = {"close": "", "shifted": "yellow", "far": "bold red", "fork": "bold reverse", "after": "dim italic"}
 _MOST_FORKS = 2
 _BLOCKS = dict(zip(SIDES, cycle("█▒"), strict=False))
-_BAR_CELLS, _BAR_LABEL_CELLS, _ROW_TITLE_CELLS, _HEADER_CELLS = 30, 13, 22, 11
-_FIGURE_CELLS = len("1.17 (1.14–1.21)")
+_BAR_CELLS, _BAR_LABEL_CELLS, _ROW_TITLE_CELLS, _HEADER_CELLS = 30, 24, 26, 11
+_FIGURE_CELLS = len("+117% (+104 to +131)")
 _REPEATS = {
     True: "{each} gives the same reply to the same prompt.",
     False: "{each} gives different replies to the same prompt.",

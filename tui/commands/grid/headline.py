@@ -72,19 +72,18 @@ def _against_a(parts: list[Duel], figure: JudgedFigure, side: Side) -> str:
 
 
 def _losses(parts: list[Duel]) -> Iterator[str]:
-    """The other figures on which a side clearly loses to A, or A to it, at any point."""
-    lost: dict[tuple[Side, Side], dict[str, None]] = {}
+    """The other figures on which a side clearly loses to A, or A to it, and where."""
+    lost_at: dict[tuple[Side, Side, str], list[Duel]] = {}
     for part in parts:
         for side in part.candidates if part.ended else ():
             for loss in other_losses(part, side):
                 winner = "a" if loss.loser == side else side
-                lost.setdefault((loss.loser, winner), {})[loss.figure.title] = None
-    losers: dict[tuple[Side, tuple[str, ...]], list[str]] = {}
-    for (loser, winner), titles in lost.items():
-        losers.setdefault((winner, tuple(sorted(titles, key=str.lower))), []).append(loser.upper())
-    for (winner, figures), names in losers.items():
-        verb = "loses" if len(names) == 1 else "lose"
-        yield f"{listed(names)} {verb} to {winner.upper()} on {listed(figures)} at one point or more."
+                lost_at.setdefault((loss.loser, winner, loss.figure.title), []).append(part)
+    losers: dict[str, list[str]] = {}
+    for (loser, winner, title), where in lost_at.items():
+        losers.setdefault(f"to {winner.upper()} on {title} {_where(where, parts)}", []).append(loser.upper())
+    for loss_words, names in losers.items():
+        yield f"{listed(names)} {'loses' if len(names) == 1 else 'lose'} {loss_words}."
 
 
 def _names(duel: Duel) -> dict[Side, str]:
