@@ -22,7 +22,7 @@ from backends.launch.models import find_model
 from backends.launch.spec import LaunchSpec
 from backends.launch.variants import vary
 from backends.model.requests import SIDES, Settings, Side
-from backends.model.setup import SetupKey
+from backends.model.setup import SERVER_DEFAULT, SetupKey
 from backends.prompts.workloads import BUILT_IN
 
 _SIZES = ("context", "slots")
@@ -124,7 +124,9 @@ def _side_options(name: str, target: Target, overrides: Settings, unflagged: Con
     spec = spec_of(target)
     sizes = {size: getattr(target, size) if spec or size in target.strict else None for size in _SIZES}
     if spec and spec.context != (unflagged.context or LaunchSpec.context):
-        sizes["context"] = spec.context
+        sizes["context"] = spec.context or SERVER_DEFAULT
+    if spec and spec.slots is None:
+        sizes["slots"] = SERVER_DEFAULT
     # The first word stands for the program, which is never taken for a secret.
     arguments = [word for word, _ in split_secrets(["", *spec.arguments], {})][1:] if spec else []
     settings = masked_json(target.chosen | overrides, [])

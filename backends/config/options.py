@@ -193,10 +193,14 @@ class _Servers:
         completions=lambda: dict.fromkeys(values.ROUTES.values()),
     )
     api_key: str | None = _per_side("KEY", "sent as a bearer token, and never saved", values.api_key, sources="no_file")
-    context: int | None = _per_side(
-        "TOKENS", "the context length of a server that llmduel starts; default: 4096", values.whole(1)
+    context: int | Literal["default"] | None = _per_side(
+        "TOKENS|default",
+        "the context length of a server that llmduel starts: 4096 unless given; default leaves it to the server",
+        values.count_or_default,
     )
-    slots: int | None = _per_side("N", "how many requests it serves at once; default: 1", values.whole(1))
+    slots: int | Literal["default"] | None = _per_side(
+        "N|default", "how many requests it serves at once: 1 unless given", values.count_or_default
+    )
     args: tuple[str, ...] = _per_side(
         "'FLAGS'",
         "flags for a server that llmduel starts, such as b:'-t 4'",

@@ -23,6 +23,7 @@ from backends.model.errors import UsageError
 from backends.model.observations import Backend
 from backends.model.requests import SIDES, Settings, Side
 from backends.model.settings import checked_setting
+from backends.model.setup import SERVER_DEFAULT
 
 # These were given for one server, and say nothing of the next. Above all, its key must not travel.
 _OF_ONE_SERVER = (
@@ -169,7 +170,7 @@ class SideEditor:
             replace(layer, given={name: value for name, value in layer.given.items() if name not in dropped})
             for layer in self._config.layers
         ]
-        before = [new_layer("file", context=replaced.context)] if replaced else []
+        before = [new_layer("file", context=replaced.context or SERVER_DEFAULT)] if replaced else []
         resized = [new_layer(context=typed["num_ctx"])] if typed.get("num_ctx", 0) > 0 else []
         return self._config.with_layers([*before, *layers, new_layer(set=tuple(typed.items())), *resized])
 

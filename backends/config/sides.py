@@ -23,7 +23,7 @@ from backends.launch.variants import can_set, with_typed
 from backends.model.errors import UsageError
 from backends.model.requests import SIDES, Settings, Side
 from backends.model.settings import checked_setting
-from backends.model.setup import ARG, SetupKey
+from backends.model.setup import ARG, SERVER_DEFAULT, SetupKey
 
 _PATH = re.compile(r"[.~]*[/\\]|[A-Za-z]:[/\\]")
 _SIZES = ("context", "slots")
@@ -56,12 +56,17 @@ def targets(config: Config, names: Sequence[str | LaunchSpec], ask: Ask) -> dict
             continue
         # A size with no side's letter is for the sides that llmduel starts, if there are any.
         meant = [layer for layer in config.layers if layer.side == side or not (layer.side or starts_one)]
-        typed = frozenset(size for layer in meant if layer.origin == "flag" for size in _SIZES if size in layer.given)
+        flags = config.with_layers(layer for layer in meant if layer.origin == "flag").of_side(side)
+        typed = frozenset(size for size in _SIZES if _count(getattr(flags, size)))
         folder = config.with_layers(layer for layer in meant if is_foreign(layer.file) and not starts_one).of_side(side)
-        sides[side] = replace(
-            target, strict=typed, context=target.context or folder.context, slots=target.slots or folder.slots
-        )
+        context, slots = target.context or _count(folder.context), target.slots or _count(folder.slots)
+        sides[side] = replace(target, strict=typed, context=context, slots=slots)
     return dict.fromkeys(SIDES[:2], sides[SIDES[0]]) if config.noise else sides
+
+
+def _count(size: int | str | None) -> int | None:
+    """None for a context length or a number of slots that was not given, or is left to the server."""
+    return size if isinstance(size, int) else None
 
 
 def _check_start_options(config: Config, sides: Mapping[Side, Target]) -> None:
@@ -135,7 +140,7 @@ def target_of(config: Config, side: Side, given: str | LaunchSpec, ask: Ask, key
         # A file's own defaults are for whichever servers llmduel may start.
         own = config.without_files().of_side(side, backend)
         key = _allowed_key(options, name, backend, address, ask, key)
-        return replace(target, address=address, api_key=key, context=own.context, slots=own.slots)
+        return replace(target, address=address, api_key=key, context=_count(own.context), slots=_count(own.slots))
     spec = replace(spec, build=spec.build and spec.build.pinned())
     for question in questions_on(spec, backend.file):
         ask(question)
@@ -157,8 +162,15 @@ def started_target(config: Config, spec: LaunchSpec, name: str) -> Target:
 
 def _started(target: Target, spec: LaunchSpec, options: Config, name: str, model_file: Path | None) -> Target:
     context = options.context or target.chosen.get("num_ctx")
-    spec = replace(spec, context=spec.context if context is None else context, slots=options.slots or spec.slots)
-    target = replace(target, context=context, slots=options.slots)
+    if context is not None:
+        spec = replace(spec, context=_count(context))
+    if options.slots:
+        spec = replace(spec, slots=_count(options.slots))
+    # A default that is meant for all sides gives way to --like, which could otherwise never copy a server's own.
+    own_defaults = frozenset(
+        size for size in _SIZES if getattr(options, size) == SERVER_DEFAULT and options.source(size).side
+    )
+    target = replace(target, context=_count(context), slots=_count(options.slots), own_defaults=own_defaults)
     return _managed(target, _with_model(spec, _beside(model_file, target.model), name), options)
 
 

@@ -37,6 +37,13 @@ def rounds(text: str) -> int | Literal["auto"]:
         raise ValueError(f"{expected}, or auto") from None
 
 
+def count_or_default(text: str) -> int | Literal["default"]:
+    try:
+        return "default" if text.strip().lower() == "default" else whole(1)(text)
+    except ValueError as expected:
+        raise ValueError(f"{expected}, or default") from None
+
+
 def positive(text: str) -> float:
     if not re.fullmatch(r"[0-9]*\.?[0-9]+", text.strip()) or not float(text):
         raise ValueError("a number above 0")

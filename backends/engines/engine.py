@@ -148,8 +148,8 @@ class Launch(Struct, frozen=True):
 
     arguments: tuple[str, ...]
     """They follow the program, and may hold {model} and {port}."""
-    variables: Callable[[int, int, str | None], dict[str, str]]
-    """From the context length, the number of slots and the model's name."""
+    variables: Callable[[int | None, int | None, str | None], Mapping[str, int | str | None]]
+    """From the context length, the number of slots and the model's name. None leaves each to the server."""
     ready_route: str = LISTING
     model_store: bool = False
     """It is given a private store that holds the model, and its port, with no word of either in its command."""

@@ -50,8 +50,8 @@ LLAMA_CPP = Engine(
         ("-m", "{model}", "--port", "{port}"),
         # As variables, so that a command's own flags beat them. It shares its context among its slots.
         lambda context_length, slots, name: {
-            "LLAMA_ARG_CTX_SIZE": str(context_length * slots),
-            "LLAMA_ARG_N_PARALLEL": str(slots),
+            "LLAMA_ARG_CTX_SIZE": context_length and context_length * (slots or 1),
+            "LLAMA_ARG_N_PARALLEL": slots,
             "LLAMA_ARG_HOST": "127.0.0.1",
             # Below this level, newer builds log no device. Older ones, to which it would mean debug, read another name.
             "LLAMA_ARG_LOG_VERBOSITY": os.environ.get("LLAMA_ARG_LOG_VERBOSITY", "4"),
@@ -162,7 +162,7 @@ class LlamaServer(Server):
             return None
         if _ONE_CACHE_FLAGS.intersection(start.command):
             return 1
-        if start.context:
+        if start.slots:
             given = self._context_settings()
             # llmduel multiplies its own context length by its own number of slots.
             overridden = given.get(ContextSource.FLAG) or given.get(ContextSource.VARIABLE)

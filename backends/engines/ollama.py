@@ -75,8 +75,8 @@ OLLAMA = Engine(
     launch=Launch(
         ("serve",),
         lambda context_length, slots, _: {
-            "OLLAMA_CONTEXT_LENGTH": str(context_length),
-            "OLLAMA_NUM_PARALLEL": str(slots),
+            "OLLAMA_CONTEXT_LENGTH": context_length,
+            "OLLAMA_NUM_PARALLEL": slots,
             "OLLAMA_KEEP_ALIVE": "-1",
         },
         ready_route="/api/version",

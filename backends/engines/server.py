@@ -42,7 +42,7 @@ class Start(Struct, frozen=True):
     command: Sequence[str] = ()
     variables: Mapping[str, str] | None = None
     context: int | None = None
-    slots: int = 1
+    slots: int | None = None
     """These two are what llmduel gave a server that it started. Its flags and variables override them."""
 
     def number(self, flag: ServerFlag, source: ContextSource) -> int:

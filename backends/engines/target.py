@@ -115,6 +115,8 @@ class Target:
     context: int | None = None
     slots: int | None = None
     """These two as the user asked for them. They take effect only when llmduel starts the server."""
+    own_defaults: frozenset[str] = frozenset()
+    """Those of the two that were left to this very server, and so are not taken from the side that it is `like`."""
     strict: frozenset[str] = frozenset()
     """Those of the two that were typed for this server although it is already running."""
     options: Settings = field(default_factory=dict)

@@ -151,10 +151,12 @@ class Launcher:
 
         words = spec.command or [str(spec.program_path), *spec.subcommand, *launch.arguments]
         command = [*map(filled, words), *spec.arguments]
-        variables = launch.variables(spec.context, spec.slots, model.name.removesuffix(":latest") if model else None)
-        variables |= spec.library_path
+        own = launch.variables(spec.context, spec.slots, model.name.removesuffix(":latest") if model else None)
+        variables = {name: str(value) for name, value in own.items() if value is not None} | spec.library_path
         variables |= {name: filled(value) for name, value in spec.environment.items()} | dict(spec.variables)
-        environment = ollama_environment(server, variables) if launch.model_store else {**os.environ, **variables}
+        # What is left to the server must not come from the user's shell either.
+        inherited = {name: value for name, value in os.environ.items() if name not in own}
+        environment = ollama_environment(server, variables) if launch.model_store else inherited | variables
         environment = confined(spec, environment, server.folder)
         took_s = server.start(command, environment, launch.ready_route, spec.working_folder)
         if launch.model_store and model and model.manifest:

@@ -38,8 +38,9 @@ class LaunchSpec:
     model: Model | None = None
     model_text: str = ""
     """What stands for {model} where llmduel has no file for it."""
-    context: int = 4096
-    slots: int = 1
+    context: int | None = 4096
+    slots: int | None = 1
+    """For these two, None leaves it to the server."""
     arguments: Sequence[str] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
     """These two were typed or varied, and never come from a file. They beat all the rest, and are recorded."""

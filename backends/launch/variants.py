@@ -18,12 +18,13 @@ from backends.launch.models import find_model
 from backends.launch.spec import LaunchSpec
 from backends.model.errors import UsageError
 from backends.model.requests import Settings
-from backends.model.setup import ARG, ENV, START_SETTINGS, SetupKey, normal, setting_text
+from backends.model.setup import ARG, ENV, SERVER_DEFAULT, START_SETTINGS, SetupKey, normal, setting_text
 
 _LEAST = dict.fromkeys((SetupKey.THREADS, SetupKey.BATCH, SetupKey.UBATCH, SetupKey.CONTEXT, SetupKey.SLOTS), 1)
 _LEAST |= {SetupKey.GPU_LAYERS: -1, SetupKey.CPU_MOE: 0}
 _SWITCHES = (SetupKey.FLASH_ATTENTION, SetupKey.MMAP, SetupKey.CPU_MOE)
-_WORDS = {SetupKey.FLASH_ATTENTION: ("auto",), SetupKey.GPU_LAYERS: ("auto", "all")}
+_WORDS: dict[SetupKey, tuple[str, ...]] = {SetupKey.FLASH_ATTENTION: ("auto",), SetupKey.GPU_LAYERS: ("auto", "all")}
+_WORDS |= dict.fromkeys((SetupKey.CONTEXT, SetupKey.SLOTS), (SERVER_DEFAULT,))
 _CONTEXT = ServerFlag(SetupKey.CONTEXT, ("-c", "--ctx-size"), ("LLAMA_ARG_CTX_SIZE",))
 _LOAD_MODE_NAMES = (*(ARG + name for name in LOAD_MODE.flags), *(ENV + name for name in LOAD_MODE.variables))
 _SLOTS = ServerFlag(SetupKey.SLOTS, ("-np", "--parallel"), ("LLAMA_ARG_N_PARALLEL", "OLLAMA_NUM_PARALLEL"))
@@ -113,6 +114,8 @@ def has_own(target: Target, name: str) -> bool:
     if not isinstance(target.managed, Launcher):
         return False
     spec = target.managed.spec
+    if name in target.own_defaults:
+        return True
     if name == SetupKey.CONTEXT:
         return bool(target.context or _own_size(spec, _CONTEXT) or "OLLAMA_CONTEXT_LENGTH" in spec.variables)
     if name == SetupKey.SLOTS:
@@ -160,10 +163,13 @@ def how_to_start(target: Target) -> str:
     flags = spec.engine.server_flags if spec.engine else ()
     if spec.launch.model_store:
         sizes = spec.launch.variables(spec.context, spec.slots, None)
-        variables = {name: value for name, value in sizes.items() if name != "OLLAMA_KEEP_ALIVE"} | variables
+        variables = {
+            name: str(size) for name, size in sizes.items() if size and name != "OLLAMA_KEEP_ALIVE"
+        } | variables
     elif spec.engine:
-        for flag, size in ((_CONTEXT, spec.context * spec.slots), (_SLOTS, spec.slots)):
-            words += [] if _own_size(spec, flag) is not None else [flag.flags[0], str(size)]
+        for flag, size in _size_flags(spec):
+            if size and _own_size(spec, flag) is None:
+                words += flag.words(size)
     words += spec.arguments
     if "--port" in words[:-1] and words[(place := words.index("--port")) + 1] == "{port}":
         del words[place : place + 2]
@@ -199,11 +205,8 @@ def _checked(key: SetupKey, given: object) -> object:
 
 
 def _with_setting(target: Target, spec: LaunchSpec, key: SetupKey, value: object) -> tuple[Target, LaunchSpec]:
-    if key in (SetupKey.CONTEXT, SetupKey.SLOTS) and isinstance(value, int):
-        if key is SetupKey.SLOTS:
-            return replace(target, slots=value), _with_sizes(spec, None, value)
-        chosen = target.chosen | ({"num_ctx": value} if "num_ctx" in target.chosen else {})
-        return replace(target, context=value, chosen=chosen), _with_sizes(spec, value, None)
+    if key in (SetupKey.CONTEXT, SetupKey.SLOTS):
+        return _with_size(target, spec, key, value if isinstance(value, int) else None)
     engine = spec.engine
     assert engine
     if key is SetupKey.MMAP:
@@ -236,18 +239,37 @@ def _own_size(spec: LaunchSpec, flag: ServerFlag) -> int | None:
     return size if isinstance(size, int) and size > 0 else None
 
 
-def _with_sizes(spec: LaunchSpec, context: int | None, slots: int | None) -> LaunchSpec:
-    """llama-server divides one context among its slots, so the two are always set together."""
+def _size_flags(spec: LaunchSpec) -> list[tuple[ServerFlag, int | None]]:
+    """llama-server divides one context among the slots that it is given. Those that it chooses share all of it."""
+    total = spec.context * (spec.slots or 1) if spec.context else None
+    return [(_CONTEXT, total), (_SLOTS, spec.slots)]
+
+
+def _with_size(target: Target, spec: LaunchSpec, key: SetupKey, size: int | None) -> tuple[Target, LaunchSpec]:
+    """None leaves it to the server. The context length is that of one slot, so the two are always set together."""
+    own_defaults = target.own_defaults - {key} if size else target.own_defaults | {key}
+    target = replace(target, own_defaults=own_defaults)
     old_slots = _own_size(spec, _SLOTS) or spec.slots
-    slots = slots or old_slots
-    if context:
-        spec = _with_variable(spec, "OLLAMA_CONTEXT_LENGTH", None)
-    context = context or (_own_size(spec, _CONTEXT) or 0) // old_slots or spec.context
-    for flag, size in ((_CONTEXT, context * slots), (_SLOTS, slots)):
+    if key is SetupKey.SLOTS:
+        old_context = (_own_size(spec, _CONTEXT) or 0) // (old_slots or 1) or spec.context
+        target, spec = replace(target, slots=size), replace(spec, context=old_context, slots=size)
+    else:
+        chosen = {name: value for name, value in target.chosen.items() if name != "num_ctx"}
+        if size and "num_ctx" in target.chosen:
+            chosen["num_ctx"] = size
+        target = replace(target, context=size, chosen=chosen)
+        spec = replace(_with_variable(spec, "OLLAMA_CONTEXT_LENGTH", None), context=size, slots=old_slots)
+    for flag, flag_size in _size_flags(spec):
         spec = _without(spec, flag)
-        if _own_size(spec, flag) is not None:
-            spec = replace(spec, arguments=(*spec.arguments, *flag.words(size)))
-    return replace(spec, context=context, slots=slots)
+        if _own_size(spec, flag) is None:
+            continue
+        if flag_size is None:
+            raise UsageError(
+                f"{flag.key} cannot be left to {spec.title}, as its command sets it.",
+                f"Take {flag.flags[0]} out of that command.",
+            )
+        spec = replace(spec, arguments=(*spec.arguments, *flag.words(flag_size)))
+    return target, spec
 
 
 def _without(spec: LaunchSpec, flag: ServerFlag) -> LaunchSpec:

@@ -49,6 +49,8 @@ START_SETTINGS = (
     SetupKey.MODEL,
 )
 """Those that llmduel can give to a server that it starts."""
+SERVER_DEFAULT = "default"
+"""As a context length or a number of slots: llmduel leaves it to the server."""
 CONTEXT_PADDING = 256
 """llama.cpp rounds a context length up to a multiple of this."""
 PLAIN_LOAD_MODES = ("auto", "mmap", "none")

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from backends.analysis.duel import Duel
 from backends.model.requests import Side
-from backends.model.setup import ARG, CONTEXT_PADDING, START_SETTINGS, SetupKey, Source, normal
+from backends.model.setup import ARG, CONTEXT_PADDING, SERVER_DEFAULT, START_SETTINGS, SetupKey, Source, normal
 
 _WEIGHTS = (SetupKey.WEIGHTS, SetupKey.WEIGHTS_DIGEST, SetupKey.QUANTISATION, SetupKey.PARAMETERS)
 
@@ -62,6 +62,8 @@ def took_effect(duel: Duel, side: Side, name: str, value: object) -> bool | None
     if seen is None:
         return None
     asked = normal(SetupKey(name), value)
+    if asked == SERVER_DEFAULT:
+        return True
     if name == SetupKey.CONTEXT and isinstance(asked, int) and isinstance(seen, int):
         return asked <= seen < asked + CONTEXT_PADDING
     if name == SetupKey.GPU_LAYERS and asked != seen:

@@ -190,3 +190,30 @@ def test_a_sweep_over_the_model_needs_no_other():
         Path(f"{name}.gguf").write_bytes(b"GGUF")
     parsed = parse_arguments(["sweep", LLAMA, "--over", "model=x.gguf,y.gguf"])
     assert "x.gguf" in how_to_start(targets(load_config(parsed, use_files=True), parsed.sides, lambda _: None)["a"])
+
+
+@pytest.mark.parametrize(
+    ("typed", "ollama", "llama"),
+    [
+        (["--context", "default", "--slots", "default"], "ollama serve", "llama-server -m M"),
+        (["--context", "default"], "OLLAMA_NUM_PARALLEL=1 ollama serve", "llama-server -m M -np 1"),
+        (["--slots", "default"], "OLLAMA_CONTEXT_LENGTH=4096 ollama serve", "llama-server -m M -c 4096"),
+    ],
+)
+def test_a_default_is_left_to_the_server(typed, ollama, llama):
+    a, b, running = sides(OLLAMA, LLAMA, RUNNING, *typed).values()
+    assert (line(a), line(b)) == (ollama, llama)
+    assert (running.context, running.slots, running.strict) == (None, None, frozenset())
+
+
+def test_a_sweep_can_go_to_a_servers_default_and_back():
+    side = sides(LLAMA, "--args", "-c 2048 -np 2")["a"]
+    assert line(vary(side, {"context": "default"})) == "llama-server -m M -np 2"
+    assert line(vary(side, {"slots": "default"})) == "llama-server -m M -c 1024"
+    bare = vary(side, {"context": "default", "slots": "default"})
+    assert line(vary(bare, {"slots": 4, "context": 512})) == "llama-server -m M -c 2048 -np 4"
+
+
+def test_only_a_sides_own_default_stands_against_like():
+    _, b, c = sides(OLLAMA, LLAMA, LLAMA, "--context", "default", "--context", "c:default", "--like", "a").values()
+    assert (has_own(b, "context"), has_own(c, "context")) == (False, True)
