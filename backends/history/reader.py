@@ -16,10 +16,11 @@ from backends.model import events
 from backends.model.errors import UsageError
 from backends.model.events import AnyEvent
 from backends.recordings.format import FORMAT, Header, ImageStored, with_image_data
-from backends.recordings.sharing import PromptShared, Unpacker
+from backends.recordings.sharing import LongTexts, PromptContinued, PromptShared, Unpacker
 
 _FIRST_WITH_STEPS = 4
 _HEADER_BYTES = 10_000
+_Line = AnyEvent | ImageStored | PromptShared | PromptContinued
 
 if sys.platform != "win32":
     import fcntl
@@ -84,15 +85,16 @@ class _Lines:
     """Turns the lines of one recording into events, and puts back the images and messages that are stored once."""
 
     def __init__(self, format: int) -> None:
-        self._decode: Callable[[bytes], AnyEvent | ImageStored | PromptShared]
+        self._decode: Callable[[bytes], _Line]
         if format < 2:
             self._decode = from_format_1
         else:
-            self._decode = msgspec.json.Decoder(AnyEvent | ImageStored | PromptShared, dec_hook=step_from).decode
+            self._decode = msgspec.json.Decoder(_Line, dec_hook=step_from).decode
         self._has_steps = format >= _FIRST_WITH_STEPS
         self._started: events.DuelStarted | None = None
         self._images: dict[str, str] = {}
         self._shared = Unpacker()
+        self._long_texts = LongTexts()
 
     def event_of(self, line: bytes) -> AnyEvent | None:
         """None for a line that only stores an image."""
@@ -106,6 +108,9 @@ class _Lines:
         if isinstance(decoded, PromptShared):
             added = with_image_data(decoded.added, self._images.__getitem__)
             return self._shared.unpack(replace(decoded, added=added))
+        if isinstance(decoded, PromptContinued):
+            decoded = self._long_texts.restored(decoded)
         if isinstance(decoded, events.PromptAdded):
+            self._long_texts.note(decoded)
             return with_image_data(decoded, self._images.__getitem__)
         return decoded

@@ -26,7 +26,7 @@ from backends.model.events import (
 )
 from backends.recordings.format import FORMAT, Header, ImageStored, recordings_folder, with_image_data
 from backends.recordings.idle import IdleReadings
-from backends.recordings.sharing import Packer
+from backends.recordings.sharing import LongTexts, Packer
 
 if sys.platform != "win32":
     import fcntl
@@ -49,6 +49,7 @@ class Recording:
                 fcntl.flock(self._file, fcntl.LOCK_EX)
         self._images: dict[bytes, str] = {}
         self._packer = Packer() if watching else None
+        self._long_texts = LongTexts()
         self._readings = IdleReadings() if watching else None
         self._has_run = False
         self.idle = watching
@@ -73,7 +74,9 @@ class Recording:
         self.idle &= not isinstance(event, RunStarted | RequestsPassed)
         if isinstance(event, PromptAdded):
             event = with_image_data(event, self._stored)
-        self._write(self._packer.pack(event) if self._packer and isinstance(event, PromptAdded) else event)
+            self._write(self._packer.pack(event) if self._packer else self._long_texts.shortened(event))
+        else:
+            self._write(event)
         self._file.flush()
         self._has_run |= isinstance(event, RunStarted)
 

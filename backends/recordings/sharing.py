@@ -1,4 +1,7 @@
-"""An app sends its whole history on each turn. This keeps each message once, in memory and in a recording."""
+"""Keeps once what prompts have in common, in memory and in a recording.
+
+An app sends its whole history on each turn, and a depth curve sends one long text with many endings.
+"""
 
 import hashlib
 from collections.abc import Iterable
@@ -9,9 +12,10 @@ import msgspec
 from msgspec.structs import replace
 
 from backends.model.events import PromptAdded
-from backends.model.requests import Message, Prompt, Tool
+from backends.model.requests import Message, Prompt, Tool, shared_start
 
 _MOST_KEPT, _MOST_BYTES = 4000, 2**23
+_LONG_CHARS = 2000
 _T = TypeVar("_T", Message, Tool)
 Ranges = list[tuple[int, int]]
 """Numbers of stored messages or tools: each first one, and the one after each last."""
@@ -25,6 +29,45 @@ class PromptShared(msgspec.Struct, omit_defaults=True, tag_field="event", tag="p
     tools: Ranges = []
     afresh: bool = False
     """All that was stored is forgotten first, so that neither the writer nor a reader holds ever more."""
+
+
+class PromptContinued(msgspec.Struct, tag_field="event", tag="prompt_continued"):
+    """A line that stands for a `prompt_added`, whose last message lacks the start that the latest long one had too."""
+
+    added: PromptAdded
+    chars: int
+
+
+class LongTexts:
+    """The latest long last message. A writer and a reader each show one of these every prompt, in the same order."""
+
+    def __init__(self) -> None:
+        self._latest = ""
+
+    def shortened(self, event: PromptAdded) -> PromptAdded | PromptContinued:
+        text = _last_text(event)
+        chars = shared_start(text, self._latest)
+        self.note(event)
+        return PromptContinued(_with_last_text(event, text[chars:]), chars) if chars >= _LONG_CHARS else event
+
+    def restored(self, line: PromptContinued) -> PromptAdded:
+        """Raises LookupError where an earlier line is missing."""
+        if not (0 < line.chars <= len(self._latest) and line.added.content):
+            raise LookupError
+        return _with_last_text(line.added, self._latest[: line.chars] + _last_text(line.added))
+
+    def note(self, event: PromptAdded) -> None:
+        if len(text := _last_text(event)) >= _LONG_CHARS:
+            self._latest = text
+
+
+def _last_text(event: PromptAdded) -> str:
+    return event.content.messages[-1].content if event.content else ""
+
+
+def _with_last_text(event: PromptAdded, text: str) -> PromptAdded:
+    *earlier, last = event.content.messages
+    return replace(event, content=event.content.with_messages((*earlier, replace(last, content=text))))
 
 
 class Copies:
