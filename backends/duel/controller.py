@@ -17,7 +17,7 @@ from backends.analysis.experiment import Experiment
 from backends.duel.cpu_bandwidth import CpuBandwidth
 from backends.duel.like import made_like
 from backends.duel.plan import WARMUP_TOKENS, Plan, new_marker, warmup_prompt
-from backends.duel.rounds import RoundScheduler
+from backends.duel.rounds import RoundScheduler, Scheduler
 from backends.duel.runner import Request, Runner
 from backends.duel.server_session import ServerSession
 from backends.engines.target import Target
@@ -140,7 +140,7 @@ class Controller:
             session.use_options(plan.prompt.options)
             await session.count_draft(plan.prompt and plan.prompt_for(session.side))
 
-    async def compare(self, plan: Plan, more: bool = False, scheduler: type[RoundScheduler] = RoundScheduler) -> Duel:
+    async def compare(self, plan: Plan, more: bool = False, scheduler: Scheduler = RoundScheduler) -> Duel:
         """Starts the sides, runs the plan's rounds, and gives the result. With `more`, another part is to follow."""
         if plan.sides and plan.sides != self._targets:
             try:
@@ -175,7 +175,7 @@ class Controller:
                 await session.release()
         await self.change_to(targets)
 
-    async def _play(self, plan: Plan, scheduler: type[RoundScheduler], resized: bool) -> None:
+    async def _play(self, plan: Plan, scheduler: Scheduler, resized: bool) -> None:
         """Everything between a duel's start and its end. `resized` says that the number of sides has changed."""
         if resized:
             await self._monitor.forget()

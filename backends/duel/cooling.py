@@ -35,6 +35,10 @@ class Cooling:
             elif plan.cools_by_default and (resting := self._temperature(side)) is not None:
                 self._targets[side] = resting + _MARGIN_C
 
+    def go_on_in(self, duel: Duel) -> None:
+        """For a later duel that is to begin as cool as the first did."""
+        self._duel = duel
+
     async def wait(self, side: Side, keep_awake: Callable[[], Awaitable[None]]) -> None:
         target = self._targets.get(side)
         if target is None:

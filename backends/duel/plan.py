@@ -68,6 +68,8 @@ class Plan:
     """Starts no other side if A does not start."""
     forgives: bool = False
     """The command has worked so far, so what would be wrong usage is a fault of the last side, which it varied."""
+    one_start: bool = False
+    """The work lives in the servers' caches, so they are not started anew between rounds."""
     untimed: bool = False
     at_once: int = 1
     step: Step | None = None
@@ -121,7 +123,7 @@ class Plan:
         """Whether llmduel may restart its servers between rounds. A soak needs their heat, and a replay their cache."""
         one_sitting = self.workload is not None and (self.workload.soaks or self.workload.replays)
         can_decide = self.at_once == 1 and not self.untimed and (self.rounds is None or self.rounds >= 4)
-        return self.reloads or (can_decide and not one_sitting)
+        return self.reloads or (can_decide and not (one_sitting or self.one_start))
 
     @property
     def max_tokens(self) -> int | None:

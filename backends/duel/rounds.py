@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from backends.analysis.duel import Duel
 from backends.analysis.findings.setup import advice_on_ignored
@@ -306,6 +306,10 @@ class RoundScheduler:
                     WorkloadTooLong(now(), session.side, workload.name, tokens, server.context, fitting, fitting_reply)
                 )
         return prompts
+
+
+Scheduler = Callable[[Plan, list[ServerSession], Runner, Duel, Emit, Timeouts], RoundScheduler]
+"""`RoundScheduler`, or what makes a command's own kind of it."""
 
 
 def round_order(count: int, number: int) -> list[int]:

@@ -18,6 +18,7 @@ from backends.analysis.run import Run
 from backends.analysis.speed import metrics
 from backends.analysis.speed.figures import LOAD, MEMORY
 from backends.analysis.speed.verdicts import asked_figures
+from backends.commands import command_of
 from backends.duel.comparison import Comparison, Job
 from backends.model.errors import UsageError
 from backends.model.events import (
@@ -163,7 +164,8 @@ def _notice(experiment: Experiment, event: AnyEvent) -> str:
         return f"Cooling to {event.target_c:g} °C before {event.side.upper()} runs."
     if isinstance(event, WorkloadTooLong):
         latest_first = filter(None, (*reversed(experiment.parts), experiment.earlier))
-        found = (each for part in latest_first for each in workload_too_long(part) if each.side == event.side)
+        rule = command_of(experiment).rules(experiment.duel).get("workload_too_long", workload_too_long)
+        found = (each for part in latest_first for each in rule(part) if each.side == event.side)
         return next(f"{each.message} {each.advice}" for each in found)
     return ""
 

@@ -8,6 +8,7 @@ class Unfair(Enum):
 
     CONCURRENT = "several requests at once"
     SWEEP = "a sweep"
+    IN_TURNS = "the sides ran one after the other"
     NO_TOKEN_COUNT = "a server gives no token count"
     THROTTLING = "the {culprit} was throttling"
     SHARED_DEVICE = "both sides ran at once on one device"

@@ -49,15 +49,22 @@ def grid(config: Config, names: Sequence[str]) -> ExitStatus:
     # Only a build that is installed can say how it spells each setting.
     plans = point_plans(config, sides)
     servers = _servers(plans)
-    for spec in filter(None, map(spec_of, servers)):
-        refuse_lacking(spec)
-    if SetupKey.MODEL in grid_of(config, sides):
-        asyncio.run(_refuse_lacking_models(servers))
+    make_ready(plans, grid_of(config, sides))
     digest = "" if config.no_save else fingerprint(config, servers, None, [plan.prompts for plan in plans])
     job = GridSweep(plans, digest, _interrupted(digest) if digest and not config.fresh else None)
     print(_forecast(job, sides), file=sys.stderr)
     first = job.plans[0].sides or sides
     return run_job(config, Comparison(first, config.timeouts, save=not config.no_save), job)
+
+
+def make_ready(plans: list[Plan], keys: Grid) -> None:
+    """Fetches what the plans' servers lack, and raises UsageError for one that cannot do what its point asks."""
+    servers = _servers(plans)
+    fetch_missing(specs := list(filter(None, map(spec_of, servers))))
+    for spec in specs:
+        refuse_lacking(spec)
+    if SetupKey.MODEL in keys:
+        asyncio.run(_refuse_lacking_models(servers))
 
 
 def point_plans(config: Config, sides: Sides) -> list[Plan]:
