@@ -136,6 +136,7 @@ def _side_options(name: str, target: Target, overrides: Settings, unflagged: Con
         "label": [] if label_is_name else [target.label],
         "api": [target.api],
         **{size: [value] for size, value in sizes.items()},
+        "memory_limit": [_limit_text(spec.memory_limit) if spec else None],
         "args": [shlex.join(arguments)],
         "env": [word for word, _ in split_secrets([], spec.variables if spec else {})],
         "like": [target.like],
@@ -146,6 +147,13 @@ def _side_options(name: str, target: Target, overrides: Settings, unflagged: Con
         "bandwidth": [target.bandwidth_gbps and f"{target.bandwidth_gbps:g}"],
     }
     return {option: list(filter(None, values)) for option, values in options.items()}
+
+
+def _limit_text(limit: int | str | None) -> str | None:
+    if not isinstance(limit, int):
+        return limit
+    gigabytes = limit / 2**30
+    return f"{gigabytes:.10g}GB" if gigabytes >= 1 else f"{limit / 2**20:.10g}MB"
 
 
 def _per_side(name: str, values: Mapping[Side, list[Any]]) -> Iterator[str]:

@@ -24,7 +24,10 @@ from backends.system.files import config_folder
 from backends.system.processes import split_words
 
 FILE_NAME = "llmduel.toml"
-_BACKEND_OPTIONS = ("model", "label", "set", "api", "tokenizer", "context", "slots", "process", "exporter", "bandwidth")
+_BACKEND_OPTIONS = (
+    *("model", "label", "set", "api", "tokenizer", "context", "slots", "memory_limit"),
+    *("process", "exporter", "bandwidth"),
+)
 _FILE_OPTIONS = {name for name, option in OPTIONS.items() if option.sources == "all"}
 _SERVER = Option("", "", name="server")
 _FREE_TEXT = ("tokenizer", "process", "exporter", "api_key")

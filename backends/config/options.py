@@ -201,6 +201,11 @@ class _Servers:
     slots: int | Literal["default"] | None = _per_side(
         "N|default", "how many requests it serves at once: 1 unless given", values.count_or_default
     )
+    memory_limit: int | Literal["off"] | None = _per_side(
+        "SIZE|off",
+        "stop it past this, such as 8GB; unless off, it is also stopped before the machine runs out",
+        values.memory_limit,
+    )
     args: tuple[str, ...] = _per_side(
         "'FLAGS'",
         "flags for a server that llmduel starts, such as b:'-t 4'",

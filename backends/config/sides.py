@@ -9,6 +9,7 @@ from pathlib import Path
 
 from backends.config import values
 from backends.config.loading import Config, NamedBackend, new_layer
+from backends.config.options import OPTIONS
 from backends.config.trust import Question, is_foreign, is_outside, questions_on
 from backends.engines.address import parse_address
 from backends.engines.api_keys import KEYS
@@ -65,7 +66,7 @@ def targets(config: Config, names: Sequence[str | LaunchSpec], ask: Ask) -> dict
 
 
 def _count(size: int | str | None) -> int | None:
-    """None for a context length or a number of slots that was not given, or is left to the server."""
+    """None for a size that was not given, or is a word such as `default`."""
     return size if isinstance(size, int) else None
 
 
@@ -73,10 +74,14 @@ def _check_start_options(config: Config, sides: Mapping[Side, Target]) -> None:
     """One with no side's letter is for the sides that can take it, and there must be one."""
     for layer in config.layers:
         meant = [side for side in sides if layer.side in (None, side)]
-        for name in sorted(layer.given.keys() & {"args", "env", "like"}) if meant else ():
+        for_started = {"args", "env", "like"}
+        if layer.origin == "flag" and _count(layer.memory_limit):
+            for_started.add("memory_limit")
+        for name in sorted(layer.given.keys() & for_started) if meant else ():
             if not any(sides[side].managed for side in meant):
                 raise UsageError(
-                    f"--{name} is for a server that llmduel starts, and {meant[0].upper()} is already running.",
+                    f"{OPTIONS[name].flag} is for a server that llmduel starts, "
+                    f"and {meant[0].upper()} is already running.",
                     "Name a build or a program in its place, such as llama.cpp@9222 or ./llama-server.",
                 )
             if name == "args" and not any(can_set(sides[side], ARG) for side in meant):
@@ -276,6 +281,13 @@ def _with_model(spec: LaunchSpec, model: str | None, name: str) -> LaunchSpec:
 
 def _managed(target: Target, spec: LaunchSpec, options: Config) -> Target:
     spec = with_typed(spec, () if spec.launch.model_store else options.args, dict(options.env))
+    limit_file = options.source("memory_limit").file
+    if options.memory_limit == "off" and is_foreign(limit_file) and not options.trust:
+        raise UsageError(
+            f"memory_limit in {limit_file} would let a server take all of the machine's memory.",
+            "Type --memory-limit off, or give --trust.",
+        )
+    spec = replace(spec, memory_limit=options.memory_limit)
     command = [*(spec.command or [spec.program_name]), *spec.arguments]
     KEYS.add_likely(keys_in_words(command, {**spec.environment, **spec.variables}))
     like = next((side for side in SIDES if side == options.like != options.side), None)

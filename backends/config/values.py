@@ -57,6 +57,17 @@ def bandwidth(text: str) -> float:
     return float(found[1])
 
 
+def memory_limit(text: str) -> int | Literal["off"]:
+    """In bytes. GB and GiB mean the same, as they do on a GPU's box."""
+    if (word := text.strip().lower()) == "off":
+        return "off"
+    found = re.fullmatch(r"([0-9]{0,9}\.?[0-9]{1,9}) ?([mgt])(i?b)?", word)
+    size = round(float(found[1]) * {"m": 2**20, "g": 2**30, "t": 2**40}[found[2]]) if found else 0
+    if not 2**20 <= size < 2**50:
+        raise ValueError("a size with its unit, such as 8GB or 500MB, or off")
+    return size
+
+
 def cool_to(text: str) -> float | Literal["off"]:
     if (word := text.strip().lower()) == "off":
         return "off"

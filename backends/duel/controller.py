@@ -21,6 +21,7 @@ from backends.duel.rounds import RoundScheduler, Scheduler
 from backends.duel.runner import Request, Runner
 from backends.duel.server_session import ServerSession
 from backends.engines.target import Target
+from backends.launch.launcher import Launcher
 from backends.model.errors import BackendError, Failure, UsageError
 from backends.model.events import (
     AnyEvent,
@@ -32,6 +33,7 @@ from backends.model.events import (
     MachineSeen,
     Noticed,
     RunStarted,
+    SensorsRead,
     TextArrived,
     now,
 )
@@ -60,7 +62,7 @@ class Controller:
         self._timeouts = timeouts
         self._experiment = Experiment(targets)
         self._timer = TimingClient(self._emit, self._emit_texts, lambda: self.duel.cpu_saturated)
-        self._monitor = Monitor(self._emit)
+        self._monitor = Monitor(self._emit_reading)
         self._worker = TokenWorker()
         bandwidth = CpuBandwidth(self._emit, lambda: self.duel)
         self._runner = Runner(self._emit, self._timer, timeouts, Quiet(self._monitor.cpu_seconds), bandwidth)
@@ -103,6 +105,15 @@ class Controller:
             self._monitor.resting_since = event.t
         self._experiment.apply(event)
         self._publish(event)
+
+    def _emit_reading(self, reading: SensorsRead) -> None:
+        """Also tells the memory guard what a side holds on its GPU, and tells of a server that it stopped at rest."""
+        self._emit(reading)
+        for session in self._sessions:
+            if isinstance(launcher := session.target.managed, Launcher) and session.side in reading.memory:
+                launcher.note_reading(reading.memory[session.side])
+            if (stopped := session.memory_failure) and self.duel.failures.get(session.side) != stopped:
+                self._emit(BackendFailed(now(), session.side, stopped))
 
     def _emit_texts(self, texts: list[TextArrived]) -> None:
         self.duel.add_texts(texts)
@@ -156,6 +167,8 @@ class Controller:
             self._create_sessions(targets)
         for session in self._sessions:
             session.target = targets[session.side]
+            if isinstance(session.target.managed, Launcher):
+                session.target.managed.forget_memory_stop()
         self._emit(_started(plan, self._sessions))
         return await self._run_to_end(self._play(plan, scheduler, resized), more, plan.forgives)
 

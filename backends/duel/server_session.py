@@ -18,6 +18,7 @@ from backends.engines.start_settings import Logged, asks_for_cpu, read_log, reso
 from backends.engines.target import Target
 from backends.launch.fetching import fetch
 from backends.launch.launcher import Launcher
+from backends.launch.memory_stop import stop_failure
 from backends.model.errors import BackendError, Failure, LlmduelError
 from backends.model.events import (
     BackendFailed,
@@ -83,6 +84,14 @@ class ServerSession:
     def is_cold(self) -> bool:
         """Whether its next request will be the first since its server started, or will load the model."""
         return self._start_s is not None or (self.server is not None and self.server.loaded is False)
+
+    @property
+    def memory_failure(self) -> Failure | None:
+        """Set once its own server has been stopped for its memory. It is not started again in this duel."""
+        managed = self.target.managed
+        if isinstance(managed, Launcher) and (stop := managed.memory_stop):
+            return stop_failure(stop, managed.spec, self.side)
+        return None
 
     def use_options(self, options: Settings) -> bool:
         """Uses a saved request's options from now on. Returns whether they make the model load again."""
@@ -150,6 +159,8 @@ class ServerSession:
         managed = self.target.managed
         if not managed or managed.running:
             return
+        if stopped := self.memory_failure:
+            raise BackendError(stopped.summary, stopped.advice)
         self._emit(BackendLoading(now(), self.side, starting=True))
         self._start_s = await asyncio.to_thread(start_explaining, managed, timeouts.wait_s)
         if isinstance(managed, Launcher):
@@ -179,6 +190,8 @@ class ServerSession:
                 await self.server.unload()
 
     def with_log(self, failure: Failure) -> Failure:
+        if stopped := self.memory_failure:
+            return stopped
         return Failure(failure.summary, failure.advice, failure.log or log_excerpt(self.target.log()), failure.detail)
 
     def note_first_token(self, server: Server, ttft_ms: float | None) -> None:

@@ -13,10 +13,12 @@ from backends.engines.target import Target
 from backends.launch.build_help import help_of
 from backends.launch.confinement import config_notices, confined, refuse_configured_reach
 from backends.launch.downloads import Download, cache_error, no_room_in
+from backends.launch.memory_guard import GUARD, GuardedServer, MemoryStop
 from backends.launch.ollama import add_model, copy_notice, link_model, ollama_environment
 from backends.launch.server_process import ServerProcess, free_port
 from backends.launch.spec import LaunchSpec
 from backends.model.errors import BackendError, Failure
+from backends.model.readings import MemoryReading
 from backends.model.setup import ARG, ENV, PLAIN_LOAD_MODES, START_SETTINGS
 
 _SIZES = (
@@ -45,6 +47,7 @@ class Launcher:
         self.port = free_port()
         self.starts = 0
         self._server: ServerProcess | None = None
+        self._guarded: GuardedServer | None = None
         self._starting = threading.Lock()
         self._stops = 0
         self._last_log = ""
@@ -67,7 +70,24 @@ class Launcher:
 
     @property
     def running(self) -> bool:
-        return self._server is not None and self._server.alive and not self._starting.locked()
+        alive = self._server is not None and self._server.alive
+        return alive and not self._starting.locked() and not self.memory_stop
+
+    @property
+    def memory_stop(self) -> MemoryStop | None:
+        """Set if its latest start was ended for its memory."""
+        return self._guarded.stop if self._guarded else None
+
+    def forget_memory_stop(self) -> None:
+        if self.memory_stop:
+            # Its supervisor may still be tidying up, and must not pass for a running server.
+            self.stop()
+            self._guarded = None
+
+    def note_reading(self, reading: MemoryReading) -> None:
+        """Only the sensors can tell what it holds on a GPU."""
+        if self._guarded:
+            self._guarded.sensed = reading
 
     def origin(self) -> dict[str, str]:
         """A command's own arguments are left out: they may hold a key under any name."""
@@ -118,6 +138,9 @@ class Launcher:
             refuse_configured_reach(self.spec, help_of(self.spec, lambda: self._stops != stops))
             self.starts += 1
             self._server = server = ServerProcess(self.spec.title, self.port, timeout_s, lambda: self._stops != stops)
+            if self.spec.memory_limit != "off":
+                self._guarded = GuardedServer(server.supervisor_pid, self.spec.limit_bytes, self.spec.model_bytes)
+                GUARD.add(self._guarded)
             try:
                 return self._start(server)
             except BackendError:
@@ -141,6 +164,8 @@ class Launcher:
             server.stop()
             self._last_log, self._server = server.log(), None
             server.close()
+        if self._guarded:
+            GUARD.remove(self._guarded)
 
     def _start(self, server: ServerProcess) -> float:
         spec, model, launch = self.spec, self.spec.model, self.spec.launch

@@ -79,6 +79,9 @@ class ServerProcess:
     def alive(self) -> bool:
         return self._supervisor is not None and self._supervisor.poll() is None
 
+    def supervisor_pid(self) -> int | None:
+        return self._supervisor.pid if self._supervisor and self.alive else None
+
     def stop(self) -> None:
         if self._supervisor and self._supervisor.stdin:
             if self.alive and not self._supervisor.stdin.closed:

@@ -1,12 +1,13 @@
 """What a server that llmduel starts is made of."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from backends.engines.api_keys import is_secret
 from backends.engines.engine import Engine, Launch
@@ -41,6 +42,8 @@ class LaunchSpec:
     context: int | None = 4096
     slots: int | None = 1
     """For these two, None leaves it to the server."""
+    memory_limit: int | Literal["off"] | None = None
+    """In bytes. Unless it is off, the server is also stopped before the machine runs out of memory."""
     arguments: Sequence[str] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
     """These two were typed or varied, and never come from a file. They beat all the rest, and are recorded."""
@@ -50,6 +53,17 @@ class LaunchSpec:
     @property
     def asks_for_cpu(self) -> bool:
         return self.cpu_only or (self.build is not None and self.build.variant == "cpu")
+
+    @property
+    def limit_bytes(self) -> int | None:
+        return self.memory_limit if isinstance(self.memory_limit, int) else None
+
+    @property
+    def model_bytes(self) -> int:
+        """0 where llmduel has no file for it."""
+        with contextlib.suppress(OSError):
+            return self.model.gguf.stat().st_size if self.model else 0
+        return 0
 
     @property
     def working_folder(self) -> Path | None:

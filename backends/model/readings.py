@@ -116,5 +116,16 @@ class MemoryReading(Record, frozen=True):
         return (self.swap_bytes or 0) > max(64 * 2**20, (self.rss_bytes or 0) / 10)
 
 
+def held_bytes(rss: int, rss_file: int | None, vram: int | None, footprint: int | None) -> int:
+    """What `--memory-limit` is held against: RSS and VRAM.
+
+    A server on a GPU does not need the mapped file that it has copied there, so that is left out.
+    """
+    if vram:
+        return rss - (rss_file or 0) + vram
+    # On Apple silicon, RSS lacks the GPU's buffers, and the footprint lacks mapped files.
+    return max(rss, footprint or 0)
+
+
 def size_text(count: int) -> str:
     return f"{count / 2**30:.1f} GiB" if count >= 1000 * 2**20 else f"{count / 2**20:.0f} MiB"

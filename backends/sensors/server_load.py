@@ -1,6 +1,6 @@
 """How many cores a server keeps busy, and what its container or the machine allows it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import psutil
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from backends.model.events import now
 from backends.model.readings import MemoryReading
 from backends.sensors.process_usage import ProcessUsage
-from backends.system.procfs import read, read_number
+from backends.system.procfs import control_groups, read, read_number
 
 _SHORTEST_S = 0.4
 """The kernel counts time in ticks, and a share of a few of them is noise."""
@@ -18,7 +18,7 @@ _SHORTEST_S = 0.4
 class ServerLoad:
     def __init__(self, pid: int, root: Path = Path("/")) -> None:
         self.pid = pid
-        groups = list(_control_groups(pid, root))
+        groups = list(control_groups(pid, root))
         sizes = (read_number(group / name) for group in groups for name in ("memory.max", "memory.limit_in_bytes"))
         machine = psutil.virtual_memory().total
         self._memory_limit = min((size for size in sizes if size and size < machine), default=None)
@@ -35,15 +35,6 @@ class ServerLoad:
             (since_t, before), self._last = self._last, (t, used)
             self._cores = round((sum(used.values()) - sum(before.values())) / (t - since_t), 1)
         return replace(memory, cores=self._cores, core_limit=self._core_limit, limit_bytes=self._memory_limit)
-
-
-def _control_groups(pid: int, root: Path) -> Iterator[Path]:
-    """The process's own and all above them, of cgroup v1 and v2: the tightest limit holds."""
-    for line in read(root / f"proc/{pid}/cgroup").decode(errors="replace").splitlines():
-        controllers, _, path = line.partition(":")[2].partition(":")
-        if not {"", "cpu", "memory"}.isdisjoint(controllers.split(",")):
-            own = Path(path.lstrip("/"))
-            yield from (root / "sys/fs/cgroup" / controllers / group for group in (own, *own.parents))
 
 
 def _cpu_quota(group: Path) -> float | None:

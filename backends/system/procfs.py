@@ -1,6 +1,8 @@
 """The small files of /proc and /sys. Any of them may be absent, forbidden, or fail while a device sleeps."""
 
 import os
+from collections.abc import Iterator
+from pathlib import Path
 
 _MOST_BYTES = 16384
 
@@ -38,3 +40,12 @@ def names_in(folder: str | os.PathLike[str]) -> list[str] | None:
         return os.listdir(folder)
     except OSError:
         return None
+
+
+def control_groups(pid: int, root: Path = Path("/")) -> Iterator[Path]:
+    """The folders of a process's control group and all above it, of cgroup v1 and v2: the tightest limit holds."""
+    for line in read(root / f"proc/{pid}/cgroup").decode(errors="replace").splitlines():
+        controllers, _, path = line.partition(":")[2].partition(":")
+        if not {"", "cpu", "memory"}.isdisjoint(controllers.split(",")):
+            own = Path(path.lstrip("/"))
+            yield from (root / "sys/fs/cgroup" / controllers / group for group in (own, *own.parents))
