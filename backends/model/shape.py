@@ -84,6 +84,8 @@ class ModelShape(Record, frozen=True):
     attention: tuple[Attention, ...] = ()
     state_bytes: int = 0
     """Of the recurrent layers, at any depth."""
+    heads: int = 0
+    """The attention heads of a layer. 0 where the model does not give one number for all."""
 
     @property
     def stored_bytes(self) -> int:

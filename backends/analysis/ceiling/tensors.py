@@ -95,6 +95,7 @@ def _summed_up(table: TensorTable, metadata: _Metadata) -> ModelShape:
         active_expert_bytes=round(expert_bytes * active_share),
         attention=_attention(layers, metadata),
         state_bytes=sum(map(_is_recurrent, layers)) * _state_values(metadata) * _STATE_BYTES,
+        heads=metadata.number("attention.head_count"),
     )
 
 
