@@ -188,6 +188,8 @@ class Run:
     ended: events.RunEnded | None = None
     load: events.ModelLoaded | None = None
     counted: events.PromptCounted | None = None
+    watched_setup: events.SetupSeen | None = None
+    """In a watch: the little that is seen of its model's set-up, which says what a longer context would cost."""
     setup: events.SetupSeen | None = None
     """What its server was seen to run with, just after it."""
     start: int = 1

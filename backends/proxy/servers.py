@@ -6,21 +6,25 @@ import copy
 from dataclasses import dataclass, replace
 
 from backends.duel.controller import Workbench
+from backends.duel.model_shape import model_shape
 from backends.duel.server_start import read_start
 from backends.engines.detect import detect
 from backends.engines.probe import UnreachableError
 from backends.engines.server import Server, Start
 from backends.engines.settings import RequestBuilder
+from backends.engines.start_settings import Defaults, Logged, resolve
 from backends.engines.table import START_SETTINGS
 from backends.engines.target import Address
 from backends.model.errors import Failure, LlmduelError
 from backends.model.events import BackendFailed, BackendSeen, Noticed, SetupSeen, now
 from backends.model.requests import Prompt
+from backends.model.setup import Setup, SetupKey
 from backends.sensors.server_location import location_of
 from backends.tokens.counter import PromptCounter
 
 _FRESH_S, _RETRY_S = 30, 5
 _MOST_MODELS = 16
+_CACHE_KEYS = (SetupKey.KV_CACHE, SetupKey.KV_CACHE_VALUES, SetupKey.SLOTS)
 
 
 @dataclass
@@ -142,7 +146,18 @@ class Servers:
         self._start = server.start = await read_start("a", server, self._bench.monitor)
         self._bench.emit(BackendSeen(now(), "a", server.describe()))
         if server.loaded:
-            self._bench.emit(SetupSeen(now(), "a", dict(server.setup), server.cpu_share))
+            self._bench.emit(await self._setup_of(server))
+
+    async def _setup_of(self, server: Server) -> SetupSeen:
+        """What the server says of itself, and what sets the size of its KV cache."""
+        launch = await self._bench.monitor.launch("a")
+        path = launch.path(server.weights_file) if launch and server.weights_file else None
+        shape = await asyncio.to_thread(model_shape, server.tensor_table, path)
+        asked = resolve(server.engine, server.start.command, server.start.variables, {}, Logged(), Defaults())
+        setup: Setup = {key: value for key, (value, _) in asked.items() if key in _CACHE_KEYS and value is not None}
+        if server.start.slots:
+            setup.setdefault(SetupKey.SLOTS, server.start.slots)
+        return SetupSeen(now(), "a", setup | server.setup, server.cpu_share, shape=shape)
 
 
 def for_request(opened: Server, prompt: Prompt) -> Server:

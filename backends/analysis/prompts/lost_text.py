@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from backends.analysis.ceiling.context_memory import gpu_warning
 from backends.analysis.prompts.context_advice import V1_APIS, for_own_request, for_watched_request, on_server
 from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.run import Run
@@ -163,7 +164,9 @@ def fix_for(run: Run, at_once: int = 1) -> Fix | None:
     if for_template and set(losses(run)) <= _TEMPLATE_FIXES.keys():
         return Fix(for_template)
     fix = _room_fix(run, at_once)
-    return Fix(f"{fix.advice} {for_template}".rstrip(), fix.settings, fix.size)
+    seen, peaks, context = run.setup or run.watched_setup, run.peaks, check_prompt(run).context
+    for_gpu = gpu_warning(seen, run.backend, peaks.latest_gpus, peaks.location, context, fix.size)
+    return Fix(" ".join(filter(None, (fix.advice, for_gpu, for_template))), fix.settings, fix.size)
 
 
 def _template_fix(run: Run, loss: Loss) -> str:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
+from backends.analysis.ceiling.context_memory import gpu_warning
+from backends.analysis.devices.readings import gpus_of
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.fail_on import CONDITIONS, NEED_TWO_SIDES, Gap, duel_gaps, for_each
@@ -11,7 +13,7 @@ from backends.analysis.prompts.lost_text import context_fix
 from backends.commands import Command
 from backends.model.observations import Finding
 from backends.model.reasons import NoLimitCause
-from backends.model.requests import Record
+from backends.model.requests import Record, Side
 from backends.model.step import Step
 
 
@@ -42,13 +44,21 @@ class Context(Command):
         return any(report.failure for report in experiment.duel.context_reports.values())
 
 
+def _advice(duel: Duel, side: Side, limit: int) -> str:
+    """How to double the context length, and what that would do on a GPU."""
+    backend, reading = duel.backends.get(side), duel.reading_of(side)
+    fix = context_fix(backend, side, limit, limit - 1)
+    gpus, memory = (gpus_of(reading, side), reading.memory.get(side)) if reading else ([], None)
+    return f"{fix.advice} {gpu_warning(duel.setups.get(side), backend, gpus, memory, limit, fix.size)}".rstrip()
+
+
 def _truncated(duel: Duel) -> Iterator[Finding]:
     for side, report in duel.context_reports.items():
         if report.limit and {report.long_message, report.long_conversation} & {"cuts", "drops"}:
             message = f"Past {report.limit:,} tokens, {side.upper()} reads only part of a prompt, and does not say so."
             backend = duel.backends.get(side)
-            fix = context_fix(backend, side, report.limit, report.limit - 1)
-            yield Finding("truncated", side, "warning", message, fix.advice, origin_of_context(backend, report.limit))
+            advice = _advice(duel, side, report.limit)
+            yield Finding("truncated", side, "warning", message, advice, origin_of_context(backend, report.limit))
 
 
 def _rejected_too_long(duel: Duel) -> Iterator[Finding]:
@@ -56,9 +66,8 @@ def _rejected_too_long(duel: Duel) -> Iterator[Finding]:
         if report.limit and report.long_message == "refuses":
             message = f"{side.upper()} refuses a prompt that does not fit its context length of {report.limit:,}."
             backend = duel.backends.get(side)
-            fix = context_fix(backend, side, report.limit, report.limit - 1)
             origin = origin_of_context(backend, report.limit)
-            yield Finding("rejected_too_long", side, "note", message, fix.advice, origin)
+            yield Finding("rejected_too_long", side, "note", message, _advice(duel, side, report.limit), origin)
 
 
 COMMAND = Context()

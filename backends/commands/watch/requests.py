@@ -75,6 +75,9 @@ class Requests(Duel):
         if run is None or run.flags is not None:
             return
         run.apply(event)
+        latest = self.backends.get(run.side)
+        if latest and run.backend and latest.model == run.backend.model:
+            run.watched_setup = self.setups.get(run.side)
         self.watch.settle(run)
         if not self.keeps_all:
             self._forget_old_runs()
