@@ -20,7 +20,8 @@ def stop_failure(stop: MemoryStop, spec: LaunchSpec, side: Side) -> Failure:
     summary += " and was swapping heavily." if stop.left.swap_bytes < 0 else "."
     advice = f"{_take_less(spec, side, stop.left.total_bytes)}, or close other programs."
     if stop.others_bytes > stop.held_bytes / 4:
-        advice = f"The other sides held {size_text(stop.others_bytes)}: give --one-at-a-time. Or {advice[0].lower()}{advice[1:]}"
+        take_turns = f"The other sides held {size_text(stop.others_bytes)}: give --one-at-a-time."
+        advice = f"{take_turns} Or {advice[0].lower()}{advice[1:]}"
     return Failure(summary, f"{advice} --memory-limit off lets it run.")
 
 

@@ -42,7 +42,7 @@ _SCALARS = {
 
 
 def page():
-    sections = list(_command_sections())
+    sections = list(dict.fromkeys(_command_sections()))
     figures = [_figure_cells(figure) for figure in FIGURES]
     added = [(f"`{key}{_path(hint)[0]}`", _type(_path(hint)[1])) for key, hint in sections]
     paragraphs = [

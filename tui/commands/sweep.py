@@ -8,6 +8,7 @@ from backends.model.errors import ExitStatus, UsageError
 from backends.model.setup import SetupKey
 from tui.cli.results import writes_json
 from tui.commands.depth import depth
+from tui.commands.fit import asks_what_fits, fit
 from tui.commands.grid import grid
 from tui.commands.grid.report import SweepView
 from tui.commands.tune import tune
@@ -22,6 +23,8 @@ def sweep(config: Config) -> ExitStatus:
     names = named_sides(config)
     if any(key == DEPTH for key, _ in config.over):
         return depth(config, names)
+    if asks_what_fits(config):
+        return fit(config, names)
     if len(names) == 1 and _has_a_best(config, names[0]):
         return tune(config, names)
     return grid(config, names)

@@ -60,7 +60,7 @@ def _caches(seen: SetupSeen, backend: Backend) -> int:
 
 
 def free_vram_bytes(gpus: Sequence[GpuReading], memory: MemoryReading | None) -> int | None:
-    """What a side's GPUs have left between them. On Apple silicon, it is what the side has not used of macOS's limit."""
+    """What a side's GPUs have left between them. On Apple silicon, that is what is left of macOS's limit."""
     if len(gpus) == 1 and gpus[0].wired_limit_bytes and memory and memory.rss_bytes:
         held = held_bytes(memory.rss_bytes, memory.rss_file_bytes, memory.vram_bytes, memory.footprint_bytes)
         return max(0, gpus[0].wired_limit_bytes - max(held, gpus[0].used_bytes or 0))

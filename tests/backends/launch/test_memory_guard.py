@@ -139,7 +139,10 @@ def test_a_start_is_stopped_by_default_when_the_machine_runs_short(monkeypatch):
     launcher = Launcher(LaunchSpec(command=FILLS))
     with pytest.raises(BackendError):
         launcher.start(60)
-    assert "as the machine had only 300 MiB of memory left." in stop_failure(launcher.memory_stop, launcher.spec, "a").summary
+    assert (
+        "as the machine had only 300 MiB of memory left."
+        in stop_failure(launcher.memory_stop, launcher.spec, "a").summary
+    )
 
 
 def test_the_advice_names_the_other_sides_where_they_hold_much():

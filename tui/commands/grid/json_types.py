@@ -1,5 +1,7 @@
 """What a sweep adds to the JSON result."""
 
+from typing import Literal
+
 from backends.model.requests import Settings, Side
 from tui.reports.json_object import JsonObject, JudgedKey
 from tui.reports.json_side import SummaryJson
@@ -55,6 +57,24 @@ class PointJson(JsonObject):
     """As at the top level, for this point."""
 
 
+class MemoryJson(JsonObject):
+    """What fits"""
+
+    base_bytes: int | None
+    bytes_per_token: int | None
+    """The line through the side's memory at each context length: its start, and its slope."""
+    predicted_bytes_per_token: int | None
+    """What the KV cache needs, by the model's shape."""
+    largest_context: int | None
+    """The longest context that fits."""
+    bound: Literal["limit", "gpu", "trained", "failure"] | None
+    """What a longer one would pass: `--memory-limit`, the GPU, the trained length, or a length that failed."""
+    checked: bool | None
+    """Whether the side ran at that length, or a longer one."""
+    reason: str | None
+    """Why there is no line, or else no longest context."""
+
+
 class SweepJson(JsonObject):
     """A sweep
 
@@ -67,3 +87,5 @@ class SweepJson(JsonObject):
     """The setting that was varied; of several, the one that changed fastest."""
     points: list[PointJson]
     """One for each value that was reached."""
+    memory: dict[Side, MemoryJson] | None = None
+    """`null` unless the sweep is over `context` alone."""
