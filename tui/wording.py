@@ -96,6 +96,11 @@ def side_names(duel: Duel) -> dict[Side, str]:
     return {side: f"{side.upper()} {label}".rstrip() for side, label in side_labels(duel).items()}
 
 
+def spoken_names(duel: Duel) -> dict[Side, str]:
+    """For a sentence, where a bare "A" could be the article: "A (Ollama)"."""
+    return {side: f"{side.upper()} ({label})" if label else side.upper() for side, label in side_labels(duel).items()}
+
+
 def round_name(run: Run, turn: int = 1) -> str:
     if run.request:
         return f"request {run.started.round}"

@@ -15,7 +15,6 @@ from backends.analysis.replies.tool_calls import Flaw
 from backends.analysis.run import Run
 from backends.analysis.setups.start_settings import effective
 from backends.analysis.speed.figure import JudgedFigure
-from backends.analysis.speed.figures import DECODE
 from backends.analysis.speed.judging import Undecided, Verdict
 from backends.analysis.speed.metrics import output_tokens_exact
 from backends.analysis.speed.stalls import FEWEST_CLEAR_STALLS, stalling
@@ -55,10 +54,9 @@ def verdict_conditions(duel: Duel) -> dict[str, str]:
     for side in reversed(duel.candidates):
         for figure in reversed(asked_figures(duel)):
             judged = verdict(duel, figure, side)
-            if judged.outcome == "a" and figure is DECODE:
-                held["slower"] = f"{side.upper()} decodes at {judged.ratio:.2f} times A's speed."
-            elif judged.outcome == "a":
-                held["slower"] = f"{side.upper()}'s {figure.title} is {judged.ratio:.2f} times A's."
+            if judged.outcome == "a":
+                gap = f"{abs((judged.ratio or 1) - 1):.0%} {'lower' if figure.higher_is_better else 'higher'}"
+                held["slower"] = f"{side.upper()}'s {figure.title} is {gap} than A's."
             elif judged.outcome == "undecided":
                 held["undecided"] = f"No verdict on {_subject(duel, figure, side)}: {judged.reason}."
     return held

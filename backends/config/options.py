@@ -342,7 +342,7 @@ class _Output:
         sources="flag",
     )
     verbose: bool = _switch(
-        "print the log on standard error, unless the screen is up",
+        "print every round and the log on standard error, unless the screen is up",
         (*_WITH_SERVERS, "history", "replay", "report", "compare", "cache"),
     )
 

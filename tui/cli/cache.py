@@ -11,10 +11,11 @@ from backends.launch.spec import LaunchSpec
 from backends.model.errors import ExitStatus
 from backends.system.files import cache_folder
 from tui import wording
+from tui.cli.output import PlainConsole
 
 
 def cache(config: Config) -> ExitStatus:
-    console, contents = Console(highlight=False), cache_contents()
+    console, contents = PlainConsole(), cache_contents()
     total = f"{wording.size(sum(contents.values()))} in {cache_folder()}"
     if config.clear:
         with writing_to_cache():
@@ -31,7 +32,7 @@ def fetch_missing(specs: list[LaunchSpec]) -> bool:
     """Says beforehand what that takes. Gives whether anything was missing."""
     if not specs:
         return False
-    console = Console(stderr=True, highlight=False)
+    console = PlainConsole(stderr=True)
     with console.status("Looking at what must be downloaded"):
         downloads = missing_downloads(specs)
     if downloads:

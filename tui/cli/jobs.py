@@ -25,16 +25,15 @@ def require_sides(names: Sequence[str | LaunchSpec]) -> None:
 
 def run_duel(config: Config, names: Sequence[str | LaunchSpec], plan: Plan) -> ExitStatus:
     require_sides(names)
-    steps = len(names) * (plan.rounds + plan.warmup) if plan.rounds else None
-    return run_job(config, new_comparison(config, names), duel_job(plan), steps)
+    return run_job(config, new_comparison(config, names), duel_job(plan))
 
 
-def run_job(config: Config, comparison: Comparison, job: Job, steps: int | None = None) -> ExitStatus:
+def run_job(config: Config, comparison: Comparison, job: Job) -> ExitStatus:
     comparison.experiment.private = config.no_text
     with comparison:
         # While the timing process starts.
         with imports_without_gc():
             load_httpx()
-        with ProgressDisplay(comparison, steps) as progress:
+        with ProgressDisplay(comparison, config.verbose) as progress:
             progress.follow(job)
     return close(config, comparison, progress.interrupted)

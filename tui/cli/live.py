@@ -6,8 +6,6 @@ import os
 import sys
 from collections.abc import Sequence
 
-from rich.console import Console
-
 from backends.config.loading import Config, load_keys
 from backends.config.plans import empty_plan, opening_plan, run_plan
 from backends.config.side_editor import SideEditor
@@ -22,6 +20,7 @@ from backends.launch.spec import LaunchSpec
 from backends.model.errors import ExitStatus
 from backends.prompts.builtin import CHAT_PROMPT
 from backends.system.http import load_httpx
+from tui.cli.output import PlainConsole
 from tui.cli.results import conclude, writes_json
 from tui.cli.sides import new_comparison
 from tui.cli.startup import imports_without_gc
@@ -64,7 +63,7 @@ def replay(config: Config) -> ExitStatus:
         _, experiment = library.load(path)
         experiment.private = config.no_text
         with refusing_damage(path):
-            Console(highlight=False).print(closing_table(experiment), crop=False)
+            PlainConsole().print(closing_table(experiment, piped=True), crop=False)
         return ExitStatus.DONE
     from tui.app import DuelApp
     from tui.screens.replay import open_recording

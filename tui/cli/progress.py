@@ -1,24 +1,24 @@
-"""Runs a job without the screen: a line for each request, a progress bar, and ctrl+c as a cancel."""
+"""Runs a job without the screen, with ctrl+c as a cancel.
+
+A terminal gets one live display, and a pipe a line for each step. `--verbose` adds a line for each run.
+"""
 
 import math
 import time
 from typing import Self
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, ProgressColumn, Task, TimeElapsedColumn
-from rich.table import Column
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
 from rich.text import Text
 
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.findings.setup import workload_too_long
-from backends.analysis.prompts.lost_text import shifted_tokens
-from backends.analysis.prompts.truncation import check_prompt
-from backends.analysis.run import Run
-from backends.analysis.speed import metrics
-from backends.analysis.speed.figures import LOAD, MEMORY
+from backends.analysis.speed.figures import LOAD
+from backends.analysis.speed.outlook import seconds_left
 from backends.analysis.speed.verdicts import asked_figures
-from backends.commands import command_of
 from backends.duel.comparison import Comparison, Job
 from backends.model.errors import UsageError
 from backends.model.events import (
@@ -34,46 +34,46 @@ from backends.model.events import (
 )
 from backends.model.requests import Side
 from tui import wording
+from tui.cli.output import PlainConsole
+from tui.cli.run_lines import is_settled, run_line
 from tui.cli.startup import signals_calling
 from tui.colours import ON_EITHER
 from tui.reports.privacy import redacted
-from tui.reports.view import View, view_of
+from tui.reports.view import view_of
 
 _TICK_S = 0.25
-_FORECAST_ROUNDS = 5
-
-
-class _Doing(ProgressColumn):
-    def render(self, task: Task) -> Text:
-        return Text.assemble(task.fields["doing"])
+_BAR_CELLS = 20
+_WORTH_SAYING_S = 20
+"""A pipe is not told of a shorter wait."""
 
 
 class ProgressDisplay:
-    def __init__(self, comparison: Comparison, steps: int | None) -> None:
+    def __init__(self, comparison: Comparison, verbose: bool) -> None:
         self.interrupted = False
         self._comparison = comparison
         self._experiment = comparison.experiment
+        self._verbose = verbose
+        self._console = PlainConsole(stderr=True)
+        self._live = Live(console=self._console, auto_refresh=False, transient=True)
+        self._began_t = now()
+        self._step = self._probing = ""
         self._names: dict[float, dict[Side, str]] = {}
-        self._console = Console(stderr=True, highlight=False)
-        self._progress = Progress(
-            BarColumn(20),
-            TimeElapsedColumn(),
-            _Doing(Column(no_wrap=True)),
-            console=self._console,
-            auto_refresh=False,
-            transient=True,
-            disable=not self._console.is_terminal,
-        )
-        self._task = self._progress.add_task("", total=steps, doing=Text("connecting"))
+        self._runs_told = 0
+        self._has_said_how_long = False
+        self._estimated_at: tuple[int, int] = (0, 0)
+        """The numbers of parts and of finished runs when the time left was last worked out."""
+        self._due_t: float | None = None
+        self._due_for = ""
 
     def __enter__(self) -> Self:
         self._signals = signals_calling(self._interrupt)
         self._signals.__enter__()
-        self._progress.start()
+        if self._console.is_interactive:
+            self._live.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._progress.stop()
+        self._live.stop()
         self._signals.__exit__(None, None, None)
 
     def _interrupt(self) -> None:
@@ -81,127 +81,142 @@ class ProgressDisplay:
         self._comparison.cancel()
 
     def follow(self, job: Job) -> None:
-        """Starts it, and returns at its end."""
+        """Starts the job, and returns at its end."""
         self._comparison.start(job)
-        self._told = 0
-        self._has_said_how_long = False
-        duel, probing = self._experiment.duel, ""
-        while not duel.over:
+        while not self._experiment.duel.over:
             time.sleep(_TICK_S)
             taken = list(self._comparison.take())
-            self._experiment = experiment = redacted(self._comparison.experiment)
-            duel = experiment.duel
+            self._experiment = redacted(self._comparison.experiment)
             for event in taken:
-                if notice := _notice(experiment, event):
-                    self._tell_runs(before_t=event.t)
-                    self._say(Text(notice))
-                if isinstance(event, ContextProbed):
-                    probing = event.doing and f"{event.side.upper()}  {event.doing}"
-            left = self._tell_runs()[: len(duel.sides)]
-            self._tell_how_long()
-            names = wording.side_names(duel) if left else {}
-            lines = [self._line(part, run, names) for part, run in left] or list(map(_wait, duel.loading.values()))
-            doing = Text(probing or wording.cooling(duel)) or Text(" | ").join(lines)
-            self._progress.update(self._task, completed=self._told, doing=doing, refresh=True)
-        if (ended := duel.ended) and ended.usage_error and ended.failure:
+                self._tell(event)
+            self._tell_runs()
+            self._estimate()
+            if self._live.is_started:
+                self._live.update(self._display(), refresh=True)
+        if (ended := self._experiment.duel.ended) and ended.usage_error and ended.failure:
             raise UsageError(ended.failure.message, ended.failure.advice)
 
-    def _tell_runs(self, before_t: float = math.inf) -> list[tuple[Duel, Run]]:
-        """Prints a line for each run that has settled since the last call, and gives the runs that are left."""
+    def _tell(self, event: AnyEvent) -> None:
+        if isinstance(event, ContextProbed):
+            self._probing = event.doing and f"{event.side.upper()}  {event.doing}"
+        lines = []
+        if step := _step_line(self._experiment, event):
+            self._step = step
+            if self._verbose or not self._live.is_started:
+                lines.append(step)
+        if isinstance(event, WorkloadTooLong):
+            lines.append(_too_long(self._experiment, event))
+        if self._verbose and (detail := _detail(self._experiment.duel, event)):
+            lines.append(detail)
+        for line in lines:
+            self._tell_runs(before_t=event.t)
+            self._say(Text(line))
+
+    def _tell_runs(self, before_t: float = math.inf) -> None:
+        """With `--verbose`, prints a line for each run that has settled since the last call."""
+        if not self._verbose:
+            return
+        view = view_of(self._experiment)
         parts = filter(None, (self._experiment.earlier, *self._experiment.parts))
         runs = [(part, run) for part in parts for run in part.runs]
-        for part, run in runs[self._told :]:
-            if not _settled(part, run) or run.started.t > before_t:
+        for part, run in runs[self._runs_told :]:
+            if not is_settled(part, run) or run.started.t > before_t:
                 break
-            self._say(self._line(part, run, self._names_in(part)))
-            self._told += 1
-            self._tell_forecast(part, run)
-        return runs[self._told :]
+            self._say(run_line(view, part, run, self._names_in(part), view.line_start(part, run)))
+            self._runs_told += 1
 
-    def _tell_how_long(self) -> None:
-        if self._has_said_how_long or self._experiment.duel.over:
+    def _estimate(self) -> None:
+        """Works out the time left, only when a run has ended, as that costs more than drawing it."""
+        experiment, duel = self._experiment, self._experiment.duel
+        state = len(experiment.parts), sum(is_settled(duel, run) for run in duel.runs)
+        if state == self._estimated_at or duel.over:
             return
-        if seconds := view_of(self._experiment).seconds_left(self._experiment):
-            self._say(Text(f"This will take about {wording.rough_time(seconds)}."))
+        self._estimated_at = state
+        in_all = view_of(experiment).seconds_left(experiment)
+        seconds = seconds_left(duel) if in_all is None else in_all
+        self._due_t = None if seconds is None else now() + seconds
+        self._due_for = " in this step" if in_all is None else ""
+        if in_all and in_all >= _WORTH_SAYING_S and not (self._has_said_how_long or self._live.is_started):
+            self._say(Text(f"This will take about {wording.rough_time(in_all)} more."))
             self._has_said_how_long = True
 
-    def _tell_forecast(self, part: Duel, run: Run) -> None:
-        """Every few rounds, says how long a verdict will take."""
-        number = run.started.round
-        if not number or number % _FORECAST_ROUNDS:
-            return
-        of_round = [each for each in part.measured() if each.started.round == number]
-        if len(of_round) == len(part.sides) and of_round[-1] is run and (ahead := wording.forecast(part)):
-            self._say(Text(f"Expect {ahead}.", "dim"))
+    def _display(self) -> RenderableType:
+        duel, elapsed_s = self._experiment.duel, now() - self._began_t
+        clock, total_s = f"{int(elapsed_s // 60)}:{int(elapsed_s % 60):02}", None
+        if self._due_t is not None:
+            left_s = max(0, self._due_t - now())
+            clock += f"  about {wording.rough_time(left_s)} left{self._due_for}"
+            total_s = elapsed_s + left_s
+        bar = Table.grid(padding=(0, 2))
+        bar.add_row(ProgressBar(total_s, elapsed_s, _BAR_CELLS), Text(clock))
+        waits = (self._probing, wording.cooling(duel))
+        lines = [*self._side_lines(duel), *(Text(wait) for wait in waits if wait)]
+        for line in lines:
+            line.truncate(self._console.width, overflow="ellipsis")
+        return Group(Text(self._step or "Connecting."), bar, *lines)
+
+    def _side_lines(self, duel: Duel) -> list[Text]:
+        """What each side is doing, or did last."""
+        lines = []
+        for side in duel.sides:
+            run, loading = duel.latest(side), duel.loading.get(side)
+            if loading and (run is None or run.ended):
+                name = (side.upper(), ON_EITHER[side])
+                lines.append(Text.assemble(name, f"  {wording.waiting_for(loading)}, {now() - loading.t:.0f} s"))
+            elif run:
+                lines.append(run_line(view_of(self._experiment), duel, run, self._names_in(duel), ""))
+        return lines
 
     def _names_in(self, part: Duel) -> dict[Side, str]:
-        """Labels change as more is learnt of the sides. A part's lines keep those of its first, so that they align."""
-        if (key := part.started.t if part.started else 0) not in self._names:
-            tells_apart = len(set(wording.side_labels(part).values())) == len(part.sides)
-            self._names[key] = wording.side_names(part) if tells_apart else {side: side.upper() for side in part.sides}
+        """Labels change as more is learnt of the sides. A part's lines keep the first that tell its sides apart."""
+        key = part.started.t if part.started else 0
+        if key not in self._names:
+            if len(set(wording.side_labels(part).values()) - {""}) < len(part.sides):
+                return {side: side.upper() for side in part.sides}
+            self._names[key] = wording.side_names(part)
         return self._names[key]
-
-    def _line(self, part: Duel, run: Run, names: dict[Side, str]) -> Text:
-        return _line(view_of(self._experiment), part, run, names)
 
     def _say(self, line: Text) -> None:
         self._console.print(line, soft_wrap=True)
 
 
-def _notice(experiment: Experiment, event: AnyEvent) -> str:
+def _step_line(experiment: Experiment, event: AnyEvent) -> str:
+    """What to say if this event begins a step of the command."""
     if isinstance(event, ContextProbed) and event.done:
         return f"{event.side.upper()}  {event.done}"
-    if isinstance(event, DuelStarted) and event.step:
-        starts = [part.started and part.started.t for part in experiment.parts]
-        return view_of(experiment).announcement(experiment, starts.index(event.t))
     if isinstance(event, BackendLoading) and event.building:
         return f"  {wording.waiting_for(event)}"
-    if isinstance(event, Restarted) and LOAD not in asked_figures(experiment.duel):
+    if not isinstance(event, DuelStarted):
+        return ""
+    starts = [part.started and part.started.t for part in experiment.parts]
+    if not event.step or event.t not in starts:
+        return _opening(event)
+    place = starts.index(event.t)
+    return view_of(experiment).announcement(experiment, place) or wording.step_name(experiment.parts[place])
+
+
+def _opening(started: DuelStarted) -> str:
+    limit = wording.rough_time(started.time_limit_s or 0)
+    if started.rounds:
+        return f"Running {wording.plural(started.rounds, 'round')}."
+    if started.workload == "soak":
+        return f"Soaking for {limit}."
+    if len(started.settings) == 1:
+        return "Running a few rounds."
+    return f"Running rounds until there is a verdict, for up to {limit}."
+
+
+def _too_long(experiment: Experiment, event: WorkloadTooLong) -> str:
+    latest_first = filter(None, (*reversed(experiment.parts), experiment.earlier))
+    found = (each for part in latest_first for each in workload_too_long(part) if each.side == event.side)
+    return next(f"{each.message} {each.advice}" for each in found)
+
+
+def _detail(duel: Duel, event: AnyEvent) -> str:
+    if isinstance(event, Restarted) and LOAD not in asked_figures(duel):
         return "Starting the servers anew, as one start may be lucky."
     if isinstance(event, VerdictOutOfReach):
         return "Ending early: at this noise, no verdict would come within the limit."
     if isinstance(event, CoolingStarted):
         return f"Cooling to {event.target_c:g} °C before {event.side.upper()} runs."
-    if isinstance(event, WorkloadTooLong):
-        latest_first = filter(None, (*reversed(experiment.parts), experiment.earlier))
-        rule = command_of(experiment).rules(experiment.duel).get("workload_too_long", workload_too_long)
-        found = (each for part in latest_first for each in rule(part) if each.side == event.side)
-        return next(f"{each.message} {each.advice}" for each in found)
     return ""
-
-
-def _settled(duel: Duel, run: Run) -> bool:
-    return run.ended is not None and (run.counted is not None or not (run.ok and run.timed) or duel.ended is not None)
-
-
-def _wait(loading: BackendLoading) -> Text:
-    name = (loading.side.upper(), ON_EITHER[loading.side])
-    return Text.assemble(name, f"  {wording.waiting_for(loading)}, {now() - loading.t:.0f} s")
-
-
-def _line(view: View, duel: Duel, run: Run, names: dict[Side, str]) -> Text:
-    name = (names[run.side].ljust(max(map(len, names.values()))), ON_EITHER[run.side])
-    start = Text.assemble(f"{view.line_start(duel, run)}{wording.round_name(run):<9} ", name, "  ")
-    if run.ended and not run.ok:
-        said = run.failure and run.failure.message
-        return start + wording.one_line(said or "cancelled")
-    if not run.timed:
-        return start + f"{metrics.output_tokens(run):>4,} tok  {wording.one_line(run.prompt.kind, 40)}".rstrip()
-    if not run.stream.chunks:
-        doing = "model load and prefill" if run.side in duel.loading else "prefill"
-        return start + f"{doing}, {now() - (run.sent_t or run.started.t):.0f} s"
-    exact = metrics.output_tokens_exact(run)
-    parts = [
-        f"TTFT {wording.duration(metrics.ttft_ms(run)):>8}",
-        f"{wording.rate(metrics.decode_tps(run), exact):>6} tok/s",
-        f"{wording.about(exact) + format(metrics.output_tokens(run), ','):>4} tok",
-    ]
-    if (view.shows_memory or MEMORY in asked_figures(duel)) and (used := metrics.memory_bytes(run)):
-        parts.append(wording.size(used))
-    if load_ms := run.load_ms:
-        parts.append(f"load {wording.duration(load_ms)}")
-    if run.counted and run.started.purpose == "measured":
-        state, detail = wording.prompt_flag(check := check_prompt(run))
-        parts.append(f"{state} {detail}" if check.state == "truncated" else state)
-        parts += ["context shifted"] if shifted_tokens(run) else []
-    return start + "  ".join([*parts, *(["model loaded"] if run.loaded_model else [])])

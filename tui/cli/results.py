@@ -17,6 +17,7 @@ from backends.config.trust import check_result_file
 from backends.duel.comparison import Comparison
 from backends.model.errors import BackendError, ExitStatus, Failure, UsageError
 from backends.system.files import write_whole
+from tui.cli.output import PlainConsole
 from tui.reports.privacy import redacted
 from tui.wording import escape_controls
 
@@ -73,7 +74,7 @@ def _write_result(config: Config, experiment: Experiment) -> ExitStatus:
 
 def result_console(config: Config) -> Console:
     """Standard output, unless the JSON goes there."""
-    return Console(stderr=config.json == "-", highlight=False)
+    return PlainConsole(stderr=config.json == "-")
 
 
 def close(config: Config, comparison: Comparison, interrupted: bool) -> ExitStatus:
@@ -82,7 +83,7 @@ def close(config: Config, comparison: Comparison, interrupted: bool) -> ExitStat
 
     console, comparison.experiment.private = result_console(config), config.no_text
     try:
-        console.print(closing_table(comparison.experiment), crop=False)
+        console.print(closing_table(comparison.experiment, piped=not console.is_terminal), crop=False)
         if comparison.recorder and comparison.recorder.path:
             console.print(Text(f"Recorded in {comparison.recorder.path}", "dim"), soft_wrap=True)
     except KeyboardInterrupt:

@@ -75,11 +75,10 @@ class ContextView(View):
     json_key = "context"
 
     def headline(self, experiment: Experiment, on_screen: bool = False) -> str:
-        limits = [
-            f"{side.upper()} reads {found.limit:,} tokens" if found.limit else f"{side.upper()}'s was not found"
-            for side, found in sorted(experiment.duel.context_reports.items())
-        ]
-        return f"Context length: {'; '.join(limits)}." if limits else "Nothing was measured."
+        duel = experiment.duel
+        names = wording.spoken_names(duel) if duel.candidates else {"a": "The server"}
+        sentences = [_answer(names[side], found) for side, found in sorted(duel.context_reports.items())]
+        return " ".join(sentences) or "Nothing was measured."
 
     def account(self, experiment: Experiment, detailed: bool) -> Account:
         return Account([], "a search for the context length", _table(experiment.duel))
@@ -89,6 +88,16 @@ class ContextView(View):
 
 
 VIEW = ContextView()
+
+
+def _answer(name: str, found: ContextReport) -> str:
+    if not found.limit:
+        read = f" read {found.longest_read:,} tokens whole, and" if found.longest_read else ""
+        return f"{name}{read} showed no limit that llmduel could find."
+    longer = {None: "", "refuses": ", and refuses a longer message"}.get(
+        found.long_message, ", and silently truncates a longer message"
+    )
+    return f"{name} reads up to {found.limit:,} tokens{longer}."
 
 
 def _table(duel: Duel) -> Table:

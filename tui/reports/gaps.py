@@ -1,10 +1,11 @@
 """How far one side is from another, in per cent, as a person would say it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from backends.analysis.speed.figure import JudgedFigure
 from backends.analysis.speed.judging import Verdict
-from tui.wording import DASH
+from tui.wording import DASH, footing
 
 _TWOFOLD = 1.95
 """It rounds to "2.0 times"."""
@@ -36,6 +37,37 @@ def equality(figure: JudgedFigure) -> str:
     return f"{'uses' if figure.verb == 'uses' else 'has'} the same {figure.title.removesuffix(' use')} as"
 
 
+def gap_clause(figure: JudgedFigure, judged: Verdict, name: str, other: str) -> str:
+    """How one side stands to another, from a verdict that has a ratio of the first to the second."""
+    if judged.outcome == "same":
+        return f"{name} {equality(figure)} {other}"
+    return f"{name} {comparison(figure, [judged.ratio or 1])} {other}"
+
+
+def sureness(judged: Verdict) -> str:
+    """What follows a gap: its interval and what it was measured on, as in ", with a 95% interval of 23% to 27%"."""
+    if not (judged.ratio and judged.low and judged.high):
+        return footing(judged)
+    starts = {None: "", 1: " in one start"}.get(judged.starts, f" over {judged.starts} starts")
+    return f"{footing(judged)}, with a 95% interval of {_interval(judged.ratio, judged.low, judged.high)}{starts}"
+
+
+def _interval(ratio: float, low: float, high: float) -> str:
+    """In the terms of `comparison`. One that takes in no gap at all has signs."""
+    if low <= 1 <= high:
+        return f"{signed(low)}% to {signed(high)}%"
+    if ratio >= _TWOFOLD:
+        return f"{low:.1f} to {high:.1f} times"
+    return " to ".join(percent(gap) for gap in sorted((abs(low - 1), abs(high - 1))))
+
+
+def reversed_verdict(judged: Verdict) -> Verdict:
+    """The same verdict with its ratio turned over, for a sentence about A."""
+    if not (judged.ratio and judged.low and judged.high):
+        return judged
+    return replace(judged, ratio=1 / judged.ratio, low=1 / judged.high, high=1 / judged.low)
+
+
 def percent(share: float) -> str:
     """A whole number, unless that would round a gap to nothing or to everything."""
     return f"{share:.1%}" if share < 0.01 or 0.99 < share < 1 else f"{share:,.0%}"
@@ -45,11 +77,11 @@ def change_cell(judged: Verdict) -> str:
     """The ratio as a change, with its interval: "+25% (+23 to +27)"."""
     if judged.ratio is None:
         return DASH
-    change = f"{_signed(judged.ratio)}%"
-    return f"{change} ({_signed(judged.low)} to {_signed(judged.high)})" if judged.low and judged.high else change
+    change = f"{signed(judged.ratio)}%"
+    return f"{change} ({signed(judged.low)} to {signed(judged.high)})" if judged.low and judged.high else change
 
 
-def _signed(ratio: float) -> str:
+def signed(ratio: float) -> str:
     points = round((ratio - 1) * 100)
     return f"{points:+,}".replace("-", "−") if points else "0"
 

@@ -40,14 +40,21 @@ _REPEATS = {
 
 
 def closing_table(
-    experiment: Experiment, colours: Colours = ON_EITHER, detailed: bool = False, links: Mapping[str, str] | None = None
+    experiment: Experiment,
+    colours: Colours = ON_EITHER,
+    detailed: bool = False,
+    links: Mapping[str, str] | None = None,
+    piped: bool = False,
 ) -> RenderableType:
     """The report, verdict first. A detailed table is long enough to push findings out of sight, so they go above it.
 
-    `links` name, by a finding's code, where a click on it leads.
+    `links` name, by a finding's code, where a click on it leads. In a pipe, the headline is one line however long.
     """
     report = report_of(redacted(experiment), detailed)
-    verdict = [Text(report.headline, "bold"), *map(Text, report.summary)]
+    verdict = [
+        Text(report.headline, "bold", no_wrap=piped, overflow="ignore" if piped else None),
+        *map(Text, report.summary),
+    ]
     figures = _figures(report, colours)
     if not detailed and report.forks:
         figures += _fork_lines(report.forks.at_most(_MOST_FORKS), colours, with_replies=False)

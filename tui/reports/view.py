@@ -1,5 +1,6 @@
 """What a command says in every format, as it goes and at its end. Shared code reaches a command only through this."""
 
+import statistics
 from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
@@ -10,6 +11,7 @@ from msgspec import Struct
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.run import Run
+from backends.analysis.speed.outlook import seconds_left
 from backends.model.requests import Side
 from tui import wording
 from tui.reports.charts import Chart
@@ -78,12 +80,23 @@ class View:
         return None
 
     def announcement(self, experiment: Experiment, place: int) -> str:
-        """What is printed as the part at that place begins."""
+        """What is said as the part at that place begins, where its step's name is not enough."""
         return ""
+
+    def parts_left(self, experiment: Experiment) -> int | None:
+        """How many parts are to follow the one that is running, where that is known."""
+        return None if experiment.step.has_parts else 0
 
     def seconds_left(self, experiment: Experiment) -> float | None:
         """About how much longer the whole command will take, where that can be told."""
-        return None
+        to_come, of_this = self.parts_left(experiment), seconds_left(experiment.duel)
+        lengths = [part.ended.t - part.started.t for part in experiment.parts if part.started and part.ended]
+        if not to_come:
+            return None if to_come is None else of_this
+        if not lengths:
+            return None
+        usual_s = statistics.median(lengths)
+        return to_come * usual_s + (usual_s / 2 if of_this is None else of_this)
 
     def line_start(self, duel: Duel, run: Run) -> str:
         """The start of a run's line of progress."""

@@ -121,6 +121,22 @@ def outlook(duel: Duel) -> Outlook | None:
     return Outlook(None, pace.rounds_left * pace.round_s)
 
 
+def seconds_left(duel: Duel) -> float | None:
+    """About how much longer a duel will run, at its pace so far. None where that cannot be told yet."""
+    started, runs = duel.started, duel.answers()
+    ends = [run.ended.t for run in runs if run.ended]
+    if not (started and ends and duel.running):
+        return None
+    elapsed_s = ends[-1] - runs[0].started.t
+    if started.workload == "soak" and started.rounds is None:
+        return max(0, (started.time_limit_s or 0) - elapsed_s)
+    if started.rounds is None or started.untimed:
+        ahead = outlook(duel)
+        return ahead.seconds if ahead else None
+    expected = started.rounds * len(duel.sides) * duel.at_once
+    return max(0, expected - len(ends)) * elapsed_s / len(ends)
+
+
 def out_of_reach(duel: Duel) -> bool:
     """Whether every verdict that is still open is unlikely to come within the limits."""
     pace = _pace(duel)

@@ -15,7 +15,8 @@ from backends.model.requests import Side
 from tui import wording
 from tui.commands.bisect.json_types import BisectJson, SkippedJson, StepJson
 from tui.commands.quality.forks import forks_of
-from tui.reports.headline import in_a_row, loss_sentences, ruled_out
+from tui.reports.gaps import change_cell, gap_clause, signed, sureness
+from tui.reports.headline import loss_sentences, ruled_out
 from tui.reports.history import NAME_CHARS
 from tui.reports.tables import Row, Table
 from tui.reports.view import Account, HistoryRow, View
@@ -45,7 +46,7 @@ class BisectView(View):
         names: dict[Side, str] = {"a": _name(found, 0), "b": _name(found, -1)}
         if found.outcome is not Outcome.NO_GAP or not found.figure:
             return _headline(found)
-        return in_a_row([_headline(found), *_left_open(ends, found.figure), *loss_sentences(ends, names)])
+        return " ".join([_headline(found), *_left_open(ends, found.figure), *loss_sentences(ends, names)])
 
     def account(self, experiment: Experiment, detailed: bool) -> Account:
         found, command = bisection(experiment.parts), part_of(experiment.parts[0]).command
@@ -67,6 +68,14 @@ class BisectView(View):
             search = bisection(experiment.parts[:1]).search
             found = Bisection(search, list(search.earlier))
         return _progress(found, part_of(experiment.parts[place]).step, after_a_step=place > 0)
+
+    def parts_left(self, experiment: Experiment) -> int | None:
+        if len(experiment.parts) == 1:
+            return None
+        if part_of(experiment.duel).step.kind == "confirmation":
+            return 0
+        # The steps after this one, and the confirmation.
+        return steps_needed(*bisection(experiment.parts[:-1]).bounds)
 
     def line_start(self, duel: Duel, run: Run) -> str:
         return "  "
@@ -135,7 +144,7 @@ def _in_full(build: Candidate) -> str:
 
 def _figure(found: Bisection, step: BisectStep) -> str:
     if step.ratio:
-        return f"B / A = {_ratio(step)}"
+        return f"{change_cell(Verdict('undecided', step.ratio, step.low, step.high))} in {_subject(found)}"
     if step.grade:
         return f"{step.grade}, KL {step.kl or 0:.2g}"
     if step.reason:
@@ -147,15 +156,24 @@ def _ratio(step: BisectStep) -> str:
     return wording.ratio(Verdict("undecided", step.ratio, step.low, step.high))
 
 
+def _evidence(found: Bisection, step: BisectStep) -> str:
+    """A sentence on what a step measured."""
+    if not (step.ratio and found.figure):
+        said = sentence(_figure(found, step))
+        return said if step.reason else said[0].upper() + said[1:]
+    judged = Verdict("undecided", step.ratio, step.low, step.high)
+    if step.result == "bad":
+        return f"{gap_clause(found.figure, judged, _name(found, step.b), _name(found, step.a))}{sureness(judged)}."
+    return f"The gap is {signed(step.ratio)}%{sureness(judged)}."
+
+
 def _headline(found: Bisection) -> str:
     trait, outcome = _trait(found), found.outcome
     good, bad = (_name(found, place) for place in found.bounds)
     if not found.steps:
         return "The search was stopped before the ends had been compared."
     last = found.steps[-1]
-    figure = sentence(_figure(found, last))
-    if not last.reason:
-        figure = figure[0].upper() + figure[1:]
+    figure = _evidence(found, last)
     if outcome is Outcome.FOUND and found.partial:
         return f"{bad} {trait} than the build before it, {good}. {figure}"
     if outcome is Outcome.FOUND:

@@ -23,6 +23,7 @@ from tui.commands.diagnose.json_types import DiagnosisJson, SuspectJson, TrialJs
 from tui.reports.ceiling import ceiling_sentence
 from tui.reports.figure_tables import figures_table
 from tui.reports.figure_words import capitalised, short_title, side_text
+from tui.reports.gaps import gap_clause, sureness
 from tui.reports.json_verdict import verdicts_json
 from tui.reports.tables import Row, Table
 from tui.reports.view import Account, HistoryRow, View
@@ -91,6 +92,12 @@ class DiagnosisView(View):
         start = f"Trial {place} of {part.trials}: {_spelled(experiment.parts[0], part.change)}, before against after."
         return f"{start} The server reloads its model for that option, and back." if part.reloads else start
 
+    def parts_left(self, experiment: Experiment) -> int | None:
+        part = part_of(experiment.duel)
+        if part.kind == "alone":
+            return None
+        return 0 if part.kind == "together" else part.trials + 1 - len(experiment.parts)
+
     def history_row(self, experiment: Experiment, usual: HistoryRow) -> HistoryRow:
         return usual._replace(sent="explain")
 
@@ -118,7 +125,7 @@ def _answer(found: Diagnosis) -> str:
         causes = [
             case.suspect.title for case in found.cases if case.proved and case.suspect.change.items() <= change.items()
         ]
-        return f"It is slowed by {listed(causes)}: {_spelled(found.alone, change)} gives {_gains(found.result)}."
+        return f"It is slowed by {listed(causes)}: with {_spelled(found.alone, change)} it {_gains(found.result)}."
     # A sound GPU reaches its power limit too.
     cases = [case for case in found.cases if case.suspect.code != "power_cap"]
     if open_cases := [case for case in cases if not case.cleared]:
@@ -151,8 +158,8 @@ def _gains(part: Duel) -> str:
     gains = []
     for figure in (DECODE, TTFT if TTFT in asked_figures(part) or not verdict(part, PREFILL).ratio else PREFILL):
         if (judged := verdict(part, figure)).outcome == "b":
-            gains.append(f"{judged.ratio:.2f} times the {figure.title} ({judged.low:.2f}–{judged.high:.2f})")
-    return listed(gains)
+            gains.append(f"{gap_clause(figure, judged, '', 'before').strip()}{sureness(judged)}")
+    return ", and ".join(gains)
 
 
 def _cautions(found: Diagnosis) -> Iterator[str]:

@@ -10,7 +10,6 @@ from backends.analysis.speed.figure import JudgedFigure
 from backends.analysis.speed.judging import Undecided, Verdict
 from backends.analysis.speed.verdicts import asked_figures, verdict
 from backends.commands.explain.explanation import (
-    OTHER,
     Effect,
     Explanation,
     Owner,
@@ -25,10 +24,12 @@ from backends.commands.explain.explanation import (
 )
 from backends.engines.table import engine_of
 from backends.model.observations import Finding
+from backends.model.requests import Side
 from tui import wording
 from tui.commands.explain.json_types import ExplanationJson, RemainingJson, ShareJson, StepJson
-from tui.reports.figure_words import against_baseline, capitalised, outcome, ratio_clause
-from tui.reports.headline import in_a_row, loss_sentences, ruled_out
+from tui.reports.figure_words import against_baseline, outcome
+from tui.reports.gaps import gap_clause, sureness
+from tui.reports.headline import loss_sentences, ruled_out
 from tui.reports.json_verdict import ratio_json
 from tui.reports.tables import Row, Table
 from tui.reports.view import Account, HistoryRow, View
@@ -50,7 +51,8 @@ class ExplainView(View):
     json_key = "explanation"
 
     def headline(self, experiment: Experiment, on_screen: bool = False) -> str:
-        return in_a_row([_headline(explanation(experiment)), *_other_gaps(experiment)])
+        names = wording.spoken_names(experiment.parts[0])
+        return " ".join([_headline(explanation(experiment), names), *_other_gaps(experiment)])
 
     def account(self, experiment: Experiment, detailed: bool) -> Account:
         found = explanation(experiment)
@@ -74,29 +76,29 @@ class ExplainView(View):
         start = f"Step {place} of {part.steps}: {wording.step_name(duel)} on {moved.upper()}, before against after."
         if place > 1:
             return start
-        return (
-            f"B / A = {wording.ratio(found.gap)}. They differ in {', '.join(map(_name, found.steps))}.\n"
-            f"It takes {wording.plural(part.steps, 'step')} to move {moved.upper()} towards {OTHER[moved].upper()}, "
-            f"and one more comparison for what remains. The shares depend on the order of the steps.\n{start}"
-        )
+        gap = gap_clause(found.figure, found.gap, "B", "A")
+        return f"{gap}. They differ in {wording.listed(map(_name, found.steps))}.\n{start}"
+
+    def parts_left(self, experiment: Experiment) -> int | None:
+        part = part_of(experiment.duel)
+        if part.kind == "gap":
+            return None
+        return 0 if part.kind == "remaining" else part.steps - len(experiment.parts) + 2
 
     def history_row(self, experiment: Experiment, usual: HistoryRow) -> HistoryRow:
         return usual._replace(sent="explain")
 
 
-def _headline(found: Explanation) -> str:
+def _headline(found: Explanation, names: dict[Side, str]) -> str:
     gap, figure = found.gap, found.figure
-    figures = ratio_clause(gap)
     if gap.outcome == "same":
-        return f"There is no gap in {figure.title} to explain.{figures}"
+        return f"There is no gap to explain: {gap_clause(figure, gap, names['b'], names['a'])}{sureness(gap)}."
     if not has_gap(gap):
-        return f"No gap in {figure.title} was shown, so no step was measured: {gap.reason}{ruled_out(gap)}.{figures}"
-    causes = _causes(found)
-    because = f" because of {' and of '.join(causes)}" if causes else ""
-    how = against_baseline(gap, figure)
-    if figure.higher_is_better:
-        return f"B {figure.on}s {how} than A{because}.{figures}"
-    return f"{capitalised(figure.title)}: B {figure.verb} {how} than A{because}.{figures}"
+        return f"No gap in {figure.title} was shown, so no step was measured: {gap.reason}{ruled_out(gap)}."
+    answer = f"{gap_clause(figure, gap, names['b'], names['a'])}{sureness(gap)}."
+    if not (causes := _causes(found)):
+        return answer
+    return f"{answer} The {'causes are' if len(causes) > 1 else 'cause is'} {wording.listed(causes)}."
 
 
 def _other_gaps(experiment: Experiment) -> list[str]:
@@ -105,7 +107,7 @@ def _other_gaps(experiment: Experiment) -> list[str]:
     sentences = loss_sentences(first)
     for figure in asked_figures(first):
         if figure is not explained_figure(first) and has_gap(judged := verdict(first, figure)):
-            sentences.append(f"{capitalised(figure.title)}: {outcome(judged, figure)}; --on {figure.on} explains that.")
+            sentences.append(f"{gap_clause(figure, judged, 'B', 'A')}: --on {figure.on} explains that.")
     return sentences
 
 

@@ -51,7 +51,7 @@ def _reasons(undecided: Iterable[Verdict]) -> str:
 
 def _against_a(parts: list[Duel], figure: JudgedFigure, side: Side) -> str:
     """Where a side is better than A, where worse and where the same."""
-    names = _names(parts[-1])
+    names = wording.spoken_names(parts[-1])
     judged = [(part, verdict(part, figure, side)) for part in parts]
     clauses: list[str] = []
     for outcome in (side, "a", "same"):
@@ -84,11 +84,6 @@ def _losses(parts: list[Duel]) -> Iterator[str]:
         losers.setdefault(f"to {winner.upper()} on {title} {_where(where, parts)}", []).append(loser.upper())
     for loss_words, names in losers.items():
         yield f"{listed(names)} {'loses' if len(names) == 1 else 'lose'} {loss_words}."
-
-
-def _names(duel: Duel) -> dict[Side, str]:
-    labels = wording.side_labels(duel)
-    return {side: f"{side.upper()} ({label})" if label else side.upper() for side, label in labels.items()}
 
 
 def _where(some: list[Duel], parts: list[Duel]) -> str:

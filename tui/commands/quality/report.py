@@ -87,14 +87,10 @@ def _speeds(experiment: Experiment) -> dict[Side, Standing]:
 
 
 def _headline(duel: Duel, found: Mapping[Side, Quality], checked: Mapping[Side, Checked]) -> str:
-    labels = wording.side_labels(duel)
-
-    def name(side: Side) -> str:
-        return side.upper() + (f" ({labels[side]})" if labels[side] else "")
-
+    spoken = wording.spoken_names(duel)
     said = []
     for grade, words in _GRADES.items():
-        if names := [name(side) for side, each in found.items() if each.outcome == grade]:
+        if names := [spoken[side] for side, each in found.items() if each.outcome == grade]:
             said.append(f"{listed(names)} {'are' if len(names) > 1 else 'is'} {words}")
     if worse := [side.upper() for side in found if checked[side].worse_than_a and found[side].outcome != "damaged"]:
         said.append(f"but the replies of {listed(worse)} are clearly WORSE than A's")

@@ -21,7 +21,8 @@ from backends.model.requests import Side
 from backends.model.setup import START_SETTINGS, is_start_setting
 from tui import wording
 from tui.commands.tune.json_types import BestJson, CombinationJson, ConfirmationJson, TuneJson
-from tui.reports.figure_words import capitalised, cell_text, column_title, starts_clause
+from tui.reports.figure_words import capitalised, cell_text, column_title
+from tui.reports.gaps import gap_clause, reversed_verdict, signed, sureness
 from tui.reports.headline import loss_sentences, ruled_out
 from tui.reports.json_object import rounded
 from tui.reports.json_verdict import ratio_json
@@ -76,9 +77,16 @@ class TuneView(View):
     def announcement(self, experiment: Experiment, place: int) -> str:
         sides = visit_of(experiment.parts[place]).sides
         if "b" not in sides:
-            return ""
+            return f"Visit {place + 1}: {one_line(settings_text(sides['a']))}"
         runner_up, leader = (one_line(settings_text(own)) for own in sides.values())
         return f"Confirming in a fresh duel: {leader} against {runner_up}."
+
+    def parts_left(self, experiment: Experiment) -> int | None:
+        """In the first two passes, the rest of them and the confirmation. What follows depends on the results."""
+        if experiment.duel.candidates:
+            return 0
+        visits = 2 * math.prod(map(len, visit_of(experiment.parts[0]).grid.values()))
+        return visits + 1 - len(experiment.parts) if len(experiment.parts) <= visits else None
 
     def line_start(self, duel: Duel, run: Run) -> str:
         texts = {side: one_line(settings_text(own)) for side, own in visit_of(duel).sides.items()}
@@ -112,7 +120,9 @@ def _headline(ranking: Ranking) -> str:
     if not (judged := ranking.verdict):
         return f"{leading}{on}, but not confirmed: {best}." if others else f"Only {best} can be ranked."
     if ranking.confirmed:
-        return f"Best{on}, confirmed: {best}."
+        towards_the_best = judged if judged.outcome == "b" else reversed_verdict(judged)
+        gap = gap_clause(figure, towards_the_best, "it", others[0])
+        return f"The best is {best}: {gap}{sureness(towards_the_best)}."
     if ranking.tie_break:
         breaker, _ = ranking.tie_break
         if judged.outcome == "same":
@@ -148,12 +158,13 @@ def _sentences(ranking: Ranking) -> Iterator[str]:
         yield "The models' tokens differ in size, so they are ranked by text per second, and not by tok/s."
     if (duel := ranking.confirmation) and (judged := ranking.verdict):
         rounds = wording.plural(len({run.started.round for run in duel.measured()}), "round")
-        if judged.ratio:
-            figures = f"{wording.ratio(judged)}{wording.footing(judged)}{starts_clause(judged)}"
-            yield f"In a fresh duel of {rounds}, leader / runner-up = {figures}."
+        if ranking.confirmed:
+            yield f"A fresh duel of {rounds} confirmed that."
+        elif judged.ratio:
+            yield f"In a fresh duel of {rounds}, the leader was at {signed(judged.ratio)}%{sureness(judged)}."
         if ranking.tie_break:
             breaker, on_breaker = ranking.tie_break
-            yield f"In {breaker.title}, leader / runner-up = {wording.ratio(on_breaker)}."
+            yield f"{gap_clause(breaker, on_breaker, 'The leader', 'the runner-up')}{sureness(on_breaker)}."
         elif judged.outcome == "a":
             yield f"That reverses the ranking, in which {_name(ranking.order[0])} led."
         elif judged.outcome == "undecided":

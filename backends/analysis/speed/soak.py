@@ -1,0 +1,44 @@
+"""A side's decode speed at the start of a soak, and at its end."""
+
+import statistics
+from typing import NamedTuple
+
+from backends.analysis.duel import Duel
+from backends.analysis.speed.metrics import decode_tps
+from backends.analysis.speed.pairing import counts
+from backends.analysis.speed.stats import slowdown
+from backends.model.requests import Side
+
+
+class Soak(NamedTuple):
+    cold_tps: float
+    hot_tps: float
+    seconds: float
+    has_fallen: bool
+    """The fall was steady, or a sensor saw throttling."""
+    tolerance: float
+
+    @property
+    def loss(self) -> float:
+        return 1 - self.hot_tps / self.cold_tps
+
+
+def cold_and_hot(duel: Duel, side: Side) -> Soak | None:
+    """None unless the duel is a soak in which the side has finished two runs.
+
+    Where a sensor saw throttling begin, the speeds are the medians before and during it, as in `thermal_throttle`.
+    """
+    timed = [(run, rate) for run in duel.measured(side) if counts(run) and (rate := decode_tps(run))]
+    if not (duel.started and duel.started.workload == "soak" and len(timed) >= 2):
+        return None
+    rates = [rate for _, rate in timed]
+    seconds, tolerance = timed[-1][0].stream.last_t - timed[0][0].started.t, duel.started.tolerance
+    cool = [rate for run, rate in timed if "thermal" not in run.peaks.limits]
+    hot = [rate for run, rate in timed if "thermal" in run.peaks.limits]
+    if cool and hot and statistics.median(hot) < (1 - tolerance) * statistics.median(cool):
+        return Soak(statistics.median(cool), statistics.median(hot), seconds, True, tolerance)
+    if fall := slowdown(rates):
+        return Soak(*fall, seconds, True, tolerance)
+    half = len(rates) // 2
+    first, last = statistics.fmean(rates[: min(2, half)]), statistics.median(rates[-min(3, half) :])
+    return Soak(first, last, seconds, bool(hot) and last < (1 - tolerance) * first, tolerance)
