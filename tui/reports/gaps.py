@@ -57,7 +57,7 @@ def _interval(ratio: float, low: float, high: float) -> str:
     if low <= 1 <= high:
         return f"{signed(low)}% to {signed(high)}%"
     if ratio >= _TWOFOLD:
-        return f"{low:.1f} to {high:.1f} times"
+        return f"{low:.2f} to {high:.2f} times"
     return " to ".join(percent(gap) for gap in sorted((abs(low - 1), abs(high - 1))))
 
 

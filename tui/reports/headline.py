@@ -138,7 +138,7 @@ def _of_many(duel: Duel, figure: JudgedFigure, on_screen: bool) -> str:
     limit = max(_of_these_processes(duel, figure, each, side) for side, each in judged.items())
     sentences = [f"{gap_clause(figure, judged[best], names[best], names['a'])}{how_sure}{limit}."]
     if others:
-        sentences.append(f"{listed(gap_clause(figure, judged[side], names[side], 'A') for side in others)}.")
+        sentences.append("; ".join(gap_clause(figure, judged[side], names[side], "A") for side in others) + ".")
     if undecided := [names[side] for side in judged if side not in decided]:
         sentences.append(f"No verdict on {listed(undecided)}.")
     return " ".join(sentences)

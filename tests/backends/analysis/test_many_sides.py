@@ -53,7 +53,7 @@ def test_each_side_is_compared_with_a_and_a_third_widens_the_interval():
     duel = played(50, 60, 40)
     assert outcomes(duel) == ["b", "a"]
     assert verdict(duel, DECODE).low < verdict(played(50, 60), DECODE).low
-    assert conditions_held(duel, ["slower"]) == {"slower": "C decodes at 0.80 times A's speed."}
+    assert conditions_held(duel, ["slower"]) == {"slower": "C's decode speed is 20% lower than A's."}
     report = json.loads(json_report(duel))
     assert (report["verdicts"], list(report["comparisons"])) == (report["comparisons"]["b"], ["b", "c"])
 

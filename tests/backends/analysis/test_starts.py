@@ -83,7 +83,7 @@ def test_a_start_that_disagrees_is_not_left_out_as_outliers():
 def test_no_start_is_spent_where_the_sides_are_the_same():
     duel = played(1, rounds=6, **OWN)
     assert next_move(AUTO, duel, 6, 0) is Move.STOP
-    assert headline(duel).endswith("in one start")
+    assert headline(duel).endswith("in one start.")
 
 
 def test_work_that_cannot_be_restarted_has_a_winner_only_beyond_a_starts_luck():
@@ -92,7 +92,7 @@ def test_work_that_cannot_be_restarted_has_a_winner_only_beyond_a_starts_luck():
 
 
 def test_a_small_gap_between_running_servers_is_about_those_processes():
-    assert headline(played(1.06, rounds=8)).endswith("for these running processes")
+    assert headline(played(1.06, rounds=8)).endswith("for these running processes.")
     assert "processes" not in headline(played(1.5, rounds=8))
 
 
@@ -110,7 +110,7 @@ def test_first_loads_get_no_verdict_and_later_ones_do():
     slow = [(1200, 4200), (1200, 4250), (1230, 4180)]
     assert "B loses on load time (3.47 times as long)." in headline(loaded(*slow))
     assert not conditions_held(loaded(*slow), ["slower"])
-    assert "load time is 3.47 times" in conditions_held(loaded(*slow, on=("load",)), ["slower"])["slower"]
+    assert "load time is 247% higher" in conditions_held(loaded(*slow, on=("load",)), ["slower"])["slower"]
 
 
 @pytest.mark.parametrize(
@@ -251,7 +251,7 @@ def test_any_gap_in_the_memory_of_running_servers_is_about_those_processes(on):
             reading = MemoryReading(size + number, vram_missing=Missing(MissingCause.NO_GPU))
             duel.apply(events.SensorsRead(0, CpuReading(), {side: reading}))
     duel.apply(events.DuelEnded(0))
-    assert "2.00" in headline(duel) and "for these running processes" in headline(duel)
+    assert "uses 2.0 times the memory" in headline(duel) and "for these running processes" in headline(duel)
 
 
 def test_a_bisect_that_blames_no_build_names_the_figures_that_it_left_open():

@@ -98,7 +98,7 @@ def test_one_slow_run_does_not_hide_a_gap():
     duel = stalling_rounds(10, {4}, b_tps=54)
     verdict = verdicts(duel)["decode_tps"]
     assert (verdict.outcome, verdict.outlier_rounds, round(verdict.ratio, 1)) == ("b", (4,), 1.1)
-    assert headline(duel).endswith("without outlying round 4")
+    assert headline(duel).endswith("without outlying round 4.")
 
 
 @pytest.mark.parametrize(("b_tps", "outcome"), [(55, "undecided"), (50, "undecided"), (40, "a")])
@@ -185,7 +185,7 @@ def test_a_clean_comparison_has_no_finding():
 
 def test_the_gate_names_what_held():
     asked = ["slower", "undecided", "truncated"]
-    assert conditions_held(rounds(50, 40), asked) == {"slower": "B decodes at 0.80 times A's speed."}
+    assert conditions_held(rounds(50, 40), asked) == {"slower": "B's decode speed is 20% lower than A's."}
     assert conditions_held(rounds(50, 40, count=2), asked).keys() == {"undecided"}
     assert conditions_held(rounds(50, 60), asked) == {}
 

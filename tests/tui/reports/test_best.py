@@ -89,7 +89,7 @@ def test_the_best_is_confirmed_and_comes_with_a_grid_and_its_command():
     assert [len(plan.sides) for plan in duel.plans] == [1] * 10 + [2]
     for ending in ("md", "html"):
         text = export(duel, ending).decode()
-        assert all(words in text for words in ("Best, confirmed", "32.0 ██████░░", "40.0 ████████", "-t 4"))
+        assert all(words in text for words in ("The best is", "32.0 ██████░░", "40.0 ████████", "-t 4"))
 
 
 def test_smaller_tokens_do_not_lift_a_combination():

@@ -35,19 +35,40 @@ def play(duel, *speeds):
 
 
 @pytest.mark.parametrize(
-    ("limits", "read", "ending"),
+    ("limits", "read", "said"),
     [
-        ((), 100, "prompt intact; not throttled."),
-        (("thermal",), 64, "prompt TRUNCATED; THROTTLED by heat."),
-        (None, 100, "prompt intact; throttling unknown."),
+        ((), 100, "mine decodes 10.0 tok/s, with a TTFT of 500 ms; prompt intact; not throttled."),
+        (
+            ("thermal",),
+            64,
+            "The prompt was TRUNCATED: the server read 64 of its 100 tokens. 10.0 tok/s, TTFT 500 ms; "
+            "THROTTLED by heat.",
+        ),
+        (None, 100, "mine decodes 10.0 tok/s, with a TTFT of 500 ms; prompt intact."),
     ],
 )
-def test_one_side_is_told_its_speed_its_prompt_and_its_heat(limits, read, ending):
+def test_one_side_is_told_its_speed_its_prompt_and_its_heat(limits, read, said):
     duel, gpu = labelled("mine"), GpuReading(0, "GPU", limits=limits)
     duel.run(gpu=gpu, count=exact(100), context=64 if read == 64 else 4096, prompt_tokens=read, output_tokens=3)
-    assert headline(duel) == f"10.0 tok/s, TTFT 500 ms; {ending}"
+    assert headline(duel) == said
     for text in (terminal(duel), export(duel, "md").decode(), " ".join(html(duel).within("p", "th", "td", "h1", "h3"))):
         assert not re.search(r"verdict|[Bb]oth|\bB\b|tolerance", text)
+
+
+@pytest.mark.parametrize(
+    ("speeds", "said"),
+    [
+        ((66, 66, 62, 58, 54, 50, 50, 50), r"mine lost 24% in \d+ s: 66.0 tok/s cold, 50.0 hot\."),
+        ((66, 66, 67, 65, 66, 66), r"mine kept its speed for \d+ s: 66.0 tok/s cold, 66.0 hot\."),
+        ((66, 66, 70, 50, 70, 60, 60), r"mine showed no steady fall in \d+ s: 66.0 tok/s cold, 60.0 hot \(-9%\)\."),
+    ],
+)
+def test_a_soak_leads_with_the_cold_speed_the_hot_speed_and_the_loss(speeds, said):
+    duel = labelled("mine")
+    duel.apply(replace(duel.started, workload="soak"))
+    for number, speed in enumerate(speeds, 1):
+        duel.round_at(number, speed)
+    assert re.fullmatch(said, headline(duel))
 
 
 @pytest.mark.parametrize(
@@ -62,8 +83,8 @@ def test_many_sides_are_ranked_and_a_flagged_one_comes_last():
     duel = play(labelled("F16", "Q8_0", "Q4_K_M", "-t 1", "small"), 40, 40, 80, 20, 160)
     duel.run("e", 13, count=exact(100), context=64, prompt_tokens=64, output_tokens=3)
     assert headline(duel) == (
-        "Decode speed against A (F16): C (Q4_K_M) is faster; B (Q8_0) is the same; D (-t 1) is slower; "
-        "no verdict on E (small)."
+        "C (Q4_K_M) decodes 2.0 times as fast as A (F16), with a 95% interval of 2.00 to 2.00 times. "
+        "B (Q8_0) decodes as fast as A; D (-t 1) decodes 50% slower than A. No verdict on E (small)."
     )
     rows = re.findall(r"^ ([A-E]) .* ms +([\d.]+) +(?:baseline|\S+ \S+) *(.*?) *$", terminal(duel), re.MULTILINE)
     assert rows == [
