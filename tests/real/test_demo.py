@@ -29,7 +29,7 @@ def test_the_demo_flags_a_alone_offline_and_leaves_the_users_ollama_be(
 
 
 def test_nothing_outlives_a_demo_that_is_killed(downloaded):
-    command = [LLMDUEL, "demo", "--set", "num_thread=1"]
+    command = [LLMDUEL, "demo", "--set", "num_thread=1", "--verbose"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as demo:
         next(line for line in demo.stderr if line.startswith("warm-up   A"))
         family = psutil.Process(demo.pid).children(recursive=True)

@@ -20,7 +20,7 @@ RECORDINGS = {
     "sweep": ("sweep of prompt_tokens", "TRUNCATED"),
     "sweep-concurrency": ("sweep of concurrency", "109.6"),
     "sweep-one-side": ("sweep of threads,arg:--turbo", "threads=2 arg:--turbo=on"),
-    "explain": ("explain", "because of threads"),
+    "explain": ("explain", "The cause is threads"),
     "bisect": ("bisect", "v3/llama-server is the first build"),
     "bisect-quality": ("bisect", "first build that gives worse output"),
     "quality": ("quality check", "B (q4) is shifted"),

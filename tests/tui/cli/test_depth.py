@@ -92,7 +92,7 @@ def test_a_side_stops_where_its_context_ends_and_the_other_goes_on(caching, engi
     assert all(column(result, "decode_tps"))
     assert sum(len(str(exchange.messages)) > 2048 for exchange in short.script.exchanges) == 1
     assert {(code, "b"), ("workload_too_long", "b")} <= codes(result)
-    assert said.index("does not hold a depth of 6,000") < said.index("round 1")
+    assert said.index("does not hold a depth of 6,000") < said.index("depth=3000")
     assert "B stops at depth 3,000" in said
 
 

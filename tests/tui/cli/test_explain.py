@@ -38,8 +38,9 @@ def test_the_gap_is_put_down_to_the_flag_that_causes_it(scripted_clock):
     assert outcomes(report) == {"threads": "faster", "arg:--harmless": "none"}
     threads, harmless = report["explanation"]["steps"]
     assert (threads["from"], threads["to"], harmless["share"]) == (1, 4, None)
-    assert "B decodes slower than A because of threads." in said and "It takes 2 steps" in said
-    assert said.rindex("gap round") < said.index("Step 1 of 2") < said.index("threads=4 warm-up")
+    assert "% slower than A (" in said and "The cause is threads." in said
+    assert said.index("Measuring the gap") < said.index("Step 1 of 2") < said.index("Step 2 of 2")
+    assert "round 1" not in said
     assert report["verdicts"]["decode_tps"]["outcome"] == "a"
     assert report["explanation"]["remaining"]["belongs_to"] is None
 
@@ -64,7 +65,7 @@ def test_a_step_that_fails_to_start_is_a_row_and_the_build_is_not_blamed_alone(s
     report, said = explain(*sides, "--model", "m.gguf", "--args", "a:--turbo")
     assert outcomes(report) == {"arg:--turbo": "failed"}
     assert "The gap belongs to the build, or to what still differs (arg:--turbo)." in said
-    assert "this build has no --turbo" in said and "because of" not in said
+    assert "this build has no --turbo" in said and "The cause" not in said
 
 
 @pytest.mark.slow
@@ -123,7 +124,7 @@ def test_shares_are_of_the_logarithm_and_a_generic_build_is_named():
     assert (step["share"], remaining["share"]) == pytest.approx((1 / 3, 2 / 3), abs=0.01)
     assert step["share_low"] < step["share"] < step["share_high"]
     assert remaining["cause"] == "generic_build"
-    assert "because of B's generic build and of threads." in report_of(duel).headline
+    assert "The causes are B's generic build and threads." in report_of(duel).headline
 
 
 def test_a_setting_that_did_not_take_effect_is_not_blamed():

@@ -34,7 +34,7 @@ def test_a_tiny_batch_is_named_tried_and_gone_with_the_line_to_paste(scripted_cl
     (step,) = found["steps"]
     assert (step["setting"], step["from"], step["to"], step["outcome"]) == ("ubatch", 2, 512, "faster")
     assert found["suspects"][0]["code"] == "batch" and found["command"].endswith("-ub 512")
-    assert "It is slowed by a batch of 2 tokens: -ub 512 gives 4.0" in said and "times the prefill speed" in said
+    assert "It is slowed by a batch of 2 tokens: with -ub 512 it prefills 4.0 times as fast as before" in said
     report = llmduel_here("report").stdout
     assert "Suspects, likeliest first" in report and found["command"] in report
 

@@ -48,7 +48,7 @@ def test_sides_are_compared_within_each_point_and_light_work_is_run_first(two_ol
         assert point["verdicts"]["decode_tps"]["outcome"] == "b"
         assert (point["a"]["prefill_tps"] is None) == (point["settings"]["workload"] == "chat")
     assert re.search(r"decodes 2\d%( to 2\d%)? faster than A \(\S+\) at all 4 points\.", said)
-    assert said.index("This will take about") < said.index("Point 2 of 4")
+    assert re.search(r"Point 2 of 4, with about \d+ s left", said)
 
 
 def test_one_start_serves_every_workload_and_a_side_that_fails_leaves_the_others_their_cells():

@@ -27,10 +27,11 @@ def slow_prefill(serve):
 def test_a_loss_on_another_figure_is_in_the_headline_and_fails_the_gate_once_asked_for(slow_prefill):
     report, said = result("run", *slow_prefill, "--fail-on", "slower")
     assert report["on"] == ["decode"] and report["verdicts"]["decode_tps"]["starts"] is None
-    assert "Decode speed: the same." in said and "B loses on TTFT (3.0" in said
+    assert "decodes as fast as A" in said and "B loses on TTFT (3.0" in said
 
     report, said = result("run", *slow_prefill, "--on", "decode,prefill", "--fail-on", "slower", status=1)
-    assert "Prefill speed: A is faster." in said and "Failed on slower: B's prefill speed is 0.33 times A's." in said
+    assert "prefills 67% slower than A" in said
+    assert "Failed on slower: B's prefill speed is 67% lower than A's." in said
     assert "loses on TTFT" not in said
     assert report["runs"][-1]["prompt"]["read"] >= 500
 
@@ -54,7 +55,7 @@ def test_a_prompt_that_is_too_short_for_prefill_is_refused_before_anything_is_se
     ],
 )
 def test_a_figure_that_cannot_be_measured_is_refused_before_the_first_round(slow_prefill, flags, said):
-    done = llmduel_here("run", *slow_prefill, *flags)
+    done = llmduel_here("run", *slow_prefill, *flags, "--verbose")
     assert done.returncode == 2 and said in done.stderr and "round 1" not in done.stderr
 
 
@@ -95,7 +96,7 @@ def test_on_load_each_run_has_a_load_of_its_own_and_the_first_is_kept_apart():
 def test_a_sweep_ranks_by_prefill_and_breaks_a_tie_in_decode_speed_by_ttft():
     sweep = ("sweep", write_program("build"), "--model", "m.gguf", "--rounds", 1)
     report, said = result(*sweep, "--over", "ubatch=2,512", "--on", "prefill")
-    assert report["sweep"]["best"]["settings"] == {"ubatch": 512} and "Best in prefill speed, confirmed" in said
+    assert report["sweep"]["best"]["settings"] == {"ubatch": 512} and "The best is ubatch=512: it prefills" in said
 
     report, said = result(*sweep, "--over", "ubatch=512,2")
     best = report["sweep"]["best"]
@@ -108,7 +109,7 @@ def test_explain_follows_the_figure_that_has_a_gap():
     program = write_program("build")
     sides = (program, program, "--model", "m.gguf", "--args", "a:-ub 512", "--args", "b:-ub 2")
     report, said = result("explain", *sides, "--on", "decode,prefill", "--tolerance", "10%")
-    assert report["explanation"]["on"] == "prefill" and "B prefills slower than A because of ubatch." in said
+    assert report["explanation"]["on"] == "prefill" and "The cause is ubatch." in said
 
 
 @slow

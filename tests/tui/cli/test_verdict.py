@@ -36,7 +36,7 @@ def test_the_rtx_3090_trace_is_flagged_as_thermal_and_gives_no_winner(serve, gpu
 def test_a_run_waits_for_the_card_and_keeps_both_models_loaded_meanwhile(serve, gpus):
     gpus(COOL | ON_THE_CARD)
     a, b = serve(), serve(on_waking=lambda: gpus(COOL | ON_THE_CARD | {"temp": 50}))
-    done = llmduel("run", a, b, "--cool-to", "50", "--rounds", 1, "--warmup", 0, "--json", "-")
+    done = llmduel("run", a, b, "--cool-to", "50", "--rounds", 1, "--warmup", 0, "--json", "-", "--verbose")
     assert "Cooling to 50 °C before A runs." in done.stderr
     assert (a.wakings > 0, json.loads(done.stdout)["runs"][0]["gpu_temp_max_c"]) == (True, 50)
 
@@ -97,6 +97,7 @@ def test_a_workload_that_is_too_long_says_so_before_its_first_run(serve):
         "document",
         "--rounds",
         1,
+        "--verbose",
     )
     assert done.stderr.index("--workload document:3500 fits") < done.stderr.index("round 1")
 

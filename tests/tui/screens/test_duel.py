@@ -228,7 +228,7 @@ async def test_one_key_runs_a_against_itself(scripted_clock, serve):
     a, b = serve(**paced(gap_s=0.02)), serve()
     async with live(a, b) as (app, pilot):
         await pilot.press("ctrl+b")
-        await until(app, "A against itself: ", condition=lambda: len(app.live.duel.measured()) >= 8)
+        await until(app, "Against itself, its", condition=lambda: len(app.live.duel.measured()) >= 8)
         await pilot.press("escape")
     assert b.exchanges == []
 
