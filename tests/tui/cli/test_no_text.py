@@ -48,7 +48,7 @@ def test_no_text_withholds_a_files_own_roles_keys_and_kinds_of_part(serve):
 def test_a_command_that_sends_prompts_takes_no_text(serve, words):
     sides = serve(chunks=("SECRET", " one")), serve(failure=(500, {"error": "SECRET"}))
     flags = "--prompt", "SECRET", "--rounds", "1", "--warmup", "0", "--json", "-", "--no-text"
-    done = llmduel(*words.split(), *sides, *flags)
+    done = llmduel(*words.split(), *sides, *flags, "--verbose")
     assert "details left out" in done.stdout
     assert "SECRET" not in done.stdout + done.stderr.replace("stop=SECRET", "")
 
