@@ -90,7 +90,7 @@ class ServerSession:
         """Set once its own server has been stopped for its memory. It is not started again in this duel."""
         managed = self.target.managed
         if isinstance(managed, Launcher) and (stop := managed.memory_stop):
-            return stop_failure(stop, managed.spec, self.side)
+            return stop_failure(stop, managed.spec, self.side, self.target.given.get("num_ctx"))
         return None
 
     def use_options(self, options: Settings) -> bool:

@@ -136,7 +136,13 @@ class MemoryGuard:
                 if not servers:
                     self._running = False
                     return
-            self._changed.wait(self.look(servers, memory.read()))
+            try:
+                pause_s = self.look(servers, memory.read())
+            except (OSError, psutil.Error) as error:
+                # A machine that is short of memory may refuse a reading, and that is no time to give up.
+                _log.debug("Cannot read the memory: %s", error)
+                pause_s = _LIMIT_PAUSE_S
+            self._changed.wait(pause_s)
 
     def look(self, servers: Sequence[GuardedServer], left: Left) -> float:
         """Stops at most one server, and gives the seconds until the next look."""

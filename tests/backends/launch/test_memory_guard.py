@@ -130,7 +130,21 @@ def test_a_start_is_stopped_when_a_worker_passes_the_limit():
         launcher.start(60)
     failure = stop_failure(launcher.memory_stop, launcher.spec, "b")
     assert failure.summary.endswith("past its memory limit of 100 MiB.")
-    assert failure.advice == "Give it a shorter context, as in --context b:2048, or raise --memory-limit."
+
+
+@pytest.mark.parametrize(
+    ("keys", "num_ctx", "how"),
+    [
+        ({}, None, ", as in --context b:2048,"),
+        ({"context": None, "slots": 4}, None, ", as in --context b:4096 --slots b:1,"),
+        ({}, 65536, ", as in --set b:num_ctx=4096,"),
+        ({"arguments": ("-c", "65536")}, None, " or a smaller model,"),
+    ],
+)
+def test_the_advice_names_only_a_flag_that_would_shorten_the_context(keys, num_ctx, how):
+    spec = LaunchSpec(command=["llama-server"], memory_limit=GB, **keys)
+    advice = stop_failure(MemoryStop(2 * GB), spec, "b", num_ctx).advice
+    assert advice == f"Give it a shorter context{how} or raise --memory-limit."
 
 
 def test_a_start_is_stopped_by_default_when_the_machine_runs_short(monkeypatch):

@@ -75,7 +75,7 @@ def test_the_answer_is_the_cost_of_a_token_and_the_longest_context_under_the_lim
     assert (memory["base_bytes"], memory["bytes_per_token"], memory["largest_context"]) == (5 * GB, PER_TOKEN, 36864)
     assert report_of(swept).headline == (
         "Each 1,000 tokens of context take 125.0 MiB on A; the model's shape predicts 125.0 MiB. "
-        "A fits about 36,864 tokens in 10.0 GiB."
+        "On A, about 36,864 tokens fit in 10.0 GiB."
     )
     assert (memory["checked"], swept.at(36864, check=True).memory()["checked"]) == (False, True)
     assert [point["value"] for point in json.loads(json_report(swept))["sweep"]["points"]] == [2048, 4096, 8192]
@@ -95,7 +95,7 @@ def test_a_gpu_keeps_a_margin_and_a_length_that_left_it_is_off_the_line():
 def test_the_trained_length_caps_the_answer_and_a_longer_one_is_off_the_line():
     swept = Swept(limit_gb=64, trained=8192).at(2048, 4096).at(16384, per_token=PER_TOKEN // 2)
     assert swept.memory()["bytes_per_token"] == PER_TOKEN
-    assert "all 8,192 tokens that its model was trained on in 64.0 GiB" in report_of(swept).headline
+    assert "all 8,192 tokens that the model was trained on fit in 64.0 GiB" in report_of(swept).headline
 
 
 def test_memory_that_only_a_full_context_touches_is_allowed_for():

@@ -24,7 +24,7 @@ def answer(fits: Mapping[Side, Fit]) -> list[str]:
             predictions = predictions[:1]
         by_shape = "" if DASH in predictions else f"; the model's shape predicts {listed(predictions)}"
         said.append(f"Each 1,000 tokens of context take {costs}{by_shape}.")
-    said += [_what_fits(side.upper(), fit.largest) for side, fit in fits.items() if fit.largest]
+    said += _once_each({side: [_what_fits(fit.largest)] for side, fit in fits.items() if fit.largest})
     unknown = {side: [f"No figure for {{}}: {fit.reason}."] for side, fit in fits.items() if fit.line is None}
     return said + _once_each(unknown)
 
@@ -42,14 +42,14 @@ def _once_each(sentences: Mapping[Side, list[str]]) -> list[str]:
     return [sentence.replace("{}", listed(sides), 1) for sentence, sides in sides_of.items()]
 
 
-def _what_fits(name: str, largest: Largest) -> str:
+def _what_fits(largest: Largest) -> str:
     if largest.bound == "trained":
-        return f"{name} fits all {largest.tokens:,} tokens that its model was trained on in {largest.room}."
+        return f"On {{}}, all {largest.tokens:,} tokens that the model was trained on fit in {largest.room}."
     if not largest.checked:
-        return f"{name} fits about {largest.tokens:,} tokens in {largest.room}."
+        return f"On {{}}, about {largest.tokens:,} tokens fit in {largest.room}."
     if largest.bound == "failure":
-        return f"The longest context that {name} ran well with is {largest.tokens:,}."
-    return f"{name} fits {largest.tokens:,} tokens in {largest.room}."
+        return f"The longest context that {{}} ran well with is {largest.tokens:,}."
+    return f"On {{}}, {largest.tokens:,} tokens fit in {largest.room}."
 
 
 def _remarks(fit: Fit) -> Iterator[str]:
