@@ -21,6 +21,7 @@ quick: lint
 # Twice the cores, since a test spends much of its time waiting for a server.
 WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(2 * os.cpu_count(), 12))')
 test: lint
+	$(BIN)/python -m tests.browser.chromium
 	$(BIN)/pytest --quiet --numprocesses $(WORKERS) --dist loadgroup -m 'not timed'
 	$(BIN)/pytest --quiet -m timed
 

@@ -10,17 +10,18 @@ from typing import Any
 
 from msgspec import Struct
 
-from backends.config.loading import Config
+from backends.config.loading import Config, new_layer
 from backends.config.options import OPTIONS
 from backends.config.sides import model_of, named_sides
 from backends.duel.plan import Plan
 from backends.engines.api_keys import KEYS, MASK, masked_text
-from backends.engines.key_search import masked_json, split_secrets
+from backends.engines.key_search import keys_by_shape, masked_json, split_secrets
 from backends.engines.target import Target
 from backends.launch.launcher import spec_of
 from backends.launch.models import find_model
 from backends.launch.spec import LaunchSpec
 from backends.launch.variants import vary
+from backends.model.invocation import Invocation
 from backends.model.requests import SIDES, Settings, Side
 from backends.model.setup import SERVER_DEFAULT, SetupKey
 from backends.prompts.workloads import BUILT_IN
@@ -72,19 +73,38 @@ def command_line(
         if len(sizes) == 1 and None not in sizes and any(each.managed for each in sides.values()):
             own = {side: options | {size: [*sizes]} for side, options in own.items()}
     for name in own[SIDES[0]]:
-        words += _per_side(name, {side: options[name] for side, options in own.items()})
+        words += per_side_words(name, {side: options[name] for side, options in own.items()})
     for name, value in _duel_options(config, plan, texts).items():
         usual, inherited = defaults.get(name, OPTIONS[name].default), getattr(unflagged, name)
         if command not in OPTIONS[name].commands:
             continue
         if value is not None and (value != usual or inherited not in (None, value)) and value is not False:
-            words += _flag(name, value)
+            words += flag_words(name, value)
     if not texts.system and unflagged.system and not config.no_text:
-        words += _flag("system", "")
+        words += flag_words("system", "")
     keys = [each.api_key for each in sides.values() if each.api_key]
     KEYS.add(keys)
-    words = [masked_text(word, KEYS.unmistakable) for word in words]
+    words = list(map(without_known_keys, words))
     return CommandLine(tuple(words), bool(keys) or any(MASK in word for word in words))
+
+
+def screen_invocation(
+    config: Config, names: Mapping[Side, str], targets: Mapping[Side, Target], plan: Plan, texts: Texts, command: str
+) -> Invocation:
+    """The line for a duel's recording. That keeps the text, which a report can then leave out."""
+    if plan.turn > 1:
+        return Invocation(gap="conversation")
+    with_text = config.with_layers([*config.layers, new_layer(no_text=False)])
+    line = command_line(with_text, names, targets, plan, texts, command)
+    servers = dict.fromkeys(name.partition("#")[0] for name in names.values())
+    backends = tuple(server for server in servers if server in config.backends)
+    return Invocation(line.words, backends=backends, lacks_keys=line.lacks_keys)
+
+
+def without_known_keys(word: str) -> str:
+    """A prompt's keys are known by their shape, before the prompt is first sent."""
+    KEYS.add_likely(keys_by_shape(word))
+    return masked_text(word, KEYS.unmistakable)
 
 
 def quality_check(config: Config, grid: Mapping[str, Sequence[Any]], side: Target, settings: Settings) -> str:
@@ -156,7 +176,7 @@ def _limit_text(limit: int | str | None) -> str | None:
     return f"{gigabytes:.10g}GB" if gigabytes >= 1 else f"{limit / 2**20:.10g}MB"
 
 
-def _per_side(name: str, values: Mapping[Side, list[Any]]) -> Iterator[str]:
+def per_side_words(name: str, values: Mapping[Side, list[Any]]) -> Iterator[str]:
     """A value that all sides have is given once, unless it would seem to name a side."""
     shared = [
         value
@@ -164,10 +184,10 @@ def _per_side(name: str, values: Mapping[Side, list[Any]]) -> Iterator[str]:
         if all(value in others for others in values.values()) and not re.match("(?i)[a-h]:", str(value))
     ]
     for value in shared:
-        yield from _flag(name, value)
+        yield from flag_words(name, value)
     for side, own in values.items():
         for value in own:
-            yield from _flag(name, f"{side}:{value}") if value not in shared else ()
+            yield from flag_words(name, f"{side}:{value}") if value not in shared else ()
 
 
 def _duel_options(config: Config, plan: Plan, texts: Texts) -> dict[str, Any]:
@@ -190,11 +210,11 @@ def _duel_options(config: Config, plan: Plan, texts: Texts) -> dict[str, Any]:
     return options | {"workload": workload.name + length}
 
 
-def _flag(name: str, value: Any) -> list[str]:
+def flag_words(name: str, value: Any) -> list[str]:
     flag = OPTIONS[name].flag
     if value is True:
         return [flag]
-    if name == "tolerance":
+    if name == "tolerance" and not isinstance(value, str):
         value = f"{value * 100:.10g}%"
     text = f"{value:f}".rstrip("0").rstrip(".") if isinstance(value, float) else str(value)
     # As a word of its own, it would pass for another flag.

@@ -45,6 +45,8 @@ class Layer(Options):
     origin: Origin = "flag"
     file: Path | None = None
     side: Side | None = None
+    written: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Each option's values as they would be typed, without a side's letter."""
 
     @property
     def server(self) -> str:
@@ -308,15 +310,24 @@ def _as_typed(option: Option, value: Any) -> list[str]:
 def _layers(texts: Iterable[_Text], origin: Origin, sides: Sequence[Side], file: Path | None = None) -> list[Layer]:
     """One for every side, and above it one for each side that is given something of its own."""
     given: dict[Side | None, dict[str, Any]] = {None: {}}
+    written: dict[Side | None, dict[str, Sequence[str]]] = {}
     for text in texts:
         option, parsed = text.option, [_parse(text, word, sides) for word in text.words]
-        for side in {side for side, _ in parsed} if option.per_side else {text.side}:
-            found = [value for wanted in dict.fromkeys((None, side)) for whose, value in parsed if whose == wanted]
+        for side in {each.side for each in parsed} if option.per_side else {text.side}:
+            meant = [each for wanted in dict.fromkeys((None, side)) for each in parsed if each.side == wanted]
+            found, words = [each.value for each in meant], [each.word for each in meant]
             given.setdefault(side, {})[option.name] = sum(found, ()) if option.repeats else found[-1]
-    return [new_layer(origin, file, side, **values) for side, values in given.items()]
+            written.setdefault(side, {})[option.name] = words if option.repeats else words[-1:]
+    return [Layer(values, origin, file, side, written.get(side, {})) for side, values in given.items()]
 
 
-def _parse(text: _Text, word: str, sides: Sequence[Side]) -> tuple[Side | None, Any]:
+class _Parsed(Struct, frozen=True):
+    side: Side | None
+    value: Any
+    word: str
+
+
+def _parse(text: _Text, word: str, sides: Sequence[Side]) -> _Parsed:
     # A drive letter such as B:\ is a path.
     may_name_side = text.option.per_side and word[2:3] != "\\"
     letters = SIDES[: max(2, len(sides))] if text.option.name in _FREE_TEXT else SIDES
@@ -324,9 +335,10 @@ def _parse(text: _Text, word: str, sides: Sequence[Side]) -> tuple[Side | None, 
     if text.option.name not in _PROSE:
         KEYS.add_likely(keys_in_words(["llmduel", word], {}))
     try:
-        value = text.option.parse(word[2:] if prefix else word)
+        bare = word[2:] if prefix else word
+        value = text.option.parse(bare)
         msgspec.json.encode(value)
-        return prefix or text.side, value
+        return _Parsed(prefix or text.side, value, bare)
     except UnicodeEncodeError:
         raise UsageError(f"{text.place} is not valid UTF-8.", "Check the terminal's encoding.") from None
     except ValueError as expected:

@@ -10,6 +10,8 @@ from typing import Any, Literal, NamedTuple
 from backends.config import values
 
 FORMATS = ("md", "html", "csv", "json")
+REPORT_FORMATS = (*FORMATS, "svg")
+"""The last holds one chart of the page."""
 _WATCH_PORT = 11435
 _SCREENS = ("", "demo")
 _DUELS = (*_SCREENS, "run")
@@ -132,7 +134,16 @@ class _OfOneCommand:
     )
     delete: bool = _switch("delete the recordings that are named", ("history",), sources="flag")
     speed: float = _option("FACTOR", "from 0.125 to 64", values.positive, ("replay",), sources="flag", default=1)
-    format: str | None = _choice(FORMATS, "default: by --output's ending, or md", commands=("report",), sources="flag")
+    format: str | None = _choice(
+        REPORT_FORMATS, "default: by --output's ending, or md", commands=("report",), sources="flag"
+    )
+    chart: str | None = _option(
+        "N|WORDS",
+        "the chart to save as SVG, by its number or title; default: the first",
+        str,
+        ("report",),
+        sources="flag",
+    )
     output: str = _option(
         "FILE", "default: standard output", values.some_text, ("report",), sources="flag", default="-"
     )

@@ -100,18 +100,18 @@ def _check_start_options(config: Config, sides: Mapping[Side, Target]) -> None:
 
 def model_of(config: Config, side: Side, given: str) -> str | None:
     """As the user wrote it."""
-    models = [layer.model or "" for layer in config.of_side(side, _backend(config, given)).layers]
+    models = [layer.model or "" for layer in config.of_side(side, backend_of(config, given)).layers]
     swept = [str(each[0]) for key, each in config.over if key == SetupKey.MODEL and config.command == "sweep"]
     names = reversed([*swept, *models, given.partition("#")[2]])
     return next((name.strip() for name in names if name.strip()), None)
 
 
-def is_started(config: Config, given: str) -> bool:
+def is_started(config: Config, given: str, file: Path | None = None) -> bool:
     """Whether the name is that of a server that llmduel starts."""
-    return _launch_spec(_backend(config, given)) is not None
+    return _launch_spec(backend_of(config, given, file)) is not None
 
 
-def _backend(config: Config, given: str, file: Path | None = None) -> NamedBackend:
+def backend_of(config: Config, given: str, file: Path | None = None) -> NamedBackend:
     """An address, a build or a path means itself, whatever this folder's file calls its backends."""
     name = given.partition("#")[0].strip()
     backend = config.backends.get(name)
@@ -132,7 +132,7 @@ def target_of(config: Config, side: Side, given: str | LaunchSpec, ask: Ask, key
         ask = lambda _: None  # noqa: E731
     name, _, model = (part.strip() for part in given.partition("#"))
     side_file = config.of_side(side).source("server").file
-    backend = _backend(config, given, side_file)
+    backend = backend_of(config, given, side_file)
     options = config.of_side(side, backend)
     label = options.label or (name if backend.layers else None)
     target = replace(_bare_target(options), model=model_of(config, side, given), label=label)
@@ -176,7 +176,7 @@ def _started(target: Target, spec: LaunchSpec, options: Config, name: str, model
         size for size in _SIZES if getattr(options, size) == SERVER_DEFAULT and options.source(size).side
     )
     target = replace(target, context=_count(context), slots=_count(options.slots), own_defaults=own_defaults)
-    return _managed(target, _with_model(spec, _beside(model_file, target.model), name), options)
+    return _managed(target, _with_model(spec, beside(model_file, target.model), name), options)
 
 
 def _allowed_key(
@@ -235,7 +235,7 @@ def _outside_files(config: Config, file: Path) -> Iterator[str]:
                 yield f"the file {os.path.realpath(path)}"
 
 
-def _beside(file: Path | None, model: str | None) -> str | None:
+def beside(file: Path | None, model: str | None) -> str | None:
     """A relative path in a config file starts at that file's folder."""
     return str(file.parent / model) if file and model and os.path.isfile(file.parent / model) else model
 

@@ -10,6 +10,8 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Self, TypeVar, cast
 
+from msgspec.structs import replace
+
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.duel.controller import Controller
@@ -17,7 +19,8 @@ from backends.duel.plan import Plan
 from backends.engines.api_keys import KEYS
 from backends.engines.target import Target
 from backends.model.errors import UsageError
-from backends.model.events import AnyEvent, DuelEnded, TextArrived
+from backends.model.events import AnyEvent, DuelEnded, DuelStarted, TextArrived
+from backends.model.invocation import Invocation
 from backends.model.requests import Side, Timeouts
 from backends.recordings.keyless import Keyless, without_keys_in
 from backends.recordings.recorder import Recorder
@@ -45,6 +48,9 @@ class Comparison:
         """The result, as far as its events have been taken. It holds no key."""
         self.as_sent = Duel(targets)
         """The latest duel whose end has been taken, with its keys: to continue a conversation, and never to show."""
+        self.invocation: Invocation | None = None
+        """The command that repeats the next job. It is recorded with each of that job's duels."""
+        self._last_timed = ""
         self._keyless = Keyless()
         self._events: queue.SimpleQueue[AnyEvent | list[TextArrived] | Duel] = queue.SimpleQueue()
         self.recorder = Recorder(self._events.put) if save else None
@@ -122,12 +128,23 @@ class Comparison:
                 yield taken
 
     def _emit(self, event: AnyEvent) -> None:
+        if isinstance(event, DuelStarted):
+            event = replace(event, invocation=self.invocation, timed_in=self._timed_recording(event))
         if isinstance(event, DuelEnded):
             self._events.put(self._controller.duel.snapshot())
+            if not self._controller.duel.untimed:
+                path = self.recorder.path if self.recorder and not event.more else None
+                self._last_timed = path.name if path else ""
         for shown in self._keyless.events(event):
             self._events.put(shown)
             if self.recorder:
                 self.recorder.record(self._as_recorded(shown))
+
+    def _timed_recording(self, started: DuelStarted) -> str:
+        """For an untimed duel: the recording of the duel that has its sides' speeds, unless that is its own."""
+        if not (started.untimed and self._controller.earlier):
+            return ""
+        return self._last_timed
 
     def _as_recorded(self, event: _Event) -> _Event:
         if self._record_as is None:

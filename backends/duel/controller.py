@@ -88,6 +88,11 @@ class Controller:
         """The latest duel. Each event is applied to it before anyone else is told of that event."""
         return self._experiment.duel
 
+    @property
+    def earlier(self) -> Duel | None:
+        """While the latest duel is untimed: the timed one of the same sides that came before it."""
+        return self._experiment.earlier
+
     async def change_to(self, targets: Mapping[Side, Target]) -> None:
         """Changes the sides, between jobs. A server of llmduel's own that is no longer a side is stopped."""
         kept = [target.managed for target in targets.values()]

@@ -113,6 +113,18 @@ def delete(paths: list[Path]) -> None:
 
 def load(path: Path) -> tuple[list[AnyEvent], Experiment]:
     """Its events, and the state that they fold to. A recording that breaks off is given an ending."""
+    events, experiment = _folded(path)
+    started = experiment.duel.started
+    if started and started.timed_in:
+        # That recording may have been deleted, or not copied along.
+        with contextlib.suppress(UsageError, OSError, ValueError):
+            timed = _folded(path.with_name(started.timed_in))[1].duel
+            if timed.measured() and experiment.duel.has_sides_of(timed) and timed.sides == experiment.duel.sides:
+                experiment.earlier = timed
+    return events, experiment
+
+
+def _folded(path: Path) -> tuple[list[AnyEvent], Experiment]:
     running = is_being_written(path)
     events = list(read_recording(path))
     experiment = Experiment(keep_all=True)

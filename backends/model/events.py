@@ -11,6 +11,7 @@ from typing import Literal
 import msgspec
 
 from backends.model.errors import Failure
+from backends.model.invocation import Invocation
 from backends.model.observations import (
     AppRequest,
     Backend,
@@ -91,6 +92,10 @@ class DuelStarted(Event, frozen=True, tag="duel_started"):
     time_limit_s: float | None = None
     prompts: int = 1
     """How many prompts there are. Automatic rounds send each before they end."""
+    invocation: Invocation | None = None
+    """The command that repeats the whole experiment."""
+    timed_in: str = ""
+    """For an untimed duel on the screen: the file name of the recording that has its sides' speeds."""
 
 
 class Restarted(Event, frozen=True, tag="restarted"):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from backends.config.invocation import invocation_of
 from backends.config.loading import Config
 from backends.duel.comparison import Comparison, Job, duel_job
 from backends.duel.plan import Plan
@@ -30,6 +31,7 @@ def run_duel(config: Config, names: Sequence[str | LaunchSpec], plan: Plan) -> E
 
 def run_job(config: Config, comparison: Comparison, job: Job) -> ExitStatus:
     comparison.experiment.private = config.no_text
+    comparison.invocation = comparison.invocation or invocation_of(config)
     with comparison:
         # While the timing process starts.
         with imports_without_gc():

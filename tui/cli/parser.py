@@ -40,7 +40,10 @@ COMMANDS = {
     "history": Command("cli.recordings", "list or delete recordings", "[NAME...]", range(10**6)),
     "replay": Command("cli.live", "play a recording on the live screen; by default the latest", "[FILE]", (0, 1)),
     "report": Command(
-        "cli.recordings", "export a recording as Markdown, HTML, CSV or JSON; by default the latest", "[FILE]", (0, 1)
+        "cli.recordings",
+        "export recordings as Markdown, HTML, CSV, JSON or SVG; by default the latest",
+        "[FILE...]",
+        range(10**6),
     ),
     "compare": Command("commands.compare", "show two recordings side by side", "OLD NEW", (2,)),
     "cache": Command("cli.cache", "list or clear the downloaded builds and models", "", (0,)),

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from backends.config.loading import Config
-from backends.config.options import FORMATS
+from backends.config.options import REPORT_FORMATS
 from backends.config.outputs import refuse_overwriting
 from backends.history import library
 from backends.history.damage import refusing_damage
@@ -17,7 +17,7 @@ from backends.model.errors import ExitStatus, UsageError
 from backends.recordings.format import recordings_folder
 from backends.system.files import write_whole
 from tui import wording
-from tui.reports.export import export
+from tui.reports.export import export, export_chart, export_several
 from tui.reports.history import HISTORY_COLUMNS, history_row
 
 
@@ -44,12 +44,13 @@ def history(config: Config) -> ExitStatus:
 
 
 def report(config: Config) -> ExitStatus:
-    path, output = library.find_recording(next(iter(config.operands), None)), config.output
-    _, experiment = library.load(path)
-    experiment.private = config.no_text
+    output = config.output
     ending = Path(output).suffix.lower().removeprefix(".")
-    with refusing_damage(path):
-        content = export(experiment, config.format or (ending if ending in FORMATS else "md"))
+    unnamed = "svg" if config.chart else "md"
+    format = config.format or (ending if ending in REPORT_FORMATS else unnamed)
+    if config.chart and format != "svg":
+        raise UsageError(f"--chart is for SVG, and the format is {format}.", "Give --output a file that ends in .svg.")
+    content = _exported(config, format)
     if output == "-":
         sys.stdout.buffer.write(content)
         sys.stdout.buffer.flush()
@@ -61,7 +62,24 @@ def report(config: Config) -> ExitStatus:
         pass
     except OSError as error:
         raise UsageError(f"Cannot write {output}: {error.strerror}.", "Give --output another file.") from None
-    if not config.format and ending not in (*FORMATS, "", "markdown", "txt"):
-        said = f"{output} holds Markdown. The formats are {wording.listed(FORMATS)}; choose one with --format."
+    if not config.format and format == "md" and ending not in (*REPORT_FORMATS, "", "markdown", "txt"):
+        said = f"{output} holds Markdown. The formats are {wording.listed(REPORT_FORMATS)}; choose one with --format."
         print(wording.escape_controls(f"llmduel: warning: {said}"), file=sys.stderr)
     return ExitStatus.DONE
+
+
+def _exported(config: Config, format: str) -> bytes:
+    paths = library.find_recordings(list(config.operands)) or [library.find_recording(None)]
+    experiments = [library.load(path)[1] for path in paths]
+    for path, experiment in zip(paths, experiments, strict=True):
+        experiment.private = config.no_text
+        # Each is tried by itself, so that an error names the one that is damaged.
+        with refusing_damage(path):
+            content = export(experiment, "html" if format == "svg" else format)
+    if format == "svg":
+        return export_chart(experiments, config.chart)
+    if len(config.operands) < 2:
+        return content
+    are_distinct = len({path.stem for path in paths}) == len(paths)
+    names = [path.stem if are_distinct else str(path) for path in paths]
+    return export_several(dict(zip(names, experiments, strict=True)), format)

@@ -83,6 +83,9 @@ class ContextView(View):
     def account(self, experiment: Experiment, detailed: bool) -> Account:
         return Account([], "a search for the context length", _table(experiment.duel))
 
+    def method(self, experiment: Experiment) -> list[str]:
+        return ["llmduel sent prompts of different lengths, and compared what it sent with what the server read."]
+
     def json(self, experiment: Experiment) -> dict[Side, ContextJson] | None:
         return {side: _json(found) for side, found in experiment.duel.context_reports.items()} or None
 

@@ -1,6 +1,6 @@
 """What a report says, worked out once. The terminal, Markdown and HTML only lay it out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,10 +17,12 @@ from tui import wording
 from tui.reports.charts import Chart
 from tui.reports.findings import Entry, finding_entries
 from tui.reports.forks import Forks
+from tui.reports.ranking import sides_by_name
+from tui.reports.repeat import Repeat, repeat_of
 from tui.reports.replies import reply_comparison
 from tui.reports.tables import Table, machine_table, setups_table
 from tui.reports.token_use import token_table
-from tui.reports.view import view_of
+from tui.reports.view import Account, view_of
 
 _PART_ROWS = {True: 40, False: 12}
 """The most rows in a table of a prompt's parts, by whether the report is detailed."""
@@ -30,7 +32,8 @@ class Report(Struct, frozen=True):
     headline: str
     summary: list[str]
     """The sentences that follow the headline."""
-    method: str
+    byline: str
+    """When it ran and what was done, in a few words."""
     sides: dict[Side, str]
     names: dict[Side, str]
     """Each letter with its label."""
@@ -47,6 +50,16 @@ class Report(Struct, frozen=True):
     commands: dict[str, str]
     """Lines to paste into a shell, by title."""
     forks: Forks | None
+    repeat: Repeat
+    machine: str
+    """The machine in one line."""
+    account: Account
+
+    @property
+    def further_commands(self) -> dict[str, str]:
+        """Those that are not the one that repeats it."""
+        repeat = wording.escape_controls(self.repeat.line)
+        return {title: line for title, line in self.commands.items() if line != repeat}
 
 
 def report_of(experiment: Experiment, detailed: bool = True) -> Report:
@@ -64,7 +77,7 @@ def report_of(experiment: Experiment, detailed: bool = True) -> Report:
     return Report(
         headline=view.headline(experiment),
         summary=summary,
-        method=_method(subject, account.method),
+        byline=_byline(subject, account.method),
         sides=sides,
         names=names,
         figures=account.figures,
@@ -76,7 +89,28 @@ def report_of(experiment: Experiment, detailed: bool = True) -> Report:
         sections=account.sections,
         commands=account.commands,
         forks=account.forks,
+        repeat=repeat_of(experiment),
+        machine=machine_line(duel),
+        account=account,
     )
+
+
+def machine_line(duel: Duel) -> str:
+    """Empty where the machine was not recorded."""
+    facts = duel.machine
+    memory = facts.get("memory") and f"{facts['memory']} of memory"
+    return wording.one_line(" · ".join(filter(None, (facts.get("gpu"), facts.get("cpu"), memory, facts.get("system")))))
+
+
+def method_paragraph(experiment: Experiment) -> str:
+    return " ".join(view_of(experiment).method(experiment)) or "Nothing was measured."
+
+
+def in_full(table: Table, names: Mapping[Side, str]) -> Table:
+    """The table with each side's whole name, where it was shortened to suit a terminal."""
+    whole = {short: names[side] for short, side in sides_by_name(names).items()}
+    rows = [replace(row, cells=tuple(whole.get(cell, cell) for cell in row.cells)) for row in table.rows]
+    return replace(table, rows=rows)
 
 
 def _placed(table: Table, subject: Experiment, run: Run) -> Table:
@@ -90,17 +124,18 @@ def _server(subject: Experiment, side: Side, label: str) -> str:
     if not (backend := subject.duel.backends.get(side)):
         return f"{label} · not reached" if label else "not reached"
     context_lengths = {seen.context for part in subject.parts if (seen := part.backends.get(side))} - {None}
+    models = dict.fromkeys(seen.model for part in subject.parts if (seen := part.backends.get(side)))
     parts = (
         wording.extra_label(label, backend),
         wording.engine_name(backend),
-        wording.one_line(backend.model),
+        wording.one_line(", ".join(models)),
         "ctx varies" if len(context_lengths) > 1 else wording.context_length(backend),
         wording.one_line(backend.url + wording.route(backend)),
     )
     return " · ".join(filter(None, parts))
 
 
-def _method(subject: Experiment, done: str) -> str:
+def _byline(subject: Experiment, done: str) -> str:
     duel = subject.duel
     if not (started := subject.parts[0].started):
         return ""

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from backends.analysis.duel import Duel
@@ -36,15 +37,31 @@ _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[-=+@＝＋－＠])")
 
 
 def csv_report(experiment: Experiment) -> bytes:
-    sheet = io.StringIO()
-    writer = csv.writer(sheet)
-    columns = [*_COLUMNS, *(figure.key for figure in FIGURES if figure.key not in _COLUMNS)]
-    writer.writerow(columns)
+    return _sheet(_columns(), _rows(experiment))
+
+
+def csv_of_several(named: Mapping[str, Experiment]) -> bytes:
+    """One table, with each run's recording in a last column."""
+    rows = (row | {"recording": name} for name, experiment in named.items() for row in _rows(experiment))
+    return _sheet([*_columns(), "recording"], rows)
+
+
+def _columns() -> list[str]:
+    return [*_COLUMNS, *(figure.key for figure in FIGURES if figure.key not in _COLUMNS)]
+
+
+def _rows(experiment: Experiment) -> Iterator[dict[str, Any]]:
     for part in experiment.parts:
         names = labels(part)
         for run in part.runs:
-            values = _values(run, part, names[run.side])
-            writer.writerow(_cell(values[name]) for name in columns)
+            yield _values(run, part, names[run.side])
+
+
+def _sheet(columns: list[str], rows: Iterable[dict[str, Any]]) -> bytes:
+    sheet = io.StringIO()
+    writer = csv.writer(sheet)
+    writer.writerow(columns)
+    writer.writerows([_cell(row[name]) for name in columns] for row in rows)
     # Without the byte-order mark, Excel does not read UTF-8.
     return sheet.getvalue().encode("utf-8-sig")
 

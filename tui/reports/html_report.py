@@ -1,22 +1,65 @@
-"""A report as one page that needs nothing else, runs nothing and fetches nothing."""
+"""Reports as one page that needs nothing else, runs nothing and fetches nothing; and a chart as an SVG file."""
 
 import base64
 import hashlib
+from collections.abc import Sequence
+from functools import cache
 from importlib.resources import files
+from typing import TYPE_CHECKING
 
 from backends.analysis.experiment import Experiment
-from backends.commands import subject_of
 from tui.colours import ON_DARK, ON_LIGHT
-from tui.reports import forks, html_charts, replies
-from tui.reports.charts import BarChart
-from tui.reports.content import report_of
-from tui.reports.ranking import sides_by_name
+from tui.reports import forks, replies
+from tui.reports.article import QUOTED_CHARS, Article, article_of
+from tui.reports.charts import Chart
+from tui.reports.svg import drawn, heading
+from tui.reports.svg.cells import SHADES
 from tui.wording import escape_controls
 
-_QUOTED_CHARS = 20_000
+if TYPE_CHECKING:
+    import jinja2
+
+_WIDTHS = {"wide": 760, "narrow": 340}
+"""A chart is laid out for a desktop and for a phone, as no script can do that later. The style sheet shows one."""
+_MARGIN = 20
 
 
-def html_report(experiment: Experiment) -> bytes:
+def html_report(*experiments: Experiment) -> bytes:
+    style = _style("chart.css", "report.css")
+    page = _template("report.html").render(
+        articles=[article_of(experiment) for experiment in experiments],
+        widths=_WIDTHS,
+        drawn=drawn,
+        heading=heading,
+        quoted_chars=QUOTED_CHARS,
+        replies=replies,
+        token_key=forks.KEY,
+        style=style,
+        style_digest=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+    )
+    return page.encode()
+
+
+def charts_of(experiments: Sequence[Experiment]) -> list[tuple[Article, Chart]]:
+    """Every chart of the page, in its order."""
+    articles = map(article_of, experiments)
+    return [(article, chart) for article in articles for chart in (*article.charts, *article.further_charts)]
+
+
+def svg_chart(article: Article, chart: Chart) -> bytes:
+    """It has a background of its own, as a site's theme need not be that of the reader's system."""
+    canvas = drawn(chart, _WIDTHS["wide"])
+    canvas.y += 8
+    canvas.paragraph(article.credit)
+    return (
+        _template("chart.svg")
+        .render(canvas=canvas, title=heading(chart), margin=_MARGIN, style=_style("chart.css"))
+        .encode()
+    )
+
+
+@cache
+def _template(name: str) -> "jinja2.Template":
     # Imported here, so that commands which make no page start without it.
     import jinja2
 
@@ -28,28 +71,17 @@ def html_report(experiment: Experiment) -> bytes:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    style = files("tui.reports").joinpath("templates/report.css").read_text("utf-8") + _side_rules()
-    report, subject = report_of(experiment), subject_of(experiment)
-    page = templates.get_template("report.html").render(
-        report=report,
-        side_of=sides_by_name(report.names),
-        charts=html_charts.charts(subject, [each for each in report.charts if isinstance(each, BarChart)]),
-        private=subject.private,
-        quoted=replies.quoted_round(subject, _QUOTED_CHARS),
-        quoted_chars=_QUOTED_CHARS,
-        replies=replies,
-        forks=report.forks,
-        token_key=forks.KEY,
-        legend=report.forks.legend if report.forks else [],
-        style=style,
-        style_digest=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
-    )
-    return page.encode()
+    return templates.get_template(name)
 
 
-def _side_rules() -> str:
+def _style(*names: str) -> str:
+    sheets = "".join(files("tui.reports").joinpath(f"templates/{name}").read_text("utf-8") for name in names)
     light, dark = ("".join(f".{side} {{ color: {of[side]}; }}\n" for side in of) for of in (ON_LIGHT, ON_DARK))
-    return f"{light}@media screen and (prefers-color-scheme: dark) {{\n{dark}}}\n"
+    shades = "".join(
+        f"svg .shade-{shade} {{ fill: var(--accent); fill-opacity: {0.06 * (shade + 1):.2f}; }}\n"
+        for shade in range(SHADES)
+    )
+    return f"{sheets}{shades}{light}@media screen and (prefers-color-scheme: dark) {{\n{dark}}}\n"
 
 
 def _printable(value: object) -> object:

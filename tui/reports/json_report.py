@@ -33,6 +33,7 @@ from tui.reports.json_side import (
 )
 from tui.reports.json_verdict import VerdictJson, verdicts_json
 from tui.reports.privacy import redacted
+from tui.reports.repeat import repeat_of
 from tui.reports.replies import compared_parts
 from tui.reports.view import view_of
 
@@ -120,6 +121,9 @@ class ResultJson(JsonObject):
     """1."""
     date: str | None
     """When it began, in ISO 8601."""
+    command: str | None
+    """[The command that repeats it](formats.md#the-command-the-machine-and-the-method), for a POSIX shell; `null`
+    where there is none."""
     machine: dict[str, str] | None
     """Where llmduel ran: `system`, `cpu`, `memory`, `python`, `llmduel`, and `gpu` and `driver` if there are any.
     `machine` is `null` if that was not recorded."""
@@ -183,6 +187,7 @@ def _result(experiment: Experiment) -> ResultJson:
     return ResultJson(
         format=FORMAT,
         date=started.date if started else None,
+        command=repeat_of(experiment).line or None,
         machine=duel.machine or None,
         machine_state=MachineStateJson(*astuple(machine_state(duel))),
         mode=started.mode if started else None,

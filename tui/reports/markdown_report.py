@@ -13,7 +13,7 @@ from itertools import groupby
 
 from backends.analysis.experiment import Experiment
 from backends.commands import subject_of
-from tui.reports.content import report_of
+from tui.reports.content import Report, in_full, method_paragraph, report_of
 from tui.reports.forks import KEY, Forks
 from tui.reports.replies import LEFT_OUT, bracketed, clipped, diff_extent, diff_pieces, quoted_round
 from tui.reports.tables import Table
@@ -41,12 +41,12 @@ def _paragraphs(experiment: Experiment) -> Iterator[str]:
     yield f"## {inline(report.headline)}"
     yield from map(inline, report.summary)
     yield "\n".join(f"- **{side.upper()}** {inline(server)}" for side, server in report.sides.items())
-    yield f"Measured with llmduel: {inline(report.method)}"
-    yield from _table(report.figures)
+    yield f"Measured with llmduel: {inline(report.byline)}"
+    yield from _table(in_full(report.figures, report.names))
     for title, table in report.sections.items():
         yield f"### {inline(title)}"
-        yield from _table(table)
-    for title, line in report.commands.items():
+        yield from _table(in_full(table, report.names))
+    for title, line in report.further_commands.items():
         yield from (f"### {inline(title)}", block(line))
     if report.findings:
         yield "### Findings"
@@ -59,10 +59,22 @@ def _paragraphs(experiment: Experiment) -> Iterator[str]:
     for side, table in report.token_use.items():
         yield f"### Where the prompt's tokens go: {inline(report.names[side])}"
         yield from _table(table)
+    yield from _method(experiment, report)
     for title, table in report.appendix.items():
         yield f"### {title}"
         yield from _table(table)
     yield from _texts(subject_of(experiment))
+
+
+def _method(experiment: Experiment, report: Report) -> Iterator[str]:
+    yield from ("### Method", inline(method_paragraph(experiment)))
+    line, note = report.repeat.line, report.repeat.note
+    if len(line) > _QUOTED_CHARS:
+        note = f"This is shortened. The HTML and JSON reports have the whole command. {note}"
+    if line:
+        yield from ("To repeat it:", block(clipped(line, _QUOTED_CHARS)))
+    if note:
+        yield inline(note)
 
 
 def _forks(forks: Forks, private: bool) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """What `--no-text` takes out besides prompts and replies: all else that could quote them."""
 
-import re
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,10 +12,7 @@ from backends.analysis.run import Run
 from backends.model.observations import Backend
 from backends.model.requests import Settings
 from backends.model.setup import START_SETTINGS
-from backends.recordings.textless import ROLES, STOP_REASONS, without_details
-
-_KEYWORD_SETTINGS = ("reasoning", "reasoning_effort", "keep_alive", "format", "workload")
-_KEYWORD = re.compile(r"[\w.+-]{0,16}", re.ASCII)
+from backends.recordings.textless import ROLES, STOP_REASONS, invocation_without_text, is_keyword, without_details
 
 
 def redacted(experiment: Experiment, texts: list[object] | None = None) -> Experiment:
@@ -40,7 +36,8 @@ def _duel(whole: Duel, texts: list[object]) -> Duel:
     if started := duel.started:
         step = started.step and started.step.without_text(partial(_varied, texts))
         settings = {side: _settings(given, texts) for side, given in started.settings.items()}
-        duel.started = changed(started, settings=settings, step=step)
+        invocation = started.invocation and invocation_without_text(started.invocation)
+        duel.started = changed(started, settings=settings, step=step, invocation=invocation)
     duel.change_runs(lambda run: _run(run, texts))
     duel.backends = {side: _backend(backend, texts) for side, backend in duel.backends.items()}
     duel.setups = {
@@ -90,7 +87,7 @@ def _settings(settings: Settings, texts: list[object]) -> Settings:
 
 def _setting(key: str, value: Any, texts: list[object]) -> Any:
     """Texts are numbered, so that a report still shows whether two of them differ."""
-    keyword = isinstance(value, str) and _KEYWORD.fullmatch(value) and key in _KEYWORD_SETTINGS
+    keyword = isinstance(value, str) and is_keyword(key, value)
     if keyword or not isinstance(value, str | list | tuple | dict):
         return value
     if value not in texts:

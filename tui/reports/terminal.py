@@ -181,7 +181,7 @@ def _as_bars(chart: Chart) -> BarChart | None:
         return chart if isinstance(chart, BarChart) else None
     measured = [(point, curve) for curve in chart.curves if not curve.dashed for point in curve.points]
     bars = [
-        Bar(f"{point.x:.10g}", curve.side, curve.name, point.value, point.text, point.marks)
+        Bar(f"{point.x:.10g}", curve.side or "a", curve.name, point.value, point.text, point.marks)
         for point, curve in sorted(measured, key=lambda pair: pair[0].x)
     ]
     return BarChart(chart.title, chart.unit, chart.key, bars) if bars else None

@@ -15,9 +15,12 @@ from backends.analysis.speed.outlook import seconds_left
 from backends.model.requests import Side
 from tui import wording
 from tui.reports.charts import Chart
+from tui.reports.duel_charts import answer_charts, over_time
 from tui.reports.figure_tables import by_prompt_tables, figures_table
 from tui.reports.forks import Forks
 from tui.reports.headline import duel_headline, first_load_hints
+from tui.reports.method import timing_method
+from tui.reports.overview import overview
 from tui.reports.ranking import RANKED_FROM, detail_tables, ranked_table
 from tui.reports.tables import Table
 
@@ -44,6 +47,17 @@ class Account(Struct, frozen=True):
     """Lines to paste into a shell, by title."""
     compares_replies: bool = False
     """The report is to say whether the sides' replies differ."""
+
+
+class Page(Struct, frozen=True):
+    """A command's own part of the HTML page."""
+
+    charts: list[Chart]
+    """The first stands under the headline, and the others under the tables."""
+    tables: dict[str, Table]
+    """Those that are in sight, by title. The first is the main one, and needs no title."""
+    details: dict[str, Table]
+    """Those that fold away."""
 
 
 class HistoryRow(NamedTuple):
@@ -74,6 +88,17 @@ class View:
             return Account(summary, method, figures_table(duel, detailed), sections, compares_replies=True)
         sections |= detail_tables(duel, detailed)
         return Account(summary, method, ranked_table(duel), sections, compares_replies=True)
+
+    def page(self, experiment: Experiment, account: Account) -> Page:
+        return Page(account.charts, {"": account.figures}, account.sections)
+
+    def method(self, experiment: Experiment) -> list[str]:
+        """The sentences of the paragraph on how this was measured."""
+        return timing_method(experiment.parts)
+
+    def earlier_command(self, experiment: Experiment) -> str:
+        """The command that repeats it, where an earlier release kept that in a step."""
+        return ""
 
     def json(self, experiment: Experiment) -> "JsonObject | Mapping[Side, JsonObject] | None":
         """The value of `json_key`, or None to leave it out. `docs/json.md` is made from the type that it returns."""
@@ -110,9 +135,20 @@ class View:
         return usual
 
 
+class _DuelView(View):
+    """The page of a plain duel has tables and charts of its own, as it has more room than a terminal."""
+
+    def page(self, experiment: Experiment, account: Account) -> Page:
+        duel = experiment.duel
+        is_soak = duel.started is not None and duel.started.workload == "soak"
+        charts = [*(over_time(experiment) if is_soak else ()), *answer_charts(duel)]
+        details = {"Every figure": overview(duel, detailed=True), **by_prompt_tables(duel, detailed=True)}
+        return Page(charts, {"": overview(duel, detailed=False)}, details)
+
+
 @cache
 def _view_named(name: str) -> View:
-    view: View = import_module(f"tui.commands.{name}").VIEW if name else View()
+    view: View = import_module(f"tui.commands.{name}").VIEW if name else _DuelView()
     return view
 
 

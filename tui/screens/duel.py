@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
@@ -12,7 +13,7 @@ from textual.timer import Timer
 from backends.analysis.experiment import Experiment
 from backends.analysis.prompts.conversation import Conversation
 from backends.commands import command_named
-from backends.config.command_line import CommandLine, Texts, command_line
+from backends.config.command_line import CommandLine, Texts, command_line, screen_invocation
 from backends.config.loading import Config
 from backends.config.side_editor import SideEditor
 from backends.duel.comparison import Comparison, duel_job
@@ -21,6 +22,7 @@ from backends.duel.planner import Planner, larger_contexts
 from backends.engines.target import ManagedServer
 from backends.history import library
 from backends.model.events import AnyEvent, DuelEnded, DuelStarted, now
+from backends.model.invocation import Invocation
 from backends.model.requests import Message, Prompt, Side
 from tui.keys import bind, key_name
 from tui.reports.view import view_of
@@ -35,7 +37,8 @@ if TYPE_CHECKING:
     from tui.screens.setup import Setup
 
 _TYPING_PAUSE_S = 0.3
-_COMMAND_KEYS = ("quality", "diagnose")
+_COMMAND_KEYS = {"quality": "quality", "diagnose": "explain"}
+"""The commands that a key starts, each with its name on the command line."""
 
 
 class DuelScreen(PanesScreen):
@@ -169,6 +172,7 @@ class DuelScreen(PanesScreen):
             if self._after_download:
                 self.notify("The duel starts once the download has finished.")
             else:
+                self._comparison.invocation = self._invocation(plan)
                 self._comparison.start(duel_job(plan))
             self._starting = True
             self.wake()
@@ -230,10 +234,11 @@ class DuelScreen(PanesScreen):
         if self._planner.conversing and self.duel.running:
             self.notify(f"A follow-up needs every reply. Wait, or press {key_name('cancel')}.", markup=False)
             return
-        self._start(plan := self._draft())
+        plan = self._draft()
         if self.prompt.attached:
             typed = self.prompt.text if self.prompt.text.strip() else None
             self._from_files[plan.prompt.messages[-1]] = Texts(None, self._attached_path, typed)
+        self._start(plan)
         self.prompt.remember()
         self.prompt.reset()
 
@@ -266,6 +271,8 @@ class DuelScreen(PanesScreen):
         self._run_command("diagnose")
 
     def _run_command(self, name: str) -> None:
+        plan = replace(self._planner.usual, rounds=None, warmup=1, noise=False, mode="alternating", on=Plan.on)
+        self._comparison.invocation = self._invocation(plan, _COMMAND_KEYS[name])
         self._comparison.start(command_named(name).screen_job(self._planner.usual, self._comparison.targets["a"].raw))
         self._starting = True
         self.wake()
@@ -312,14 +319,26 @@ class DuelScreen(PanesScreen):
     def action_command(self) -> None:
         from tui.screens.command import CommandScreen
 
-        plan, system = self._planner.present(), self._planner.system
-        texts = Texts(system)
-        if plan.prompt:
-            sent = self._from_files.get(last := plan.prompt.messages[-1]) or Texts(prompt=last.content)
-            texts = Texts(system, sent.prompt_file, sent.prompt)
-        names = {side: f"{entry.server}#{entry.model}" for side, entry in self._side_editor.entries({}).items()}
-        self.copied = command_line(self._config, names, self._comparison.targets, plan, texts)
+        plan = self._planner.present()
+        self.copied = command_line(self._config, self._names, self._comparison.targets, plan, self._texts(plan))
         self.app.push_screen(CommandScreen(self.copied))
+
+    @property
+    def _names(self) -> dict[Side, str]:
+        return {side: f"{entry.server}#{entry.model}" for side, entry in self._side_editor.entries({}).items()}
+
+    def _texts(self, plan: Plan) -> Texts:
+        if not plan.prompt:
+            return Texts(self._planner.system)
+        sent = self._from_files.get(last := plan.prompt.messages[-1]) or Texts(prompt=last.content)
+        return Texts(self._planner.system, sent.prompt_file, sent.prompt)
+
+    def _invocation(self, plan: Plan, command: str = "") -> Invocation:
+        """What is recorded as the command that repeats this duel."""
+        if not self.offers("command"):
+            return Invocation(gap="request")
+        texts = Texts() if command else self._texts(plan)
+        return screen_invocation(self._config, self._names, self._comparison.targets, plan, texts, command)
 
     def action_workload(self) -> None:
         from tui.screens.workloads import WorkloadScreen

@@ -18,7 +18,7 @@ from backends.engines.target import Target
 from backends.model.requests import Side
 
 
-def bisect_job(search: Search, server: Callable[[int], Target], plan: Plan, command: str) -> Job:
+def bisect_job(search: Search, server: Callable[[int], Target], plan: Plan) -> Job:
     """The job of a bisect. `server` gives a new server of the build at a place, not yet started."""
 
     async def job(controller: Controller) -> None:
@@ -30,7 +30,7 @@ def bisect_job(search: Search, server: Callable[[int], Target], plan: Plan, comm
             name = f"step {len(steps)}" if step.kind == "search" else step.kind
             part = BisectPart(name, search.builds[step.b].name, step)
             if not index:
-                part = structs.replace(part, command=command, search=search)
+                part = structs.replace(part, search=search)
             # The good end stays up. But memory grows with use, and the confirmation must owe nothing to one start.
             anew = step.kind == "confirmation" or MEMORY in plan.on
             sides: dict[Side, Target] = {"a": server(step.a) if anew else good_end, "b": server(step.b)}

@@ -66,7 +66,7 @@ class BisectPart(Step, Record, frozen=True, tag="bisect"):
     step: BisectStep
     search: Search | None = None
     command: str = ""
-    """The command that repeats the search. Like `search`, it is only in the first part."""
+    """In recordings of format 3: the command that repeats the search. Like `search`, it is only in the first part."""
 
     @property
     def new_servers(self) -> bool:

@@ -11,7 +11,7 @@ from backends.commands.watch.requests import Requests
 from backends.model import events
 from backends.model.observations import CallPiece, FromText, OptionChange, PromptCount
 from backends.model.requests import Image, Message, Prompt, Tool, ToolCall
-from backends.recordings.textless import ROLES, STOP_REASONS, without_details
+from backends.recordings.textless import ROLES, STOP_REASONS, invocation_without_text, without_details
 
 _STAR = "*"
 
@@ -39,7 +39,8 @@ def textless(event: events.AnyEvent, duel: Duel) -> events.AnyEvent:
         case events.TextArrived():
             return _chunk(event)
         case events.DuelStarted():
-            return replace(event, textless=True)
+            invocation = event.invocation and invocation_without_text(event.invocation)
+            return replace(event, textless=True, invocation=invocation)
         case events.PromptAdded():
             return replace(event, content=_prompt(event.content))
         case events.RunEnded():

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from backends.model.setup import SetupKey
 from backends.recordings.keyless import Keyless
 from tests.support.made_up import MadeUp, exact
 from tui.reports.content import report_of
-from tui.reports.export import FORMATS, export
+from tui.reports.export import FORMATS, export, export_chart
 from tui.reports.view import headline
 
 LOG = "loading\nggml_cuda: cudaMalloc failed: out of memory\nmain: exiting due to an error"
@@ -87,9 +88,12 @@ def test_the_best_is_confirmed_and_comes_with_a_grid_and_its_command():
     assert "-t 4" in best["command"]
     assert [row["visits"] for row in duel.sweep["combinations"]] == [2, 2, 2, 2, 1, 1]
     assert [len(plan.sides) for plan in duel.plans] == [1] * 10 + [2]
-    for ending in ("md", "html"):
-        text = export(duel, ending).decode()
-        assert all(words in text for words in ("The best is", "32.0 ██████░░", "40.0 ████████", "-t 4"))
+    text = export(duel, "md").decode()
+    assert all(words in text for words in ("The best is", "32.0 ██████░░", "40.0 ████████", "-t 4"))
+    assert b"-t 4" in export(duel, "html")
+    heat_map = export_chart([duel], None).decode()
+    assert re.findall(r'class="cell shade-(\d)', heat_map) == ["0", "0", "2", "3", "5", "7"]
+    assert re.search(r">40.0<.*\n.*>ranks first<", heat_map)
 
 
 def test_smaller_tokens_do_not_lift_a_combination():

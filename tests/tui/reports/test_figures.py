@@ -62,7 +62,8 @@ def test_it_has_a_row_in_the_terminal_markdown_and_html():
     duel = played(10, 20)
     assert ROW in words(terminal(duel))
     assert ROW in words(export(duel, "md").decode().replace("|", " "))
-    assert ROW in words(re.sub("<[^>]*>", " ", export(duel, "html").decode()))
+    page = words(re.sub("<[^>]*>", " ", export(duel, "html").decode()))
+    assert "first gap 100 ms 50 ms against A −50% (−50 to −50), faster" in page
 
 
 def test_with_three_sides_it_has_a_table_of_its_own():

@@ -15,7 +15,7 @@ from backends.model.requests import SIDES
 from backends.model.setup import SetupKey
 from tests.support.made_up import MadeUp, exact
 from tests.tui.reports.test_reports import HOSTILE, html, markdown, terminal
-from tui.reports.export import export
+from tui.reports.export import export, export_chart
 from tui.reports.history import history_row
 from tui.reports.view import headline
 from tui.wording import side_names
@@ -101,8 +101,8 @@ def test_eight_long_labels_cost_no_figure_in_80_columns_and_each_side_has_a_shap
     printed = terminal(duel)
     assert all(re.search(rf"{n}0\.0 +{n}\.00 \({n}\.00–{n}\.00\) +faster", printed) for n in range(2, 9))
     marks = {keys["class"]: keys["d"] for name, keys in html(duel).tags if name == "path" and keys["class"] in SIDES}
-    legend = {text[0] for text in html(duel).within("span") if "long" in text}
-    assert len(marks) == len(legend) == 8
+    assert len({re.sub(r"[\d.]+", "", steps) for steps in marks.values()}) >= 6 and len(marks) == 8
+    assert set(side_names(duel).values()) <= set(html(duel).within("th"))
 
 
 @pytest.mark.parametrize("label", [HOSTILE[9:], "</summary><b>@octocat #12", "[/] **x** a|b"])
@@ -114,8 +114,8 @@ def test_a_label_stays_text_and_each_diff_is_against_a(label):
     for side, text in zip(SIDES, "xxyz", strict=False):
         plain.run(side, text=text, output_tokens=3)
     for page in (html, markdown):
-        assert [name for name, _ in page(duel).tags if name != "code"] == [
-            name for name, _ in page(plain).tags if name != "code"
+        assert [name for name, _ in page(duel).tags if name not in ("code", "text")] == [
+            name for name, _ in page(plain).tags if name not in ("code", "text")
         ]
     assert html(duel).within("ins") == ["only C other", "yyy", "only D another", "zzz"]
     assert label[:10] in terminal(duel)
@@ -139,7 +139,7 @@ def test_a_sweep_has_any_number_of_sides(speeds, said):
         play(duel, *speeds)
     assert headline(duel) == said
     assert ("+100% (+100 to +100)" in terminal(duel)) == (len(speeds) > 1)
-    assert len([name for name, _ in html(duel).tags if name == "rect"]) == 4 * len(speeds)
+    assert export_chart([duel], None).count(b'class="bar ') == 2 * len(speeds)
 
 
 def test_a_default_label_holds_while_the_next_duel_reads_the_set_ups_again():

@@ -1,7 +1,6 @@
 """`llmduel bisect`."""
 
 import contextlib
-import shlex
 import sys
 from dataclasses import replace
 
@@ -11,12 +10,12 @@ from backends.commands.bisect.job import bisect_job
 from backends.commands.bisect.search import bisection, bounds, steps_needed
 from backends.commands.bisect.steps import BisectPart, BisectStep, Search
 from backends.config.fingerprint import fingerprint
+from backends.config.invocation import invocation_of
 from backends.config.loading import Config, new_layer
 from backends.config.plans import run_plan
 from backends.duel.comparison import Comparison
 from backends.duel.plan import Plan
 from backends.duel.stopping import FEWEST_FOR_A_VERDICT
-from backends.engines.key_search import masked_words
 from backends.history import library
 from backends.launch.commits import is_url
 from backends.model.errors import ExitStatus, LlmduelError, UsageError
@@ -53,7 +52,8 @@ def bisect(config: Config) -> ExitStatus:
         # The model may have arrived only now.
         search = structs.replace(search, key=search_key(config, found, plan))
     comparison = Comparison(dict.fromkeys(SIDES[:2], found.server(0)), config.timeouts, save=not config.no_save)
-    return run_job(config, comparison, bisect_job(search, found.server, plan, _command(config, found)))
+    comparison.invocation = invocation_of(config, _pinned(config, found))
+    return run_job(config, comparison, bisect_job(search, found.server, plan))
 
 
 def search_key(config: Config, found: Candidates, plan: Plan) -> str:
@@ -94,15 +94,15 @@ def _forecast(search: Search, found: Candidates) -> str:
     return said
 
 
-def _command(config: Config, found: Candidates) -> str:
-    """As it was typed, less what passes for a key, and with ends that will mean the same builds tomorrow."""
-    words = masked_words(["llmduel", *(word for word in sys.argv[1:] if word != "--fresh")], {})
-    if len(config.operands) == 2:
-        for typed, build in zip(config.operands, (found.builds[0], found.builds[-1]), strict=True):
-            if typed in words[2:] and (config.git or typed.partition("#")[0] not in config.backends):
-                model = "" if config.git else "".join(typed.partition("#")[1:])
-                words[words.index(typed, 2)] = build.name + model
-    return shlex.join(words)
+def _pinned(config: Config, found: Candidates) -> list[str]:
+    """The operands, with ends that will mean the same builds tomorrow."""
+    operands = list(config.operands)
+    if len(operands) == 2:
+        for place, build in enumerate((found.builds[0], found.builds[-1])):
+            name, mark, model = operands[place].partition("#")
+            if config.git or name not in config.backends:
+                operands[place] = build.name if config.git else build.name + mark + model
+    return operands
 
 
 def bisect_plan(config: Config) -> Plan:

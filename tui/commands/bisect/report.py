@@ -13,13 +13,15 @@ from backends.commands.bisect.steps import BisectStep, Candidate, part_of
 from backends.model.errors import sentence
 from backends.model.requests import Side
 from tui import wording
+from tui.commands.bisect.charts import charts
 from tui.commands.bisect.json_types import BisectJson, SkippedJson, StepJson
 from tui.commands.quality.forks import forks_of
 from tui.reports.gaps import change_cell, gap_clause, signed, sureness
 from tui.reports.headline import loss_sentences, ruled_out
 from tui.reports.history import NAME_CHARS
+from tui.reports.repeat import repeat_of
 from tui.reports.tables import Row, Table
-from tui.reports.view import Account, HistoryRow, View
+from tui.reports.view import Account, HistoryRow, Page, View
 from tui.wording import DASH, one_line
 
 _TRAITS = {
@@ -49,7 +51,7 @@ class BisectView(View):
         return " ".join([_headline(found), *_left_open(ends, found.figure), *loss_sentences(ends, names)])
 
     def account(self, experiment: Experiment, detailed: bool) -> Account:
-        found, command = bisection(experiment.parts), part_of(experiment.parts[0]).command
+        found, command = bisection(experiment.parts), repeat_of(experiment).line
         return Account(
             summary=list(_sentences(found)),
             method=f"bisect on {_subject(found)}, over {len(found.search.builds):,} builds",
@@ -57,6 +59,25 @@ class BisectView(View):
             forks=forks_of(experiment.duel),
             commands={"To repeat the search": wording.escape_controls(command)} if command else {},
         )
+
+    def page(self, experiment: Experiment, account: Account) -> Page:
+        return Page(charts(bisection(experiment.parts), experiment.duel), {"": account.figures}, {})
+
+    def method(self, experiment: Experiment) -> list[str]:
+        found = bisection(experiment.parts)
+        search = (
+            f"llmduel first compared the two ends of {len(found.search.builds):,} builds. "
+            "Where they differ, it halves the builds between them, each against the good end, "
+            "and then compares the two at the boundary on new starts."
+        )
+        if found.search.test == "quality":
+            return [search, "A build is bad if its predictions, by their KL divergence, are graded worse."]
+        if found.search.test == "fails":
+            return [search, "A build is bad if it does not start, or if it fails a request."]
+        return [search, *super().method(experiment)]
+
+    def earlier_command(self, experiment: Experiment) -> str:
+        return part_of(experiment.parts[0]).command
 
     def json(self, experiment: Experiment) -> BisectJson:
         return _json(bisection(experiment.parts))

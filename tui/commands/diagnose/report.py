@@ -21,12 +21,14 @@ from backends.model.setup import SetupKey
 from tui import wording
 from tui.commands.diagnose.json_types import DiagnosisJson, SuspectJson, TrialJson
 from tui.reports.ceiling import ceiling_sentence
+from tui.reports.duel_charts import answer_charts, ratio_chart, ratio_row
 from tui.reports.figure_tables import figures_table
 from tui.reports.figure_words import capitalised, short_title, side_text
 from tui.reports.gaps import gap_clause, sureness
 from tui.reports.json_verdict import verdicts_json
+from tui.reports.overview import overview
 from tui.reports.tables import Row, Table
-from tui.reports.view import Account, HistoryRow, View
+from tui.reports.view import Account, HistoryRow, Page, View
 from tui.wording import escape_controls, listed, one_line
 
 _OUTCOMES = {
@@ -68,6 +70,28 @@ class DiagnosisView(View):
             sections={"Suspects, likeliest first": _table(found)} if found.cases else {},
             commands=_commands(found),
         )
+
+    def page(self, experiment: Experiment, account: Account) -> Page:
+        found = diagnosis(experiment)
+        alone = experiment.only(found.alone).duel
+        ratios = [
+            ratio_row(
+                f"{_spelled(found.alone, case.suspect.change)}: {lead_figure(case.trial.part).title}",
+                case.trial.judged,
+                _OUTCOMES.get(case.trial.outcome, "no verdict"),
+            )
+            for case in found.cases
+            if case.trial
+        ]
+        trials = ratio_chart("Each change, after against before", ratios, experiment.duel)
+        tables = {"": overview(alone, detailed=False), **account.sections}
+        return Page([*trials, *answer_charts(alone)], tables, {"Every figure": overview(alone, detailed=True)})
+
+    def method(self, experiment: Experiment) -> list[str]:
+        said = "llmduel measured the server as it was, and looked for known causes in its settings and sensors."
+        if len(experiment.parts) > 1:
+            said += " Then it measured each change that it could make, before against after."
+        return [said, *super().method(experiment)]
 
     def json(self, experiment: Experiment) -> DiagnosisJson:
         found = diagnosis(experiment)

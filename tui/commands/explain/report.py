@@ -27,12 +27,15 @@ from backends.model.observations import Finding
 from backends.model.requests import Side
 from tui import wording
 from tui.commands.explain.json_types import ExplanationJson, RemainingJson, ShareJson, StepJson
+from tui.reports.charts import Chart
+from tui.reports.duel_charts import answer_charts, ratio_chart, ratio_row
 from tui.reports.figure_words import against_baseline, outcome
 from tui.reports.gaps import gap_clause, sureness
 from tui.reports.headline import loss_sentences, ruled_out
 from tui.reports.json_verdict import ratio_json
+from tui.reports.overview import overview
 from tui.reports.tables import Row, Table
-from tui.reports.view import Account, HistoryRow, View
+from tui.reports.view import Account, HistoryRow, Page, View
 from tui.wording import DASH, one_line
 
 _VALUE_CHARS = 40
@@ -58,6 +61,20 @@ class ExplainView(View):
         found = explanation(experiment)
         method = f"explain, in {wording.plural(len(experiment.parts), 'comparison')}"
         return Account(list(_sentences(found, experiment)), method, _table(found))
+
+    def page(self, experiment: Experiment, account: Account) -> Page:
+        first = experiment.parts[0]
+        charts = [*_chart(explanation(experiment), first), *answer_charts(first)]
+        return Page(charts, {"": account.figures, "The sides as they were": overview(first, detailed=False)}, {})
+
+    def method(self, experiment: Experiment) -> list[str]:
+        said = "llmduel measured the gap between the sides as they were."
+        if len(experiment.parts) > 1:
+            said += (
+                " Then it changed one difference at a time on one side, and measured that side before against after."
+                " A step's share is the logarithm of its ratio over that of the gap."
+            )
+        return [said, *super().method(experiment)]
 
     def json(self, experiment: Experiment) -> ExplanationJson:
         found = explanation(experiment)
@@ -249,6 +266,21 @@ def _table(found: Explanation) -> Table:
         rows.append(Row(("remaining", "B / A", wording.ratio(rest), _share(found.remaining_share), said)))
     caption = f"A step's ratio is {moved}'s {found.figure.title} after the change over that before it."
     return Table(("", "change", "ratio (95%)", "share of the gap", "result"), rows, caption=caption)
+
+
+def _chart(found: Explanation, first: Duel) -> list[Chart]:
+    """The gap, each step and what remains. There is none before a step has been measured."""
+    if not any(step.judged.ratio for step in found.steps):
+        return []
+    moved = found.moved or "b"
+    ratios = [ratio_row("The gap: B against A", found.gap, "")]
+    for step in found.steps:
+        said = f"{step.share.value:.0%} of the gap" if step.share else _reason(step, found.figure)
+        ratios.append(ratio_row(f"{_name(step)}: {' → '.join(_values(step))}", step.judged, said, moved))
+    if found.remaining:
+        ratios.append(ratio_row("What remains: B against A", found.remaining, ""))
+    note = f"A step is {moved.upper()} after the change against {moved.upper()} before it."
+    return ratio_chart(f"What each difference does to {found.figure.title}", ratios, first, note)
 
 
 def _step_json(step: StepResult, figure: JudgedFigure) -> StepJson:

@@ -14,12 +14,14 @@ from backends.protocols.logprobs import TOP
 from tui import wording
 from tui.commands.quality.forks import fork_json, forks_of
 from tui.commands.quality.json_types import ChecksJson, DivergenceJson, QualityJson, TimedJson
+from tui.commands.quality.page import kl_chart, method, sides_table
+from tui.reports.duel_charts import answer_charts
 from tui.reports.json_object import rounded, whole
 from tui.reports.json_side import ExpectedJson
 from tui.reports.json_verdict import ratio_json
 from tui.reports.ranking import Standing, memory_column, ranking
 from tui.reports.tables import Row, Table, table_of_columns
-from tui.reports.view import Account, HistoryRow, View
+from tui.reports.view import Account, HistoryRow, Page, View
 from tui.wording import DASH, kl_text, listed, one_line, plural
 
 _GRADES = {"damaged": "DAMAGED", "shifted": "shifted", "unknown": "not graded", "same": "the same as A"}
@@ -41,6 +43,7 @@ _NEXT: dict[NoGradeCause | None, str] = {
     NoGradeCause.TEMPLATES: "The sides must read the same tokens: --raw leaves out the templates.",
     NoGradeCause.NOISY: "Give A one slot and no other traffic.",
 }
+_WITH_SPEED = "Speed, memory and quality"
 _LIMIT = "A grade is closeness to A on these prompts. It does not prove that any side is right or suits your task."
 
 
@@ -56,7 +59,7 @@ class QualityView(View):
         duel = experiment.duel
         found, checked = qualities(duel), checked_sides(duel)
         sections = {
-            "Speed, memory and quality": _with_speed(experiment, found),
+            _WITH_SPEED: _with_speed(experiment, found),
             "KL by kind of prompt": _kinds(duel, found),
             "Checks that need no logprobs": _checks(duel, checked),
             "Faults that A's reply to the same prompt lacks": _own_faults(duel, checked),
@@ -69,6 +72,16 @@ class QualityView(View):
             sections={title: table for title, table in sections.items() if table.rows},
             forks=forks_of(duel),
         )
+
+    def page(self, experiment: Experiment, account: Account) -> Page:
+        duel, found, timed = experiment.duel, qualities(experiment.duel), experiment.earlier
+        charts = [*kl_chart(duel, found), *(answer_charts(timed) if timed else ())]
+        details = {"The grades in full": account.figures, **account.sections}
+        details.pop(_WITH_SPEED, None)
+        return Page(charts, {_WITH_SPEED: sides_table(duel, found, timed)}, details)
+
+    def method(self, experiment: Experiment) -> list[str]:
+        return method(experiment.duel, experiment.earlier)
 
     def json(self, experiment: Experiment) -> dict[Side, QualityJson]:
         duel, speeds = experiment.duel, _speeds(experiment)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.run import Run
-from backends.analysis.speed.figure import Figure, Footing, JudgedFigure
+from backends.analysis.speed.figure import Figure, Footing, JudgedFigure, Unit
 from backends.analysis.speed.figures import DECODE, PEAK_RSS, PEAK_VRAM, PREFILL, TTFT
 from backends.analysis.speed.same_work import Basis
 from backends.analysis.speed.verdicts import asked_figures, verdict
@@ -21,13 +21,15 @@ from backends.model.requests import Side
 from backends.model.setup import START_SETTINGS, is_start_setting
 from tui import wording
 from tui.commands.tune.json_types import BestJson, CombinationJson, ConfirmationJson, TuneJson
-from tui.reports.figure_words import capitalised, cell_text, column_title
+from tui.reports.charts import Bar, BarChart, Chart, HeatCell, HeatMap
+from tui.reports.duel_charts import figure_title, ratio_chart, ratio_row
+from tui.reports.figure_words import against_baseline, capitalised, cell_text, column_title
 from tui.reports.gaps import gap_clause, reversed_verdict, signed, sureness
 from tui.reports.headline import loss_sentences, ruled_out
 from tui.reports.json_object import rounded
 from tui.reports.json_verdict import ratio_json
 from tui.reports.tables import Row, Table, known_columns, table_of_columns
-from tui.reports.view import Account, HistoryRow, View
+from tui.reports.view import Account, HistoryRow, Page, View
 from tui.wording import DASH, one_line
 
 _MARKS = {
@@ -44,7 +46,7 @@ _REASONS = {
 }
 _CAUSES = (r"out of memory|cannot allocate|(failed|unable) to allocate", r"error|invalid|unsupported|requires|failed")
 """What a failure's cause looks like in a server's log, the most telling first."""
-_BAR_CELLS = 8
+_BAR_CELLS, _MOST_BARS = 8, 16
 
 
 class TuneView(View):
@@ -69,6 +71,19 @@ class TuneView(View):
             sides=_sides(experiment, ranking),
             commands=commands,
         )
+
+    def page(self, experiment: Experiment, account: Account) -> Page:
+        ranking = ranking_of(experiment)
+        charts: list[Chart] = []
+        if ranking.order:
+            charts = [_heat_map(ranking) if len(_varied(ranking)) > 1 else _bars(ranking), *_confirmation(ranking)]
+        return Page(charts, {"": account.figures}, {})
+
+    def method(self, experiment: Experiment) -> list[str]:
+        said = "Each combination ran alone, and its speed is the geometric mean of its visits."
+        if ranking_of(experiment).confirmation:
+            said += " The highest of many noisy figures is too high, so the best two then met in a duel of their own."
+        return [said, *super().method(experiment)]
 
     def json(self, experiment: Experiment) -> TuneJson:
         ranking = ranking_of(experiment)
@@ -256,6 +271,50 @@ def _grid(ranking: Ranking) -> dict[str, Table]:
         "* ranks first",
     )
     return {one_line(f"{capitalised(column_title(figure))}: {header[0]} down, {across} across"): table}
+
+
+def _figure_text(ranking: Ranking, each: Combination) -> str:
+    unit = " tok/s" if ranking.figure.unit is Unit.TOKENS_PER_S and each.values[ranking.figure.key] else ""
+    return _cell(ranking.figure, each) + unit
+
+
+def _marks(each: Combination) -> tuple[str, ...]:
+    return (_MARKS[each.fault],) if each.fault else ()
+
+
+def _bars(ranking: Ranking) -> BarChart:
+    bars = [
+        Bar("", "a", _name(each), each.values[ranking.figure.key], _figure_text(ranking, each), _marks(each))
+        for _, each in _in_order(ranking)
+    ]
+    note = "The best come first. Each ran alone, and only the duel of the best two tests a gap."
+    if len(bars) > _MOST_BARS:
+        note += f" The table has the other {len(bars) - _MOST_BARS}."
+    return BarChart(figure_title(ranking.figure), "", "", bars[:_MOST_BARS], note)
+
+
+def _heat_map(ranking: Ranking) -> HeatMap:
+    """The last key that varies makes the columns, and the others the rows."""
+    *down, across = _varied(ranking)
+    figure = ranking.figure
+    rows: dict[str, list[HeatCell]] = {}
+    for each in ranking.combinations:
+        remark = "ranks first" if each is ranking.final[0] else ""
+        cell = HeatCell(each.values[figure.key], _cell(figure, each), _marks(each), remark)
+        rows.setdefault(", ".join(value_text(each.settings[key]) for key in down), []).append(cell)
+    columns = [one_line(value_text(value)) for value in ranking.grid[across]]
+    title = figure_title(figure).replace("speed", "speed in tok/s")
+    return HeatMap(title, ", ".join(down), across, columns, rows, figure.higher_is_better)
+
+
+def _confirmation(ranking: Ranking) -> list[Chart]:
+    if not (ranking.confirmation and ranking.verdict):
+        return []
+    runner_up, leader = map(_name, ranking.finalists.values())
+    figures = [ranking.figure, *([ranking.tie_break[0]] if ranking.tie_break else [])]
+    judged = {figure: verdict(ranking.confirmation, figure) for figure in figures}
+    ratios = [ratio_row(figure.title, each, against_baseline(each, figure), "a") for figure, each in judged.items()]
+    return ratio_chart(f"The duel of the best two: {leader} against {runner_up}", ratios, ranking.confirmation)
 
 
 def _start_command(ranking: Ranking) -> dict[str, str]:

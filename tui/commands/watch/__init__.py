@@ -18,6 +18,7 @@ from backends.commands import findings
 from backends.commands.watch.job import watch_job
 from backends.commands.watch.requests import watch_of
 from backends.commands.watch.textless import textless
+from backends.config.invocation import invocation_of
 from backends.config.keys import Keys
 from backends.config.loading import Config, load_keys
 from backends.config.sides import named_sides
@@ -57,6 +58,7 @@ def watch(config: Config) -> ExitStatus:
             f"--{min(target.strict)} is for a server that llmduel starts, and a watch changes no request.",
             "Set it on the server or in the app, or name a build in the server's place, such as ollama@0.20.7.",
         )
+    comparison.invocation = invocation_of(config)
     experiment, stop = comparison.experiment, _Stop()
     experiment.private = config.no_text and keys is None
     with signals_calling(stop.ask):

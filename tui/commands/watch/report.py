@@ -145,6 +145,12 @@ class WatchReport(View):
             sections={"Passed on, and not diagnosed": passed} if rows else {},
         )
 
+    def method(self, experiment: Experiment) -> list[str]:
+        return [
+            "llmduel stood between an app and its server, passed the app's requests on, and timed them as they passed.",
+            "The app chose the prompts and their timing, so the command repeats the watch and not the requests.",
+        ]
+
     def json(self, experiment: Experiment) -> WatchJson:
         watch = _totals(experiment)
         return WatchJson(
