@@ -43,8 +43,8 @@ def _requests(parts: Sequence[Duel]) -> Iterator[str]:
     elif duels:
         changing = ", in changing order" if any(map(_changes_order, duels)) else ""
         yield f"In each round the sides got the same prompt, one after another{changing}."
-    marked = [bool(run.started.marker) for part in parts for run in part.measured()]
-    if all(marked):
+    busts_cache = all(part.started and part.started.cache == "bust" for part in parts)
+    if busts_cache and all(run.started.marker for part in parts for run in part.measured()):
         yield "A new marker opened each prompt, so that no cache could answer for it."
     elif all(part.started and part.started.cache == "allow" for part in parts):
         yield "Prompts were sent as given, so a server could reuse its cache."
@@ -71,7 +71,7 @@ def _gaps(parts: Sequence[Duel]) -> Iterator[str]:
     judged = [
         verdict(part, figure, side) for part in parts for side in part.candidates for figure in asked_figures(part)
     ]
-    if not (started := parts[-1].started) or not any(each.ratio for each in judged):
+    if not (started := parts[-1].started) or not any(each.ratio and not each.unfair for each in judged):
         return
     said = "A gap is the geometric mean of the paired rounds' ratios, less any outliers"
     if any(each.low for each in judged):

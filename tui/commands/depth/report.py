@@ -62,6 +62,13 @@ class DepthView(View):
             charts=[chart for curve in found for chart in _charts(curve)],
         )
 
+    def method(self, experiment: Experiment) -> list[str]:
+        said = (
+            "llmduel filled one context step by step, so that a server could reuse its cache from the depth before. "
+            "A depth is the prompt's length in tokens, and prefill speed is that of the part that was added."
+        )
+        return [said, *super().method(experiment)]
+
     def json(self, experiment: Experiment) -> DepthSweepJson:
         return DepthSweepJson(DEPTH, [_depth_json(at_depth(part)) for part in experiment.parts])
 

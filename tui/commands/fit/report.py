@@ -51,6 +51,13 @@ class FitView(View):
             charts=list(_charts(fits, names)),
         )
 
+    def method(self, experiment: Experiment) -> list[str]:
+        return [
+            "llmduel ran each side alone at each context length, and read its memory during a short reply.",
+            "The cost of a token is the slope of a straight line through those sizes.",
+            "The prediction is the KV cache that the model's shape, the cache's type and the slots give.",
+        ]
+
     def json(self, experiment: Experiment) -> SweepJson:
         memory = {side: _memory_json(fit) for side, fit in _fits(experiment).items()}
         return replace(SweepView().json(_swept(experiment)), memory=memory)

@@ -3,10 +3,12 @@
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.speed.figures import DECODE
+from backends.analysis.speed.verdicts import asked_figures, verdict
 from backends.commands.sweep.points import CONCURRENCY, point_of
 from tui import wording
 from tui.commands.grid.cells import Cell, Measure, cells_by_point, measures
 from tui.reports.charts import Bar, BarChart, Chart, Curve, CurvePoint, HeatCell, HeatMap, LineChart
+from tui.reports.duel_charts import gaps_note, with_gap
 
 
 def sweep_charts(experiment: Experiment) -> list[Chart]:
@@ -26,11 +28,16 @@ def sweep_charts(experiment: Experiment) -> list[Chart]:
 
 def _bars(duel: Duel, measure: Measure, cells: list[Cell]) -> BarChart:
     names = wording.side_names(duel)
-    bars = [
-        Bar(cell.point, cell.side, names[cell.side], measure.value(cell), measure.text(cell), cell.marks)
-        for cell in cells
-    ]
-    return BarChart(measure.title, measure.unit, _keys(duel), bars)
+    bars: list[Bar] = []
+    baseline = None
+    for cell in cells:
+        bar = Bar(cell.point, cell.side, names[cell.side], measure.value(cell), measure.text(cell), cell.marks)
+        if cell.side == "a":
+            baseline = bar.value
+        elif measure.figure and measure.figure in asked_figures(cell.part):
+            bar = with_gap(bar, verdict(cell.part, measure.figure, cell.side), measure.figure, baseline)
+        bars.append(bar)
+    return BarChart(measure.title, measure.unit, _keys(duel), bars, gaps_note(bars))
 
 
 def _curves(duel: Duel, measure: Measure, cells: list[Cell]) -> LineChart:

@@ -36,6 +36,12 @@ class SweepView(View):
             compares_replies=True,
         )
 
+    def method(self, experiment: Experiment) -> list[str]:
+        said = f"The sweep varied {wording.one_line(wording.listed(experiment.duel.step.varied))}."
+        if experiment.duel.candidates:
+            said += " Sides are compared only at the same point."
+        return [said, *super().method(experiment)]
+
     def json(self, experiment: Experiment) -> SweepJson:
         return SweepJson(point_of(experiment.duel).key, list(map(point_json, points(experiment))))
 

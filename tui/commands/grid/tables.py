@@ -33,7 +33,7 @@ def _sides_as_columns(experiment: Experiment, by_point: list[list[Cell]]) -> Tab
     duel = experiment.duel
     rows: list[Row] = []
     for cells in by_point:
-        rows.append(Row((cells[0].point, *(", ".join(cell.marks) for cell in cells))))
+        rows.append(Row((cells[0].point, *(", ".join(cell.marks) for cell in cells)), "differs"))
         if any(cell.reason for cell in cells):
             rows.append(Row(("reason", *(cell.reason for cell in cells)), "minor"))
         for measure in measures(duel):
