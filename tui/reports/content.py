@@ -154,7 +154,7 @@ def _timing(duel: Duel, started: DuelStarted, done: str) -> Iterator[str]:
     if duel.candidates:
         yield started.mode
     yield done
-    if started.workload:
+    if started.workload and "workload" not in duel.step.varied:
         yield f"workload {started.workload}"
     yield f"cache {started.cache}"
     if duel.candidates:

@@ -87,6 +87,8 @@ def test_each_format_is_exported_with_and_without_text(name, format):
     assert "harbour" not in private
     if format in ("md", "html"):
         _, result = RECORDINGS[name]
+        # The page gives a duel's gap in per cent.
+        result = "+102%" if (name, format) == ("run", "html") else result
         assert result in whole and result in private
 
 

@@ -30,7 +30,8 @@ def what_ran():
     for part in library.load(library.recordings()[0])[1].parts:
         plan = [getattr(part.started, name) for name in ("mode", "rounds", "warmup", "cache", "tolerance", "on")]
         servers = [
-            (each.model, each.context, each.label, (each.origin or {}).get("args")) for each in part.backends.values()
+            (each.model, each.context, each.label, (each.origin or {}).get("args"))
+            for _, each in sorted(part.backends.items())
         ]
         facts.append((plan, part.started.settings, servers, [run.prompt for run in part.measured()]))
     return facts

@@ -22,7 +22,8 @@ def draw_stack(canvas: Canvas, stack: Stack) -> None:
     canvas.legend(list(dict.fromkeys([*keys, *(Key(band.name, band.kind, "band") for band in stack.bands)])))
     scales = [_vertical_scale(panel) for panel in stack.panels]
     left = max(text_width(text) for scale in scales for text in scale.ticks.values()) + 8
-    right = canvas.width - 1
+    ends = [point.text for panel in stack.panels for _, point in _end_labels(panel)]
+    right = canvas.width - 1 - max(map(text_width, ends), default=0)
     xs = sorted({point.x for curve in curves for point in curve.points}) or [0]
     across = Scale(xs[0], xs[-1], 1) if len(xs) > 1 else Scale(xs[0] - 1, xs[0] + 1, 1)
 
@@ -76,16 +77,30 @@ def _draw_panel(
         canvas.text(left - 8, y(tick) - LINE / 2, text, "quiet", "end")
     for curve in chart.curves:
         _draw_curve(canvas, curve, x, y)
-    for curve in chart.curves:
-        known = [point for point in curve.points if point.value is not None]
-        if curve.dashed or len(curve.points) > _MOST_LABELLED or not known:
-            continue
-        # With several curves, the figures of the points between would hide the lines.
-        is_alone = sum(not each.dashed for each in chart.curves) == 1
-        for point in (known[-1], *known) if is_alone else (known[-1],):
+    # The last figures stand to the right of the plot, from the highest down, each pushed clear of the one before.
+    line_top = top - LINE
+    for curve, point in sorted(_end_labels(chart), key=lambda each: -(each[1].value or 0)):
+        line_top = max(line_top, y(point.value or 0) - LINE / 2)
+        if line_top < bottom - LINE / 2 + 1:
+            canvas.text(right, line_top, point.text, str(curve.side))
+        line_top += LINE - 2
+    # With several curves, the figures of the points between would hide the lines.
+    if len(measured := _labelled(chart)) == 1:
+        for point in measured[0].points[:-1]:
             middle = max(x(point.x), left + text_width(point.text) / 2)
-            if point.text and (above := y(point.high or point.value or 0) - LINE - 4) > top - LINE + 4:
-                canvas.text_if_free(middle, above, point.text, f"halo {curve.side}")
+            if point.value is not None and (above := y(point.high or point.value) - LINE - 4) > top - LINE + 4:
+                canvas.text_if_free(middle, above, point.text, f"halo {measured[0].side}")
+
+
+def _labelled(chart: LineChart) -> list[Curve]:
+    return [curve for curve in chart.curves if not curve.dashed and 0 < len(curve.points) <= _MOST_LABELLED]
+
+
+def _end_labels(chart: LineChart) -> list[tuple[Curve, CurvePoint]]:
+    """The curves that have a figure at the right end of the axis, each with that point."""
+    last = max((point.x for curve in chart.curves for point in curve.points), default=0)
+    ends = [(curve, curve.points[-1]) for curve in _labelled(chart)]
+    return [(curve, point) for curve, point in ends if point.x == last and point.value is not None and point.text]
 
 
 def _draw_curve(canvas: Canvas, curve: Curve, x: _Place, y: _Place) -> None:
