@@ -93,15 +93,15 @@ def test_on_load_each_run_has_a_load_of_its_own_and_the_first_is_kept_apart():
 
 
 @slow
-def test_a_sweep_ranks_by_prefill_and_breaks_a_tie_in_decode_speed_by_ttft():
+def test_a_sweep_ranks_by_prefill_and_breaks_a_tie_in_decode_speed_by_it():
     sweep = ("sweep", write_program("build"), "--model", "m.gguf", "--rounds", 1)
     report, said = result(*sweep, "--over", "ubatch=2,512", "--on", "prefill")
     assert report["sweep"]["best"]["settings"] == {"ubatch": 512} and "The best is ubatch=512: it prefills" in said
 
     report, said = result(*sweep, "--over", "ubatch=512,2")
     best = report["sweep"]["best"]
-    assert (best["settings"], best["confirmed"], best["tie_broken_by"]) == ({"ubatch": 512}, False, "ttft")
-    assert "It ties with ubatch=2 in decode speed, and wins on TTFT." in said
+    assert (best["settings"], best["confirmed"], best["tie_broken_by"]) == ({"ubatch": 512}, False, "prefill")
+    assert "It ties with ubatch=2 in decode speed, and wins on prefill speed." in said
 
 
 @slow
