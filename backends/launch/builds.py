@@ -174,7 +174,9 @@ class Build(Struct, frozen=True):
 def builds_between(good: Build, bad: Build) -> list[Build]:
     """Every release from `good` to `bad`, both included, in that order, and all of one source and variant."""
     if (package := good.package) != bad.package:
-        raise UsageError(f"{good} and {bad} are not releases of one server.", "Name two releases of the same one.")
+        raise UsageError(
+            f"{good} and {bad} are not releases of one server.", "Name two releases of Ollama, or two of llama.cpp."
+        )
     ends = good, bad = good.pinned(), bad.pinned()
     if len(asked := {end.variant for end in ends} - {"", GITHUB}) > 1:
         raise UsageError(f"{good} and {bad} are different variants.", "Give both the same one.")

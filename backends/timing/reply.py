@@ -170,7 +170,7 @@ class ReplyBody:
         failure = server_error.failure
         if garbled and not server_error.refusal:
             advice = f"Check that the address is an LLM server's. {SEE_LOG}"
-            failure = Failure("The server sent something that is not a reply", advice, detail=failure.detail)
+            failure = Failure("The server's answer is not an LLM reply", advice, detail=failure.detail)
         self.end(t, "error", failure, server_error.refusal)
 
     def _conclude(self, t: float) -> None:

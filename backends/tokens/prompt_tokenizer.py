@@ -58,7 +58,7 @@ class PromptTokenizer:
                 flaw = Doubt(DoubtCause.FAILED, failure=Failure(server.count_flaw)) if server.count_flaw else None
                 return Tokenized(text, render, tokens, CountMethod.SERVER, True, obstacle=flaw)
             if not (tokens := await self.count(text)):
-                raise LlmduelError("The tokenizer made nothing of this prompt")
+                raise LlmduelError("The tokenizer gave no tokens for this prompt")
             kept = await self.count(render.kept_text) if render and render.kept_text else None
             guessed = await self._worker.guessed(await self._open_tokenizer())
         except LlmduelError as problem:

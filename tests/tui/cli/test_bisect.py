@@ -102,7 +102,7 @@ def test_an_interrupted_search_goes_on_and_a_skipped_commit_leaves_a_range():
     found, said = bisect(*words)
     assert "Going on with an unfinished search" in said and "Checking that the ends differ" not in said
     assert (found["outcome"], found["confirmed"], found["suspects"]) == ("range", False, hashes[3:])
-    assert found["steps"][0] == stopped["steps"][0] and "Skipped builds hide the boundary" in said
+    assert found["steps"][0] == stopped["steps"][0] and "The exact build is unknown" in said
     assert llmduel("history").stdout.count(hashes[4][:9]) == 2
 
     again, said = bisect(*words)

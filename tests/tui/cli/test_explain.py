@@ -73,7 +73,7 @@ def test_a_is_moved_when_b_is_already_running_one_at_a_time(scripted_clock, serv
     running = serve("ollama", chunks=("word ",) * 4, **paced(gap_s=0.08))
     flags = ("--set", "a:top_k=5", "--one-at-a-time", "--rounds", 4)
     report, said = explain(write_program("build"), f"{running.url}#m", "--model", "m.gguf", *flags)
-    assert report["explanation"]["moved"] == "a" and "it moved A towards B" in said
+    assert report["explanation"]["moved"] == "a" and "it gave side A the settings of B" in said
     step = next(step for step in report["explanation"]["steps"] if step["setting"] == "top_k")
     assert (step["from"], step["to"], step["share"]) == (5, 40, None) and step["ratio"]
     assert report["explanation"]["remaining"]["ratio"] < 1

@@ -97,7 +97,7 @@ def test_a_trial_that_does_not_start_is_a_result(scripted_clock):
 
 
 def test_a_server_that_cannot_be_judged_is_not_called_sound(serve, dead_url):
-    assert "It truncated the prompt, so llmduel cannot call it sound." in explain(serve(context_length=300))[1]
+    assert "It truncated the prompt, so llmduel cannot say that it is healthy." in explain(serve(context_length=300))[1]
     assert "No reply was finished" in explain(serve("llama.cpp", context_length=300), status=3)[1]
     assert "No reply was finished" in explain(dead_url, status=3)[1]
     assert "has no ceiling to judge its speed by" in explain(serve(**paced()))[1]
@@ -106,7 +106,7 @@ def test_a_server_that_cannot_be_judged_is_not_called_sound(serve, dead_url):
         failing.failure = (500, {"error": "no kernel"}) if len(failing.runs) == 4 else None
 
     failing = serve(before_reply=fail_at_last)
-    assert "1 of its 4 requests failed, so llmduel cannot call it sound." in explain(failing, status=3)[1]
+    assert "1 of its 4 requests failed, so llmduel cannot say that it is healthy." in explain(failing, status=3)[1]
 
 
 @pytest.mark.parametrize(

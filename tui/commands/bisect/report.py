@@ -238,7 +238,7 @@ def _on_the_boundary(found: Bisection) -> Iterator[str]:
     if found.outcome is Outcome.RANGE:
         names = [_name(found, place) for place in range(good + 1, bad)]
         listed = wording.listed(names) if len(names) <= _MOST_NAMED else f"the {len(names):,} builds between them"
-        yield f"Skipped builds hide the boundary: there is no result for {listed}."
+        yield f"The exact build is unknown, as these had to be skipped: {listed}."
     if found.partial:
         share = f"about {found.share:.0%}" if found.share else "a part"
         rest = " and ".join(f"{_name(found, a)} to {_name(found, b)}" for a, b in found.other_stretches)
@@ -261,14 +261,14 @@ def _on_the_last_step(found: Bisection) -> Iterator[str]:
     last, search = found.steps[-1], found.search
     gap_shown = last.low and last.high and not last.low <= 1 <= last.high
     if last.result == "undecided" and gap_shown:
-        yield f"That is too near the tolerance of {search.tolerance * 100:g}%. Lower --tolerance to pursue it."
+        yield f"That gap is too close to the tolerance of {search.tolerance * 100:g}%. To bisect it anyway, lower --tolerance."
     elif last.result == "undecided" and last.ratio:
         yield wording.TO_NARROW
     elif found.outcome is Outcome.NO_GAP and last.ratio and abs(1 - last.ratio) > search.tolerance:
-        yield "It is better. To find the build that improved it, swap the two ends."
+        yield "The bad end is the better one. To find the build that improved it, swap the two ends."
     bad_end_failed = last.at_fault == len(search.builds) - 1 and last.installed
     if found.outcome is Outcome.FAILED and bad_end_failed and search.test != "fails":
-        yield "If that failure is the fault to find, give --on fails."
+        yield "To find the build that first fails like this, give --on fails."
 
 
 def _result(step: BisectStep) -> str:
@@ -285,7 +285,7 @@ def _table(found: Bisection) -> Table:
     figures = {"quality": "grade", "fails": "seen"}.get(test, "B / A (95%)")
     caption = f"Ratios are of {_subject(found)}."
     if len(found.steps) > 1:
-        caption += " In a step, B is bad if it is nearer to the bad builds than to the good."
+        caption += " A build counts as bad if its figure is nearer the bad end's than the good end's."
     header = ("", "A", "B", "prompts" if test == "quality" else "rounds", "B is", figures)
     return Table(header, rows, caption=caption if any(step.ratio for step in found.steps) else "")
 

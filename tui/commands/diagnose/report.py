@@ -167,7 +167,7 @@ def _without_a_suspect(alone: Duel) -> str:
     if failed := sum(run.failed for run in alone.runs):
         trouble = trouble or f"{failed} of its {len(alone.runs)} requests failed"
     if trouble:
-        return f"{trouble}, so llmduel cannot call it sound."
+        return f"{trouble}, so llmduel cannot say that it is healthy."
     if not alone.ran_to_end:
         return "It was not measured to the end."
     if any(RULES["below_ceiling"](alone)):

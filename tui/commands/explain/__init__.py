@@ -22,7 +22,7 @@ def explain(config: Config) -> ExitStatus:
     if len(names) != 2:
         raise UsageError(
             f"explain takes one side or two, and got {len(names)}.",
-            "Give A, as in `llmduel explain ollama#qwen3:8b`, or A and B.",
+            "Name one server, as in `llmduel explain ollama#qwen3:8b`, or two.",
         )
     plan = run_plan(config)
     if plan.mode == "parallel" or plan.noise:

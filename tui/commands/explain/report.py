@@ -85,7 +85,7 @@ class ExplainView(View):
         duel = experiment.parts[place]
         part = part_of(duel)
         if part.kind == "gap":
-            return "Measuring the gap. Then comes one step for each difference that this shows."
+            return "Measuring the gap. Then each setting that differs gets a step of its own."
         if part.kind == "remaining":
             return "Measuring what remains."
         found = explanation(experiment)
@@ -174,13 +174,13 @@ def _sentences(found: Explanation, experiment: Experiment) -> Iterator[str]:
     elif not found.moved:
         yield _what_to_run(experiment.parts[0])
     elif found.moved == "a":
-        yield "llmduel cannot start B, so it moved A towards B."
+        yield "llmduel cannot restart B, so it gave side A the settings of B, one at a time."
     if found.last and found.remaining:
         yield from _on_remaining(found, found.last, found.remaining)
     if (ended := experiment.duel.ended) and ended.cancelled:
         yield "It was stopped early, so the explanation is incomplete."
     if sum(step.kept for step in found.steps) > 1:
-        yield "Each step was made on top of those above it, so the shares depend on that order."
+        yield "The changes add up from the top row down, so the shares depend on that order."
 
 
 def _on_remaining(found: Explanation, last: Duel, remaining: Verdict) -> Iterator[str]:

@@ -30,7 +30,10 @@ def _bars(duel: Duel, measure: Measure, cells: list[Cell]) -> BarChart:
     names = wording.side_names(duel)
     bars: list[Bar] = []
     baseline = None
+    telling = [cell.part for cell in cells if measure.value(cell) or cell.marks]
     for cell in cells:
+        if cell.part not in telling:
+            continue
         bar = Bar(cell.point, cell.side, names[cell.side], measure.value(cell), measure.text(cell), cell.marks)
         if cell.side == "a":
             baseline = bar.value

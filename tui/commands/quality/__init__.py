@@ -31,7 +31,7 @@ def quality(config: Config) -> ExitStatus:
     if len(names := named_sides(config)) < 2:
         raise UsageError(
             f"quality compares each side with A, so it takes two sides or more, and got {len(names)}.",
-            "Give the one that you trust first, as in `llmduel quality llama.cpp@9222#q8.gguf llama.cpp@9222#q4.gguf`.",
+            "Name the one that you trust first, as in `llmduel quality llama.cpp@9222#q8.gguf llama.cpp@9222#q4.gguf`.",
         )
     check, comparison = quality_job(quality_plan(config)), new_comparison(config, names)
     timed = speed_plan(config, comparison.targets.values())

@@ -38,10 +38,10 @@ _NEXT: dict[NoGradeCause | None, str] = {
     NoGradeCause.NO_LOGPROBS: "Try a newer build of it, or another --api.",
     NoGradeCause.NO_LISTS: "A grade needs two or more: raise its limit on top_logprobs.",
     NoGradeCause.TOKEN_IDS: "Start it without --return-tokens-as-token-ids, or its like.",
-    NoGradeCause.BASELINE_TEMPLATE: "Give first a side whose template is whole, or use --raw.",
+    NoGradeCause.BASELINE_TEMPLATE: "Name a side with a working chat template first, or use --raw.",
     NoGradeCause.SPECULATIVE: "Start it without that.",
     NoGradeCause.TEMPLATES: "The sides must read the same tokens: --raw leaves out the templates.",
-    NoGradeCause.NOISY: "Give A one slot and no other traffic.",
+    NoGradeCause.NOISY: "Run side A with one slot and no other traffic.",
 }
 _WITH_SPEED = "Speed, memory and quality"
 _LIMIT = "A grade is closeness to A on these prompts. It does not prove that any side is right or suits your task."
@@ -62,7 +62,7 @@ class QualityView(View):
             _WITH_SPEED: _with_speed(experiment, found),
             "KL by kind of prompt": _kinds(duel, found),
             "Checks that need no logprobs": _checks(duel, checked),
-            "Faults that A's reply to the same prompt lacks": _own_faults(duel, checked),
+            "Faults in replies to prompts that side A answered cleanly": _own_faults(duel, checked),
         }
         prompts = len({run.started.round for run in duel.judged()})
         return Account(
@@ -134,7 +134,7 @@ def _sentences(found: Mapping[Side, Quality]) -> Iterator[str]:
 def _unseen_endings(duel: Duel, found: Mapping[Side, Quality]) -> Iterator[str]:
     passed = any(each.outcome in ("same", "shifted") for each in found.values())
     if passed and not duel.running and not any(map(ends_by_itself, duel.judged("a"))):
-        yield "No reply of A ended within --max-tokens. Raise it to check that the sides stop where A does."
+        yield "None of A's replies ended within --max-tokens. Raise it to check that the sides stop where A does."
 
 
 def _figures(duel: Duel, found: Mapping[Side, Quality]) -> Table:

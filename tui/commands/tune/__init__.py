@@ -51,7 +51,7 @@ def _forecast(job: BestSweep, one_at_a_time: bool) -> str:
     how_many = f"2 to {passes}" if passes > 2 else "2"
     said = f"{count} combinations in {how_many} passes, then a duel of the best two"
     if LOAD in job.figures:
-        return f"{said}. Every run has a load of its own."
+        return f"{said}. The model is loaded anew for every run."
     if not (most := job.starts(passes)):
         return f"{said}. No start is needed."
     if most == 1 and not one_at_a_time:
