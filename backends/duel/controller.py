@@ -137,16 +137,17 @@ class Controller:
             await self._timer.stop()
             await self._worker.stop()
 
-    async def connect(self, start_own: bool = True, needs_a: bool = False) -> None:
+    async def connect(self, start_own: bool = True, needs_a: bool = False, without: Sequence[Side] = ()) -> None:
         """Connects to every side, and raises a fault only once all have reported. `needs_a` stops at A's failure."""
-        own = [session for session in self._sessions if session.target.managed]
+        sessions = [session for session in self._sessions if session.side not in without]
+        own = [session for session in sessions if session.target.managed]
         if start_own:
             # One after the other: side by side, each would lengthen the other's cold start.
             for session in own:
                 await session.connect(self._timeouts)
                 if needs_a and "a" in self.duel.failures:
                     return
-        connections = (session.connect(self._timeouts) for session in self._sessions if session not in own)
+        connections = (session.connect(self._timeouts) for session in sessions if session not in own)
         for outcome in await asyncio.gather(*connections, return_exceptions=True):
             if outcome is not None:
                 raise outcome
@@ -205,7 +206,7 @@ class Controller:
             if session.side in plan.restart and session.target.managed:
                 await session.release()
         await self._take_on_settings(plan)
-        await self.connect(start_own=not plan.takes_turns, needs_a=plan.needs_a)
+        await self.connect(start_own=not plan.takes_turns, needs_a=plan.needs_a, without=plan.sitting_out)
         if plan.needs_a and "a" in self.duel.failures:
             return
         rounds = scheduler(plan, self._sessions, self._runner, self.duel, self._emit, self._timeouts)

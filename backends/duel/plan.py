@@ -70,6 +70,8 @@ class Plan:
     """The command has worked so far, so what would be wrong usage is a fault of the last side, which it varied."""
     one_start: bool = False
     """The work lives in the servers' caches, so they are not started anew between rounds."""
+    sitting_out: tuple[Side, ...] = ()
+    """The sides that keep their letters and have no runs, and so are neither started nor asked."""
     untimed: bool = False
     at_once: int = 1
     step: Step | None = None

@@ -19,6 +19,7 @@ from backends.analysis.findings.setup import workload_too_long
 from backends.analysis.speed.figures import LOAD
 from backends.analysis.speed.outlook import seconds_left
 from backends.analysis.speed.verdicts import asked_figures
+from backends.commands import command_of
 from backends.duel.comparison import Comparison, Job
 from backends.model.errors import UsageError
 from backends.model.events import (
@@ -208,7 +209,8 @@ def _opening(started: DuelStarted) -> str:
 
 def _too_long(experiment: Experiment, event: WorkloadTooLong) -> str:
     latest_first = filter(None, (*reversed(experiment.parts), experiment.earlier))
-    found = (each for part in latest_first for each in workload_too_long(part) if each.side == event.side)
+    rule = command_of(experiment).rules(experiment.duel).get("workload_too_long", workload_too_long)
+    found = (each for part in latest_first for each in rule(part) if each.side == event.side)
     return next(f"{each.message} {each.advice}" for each in found)
 
 

@@ -16,6 +16,7 @@ from backends.model.observations import Finding
 _OWN_RULES: dict[str, Rule] = {
     **{code: findings.of_every_round(code) for code in ("truncated", "rejected_too_long", *AT_THE_LIMIT)},
     "workload_too_long": findings.workload_too_long,
+    "setting_ignored": findings.setting_ignored,
     "cache_missed": findings.cache_missed,
     "needle_missed": findings.needle_missed,
     "reply_loops": findings.reply_loops,

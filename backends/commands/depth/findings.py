@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from backends.analysis.duel import Duel
+from backends.analysis.fail_on import AT_THE_LIMIT
 from backends.analysis.findings import RULES, Rule
+from backends.analysis.findings.setup import unapplied_settings
 from backends.analysis.prompts.lost_text import by_template, context_fix
 from backends.commands.depth.curve import recall
 from backends.commands.depth.part import DepthDuel, at_depth
@@ -33,6 +35,8 @@ def of_every_round(code: str) -> Rule:
     def rule(duel: Duel) -> Iterator[Finding]:
         part = at_depth(duel)
         for finding in RULES[code](part.with_every_round()):
+            if code in AT_THE_LIMIT and finding.side and part.stop_of(finding.side) == "truncated":
+                continue
             if finding.side and not any(map(by_template, part.rounds_of(finding.side))):
                 finding = replace(finding, advice=room_advice(part, finding.side))
             yield finding
@@ -48,6 +52,16 @@ def workload_too_long(duel: Duel) -> Iterator[Finding]:
             f"{part.point.deepest:,} and a reply, so its curve ends early."
         )
         yield Finding("workload_too_long", side, "warning", message, room_advice(part, side))
+
+
+def setting_ignored(duel: Duel) -> Iterator[Finding]:
+    """llmduel asks for room to spare, which may pass the trained length. If a depth does, another finding says so."""
+    for finding in RULES["setting_ignored"](duel):
+        side = finding.side or "a"
+        is_capped = duel.backends[side].context == duel.backends[side].trained_context
+        names_nothing_else = unapplied_settings(duel, side) == {"num_ctx"} and not finding.detail
+        if not (is_capped and names_nothing_else):
+            yield finding
 
 
 def cache_missed(duel: Duel) -> Iterator[Finding]:

@@ -59,8 +59,8 @@ class DepthJob:
     """One for each curve: a point of the grid of the other keys."""
     depths: Sequence[int]
     diary: Diary
-    context: int | None
-    """What a running server is asked for, where a request can. None if the context length is itself varied."""
+    contexts: Mapping[Side, int]
+    """For the sides whose context length is llmduel's to choose. A running one is asked for it, where a request can."""
 
     async def __call__(self, controller: Controller) -> None:
         await controller.connect(start_own=False)
@@ -93,10 +93,11 @@ class DepthJob:
                 deepest=self.depths[-1],
             )
             part = at_depth(await controller.compare(replace(plan, step=step), more=True, scheduler=scheduler))
-            if part.over or not any(map(part.goes_on, part.sides)):
+            stopped = tuple(side for side in part.sides if not part.goes_on(side))
+            if part.over or stopped == part.sides:
                 return
             # The later depths go on with the servers as they are, which `--like` may have changed.
-            plan = replace(plan, sides=None, restart=(), notices=())
+            plan = replace(plan, sides=None, restart=(), notices=(), sitting_out=stopped)
 
     def _sides_to_ask(self, controller: Controller) -> dict[Side, str]:
         """The running sides whose requests can set a context length and do not, each with the setting's name."""
@@ -104,18 +105,16 @@ class DepthJob:
         for side, target in controller.targets.items():
             backend = controller.duel.backends.get(side)
             key = engine_of(backend).context_key
-            if target.managed or not (backend and key) or backend.remote_host:
+            if target.managed or side not in self.contexts or not (backend and key) or backend.remote_host:
                 continue
             if APIS[backend.api].native and key not in target.chosen and not target.context:
                 asking[side] = key
         return asking
 
     def _with_context(self, plan: Plan, asking: Mapping[Side, str]) -> Plan:
-        if self.context is None:
-            return plan
         overrides, notices = dict(plan.overrides), list(plan.notices)
         for side, key in asking.items():
-            overrides[side] = {key: self.context} | overrides.get(side, {})
-            seen = f"llmduel's requests to {side.upper()} had {key}={self.context}, to hold the deepest point."
+            overrides[side] = {key: self.contexts[side]} | overrides.get(side, {})
+            seen = f"llmduel's requests to {side.upper()} had {key}={self.contexts[side]}, to hold the deepest point."
             notices.append(Failure(seen, f"--set {side}:{key}=N gives another context length."))
         return replace(plan, overrides=overrides, notices=tuple(notices))

@@ -25,6 +25,8 @@ from backends.tokens.prompt_tokenizer import bounds
 ANSWER_TOKENS = 48
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 12
 """More rounds would not help, as what is left of the interval by then is the luck of the servers' one start."""
+_ROUNDS_FOR_A_GAP = 8
+"""Fewer can show a winner, but with an interval too wide to hold against another depth's."""
 
 
 @dataclass
@@ -164,7 +166,8 @@ class DepthRounds(RoundScheduler):
         if min(len(part.measured(side)) for side in sides) < FEWEST_ROUNDS:
             return False
         judged = [verdict(part, DECODE, side) for side in sides if side != "a" and "a" in sides]
-        return all(each.outcome != "undecided" or each.unfair for each in judged)
+        has_a_size = rounds >= _ROUNDS_FOR_A_GAP
+        return all(each.unfair or each.outcome == "same" or (each.has_winner and has_a_size) for each in judged)
 
     async def _play_one(self, sessions: list[ServerSession], number: int) -> None:
         groups = [sessions] if self._plan.mode == "parallel" else [[session] for session in sessions]

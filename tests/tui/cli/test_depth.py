@@ -13,6 +13,9 @@ from backends.launch.variants import vary
 from tests.support.caching import PREFILL_TPS, caching_servers
 from tests.support.driving import codes
 from tests.support.in_process import llmduel_here
+from tests.support.screens import until
+from tui.app import DuelApp
+from tui.screens.replay import open_recording
 
 pytestmark = pytest.mark.slow
 DEPTHS = "depth=0,1024,4096"
@@ -53,7 +56,7 @@ def test_a_curve_costs_one_prefill_and_raises_no_finding(caching, engine, counts
     assert sum(server.read) < 1.4 * 4096
     assert own_codes(result) == set()
     assert "tok/s at depth 0 and 7" in said
-    assert "still repeats the planted code at depth 4K" in said
+    assert "repeated the planted code up to depth 4K" in said
 
 
 @pytest.mark.parametrize("counts_cached", [True, False])
@@ -104,6 +107,8 @@ def test_a_running_ollama_is_asked_for_room_unless_the_user_chose(caching):
     result, said = sweep(server, "--set", "num_ctx=2048")
     assert column(result, "stopped") == [None, None, "truncated"]
     assert "--set a:num_ctx=5120" in said
+    result, _ = sweep(server, "--context", "default")
+    assert column(result, "stopped") == [None, None, "truncated"]
 
 
 def test_a_started_server_gets_room_unless_the_user_chose(tmp_path):
@@ -137,6 +142,40 @@ def test_replies_that_end_at_once_have_no_decode_speed(caching):
     assert column(result, "decode_tps") == [None, None]
     assert column(result, "prefill_tps")[1] == pytest.approx(PREFILL_TPS, rel=0.02)
     assert "too soon to time" in said
+
+
+def test_a_side_that_failed_is_left_alone(caching):
+    def dies_when_deep(tokens):
+        if tokens > 1000:
+            failing.script.die_at = 1
+            asked.append(len(failing.script.routes))
+        return 100
+
+    asked, failing = [], caching(decode_tps=dies_when_deep)
+    result, _ = sweep(caching(), failing, over="depth=1024,2048", status=3)
+    assert column(result, "stopped", "b") == ["failed", None]
+    assert column(result, "decode_tps", "b") == [None, None]
+    assert failing.script.routes[asked[0] :] == ["/pace"]
+
+
+@pytest.fixture
+def recording(caching):
+    sweep(caching(), caching("ollama"), "--rounds", 2, "--set", "b:num_ctx=2048")
+    return library.recordings()[0]
+
+
+async def test_a_curve_replays_on_the_screen(recording):
+    app = DuelApp(open_recording(recording))
+    async with app.run_test(size=(120, 36)) as pilot:
+        await pilot.press("e")
+        await until(app, "A decodes 100", condition=lambda: app.live.duel.over)
+
+
+def test_two_curves_can_be_compared_depth_by_depth(caching):
+    for tps in (100, 70):
+        sweep(caching(decode_tps=lambda _, tps=tps: tps), "--rounds", 8, over="depth=1024,2048")
+    done = llmduel_here("compare", *sorted(library.recordings(), key=lambda path: path.stat().st_mtime))
+    assert "NEW decodes 30% slower than OLD in 2 of 2" in done.stdout
 
 
 def test_each_combination_has_a_curve_that_starts_from_an_empty_cache(caching):

@@ -7,13 +7,14 @@ from dataclasses import replace
 from backends.commands.depth.diary import Diary
 from backends.commands.depth.job import DepthJob, checked_depths, context_for, with_room
 from backends.commands.depth.part import DEPTH
-from backends.commands.sweep.grid import Sides, grid_plans, is_load
+from backends.commands.sweep.grid import Grid, Sides, grid_plans, is_load
 from backends.config.loading import Config
 from backends.config.plans import empty_plan
 from backends.duel.comparison import Comparison
 from backends.duel.plan import ROUND_TOKENS, Plan
 from backends.model.errors import ExitStatus, UsageError
-from backends.model.setup import SetupKey
+from backends.model.requests import Side
+from backends.model.setup import SERVER_DEFAULT, SetupKey
 from tui.cli.jobs import require_sides, run_job
 from tui.cli.sides import ready_targets
 from tui.commands.depth.report import DepthView
@@ -30,15 +31,12 @@ def depth(config: Config, names: Sequence[str]) -> ExitStatus:
     depths = checked_depths([value for key, values in config.over if key == DEPTH for value in values])
     given = ready_targets(config, names)
     others = {key: values for key, values in grid_of(config, given).items() if key != DEPTH}
-    sides, context = given, None
-    if SetupKey.CONTEXT not in others and "num_ctx" not in others:
-        replies = [target.chosen.get("max_tokens", ROUND_TOKENS) for target in given.values()]
-        context = context_for(depths[-1], max([*replies, *others.get("max_tokens", ())]))
-        sides = {side: with_room(target, context) for side, target in given.items()}
+    contexts = _contexts(config, given, others, depths[-1])
+    sides = {side: with_room(each, contexts[side]) if side in contexts else each for side, each in given.items()}
     usual = _usual_plan(config)
     plans = grid_plans(sides, others, lambda _: usual)
     make_ready(plans, others)
-    job = DepthJob(plans, depths, Diary(config.system, config.raw), context)
+    job = DepthJob(plans, depths, Diary(config.system, config.raw), contexts)
     print(_forecast(job, given, sides), file=sys.stderr)
     return run_job(config, Comparison(plans[0].sides or sides, config.timeouts, save=not config.no_save), job)
 
@@ -62,11 +60,19 @@ def _usual_plan(config: Config) -> Plan:
     return replace(empty_plan(config, "auto", warmup=1), on=Plan.on, insists=False)
 
 
+def _contexts(config: Config, sides: Sides, others: Grid, deepest: int) -> dict[Side, int]:
+    """A length that holds the deepest point, for each side whose own is neither varied nor left to the server."""
+    if SetupKey.CONTEXT in others or "num_ctx" in others:
+        return {}
+    replies = [target.chosen.get("max_tokens", ROUND_TOKENS) for target in sides.values()]
+    context = context_for(deepest, max([*replies, *others.get("max_tokens", ())]))
+    return {side: context for side in sides if config.of_side(side).context != SERVER_DEFAULT}
+
+
 def _forecast(job: DepthJob, given: Sides, sides: Sides) -> str:
-    curves = f" in each of {len(job.plans)} combinations" if len(job.plans) > 1 else ""
-    said = (
-        f"{plural(len(job.depths), 'depth')}{curves}, for about one prefill of {job.depths[-1]:,} tokens on each side."
-    )
-    if raised := [side.upper() for side in sides if sides[side].context != given[side].context]:
-        said += f" To hold that, {listed(raised)} will start with a context of {job.context:,}."
+    curves = f", in each of {len(job.plans)} combinations" if len(job.plans) > 1 else ""
+    said = f"{plural(len(job.depths), 'depth')} up to {job.depths[-1]:,} tokens{curves}."
+    if raised := [side for side in sides if sides[side].context != given[side].context]:
+        who = listed(side.upper() for side in raised)
+        said += f" To hold that, {who} will start with a context of {job.contexts[raised[0]]:,}."
     return said

@@ -208,7 +208,7 @@ def _charts(curve: list[DepthDuel]) -> Iterator[Chart]:
         ("Prefill speed of the newest part", "tok/s", prefill),
         ("Memory", "MiB", memory),
     )
-    combination = f", with {_combination(curve[0])}" if curve[0].point.combination else ""
+    combination = f" with {_combination(curve[0])}" if curve[0].point.combination else ""
     for title, unit, drawn in charts:
         if drawn:
             yield LineChart(title + combination, unit, DEPTH, drawn)

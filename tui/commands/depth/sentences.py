@@ -45,7 +45,7 @@ def details(curve: list[DepthDuel]) -> Iterator[str]:
     sides = curve[0].sides
     if any(_gap_sentence(curve, side) for side in sides[1:]):
         yield " ".join(speeds(curve, side) for side in sides)
-    yield from filter(None, (_recall(curve, side) for side in sides))
+    yield from _recall(curve)
     for side in sides:
         if short := [depth_text(part.point.depth) for part in curve if figures(part, side).too_short]:
             yield (
@@ -84,10 +84,7 @@ def _gap_sentence(curve: list[DepthDuel], side: Side) -> str:
         return ""
     won = [gap for gap in gaps if gap.verdict.has_winner]
     if not won:
-        depths = wording.listed(depth_text(gap.depth) for gap in gaps)
-        if all(gap.verdict.outcome == "same" for gap in gaps):
-            return f"A and {side.upper()} decode at the same speed at depth {depths}."
-        return f"No gap in decode speed was shown between A and {side.upper()} at depth {depths}."
+        return " ".join(_without_a_winner(gaps, side))
     changes = [pair for pair in pairwise(won) if pair[0].verdict.outcome != pair[1].verdict.outcome]
     if changes:
         return " ".join(_change_of_lead(before, after, side) for before, after in changes)
@@ -122,9 +119,14 @@ def _one_lead(gaps: list[Gap], won: list[Gap], side: Side) -> str:
     ends = [won[0], won[-1]] if len(won) > 1 else won
     leads = " and ".join(f"{_lead(gap, leader)} at depth {depth_text(gap.depth)}" for gap in ends)
     said = f"{leader} decodes faster than {other}, by {leads}{_interval(shown, leader)}."
-    if level := [depth_text(gap.depth) for gap in gaps if not gap.verdict.has_winner]:
-        said += f" No gap was shown at {wording.listed(level)}."
-    return said
+    return " ".join([said, *_without_a_winner(gaps, side)])
+
+
+def _without_a_winner(gaps: list[Gap], side: Side) -> Iterator[str]:
+    if same := [depth_text(gap.depth) for gap in gaps if gap.verdict.outcome == "same"]:
+        yield f"A and {side.upper()} decode at the same speed at depth {wording.listed(same)}."
+    if undecided := [depth_text(gap.depth) for gap in gaps if gap.verdict.outcome == "undecided"]:
+        yield f"No verdict on {side.upper()} against A at depth {wording.listed(undecided)}."
 
 
 def _bounds(gap: Gap, leader: str) -> tuple[float, float]:
@@ -149,15 +151,18 @@ def _interval(gap: Gap, leader: str) -> str:
     return f" (95% interval: {low - 1:.0%} to {high - 1:.0%}{footing})"
 
 
-def _recall(curve: list[DepthDuel], side: Side) -> str:
+def _recall(curve: list[DepthDuel]) -> Iterator[str]:
     """A miss that depth is to blame for is a finding."""
-    if gave_code(curve[0], side) is False:
-        return (
-            f"{side.upper()} did not repeat the planted code even at depth {depth_text(curve[0].point.depth)}, "
-            "so its misses say nothing about depth."
+    sides = curve[0].sides
+    if unable := [side.upper() for side in sides if gave_code(curve[0], side) is False]:
+        yield (
+            f"{wording.listed(unable)} did not repeat the planted code even at depth "
+            f"{depth_text(curve[0].point.depth)}, so a miss says nothing about depth."
         )
-    known = [(part.point.depth, found) for part in curve if (found := recall(part, side)) is not None]
-    if not known or not all(found for _, found in known):
-        return ""
-    deepest, _ = known[-1]
-    return f"{side.upper()} still repeats the planted code at depth {depth_text(deepest)}."
+    sides_by_deepest: dict[int, list[str]] = {}
+    for side in sides:
+        known = {part.point.depth: found for part in curve if (found := recall(part, side)) is not None}
+        if max(known, default=0) > 0 and all(known.values()) and side.upper() not in unable:
+            sides_by_deepest.setdefault(max(known), []).append(side.upper())
+    for deepest, names in sides_by_deepest.items():
+        yield f"{wording.listed(names)} repeated the planted code up to depth {depth_text(deepest)}."
