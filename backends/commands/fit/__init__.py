@@ -11,7 +11,8 @@ class WhatFits(Command):
     def subject(self, experiment: Experiment) -> Experiment:
         """Leaves out the checks. The last part speaks for the sides, so it is one in which all of them ran."""
         parts = [part for part in experiment.parts if not fit_point(part).checked]
-        return experiment.with_parts(sorted(parts, key=lambda part: len(part.setups)))
+        fullest = max(reversed(parts), key=lambda part: len(part.setups))
+        return experiment.with_parts([*(part for part in parts if part is not fullest), fullest])
 
     def failed(self, experiment: Experiment) -> bool:
         """A length that does not fit is an answer. A side that ran at none is a failure."""

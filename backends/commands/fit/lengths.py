@@ -25,7 +25,9 @@ class FitPoint(SweepPoint, frozen=True, tag="fit"):
 
     @property
     def name(self) -> str:
-        return "the check" if self.checked else super().name
+        if not self.checked:
+            return super().name
+        return f"the check of {'/'.join(map(str, self.checked.values()))}"
 
     def value_of(self, side: Side) -> Any:
         return self.checked.get(side, self.value)
