@@ -261,7 +261,7 @@ def _on_the_last_step(found: Bisection) -> Iterator[str]:
     last, search = found.steps[-1], found.search
     gap_shown = last.low and last.high and not last.low <= 1 <= last.high
     if last.result == "undecided" and gap_shown:
-        yield f"That gap is too close to the tolerance of {search.tolerance * 100:g}%. To bisect it anyway, lower --tolerance."
+        yield f"That gap is too near the tolerance of {search.tolerance * 100:g}%. Lower --tolerance to bisect it."
     elif last.result == "undecided" and last.ratio:
         yield wording.TO_NARROW
     elif found.outcome is Outcome.NO_GAP and last.ratio and abs(1 - last.ratio) > search.tolerance:
