@@ -4,7 +4,7 @@ BIN := .venv/bin
 PEERS ?= .venv/peers
 BENCHMARKS := accuracy footprint disturbance sizes sooner verdict_rates watch
 
-.PHONY: demo lint quick test test-windows test-latest gpu-check gpu-wheels bench cost peers snapshots json-page pictures animation clean
+.PHONY: demo lint quick test test-windows test-latest gpu-check gpu-wheels bench cost peers snapshots reference pictures animation clean
 
 demo: .venv/installed
 	@$(BIN)/llmduel demo
@@ -72,8 +72,8 @@ peers:
 snapshots: .venv/installed-dev
 	$(BIN)/pytest --quiet tests/tui/test_snapshots.py --snapshot-update
 
-json-page: .venv/installed-dev
-	$(BIN)/python -m tests.reference.json_page
+reference: .venv/installed-dev
+	$(BIN)/python -m tests.reference.pages
 
 pictures: .venv/installed-pictures
 	$(BIN)/python -m tests.pictures.views .venv/pictures

@@ -1,10 +1,9 @@
-"""The manual's links, paths and lists, held against the repository."""
+"""The manual's links and paths, held against the repository."""
 
 import re
 
 import pytest
 
-from backends.analysis.findings import RULES
 from tests.support.driving import PROJECT
 
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").rglob("*.md"))]
@@ -32,7 +31,3 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
 def test_every_source_path_exists(page):
     paths = re.findall(r"`((?:backends|tui|tests)/[\w/.]*)`", prose(page))
     assert [path for path in paths if not (PROJECT / path).exists()] == []
-
-
-def test_the_findings_are_listed_in_the_order_in_which_they_are_given():
-    assert re.findall(r"^\| `(\w+)` \|", prose(PROJECT / "docs/findings.md"), re.MULTILINE) == list(RULES)

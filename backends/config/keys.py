@@ -18,7 +18,7 @@ MENU_KEYS = (*sorted(set(string.ascii_letters + string.digits + string.punctuati
 
 # By where they work. A menu key comes first where the direct one is a function key, is missing from a laptop, or is
 # taken by tmux or VS Code. Users' files hold the ids, so none may be renamed.
-_DEFAULTS = {
+KEYS_BY_PLACE = {
     "prompt pane replay results history view picker watch": {
         "menu": "ctrl+x",
         "help": "menu h, f1",
@@ -68,8 +68,8 @@ _DEFAULTS = {
     "picker": {"pick_more": "tab", "start": "ctrl+s", "undo": "escape"},
     "form": {"add_side": "ctrl+n", "remove_side": "ctrl+r"},
 }
-DEFAULT_KEYS: Keys = {id: tuple(keys.split(", ")) for group in _DEFAULTS.values() for id, keys in group.items()}
-_PLACES = {id: set(places.split()) for places, group in _DEFAULTS.items() for id in group}
+DEFAULT_KEYS: Keys = {id: tuple(keys.split(", ")) for group in KEYS_BY_PLACE.values() for id, keys in group.items()}
+_PLACES = {id: set(places.split()) for places, group in KEYS_BY_PLACE.items() for id in group}
 
 _TYPED = {*string.ascii_letters, *string.digits, *string.punctuation, "space"} - {","}
 _MOVING = ("up", "down", "left", "right", "home", "end", "delete")

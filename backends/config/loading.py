@@ -24,7 +24,7 @@ from backends.system.files import config_folder
 from backends.system.processes import split_words
 
 FILE_NAME = "llmduel.toml"
-_BACKEND_OPTIONS = (
+BACKEND_OPTIONS = (
     *("model", "label", "set", "api", "tokenizer", "context", "slots", "memory_limit"),
     *("process", "exporter", "bandwidth"),
 )
@@ -242,7 +242,7 @@ def _backend(table: dict[str, Any], place: str, file: Path) -> NamedBackend:
     table = {key.replace("-", "_"): value for key, value in table.items()}
     command, variables = table.pop("command", None), table.pop("env", {})
     layers = _layers(
-        _file_texts(table, _BACKEND_OPTIONS, ("url", "api_key_env", "command", "env"), place), "file", SIDES[:2], file
+        _file_texts(table, BACKEND_OPTIONS, ("url", "api_key_env", "command", "env"), place), "file", SIDES[:2], file
     )
     if ("url" in table) == (command is not None):
         raise UsageError(

@@ -92,7 +92,7 @@ class _OfOneCommand:
     over: tuple[tuple[str, list[Any]], ...] = _option(
         "KEY=V1,V2",
         "workload, prompt_tokens, concurrency, depth, a request setting, a start-up setting such as model, context or "
-        "threads, arg:FLAG or env:NAME; it repeats, for a grid",
+        "threads, arg:FLAG or env:NAME; several make a grid",
         lambda text: (values.over(text),),
         ("sweep",),
         repeats=True,
@@ -133,9 +133,11 @@ class _OfOneCommand:
         "let other machines use every route, model pulls and deletions included", ("watch",), sources="no_file"
     )
     delete: bool = _switch("delete the recordings that are named", ("history",), sources="flag")
-    speed: float = _option("FACTOR", "from 0.125 to 64", values.positive, ("replay",), sources="flag", default=1)
+    speed: float = _option(
+        "FACTOR", "the pace of the replay, from 0.125 to 64", values.positive, ("replay",), sources="flag", default=1
+    )
     format: str | None = _choice(
-        REPORT_FORMATS, "default: by --output's ending, or md", commands=("report",), sources="flag"
+        REPORT_FORMATS, "the report's; default: by --output's ending, or md", commands=("report",), sources="flag"
     )
     chart: str | None = _option(
         "N|WORDS",
@@ -145,9 +147,14 @@ class _OfOneCommand:
         sources="flag",
     )
     output: str = _option(
-        "FILE", "default: standard output", values.some_text, ("report",), sources="flag", default="-"
+        "FILE",
+        "where to write the report; default: standard output",
+        values.some_text,
+        ("report",),
+        sources="flag",
+        default="-",
     )
-    clear: bool = _switch("delete all of it", ("cache",), sources="flag")
+    clear: bool = _switch("delete all that llmduel keeps in the cache", ("cache",), sources="flag")
     capture: str | None = _option(
         "FILE", "save the sensors' raw readings, to send with a report", values.some_text, ("doctor",), sources="flag"
     )
@@ -241,7 +248,7 @@ class _Servers:
         "N,N", "the loopback ports to look at when no servers are named", values.ports, (*_DUELS, "doctor")
     )
     wait_timeout: float = _option(
-        "SECONDS", "how long to wait for a reply to begin", values.positive, _WITH_SERVERS, default=1800
+        "SECONDS", "for a start, a model load or a reply to begin", values.positive, _WITH_SERVERS, default=1800
     )
     stall_timeout: float = _option("SECONDS", "how long a reply may pause", values.positive, _COMPARING, default=60)
     trust: bool = _switch("allow what this folder's llmduel.toml would ask", _WITH_SERVERS, sources="no_file")

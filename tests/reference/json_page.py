@@ -1,10 +1,9 @@
-"""Writes `docs/json.md` from the types of the JSON result. `make json-page` runs it."""
+"""The reference of the JSON result, from its types."""
 
 import ast
 import inspect
 import pkgutil
 import re
-import textwrap
 from enum import Enum
 from importlib import import_module
 from types import NoneType, UnionType
@@ -13,7 +12,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 import tui.commands
 from backends.analysis.speed.figures import FIGURES
 from backends.model.requests import SIDES, Side
-from tests.support.driving import PROJECT
+from tests.reference.markdown import paragraph, table
 from tui.cli.doctor_json import DoctorJson
 from tui.commands.compare.json_types import CompareJson
 from tui.reports.json_object import FigureKey, JsonObject, JudgedKey
@@ -21,15 +20,13 @@ from tui.reports.json_report import ResultJson
 from tui.reports.json_side import has_spread
 from tui.wording import listed
 
-PAGE = PROJECT / "docs/json.md"
-_OPENING = """\
-# The JSON result
-
-<!-- `make json-page` writes this page from the result's types. Edit their docstrings, and not this file. -->
-
-`--json` and [`llmduel report --format json`](formats.md) write [the result](#the-result). Later releases may add keys,
-and will keep these. What is not known is `null`, and never 0. In a key, `x` stands for a side's letter, `FIGURE` for a
-key of the table below, `JUDGED` for one that has a name for `--on`, and `NAME` for any name."""
+TITLE = "The JSON result"
+SOURCE = "the docstrings of the result's types"
+_OPENING = """
+    `--json` and [`llmduel report --format json`](../formats.md) write
+    [the result](#the-result). Later releases may add keys, and will keep these. What is not known is `null`, and never
+    0. In a key, `x` stands for a side's letter, `FIGURE` for a key of the table below, `JUDGED` for one that has a name
+    for `--on`, and `NAME` for any name."""
 _SCALARS = {
     bool: "boolean",
     int: "integer",
@@ -41,21 +38,21 @@ _SCALARS = {
 }
 
 
-def page():
+def blocks():
     sections = list(dict.fromkeys(_command_sections()))
     figures = [_figure_cells(figure) for figure in FIGURES]
     added = [(f"`{key}{_path(hint)[0]}`", _type(_path(hint)[1])) for key, hint in sections]
     paragraphs = [
-        _OPENING,
-        _table(("`FIGURE`", "In a run", "In a summary", "`--on`"), figures),
+        paragraph(_OPENING),
+        table(("`FIGURE`", "In a run", "In a summary", "`--on`"), figures),
         "Some commands add one key to the result:",
-        _table(("Key", "Holds"), added),
+        table(("Key", "Holds"), added),
     ]
     written = set()
     for hint in (ResultJson, *(hint for _, hint in sections), CompareJson, DoctorJson):
         for root in _objects_in(hint):
             paragraphs += _sections(root, "##", written)
-    return "\n\n".join(paragraphs) + "\n"
+    return paragraphs
 
 
 def _figure_cells(figure):
@@ -79,9 +76,9 @@ def _sections(kind, level, written):
     title, _, prose = inspect.getdoc(kind).partition("\n\n")
     yield f"{level} {title}"
     if prose:
-        yield textwrap.fill(prose, 120, break_on_hyphens=False)
+        yield paragraph(prose)
     rows = list(_rows(kind))
-    yield _table(("Key", "Type", "Holds"), [_cells(fields, description) for fields, description in rows])
+    yield table(("Key", "Type", "Holds"), [_cells(fields, description) for fields, description in rows])
     for fields, _ in rows:
         for _, hint in fields:
             for inner in _objects_in(hint):
@@ -166,13 +163,3 @@ def _objects_in(hint):
     if _is_object(hint):
         return [hint]
     return [found for argument in get_args(hint) for found in _objects_in(argument)]
-
-
-def _table(header, rows):
-    lines = [f"| {' | '.join(cells)} |" for cells in (header, *rows)]
-    lines.insert(1, "|---" * len(header) + "|")
-    return "\n".join(lines)
-
-
-if __name__ == "__main__":
-    PAGE.write_text(page(), encoding="utf-8")

@@ -145,7 +145,7 @@ def parser_of(name: str) -> _Parser:
     parser.add_argument("--version", action="version", version=f"llmduel {VERSION}", help="show the version and exit")
     for title, options in SECTIONS:
         section = parser.add_argument_group(title)
-        for option in (option for option in options if _takes(name, option)):
+        for option in (option for option in options if takes(name, option)):
             if option.metavar:
                 action, metavar = (
                     "append" if option.takes_several else "store",
@@ -157,17 +157,22 @@ def parser_of(name: str) -> _Parser:
     return parser
 
 
-def _takes(command: str, option: Option) -> bool:
+def takes(command: str, option: Option) -> bool:
     return command in option.commands or COMMANDS[command].flags_of in option.commands
 
 
 def _help(option: Option, command: str) -> str:
-    default, text = option.default, option.help_of.get(command, option.help)
+    return help_of(option, command).replace("%", "%%")
+
+
+def help_of(option: Option, command: str | None) -> str:
+    """With no command, the help that is common to all."""
+    default, text = option.default, option.help if command is None else option.help_of.get(command, option.help)
     if option.repeats:
         text += "; repeats"
     if type(default) in (int, float):
         text += f"; default: {default}"
-    return text.replace("%", "%%")
+    return text
 
 
 def _in_place_of(flag: str, command: str) -> str:
@@ -175,7 +180,7 @@ def _in_place_of(flag: str, command: str) -> str:
     from difflib import get_close_matches
 
     takers = {option.flag: option.commands for option in OPTIONS.values()}
-    own = [option.flag for option in OPTIONS.values() if _takes(command, option)]
+    own = [option.flag for option in OPTIONS.values() if takes(command, option)]
     if flag in ("--output", "--format") and "--no-save" in own and command != "context":
         return f"Run `llmduel report {flag} ...` afterwards, or give --json FILE."
     if (flag, command) == ("--json", "report"):

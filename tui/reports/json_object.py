@@ -1,7 +1,7 @@
 """The base of every object in the JSON result, and how it is written.
 
-`make json-page` turns these types into `docs/json.md`. The first line of a class's docstring is its heading there. The
-docstring under a field describes it, and any fields just above it that have none.
+`make reference` turns these types into `docs/reference/json.md`. The first line of a class's docstring is its heading
+there. The docstring under a field describes it, and any fields just above it that have none.
 """
 
 from typing import Annotated, Any, ClassVar

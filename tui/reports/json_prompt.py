@@ -30,7 +30,7 @@ class PromptJson(JsonObject):
     """A run's prompt"""
 
     state: PromptState
-    """[Whether the server read all of it](truncation.md#prompt-states)."""
+    """[Whether the server read all of it](../truncation.md#prompt-states)."""
     sent: int | None
     read: int | None
     cached: int | None

@@ -101,7 +101,7 @@ class PromptComparisonsJson(JsonObject):
 class MachineStateJson(JsonObject):
     """The machine's state
 
-    These are the worst [readings](sensors.md) during the measured runs of the sides on this machine.
+    These are the worst [readings](../sensors.md) during the measured runs of the sides on this machine.
     """
 
     memory_pressure: Literal["normal", "warning", "critical"] | None
@@ -122,7 +122,7 @@ class ResultJson(JsonObject):
     date: str | None
     """When it began, in ISO 8601."""
     command: str | None
-    """[The command that repeats it](formats.md#the-command-the-machine-and-the-method), for a POSIX shell; `null`
+    """[The command that repeats it](../formats.md#the-command-the-machine-and-the-method), for a POSIX shell; `null`
     where there is none."""
     machine: dict[str, str] | None
     """Where llmduel ran: `system`, `cpu`, `memory`, `python`, `llmduel`, and `gpu` and `driver` if there are any.
@@ -134,13 +134,13 @@ class ResultJson(JsonObject):
     workload: str | None
     """The workload's name, if there is one."""
     on: list[str]
-    """The figures that the command was about, as [`--on`](method.md#what-is-compared) names them."""
+    """The figures that the command was about, as [`--on`](../method.md#what-is-compared) names them."""
     backends: dict[Side, BackendJson]
     """What each side is."""
     runs: list[RunJson]
     """Every run, in the order that they started, without probes."""
     token_use: list[TokenUseJson]
-    """[Where the tokens go](truncation.md#where-the-tokens-go), once for each side and prompt."""
+    """[Where the tokens go](../truncation.md#where-the-tokens-go), once for each side and prompt."""
     verdicts: dict[JudgedKey, VerdictJson]
     """The same as `comparisons.b`. With one side, each is `undecided`."""
     comparisons: dict[Side, dict[JudgedKey, VerdictJson]]
@@ -156,7 +156,7 @@ class ResultJson(JsonObject):
     setups: dict[Side, dict[str, str | None]]
     """What is known of each set-up, as text for people: its names may change."""
     effective: dict[Side, dict[str, SettingJson]]
-    """Each [effective setting](builds.md#what-each-server-runs-with) that is known, and `device` and `cpu_features`."""
+    """Each [effective setting](../builds.md#what-each-server-runs-with) that is known, and `device` and `cpu_features`."""
     outputs: OutputsJson
     """Whether the sides say the same."""
     notices: list[str]

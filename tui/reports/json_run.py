@@ -50,7 +50,7 @@ class ServerTimesJson(JsonObject):
 class RunJson(JsonObject):
     """A run
 
-    [Measurements](measurements.md) defines the figures.
+    [Measurements](../measurements.md) defines the figures.
     """
 
     inlined = ("figures",)
@@ -60,11 +60,11 @@ class RunJson(JsonObject):
     round: int
     """It counts from 1, and is 0 for a warm-up. In a watch it is the request's number."""
     warmup: bool
-    """Also true for an [untimed round](method.md#caches)."""
+    """Also true for an [untimed round](../method.md#caches)."""
     purpose: Purpose
     """`quality` and `repeat` are [a quality check's](#a-quality-check). No `probe` is listed."""
     start: int
-    """Which [start](method.md#starts) of llmduel's own servers it ran in, from 1."""
+    """Which [start](../method.md#starts) of llmduel's own servers it ran in, from 1."""
     turn: int
     """1 outside a conversation."""
     point: object
@@ -97,13 +97,13 @@ class RunJson(JsonObject):
     expect_passed: bool | None
     """Whether the reply contains its prompt's `expect`; `null` with none, or if the reply was unfinished."""
     losses: list[lost_text.Loss]
-    """The [kinds of loss](truncation.md#kinds-of-loss)."""
+    """The [kinds of loss](../truncation.md#kinds-of-loss)."""
     model_loaded: bool
     """Whether the server loaded its model inside this run."""
     prompt: PromptJson
     """Whether the prompt reached the model."""
     cache: CacheJson | None
-    """[What became of the prompt cache](watching.md#why-the-prompt-cache-was-missed), in a watch and from a
+    """[What became of the prompt cache](../watching.md#why-the-prompt-cache-was-missed), in a watch and from a
     conversation's second turn."""
     server: ServerTimesJson
     """The times that the server gave."""
@@ -112,7 +112,7 @@ class RunJson(JsonObject):
     gpu_power_includes_cpu: bool
     """True on an AMD APU."""
     energy_missing: NoEnergyCause | None
-    """[The reason](measurements.md#energy-per-token) for no energy."""
+    """[The reason](../measurements.md#energy-per-token) for no energy."""
     draft_tokens: int | None
     accepted_draft_tokens: int | None
     """The server's counts for speculative decoding."""

@@ -24,14 +24,14 @@ class RatioJson(JsonObject):
     reason: str | None
     """Why the outcome is `undecided`, in words."""
     starts: int | None
-    """How many [starts of the servers](method.md#starts) the ratio is from; `null` if both were already running."""
+    """How many [starts of the servers](../method.md#starts) the ratio is from; `null` if both were already running."""
 
 
 class VerdictJson(RatioJson):
     """A verdict"""
 
     basis: Basis
-    """[The ratio's footing](method.md#the-same-work): `text` where the sides' tokens differ in size."""
+    """[The ratio's footing](../method.md#the-same-work): `text` where the sides' tokens differ in size."""
     common_length: int | None
     """How much of each reply was compared, in the unit of `basis`; `null` for whole replies."""
 

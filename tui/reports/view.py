@@ -101,7 +101,7 @@ class View:
         return ""
 
     def json(self, experiment: Experiment) -> "JsonObject | Mapping[Side, JsonObject] | None":
-        """The value of `json_key`, or None to leave it out. `docs/json.md` is made from the type that it returns."""
+        """The value of `json_key`, or None to leave it out. The JSON reference is made from its type."""
         return None
 
     def announcement(self, experiment: Experiment, place: int) -> str:

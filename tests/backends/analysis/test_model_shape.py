@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import pytest
 from msgspec.structs import replace
 
@@ -11,7 +8,7 @@ from backends.analysis.ceiling.kv_cache import (
     kv_bytes_read,
     kv_bytes_stored,
 )
-from backends.analysis.ceiling.tensors import ARCHITECTURES, shape_of
+from backends.analysis.ceiling.tensors import shape_of
 from backends.duel.model_shape import model_shape
 from backends.engines.ollama_rows import tensor_table
 from backends.model.setup import SetupKey
@@ -31,12 +28,6 @@ def test_each_type_has_the_number_and_size_that_ggml_gives_it():
     for name, kind in known.items():
         values, size = gguf.GGML_QUANT_SIZES[kind]
         assert (TYPE_NAMES[kind.value], TYPE_BITS[name]) == (name, size * 8 / values)
-
-
-def test_the_page_lists_the_known_architectures():
-    page = (Path(__file__).parents[3] / "docs/ceiling.md").read_text()
-    listed = page.partition("Any other gets no figure.")[2].partition("##")[0]
-    assert set(re.findall(r"`(.+?)`", listed)) == ARCHITECTURES
 
 
 def test_an_embedding_table_is_read_only_where_it_is_the_output_layer():

@@ -7,7 +7,6 @@ from backends.config.keys import DEFAULT_KEYS, rebound_keys
 from backends.config.loading import load_config, load_keys
 from backends.model.errors import UsageError
 from backends.system.files import config_folder
-from tests.support.driving import PROJECT
 from tui.cli.parser import parse_arguments
 
 
@@ -18,13 +17,6 @@ def test_the_defaults_are_valid_and_do_not_clash():
 def test_no_key_that_is_shown_is_kept_by_a_laptop_tmux_or_an_editor():
     kept = re.compile(r"f\d+|page.*|home|end|alt\+.*|ctrl\+[befgjkpq]")
     assert not [id for id, keys in DEFAULT_KEYS.items() if kept.fullmatch(keys[0])]
-
-
-def test_every_id_is_documented_with_its_keys():
-    section = (PROJECT / "docs/screen.md").read_text().partition("## Keys")[2].partition("\n#")[0]
-    rows = re.findall(r"^\| `(\w+)` \| (.*?) \|", section, re.MULTILINE)
-    documented = {id: tuple(keys.replace("`", "").replace("ctrl+x ", "menu ").lower().split(", ")) for id, keys in rows}
-    assert documented == {id: tuple(map(str.lower, keys)) for id, keys in DEFAULT_KEYS.items()}
 
 
 def test_this_folders_keys_go_over_the_users():

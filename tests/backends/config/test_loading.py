@@ -71,11 +71,6 @@ def test_a_size_asks_nothing_of_a_running_server_if_it_is_the_users_default_or_a
     assert [each.slots for each in targets(configured("slots = 2"), [A, "mine"], pytest.fail).values()] == [None, 2]
 
 
-def test_every_option_is_in_the_manual():
-    manual = (PROJECT / "docs/commands.md").read_text()
-    assert [option.flag for option in OPTIONS.values() if option.flag not in manual] == []
-
-
 def test_help_has_examples_and_sections_and_loads_no_library():
     script = (
         "import sys; from tui.cli.parser import parser_of; import tui.cli.main; parser_of('').print_help();"

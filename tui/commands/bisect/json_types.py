@@ -38,7 +38,7 @@ class StepJson(JsonObject):
 class BisectJson(JsonObject):
     """A bisect
 
-    In the result of [`llmduel bisect`](bisecting.md), `runs` has every run, with B's build as its `point`. The other
+    In the result of [`llmduel bisect`](../bisecting.md), `runs` has every run, with B's build as its `point`. The other
     keys describe the last comparison. A build is named as a side is typed, or by its commit's whole hash.
     """
 

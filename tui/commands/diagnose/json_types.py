@@ -47,8 +47,8 @@ class TrialJson(JsonObject):
 class DiagnosisJson(JsonObject):
     """An explanation of one side
 
-    In the result of [`llmduel explain A`](guides/why-is-it-slow.md), `runs` has every run. The other keys describe the
-    server as it was given. In a change's runs, `a` is before and `b` after.
+    In the result of [`llmduel explain A`](../guides/why-is-it-slow.md), `runs` has every run. The other keys describe
+    the server as it was given. In a change's runs, `a` is before and `b` after.
     """
 
     suspects: list[SuspectJson]

@@ -58,8 +58,9 @@ class RemainingJson(JsonObject):
 class ExplanationJson(JsonObject):
     """An explanation
 
-    In the result of [`llmduel explain`](explaining.md#llmduel-explain), `runs` has every run. The other keys describe
-    the first comparison, of A and B as they were given. In a step's runs, `a` is the moved side before and `b` after.
+    In the result of [`llmduel explain`](../explaining.md#llmduel-explain), `runs` has every run. The other keys
+    describe the first comparison, of A and B as they were given. In a step's runs, `a` is the moved side before and `b`
+    after.
     """
 
     on: str

@@ -94,9 +94,9 @@ class TimedJson(JsonObject):
 class QualityJson(JsonObject):
     """A quality check
 
-    [`llmduel quality`](quality.md) gives one for each side but A. Its `runs` have a `purpose` of `quality`, or `repeat`
-    for A's second reply to a prompt. Their times and rates are `null`, and empty in CSV. `llmduel compare` refuses a
-    quality check, as it has no timed runs of its own.
+    [`llmduel quality`](../quality.md) gives one for each side but A. Its `runs` have a `purpose` of `quality`, or
+    `repeat` for A's second reply to a prompt. Their times and rates are `null`, and empty in CSV. `llmduel compare`
+    refuses a quality check, as it has no timed runs of its own.
     """
 
     inlined = ("divergence",)
@@ -115,7 +115,7 @@ class QualityJson(JsonObject):
     """The kind of prompt that decided the grade."""
     cause: str | None
     cause_code: DamageCause | None
-    """[A fault](quality.md#faults-that-a-mean-would-miss) that decided the grade or explains it, as words and as a
+    """[A fault](../quality.md#faults-that-a-mean-would-miss) that decided the grade or explains it, as words and as a
     code."""
     top_tokens: int | None
     """The length of the lists that were compared: 20, unless a server caps them."""

@@ -56,7 +56,7 @@ class CombinationJson(JsonObject):
 class TuneJson(JsonObject):
     """A sweep for the best settings
 
-    In [a sweep of one side](tuning.md), a run's `point` is its combination's settings. `on` and `off` are `true` and
+    In [a sweep of one side](../tuning.md), a run's `point` is its combination's settings. `on` and `off` are `true` and
     `false`.
     """
 
@@ -71,4 +71,4 @@ class TuneJson(JsonObject):
     combinations: list[CombinationJson]
     """All of them, best first."""
     check: str | None
-    """The `llmduel quality` line that [checks the best](quality.md#after-a-sweep)."""
+    """The `llmduel quality` line that [checks the best](../quality.md#after-a-sweep)."""
