@@ -11,8 +11,8 @@ SOURCE = "the engines' table"
 def blocks():
     yield paragraph("""
         An engine's name, given as a side, stands for its usual ports on this machine. In JSON, `engine` is the first
-        name in its row. [Servers](../engines.md) says how they differ, and [Limits](../../README.md#limits) which have run for
-        real.""")
+        name in its row. [Servers](../engines.md) says how they differ, and [Limits](../../README.md#limits)
+        which have run for real.""")
     yield table(("Engine", "Names", "Ports", "`--api`", "`--raw`"), map(_cells, ENGINES.values()))
     yield "## Detection"
     yield "A server is the first engine for which one of these lines holds in full."

@@ -156,7 +156,8 @@ class ResultJson(JsonObject):
     setups: dict[Side, dict[str, str | None]]
     """What is known of each set-up, as text for people: its names may change."""
     effective: dict[Side, dict[str, SettingJson]]
-    """Each [effective setting](../builds.md#what-each-server-runs-with) that is known, and `device` and `cpu_features`."""
+    """Each [effective setting](../builds.md#what-each-server-runs-with) that is known, and `device` and
+    `cpu_features`."""
     outputs: OutputsJson
     """Whether the sides say the same."""
     notices: list[str]
