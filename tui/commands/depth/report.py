@@ -9,7 +9,7 @@ from backends.analysis.ceiling.words import share_text
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.speed.figures import DECODE
-from backends.commands.depth.curve import Figures, curves, decode_verdict, figures
+from backends.commands.depth.curve import Figures, curves, decode_verdict, figures, ran_in_turns
 from backends.commands.depth.part import DEPTH, DepthDuel, Stop, at_depth
 from backends.commands.depth.reuse import reuse
 from backends.model.observations import settings_text
@@ -63,11 +63,18 @@ class DepthView(View):
         )
 
     def method(self, experiment: Experiment) -> list[str]:
-        said = (
-            "llmduel filled one context step by step, so that a server could reuse its cache from the depth before. "
-            "A depth is the prompt's length in tokens, and prefill speed is that of the part that was added."
-        )
-        return [said, *super().method(experiment)]
+        parts = list(map(at_depth, experiment.parts))
+        said = [
+            "llmduel filled one context step by step, so that a server could reuse its cache from the depth before.",
+            "A depth is the prompt's length in tokens, and prefill speed is that of the part that was added.",
+        ]
+        if not any(map(ran_in_turns, parts)):
+            return [*said, *super().method(experiment)]
+        return [
+            *said,
+            "At each depth, one side had all its rounds before the next, so there are no pairs and no verdict.",
+            "Decode speed is the median of the rounds, timed at the client's socket from the first output to the last.",
+        ]
 
     def json(self, experiment: Experiment) -> DepthSweepJson:
         return DepthSweepJson(DEPTH, [_depth_json(at_depth(part)) for part in experiment.parts])

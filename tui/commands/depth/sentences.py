@@ -38,7 +38,10 @@ def answer(curve: list[DepthDuel]) -> str:
     """The gaps where there are verdicts, and otherwise each side's speeds."""
     sides = curve[0].sides
     said = [sentence for side in sides[1:] if (sentence := _gap_sentence(curve, side))]
-    return " ".join(said or [speeds(curve, side) for side in sides])
+    if said:
+        return " ".join(said)
+    # One sentence, as a page's title is the first.
+    return "; ".join(speeds(curve, side).removesuffix(".") for side in sides) + "."
 
 
 def details(curve: list[DepthDuel]) -> Iterator[str]:
