@@ -1,12 +1,14 @@
-"""A made-up result of each kind that has a page of its own."""
+"""A result of each kind that has a page of its own."""
 
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from backends.commands.bisect.search import next_step
 from backends.commands.bisect.steps import BisectPart, Candidate, Search
 from backends.model import events
+from tests.support.folded import loaded
 from tests.support.made_up_quality import DAMAGED, SAME, SHIFTED, folded, quality_events
 from tests.support.soak import soak_events
 from tests.support.staged import Script
@@ -15,7 +17,7 @@ from tests.tui.reports.test_reports import hostile_duel, length_sweep
 
 
 def duel(sides, hot=False, **started):
-    first, *rest = soak_events(sides, hot=hot)
+    first, *rest = soak_events(sides, rounds=6, hot=hot)
     return folded([replace(first, **started), *rest])
 
 
@@ -45,7 +47,7 @@ def bisect():
         steps.append(replace(step, result=result, rounds=6, ratio=ratio, low=ratio - 0.02, high=ratio + 0.02))
     part = BisectPart("confirmation", builds[27].name, steps[-1], Search("decode", builds, 0.03, "", tuple(steps)))
     started = events.DuelStarted(0, "2026-01-01", "alternating", 1, 0, "bust", 0.03, {"a": {}, "b": {}}, step=part)
-    return folded([started, events.DuelEnded(1, cancelled=True)])
+    return folded([started, events.MachineSeen(0, {"cpu": "Some CPU"}), events.DuelEnded(1, cancelled=True)])
 
 
 RESULTS = {
@@ -56,6 +58,7 @@ RESULTS = {
     "sweep": length_sweep,
     "hostile text": hostile_duel,
     "tune": tune,
+    "explain": lambda: loaded(Path(__file__).parents[1] / "backends/recordings/format-3/explain.jsonl"),
     "bisect": bisect,
     "quality": quality,
 }

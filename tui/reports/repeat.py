@@ -42,7 +42,7 @@ def _note(invocation: Invocation) -> str:
         tables = listed(f"[backends.{one_line(name)}]" for name in invocation.backends)
         needs.append(f"{tables} in llmduel.toml")
     if invocation.lacks_keys:
-        needs.append("a key, which is never recorded")
+        needs.append("a key that is not recorded")
     if invocation.reads_input:
         needs.append("the same text on standard input")
     if any(LEFT_OUT in word for word in invocation.words):

@@ -92,7 +92,7 @@ def test_it_holds_no_key_and_says_what_it_needs(serve):
     assert "hunter" not in recorded and shaped not in recorded and "--trust" not in command
     said = llmduel_here("report").stdout.replace("\\", "").replace("`", "")
     assert command in said
-    assert "It needs [backends.mine] in llmduel.toml, a key, which is never recorded and the same text" in said
+    assert "It needs [backends.mine] in llmduel.toml, a key that is not recorded and the same text" in said
 
 
 def test_no_text_hides_the_texts_in_it_and_keeps_the_numbers(serve):

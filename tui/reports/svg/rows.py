@@ -88,6 +88,8 @@ def _flowed(row: _Words, left: float, right: float) -> list[tuple[str, str, floa
 
 def draw_bars(canvas: Canvas, chart: BarChart) -> None:
     points = [list(bars) for _, bars in groupby(chart.bars, lambda bar: bar.point)]
+    # A point at which the figure cannot be measured at all would be only dashes.
+    points = [bars for bars in points if not bars[0].point or any(bar.value is not None or bar.marks for bar in bars)]
     has_headings = any(bar.point for bar in chart.bars) and any(len(bars) > 1 for bars in points)
 
     def words(bar: Bar) -> _Words:
