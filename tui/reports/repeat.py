@@ -15,6 +15,9 @@ _GAPS = {
     "conversation": "No command repeats this, as it continued a conversation on the screen.",
     "request": "No command repeats this, as its prompt was one request of a watched app.",
 }
+_EARLIER_AND_PRIVATE = (
+    "This recording is from an earlier release, and has no command that can be shown without its texts."
+)
 
 
 class Repeat(Struct, frozen=True):
@@ -29,7 +32,8 @@ def repeat_of(experiment: Experiment) -> Repeat:
         return Repeat("", "")
     if not (invocation := started.invocation):
         earlier = view_of(experiment).earlier_command(experiment)
-        return Repeat(earlier, "" if earlier else _GAPS[None])
+        note = _EARLIER_AND_PRIVATE if experiment.private else _GAPS[None]
+        return Repeat(earlier, "" if earlier else note)
     if invocation.gap:
         return Repeat("", _GAPS[invocation.gap])
     variables = [f"{name}={shlex.quote(value)}" for name, value in invocation.variables.items()]

@@ -37,6 +37,8 @@ def test_a_tiny_batch_is_named_tried_and_gone_with_the_line_to_paste(scripted_cl
     assert "It is slowed by a batch of 2 tokens: with -ub 512 it prefills 4.0 times as fast as before" in said
     report = llmduel_here("report").stdout
     assert "Suspects, likeliest first" in report and found["command"] in report
+    chart = llmduel_here("report", "--format", "svg").stdout
+    assert "Each change, after against before" in chart and "-ub 512" in chart
 
     found, _ = explain(program, "--args", "-ub 512")
     assert not of_settings(found) and not found["steps"] and found["command"] is None
