@@ -198,12 +198,17 @@ def footing(judged: Verdict) -> str:
 
 
 def point_value(value: object) -> str:
-    return one_line(str(value), 40)
+    return _both_ends(str(value), _STEP_CHARS)
 
 
 def step_name(duel: Duel) -> str:
     """Empty for a duel that stands alone. A swept value may be a long text."""
-    return one_line(duel.step.name, _STEP_CHARS)
+    return _both_ends(duel.step.name, _STEP_CHARS)
+
+
+def _both_ends(text: str, most: int) -> str:
+    """Two models may differ only in the last letters of their names."""
+    return squeezed(one_line(text, len(text)), most)
 
 
 def rough_time(seconds: float) -> str:

@@ -49,6 +49,8 @@ class Duel:
         self.setups: dict[Side, events.SetupSeen] = {}
         self.earlier_setups: dict[Side, events.SetupSeen] = {}
         """The set-ups of the duel before, where this one has the same sides."""
+        self.siblings: list[Duel] = []
+        """Other duels of these sides, of which its labels must be true as well."""
         self.machine: dict[str, str] = {}
         self.cpu_measured: events.CpuMeasured | None = None
         self.readings: deque[events.SensorsRead] = deque(maxlen=_HISTORY)

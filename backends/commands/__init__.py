@@ -35,6 +35,10 @@ class Command:
         """The parts that the sides' letters, the findings and the conditions are about."""
         return experiment
 
+    def portrait(self, experiment: Experiment) -> Duel:
+        """The duel from which a report takes the sides' labels, servers and set-ups."""
+        return self.subject(experiment).duel
+
     def comparable_parts(self, experiment: Experiment) -> list[Duel]:
         """The duels that `compare` holds against another recording's, each with settings of its own."""
         return experiment.parts

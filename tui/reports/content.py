@@ -10,7 +10,7 @@ from backends.analysis.experiment import Experiment
 from backends.analysis.prompts.token_use import telling_run
 from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.run import Run
-from backends.commands import subject_of
+from backends.commands import command_of, subject_of
 from backends.model.events import DuelStarted
 from backends.model.requests import Side
 from tui import wording
@@ -65,11 +65,11 @@ class Report(Struct, frozen=True):
 def report_of(experiment: Experiment, detailed: bool = True) -> Report:
     view, findings = view_of(experiment), finding_entries(experiment)
     account, subject = view.account(experiment, detailed), subject_of(experiment)
-    duel, summary = subject.duel, account.summary
+    duel, summary = command_of(experiment).portrait(experiment), account.summary
     # Where the replies differ, a finding may say so already.
     if account.compares_replies and duel.candidates and all(entry.code != "outputs_differ" for entry in findings):
         summary = [*summary, reply_comparison(subject)]
-    sides = account.sides or {side: _server(subject, side, label) for side, label in wording.side_labels(duel).items()}
+    sides = account.sides or {side: _server(subject, duel, side) for side in duel.sides}
     names = {side: side.upper() for side in duel.sides} if account.sides else wording.side_names(duel)
     runs = {side: run for side in duel.sides if (run := telling_run(subject.parts, side))}
     token_use = {side: token_table(run, duel.private, _PART_ROWS[detailed]) for side, run in runs.items()}
@@ -120,8 +120,9 @@ def _placed(table: Table, subject: Experiment, run: Run) -> Table:
     return replace(table, caption=f"{where}{wording.round_name(run, part.turn)} · {table.caption}")
 
 
-def _server(subject: Experiment, side: Side, label: str) -> str:
-    if not (backend := subject.duel.backends.get(side)):
+def _server(subject: Experiment, portrait: Duel, side: Side) -> str:
+    label = wording.side_labels(portrait)[side]
+    if not (backend := portrait.backends.get(side)):
         return f"{label} · not reached" if label else "not reached"
     context_lengths = {seen.context for part in subject.parts if (seen := part.backends.get(side))} - {None}
     models = dict.fromkeys(seen.model for part in subject.parts if (seen := part.backends.get(side)))

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from backends.analysis.speed.figure import JudgedFigure
 from backends.analysis.speed.judging import Verdict
+from backends.analysis.speed.same_work import Basis
 from tui.wording import DASH, footing
 
 _TWOFOLD = 1.95
@@ -50,6 +51,14 @@ def sureness(judged: Verdict) -> str:
         return footing(judged)
     starts = {None: "", 1: " in one start"}.get(judged.starts, f" over {judged.starts} starts")
     return f"{footing(judged)}, with a 95% interval of {_interval(judged.ratio, judged.low, judged.high)}{starts}"
+
+
+def in_text(verdicts: Sequence[Verdict]) -> str:
+    """What follows gaps that are not those of the sides' tok/s, as their tokens differ. Empty for any others."""
+    by_text = [judged.basis is Basis.TEXT for judged in verdicts if judged.ratio]
+    if not any(by_text):
+        return ""
+    return ", in text per second" if all(by_text) else ", partly in text per second"
 
 
 def _interval(ratio: float, low: float, high: float) -> str:

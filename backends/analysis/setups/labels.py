@@ -67,6 +67,8 @@ def distinctions(duel: Duel) -> dict[Side, tuple[str, ...]]:
         if trait is None:
             break
         words = _with_trait(words, trait)
+    for elsewhere in map(distinctions, duel.siblings):
+        words = {side: tuple(word for word in own if word in elsewhere.get(side, own)) for side, own in words.items()}
     return words
 
 

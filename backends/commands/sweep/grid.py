@@ -76,10 +76,11 @@ def grid_plans(sides: Sides, grid: Grid, plan_for: Callable[[Settings], Plan]) -
     grid = in_running_order(grid)
     at_start = {key: values for key, values in grid.items() if is_start_setting(key)}
     others = {key: values for key, values in grid.items() if key not in at_start}
-    count, folder = len(combinations_of(grid)), _shared_folder(grid.get(SetupKey.MODEL, ()))
+    count = len(combinations_of(grid))
     plans: list[Plan] = []
     for start_settings in combinations_of(at_start):
         servers = sides_at(sides, start_settings)
+        folder = _needless_folder(start_settings.get(SetupKey.MODEL, ""), grid.get(SetupKey.MODEL, ()))
         for other_settings in combinations_of(others):
             settings = start_settings | other_settings
             point = SweepPoint(settings, count, place=len(plans), model_folder=folder)
@@ -87,6 +88,12 @@ def grid_plans(sides: Sides, grid: Grid, plan_for: Callable[[Settings], Plan]) -
     return plans
 
 
-def _shared_folder(models: Sequence[Any]) -> str:
-    folders = {str(model).removesuffix(os.path.basename(str(model))) for model in models}
-    return folders.pop() if len(folders) == 1 else ""
+def _needless_folder(model: object, models: Sequence[Any]) -> str:
+    """The model's folder, if all the models are in it, or are files that their names tell apart."""
+    names = {os.path.basename(str(each)) for each in models}
+    are_distinct_files = len(names) == len(models) and all(name.endswith(".gguf") for name in names)
+    return _folder(model) if are_distinct_files or len(set(map(_folder, models))) == 1 else ""
+
+
+def _folder(model: object) -> str:
+    return str(model).removesuffix(os.path.basename(str(model)))

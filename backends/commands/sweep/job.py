@@ -11,6 +11,8 @@ from backends.commands.sweep.points import SweepPoint, Work, point_of
 from backends.duel.controller import Controller
 from backends.duel.plan import Plan
 from backends.model.events import AnyEvent, DuelEnded, DuelStarted
+from backends.model.requests import Settings
+from backends.protocols.ollama import LOAD_SETTINGS
 from backends.tokens.parts import certain_text
 from backends.tokens.prompt_tokenizer import bounds
 
@@ -55,11 +57,15 @@ def _point(plan: Plan) -> SweepPoint:
 
 
 def _in_running_order(plans: Sequence[Plan]) -> list[Plan]:
-    """On the same servers and settings, light work comes first: a server keeps the memory that heavier work took."""
+    """On one load of the models, light work comes first: a server keeps the memory that heavier work took."""
     ordered: list[Plan] = []
-    for _, alike in itertools.groupby(plans, key=lambda plan: (id(plan.sides), plan.overrides)):
+    for _, alike in itertools.groupby(plans, key=lambda plan: (id(plan.sides), _load_settings(plan))):
         ordered += sorted(alike, key=lambda plan: plan.at_once * prompt_tokens(plan))
     return ordered
+
+
+def _load_settings(plan: Plan) -> Settings:
+    return {key: value for key, value in _point(plan).settings.items() if key in LOAD_SETTINGS}
 
 
 def prompt_tokens(plan: Plan) -> int:

@@ -49,7 +49,7 @@ class SweepPoint(Step, Record, frozen=True, tag="sweep"):
     ahead: tuple[Work, ...] = ()
     """The work of this point, and of each that is to follow it."""
     model_folder: str = ""
-    """The folder of all the sweep's models, if they have the same."""
+    """The folder of its model, where that is not needed to tell it from the sweep's others."""
     fingerprint: str = ""
     """Equal for two sweeps whose points may be put together."""
 
@@ -124,6 +124,17 @@ def points(experiment: Experiment) -> list[Point]:
         Point(part, part.at_once, {side: _figures(part, side) for side in sides})
         for part in sorted(experiment.parts, key=lambda part: point_of(part).place)
     ]
+
+
+def portrait_of(experiment: Experiment) -> Duel:
+    """The latest point at which the most sides answered, with labels that hold at every such point."""
+    most = max(len(part.setups) for part in experiment.parts)
+    *siblings, latest = (part for part in experiment.parts if len(part.setups) == most)
+    portrait = latest.snapshot()
+    portrait.siblings = siblings
+    seen = {side: backend for part in experiment.parts for side, backend in part.backends.items()}
+    portrait.backends = seen | latest.backends
+    return portrait
 
 
 def failure_at(part: Duel, side: Side) -> Failure | None:

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import pytest
 
+from backends.commands.sweep import points
 from backends.duel.controller import Controller
 from backends.history import library
 from tests.support.clock import paced
 from tests.support.in_process import llmduel_here
 from tests.support.starting import starts, write_program
+from tui.commands.grid.charts import sweep_charts
 
 pytestmark = [pytest.mark.usefixtures("scripted_clock"), pytest.mark.slow]
 
@@ -61,6 +63,7 @@ def test_one_start_serves_every_workload_and_a_side_that_fails_leaves_the_others
     assert reasons[:2] == [None, None] and all(reasons[2:])
     assert all(point["a"]["decode_tps"] and not point["a"]["reason"] for point in report["sweep"]["points"])
     assert "FAILED" in said and "failed to load model" in said
+    assert "B llama.cpp b9222" in said and "not reached" not in said
 
 
 def test_a_started_server_gets_room_for_the_longest_workload_unless_it_was_given_a_length():
@@ -148,3 +151,40 @@ def test_a_folders_file_cannot_send_another_file_as_a_workload():
     Path("llmduel.toml").write_text('over = "workload=chat,/etc/hostname"')
     done = llmduel_here("sweep", "localhost:1")
     assert (done.returncode, "give --trust" in done.stderr) == (2, True), done.stderr
+
+
+def test_light_work_comes_first_across_request_settings_that_load_nothing(two_ollamas):
+    grid = ("--over", "top_k=1,2", "--over", "workload=chat,600")
+    report, _ = result("sweep", two_ollamas[0], "--model", "big", *grid, "--rounds", 1)
+    order = dict.fromkeys(tuple(run["point"].values()) for run in report["runs"])
+    assert list(order) == [(1, "chat"), (2, "chat"), (1, 600), (2, 600)]
+
+
+def test_models_whose_long_names_differ_at_the_end_keep_their_own_rows(serve):
+    models = [f"Meta-Llama-3.1-8B-Instruct-abliterated-i1-GGUF:{bits}" for bits in ("Q8_0", "Q4_K_M")]
+    server = serve(models=tuple(models), chunks=("word ",) * 8, **paced())
+    result("sweep", server, "--over", f"model={','.join(models)}", "--over", "top_k=1", "--rounds", 1)
+    heat_map = sweep_charts(library.load(library.recordings()[0])[1])[1]
+    assert list(heat_map.rows) == models
+
+
+def test_a_label_says_nothing_that_holds_at_one_point_only(serve):
+    first, second = (serve(models=("big", "small"), chunks=("word ",) * 8, **paced()) for _ in "ab")
+    first.quantisation, second.quantisation = "Q8_0", "F16"
+    second.before_reply = lambda _: setattr(second, "quantisation", "Q4_0")
+    result("sweep", first, second, "--over", "model=big,small", "--rounds", 1)
+    assert "| model | A Q8_0 | B Ollama |" in llmduel_here("report", "--format", "md").stdout
+
+
+def test_a_gap_in_text_per_second_says_so(serve):
+    sides = [serve(chunks=("word " * size,) * (16 // size), **paced()) for size in (1, 2)]
+    report, said = result("sweep", *sides, "--over", "top_k=1", "--rounds", 6)
+    assert report["sweep"]["points"][0]["verdicts"]["decode_tps"]["basis"] == "text"
+    assert "at top_k=1, in text per second." in said
+
+
+def test_a_queue_at_some_points_of_a_grid_is_told_with_those_points(serve, monkeypatch):
+    server = serve(chunks=("word ",) * 8, **paced())
+    monkeypatch.setattr(points, "_served_at_once", lambda batch: min(len(batch), batch[0].settings["top_k"]))
+    _, said = result("sweep", server, "--over", "top_k=1,2", "--over", "concurrency=1,2", "--rounds", 1)
+    assert "A queues at top_k=1 concurrency=2. A queues at top_k=1 concurrency=2: of 2 requests" in said

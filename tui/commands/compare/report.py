@@ -25,7 +25,7 @@ from tui.commands.compare.json_types import (
 )
 from tui.reports.figure_tables import figure_rows, shown_figures, side_by_side
 from tui.reports.figure_words import capitalised, outcome, ratio_clause, side_text
-from tui.reports.gaps import change_cell, comparison, equality
+from tui.reports.gaps import change_cell, comparison, equality, in_text
 from tui.reports.headline import in_a_row, loss_text
 from tui.reports.json_object import encoded, rounded
 from tui.reports.json_report import FORMAT
@@ -144,9 +144,10 @@ def _sweep_headline(found: list[Match]) -> str:
             cells = [match for match in found if match.verdicts[figure.key].outcome == winner]
             if not cells:
                 continue
-            ratios = [match.verdicts[figure.key].ratio or 1 for match in cells]
+            won = [match.verdicts[figure.key] for match in cells]
+            ratios = [each.ratio or 1 for each in won]
             where = f"for {_name(cells[0])}" if len(cells) == 1 else f"in {len(cells)} of {len(found)} cells"
-            sentences.append(f"NEW {comparison(figure, ratios)} OLD {where}.")
+            sentences.append(f"NEW {comparison(figure, ratios)} OLD {where}{in_text(won)}.")
     lead = asked_figures(found[0].new.part)[0]
     judged = [match.verdicts[lead.key] for match in found]
     if not any(each.has_winner for each in judged):

@@ -4,7 +4,7 @@ from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.speed.figures import DECODE
 from backends.analysis.speed.verdicts import asked_figures, verdict
-from backends.commands.sweep.points import CONCURRENCY, point_of
+from backends.commands.sweep.points import CONCURRENCY, point_of, portrait_of
 from tui import wording
 from tui.commands.grid.cells import Cell, Measure, cells_by_point, measures
 from tui.reports.charts import Bar, BarChart, Chart, Curve, CurvePoint, HeatCell, HeatMap, LineChart
@@ -12,7 +12,7 @@ from tui.reports.duel_charts import gaps_note, with_gap
 
 
 def sweep_charts(experiment: Experiment) -> list[Chart]:
-    duel = experiment.duel
+    duel = portrait_of(experiment)
     cells = [cell for own in cells_by_point(experiment) for cell in own]
     shown = [each for each in measures(duel) if each.unit and any(each.value(cell) for cell in cells)]
     if CONCURRENCY in duel.step.varied:

@@ -1,19 +1,19 @@
 """A sweep's answer, in sentences."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.speed.figure import JudgedFigure
 from backends.analysis.speed.judging import Verdict
 from backends.analysis.speed.verdicts import asked_figures, other_losses, verdict
-from backends.commands.sweep.points import CONCURRENCY, Point, longest_queue, point_of, points
+from backends.commands.sweep.points import CONCURRENCY, Point, longest_queue, point_of, points, portrait_of
 from backends.model.observations import value_text
 from backends.model.requests import Side
 from tui import wording
 from tui.commands.grid.cells import Cell, cells_by_point
 from tui.reports.figure_words import capitalised, side_text
-from tui.reports.gaps import comparison, equality
+from tui.reports.gaps import comparison, equality, in_text
 from tui.wording import listed
 
 _MOST_NAMED_POINTS = 2
@@ -25,7 +25,8 @@ def sweep_headline(experiment: Experiment) -> str:
     if CONCURRENCY in duel.step.varied:
         sentences = [_total_speeds(found), *_who_queues(found)]
     elif duel.candidates:
-        sentences = [sentence for figure in asked_figures(duel) for sentence in _of_figure(parts, figure)]
+        names = wording.spoken_names(portrait_of(experiment))
+        sentences = [sentence for figure in asked_figures(duel) for sentence in _of_figure(parts, figure, names)]
         sentences += _losses(parts)
     else:
         cells = [own[0] for own in cells_by_point(experiment)]
@@ -38,20 +39,19 @@ def sweep_headline(experiment: Experiment) -> str:
     return " ".join(sentences)
 
 
-def _of_figure(parts: list[Duel], figure: JudgedFigure) -> list[str]:
+def _of_figure(parts: list[Duel], figure: JudgedFigure, names: Mapping[Side, str]) -> list[str]:
     judged = [verdict(part, figure, side) for part in parts for side in part.candidates]
     if all(each.outcome == "undecided" for each in judged):
         return [f"No verdict on {figure.title}: {_reasons(judged)}."]
-    return [_against_a(parts, figure, side) for side in parts[-1].candidates]
+    return [_against_a(parts, figure, side, names) for side in parts[-1].candidates]
 
 
 def _reasons(undecided: Iterable[Verdict]) -> str:
     return "; ".join(dict.fromkeys(each.reason for each in undecided if each.reason))
 
 
-def _against_a(parts: list[Duel], figure: JudgedFigure, side: Side) -> str:
+def _against_a(parts: list[Duel], figure: JudgedFigure, side: Side, names: Mapping[Side, str]) -> str:
     """Where a side is better than A, where worse and where the same."""
-    names = wording.spoken_names(parts[-1])
     judged = [(part, verdict(part, figure, side)) for part in parts]
     clauses: list[str] = []
     for outcome in (side, "a", "same"):
@@ -59,7 +59,8 @@ def _against_a(parts: list[Duel], figure: JudgedFigure, side: Side) -> str:
             ratios = [each.ratio or 1 for _, each in own]
             words = equality(figure) if outcome == "same" else comparison(figure, ratios)
             other = "A" if clauses else names["a"]
-            clauses.append(f"{words} {other} {_where([part for part, _ in own], parts)}")
+            where = _where([part for part, _ in own], parts)
+            clauses.append(f"{words} {other} {where}{in_text([each for _, each in own])}")
     undecided = [(part, each) for part, each in judged if each.outcome == "undecided"]
     reasons = _reasons(each for _, each in undecided)
     if not clauses:
@@ -90,7 +91,9 @@ def _where(some: list[Duel], parts: list[Duel]) -> str:
     """Names these points: as all, by the values of one key, one by one, or by their number."""
     if len(some) == len(parts) > 1:
         return "at both points" if len(parts) == 2 else f"at all {len(parts)} points"
-    for key in parts[0].step.varied:
+    keys = parts[0].step.varied
+    # In a grid that was stopped, a key's value also stands for points that were never reached.
+    for key in keys if len(keys) == 1 or len(parts) == point_of(parts[0]).count else ():
         values = [point_of(part).shown[key] for part in some]
         if sum(point_of(part).shown[key] in values for part in parts) == len(some):
             texts = dict.fromkeys(wording.point_value(value_text(value)) for value in values)
@@ -129,8 +132,21 @@ def _total_speeds(found: list[Point]) -> str:
 
 def _who_queues(found: list[Point]) -> Iterator[str]:
     sides = found[0].sides
-    queueing = [side.upper() for side in sides if longest_queue(found, side)]
-    if len(queueing) == 1:
-        yield f"{queueing[0]} queues."
-    elif queueing:
-        yield "Both queue." if len(sides) == 2 else f"{listed(queueing)} queue."
+    queueing: dict[str, list[str]] = {}
+    for side in sides:
+        if queues := [point.part for point in found if longest_queue([point], side)]:
+            is_grid = len(queues[0].step.varied) > 1
+            where = f" {_where_queued(queues, found)}" if is_grid else ""
+            queueing.setdefault(where.rstrip(), []).append(side.upper())
+    for where, names in queueing.items():
+        if len(names) == 1:
+            yield f"{names[0]} queues{where}."
+        else:
+            yield f"{'Both' if len(sides) == 2 else listed(names)} queue{where}."
+
+
+def _where_queued(queues: list[Duel], found: list[Point]) -> str:
+    """Empty where that is every point with several requests."""
+    if len(queues) == sum(point.at_once > 1 for point in found):
+        return ""
+    return _where(queues, [point.part for point in found])

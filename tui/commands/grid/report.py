@@ -71,9 +71,11 @@ def _sentences(experiment: Experiment) -> Iterator[str]:
     for side in duel.sides:
         if queue := longest_queue(found, side):
             figures = queue.sides[side]
+            where = f" at {wording.step_name(queue.part)}" if len(duel.step.varied) > 1 else ""
             yield (
-                f"{side.upper()} queues: of {queue.at_once} requests sent together it served {figures.served_at_once} "
-                f"at a time, and the last waited {wording.duration(figures.slowest_ttft_ms)} for its first token."
+                f"{side.upper()} queues{where}: of {queue.at_once} requests sent together it served "
+                f"{figures.served_at_once} at a time, and the last waited "
+                f"{wording.duration(figures.slowest_ttft_ms)} for its first token."
             )
         elif (most := max((point.sides[side].served_at_once or 0 for point in found), default=0)) > 1:
             yield f"{side.upper()} served {most} requests at once, with no queue."

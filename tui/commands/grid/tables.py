@@ -10,11 +10,11 @@ from backends.analysis.speed.figures import PREFILL
 from backends.analysis.speed.judging import Undecided
 from backends.analysis.speed.metrics import MIN_PREFILL_TOKENS
 from backends.analysis.speed.verdicts import asked_figures, lead_figure, other_losses, verdict
-from backends.commands.sweep.points import CONCURRENCY
+from backends.commands.sweep.points import CONCURRENCY, portrait_of
 from tui import wording
 from tui.commands.grid.cells import Cell, Measure, cells_by_point, measures
 from tui.reports.figure_words import short_title
-from tui.reports.gaps import change_cell
+from tui.reports.gaps import change_cell, in_text
 from tui.reports.tables import Column, Row, Table, known_columns, table_of_columns
 from tui.wording import DASH
 
@@ -30,7 +30,7 @@ def sweep_table(experiment: Experiment) -> Table:
 
 
 def _sides_as_columns(experiment: Experiment, by_point: list[list[Cell]]) -> Table:
-    duel = experiment.duel
+    duel = portrait_of(experiment)
     rows: list[Row] = []
     for cells in by_point:
         rows.append(Row((cells[0].point, *(", ".join(cell.marks) for cell in cells)), "differs"))
@@ -62,20 +62,22 @@ def _against_a(cell: Cell, figure: JudgedFigure) -> str:
     judged = verdict(cell.part, figure, cell.side)
     if judged.unfair:
         return f"no verdict: {judged.reason}"
+    change = change_cell(judged) + in_text([judged])
     if judged.has_winner or judged.ratio is None:
-        return change_cell(judged)
-    return f"{'same' if judged.outcome == 'same' else 'open'}: {change_cell(judged)}"
+        return change
+    return f"{'same' if judged.outcome == 'same' else 'open'}: {change}"
 
 
 def _sides_as_rows(experiment: Experiment, by_point: list[list[Cell]]) -> Table:
-    duel = experiment.duel
+    duel = portrait_of(experiment)
     cells = [cell for own in by_point for cell in own]
     names: list[Column] = []
     for place, key in enumerate(duel.step.varied):
         names.append((wording.one_line(key), [cell.values[place] if cell.side == "a" else "" for cell in cells]))
     remarks: list[Column] = []
     if duel.candidates:
-        names.append(("side", [wording.side_names(duel)[cell.side] for cell in cells]))
+        side_names = wording.side_names(duel)
+        names.append(("side", [side_names[cell.side] for cell in cells]))
     if duel.candidates and CONCURRENCY not in duel.step.varied:
         for figure in asked_figures(duel):
             remarks.append((f"{short_title(figure)} against A", [_against_a(cell, figure) for cell in cells]))
