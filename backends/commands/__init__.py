@@ -14,6 +14,7 @@ from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.fail_on import CONDITIONS, NEED_TWO_SIDES, Gap, duel_gaps, for_each, verdict_conditions
 from backends.analysis.findings import Rule, rules_for
+from backends.analysis.findings.causes import is_explained
 from backends.model.errors import Failure
 from backends.model.observations import Finding
 from backends.model.requests import Side
@@ -52,7 +53,7 @@ class Command:
         # A build and a host are the same in every part.
         if not duel.step.name or finding.code in ("generic_build", "runs_elsewhere"):
             return finding
-        return replace(finding, summary=f"At {duel.step.name}: {finding.summary}")
+        return replace(finding, place=duel.step.name)
 
     def held(self, experiment: Experiment) -> dict[str, str]:
         """The conditions of `--fail-on` that hold and are no findings, each with what was seen."""
@@ -103,18 +104,41 @@ def subject_of(experiment: Experiment) -> Experiment:
 
 
 def findings(experiment: Experiment) -> list[Finding]:
-    """The findings of all the parts: each code once for each side, warnings first."""
+    """Every finding of all the parts: each code once for each side, those that bear most on the result first."""
     command = command_of(experiment)
-    parts = [(part, command.rules(part)) for part in command.subject(experiment).parts]
     found: dict[tuple[str, Side | None], Finding] = {}
-    for code in CONDITIONS:
-        for part, rules in parts:
-            if code not in rules:
-                continue
-            for finding in rules[code](part):
-                if told := command.placed(finding, part):
-                    found.setdefault((told.code, told.side), told)
-    return sorted(found.values(), key=lambda finding: finding.severity != "warning")
+    for part in command.subject(experiment).parts:
+        for finding in _raised(command, part):
+            if told := command.placed(finding, part):
+                found.setdefault((told.code, told.side), told)
+    return _in_order(found.values())
+
+
+def main_findings(experiment: Experiment) -> list[Finding]:
+    """The findings that a person is shown, in the same order: each code once for each side and place.
+
+    One is left out if another explains it, or if it has no bearing on the result.
+    """
+    command = command_of(experiment)
+    found: dict[tuple[str, Side | None, str], Finding] = {}
+    for part in command.subject(experiment).parts:
+        firsts: dict[tuple[str, Side | None], Finding] = {}
+        for finding in _raised(command, part):
+            if not finding.aside:
+                firsts.setdefault((finding.code, finding.side), finding)
+        for finding in firsts.values():
+            told = command.placed(finding, part)
+            if told and not told.aside and not is_explained(finding, firsts.values()):
+                found.setdefault((told.code, told.side, told.place), told)
+    return _in_order(found.values())
+
+
+def _raised(command: Command, part: Duel) -> list[Finding]:
+    return [finding for rule in command.rules(part).values() for finding in rule(part)]
+
+
+def _in_order(found: Iterable[Finding]) -> list[Finding]:
+    return sorted(found, key=lambda finding: (finding.severity != "warning", CONDITIONS.index(finding.code)))
 
 
 def conditions_held(experiment: Experiment, conditions: Iterable[str]) -> dict[str, str]:

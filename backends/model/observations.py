@@ -217,7 +217,15 @@ class Finding:
     """One sentence, for where there is room for no more."""
     advice: str
     detail: str = ""
+    place: str = ""
+    """The duel in which it was seen, where a command runs several."""
+    aside: bool = False
+    """It holds, but was asked for or has no bearing on the result. Only the JSON and `--fail-on` have it."""
+
+    @property
+    def line(self) -> str:
+        return f"At {self.place}: {self.summary}" if self.place else self.summary
 
     @property
     def message(self) -> str:
-        return f"{self.summary} {self.detail}".rstrip()
+        return f"{self.line} {self.detail}".rstrip()

@@ -78,14 +78,14 @@ class CountMethod(Worded):
 class DoubtCause(Worded):
     UNTESTED = "untested", "The count has not been checked against the server"
     GUESSED = "guessed", "The count is a guess: llmduel does not know how this model splits text"
-    TEST_DIFFERED = "test_differed", "The count was {counted} on a test prompt, and the server's {read}"
-    MISCOUNTED = "miscounted", "Counting fault: the server made {read:,} tokens of a prompt counted as {counted:,}"
-    IMAGES = "images", "An image's tokens are not known to llmduel, so the count is of the text alone"
-    TOOLS_UNSEEN = "tools_unseen", "The server does not show how its template spells tools, calls and results"
+    TEST_DIFFERED = "test_differed", "On a test prompt, llmduel counted {counted} tokens and the server {read}"
+    MISCOUNTED = "miscounted", "llmduel counted {counted:,} tokens in a prompt, and the server {read:,}"
+    IMAGES = "images", "llmduel cannot count an image's tokens, so this count is of the text alone"
+    TOOLS_UNSEEN = "tools_unseen", "The server does not show how its template renders tools, calls and results"
     BAD_VOCABULARY = "bad_vocabulary", "{failure}; give a tokenizer with --tokenizer"
     FAILED = "failed", "{failure}"
     BEHIND = "behind", "Requests came faster than llmduel could count them"
-    WOULD_LOAD = "would_load", "To count exactly could have made the server load a model, or keep one for longer"
+    WOULD_LOAD = "would_load", "An exact count could have made the server load a model, or keep one loaded"
     UNSEEN_INPUT = "unseen_input", "llmduel did not see all the text, as with an earlier response"
 
 
@@ -120,13 +120,13 @@ class NoGradeCause(Worded):
     NO_LOGPROBS = "no_logprobs", "{side} gave no logprobs"
     NO_LISTS = "no_lists", "{side} gives the logprob of only one token at each position"
     TOKEN_IDS = "token_ids", "{side} gives its tokens as numbers and the other side as text, so they cannot be matched"
-    FALSE_LOGPROBS = "false_logprobs", "{side}'s logprobs cannot be the model's own"
+    FALSE_LOGPROBS = "false_logprobs", "{side}'s logprobs are not the model's real ones"
     MISSING_LOGPROBS = "missing_logprobs", "{side} gave logprobs for only some of its tokens"
     SPECULATIVE = "speculative", "{side} uses speculative decoding, which gives drafted tokens no true logprobs"
-    VOCABULARIES = "vocabularies_differ", "the vocabularies differ, or else a chat template alters the prompt"
-    TEMPLATES = "templates_differ", "the chat templates differ, or else the vocabularies"
+    VOCABULARIES = "vocabularies_differ", "the vocabularies differ, or a chat template alters the prompt"
+    TEMPLATES = "templates_differ", "the chat templates or the vocabularies differ"
     BASELINE_TEMPLATE = "baseline_template", "A's chat template leaves out the text of a message"
-    NOISY = "noisy", "A differs from itself too much to tell"
+    NOISY = "noisy", "A's own replies vary too much to tell"
 
 
 class DamageCause(Worded):
@@ -139,7 +139,7 @@ class DamageCause(Worded):
     TURNS = "template_turns", "{side}'s chat template marks the turns differently from A's in {count} of {prompts}"
     ENDS_EARLY = "ends_early", "{side} ends its reply where A goes on, on {count} of {prompts}"
     RUNS_ON = "runs_on", "{side} goes on where A ends its reply, on {count} of {prompts}"
-    CONTRADICTS = "contradicts", "{side} takes a token that A all but rules out, on {count} of {prompts}"
+    CONTRADICTS = "contradicts", "{side} picks a token that A finds very unlikely, on {count} of {prompts}"
 
 
 class PassCause(Worded):

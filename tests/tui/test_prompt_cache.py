@@ -20,7 +20,7 @@ def test_a_report_has_both_versions_unless_it_leaves_out_text(format, private):
     server.end()
     server.private = private
     report = export(server, format).decode().replace("\\", "")
-    assert "A clock in the system prompt cost" in report
+    assert "changed the time in the system prompt, so" in report
     if private:
         assert "The time is" not in report
     else:

@@ -1,22 +1,24 @@
 """Failures, findings and notes, in the order and the words that every format uses."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
-from backends.analysis.findings.setup import unapplied_settings
 from backends.analysis.prompts.truncation import check_prompt
-from backends.commands import findings
+from backends.commands import main_findings, subject_of
 from backends.model.errors import Failure, sentence
 from backends.model.observations import Finding
+from backends.model.requests import Side
 from tui import wording
 from tui.reports.view import view_of
 from tui.wording import escape_controls
 
 _MOST_FAILURES = 12
 """A server that puts a request's number in its error fails in new words every round."""
+_PARTICULARS = re.compile(r"“[^”]*”|\b\d[\d,.]*\b|\b[A-Z]\b")
 
 
 @dataclass(frozen=True)
@@ -70,17 +72,97 @@ def _failures_at(part: Duel) -> Iterator[tuple[str, Failure]]:
             yield f"{side.upper()} failed", found.failure
 
 
+def warning_lines(experiment: Experiment, found: Iterable[Finding]) -> list[str]:
+    """One sentence for each warning that a report would give, the one that bears most on the result first."""
+    firsts: dict[str, Finding] = {}
+    for finding in found:
+        if finding.severity == "warning":
+            firsts.setdefault(finding.code, finding)
+    return [_labelled(experiment, finding).line for finding in firsts.values()]
+
+
 def _findings(experiment: Experiment) -> Iterator[Entry]:
-    """A finding that holds for several sides is one entry."""
-    alike: dict[tuple[str, str], list[Finding]] = {}
-    for finding in findings(experiment):
-        if kept := _without_repeats(experiment, finding):
-            alike.setdefault((kept.code, kept.severity), []).append(kept)
-    for (code, _), group in alike.items():
-        message = " ".join(dict.fromkeys(finding.message for finding in group))
-        advice = " ".join(dict.fromkeys(finding.advice for finding in group))
-        severity = group[0].severity
-        yield Entry(severity, severity, escape_controls(f"{code}: {message}"), escape_controls(advice), code=code)
+    """A finding that holds for several sides or points is one entry."""
+    groups: dict[tuple[str, str], list[Finding]] = {}
+    for finding in main_findings(experiment):
+        groups.setdefault((finding.code, finding.severity), []).append(finding)
+    for (code, _), group in groups.items():
+        yield _entry(experiment, code, group)
+
+
+def _entry(experiment: Experiment, code: str, group: list[Finding]) -> Entry:
+    firsts: dict[Side | None, Finding] = {}
+    for finding in group:
+        firsts.setdefault(finding.side, finding)
+    alike: dict[str, list[Finding]] = {}
+    for finding in firsts.values():
+        alike.setdefault(_pattern(finding), []).append(finding)
+    messages = []
+    for first, *others in alike.values():
+        own = [finding for finding in group if finding.side == first.side]
+        messages.append(_message(experiment, own, others))
+    message, advice = " ".join(messages), _advice(list(firsts.values()))
+    severity = group[0].severity
+    return Entry(severity, severity, escape_controls(f"{code}: {message}"), escape_controls(advice), code=code)
+
+
+def _message(experiment: Experiment, own: list[Finding], others: list[Finding]) -> str:
+    """One side's finding in full, then where else it was seen. `own` is that side's at each place."""
+    first = own[0]
+    places = {part.step.name for part in subject_of(experiment).parts}
+    same_everywhere = len(own) == len(places) and all(replace(each, place=first.place) == first for each in own)
+    told = replace(first, place="") if same_everywhere else first
+    also = []
+    # Some findings name all their sides themselves.
+    sides = [
+        f"{other.side.upper()} (at {other.place})" if other.place != first.place else other.side.upper()
+        for other in others
+        if other.side and other.summary != first.summary
+    ]
+    if sides:
+        also.append(f"on {wording.listed(sides)}")
+    if len(own) > 1 and not same_everywhere:
+        also.append(f"at {wording.plural(len(own) - 1, 'other point')}")
+    message = _labelled(experiment, told).message
+    return f"{message} Also seen {', and '.join(also)}." if also else message
+
+
+def _advice(found: list[Finding]) -> str:
+    """Each piece of advice once. Where the sides need different things, each says whose it is."""
+    by_text: dict[str, list[Finding]] = {}
+    for finding in found:
+        if finding.advice:
+            by_text.setdefault(_without_side(finding.advice, finding.side), []).append(finding)
+    pieces = []
+    for first, *others in by_text.values():
+        piece = first.advice
+        if likewise := [other.side.upper() for other in others if other.side and other.advice != first.advice]:
+            piece += f" Likewise for {wording.listed(likewise)}."
+        sides = [each.side.upper() for each in (first, *others) if each.side]
+        if len(by_text) > 1 and sides:
+            piece = f"For {sides[0] if likewise else wording.listed(sides)}: {piece}"
+        pieces.append(piece)
+    return " ".join(pieces)
+
+
+def _pattern(finding: Finding) -> str:
+    """Equal for two sides' findings that say the same but for their quotations, figures and letters."""
+    return _PARTICULARS.sub("#", f"{finding.summary} {finding.detail}")
+
+
+def _without_side(text: str, side: Side | None) -> str:
+    return re.sub(rf"\b({side.upper()}\b|{side}:)", "#", text) if side else text
+
+
+def _labelled(experiment: Experiment, finding: Finding) -> Finding:
+    """With A's label after its letter, where a sentence would otherwise seem to open with the article."""
+    if finding.side != "a" or not finding.summary.startswith("A "):
+        return finding
+    parts = subject_of(experiment).parts
+    part = next((part for part in parts if part.step.name == finding.place), parts[-1])
+    label = wording.side_labels(part).get("a")
+    name = f"A ({label})" if label else "Side A"
+    return replace(finding, summary=name + finding.summary.removeprefix("A"))
 
 
 def _notes(experiment: Experiment) -> Iterator[Entry]:
@@ -96,14 +178,3 @@ def _notes(experiment: Experiment) -> Iterator[Entry]:
     for part in experiment.parts:
         for notice in part.notices:
             yield Entry("note", "note", escape_controls(sentence(notice.message)), escape_controls(notice.advice))
-
-
-def _without_repeats(experiment: Experiment, finding: Finding) -> Finding | None:
-    """A side's `settings_differ` lists the settings that it does not take, and `setting_ignored` may name them too."""
-    if finding.code != "settings_differ" or not (side := finding.side):
-        return finding
-    part = next(part for part in experiment.parts if side in part.backends and part.backends[side].ignored)
-    named = unapplied_settings(part, side)
-    if not (others := [key for key in part.backends[side].ignored if key not in named]):
-        return None
-    return replace(finding, summary=f"{side.upper()} also ignores {', '.join(others)}.") if named else finding

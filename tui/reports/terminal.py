@@ -46,7 +46,7 @@ def closing_table(
     links: Mapping[str, str] | None = None,
     piped: bool = False,
 ) -> RenderableType:
-    """The report, verdict first. A detailed table is long enough to push findings out of sight, so they go above it.
+    """The verdict, the figures, then the findings. A detailed table pushes those out of sight, so a line names them.
 
     `links` name, by a finding's code, where a click on it leads. In a pipe, the headline is one line however long.
     """
@@ -59,9 +59,10 @@ def closing_table(
     if not detailed and report.forks:
         figures += _fork_lines(report.forks.at_most(_MOST_FORKS), colours, with_replies=False)
     findings = _findings(report.findings, links or {})
-    body = (findings, Text(), *figures) if detailed else (Text(), *figures, findings)
+    if detailed:
+        verdict += _warnings_below(report.findings)
     commands = [part for title, line in report.commands.items() for part in _command(title, line)]
-    return Group(*verdict, *body, *commands)
+    return Group(*verdict, Text(), *figures, findings, *commands)
 
 
 def _figures(report: Report, colours: Colours) -> list[RenderableType]:
@@ -156,6 +157,14 @@ def _narrow_title(title: str, room: int) -> str:
     wrapped = wrap(rest, room, break_long_words=False)
     lines += wrapped if len(rest) > room and len(wrapped) == 2 else [rest]
     return "\n".join(wording.squeezed(line, room) for line in lines)
+
+
+def _warnings_below(entries: list[Entry]) -> list[Text]:
+    """One line that names the failures and the warnings, or none."""
+    names = list(dict.fromkeys(entry.code or entry.label for entry in entries if entry.kind != "note"))
+    if not names:
+        return []
+    return [Text.assemble(("▲ ", _STYLES["warning"]), f"Below the figures: {', '.join(names)}.")]
 
 
 def _findings(entries: list[Entry], links: Mapping[str, str]) -> RichTable:

@@ -15,7 +15,7 @@ from textual.widget import Widget
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.prompts.conversation import Conversation
-from backends.commands import findings
+from backends.commands import main_findings
 from backends.model.events import AnyEvent, DuelStarted, SensorsRead, TextArrived, now
 from backends.model.requests import Side
 from tui import wording
@@ -239,13 +239,13 @@ class PanesScreen(Screen[None]):
     def _draw_verdict(self) -> None:
         self._verdict_stale = False
         with self._verdict_budget.spending():
-            found = findings(self.experiment)
+            found = main_findings(self.experiment)
             duel, width = self.duel, self.status.size.width
             self.dashboard.scoreboard = None if duel.untimed else Scoreboard(duel, ranking(duel, found))
             self.summary.fit(summary_rows(self.experiment, found, width, self.hint, self.offers("fix")))
 
     def on_click(self, click: Click) -> None:
-        """The findings head the results."""
+        """The results have the findings in full."""
         if click.widget is self.summary and self.duel.started:
             self.action_results()
 

@@ -10,6 +10,7 @@ from backends.model.events import Mode
 from backends.model.observations import Finding
 from tui import wording
 from tui.keys import key_name
+from tui.reports.findings import warning_lines
 from tui.reports.view import headline, view_of
 from tui.widgets.spans import Row, labelled, shortened, spread, width_of, wrap
 
@@ -57,7 +58,7 @@ def summary_rows(experiment: Experiment, found: Iterable[Finding], width: int, h
     if duel.ended and (failure := duel.ended.failure):
         said = wording.one_line(f"{sentence(failure.message)} {failure.advice}")
         return labelled(("✗", "bad"), (said, "plain"), width, 3)
-    warnings = [finding.summary for finding in found if finding.severity == "warning"]
+    warnings = warning_lines(experiment, found)
     warnings += [notice.message for notice in duel.notices]
     count: Row = (
         ((f"  {wording.plural(len(warnings), 'warning')} · {key_name('results')}", "warning"),) if warnings else ()

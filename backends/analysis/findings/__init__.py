@@ -8,6 +8,7 @@ from backends.analysis.findings import (
     build,
     cache,
     ceiling,
+    differences,
     elsewhere,
     hardware,
     machine,
@@ -164,7 +165,7 @@ CODES: dict[str, Code] = {
         "A side's tokens are over 3% larger or smaller than A's, so its speed is judged by text.",
     ),
     "settings_differ": Code(
-        setup.settings_differ,
+        differences.settings_differ,
         "either",
         "The sides differ in their weights as well as in their builds or settings; it is a note if only the weights "
         "or only the settings differ, or if a side does not take a setting.",

@@ -10,6 +10,8 @@ from backends.model.requests import Side
 from backends.model.setup import SetupKey
 
 _SUITED = "a release that was made for this hardware"
+_OFFLOADING = {SetupKey.GPU_LAYERS, SetupKey.CPU_MOE, "num_gpu"}
+_NO_BACK_END = "has no working back end for this machine's GPU"
 
 
 def leaves_gpu_unused(duel: Duel, side: Side) -> bool:
@@ -25,8 +27,7 @@ def gpu_unused(duel: Duel) -> Iterator[Finding]:
         gpus = [gpu for exporter in reading.exporters_of(side) for gpu in exporter.gpus] or reading.gpus
         has = listed(dict.fromkeys(gpu.name for gpu in gpus))
         message = f"{side.upper()} runs on the CPU alone, although its machine has a GPU ({has})."
-        detail = "Its speeds say nothing of what it does on that GPU."
-        yield Finding("gpu_unused", side, "warning", message, _to_the_gpu(duel, side), detail)
+        yield Finding("gpu_unused", side, "warning", message, _to_the_gpu(duel, side))
 
 
 def cpu_offload(duel: Duel) -> Iterator[Finding]:
@@ -47,10 +48,11 @@ def cpu_offload(duel: Duel) -> Iterator[Finding]:
             advice = "If the model fits the GPU, leave that flag out."
         else:
             continue
-        detail = "Weights on the CPU can cost more speed than any other setting."
+        detail = "That can make it several times slower."
         if seen.cpu_asked:
             advice = "That was asked for."
-        yield Finding("cpu_offload", side, "warning", message, advice, detail)
+        tested = not _OFFLOADING.isdisjoint(duel.step.varied)
+        yield Finding("cpu_offload", side, "warning", message, advice, detail, aside=bool(seen.cpu_asked) or tested)
 
 
 def _release(duel: Duel, side: Side) -> tuple[str, str, str]:
@@ -64,7 +66,7 @@ def _release(duel: Duel, side: Side) -> tuple[str, str, str]:
 def _to_the_gpu(duel: Duel, side: Side) -> str:
     source, release, variant = _release(duel, side)
     if duel.setups[side].sees_gpu:
-        return "It found the GPU and put nothing there. Free some VRAM, or lower the context length."
+        return "It found the GPU, but put no layers on it. Free some VRAM, or lower the context length."
     if source == "conda-forge":
         return f"Try its makers' build, {release}+github."
     if variant == "cpu":
@@ -80,15 +82,16 @@ def generic_build(duel: Duel) -> Iterator[Finding]:
         source, release, _ = _release(duel, side)
         other = f"its makers' build, {release}+github" if source == "conda-forge" else _SUITED
         advice = f"Build it on this machine, or use {other}."
-        detail = "It can be several times slower than the same engine built for this machine."
-        yield Finding("generic_build", side, "warning", f"{build} {fault}.", advice, detail)
+        detail = "That can make it several times slower."
+        told_as_gpu_unused = fault == _NO_BACK_END and leaves_gpu_unused(duel, side)
+        yield Finding("generic_build", side, "warning", f"{build} {fault}.", advice, detail, aside=told_as_gpu_unused)
 
 
 def _fault(duel: Duel, side: Side) -> str:
     """What keeps a side's build from suiting the machine, as the end of a sentence. Empty if nothing does."""
     seen, faults = duel.setups[side], []
     if seen.sees_gpu is False and duel.has_gpus(side):
-        faults.append("has no working back end for this machine's GPU")
+        faults.append(_NO_BACK_END)
     if seen.unused_cpu_features and seen.cpu_share != 0 and seen.setup.get(SetupKey.GPU_LAYERS) != "all":
-        faults.append(f"was compiled without {', '.join(seen.unused_cpu_features)}, which this CPU has")
+        faults.append(f"was compiled without {listed(seen.unused_cpu_features)}, which this CPU has")
     return ", and ".join(faults)

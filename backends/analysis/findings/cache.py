@@ -6,7 +6,6 @@ from typing import Literal
 from backends.analysis.duel import Duel
 from backends.analysis.prompts.cache_tracker import Loss
 from backends.analysis.prompts.cache_use import Change, ChangeKind, MissCause
-from backends.analysis.prompts.conversation import listed
 from backends.engines.table import engine_of
 from backends.model.observations import Finding
 from backends.model.requests import Side
@@ -14,6 +13,14 @@ from backends.model.setup import SetupKey
 
 _NOTICEABLE_MS = 100
 _AROUND_CHARS, _QUOTED_CHARS = 20, 40
+_DEEDS = {
+    ChangeKind.CLOCK: "changed the time in {place}",
+    ChangeKind.TOOL_ORDER: "reordered the tools",
+    ChangeKind.TOOLS: "changed the tools",
+    ChangeKind.DROPPED: "dropped earlier messages",
+    ChangeKind.REASONING: "removed the reasoning from {place}",
+    ChangeKind.TEXT: "changed {place}",
+}
 _CHANGE_FIXES = {
     ChangeKind.CLOCK: "Have the app give only the date there, or put the time in the last message.",
     ChangeKind.TOOL_ORDER: "Have the app send its tools in a fixed order.",
@@ -29,7 +36,7 @@ _MISS_FIXES = {
     MissCause.PROBE: "An app would not have this cost.",
     MissCause.REASONING: "Switch reasoning off, or use a template that keeps it.",
     MissCause.UNKNOWN: (
-        "See whether another program uses this server, and whether its log tells of reading the prompt again: "
+        "Check whether another program uses this server, and look in its log: "
         "some models with sliding-window or recurrent layers cannot reuse a prefix."
     ),
 }
@@ -42,14 +49,14 @@ def prefix_changed(duel: Duel) -> Iterator[Finding]:
         if not changes:
             continue
         loss, change = changes[0]
-        summary = f"{change.words[0].upper()}{change.words[1:]} {_cost(loss, side)}."
+        clause = _changed(duel, side, loss, change)
+        summary = f"{clause[0].upper()}{clause[1:]}."
         where = (
             f"{_request(duel, loss)} differs from {_earlier(loss)} at character {change.char + 1:,} of {change.place}"
         )
         if not duel.private:
             where += f": {_quoted(change, change.before)} became {_quoted(change, change.after)}"
-        others = [f"{other.words} {_cost(each, side)}" for each, other in changes[1:]]
-        also = f" Also, {listed(others)}." if others else ""
+        also = "".join(f" Also, {_changed(duel, side, each, other)}." for each, other in changes[1:])
         detail = f"{where}.{also}{_doubt(losses)}"
         advice = " ".join(_CHANGE_FIXES[each.kind] for _, each in changes)
         yield Finding("prefix_changed", side, _severity(losses), summary, advice, detail)
@@ -61,7 +68,7 @@ def cache_missed(duel: Duel) -> Iterator[Finding]:
         misses = [(loss, loss.first.miss) for loss in losses if loss.first.miss]
         if not misses:
             continue
-        summary = f"The prompt's start was the same, and missing the cache {_cost(_summed(losses), side)}."
+        summary = f"The prompt began as before, but {_redone(duel, _summed(losses), side, 'that part')}."
         causes = []
         for loss, cause in misses:
             more = f" and {loss.requests - 1:,} more" if loss.requests > 1 else ""
@@ -93,21 +100,30 @@ def _severity(losses: list[Loss]) -> Literal["note", "warning"]:
     return "note" if slight else "warning"
 
 
-def _cost(loss: Loss, side: Side) -> str:
-    amount = f"~{loss.tokens:,} tokens" if loss.tokens else "text"
-    again = f"{side.upper()} read {amount} again"
+def _redone(duel: Duel, loss: Loss, side: Side, unknown_amount: str) -> str:
+    """What the server had to do again and what that cost, as the end of a sentence."""
+    server = "the server" if duel.step.observed else side.upper()
+    amount = f"~{loss.tokens:,} tokens" if loss.tokens else unknown_amount
+    redone = f"{server} processed {amount} again"
+    if loss.requests > 1:
+        redone += f" in {_requests(loss.requests)}"
     if loss.timed == loss.bounded:
         about, ms, count = "~", loss.ms, loss.timed
     else:
         about, ms, count = "up to ", loss.most_ms, loss.bounded
     if not count:
-        return f"costs time in {_requests(loss.requests)}: {again}"
+        return redone
     if loss.requests == 1:
-        return f"cost {about}{_time(ms)}: {again}"
-    total = f"{about}{_time(ms)} in {_requests(count)}"
-    if count < loss.requests:
-        total += f", and an unknown time in {loss.requests - count:,} more"
-    return f"costs {about}{_time(ms / count)} on each turn ({total}): {again}"
+        return f"{redone}, which cost {about}{_time(ms)}"
+    total = "in all" if count == loss.requests else f"in the {count:,} that could be timed"
+    return f"{redone}, which cost {about}{_time(ms / count)} a turn ({about}{_time(ms)} {total})"
+
+
+def _changed(duel: Duel, side: Side, loss: Loss, change: Change) -> str:
+    """What was changed and what came of it, as a clause."""
+    sender = "the app" if duel.step.observed else "the chat"
+    deed = _DEEDS[change.kind].format(place=change.place)
+    return f"{sender} {deed}, so {_redone(duel, loss, side, 'the rest of the prompt')}"
 
 
 def _requests(count: int) -> str:

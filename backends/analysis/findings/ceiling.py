@@ -11,8 +11,6 @@ from backends.model.events import BUSY_PERCENT
 from backends.model.observations import Finding
 from backends.model.requests import Side
 
-_SOUND = "Sound set-ups reach from a third to nine tenths, so the share cannot show a fault of 20%."
-
 
 def below_ceiling(duel: Duel) -> Iterator[Finding]:
     for side in duel.sides:
@@ -28,9 +26,9 @@ def below_ceiling(duel: Duel) -> Iterator[Finding]:
         elif few and short.threads_may_explain:
             advice = f"Give it up to {few.cores} threads."
         else:
-            advice = f"To look for the cause, run `llmduel explain` with {side.upper()} as its only side."
+            advice = "To find the cause, run `llmduel explain` on that side alone."
         severity: Literal["note", "warning"] = "note" if short.threads_may_explain else "warning"
-        yield Finding("below_ceiling", side, severity, summary, f"{advice} {_SOUND}", detail)
+        yield Finding("below_ceiling", side, severity, summary, advice, detail)
 
 
 def _shared_the_cpu(duel: Duel, side: Side) -> bool:

@@ -13,7 +13,7 @@ def runs_elsewhere(duel: Duel) -> Iterator[Finding]:
         if not hosts:
             continue
         message = f"{side.upper()}'s model runs on {hosts[0]}, so its prompts are sent there."
-        detail = "Its times include the network, and this machine's gauges are not its own."
+        detail = "Its times include the network, and this machine's sensors say nothing about it."
         if not (duel.step.observed or duel.context_reports):
             detail += " It gets no warm-up and no test prompt."
         advice = "To measure this machine, use a model that `ollama list` shows with a size."

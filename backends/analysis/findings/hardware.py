@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Collection, Iterator
 
 from backends.analysis.duel import Duel
+from backends.analysis.prompts.conversation import listed
 from backends.analysis.run import Run
 from backends.analysis.speed.metrics import decode_tps
 from backends.analysis.speed.pairing import counts
@@ -28,17 +29,22 @@ def thermal_throttle(duel: Duel) -> Iterator[Finding]:
         temps = [each.cpu_temp_c for each in peaks if each.cpu_temp_c]
         clocks = []
     hot = f"{first.throttled_device} at {first.throttled_at}" if first.throttled_at else first.throttled_device
-    heat = f" at up to {max(temps)} °C" if temps else ""
-    clock = f", down to {min(clocks):,} MHz" if clocks else ""
+    readings = [f"{max(temps)} °C"] if temps else []
+    if clocks:
+        readings.append(f"{min(clocks):,} MHz")
+    state = f" ({', '.join(readings)})" if readings else ""
     onset_s = max(0, (first.throttled_t or 0) - duel.measured()[0].started.t)
-    message = f"The {hot} slowed itself for heat{heat}{clock}, so these speeds measure its cooling."
-    detail = f"It began {onset_s:.0f} s in, in round {runs[0].started.round}.{_cost(duel)}"
-    advice = "Wait for it with --cool-to, improve the airflow or lower its power limit."
+    onset = f"{onset_s:.0f} s in, in round {runs[0].started.round}"
+    if cost := _cost(duel):
+        message, detail = f"Thermal throttling {cost}{state}.", f"The {hot} began to throttle {onset}."
+    else:
+        message, detail = f"The {hot} was thermally throttled{state}.", f"That began {onset}."
+    advice = "Improve the airflow, lower its power limit, or let it cool between runs with --cool-to."
     yield Finding("thermal_throttle", _only({run.side for run in runs}), "warning", message, advice, detail)
 
 
 def _cost(duel: Duel) -> str:
-    """A sentence on the first side that was slower while it throttled. Empty if none was."""
+    """What throttling did to the first side that it slowed, as the end of a sentence. Empty if it slowed none."""
     for side in duel.sides:
         rates = [(run, rate) for run in duel.measured(side) if (rate := decode_tps(run))]
         cool = [rate for run, rate in rates if "thermal" not in run.peaks.limits]
@@ -47,16 +53,16 @@ def _cost(duel: Duel) -> str:
             continue
         before, after = statistics.median(cool), statistics.median(hot)
         if after < 0.99 * before:
-            return f" {side.upper()} went from {before:.1f} to {after:.1f} tok/s ({after / before - 1:.0%})."
+            verb = f"slowed {side.upper()} by" if duel.candidates else "cost"
+            return f"{verb} {1 - after / before:.0%}: {before:.1f} tok/s cold, {after:.1f} hot"
     return ""
 
 
 def power_cap(duel: Duel) -> Iterator[Finding]:
     if runs := _limited(duel, "power"):
-        message = "The GPU reached its power limit, which is usual under load and holds the clock down."
-        yield Finding(
-            "power_cap", _only({run.side for run in runs}), "note", message, "Compare only runs made at the same limit."
-        )
+        message = "The GPU reached its power limit, as is usual under load."
+        advice = "Compare these speeds only with runs at the same limit."
+        yield Finding("power_cap", _only({run.side for run in runs}), "note", message, advice)
 
 
 def slowdown_of(duel: Duel, side: Side) -> tuple[float, float] | None:
@@ -74,22 +80,22 @@ def slowdown_of(duel: Duel, side: Side) -> tuple[float, float] | None:
 def slowing_down(duel: Duel) -> Iterator[Finding]:
     slowdowns = {side: fall for side in duel.sides if (fall := slowdown_of(duel, side))}
     if slowdowns:
-        falls = " and ".join(f"{side.upper()} from {a:.1f} to {b:.1f} tok/s" for side, (a, b) in slowdowns.items())
-        message, detail = f"Decode speed fell steadily, {falls}.", "An average depends on how long the test ran."
+        falls = listed(f"from {a:.1f} to {b:.1f} tok/s on {side.upper()}" for side, (a, b) in slowdowns.items())
+        message = f"Decode speed fell steadily, {falls}."
         soaked = duel.started and duel.started.workload == "soak"
         next_step = "check its cooling" if soaked else "run --workload soak to find where it settles"
         advice = f"Heat is the usual cause. Let the machine rest, or {next_step}."
-        yield Finding("slowing_down", _only(slowdowns), "warning", message, advice, detail)
+        yield Finding("slowing_down", _only(slowdowns), "warning", message, advice)
 
 
 def did_not_cool(duel: Duel) -> Iterator[Finding]:
     for started, ended in duel.waits:
         if ended.outcome == "no_sensor":
-            message = f"There is no temperature to read for {started.side.upper()}, so nothing was waited for."
+            message = f"llmduel cannot read {started.side.upper()}'s temperature, so it did not wait for it to cool."
             yield Finding("did_not_cool", None, "note", message, "Leave out --cool-to.")
         elif ended.outcome == "gave_up":
             waited_s = ended.t - started.t
-            message = f"It did not cool to {started.target_c:g} °C: after {waited_s:.0f} s it was at {ended.temp_c} °C."
+            message = f"Cooling to {started.target_c:g} °C timed out after {waited_s:.0f} s, at {ended.temp_c} °C."
             detail = "Later runs did not wait, and may have started warmer."
             advice = f"Use --cool-to {(ended.temp_c or 0) + 2}, or --cool-to off."
             yield Finding("did_not_cool", None, "warning" if started.asked else "note", message, advice, detail)
@@ -107,7 +113,7 @@ def swapping(duel: Duel) -> Iterator[Finding]:
     for side in duel.sides:
         swapped = max((run.peaks.large_swap_bytes or 0 for run in duel.measured(side)), default=0)
         if swapped:
-            message = f"{swapped / 2**30:.1f} GiB of {side.upper()}'s server was swapped out, and is not in its RSS."
+            message = f"{swapped / 2**30:.1f} GiB of {side.upper()}'s server was swapped out, which slows it."
             yield Finding("swapping", side, "warning", message, "Free some memory, or use a smaller model or context.")
 
 

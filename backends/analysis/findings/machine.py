@@ -59,10 +59,10 @@ def spill_finding(side: Side, spill: Spill, all_on_gpu: bool) -> Finding:
 
 
 def shortage_finding(shortage: MemoryShortage, during: str, several_loaded: bool = False) -> Finding:
-    message = f"This machine was short of memory in {shortage.share:.0%} of the readings during {during}"
+    message = f"This machine was short of memory for {shortage.share:.0%} of the time during {during}"
     if shortage.critical:
         message += ", at times critically"
-    detail = "A server that waits for memory is slow, and not evenly."
+    detail = "That makes speeds low and uneven."
     if shortage.swap_growth_bytes >= _NOTABLE_SWAP_BYTES:
         detail = f"Its swap grew by {size_text(shortage.swap_growth_bytes)}. {detail}"
     advice = "Close other programs, or use a smaller model or context length."
@@ -82,11 +82,11 @@ def low_power_finding(signs: MachineSigns, slow_gpus: dict[Side, GpuReading], du
     gpu = next(iter(slow_gpus.values()), None)
     if states:
         message = f"This machine was {' and '.join(states)} during {during}."
-        detail = f"{_stayed_low(gpu)}." if gpu else "That can hold its clocks down, so it may be capable of more."
+        detail = f"{_stayed_low(gpu)}." if gpu else "That can hold its clocks down."
         return Finding("low_power", None, "warning", message, f"{' and '.join(remedies).capitalize()}.", detail)
     if gpu is None:
         return None
-    detail = "Its readings show neither heat nor a power limit as the cause."
+    detail = "Neither heat nor a power limit explains that."
     advice = "Check the power plan, the driver's performance level, and whether its clock is locked."
     side = next(iter(slow_gpus)) if len(slow_gpus) == 1 else None
     return Finding("low_power", side, "warning", f"{_stayed_low(gpu)}.", advice, detail)

@@ -7,19 +7,29 @@ from backends.analysis.duel import Duel
 from backends.analysis.findings.hardware import slowdown_of
 from backends.analysis.prompts.conversation import listed
 from backends.analysis.setups.server_change import server_change
+from backends.analysis.setups.slow_settings import works_on_cpu
 from backends.analysis.speed.fairness import sharing_a_device
-from backends.analysis.speed.figures import DECODE, TTFT
+from backends.analysis.speed.figure import Figure
+from backends.analysis.speed.figures import DECODE, PREFILL, TOTAL, TTFT
 from backends.analysis.speed.pairing import counts, measures
 from backends.analysis.speed.stalls import stalling
 from backends.analysis.speed.stats import outliers
+from backends.analysis.speed.verdicts import asked_figures, verdict
 from backends.model.events import BUSY_PERCENT
 from backends.model.observations import Finding
+from backends.model.requests import Side
+from backends.model.setup import SetupKey
 
 _FEWEST_SAMPLES = 4
 _BUSY_GPU_PERCENT = 10
 """Programs take turns on a GPU, so all of that time is lost to the server."""
+_SPARE_BESIDE_A_GPU_PERCENT = 70
+"""A server whose model is on the GPU needs a core or two to feed it."""
+_LOAD_NOISE_PERCENT = 5
 # Each figure with its unit, and the least that counts as far from its median: a share, and an amount.
-_OUTLYING = ((DECODE, "tok/s", 0.2, 0), (TTFT, "ms TTFT", 0.5, 50))
+_OUTLYING = ((DECODE, "tok/s", 0.2, 0), (TTFT, "ms", 0.5, 50))
+_MOVED_BY = {DECODE.key: (DECODE, TOTAL), TTFT.key: (TTFT, PREFILL, TOTAL)}
+"""By the key of an outlying figure: the figures whose result it can move."""
 
 
 def contention(duel: Duel) -> Iterator[Finding]:
@@ -28,7 +38,7 @@ def contention(duel: Duel) -> Iterator[Finding]:
         message = "Both sides ran at once on one machine, so each slowed the other."
         if len(duel.sides) > 2:
             message = f"{listed(sharing)} each ran at once with another side on the same machine, which slowed them."
-        yield Finding("contention", None, "warning", message, "Use alternating mode to compare speed.")
+        yield Finding("contention", None, "warning", message, "To compare speeds, use --mode alternating.")
 
 
 def model_loaded(duel: Duel) -> Iterator[Finding]:
@@ -42,19 +52,34 @@ def model_loaded(duel: Duel) -> Iterator[Finding]:
 
 
 def busy_machine(duel: Duel) -> Iterator[Finding]:
-    if seen := _busy_gpu(duel) or _busy_cpu(duel):
-        advice = "Stop that work, or wait until it has finished."
-        yield Finding("busy_machine", None, "warning", seen, advice, "That slows a server, and not evenly.")
-
-
-def _busy_cpu(duel: Duel) -> str | None:
+    advice = "That makes speeds low and uneven: stop that work, or wait for it to finish."
+    if seen := _busy_gpu(duel):
+        yield Finding("busy_machine", None, "warning", seen, advice)
+        return
     samples = [percent for run in duel.measured() for percent in run.peaks.background_percents]
-    if len(samples) < _FEWEST_SAMPLES:
-        return None
-    usual = statistics.median(samples)
-    if usual < BUSY_PERCENT:
-        return None
-    return _others_used(usual, "the CPU", (duel.timeline or duel.readings)[-1].cpu.busiest)
+    if len(samples) < _FEWEST_SAMPLES or (percent := statistics.median(samples)) < BUSY_PERCENT:
+        return
+    seen = _others_used(percent, "the CPU", (duel.timeline or duel.readings)[-1].cpu.busiest)
+    here = [side for side in duel.sides if any(run.peaks.background_percents for run in duel.measured(side))]
+    if any(percent > _spare_cpu_percent(duel, side) for side in here):
+        yield Finding("busy_machine", None, "warning", seen, advice)
+    else:
+        on_gpus = all(works_on_cpu(duel, side) is False for side in here)
+        detail = "That left enough cores, but may have taken some of the memory's bandwidth."
+        yield Finding("busy_machine", None, "note", seen, "", "" if on_gpus else detail, aside=on_gpus)
+
+
+def _spare_cpu_percent(duel: Duel, side: Side) -> float:
+    """How much of the CPU other processes can use before they take cores from a side. 0 where that is not known."""
+    seen = duel.setups.get(side)
+    if seen is None:
+        return 0
+    if works_on_cpu(duel, side) is False:
+        return _SPARE_BESIDE_A_GPU_PERCENT
+    threads = seen.setup.get(SetupKey.THREADS)
+    if not (isinstance(threads, int) and threads > 0 and seen.fast_cores):
+        return 0
+    return 100 * (1 - threads / seen.fast_cores) + _LOAD_NOISE_PERCENT
 
 
 def _busy_gpu(duel: Duel) -> str | None:
@@ -75,8 +100,8 @@ def _busy_gpu(duel: Duel) -> str | None:
 
 
 def _others_used(percent: float, device: str, busiest: str | None) -> str:
-    culprit = f", above all {busiest}" if busiest else ""
-    return f"Other processes used {percent:.0f}% of {device} during the runs{culprit}."
+    culprit = f", mostly {busiest}," if busiest else ""
+    return f"Other processes{culprit} used {percent:.0f}% of {device}."
 
 
 def timer_late(duel: Duel) -> Iterator[Finding]:
@@ -90,9 +115,9 @@ def timer_late(duel: Duel) -> Iterator[Finding]:
     if spoiled:
         whose = "Its" if len(spoiled) == 1 else f"In {len(spoiled)} runs, the"
         left_out = ", so that round is left out of the verdict" if duel.candidates else ""
-        effect = f"{whose} first or last chunk was stamped late{left_out}."
-    message = f"llmduel's timing loop was {ms:,.0f} ms or more late in {run.side.upper()}'s round {run.started.round}."
-    advice = "Run again on a quieter machine, or leave llmduel a core."
+        effect = f"{whose} first or last chunk was timed late{left_out}."
+    message = f"llmduel's timer ran at least {ms:,.0f} ms late in {run.side.upper()}'s round {run.started.round}."
+    advice = "Run again on a quieter machine, or leave one core free for llmduel."
     yield Finding("timer_late", None, "warning" if spoiled else "note", message, advice, effect)
 
 
@@ -106,10 +131,10 @@ def stalls_often(duel: Duel) -> Iterator[Finding]:
             continue
         message = (
             f"{found.side.upper()} stalled in {len(found.stalled)} of {found.rounds} rounds, and "
-            f"{found.other.upper()} in {len(found.others) or 'none'}: it paused, or fell far below its own usual speed."
+            f"{found.other.upper()} in {len(found.others) or 'none'}."
         )
-        detail = "A verdict describes the usual round, and may not show this."
-        advice = "See each round with `llmduel report --format csv`, and the server's log for what it did meanwhile."
+        detail = "It paused or fell far below its usual speed, which the verdict may not show."
+        advice = "Find those rounds with `llmduel report --format csv`, and look them up in the server's log."
         yield Finding("stalls_often", found.side, "warning", message, advice, detail)
 
 
@@ -130,7 +155,16 @@ def outlier(duel: Duel) -> Iterator[Finding]:
             values = [value for _, value in measured]
             for place in outliers(values, share, gap):
                 message = (
-                    f"In round {measured[place][0]}, {side.upper()} had {values[place]:,.1f} {unit} against its usual "
-                    f"{statistics.median(values):,.1f}."
+                    f"In round {measured[place][0]}, {side.upper()}'s {figure.title} was {values[place]:,.1f} {unit}, "
+                    f"against its usual {statistics.median(values):,.1f}."
                 )
-                yield Finding("outlier", side, "note", message, advice)
+                yield Finding("outlier", side, "note", message, advice, aside=not _left_open(duel, side, figure))
+
+
+def _left_open(duel: Duel, side: Side, outlying: Figure) -> bool:
+    """Whether a figure that was asked about depends on the outlying one, and has no verdict in spite of it."""
+    asked = [figure for figure in asked_figures(duel) if figure in _MOVED_BY[outlying.key]]
+    if not duel.candidates:
+        return bool(asked)
+    others = duel.candidates if side == "a" else [side]
+    return any(verdict(duel, figure, other).outcome == "undecided" for figure in asked for other in others)

@@ -23,9 +23,9 @@ def truncated(duel: Duel) -> Iterator[Finding]:
     for run in _first_of_each_side(duel, lambda run: check_prompt(run).state == "truncated"):
         check = check_prompt(run)
         read = f"read {check.read:,}" if check.read else "read only part"
-        seen = f"{run.side.upper()} {read} of the prompt's {_sent(check)}, and did not say so."
+        seen = f"{_server(run)} {read} of the prompt's {_sent(check)}, and did not say so."
         if run.counted and (key := run.counted.count.ignored_history):
-            seen = f"{run.side.upper()} ignored {key}, so it read none of the earlier turns, and did not say so."
+            seen = f"{_server(run)} ignored {key}, so it read none of the earlier turns, and did not say so."
         cause, shrink = _dominant(run, check, duel.private)
         lost = (_omitted(run), _lost_tools(run), _dropped(run), _truncated_part(run, check, duel.private))
         only_template = lost_text.by_template(run) and lost_text.losses(run) == lost_text.by_template(run)
@@ -52,7 +52,7 @@ def context_shift(duel: Duel) -> Iterator[Finding]:
         if duel.measured() and (use := lost_text.context_use(run)):
             message = (
                 f"{run.side.upper()}'s context shifted during the reply: prompt and reply came to {use[0]:,} tokens "
-                f"with a context length of {use[1]:,}, so the oldest were forgotten on the way."
+                f"with a context length of {use[1]:,}, so it dropped the oldest."
             )
             origin = origin_of_context(run.backend, use[1])
             yield Finding("context_shift", run.side, "warning", message, _advice(duel, run), origin)
@@ -61,7 +61,7 @@ def context_shift(duel: Duel) -> Iterator[Finding]:
 def stopped_at_window(duel: Duel) -> Iterator[Finding]:
     for run in _first_of_each_side(duel, lambda run: lost_text.stopped_at(run) == "window"):
         if duel.measured() and (use := lost_text.context_use(run)):
-            message = f"{run.side.upper()}'s reply stopped when it had filled the context length of {use[1]:,}."
+            message = f"{run.side.upper()}'s reply stopped because it filled the context length of {use[1]:,}."
             origin = origin_of_context(run.backend, use[1])
             yield Finding("stopped_at_window", run.side, "note", message, _advice(duel, run), origin)
 
@@ -73,13 +73,20 @@ def cached_prefill(duel: Duel) -> Iterator[Finding]:
         if not (duel.step.observed or replays or duel.turn > 1) and cache_hit(run):
             cached = run.usage.cached_tokens
             what = f"took {cached:,} prompt tokens" if cached else "seems to have taken the prompt"
-            message = f"{run.side.upper()} {what} from its cache, so its TTFT is not that of a new prompt."
+            message = f"{run.side.upper()} {what} from its cache, so its TTFT is lower than for a new prompt."
             advice = "Use --cache bust to time a new prompt."
             if run.started.marker:
-                advice = "It reuses text past the marker. Switch that off on the server, as with --cache-reuse 0."
+                advice = (
+                    "It reuses its cache even when a prompt's start differs: turn that off, as with --cache-reuse 0."
+                )
             elif duel.started and duel.started.cache == "bust":
                 advice = "The prompt left no room for a cache marker. Raise the context length, or lower --max-tokens."
             yield Finding("cached_prefill", run.side, "warning", message, advice)
+
+
+def _server(run: Run) -> str:
+    """The subject of a sentence. A watch has only the one server."""
+    return "The server" if run.request else run.side.upper()
 
 
 def _sent(check: PromptCheck) -> str:
@@ -89,7 +96,7 @@ def _sent(check: PromptCheck) -> str:
 
 
 def _refused(run: Run, check: PromptCheck) -> str:
-    opening, reply = f"{run.side.upper()} refused the prompt's {_sent(check)}", run.settings["max_tokens"]
+    opening, reply = f"{_server(run)} refused the prompt's {_sent(check)}", run.settings["max_tokens"]
     if not check.context:
         return f"{opening} as too many."
     length = f"its context length of {check.context:,}"
@@ -174,7 +181,7 @@ def _truncated_part(run: Run, check: PromptCheck, private: bool) -> str:
     rule = run.engine.truncation_rule(check.context, check.read)
     because = f" {rule.description}." if rule else ""
     if not lost_text.cut_is_placed(run):
-        return f"It left out {amount}; which ones, it does not tell.{because}"
+        return f"It left out {amount}, and does not say which.{because}"
     spans = lost_text.cut_spans(run)
     # A quotation from the messages would pass over the tools that went with them.
     if private or run.prompt.tools or not spans:
@@ -186,7 +193,7 @@ def _truncated_part(run: Run, check: PromptCheck, private: bool) -> str:
     if first is not last or len(opening) > 2 * _QUOTED_WORDS or first.end - first.start > _QUOTED_CHARS:
         start, end = " ".join(opening[:_QUOTED_WORDS]), " ".join(closing[-_QUOTED_WORDS:])
         place = f"from “{start[:_QUOTED_CHARS]}” to “{end[-_QUOTED_CHARS:]}”"
-    return f"It truncated {amount} near the start: by inference, {place}.{because}"
+    return f"It truncated {amount} near the start, probably {place}.{because}"
 
 
 def _bounds(run: Run, check: PromptCheck) -> str:

@@ -11,9 +11,11 @@ from backends.analysis.replies.tool_calls import CallFault, Flaw
 from backends.analysis.run import Run
 from backends.analysis.speed import metrics
 from backends.model.observations import Finding
+from backends.model.requests import Side
+from backends.model.setup import SetupKey
 
 _QUOTED_CHARS, _FAULT_CHARS = 30, 120
-_CHECK_TEMPLATE = "If another server's call is sound, compare the chat templates and the builds."
+_CHECK_TEMPLATE = "If another server gets the call right, compare the chat templates and the builds."
 _FLAWS = {
     Flaw.NOT_OFFERED: ("called {tool}, which the request did not offer", _CHECK_TEMPLATE),
     Flaw.NOT_JSON: ("called {tool} with arguments that are not a JSON object", _CHECK_TEMPLATE),
@@ -38,8 +40,9 @@ def outputs_differ(duel: Duel) -> Iterator[Finding]:
         quotes = "" if duel.private else f": A has “{a}”, {side.upper()} has “{b}”"
         whose = f"A's and {side.upper()}'s" if several else "The"
         message = f"{whose} replies differ at word {divergence.word:,} in {divergence.place}{quotes}."
-        advice = "Builds, templates and settings can each change a reply, even at temperature 0."
-        yield Finding("outputs_differ", side if several else None, "note", message, advice)
+        advice = "That is common between builds: `llmduel quality` tells whether it matters."
+        # A command with several duels is about speed, and changes the very things that change a reply.
+        yield Finding("outputs_differ", side if several else None, "note", message, advice, aside=duel.step.has_parts)
 
 
 def _opening(text: str) -> str:
@@ -53,8 +56,8 @@ def not_repeatable(duel: Duel) -> Iterator[Finding]:
     for side in duel.sides:
         greedy = duel.started and duel.started.settings[side].get("temperature") == 0
         if greedy and agreement.repeatable(duel, side) is False:
-            message = f"{side.upper()} gave different replies to one prompt, so a difference may be chance."
-            advice = "Cache reuse and batching both change the arithmetic. Try one slot."
+            message = f"{side.upper()} gave two different replies to the same prompt at temperature 0."
+            advice = "Cache reuse and batching can cause that: try --slots 1."
             yield Finding("not_repeatable", side, "note", message, advice)
 
 
@@ -64,8 +67,17 @@ def reply_loops(duel: Duel) -> Iterator[Finding]:
     if sides:
         side = sides[0] if len(sides) == 1 else None
         whose = f"{side.upper()}'s reply ends" if side else f"The replies of {listed(map(str.upper, sides))} end"
-        message = f"{whose} in a loop, which speculative decoding runs through unusually fast."
-        yield Finding("reply_loops", side, "note", message, "Try another prompt, or --set repeat_penalty=1.1.")
+        message = f"{whose} in a loop, which inflates the speed of speculative decoding."
+        advice = "Try another prompt, or --set repeat_penalty=1.1."
+        without_drafts = all(_drafts_nothing(duel, each) for each in sides)
+        yield Finding("reply_loops", side, "note", message, advice, aside=without_drafts)
+
+
+def _drafts_nothing(duel: Duel, side: Side) -> bool:
+    """Whether a side is seen to run without speculative decoding, so that a loop does not change its speed."""
+    setup = duel.setups[side].setup if side in duel.setups else {}
+    is_off = setup.get(SetupKey.SPECULATIVE_DECODING, "not seen") in (None, False, "none", "0")
+    return is_off and not any(run.usage.draft_tokens for run in duel.measured(side))
 
 
 def runaway_reply(duel: Duel) -> Iterator[Finding]:
@@ -130,7 +142,7 @@ def unseen_output(duel: Duel) -> Iterator[Finding]:
             message = f"{side} sent output in “{run.unread.field}”, which llmduel does not read."
             yield Finding("unseen_output", run.side, "warning", message, advice, f"That run has no {lost}.")
         elif run.ok and metrics.began_unseen(run):
-            message = f"{side} counted {run.usage.reasoning_tokens:,} reasoning tokens and sent none."
+            message = f"{side} counted {run.usage.reasoning_tokens:,} reasoning tokens, but streamed none."
             yield Finding("unseen_output", run.side, "warning", message, advice, "That run has no TTFT.")
 
 
@@ -140,7 +152,6 @@ def needle_missed(duel: Duel) -> Iterator[Finding]:
         if answer and run.ok and answer not in agreement.whole(run).replace(",", ""):
             intact = check_prompt(run).state == "intact"
             cause = "It read the whole prompt, so the model overlooked it." if intact else "It may never have read it."
-            message = f"{run.side.upper()} did not give back the code planted in the middle of the prompt."
-            yield Finding(
-                "needle_missed", run.side, "warning", message, "`llmduel context` tells the two apart.", cause
-            )
+            advice = "" if intact else "`llmduel context` finds out how much of a prompt it reads."
+            message = f"{run.side.upper()} did not find the code that was planted in the middle of the prompt."
+            yield Finding("needle_missed", run.side, "warning", message, advice, cause)

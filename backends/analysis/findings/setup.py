@@ -6,17 +6,14 @@ from backends.analysis.duel import Duel
 from backends.analysis.findings.replies import unwanted_reasoning
 from backends.analysis.prompts.context_advice import for_asked_context
 from backends.analysis.prompts.conversation import listed
-from backends.analysis.setups.side_by_side import SetupRow, setup_rows
 from backends.analysis.setups.slow_settings import slow_settings, spelled_change
 from backends.engines.table import engine_of
 from backends.model.observations import Backend, Finding
 from backends.model.requests import Side
-from backends.model.setup import CONTEXT_PADDING, SetupKey, Source
+from backends.model.setup import CONTEXT_PADDING, SetupKey
 from backends.model.step import PLAIN
 from backends.protocols.left_out import FIXED_NAMES, HINTS, left_out
 
-_WEIGHTS = (SetupKey.QUANTISATION, SetupKey.WEIGHTS, SetupKey.WEIGHTS_DIGEST, SetupKey.PARAMETERS)
-_NAMED_ELSEWHERE = (SetupKey.TEMPLATE, SetupKey.CPU_SHARE)
 _OVERSHOOT_TOKENS = 8
 _MOST_NAMED = 12
 
@@ -32,12 +29,10 @@ def setting_ignored(duel: Duel) -> Iterator[Finding]:
         if lost := _left_out(duel, side, backend):
             warns = warns or not HINTS.issuperset(lost)
             shown = _part_names(lost, duel.private)
-            seen = f"{side.upper()} does not take these parts of the request on this route: {shown}."
+            seen = f"{side.upper()} ignores these parts of the request on this route: {shown}."
             known.append(("", seen, _advice_on_left_out(duel, side, backend)))
         if doubts:
-            seen = (
-                f"Unconfirmed: {side.upper()} may drop {', '.join(doubts)} without a word, as servers do unknown keys."
-            )
+            seen = f"{side.upper()} may ignore {', '.join(doubts)}: servers drop unknown keys without an error."
             known.append(("", seen, "Check the spelling against the server's API."))
         if known:
             first, *rest = dict.fromkeys(seen for _, seen, _ in known)
@@ -70,7 +65,7 @@ def _advice_on_left_out(duel: Duel, side: Side, backend: Backend) -> str:
     passed_over = engine.passes_over.get(prompt.api, frozenset())
     if prompt.api != backend.api and prompt.api in engine.apis and not left_out(prompt, prompt.api, passed_over):
         return f"--api {side}:{prompt.api} sends the request as it was saved."
-    return "Take them out of the request to ask every side the same."
+    return "Take them out, so that every side gets the same request."
 
 
 def unapplied_settings(duel: Duel, side: Side) -> set[str]:
@@ -94,7 +89,7 @@ def _unapplied(duel: Duel, side: Side, backend: Backend) -> Iterator[tuple[str, 
     ignored = [key for each in backends for key in each.ignored]
     for key in dict.fromkeys(ignored):
         if key in asked_for and not (key == "num_ctx" and context):
-            yield key, f"{name} does not read {key} on this route.", advice_on_ignored(backend, side, key)
+            yield key, f"{name} ignores {key} on this route.", advice_on_ignored(backend, side, key)
     if asked and context and not in_force:
         if backend.trained_context == context < asked:
             advice = f"This model was trained on at most {context:,} tokens."
@@ -108,7 +103,7 @@ def _unapplied(duel: Duel, side: Side, backend: Backend) -> Iterator[tuple[str, 
         yield "slots", f"{name} has {slots} slots, not the {backend.asked_slots} asked for.", "Set them on the server."
     # One --model for all sides names the model for the side that has several.
     if backend.asked_model and all(other.model != backend.asked_model for other in duel.backends.values()):
-        seen = f"{name} answers to any name, and ran {backend.model} in place of {backend.asked_model}."
+        seen = f"{name} ran {backend.model} and not {backend.asked_model}: it accepts any model name."
         yield "model", seen, "Start the server with that model."
     for run in runs:
         yield from unwanted_reasoning(run)
@@ -137,50 +132,6 @@ def slow_setting(duel: Duel) -> Iterator[Finding]:
     yield Finding("slow_setting", "a", "warning", message, f"{advice}`llmduel explain` measures the gain.", detail)
 
 
-def settings_differ(duel: Duel) -> Iterator[Finding]:
-    if not duel.measured() or not duel.candidates:
-        return
-    against_a = (row for side in duel.candidates for row in setup_rows(duel, "a", side))
-    keys = {row.key for row in against_a if row.differs and not row.ignored}
-    differing = [row for row in setup_rows(duel) if row.key in keys and row.key not in _NAMED_ELSEWHERE]
-    weights = [row for key in _WEIGHTS for row in differing if row.key == key]
-    others = "; ".join(_contrast(row) for row in differing if row not in weights)
-    if weights:
-        known = ((side, value) for side, value in weights[0].values.items() if value)
-        each = listed(f"{side.upper()} {duel.backends[side].model} ({value})" for side, value in known)
-        message = f"The sides run different weights, {each}, so this compares the models"
-        builds = {(backend.engine, backend.version) for backend in duel.backends.values()}
-        one_known_build = len(builds) == 1 and all(version for _, version in builds)
-        if one_known_build and not others:
-            yield Finding("settings_differ", None, "note", f"{message}.", "")
-        else:
-            message += " as well as the servers."
-            advice = "To compare servers, load one file in each."
-            detail = f"Also: {others}." if others else ""
-            yield Finding("settings_differ", None, "warning", message, advice, detail)
-    elif others:
-        message = f"The set-ups differ, which may account for a gap: {others}."
-        advice = "Make them equal, unless they are what you are testing."
-        yield Finding("settings_differ", None, "note", message, advice)
-    for side, backend in duel.backends.items():
-        if backend.ignored:
-            message = f"{side.upper()} does not take these settings: {', '.join(backend.ignored)}."
-            yield Finding("settings_differ", side, "note", message, "Set them on the server, if they matter.")
-
-
-def _contrast(row: SetupRow) -> str:
-    assumed = [side for side, source in row.sources.items() if source is Source.DEFAULT]
-    values = {side: f"{value} (assumed)" if side in assumed else value for side, value in row.values.items()}
-    if len(values) == 2:
-        return f"{row.name} {values['a']} against {values['b']}"
-    sharing: dict[str, list[str]] = {}
-    for side, value in values.items():
-        if value:
-            sharing.setdefault(value, []).append(side.upper())
-    each = (f"{value} on {'/'.join(sides)}" for value, sides in sharing.items())
-    return f"{row.name} {listed(each)}"
-
-
 def template_differs(duel: Duel) -> Iterator[Finding]:
     rendered = {}
     for side in duel.sides:
@@ -198,12 +149,11 @@ def template_differs(duel: Duel) -> Iterator[Finding]:
     ]
     if others:
         sizes = listed([f"{a.tokens:,} tokens on A", *others])
-        message = f"The chat templates differ: one prompt comes to {sizes}."
-        detail = "The models are not asked quite the same."
-        advice = "Give each a --system text, or use --raw."
+        message = f"The chat templates differ: the same prompt comes to {sizes}."
+        advice = "To send every side the same text, give --system or --raw."
         if any(run.prompt.tools or run.prompt.images for run in duel.measured("a")):
             advice = "Give each server the same chat template, unless that is what you are testing."
-        yield Finding("template_differs", None, "note", message, advice, detail)
+        yield Finding("template_differs", None, "note", message, advice)
 
 
 def workload_too_long(duel: Duel) -> Iterator[Finding]:

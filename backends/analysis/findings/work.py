@@ -17,8 +17,8 @@ def server_changed(duel: Duel) -> Iterator[Finding]:
                 f"{side.upper()}'s {change.name} changed from {change.before} to {change.after} "
                 f"in round {change.round}."
             )
-            advice = "Run again, and leave the server as it is meanwhile."
-            yield Finding("server_changed", side, "warning", message, advice, "Its figures mix the two.")
+            advice = "Run again, and do not change the server during the run."
+            yield Finding("server_changed", side, "warning", message, advice, "Its figures are a mix of both.")
 
 
 def count_mismatch(duel: Duel) -> Iterator[Finding]:
@@ -44,8 +44,8 @@ def tokens_differ(duel: Duel) -> Iterator[Finding]:
     for side in duel.candidates:
         if sizes := token_sizes(pairs(duel, side)):
             message = (
-                f"A token of {side.upper()}'s is {sizes.b:.2f} characters and one of A's is {sizes.a:.2f}, so their "
-                "tok/s cannot be compared."
+                f"{side.upper()}'s tokens average {sizes.b:.2f} characters and A's {sizes.a:.2f}, so their tok/s "
+                "cannot be compared."
             )
             advice = "Go by the verdict, which compares text per second."
             yield Finding("tokens_differ", side, "warning", message, advice)
@@ -59,7 +59,7 @@ def drafts_repeated(duel: Duel) -> Iterator[Finding]:
             continue
         message = (
             f"{side.upper()}'s speculative decoding drafted from its own earlier replies in {len(repeated)} of "
-            f"{len(runs)} runs, which it cannot do for a new prompt."
+            f"{len(runs)} runs, which a new prompt would not allow."
         )
         left_out = "Those runs are left out of its decode speed." if len(repeated) < len(runs) else ""
         advice = "Restart the server, and send each prompt once: --workload FILE, with ten prompts or more."

@@ -32,11 +32,11 @@ class Undecided(Enum):
     TOO_EARLY = "too early to tell"
     TOO_NOISY = "the gap is within the noise"
     OUT_OF_REACH = "too noisy to decide within the limit"
-    ONE_START = "the gap was not tried on a second start"
+    ONE_START = "the gap was not checked after a restart"
     NEAR_TOLERANCE = "too close to the tolerance"
     NOT_MEASURABLE = "not measurable"
     FAILED = "{culprit} failed"
-    TIMER_LATE = "llmduel's timing was late"
+    TIMER_LATE = "llmduel's timer ran late"
     SLOW_ROUNDS = "{culprit} was far slower in some rounds"
 
 

@@ -70,8 +70,8 @@ def cache_missed(duel: Duel) -> Iterator[Finding]:
         found = reuse(part, side)
         if found.reused is not False:
             continue
-        message = f"{side.upper()} did not reuse its prompt cache, and read the context again."
-        detail = "That costs time, and the prefill speed of the newest part. Its decode speed holds."
+        message = f"{side.upper()} did not reuse its prompt cache, and processed the whole context again."
+        detail = "So its prefill speed at that depth is not known. Its decode speed is not affected."
         if found.inferred:
             detail += " The server reports no cached tokens, so this is inferred from its prefill times."
         advice = (
@@ -88,8 +88,8 @@ def needle_missed(duel: Duel) -> Iterator[Finding]:
     for side in part.sides:
         if recall(part, side) is False:
             shallowest = part.shallower[0].point.depth
-            message = f"{side.upper()} did not repeat the planted code, which it did at depth {shallowest:,}."
-            advice = "That is one question. Try the model on a task of your own at this length."
+            message = f"{side.upper()} did not find the planted code, although it did at depth {shallowest:,}."
+            advice = "That is only one question: try a task of your own at this length."
             yield Finding("needle_missed", side, "warning", message, advice)
 
 

@@ -1,6 +1,5 @@
 """`llmduel explain` with one side: is it as fast as it should be, and why not?"""
 
-import re
 from dataclasses import replace
 
 from backends.analysis.duel import Duel
@@ -9,6 +8,7 @@ from backends.analysis.speed.figures import DECODE, PREFILL
 from backends.commands import CHANGES_SERVERS, Command
 from backends.commands.diagnose.diagnosis import DiagnosisPart
 from backends.commands.diagnose.job import diagnosis_job
+from backends.commands.diagnose.suspects import suspects
 from backends.duel.comparison import Job
 from backends.duel.plan import PREFILL_TOKENS, Plan
 from backends.model.observations import Finding
@@ -24,8 +24,16 @@ class Diagnose(Command):
         return experiment.only(experiment.parts[0])
 
     def placed(self, finding: Finding, duel: Duel) -> Finding:
-        """Takes out the advice to run this very command."""
-        return replace(finding, advice=re.sub(r"[^.]*`llmduel explain`[^.]*\.", "", finding.advice).strip())
+        """The headline gives the share of the ceiling, and the table of suspects what llmduel can try and its cost.
+
+        For a suspect that no setting removes, the finding adds only the evidence and the next step.
+        """
+        if finding.code == "below_ceiling":
+            return replace(finding, advice="", aside=True)
+        own = [suspect for suspect in suspects(duel) if suspect.code == finding.code]
+        if not own:
+            return finding
+        return replace(finding, detail="", aside=finding.aside or any(suspect.change for suspect in own))
 
     def failed(self, experiment: Experiment) -> bool:
         """A trial that fails is a result."""

@@ -72,7 +72,7 @@ def suspects(duel: Duel) -> list[Suspect]:
     """Likeliest first."""
     if "a" not in duel.backends or not any(run.ok for run in duel.measured()):
         return []
-    found = [Suspect(code, *words) for code, words in _FROM_FINDINGS.items() if any(RULES[code](duel))]
+    found = [Suspect(code, *words) for code, words in _FROM_FINDINGS.items() if _is_raised(code, duel)]
     if _busy_in_short_runs(duel) and not any(each.code == "busy_machine" for each in found):
         found.append(Suspect("busy_machine", *_FROM_FINDINGS["busy_machine"]))
     found += [Suspect(each.code, each.title, each.cost, each.change, each.figure) for each in slow_settings(duel, "a")]
@@ -81,6 +81,10 @@ def suspects(duel: Duel) -> list[Suspect]:
         change = {str(SetupKey.FLASH_ATTENTION): True}
         found.append(Suspect("flash_attention", "the lack of flash attention", "prefill, 5% to 30%", change, PREFILL))
     return sorted(found, key=lambda suspect: _LIKELIEST_FIRST.index(suspect.code))
+
+
+def _is_raised(code: str, duel: Duel) -> bool:
+    return any(not finding.aside for finding in RULES[code](duel))
 
 
 def _background_percents(duel: Duel) -> list[float]:

@@ -18,8 +18,10 @@ class Explain(Command):
         return experiment.only(experiment.parts[0])
 
     def placed(self, finding: Finding, duel: Duel) -> Finding:
-        """Takes the advice out of the finding that the set-ups differ: the steps are the advice."""
-        return replace(finding, advice="") if finding.code == "settings_differ" and not finding.side else finding
+        """The steps say how the settings differ and what to do about it. Other weights are still a warning."""
+        if finding.code == "settings_differ" and not finding.side:
+            return replace(finding, advice="", aside=finding.severity == "note")
+        return finding
 
     def failed(self, experiment: Experiment) -> bool:
         """Whether a run of the first or the last part failed. A step that fails is a result."""

@@ -67,8 +67,9 @@ def test_a_clock_in_the_system_prompt_is_shown_with_what_it_costs(reports):
         assert run.cache.lost_ms == pytest.approx(run.usage.prefill_ms - usual.usage.prefill_ms, rel=0.02)
     (finding,) = findings(server)
     total_s = sum(run.cache.lost_ms for run in runs[1:]) / 1000
-    cost = f"~{total_s / 2:.1f} s on each turn (~{total_s:.1f} s in 2 requests)"
-    assert finding.summary.startswith(f"A clock in the system prompt costs {cost}")
+    cost = f"~{total_s / 2:.1f} s a turn (~{total_s:.1f} s in all)"
+    assert finding.summary.startswith("The app changed the time in the system prompt, so the server processed ~")
+    assert finding.summary.endswith(f"tokens again in 2 requests, which cost {cost}.")
     assert finding.detail.startswith("Request 2 differs from request 1 at character 17 of the system prompt: ")
     assert "“The time is 12:00." in finding.detail and "became “The time is 12:01." in finding.detail
     assert ("inferred" in finding.detail) is not reports
@@ -111,7 +112,7 @@ def test_a_clock_before_the_instructions_of_one_turn_requests_is_found(reports, 
     runs = commands(server := CachedServer(slots=1, reports=reports), systems)
     assert [run.flags for run in runs] == [(), ("prefix_changed",), ("prefix_changed",)]
     assert runs[1].cache.lost_tokens == pytest.approx(runs[1].usage.prompt_tokens, rel=0.1)
-    assert told(server)["prefix_changed"].summary.startswith("A clock in the system prompt costs")
+    assert told(server)["prefix_changed"].summary.startswith("The app changed the time in the system prompt, so")
 
 
 def test_other_text_that_differs_in_every_one_turn_request_is_found_at_its_third_version():

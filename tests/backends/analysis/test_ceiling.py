@@ -84,7 +84,7 @@ def test_the_finding_on_a_generic_build():
     (finding,) = below_ceiling(on_cpu(SMOL, 13.1))
     assert finding.summary == "A decodes at 13.1 tok/s, only 8% of what this CPU's memory allows."
     assert finding.detail.startswith("Each token reads 274 MB, so 43 GB/s allows 157 tok/s.")
-    assert "cannot show a fault of 20%" in finding.advice
+    assert "`llmduel explain`" in finding.advice
 
 
 def test_on_a_busy_machine_the_advice_is_to_stop_the_other_work():

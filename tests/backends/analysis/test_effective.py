@@ -54,7 +54,7 @@ def test_an_assumed_default_is_called_that_and_is_not_passed_on():
     for side, batch, source in (("a", 2048, Source.DEFAULT), ("b", 64, Source.FLAG)):
         duel.apply(events.SetupSeen(0, side, {SetupKey.BATCH: batch}, sources={SetupKey.BATCH: source}))
     duel.round_at(1, 50, 50)
-    assert any("batch 2048 (assumed) against 64" in finding.message for finding in findings(duel))
+    assert any("batch (A: presumably 2048; B: 64)" in finding.message for finding in findings(duel))
     assert [change.assumed for change in changes(duel, "b")] == [(False, True)]
     launcher = Launcher(LaunchSpec(program=Path("llama-server"), model_text="m.gguf"))
     varied, notice = made_like(duel, "b", Target(Address("127.0.0.1", launcher.port), managed=launcher), "a")

@@ -39,7 +39,8 @@ def test_noise_and_one_slow_run_are_no_slide():
 
 def test_an_outlier_is_a_note_that_names_its_round():
     (finding,) = findings(at_rates([50, 51, 30, 50, 49, 50], [50] * 6))
-    assert (finding.code, finding.severity, finding.message[:27]) == ("outlier", "note", "In round 3, A had 30.0 tok/")
+    assert (finding.code, finding.severity) == ("outlier", "note")
+    assert finding.message.startswith("In round 3, A's decode speed was 30.0 tok/s")
 
 
 def test_p95_is_the_slow_end_and_needs_twenty_runs():
@@ -74,8 +75,8 @@ def test_other_weights_with_other_settings_are_a_warning_and_either_alone_a_note
         "settings_differ", None
     ]
     assert (weights.severity, threads.severity, both.severity) == ("note", "note", "warning")
-    assert "A m (F16) and B m (Q8_0)" in weights.message
-    assert "threads 4 against 8" in threads.message
+    assert "m (F16) on A and m (Q8_0) on B" in weights.message
+    assert "threads (A: 4; B: 8)" in threads.message
 
 
 def test_a_model_partly_on_the_cpu_is_flagged_and_a_machine_without_a_gpu_is_not():

@@ -160,4 +160,4 @@ def test_a_setting_that_one_side_does_not_take_still_differs_between_the_others(
     duel = played(50, 50, 50, rounds=1)
     duel.started.settings["a"]["top_k"], duel.started.settings["b"]["top_k"] = 1, 2
     duel.apply(BackendSeen(0, "c", replace(duel.backends["c"], ignored=("top_k",))))
-    assert "top_k 1 on A, 2 on B and not taken on C" in findings(duel)[0].message
+    assert "top_k (A: 1; B: 2; C: not taken)" in findings(duel)[0].message

@@ -111,7 +111,7 @@ def test_memory_pressure_is_named_with_the_swap_that_it_caused_and_goes_when_mem
 
     (finding,) = found(duel_with(pressed))
     assert (finding.code, finding.side) == ("memory_pressure", None)
-    assert "67% of the readings during the runs, at times critically. Its swap grew by 2.5 GiB." in finding.message
+    assert "67% of the time during the runs, at times critically. Its swap grew by 2.5 GiB." in finding.message
     assert found(duel_with(replace(CPU, swap_used_bytes=5 * GIB))) == []
 
 
@@ -232,7 +232,7 @@ def watched(watch, cpu=CPU, gpu=GPU, memory=HELD, readings=4, load=None):
     [
         ({"gpu": FULL, "memory": SPILLED}, "vram_spill", "A holds 3.0 GiB in shared memory"),
         ({"gpu": FULL, "memory": SPILLED, "readings": 0}, "vram_spill", "GPU 0 is full"),
-        ({"cpu": replace(CPU, memory_pressure="warning")}, "memory_pressure", "100% of the readings during the req"),
+        ({"cpu": replace(CPU, memory_pressure="warning")}, "memory_pressure", "100% of the time during the req"),
         ({"cpu": replace(CPU, on_battery=True)}, "low_power", "on battery during the request"),
         ({"gpu": SLOW}, "low_power", "stayed near 405 of 2,600 MHz"),
     ],

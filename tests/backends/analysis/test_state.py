@@ -9,7 +9,7 @@ from backends.model.events import SensorsRead, TimerLate
 from backends.model.readings import CpuReading, MemoryReading
 from tests.support.made_up import MadeUp
 
-LATE = "llmduel's timing was late"
+LATE = "llmduel's timer ran late"
 HERE = {"a": MemoryReading()}
 
 

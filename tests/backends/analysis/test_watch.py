@@ -50,7 +50,7 @@ def test_truncation_is_told_once_with_a_fix_for_the_apps_route_that_holds_the_lo
     for number, tokens in enumerate((100, 5000, 9000, 6000, *[100] * KEPT_RUNS)):
         duel.request(f"Chat {number}", api=api, options=options, count=exact(tokens), prompt_tokens=min(tokens, 2050))
     (finding,) = findings(duel)
-    assert finding.summary.startswith("Request 2: A read 2,050 of the prompt's 5,000 tokens")
+    assert finding.summary.startswith("Request 2: The server read 2,050 of the prompt's 5,000 tokens")
     assert finding.detail.endswith("in 3 of 204 requests, last in request 4.")
     assert (fix in finding.advice, "--" in finding.advice) == (True, False)
     assert list(conditions_held(duel, CONDITIONS)) == ["truncated"]

@@ -96,7 +96,7 @@ def test_a_runner_that_is_not_read_is_reported_and_describes_nothing(serve, vers
     server = serve(version=version, children=(MLX, LLAMACPP) if version == CURRENT_OLLAMA else ())
     duel = play(target(server, api=api, chosen={"runner": "llamacpp"}), server)
     (finding,) = (each for each in findings(duel) if each.code == "setting_ignored")
-    assert (finding.side, finding.severity, "does not read runner" in finding.summary) == ("a", "warning", True)
+    assert (finding.side, finding.severity, "ignores runner" in finding.summary) == ("a", "warning", True)
     assert duel.backends["a"].runner == duel.backends["b"].runner
 
 

@@ -1,6 +1,7 @@
 """`format-1/` and `format-2/` hold recordings that releases made, each beside the JSON report that was given then."""
 
 import json
+import re
 from pathlib import Path
 
 import msgspec
@@ -26,6 +27,21 @@ REWORDED = {
     "replies part": "replies differ",
     "gauges could": "sensors could",
     "to mend": "to fix",
+    "an image's tokens are not known to llmduel, so the": "llmduel cannot count an image's tokens, so this",
+    "An image's tokens are not known to llmduel, so the": "llmduel cannot count an image's tokens, so this",
+    "near the start: by inference, ": "near the start, probably ",
+    "the oldest were forgotten on the way": "it dropped the oldest",
+    "slowed itself for heat at up to 91 °C, so these speeds measure its cooling. It": (
+        "was thermally throttled (91 °C). That"
+    ),
+    "Wait for it with --cool-to, improve the airflow or lower its power limit.": (
+        "Improve the airflow, lower its power limit, or let it cool between runs with --cool-to."
+    ),
+    "Make them equal, unless they are what you are testing.": "",
+    "Builds, templates and settings can each change a reply, even at temperature 0.": (
+        "That is common between builds: `llmduel quality` tells whether it matters."
+    ),
+    "server's call is sound": "server gets the call right",
     "=1024. Its /v1 route ignores num_ctx.": "=1024, or put `PARAMETER num_ctx 1024` in a Modelfile.",
 }
 
@@ -46,6 +62,11 @@ def test_every_value_of_the_released_report_is_still_there(name):
     text = (RELEASED / f"{name}.json").read_text(encoding="utf-8")
     for old, new in REWORDED.items():
         text = text.replace(old, new)
+    text = re.sub(
+        r", which may account for a gap: context (\S+) against (\S+)\.",
+        r" in context (A: \1; B: \2), which may account for a gap.",
+        text,
+    )
     if name == "failed":
         text = text.replace("`llmduel doctor` says how to fix that.", PROCESS_ADVICE)
     then, today = values(json.loads(text)), values(json.loads(json_report(loaded(RELEASED / f"{name}.jsonl"))))
@@ -80,16 +101,19 @@ def test_a_missing_figure_keeps_its_reason(text, missing):
 
 
 @pytest.mark.parametrize(
-    "doubt",
+    ("text", "doubt"),
     [
-        Doubt(DoubtCause.GUESSED),
-        Doubt(DoubtCause.TEST_DIFFERED, 1200, 1210),
-        Doubt(DoubtCause.MISCOUNTED, 1200, 1210),
-        Doubt(DoubtCause.FAILED, failure=Failure("HTTP 500", detail="no: not that")),
+        ("The count is a guess: llmduel does not know how this model splits text", Doubt(DoubtCause.GUESSED)),
+        ("The count was 1200 on a test prompt, and the server's 1210", Doubt(DoubtCause.TEST_DIFFERED, 1200, 1210)),
+        (
+            "Counting fault: the server made 1,210 tokens of a prompt counted as 1,200",
+            Doubt(DoubtCause.MISCOUNTED, 1200, 1210),
+        ),
+        ("HTTP 500: no: not that", Doubt(DoubtCause.FAILED, failure=Failure("HTTP 500", detail="no: not that"))),
     ],
 )
-def test_a_doubt_keeps_its_numbers_and_the_servers_words(doubt):
-    count = {"tokens": 9, "low": 1, "high": 20, "method": "--tokenizer", "doubt": doubt.text}
+def test_a_doubt_keeps_its_numbers_and_the_servers_words(text, doubt):
+    count = {"tokens": 9, "low": 1, "high": 20, "method": "--tokenizer", "doubt": text}
     assert migrated("prompt_counted", run=1, count=count).count.doubt == doubt
 
 

@@ -36,7 +36,7 @@ def read_during(duel, run, reading, times=1):
 def test_a_throttling_cpu_voids_the_verdict():
     duel = MadeUp()
     read_during(duel, duel.run(), CpuReading(temp_c=99, throttled=True))
-    assert findings(duel)[0].message.startswith("The CPU slowed itself for heat at up to 99 °C")
+    assert findings(duel)[0].message.startswith("The CPU was thermally throttled (99 °C)")
     assert verdicts(duel)["ttft_ms"].reason == "the CPU was throttling"
 
 

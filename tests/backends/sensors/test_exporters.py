@@ -166,7 +166,7 @@ def test_a_remote_card_that_throttles_voids_the_verdict_and_gets_no_key(serve, e
     server = serve(key="sesame", gap_s=0.3)
     duel = play(serve(), target(server, api_key="sesame", exporters=(hot.url,)))
     (finding,) = (finding for finding in findings(duel) if finding.code == "thermal_throttle")
-    assert finding.side == "b" and finding.message.startswith(f"The GPU at {hot.name} slowed itself")
+    assert finding.side == "b" and finding.message.startswith(f"The GPU at {hot.name} was thermally throttled")
     assert verdicts(duel)["decode_tps"].reason == "the GPU was throttling"
     assert "sesame" not in repr(hot.requests)
 

@@ -86,7 +86,7 @@ def test_a_remote_cpu_speaks_only_for_a_side_that_is_known_to_have_no_card():
         ExporterReading("x", missing=Missing(MissingCause.NO_ANSWER_YET)),
     )
     duel = played(AWAY, away(node), node)
-    assert found(duel)["thermal_throttle", "b"].startswith("The CPU at box:9100 slowed itself for heat at up to 97")
+    assert found(duel)["thermal_throttle", "b"].startswith("The CPU at box:9100 was thermally throttled (97")
     assert words(device_rows(duel, 78), 78) == ["B box:9100 CPU 80% busy 97 °C whole machine THERMAL SLOWDOWN"]
     assert temperature_c(played(AWAY, away(node, silent), node, silent).readings[-1], "b", or_cpu=True) is None
 

@@ -76,7 +76,7 @@ def test_a_key_that_nobody_knows_is_unconfirmed(serve, version):
 def test_a_model_that_the_server_does_not_have_is_named(serve):
     a, b = serve("llama.cpp", models=("qwen3-8b.gguf",)), serve("llama.cpp", models=("gemma",))
     found = ignored(run_json_here(f"{a.url}#Qwen3:8b", f"{b.url}#mistral"))
-    assert (list(found), "ran gemma in place of mistral" in found["b"]["message"]) == (["b"], True)
+    assert (list(found), "ran gemma and not mistral" in found["b"]["message"]) == (["b"], True)
 
 
 def test_the_form_refuses_another_model_for_a_server_that_has_one(serve):

@@ -29,7 +29,7 @@ def test_the_rtx_3090_trace_is_flagged_as_thermal_and_gives_no_winner(serve, gpu
     assert {verdict["outcome"] for verdict in report["verdicts"].values()} == {"undecided"}
     assert report["verdicts"]["decode_tps"]["reason"] == "the GPU was throttling"
     assert report["findings"][0]["code"] == "thermal_throttle"
-    for words in ("91 °C", "in round 3", "A went from"):
+    for words in ("91 °C", "in round 3", "Thermal throttling slowed A by"):
         assert words in report["findings"][0]["message"]
 
 

@@ -209,9 +209,9 @@ def test_a_finding_for_both_sides_is_one_entry_and_an_ignored_setting_is_named_o
         duel.apply(events.BackendSeen(0, side, changed(duel.backends[side], ignored=("top_k", *others))))
     duel.round_at(1, 50, 60)
     printed = " ".join(terminal(duel).split())
-    assert printed.count("setting_ignored") == printed.count("A does not read top_k") == 1
-    assert (printed.count("top_k"), printed.count("settings_differ")) == (2, len(others))
-    assert ("A also ignores seed. B also ignores seed." in printed) == bool(others)
+    assert printed.count("setting_ignored") == printed.count("ignores top_k on this route. Also seen on B.") == 1
+    assert (printed.count("top_k"), printed.count("settings_differ")) == (1, len(others))
+    assert ("does not take these settings: seed. Also seen on B." in printed) == bool(others)
     codes = [finding["code"] for finding in json.loads(export(duel, "json"))["findings"]]
     assert codes.count("setting_ignored") == codes.count("settings_differ") == 2
 

@@ -21,7 +21,7 @@ async def test_all_that_is_essential_is_on_the_screen(serve, size):
         await finish(app, pilot, "f3")
         for text in ("TRUNCATED sent 5,422 · read 4,096", "prompt intact 5,422 of 5,422", "One two three four"):
             assert text in shown(app)
-        for text in ("Other words", "TTFT", "tok/s", "4 tok", "▲ A read 4,096", "Quit", "Help"):
+        for text in ("Other words", "TTFT", "tok/s", "4 tok", "▲ A (", ") read 4,096", "Quit", "Help"):
             assert text in shown(app)
         await until(app, condition=lambda: len(re.findall("(RSS|memory) – process hidden", shown(app))) == 2)
         await pilot.press("f2")

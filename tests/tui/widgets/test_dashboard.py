@@ -104,7 +104,7 @@ async def test_a_click_on_a_side_shows_its_pane_and_one_on_a_warning_the_finding
     app = DuelApp(ReplayScreen("soak", soak_events(5, rounds=2)))
     async with app.run_test(size=(80, 24)) as pilot:
         await pilot.press("e")
-        await until(app, "ended", "THROTTLED", "its cooling")
+        await until(app, "ended", "THROTTLED", "Thermal throttling slowed")
         hidden = next(pane for pane in app.live.panes if pane not in app.live.grid.in_view)
         rows = shown(app).splitlines()
         await pilot.click(
