@@ -124,7 +124,7 @@ def _key(id: str, word: str, place: str) -> str:
     if key not in _NAMES:
         nearest = difflib.get_close_matches(key, sorted(_NAMES), 1, 0.5)
         advice = f"Did you mean {nearest[0]}?" if nearest else "Write it like ctrl+e, f2, pagedown or menu r."
-        raise UsageError(f"{place} names no key that a terminal sends: {word!r}.", advice)
+        raise UsageError(f"{place} is {word!r}, which is not a key that a terminal sends.", advice)
     if key in _RESERVED and key not in DEFAULT_KEYS[id]:
         raise UsageError(f"{place} cannot be {key}, which is kept for editing, moving or quitting.", "Choose another.")
     if id == "menu" and (key in _TYPED or key.startswith(IN_MENU)):

@@ -158,7 +158,9 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (ValueError, RecursionError):
-        raise UsageError(f"{path} holds a value that is too long or too deeply nested.", "Delete it.") from None
+        raise UsageError(
+            f"{path} holds a value that is too long or too deeply nested.", "Take that value out."
+        ) from None
 
 
 def _read_table(path: Path) -> dict[str, Any]:

@@ -105,7 +105,7 @@ class _OfOneCommand:
     )
     git: str | None = _of_git("REPO", "search the commits of this folder or URL; GOOD and BAD are then revisions")
     build: str | None = _of_git("COMMAND", "the shell command that builds a commit, run at the top of its copy")
-    program: str | None = _of_git("PATH", "the server that it makes, such as build/bin/llama-server")
+    program: str | None = _of_git("PATH", "the server that --build makes, such as build/bin/llama-server")
     fresh: bool = _switch(
         "start an unfinished search over, and retry failed builds",
         ("bisect", "sweep"),
@@ -217,11 +217,11 @@ class _Servers:
         values.count_or_default,
     )
     slots: int | Literal["default"] | None = _per_side(
-        "N|default", "how many requests it serves at once: 1 unless given", values.count_or_default
+        "N|default", "how many requests a started server takes at once: 1 unless given", values.count_or_default
     )
     memory_limit: int | Literal["off"] | None = _per_side(
         "SIZE|off",
-        "stop it past this, such as 8GB; unless off, it is also stopped before the machine runs out",
+        "stop a started server that uses more, such as 8GB; default: stop it before the machine runs out",
         values.memory_limit,
     )
     args: tuple[str, ...] = _per_side(
@@ -233,7 +233,12 @@ class _Servers:
         default=(),
     )
     env: tuple[tuple[str, str], ...] = _per_side(
-        "NAME=VALUE", "a variable for such a server", values.variable, repeats=True, sources="flag", default=()
+        "NAME=VALUE",
+        "an environment variable for a server that llmduel starts",
+        values.variable,
+        repeats=True,
+        sources="flag",
+        default=(),
     )
     like: str | None = _option(
         "SIDE",
@@ -251,7 +256,7 @@ class _Servers:
         "SECONDS", "for a start, a model load or a reply to begin", values.positive, _WITH_SERVERS, default=1800
     )
     stall_timeout: float = _option("SECONDS", "how long a reply may pause", values.positive, _COMPARING, default=60)
-    trust: bool = _switch("allow what this folder's llmduel.toml would ask", _WITH_SERVERS, sources="no_file")
+    trust: bool = _switch("trust this folder's llmduel.toml without being asked", _WITH_SERVERS, sources="no_file")
 
 
 class _Rounds:
@@ -276,7 +281,7 @@ class _Rounds:
         help_of=dict.fromkeys(_SCREENS, "auto goes on until there is a verdict; default: 1, or auto for a workload")
         | {
             "sweep": "at each point; default: 3, or for a grid the 6 or more that a verdict needs",
-            "quality": "those of a timed duel before the check; default: 5 if the weights differ, else none",
+            "quality": "rounds of a timed duel before the check; default: 5 if the weights differ, else none",
         },
     )
     warmup: int | None = _option(
@@ -300,7 +305,7 @@ class _Rounds:
     )
     cool_to: float | Literal["auto", "off"] = _option(
         "CELSIUS|off",
-        "wait for this before each run; default: near the temperature after the warm-up",
+        "cool to this before each run; default: near the temperature after the warm-up",
         values.cool_to,
         _TIMED,
         default="auto",
@@ -324,13 +329,13 @@ class _Measuring:
         per_side=True,
     )
     process: str | None = _per_side(
-        "PID|NAME|CONTAINER", "the server's process, where its port does not lead to it", values.some_text
+        "PID|NAME|CONTAINER", "the server's process, if llmduel cannot find it by its port", values.some_text
     )
     exporter: tuple[str, ...] = _per_side(
-        "URL", "a Prometheus exporter on its machine", values.exporter, repeats=True, default=()
+        "URL", "a Prometheus exporter on the server's machine", values.exporter, repeats=True, default=()
     )
     bandwidth: float | None = _per_side(
-        "GBPS", "its memory's GB/s, for a device that llmduel cannot see or does not know", values.bandwidth
+        "GBPS", "memory bandwidth in GB/s, for a device that llmduel cannot see or does not know", values.bandwidth
     )
 
 

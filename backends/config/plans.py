@@ -31,7 +31,10 @@ def _named_figures(config: Config) -> tuple[JudgedFigure, ...]:
         return (DECODE,)
     if config.on and config.on[0] in BISECT_TESTS:
         if config.source("on").origin == "flag" and config.command != "bisect":
-            raise UsageError(f"--on {config.on[0]} is for bisect.", "Name a figure, such as decode, prefill or load.")
+            raise UsageError(
+                f"--on {config.on[0]} works only with `llmduel bisect`.",
+                "Name a figure, such as decode, prefill or load.",
+            )
         return (DECODE,)
     named = [figure for name in config.on for figure in (_SLOWER if name == "slower" else (figure_on(name),))]
     return tuple(dict.fromkeys(named)) or (DECODE,)
@@ -119,7 +122,7 @@ def _given_plan(config: Config, rounds: int | Literal["auto"], warmup: int, defa
             plan = replace(plan, rounds=requests if config.rounds in (None, "auto") else plan.rounds)
             if plan.rounds and plan.rounds != requests:
                 sent = f"only the first {plan.rounds:,}" if plan.rounds < requests else "some more than once"
-                seen = f"With {plan.rounds:,} for --rounds, llmduel sends {sent}."
+                seen = f"The recording has {requests:,} requests, so --rounds {plan.rounds} sends {sent}."
                 notices.append(Failure(seen, "--rounds auto sends each request once."))
         return replace(plan, workload=workload, notices=tuple(notices))
     if config.noise:

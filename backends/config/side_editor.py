@@ -143,7 +143,7 @@ class SideEditor:
         try:
             key = values.api_key(entry.key) if entry.key else None
         except ValueError as expected:
-            raise UsageError("That is no API key.", f"Give {expected}.") from None
+            raise UsageError("That does not look like an API key.", f"Give {expected}.") from None
         KEYS.add([key])
         unchanged = same_server and entry.model == old.model and not resized
         if unchanged and (not key or spec):

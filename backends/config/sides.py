@@ -89,12 +89,12 @@ def _check_start_options(config: Config, sides: Mapping[Side, Target]) -> None:
                     "Ollama takes no flags.", "Give it variables with --env, or request options with --set."
                 )
         if layer.like and (layer.like not in sides or layer.like == layer.side or len(sides) < 2):
-            raise UsageError(f"--like needs another side than {layer.like}.", "Name two sides, as in --like b:a.")
+            raise UsageError(f"--like cannot make side {layer.like} copy itself.", "Name two sides, as in --like b:a.")
     for side, target in sides.items():
         if target.like and (further := sides[target.like].like):
             raise UsageError(
-                f"{side.upper()} is to be like {target.like.upper()}, which is itself to be like {further.upper()}.",
-                "Name a side that keeps its own settings.",
+                f"Side {side.upper()} cannot copy side {target.like.upper()}, which itself copies {further.upper()}.",
+                f"Give --like {side}:{further}, or name another side that has its own settings.",
             )
 
 
@@ -247,7 +247,10 @@ def _launch_spec(backend: NamedBackend) -> LaunchSpec | None:
     if command := backend.command:
         spec = replace(spec, command=command)
         if not spec.launch.model_store and not spec.mentions("{port}"):
-            raise UsageError(f"The command {spec.title} is not told its port.", 'Add "--port", "{port}" to it.')
+            raise UsageError(
+                f"The command of {spec.title} has no {{port}}, so llmduel cannot tell it where to listen.",
+                'Add "--port", "{port}" to it.',
+            )
         return spec
     if build := Build.named(where):
         # llama.cpp loads libggml-*.so from the folder that it runs in, so a build runs here only for its env's paths.

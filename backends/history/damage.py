@@ -24,6 +24,6 @@ def refusing_damage(*paths: Path) -> Iterator[None]:
         names = " or ".join(map(str, paths))
         logging.getLogger(__name__).error("Cannot use %s", names, exc_info=error)
         raise UsageError(
-            f"The lines of {names} do not fit together.",
-            f"Use a copy that was not edited. If this one was not, please report it, with the log in {log_file()}.",
+            f"{names} is damaged: a line is missing, or holds an impossible value.",
+            f"If you edited it, use the original. If not, please report this, with the log in {log_file()}.",
         ) from None

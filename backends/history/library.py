@@ -98,7 +98,7 @@ def find_recordings(names: list[str]) -> list[Path]:
     kept = {name: path for path in (recordings() if names else ()) for name in (path.stem, path.name)}
     for name in names:
         if name not in kept and not os.path.isfile(name):
-            raise UsageError(f"There is no recording {name}.", "`llmduel history` lists them.")
+            raise UsageError(f"There is no recording named {name}.", "`llmduel history` lists them.")
     return list(dict.fromkeys(kept.get(name, Path(name)) for name in names))
 
 
@@ -106,7 +106,7 @@ def delete(paths: list[Path]) -> None:
     """All of them, or none."""
     kept = {path.resolve() for path in recordings()}
     if other := next((path for path in paths if path.resolve() not in kept), None):
-        raise UsageError(f"{other} is not in the history.", "llmduel deletes only its own files.")
+        raise UsageError(f"{other} is not in the history.", "--delete takes only names that `llmduel history` lists.")
     for path in paths:
         path.unlink(missing_ok=True)
 
@@ -133,7 +133,7 @@ def _folded(path: Path) -> tuple[list[AnyEvent], Experiment]:
             experiment.apply(event)
     duel = experiment.duel
     if not duel.started:
-        raise UsageError(f"{path} holds no duel.", "It ends before its first run.")
+        raise UsageError(f"{path} holds no duel: it ends before its first run.", "`llmduel history` lists the others.")
     if duel.over:
         return events, experiment
     ending = _ending(duel, events[-1].t, running)

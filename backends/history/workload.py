@@ -66,7 +66,7 @@ def recorded_workload(path: Path, name: str, raw: bool, limited: bool, warn: War
         count = _count(len(prompts), "prompt")
         warn(Failure(f"{name} was read as a duel's recording: {count}.", "That duel's settings are not used."))
         return Workload("file", prompts)
-    warn(Failure(f"{name} was read as a watched app's requests: {len(sent):,}, in the order that they came."))
+    warn(Failure(f"{name} is a watch: llmduel sends its {_count(len(sent), 'request')} in their original order."))
     if running:
         warn(Failure("That watch is still running, so these are its requests so far.", "Keep the app idle meanwhile."))
     elif not over:
@@ -115,8 +115,8 @@ def _notes(sent: list[_Sent], raw: bool, limited: bool) -> Iterator[Failure]:
         yield Failure(f"{_count(unfinished, 'request')} failed or ended early for the app, and will be sent too.")
     if not limited and (unlimited := sum(not each.has_limit for each in sent)):
         yield Failure(
-            f"{_count(unlimited, 'request')} set no limit on the reply, which now ends at {_USUAL_LIMIT} tokens, "
-            "or at twice the length that the app got if that is more.",
+            f"{_count(unlimited, 'request')} set no limit on the reply. llmduel stops each at {_USUAL_LIMIT} tokens, "
+            "or at twice its original length if that is more.",
             "--max-tokens sets another limit.",
         )
     if not raw and (bare := sum(each.prompt.api == "completions" for each in sent)):

@@ -17,6 +17,7 @@ from backends.model.observations import (
     Backend,
     CallPiece,
     ContextReport,
+    Embedding,
     Finding,
     FromText,
     OptionChange,
@@ -232,6 +233,12 @@ class RequestsPassed(Event, frozen=True, tag="requests_passed"):
     count: int = 1
 
 
+class Embedded(Event, frozen=True, tag="embedded"):
+    """In a watch: an embedding request has ended and has been checked. It is no run, as it has no reply to time."""
+
+    embedding: Embedding
+
+
 class RunEvent(Event, frozen=True):
     run: int
 
@@ -372,6 +379,7 @@ AnyEvent = (
     | PromptAdded
     | RunStarted
     | RequestsPassed
+    | Embedded
     | RequestSent
     | TextArrived
     | TimerLate

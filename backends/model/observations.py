@@ -81,6 +81,32 @@ class AppRequest(Record, frozen=True):
     streamed: bool = True
 
 
+EmbeddingState = Literal["intact", "truncated", "rejected", "failed", "unknown"]
+
+
+class Embedding(Record, frozen=True):
+    """A watched app's embedding request, without its texts."""
+
+    date: str
+    model: str
+    inputs: int
+    state: EmbeddingState = "unknown"
+    cut: int = 0
+    """How many of the inputs were surely truncated."""
+    sent: int | None = None
+    longest: int | None = None
+    """llmduel's count of all the inputs and of the longest, without BOS and EOS."""
+    read: int | None = None
+    """The server's count of all the inputs."""
+    limit: int | None = None
+    """The most tokens that the server reads of one input."""
+    by_batch: bool = False
+    """The limit is the batch size, and not the context length."""
+    trained: int | None = None
+    http_status: int | None = None
+    """Of a request that failed."""
+
+
 class OptionChange(Record, frozen=True):
     """None is an option that the request did not give, or that its route cannot carry."""
 

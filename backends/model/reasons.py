@@ -145,11 +145,11 @@ class DamageCause(Worded):
 class PassCause(Worded):
     """Why a request of a watched app was only counted."""
 
-    OTHER_ROUTE = "other_route", "not a chat or a completion"
+    OTHER_ROUTE = "other_route", "not a chat, a completion or an embedding of text"
     NO_PROMPT = "no_prompt", "no prompt, as when a model is loaded or unloaded"
     UNREADABLE = "unreadable", "a body that llmduel cannot read"
     REFUSED = "refused", "refused by llmduel"
-    DROPPED = "dropped", "too much traffic to copy"
+    DROPPED = "dropped", "llmduel could not keep up with the traffic"
     FAULT = "fault", "a fault in llmduel; see its log"
 
 
@@ -160,4 +160,4 @@ class LoadCause(Worded):
     OPTIONS = "options", "an option changed"
     MODEL = "model", "another model had taken its place"
     KEEP_ALIVE = "keep_alive", "it had been unloaded while idle"
-    UNKNOWN = "unknown", "no request that llmduel saw explains it"
+    UNKNOWN = "unknown", "llmduel saw no request that explains it"

@@ -73,7 +73,7 @@ def _read_bytes(name: str) -> bytes:
                 data = file.read(MAX_FILE_BYTES + 1)
     except (gzip.BadGzipFile, EOFError, zlib.error):
         advice = "Download it again, or take .gz off its name if it is unpacked already."
-        raise UsageError(f"{name} is not a whole gzip file.", advice) from None
+        raise UsageError(f"{name} is damaged, cut short or not a gzip file.", advice) from None
     except (OSError, ValueError, RuntimeError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise UnreadableFileError(f"Cannot read {name}: {cause}.", "Check the path.") from None
@@ -113,7 +113,11 @@ def read_prompt_file(name: str, warn: Warn = lambda _: None, raw: bool = False) 
         return prompts[0]
     if not prompts or file.by_line:
         advice = 'To send it as a chat, write it as an array of messages with "role" and "content".'
-        warn(Failure(f"{file.name} is sent as plain text: it is no request or chat that llmduel knows.", advice))
+        warn(
+            Failure(
+                f"{file.name} is sent as plain text, as llmduel does not recognise it as a request or a chat.", advice
+            )
+        )
         return user_prompt(file.text)
     holds = f"{file.name} holds {len(prompts):,} prompts" if len(prompts) > 1 else f"{file.name} holds 1 prompt"
     advice = f"To send {'each in turn' if len(prompts) > 1 else 'only that'}, use --workload {shlex.quote(name)}."

@@ -59,7 +59,7 @@ class Notes(Struct):
         if self.unsent:
             notes.append(Failure(f"{name} has fields whose text is not sent", detail=f"{quoted(list(self.unsent))}."))
         if self.unknown_keys:
-            seen = f"{name} has requests with keys that llmduel does not know, whose text is not put in the prompt"
+            seen = f"llmduel does not know these keys in {name}, so their text is not put in the prompt"
             notes.append(Failure(seen, detail=f"{quoted(list(self.unknown_keys))}."))
         if self.unusable_expects:
             seen = f'"expect" is neither a text nor a number in {self.unusable_expects:,} of the records in {name}.'

@@ -85,7 +85,7 @@ def _nested(row: Row, names: list[str], place: str, notes: Notes, listed: bool, 
 def _no_prompt(record: Any, place: str) -> UsageError:
     advice = 'Give a text, or an object with "messages" or with a text in "prompt".'
     if not isinstance(record, dict) or not record:
-        return UsageError(f"{place} is no prompt: it is neither a text nor an object with keys.", advice)
+        return UsageError(f"{place} is not a prompt: it is neither a string nor a JSON object.", advice)
     return UsageError(f"{place} has no prompt", advice, f"its keys are {quoted(list(record))}.")
 
 

@@ -1,6 +1,7 @@
 """Turns the bytes of a response body into frames, however they were split on the way. No I/O."""
 
 import re
+import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -210,36 +211,66 @@ class ServerSentEvents:
         return self.feed(b"\n\n\n")
 
 
+class _Zlib:
+    def __init__(self) -> None:
+        self.error: type[Exception] = zlib.error
+        # With 32 added, zlib takes either header.
+        self._stream = zlib.decompressobj(zlib.MAX_WBITS + 32)
+
+    def pieces(self, data: bytes) -> Iterator[bytes]:
+        while not self._stream.eof and (piece := self._stream.decompress(data, _STEP_BYTES)):
+            yield piece
+            data = self._stream.unconsumed_tail
+
+
+class _Zstd:
+    def __init__(self) -> None:
+        if sys.version_info >= (3, 14):
+            from compression import zstd
+        else:
+            from backports import zstd
+
+        self.error: type[Exception] = zstd.ZstdError
+        self._new_frame = zstd.ZstdDecompressor
+        self._frame = self._new_frame()
+
+    def pieces(self, data: bytes) -> Iterator[bytes]:
+        """A body may hold several frames, one after the other."""
+        while data or not self._frame.needs_input:
+            if piece := self._frame.decompress(data, _STEP_BYTES):
+                yield piece
+            data = b""
+            if self._frame.eof:
+                data, self._frame = self._frame.unused_data, self._new_frame()
+
+
 class Inflater:
     def __init__(self, status: int, content_encoding: str) -> None:
         self._encoding = content_encoding.lower()
-        if self._encoding not in ("", "identity", "gzip", "x-gzip", "deflate"):
+        if self._encoding not in ("", "identity", "gzip", "x-gzip", "deflate", "zstd"):
             raise BackendError(
                 f"The server's HTTP {status} answer is compressed with {self._encoding[:40]!r}, "
-                "and llmduel reads only gzip and deflate.",
+                "and llmduel reads only gzip, deflate and zstd.",
                 _ADVICE,
             )
-        # With 32 added, zlib takes either header.
-        self._zlib = None if self._encoding in ("", "identity") else zlib.decompressobj(zlib.MAX_WBITS + 32)
+        self._stream: _Zlib | _Zstd | None = None
+        if self._encoding not in ("", "identity"):
+            self._stream = _Zstd() if self._encoding == "zstd" else _Zlib()
         self._bytes = 0
 
     def feed(self, parts: list[bytes]) -> Iterable[bytes]:
-        return parts if self._zlib is None else chain.from_iterable(map(self._inflated, parts))
+        return parts if self._stream is None else chain.from_iterable(map(self._inflated, parts))
 
     def _inflated(self, data: bytes) -> Iterator[bytes]:
         """Unpacks the data in small pieces, as one read can stand for a thousand times its size."""
-        stream = self._zlib
+        assert self._stream
         try:
-            while stream and not stream.eof:
-                piece = stream.decompress(data, _STEP_BYTES)
-                if not piece:
-                    return
+            for piece in self._stream.pieces(data):
                 self._bytes += len(piece)
                 if self._bytes > MAX_INFLATED_BYTES:
                     raise BackendError(
                         f"The server's {self._encoding} answer unpacks to over {MAX_INFLATED_BYTES >> 20} MiB.", _ADVICE
                     )
                 yield piece
-                data = stream.unconsumed_tail
-        except zlib.error:
+        except self._stream.error:
             raise BackendError(f"The server's answer is not valid {self._encoding}.", _ADVICE) from None

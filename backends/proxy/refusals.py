@@ -45,7 +45,7 @@ NOT_HTTP = Refusal(
 )
 LOOP = Refusal(
     HTTPStatus.LOOP_DETECTED,
-    Failure("The server's address is llmduel's own.", "Give --listen a port that is not the server's."),
+    Failure("The watch would forward requests to itself.", "Give --listen a port other than the server's."),
 )
 TOO_MANY = Refusal(
     HTTPStatus.SERVICE_UNAVAILABLE,
@@ -100,7 +100,7 @@ def _check_host(request: h11.Request, names: frozenset[str]) -> Refusal | None:
     return Refusal(
         HTTPStatus.FORBIDDEN,
         Failure(
-            f"The request is for {name[:100]!r}, which is not this machine's name, so it may come from a web page.",
+            f"A request for {name[:100]!r} was refused: that is not this machine's name, so it may be a web page's.",
             f"If your app uses that name, start llmduel watch with --allow-host {typed}.",
         ),
     )

@@ -17,6 +17,7 @@ from backends.model.events import (
     AnyEvent,
     DuelEnded,
     DuelStarted,
+    Embedded,
     Noticed,
     PromptAdded,
     RequestsPassed,
@@ -71,7 +72,7 @@ class Recording:
             self.texts.append(event)
             return
         self._write_texts()
-        self.idle &= not isinstance(event, RunStarted | RequestsPassed)
+        self.idle &= not isinstance(event, RunStarted | RequestsPassed | Embedded)
         if isinstance(event, PromptAdded):
             event = with_image_data(event, self._stored)
             self._write(self._packer.pack(event) if self._packer else self._long_texts.shortened(event))

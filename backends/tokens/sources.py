@@ -12,6 +12,7 @@ from backends.tokens.families import FAMILIES, MAKERS_FAMILIES
 from backends.tokens.pipeline import Pipeline
 from backends.tokens.spec import TokenizerSpec, prepare
 from backends.tokens.tokenizer import OTHER_SOURCE, Tokenizer, TokenizerError, Vocabulary
+from backends.tokens.word_pieces import WordPieces
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _FILE_ENDINGS = (".gguf", ".json", ".model")
@@ -42,6 +43,8 @@ def from_ollama(show_json: bytes, cache_key: str | None, own_engine: bool = True
         raise TokenizerError("Ollama's description of the model is unreadable", OTHER_SOURCE, f"{error}.") from None
     if vocabulary is None or not vocabulary.tokens:
         raise TokenizerError("Ollama gave no vocabulary, as happens with cloud and MLX models.", OTHER_SOURCE)
+    if vocabulary.model == "bert":
+        return WordPieces(vocabulary.tokens)
     _correct_as_ollama_does(vocabulary)
     by_makers = own_engine and vocabulary.architecture in _MAKERS_RULE
     return _built(prepare(vocabulary, FAMILIES | MAKERS_FAMILIES if by_makers else FAMILIES), cache_key)

@@ -281,6 +281,14 @@ class Handler(BaseHTTPRequestHandler):
         if not self.answer_as_ollama(exchange):
             self.answer_post(exchange, received_t)
 
+    def embed(self, body):
+        counts, limit = [tokens_in(text) for text in body["input"]], self.script.context_length
+        if body.get("truncate") is False and max(counts) > limit:
+            self.answer(400, {"error": "the input length exceeds the context length"})
+        else:
+            read = sum(min(count, limit) for count in counts)
+            self.answer(200, {"embeddings": [[0.125] * 2000] * len(counts), "prompt_eval_count": read})
+
     def answer_as_ollama(self, exchange):
         """Answers a request to Ollama that generates nothing. False for any other request."""
         match self.script.engine, self.path.partition("?")[0]:
@@ -288,6 +296,8 @@ class Handler(BaseHTTPRequestHandler):
                 self.script.children and not self.script.child_for(exchange.body)
             ):
                 self.answer(404, {"error": f"no compatible manifest found for runners: {exchange.body['runner']}"})
+            case "ollama", "/api/embed":
+                self.embed(exchange.body)
             case "ollama", "/api/show":
                 self.show(exchange.body)
             case "ollama", "/api/chat" if exchange.body.get("keep_alive") == 0:

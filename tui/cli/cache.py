@@ -33,14 +33,14 @@ def fetch_missing(specs: list[LaunchSpec]) -> bool:
     if not specs:
         return False
     console = PlainConsole(stderr=True)
-    with console.status("Looking at what must be downloaded"):
+    with console.status("Checking what to download"):
         downloads = missing_downloads(specs)
     if downloads:
         total = sum(download.size_bytes for download in downloads)
         console.print(Text(f"This downloads up to {total / 1e6:,.0f} MB, once, into {cache_folder()}:"))
         for download in downloads:
             console.print(Text(f"  {download.size_bytes / 1e6:5,.0f} MB  {download.title}, from {download.source}"))
-        console.print("An Ollama that you already have, and its models, are left alone. ctrl+c stops.")
+        console.print("Your own Ollama and its models are left alone. ctrl+c stops.")
     for download in downloads:
         _fetch(download, console)
     return bool(downloads)

@@ -45,7 +45,10 @@ def doctor(config: Config) -> ExitStatus:
         tell(title, asyncio.run(check_server(target, config.wait_timeout)))
     if not servers:
         advice = "Start one, give its address as in `llmduel doctor HOST:PORT`, or try `llmduel demo`."
-        tell("Servers", [Check(Subject.SEARCH, f"none answers on ports {', '.join(map(str, ports))}", False, advice)])
+        tell(
+            "Servers",
+            [Check(Subject.SEARCH, f"no server answers on ports {', '.join(map(str, ports))}", False, advice)],
+        )
     console.print(Text(escape_controls(f"The log is in {log_file()}"), "dim"), soft_wrap=True)
     if config.capture:
         console.print(Text(escape_controls(f"The sensors' raw readings are in {config.capture}")), soft_wrap=True)

@@ -34,7 +34,7 @@ COMMANDS = {
     "explain": Command("commands.explain", "find why one side is slow, or slower than another", "[A [B]]"),
     "quality": Command("commands.quality", "check whether each side's output is still as good as A's", "A B [C ...]"),
     "bisect": Command(
-        "commands.bisect", "find the first build that is slower, or worse in another way", "GOOD BAD", range(2, 10**6)
+        "commands.bisect", "find the first build that got slower, or worse in another way", "GOOD BAD", range(2, 10**6)
     ),
     "watch": Command("commands.watch", "stand between an app and its server, and diagnose each request", "A", (1,)),
     "history": Command("cli.recordings", "list or delete recordings", "[NAME...]", range(10**6)),
@@ -45,7 +45,7 @@ COMMANDS = {
         "[FILE...]",
         range(10**6),
     ),
-    "compare": Command("commands.compare", "show two recordings side by side", "OLD NEW", (2,)),
+    "compare": Command("commands.compare", "compare two recordings; by default the last two", "[OLD [NEW]]", (0, 1, 2)),
     "cache": Command("cli.cache", "list or clear the downloaded builds and models", "", (0,)),
     "doctor": Command("cli.doctor", "say which servers, sensors and tokenizers can be used, and why not the others"),
     "completion": Command(
@@ -68,13 +68,13 @@ _SERVERS = """\
   a URL or host:port            an engine at its usual address, such as ollama
   a name from llmduel.toml      the path of a llama-server or ollama program to start
   ollama@VERSION or llama.cpp@VERSION: a release to download and start, from
-    conda-forge or its makers; @latest is the makers' newest"""
+    conda-forge or the project's own releases; @latest is the newest"""
 _ONE_SIDE = f"A is one of these:\n{_SERVERS}"
 _SIDES = f"""\
-There are one to eight sides, A to H. A is the baseline, and each other is compared with it.
+There are one to eight sides, A to H. A is the baseline, and the others are compared with it.
 Each is one of these, with an optional #MODEL:
 {_SERVERS}
-Before a value, SIDE: gives it to one side only, as in --context b:8192."""
+To give a value to one side only, put its letter first, as in --context b:8192."""
 _BUILDS = """\
 examples:
   the releases between two, which are downloaded as they are needed
@@ -90,12 +90,12 @@ _OPERANDS = {
         "two builds or more",
         "Give a good one and a bad one, as in `llmduel bisect ollama@0.17.7 ollama@latest --model qwen3:8b`.",
     ),
-    "compare": ("two recordings", "Give the old one and the new one, by their names in `llmduel history`."),
+    "compare": ("two recordings at most", "Give the old one and the new one, by their names in `llmduel history`."),
 }
 """What a command takes, and advice, for the wrong number of operands."""
 _STATUSES = """\
 exit status: 0 done; 1 a --fail-on condition held; 2 wrong usage or config;
-3 a backend failed or refused; 130 interrupted"""
+3 a server failed or refused; 130 interrupted"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -169,7 +169,7 @@ def help_of(option: Option, command: str | None) -> str:
     """With no command, the help that is common to all."""
     default, text = option.default, option.help if command is None else option.help_of.get(command, option.help)
     if option.repeats:
-        text += "; repeats"
+        text += "; can be repeated"
     if type(default) in (int, float):
         text += f"; default: {default}"
     return text
@@ -216,4 +216,4 @@ def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
     if _MOST_SIDES in command.counts and command.takes_sides and count > _MOST_SIDES:
         raise parser.misuse(f"There can be up to {_MOST_SIDES} sides, but {count} were given")
     takes, advice = _OPERANDS.get(name, (command.operands or "no addresses or files", ""))
-    raise parser.misuse(f"{name} takes {takes}, and got {count}", advice)
+    raise parser.misuse(f"{name} takes {takes}, but you gave {count}", advice)

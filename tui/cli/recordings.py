@@ -1,11 +1,11 @@
 """`llmduel history` and `report`."""
 
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
-from rich import box
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from backends.config.loading import Config
@@ -20,27 +20,45 @@ from tui import wording
 from tui.reports.export import export, export_chart, export_several
 from tui.reports.history import HISTORY_COLUMNS, history_row
 
+_PROMPT_CHARS, _LEAST_PROMPT_CHARS = 70, 24
+
 
 def history(config: Config) -> ExitStatus:
     console, paths = Console(highlight=False), library.find_recordings(list(config.operands))
     if config.delete:
         if not paths:
-            raise UsageError("No recording is named.", "Give their names from `llmduel history`.")
+            raise UsageError("--delete needs the names of the recordings.", "`llmduel history` lists them.")
         library.delete(paths)
         console.print(f"Deleted {wording.plural(len(paths), 'recording')}.")
         return ExitStatus.DONE
     if not (paths := paths or library.recordings()):
         console.print("No recordings yet. Every duel makes one, unless --no-save is given.")
         return ExitStatus.DONE
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    table.add_column("name", no_wrap=True, min_width=max(len(path.stem) for path in paths))
-    for title in HISTORY_COLUMNS:
-        table.add_column(title, overflow="fold")
-    for path in reversed(paths):
-        table.add_row(*map(Text, (wording.one_line(path.stem), *history_row(library.entry(path)))))
-    console.print(table)
+    rows = [(wording.one_line(path.stem), *history_row(library.entry(path), _PROMPT_CHARS)) for path in reversed(paths)]
+    for line in _in_columns([("name", *HISTORY_COLUMNS), *rows], console.width if console.is_terminal else None):
+        console.print(Text(line), soft_wrap=True)
     console.print(Text(f"\nIn {recordings_folder()}", "dim"), soft_wrap=True)
     return ExitStatus.DONE
+
+
+def _in_columns(rows: list[tuple[str, ...]], width: int | None) -> Iterator[str]:
+    """The prompt is cut to the terminal's width, or gets a line of its own if that leaves too little of it."""
+    sizes = [max(cell_len(row[place]) for row in rows) for place in range(len(rows[0]) - 1)]
+    room = width and width - sum(sizes) - 2 * len(sizes)
+    for number, (*cells, prompt) in enumerate(rows):
+        start = "".join(set_cell_size(cell, size + 2) for cell, size in zip(cells, sizes, strict=True))
+        if width is None or room is None:
+            yield f"{start}{prompt}".rstrip()
+        elif room >= _LEAST_PROMPT_CHARS:
+            yield f"{start}{_cut(prompt, room)}".rstrip()
+        else:
+            yield start.rstrip()
+            if number and prompt:
+                yield f"    {_cut(prompt, width - 4)}"
+
+
+def _cut(text: str, width: int) -> str:
+    return text if cell_len(text) <= width else f"{set_cell_size(text, width - 1)}…"
 
 
 def report(config: Config) -> ExitStatus:

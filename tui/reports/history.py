@@ -1,5 +1,6 @@
 """A recording in one line, for the command and for the screen."""
 
+import re
 from collections.abc import Iterator
 
 from backends.analysis.duel import Duel
@@ -11,44 +12,65 @@ from backends.model.requests import Messages
 from tui import wording
 from tui.reports.view import HistoryRow, view_of
 
-HISTORY_COLUMNS = ("A", "B", "sent")
+HISTORY_COLUMNS = ("A", "B", "model", "prompt")
 NAME_CHARS = 24
-_FAULT_CHARS = 200
+_FAULT_CHARS, _PROMPT_READ_CHARS = 200, 2000
 
 
-def history_row(entry: Entry, prompt_chars: int = 20) -> tuple[str, ...]:
+def history_row(entry: Entry, prompt_chars: int) -> tuple[str, ...]:
     """The cells under `HISTORY_COLUMNS`. A recording that cannot be described has its error in the last."""
     try:
         with refusing_damage(entry.path):
             return _cells(entry, prompt_chars)
     except UsageError as error:
-        return (wording.DASH, wording.DASH, wording.one_line(str(error), _FAULT_CHARS))
+        return (wording.DASH, wording.DASH, wording.DASH, wording.one_line(str(error), _FAULT_CHARS))
 
 
 def _cells(entry: Entry, prompt_chars: int) -> tuple[str, ...]:
     duel = entry.opening.duel
-    prompt = next((_question(run.messages) for run in duel.measured()), "")
-    sent = wording.one_line((duel.started and duel.started.workload) or prompt, prompt_chars)
-    row = view_of(entry.opening).history_row(entry.opening, HistoryRow(list(_names(duel)), sent))
+    # The view names the command, and a plain duel needs no name.
+    row = view_of(entry.opening).history_row(entry.opening, HistoryRow(list(_names(duel)), ""))
+    sent = ": ".join(filter(None, (row.sent, _prompt(duel, prompt_chars))))
     first, *others = row.names
     second = others[0] if others else ""
     if len(others) > 1:
         second += f" and {len(others) - 1} more"
-    return (first, second, wording.one_line(entry.fault, _FAULT_CHARS) or row.sent)
+    return (first, second, _models(duel), wording.one_line(entry.fault, _FAULT_CHARS) or sent)
+
+
+def _prompt(duel: Duel, most_chars: int) -> str:
+    """The start of the first prompt, after the name of its workload if it has one."""
+    workload = duel.started.workload if duel.started else None
+    question = "" if duel.textless else next((_question(run.messages) for run in duel.measured()), "")
+    # Indents and blank lines would use up the room.
+    words = " ".join(question[:_PROMPT_READ_CHARS].split())
+    return wording.one_line(" ".join(filter(None, (workload and f"[{workload}]", words))), most_chars)
+
+
+def _models(duel: Duel) -> str:
+    """In a watch it is the app that names the model."""
+    asked = [run.request.model for run in duel.runs if run.request and run.request.model]
+    models = dict.fromkeys(asked or (duel.backends[side].model for side in duel.sides if side in duel.backends))
+    names = [wording.squeezed(wording.one_line(_short(model)), NAME_CHARS) for model in models if model]
+    if len(names) > 2:
+        return f"{names[0]} and {len(names) - 1} more"
+    return ", ".join(names) or wording.DASH
+
+
+def _short(model: str) -> str:
+    return re.split(r"[/\\]", model)[-1].removesuffix(".gguf").removesuffix(":latest")
 
 
 def _names(duel: Duel) -> Iterator[str]:
     """An engine is named even where it tells no sides apart, as it may tell recordings apart."""
     given, labels, words = given_labels(duel), wording.side_labels(duel), distinctions(duel)
-    models_differ = len({backend.model for backend in duel.backends.values()}) > 1
     for side in duel.sides:
         if side in given or not (backend := duel.backends.get(side)):
             yield wording.squeezed(labels[side], NAME_CHARS) or wording.DASH
             continue
         # An address would leave the prompt no room.
         told = [word for word in words[side] if wording.extra_label(word, backend) and word not in backend.url]
-        more = [backend.model] if models_differ else told
-        detail = wording.squeezed(wording.one_line(" ".join(more)), NAME_CHARS)
+        detail = wording.squeezed(wording.one_line(" ".join(told)), NAME_CHARS)
         yield f"{wording.engine_name(backend)} {detail}".rstrip()
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import ClassVar
 
+from rich.cells import cell_len
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import BindingType
@@ -17,9 +18,11 @@ from tui.keys import back_keys, bind, key_name
 from tui.reports.history import HISTORY_COLUMNS, history_row
 from tui.screens.replay import open_recording
 from tui.widgets.key_row import KeyRow
+from tui.widgets.spans import shortened
 
 _MOST_LISTED = 200
-_LEAST_PROMPT, _BESIDE_PROMPT = 20, 80
+_LEAST_PROMPT, _PADDING, _FRAME = 16, 2, 6
+"""The frame is the borders, the last column's padding and a scroll bar."""
 
 
 class HistoryScreen(Screen[None]):
@@ -49,14 +52,15 @@ class HistoryScreen(Screen[None]):
         colours = ON_DARK if self.app.current_theme.dark else ON_LIGHT
         styles = {side.upper(): colour for side, colour in colours.items()}
         self._table.add_columns("when", *(Text(title, styles.get(title, "")) for title in HISTORY_COLUMNS))
-        prompt_chars = max(_LEAST_PROMPT, self.app.size.width - _BESIDE_PROMPT)
-        for path in self._paths:
-            entry = library.entry(path)
-            started = entry.opening.duel.started
-            when = started.date[:16].replace("T", " ") if started else path.stem
-            row = zip(HISTORY_COLUMNS, history_row(entry, prompt_chars), strict=True)
-            cells = (Text(text, styles.get(title, "")) for title, text in row)
-            self._table.add_row(Text(wording.one_line(when)), *cells, key=str(path))
+        entries = [library.entry(path) for path in self._paths]
+        rows = [(_when(entry), *history_row(entry, self.app.size.width)) for entry in entries]
+        columns = list(zip(("when", *HISTORY_COLUMNS), *rows, strict=True))
+        beside_prompt = sum(max(map(cell_len, column)) + _PADDING for column in columns[:-1])
+        room = max(_LEAST_PROMPT, self.app.size.width - beside_prompt - _FRAME)
+        for entry, (when, *cells, prompt) in zip(entries, rows, strict=True):
+            named = zip(HISTORY_COLUMNS, (*cells, prompt if entry.fault else shortened(prompt, room)), strict=True)
+            texts = (Text(text, styles.get(title, "")) for title, text in named)
+            self._table.add_row(Text(when), *texts, key=str(entry.path))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action not in ("replay", "delete") or bool(self._paths)
@@ -82,3 +86,8 @@ class HistoryScreen(Screen[None]):
         self._paths.remove(path)
         self._table.remove_row(str(path))
         self.refresh_bindings()
+
+
+def _when(entry: library.Entry) -> str:
+    started = entry.opening.duel.started
+    return wording.one_line(started.date[:16].replace("T", " ") if started else entry.path.stem)

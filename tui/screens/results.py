@@ -149,5 +149,6 @@ class ResultsScreen(Screen[None]):
         elif (stage := (name, duel.started, duel.ended, duel.runs_shown, self.app.theme)) != self._shown:
             self._shown = stage
             colours = ON_DARK if self.app.current_theme.dark else ON_LIGHT
-            report = _REPORTS[name](self._experiment, colours) if duel.runs else "No results yet: send a prompt."
+            has_results = duel.runs or duel.runs_shown
+            report = _REPORTS[name](self._experiment, colours) if has_results else "No results yet: send a prompt."
             self.query_one(f"#{name} Static", Static).update(report)

@@ -11,7 +11,7 @@ from backends.model.observations import Finding
 from backends.model.requests import Side
 from backends.model.setup import SetupKey
 
-_NOTICEABLE_MS = 100
+NOTICEABLE_MS = 100
 _AROUND_CHARS, _QUOTED_CHARS = 20, 40
 _DEEDS = {
     ChangeKind.CLOCK: "changed the time in {place}",
@@ -96,7 +96,7 @@ def _costliest_first(duel: Duel, side: Side, kind: type) -> list[Loss]:
 
 
 def _severity(losses: list[Loss]) -> Literal["note", "warning"]:
-    slight = all(loss.bounded == loss.requests and loss.most_ms < _NOTICEABLE_MS * loss.requests for loss in losses)
+    slight = all(loss.bounded == loss.requests and loss.most_ms < NOTICEABLE_MS * loss.requests for loss in losses)
     return "note" if slight else "warning"
 
 

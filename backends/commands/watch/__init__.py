@@ -14,13 +14,14 @@ from backends.model.errors import Failure
 from backends.model.reasons import PassCause
 
 _BY_TOTALS = ("truncated", "bad_tool_call", *AT_THE_LIMIT)
+_BY_EMBEDDINGS = ("truncated", "rejected_too_long")
 _UNSEEN = (PassCause.UNREADABLE, PassCause.DROPPED, PassCause.FAULT)
 
 
 class WatchCommand(Command):
     step = Watching
     not_comparable = Failure(
-        "is a watch. Its requests differ and may overlap, so it has no speed to compare.",
+        "is a watch, whose requests differ too much for their speeds to be compared.",
         "`llmduel report` gives its findings. To compare servers on its requests: "
         "`llmduel run A B --workload RECORDING`.",
     )
@@ -33,7 +34,8 @@ class WatchCommand(Command):
         duel = experiment.duel
         assert isinstance(duel, Requests)
         if not duel.measured():
-            yield from for_each(CONDITIONS, "no prompt was sent")
+            checked = _BY_EMBEDDINGS if duel.watch.embeddings.inputs else ()
+            yield from for_each({*CONDITIONS} - {*checked}, "no prompt was sent")
         yield from for_each({*CONDITIONS} - {*rules_of(duel)}, "it does not apply to a watch")
         yield from _watch_gaps(duel.watch)
         # What a single request can lack is told from the totals, as only the latest runs are at hand.
@@ -49,6 +51,10 @@ def _watch_gaps(watch: Watch) -> Iterator[Gap]:
     if watch.unchecked:
         reason = f"{watch.unchecked:,} {of} prompts could not be checked ({watch.doubt})"
         yield Gap("truncated", reason, fails=watch.unchecked >= watch.requests)
+    states = watch.embeddings.states
+    if unchecked := states["unknown"]:
+        reason = f"{unchecked:,} of {states.total():,} embedding requests could not be checked"
+        yield Gap("truncated", reason, fails=unchecked == states.total() and not watch.requests)
     if not watch.with_tools:
         yield Gap("bad_tool_call", "no request that offered tools was finished")
     if watch.without_context:

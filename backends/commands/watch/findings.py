@@ -1,9 +1,10 @@
 """The findings of a watch. They rest on its totals, so they cover every request and cost the same however many."""
 
-from collections.abc import Container, Iterator
+import re
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 from backends.analysis.duel import Duel
 from backends.analysis.findings import RULES, Rule, machine
@@ -12,8 +13,10 @@ from backends.analysis.prompts.cache_tracker import tally
 from backends.analysis.prompts.conversation import listed
 from backends.analysis.run import Run
 from backends.analysis.speed.metrics import ttft_ms
+from backends.commands.watch import embeddings
 from backends.commands.watch.requests import Requests
 from backends.commands.watch.totals import Hits, Watch, ignored_options
+from backends.engines.table import engine_of
 from backends.model.observations import Finding, OptionChange, value_text
 from backends.model.reasons import LoadCause
 
@@ -21,13 +24,13 @@ _FROM_TEXT = ("bad_tool_call", "prefix_changed", "cache_missed")
 """A recording without text brings these findings along, as they cannot be found from it."""
 _LOAD_FIXES = {
     LoadCause.OPTIONS: "Have the app send the same {names} with every request, side requests such as titles included.",
-    LoadCause.MODEL: "Have the app use one model, or make room for both: smaller models or context lengths.",
+    LoadCause.MODEL: "Have the app use one model, or make room for both with smaller models or context lengths.",
     LoadCause.KEEP_ALIVE: "Have the server keep it loaded for longer.",
-    LoadCause.UNKNOWN: "See in the server's log whether it restarted, or whether another program uses it.",
+    LoadCause.UNKNOWN: "Check the server's log: it may have restarted, or another program may be using it.",
 }
 """The advice for each cause of a model load, the most telling cause first."""
 _KEEP_ALIVE_FIX = (
-    "Start the server with OLLAMA_KEEP_ALIVE=1h, or -1 for ever. A keep_alive that the app sends overrides that."
+    "Start the server with OLLAMA_KEEP_ALIVE=1h, or -1 to keep it loaded. If the app sends keep_alive, raise that."
 )
 
 
@@ -46,6 +49,9 @@ def rules_of(duel: Requests) -> dict[str, Rule]:
     at_the_limit = ("truncated", "rejected_too_long", "context_shift", "stopped_at_window")
     for code in (*at_the_limit, "runs_elsewhere", "bad_tool_call", "swapping"):
         own[code] = _on_first_hit(watch, code, RULES[code])
+    engine = engine_of(duel.backends.get("a"))
+    own["truncated"] = _also(own["truncated"], partial(embeddings.truncated, watch.embeddings, engine))
+    own["rejected_too_long"] = _also(own["rejected_too_long"], partial(embeddings.rejected, watch.embeddings, engine))
     kept = ("cpu_offload", "prefix_changed", "cache_missed", "no_gauges")
     if duel.textless:
         own |= {code: partial(_brought_along, code) for code in _FROM_TEXT}
@@ -69,6 +75,10 @@ def text_findings(duel: Requests) -> tuple[Finding, ...]:
     duel = duel.snapshot()
     duel.private = True
     return tuple(_first_of_each(duel, _FROM_TEXT))
+
+
+def _also(rule: Rule, more: Callable[[], Iterator[Finding]]) -> Rule:
+    return lambda duel: chain(rule(duel), more())
 
 
 def _first_of_each(duel: Requests, codes: Container[str]) -> Iterator[Finding]:
@@ -113,24 +123,27 @@ def _counted(finding: Finding, hits: Hits, watch: Watch) -> Finding:
         name += f", to {first.request.model}"
     spread = ""
     if settled > 1:
-        last = f", last in request {hits.latest.started.round:,}" if hits.count > 1 else ""
+        last = f", most recently in request {hits.latest.started.round:,}" if hits.count > 1 else ""
         spread = f"That happened in {hits.count:,} of {settled:,} requests{last}."
-    return replace(finding, summary=f"{name}: {finding.summary}", detail=f"{finding.detail} {spread}".strip())
+    # The rules of a duel begin with the side's letter, and a watch has only the one server.
+    subject = "The model" if finding.code == "bad_tool_call" else "The server"
+    summary = re.sub(r"^A\b", subject, finding.summary) if finding.side else finding.summary
+    return replace(finding, summary=f"{name}: {summary}", detail=f"{finding.detail} {spread}".strip())
 
 
 def _setting_ignored(watch: Watch) -> Iterator[Finding]:
     hits = watch.hits.get("setting_ignored")
     if hits and hits.first.request:
-        summary = f"A does not read {listed(ignored_options(hits.first))} on {hits.first.request.route}."
-        advice = "Set that on the server, or in the model."
+        summary = f"The app sent {listed(ignored_options(hits.first))}, which {hits.first.request.route} ignores."
+        advice = "Set it on the server instead."
         if hits.first.engine.context_key:
-            advice = "Set that on the server or in the model's Modelfile, or have the app use /api/chat."
+            advice = "Set it on the server or in the model's Modelfile, or have the app use /api/chat."
         yield _counted(Finding("setting_ignored", "a", "warning", summary, advice), hits, watch)
 
 
 def _thermal_throttle(watch: Watch) -> Iterator[Finding]:
     if hits := watch.hits.get("thermal_throttle"):
-        summary = f"The {hits.first.peaks.throttled_device} slowed itself for heat."
+        summary = f"The {hits.first.peaks.throttled_device} throttled because it was too hot."
         advice = "Improve the airflow, or lower its power limit."
         yield _counted(Finding("thermal_throttle", "a", "warning", summary, advice), hits, watch)
 
@@ -159,9 +172,10 @@ def _low_power(watch: Watch) -> Iterator[Finding]:
 def _timer_late(watch: Watch) -> Iterator[Finding]:
     if hits := watch.hits.get("timer_late"):
         ms = max(late.ms for late in hits.first.timer_delays)
-        summary = f"The first or last chunk may have been stamped {ms:,.0f} ms late, so TTFT or tok/s may be off."
-        detail = "The machine was busy, or the app was slow to read."
-        yield _counted(Finding("timer_late", None, "note", summary, "Leave llmduel a core.", detail), hits, watch)
+        summary = f"llmduel was held up for {ms:,.0f} ms, so this request's TTFT or tok/s may be off."
+        detail = "The machine was busy, or the app was slow to read the reply."
+        advice = "Keep one CPU core free for llmduel."
+        yield _counted(Finding("timer_late", None, "note", summary, advice, detail), hits, watch)
 
 
 def _model_loaded(watch: Watch) -> Iterator[Finding]:
@@ -172,14 +186,17 @@ def _model_loaded(watch: Watch) -> Iterator[Finding]:
     first = hits.first
     changes = first.load.changes if first.load else ()
     why = listed(map(_change, changes)) if changes else cause.words
-    summary = f"A loaded its model again{_cost(first)}: {why}."
-    total = f"{hits.timed:,} such loads took {hits.load_ms / 1000:,.1f} s in all." if hits.timed > 1 else ""
+    took = f"took {first.usage.load_ms / 1000:,.1f} s to reload" if first.usage.load_ms else "reloaded"
+    summary = f"The server {took} the model: {why}."
+    total = f"{hits.timed:,} such reloads took {hits.load_ms / 1000:,.1f} s in all." if hits.timed > 1 else ""
+    if not first.usage.load_ms and (wait_ms := ttft_ms(first)):
+        total = f"The first token took {wait_ms / 1000:,.1f} s. {total}".rstrip()
     advice = _LOAD_FIXES[cause].format(names=listed(change.name for change in changes) if changes else "options")
     if first.engine.context_key and cause is LoadCause.KEEP_ALIVE:
         advice = _KEEP_ALIVE_FIX
     elif any(None in (change.before, change.after) for change in changes):
         advice += (
-            " Leaving one out is a change too, and the /v1 routes carry none: a Modelfile sets it for every route."
+            " Leaving it out counts as a change. The /v1 routes cannot send it, so for those put it in a Modelfile."
         )
     avoidable = cause in (LoadCause.OPTIONS, LoadCause.MODEL)
     finding = _counted(
@@ -192,10 +209,3 @@ def _model_loaded(watch: Watch) -> Iterator[Finding]:
 def _change(change: OptionChange) -> str:
     before, after = ("unset" if value is None else value_text(value) for value in (change.before, change.after))
     return f"{change.name} changed from {before} to {after}"
-
-
-def _cost(run: Run) -> str:
-    if run.usage.load_ms:
-        return f", which took {run.usage.load_ms / 1000:,.1f} s"
-    wait_ms = ttft_ms(run)
-    return f", within a TTFT of {wait_ms / 1000:,.1f} s" if wait_ms else ""

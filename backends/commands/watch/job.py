@@ -17,7 +17,7 @@ from backends.engines.target import Address
 from backends.model import events
 from backends.model.errors import BackendError, Failure, UsageError
 from backends.model.events import now
-from backends.model.observations import AppRequest
+from backends.model.observations import AppRequest, Embedding
 from backends.model.reasons import PassCause
 from backends.model.requests import Prompt, Side
 from backends.protocols.anthropic import MESSAGES, MESSAGES_COUNTED_LAST
@@ -25,6 +25,7 @@ from backends.protocols.json_fields import at, parse_json, text_at
 from backends.protocols.requests import as_ollama_reads, read_request
 from backends.proxy.client import Relay
 from backends.proxy.diagnosis import Diagnoser, Exchange
+from backends.proxy.embeddings import ROUTE_ENDINGS, EmbeddingChecker, EmbeddingRequest, inputs_of
 from backends.proxy.loading import Use, Uses, use_of
 from backends.proxy.messages import Access, Began, Dropped, Ended, Ending, Late, Message, Piece, Responded
 from backends.proxy.servers import Servers
@@ -38,8 +39,8 @@ _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 """Not every system lets an app connect to the address that stands for all."""
 _GREETING_S, _LAST_COUNTS_S, _LATE_COPY_S = 2, 3, 0.5
 _NAME_CHARS, _MOST_NOTICES = 200, 10
-_NOT_COPIED = Failure("llmduel was too far behind to copy the rest of this reply.", "The app got all of it.")
-_FAULT = Failure("llmduel failed to read this reply.", "The app got all of it. `llmduel doctor` names the log.")
+_NOT_COPIED = Failure("llmduel could not keep up, and missed the rest of this reply.", "The app got all of it.")
+_FAULT = Failure("llmduel failed to read this reply.", "The app got all of it. `llmduel doctor` says where the log is.")
 _log = logging.getLogger(__name__)
 
 
@@ -115,12 +116,14 @@ class _Observer:
         self._bench, self._emit, self._servers = bench, bench.emit, servers
         self._uses = Uses()
         self._diagnoser = Diagnoser(servers, self._uses, bench.emit)
+        self._checker = EmbeddingChecker(servers, self._uses, bench.emit)
         self._copies = Copies()
         self._number = 0
         self._using: dict[int, Use] = {}
         self._exchanges: dict[int, Exchange] = {}
+        self._embeddings: dict[int, EmbeddingRequest] = {}
         self._passing: dict[int, tuple[PassCause, str]] = {}
-        """These three hold open requests, by the relay's ids."""
+        """These four hold open requests, by the relay's ids."""
         self._noticed: set[Failure] = set()
 
     async def read(self, relay: Relay) -> None:
@@ -134,7 +137,7 @@ class _Observer:
     async def finish(self) -> None:
         for open_id in {*self._using, *self._exchanges, *self._passing}:
             self._take(Ended(open_id, now(), Ending.STOPPED))
-        await self._diagnoser.finish(_LAST_COUNTS_S)
+        await asyncio.gather(self._diagnoser.finish(_LAST_COUNTS_S), self._checker.finish(_LAST_COUNTS_S))
 
     def _take(self, message: Message) -> None:
         if isinstance(message, Dropped) or now() - message.t > _LATE_COPY_S:
@@ -143,6 +146,8 @@ class _Observer:
             case Piece() if (exchange := self._exchanges.get(message.id)) and not exchange.reply.ended:
                 exchange.reply.feed(message.t, message.data)
                 self._tell(exchange)
+            case Piece() if embedding := self._embeddings.get(message.id):
+                embedding.feed(message.data)
             case Began():
                 self._begin(message)
             case Responded():
@@ -174,12 +179,15 @@ class _Observer:
         document = parse_json(began.body or b"")
         self._using[began.id] = use = use_of(document, "/api/" in began.path and "/v1/" not in began.path, began.t)
         alone = self._uses.begin(use)
+        model = text_at(document, "model")[:_NAME_CHARS]
+        if began.path.rstrip("/").endswith(ROUTE_ENDINGS) and (texts := inputs_of(document)):
+            self._embeddings[began.id] = EmbeddingRequest(Embedding(_date(began.t), model, len(texts)), texts, use)
+            return
         if isinstance(prompt := _prompt_of(document, api), PassCause):
             self._passing[began.id] = (prompt, route)
             return
         native, server = APIS[api].native, self._servers.latest
         streamed = at(document, "stream") is not False if native else at(document, "stream") is True
-        model = text_at(document, "model")[:_NAME_CHARS]
         asked = AppRequest(_date(began.t), model, api, route.partition(" ")[2], streamed)
         counts_last = api == MESSAGES.name and (server is None or server.engine.guesses_opening_count)
         prompt, run = self._copies.shared(prompt), self._number + 1
@@ -202,6 +210,8 @@ class _Observer:
             if exchange:
                 exchange.before, exchange.displaced = before, bool(before and before.followed)
             use.answered.set()
+        if embedding := self._embeddings.get(head.id):
+            embedding.status = head.status
         if exchange:
             exchange.reply.begin(head.t, head.status, head.content_type, exchange.streamed)
 
@@ -217,6 +227,9 @@ class _Observer:
                 self._bench.monitor.busy, self._bench.monitor.resting_since = False, ended.t
         if use := self._using.pop(ended.id, None):
             self._uses.end(use, ended.t)
+        if embedding := self._embeddings.pop(ended.id, None):
+            del self._passing[ended.id]
+            self._checker.check(embedding, hung_up=ended.how in (Ending.APP_HUNG_UP, Ending.STOPPED))
         if passing := self._passing.pop(ended.id, None):
             cause = PassCause.REFUSED if ended.how is Ending.REFUSED else passing[0]
             self._emit(events.RequestsPassed(ended.t, cause, passing[1]))

@@ -34,7 +34,7 @@ class Requests(Duel):
 
     @property
     def runs_shown(self) -> int:
-        return self.watch.statuses.total()
+        return self.watch.statuses.total() + self.watch.embeddings.states.total()
 
     def first_flagged(self, codes: Iterable[str]) -> Run | None:
         return next((self.watch.hits[code].first for code in codes if code in self.watch.hits), None)
@@ -52,6 +52,8 @@ class Requests(Duel):
                 self._settle(event)
             case events.RequestsPassed():
                 self.watch.note_passed(event)
+            case events.Embedded():
+                self.watch.embeddings.add(event.embedding)
             case events.SensorsRead(at_rest=True):
                 super().apply(event)
                 # Hours of idle readings are not those of the last request.

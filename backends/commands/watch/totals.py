@@ -9,6 +9,7 @@ from backends.analysis.prompts.truncation import PromptState, check_prompt
 from backends.analysis.replies.tool_calls import Flaw
 from backends.analysis.run import Run
 from backends.analysis.setups.labels import plain_name
+from backends.commands.watch.embeddings import Embeddings
 from backends.model.events import RequestsPassed, Status
 from backends.model.reasons import LoadCause, PassCause
 
@@ -20,6 +21,12 @@ def ignored_options(run: Run) -> list[str]:
     """Ollama's own options that the app sent to a route which has no place for them."""
     known = run.request and run.request.api not in ("chat", "generate") and run.engine.reads is not None
     return [name for name in ("num_ctx", "keep_alive") if known and name in run.prompt.options]
+
+
+def cached_share(run: Run) -> float | None:
+    """The share of the prompt that came from the cache, by the server's own counts."""
+    read, cached = run.usage.prompt_tokens, run.usage.cached_tokens
+    return cached / read if read and cached is not None and cached <= read else None
 
 
 def _forwarded(run: Run) -> bool:
@@ -91,6 +98,11 @@ class Watch:
     read_tokens: int = 0
     output_tokens: int = 0
     """Like `read_tokens`, a sum of the server's own counts, where it gave them."""
+    cached_tokens: int = 0
+    with_cached_count: int = 0
+    without_cached_count: int = 0
+    """Of the requests with a prompt count, how many the server gave a count of cached tokens for, and how many not."""
+    embeddings: Embeddings = field(default_factory=Embeddings)
     hits: dict[str, Hits] = field(default_factory=dict)
     """The requests that have each finding, by its code."""
     loads: dict[LoadCause, Hits] = field(default_factory=dict)
@@ -106,6 +118,11 @@ class Watch:
     @property
     def has_several_models(self) -> bool:
         return len(set(map(plain_name, self.models))) > 1
+
+    @property
+    def cached_share(self) -> float | None:
+        """The share of prompt tokens that came from the cache: a lower bound, where some requests had no count."""
+        return self.cached_tokens / self.read_tokens if self.with_cached_count else None
 
     def settle(self, run: Run) -> None:
         if run.flags is None:
@@ -129,6 +146,11 @@ class Watch:
             model = ""
         self.models[model] += 1
         self.read_tokens += run.usage.prompt_tokens or 0
+        if cached_share(run) is not None:
+            self.with_cached_count += 1
+            self.cached_tokens += run.usage.cached_tokens or 0
+        elif run.usage.prompt_tokens:
+            self.without_cached_count += 1
         self.output_tokens += run.usage.output_tokens or 0
 
     def flag_late(self, run: Run, code: str) -> None:

@@ -51,7 +51,7 @@ def test_truncation_is_told_once_with_a_fix_for_the_apps_route_that_holds_the_lo
         duel.request(f"Chat {number}", api=api, options=options, count=exact(tokens), prompt_tokens=min(tokens, 2050))
     (finding,) = findings(duel)
     assert finding.summary.startswith("Request 2: The server read 2,050 of the prompt's 5,000 tokens")
-    assert finding.detail.endswith("in 3 of 204 requests, last in request 4.")
+    assert finding.detail.endswith("in 3 of 204 requests, most recently in request 4.")
     assert (fix in finding.advice, "--" in finding.advice) == (True, False)
     assert list(conditions_held(duel, CONDITIONS)) == ["truncated"]
 
@@ -78,8 +78,8 @@ def test_a_reload_for_an_option_is_told_before_other_loads_and_a_first_load_is_n
     for change in (OptionChange("num_ctx", 8192, None), OptionChange("num_ctx", None, 8192)):
         duel.request(load=LoadCause.OPTIONS, changes=(change,), load_ms=3100)
     assert told(duel)["model_loaded"].message == (
-        "Request 3: A loaded its model again, which took 3.1 s: num_ctx changed from 8192 to unset. "
-        "2 such loads took 6.2 s in all. That happened in 2 of 4 requests, last in request 4. "
+        "Request 3: The server took 3.1 s to reload the model: num_ctx changed from 8192 to unset. "
+        "2 such reloads took 6.2 s in all. That happened in 2 of 4 requests, most recently in request 4. "
         "In 1 more, it had been unloaded while idle."
     )
 
@@ -89,8 +89,8 @@ def test_a_bad_call_and_an_ignored_option_are_told():
     prompt = replace(user_prompt("Weather?"), tools=(Tool("forecast"),))
     duel.request(prompt, api="openai", options={"num_ctx": 9000}, calls=(CallPiece(0, "search", "{}"),))
     assert [finding.summary for finding in findings(duel)] == [
-        "Request 1: A does not read num_ctx on /v1/chat/completions.",
-        "Request 1: A called “search”, which the request did not offer.",
+        "Request 1: The app sent num_ctx, which /v1/chat/completions ignores.",
+        "Request 1: The model called “search”, which the request did not offer.",
     ]
 
 

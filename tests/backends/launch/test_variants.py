@@ -51,8 +51,8 @@ def test_flags_may_begin_with_a_dash_and_go_to_the_sides_that_take_them(typed, r
         (["--args", "c:-t 1"], "C is already running"),
         (["--env", "c:X=1"], "C is already running"),
         (["--like", "c:a"], "C is already running"),
-        (["--like", "b:b"], "another side"),
-        (["--like", "b:a", "--like", "a:b"], "itself to be like"),
+        (["--like", "b:b"], "copy itself"),
+        (["--like", "b:a", "--like", "a:b"], "which itself copies"),
         (["--args", "--api-key 'sesame1"], "cannot be that"),
     ],
 )

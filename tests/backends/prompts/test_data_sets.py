@@ -205,7 +205,7 @@ def test_a_table_is_read_by_the_same_rules():
         ("t.json", [{"conversations": [{"from": "Ada", "value": "Hi"}]}], 'does not know: "Ada"'),
         ("t.csv", "nr,frage\n1,Wo?\n2,Wie?", 'first row has "nr", "frage"'),
         ("t.json", {"context": "x" * 60, "questions": ["a", "b"]}, "more than 100 characters"),
-        ("t.jsonl.gz", "{}", "not a whole gzip file"),
+        ("t.jsonl.gz", "{}", "cut short or not a gzip file"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -224,7 +224,7 @@ def test_a_gzipped_file_reads_like_the_file_inside_it(name, text):
 def test_a_gzipped_file_that_is_cut_off_or_unpacks_past_the_limit_is_refused(monkeypatch):
     monkeypatch.setattr(files, "MAX_FILE_BYTES", 2**20)
     packed = gzip.compress(b"x" * 2**21)
-    for data, words in ((packed, "over 1 MiB"), (packed[:200], "not a whole gzip file")):
+    for data, words in ((packed, "over 1 MiB"), (packed[:200], "cut short or not a gzip file")):
         Path("a.txt.gz").write_bytes(data)
         with pytest.raises(UsageError, match=words):
             read_prompt_file("a.txt.gz")

@@ -12,7 +12,7 @@ import pytest
 from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.replies.transcript import Kind
 from backends.analysis.speed import metrics
-from backends.commands import findings
+from backends.commands import conditions_unchecked, findings
 from backends.commands.watch import job
 from backends.duel.comparison import Comparison
 from backends.engines.target import Address, Target
@@ -284,3 +284,26 @@ def test_the_recording_holds_each_message_once_and_no_key(serve, watching):
     again = loaded(path)
     assert [run.prompt for run in again.runs] == [run.prompt for run in watched.duel.runs]
     assert json.loads(json_report(again)) == json.loads(json_report(watched.comparison.experiment))
+
+
+def test_embedding_inputs_that_are_cut_or_refused_are_found(serve, watching):
+    watched = watching(serve(context_length=256).port, save=True)
+    experiment, totals = watched.comparison.experiment, watched.duel.watch.embeddings
+
+    def embed(*texts, **more):
+        number = totals.states.total() + 1
+        watched.app.post("/api/embed", json={"model": "m", "input": texts, **more})
+        watched.until(lambda: totals.states.total() == number)
+        return {finding.code: finding for finding in findings(experiment) if finding.severity == "warning"}
+
+    assert not embed("secret " * 30, "word " * 40)
+    assert not conditions_unchecked(experiment, ["truncated"])
+    found = embed("short", "secret " * 100)["truncated"]
+    assert "cut 1 of 4 embedding inputs" in found.summary and "at most 254 tokens" in found.advice
+    assert "context length is 256" in embed("secret " * 100, truncate=False)["rejected_too_long"].detail
+    assert (totals.states, watched.duel.watch.passed) == ({"intact": 1, "truncated": 1, "rejected": 1}, {})
+    watched.comparison.cancel()
+    watched.until(lambda: watched.duel.over and not is_being_written(watched.comparison.recorder.path))
+    path = watched.comparison.recorder.path
+    assert "secret" not in path.read_text()
+    assert json.loads(json_report(loaded(path)))["watch"]["embeddings"]["truncated_inputs"] == 1

@@ -24,8 +24,8 @@ RECORDINGS = {
     "bisect": ("bisect", "v3/llama-server is the first build"),
     "bisect-quality": ("bisect", "first build that gives worse output"),
     "quality": ("quality check", "B (q4) is shifted"),
-    "watch": ("watch: Which ships", "5 requests: 1 TRUNCATED"),
-    "watch-no-text": ("watch", "5 requests: 1 TRUNCATED"),
+    "watch": ("watch: Which ships", "1 of 5 requests was truncated"),
+    "watch-no-text": ("watch", "1 of 5 requests was truncated"),
 }
 WORDED = {("findings", "message"), ("findings", "advice")}
 # Each prompt now weighs the same in the mean KL divergence, where each position did.

@@ -107,6 +107,6 @@ def test_what_cannot_be_read_is_refused_by_name(tmp_path, content, words):
 def test_a_recording_that_lacks_a_line_is_refused_by_name(tmp_path):
     path = tmp_path / "edited"
     path.write_text(FORMAT_1.read_text().replace('"event":"prompt_added"', '"event":"machine_seen","facts":{}'))
-    with pytest.raises(UsageError, match="edited do not fit together"):
+    with pytest.raises(UsageError, match="edited is damaged"):
         library.load(path)
-    assert "edited do not fit together" in library.entry(path).fault
+    assert "edited is damaged" in library.entry(path).fault

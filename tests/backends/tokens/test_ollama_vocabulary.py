@@ -70,7 +70,7 @@ def test_gpt_oss_keeps_a_combining_mark_in_its_word():
 @pytest.mark.parametrize(
     "make, key, value, cause",
     [
-        (built.sentence_piece, "model", "bert", "'bert' is not supported"),
+        (built.sentence_piece, "model", "t5", "'t5' is not supported"),
         (built.sentence_piece, "model", None, "holds no vocabulary"),
         (built.sentence_piece, "tokens", None, "gave no vocabulary"),
         (built.sentence_piece, "tokens", [1], "unreadable"),

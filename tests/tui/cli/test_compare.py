@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
+from rich.console import Console
 
 from backends.analysis.speed.judging import Undecided
 from backends.analysis.speed.stats import difference_interval
@@ -15,9 +16,10 @@ from backends.history import library
 from backends.model.errors import UsageError
 from tests.support.driving import PROJECT, llmduel
 from tests.support.folded import loaded
+from tests.support.in_process import llmduel_here
 from tests.support.made_up import MadeUp, exact
 from tests.tui.cli.test_damaged_files import command
-from tui.commands.compare.report import change_json
+from tui.commands.compare.report import change_json, change_table
 
 RELEASED = PROJECT / "tests/backends/recordings/format-1"
 
@@ -131,7 +133,7 @@ def test_two_fresh_recordings_are_compared_and_what_is_not_two_recordings_is_ref
     for flags in ((), ("--set", "seed=7")):
         llmduel("run", server, "--rounds", 1, "--warmup", 0, *flags)
     new, old = library.recordings()
-    assert "no verdict on decode speed" in command("compare", old.stem, new, "--json", "out.json")
+    assert "No verdict on decode speed" in command("compare", old.stem, new, "--json", "out.json")
     report = json.loads(Path("out.json").read_text())
     assert [(each["name"], each["old"], each["new"]) for each in report["differences"]] == [("seed", "42", "7")]
     Path("junk.jsonl").write_bytes(b"\xff{")
@@ -144,3 +146,35 @@ def test_two_fresh_recordings_are_compared_and_what_is_not_two_recordings_is_ref
     ):
         with pytest.raises(UsageError, match=says):
             command("compare", old, other)
+
+
+def test_without_names_the_last_two_that_can_be_compared_are_taken(serve):
+    server = serve()
+    with pytest.raises(UsageError, match="the history has none"):
+        command("compare")
+    for prompt in ("Same", "Other", "Same", "Same", "Odd one"):
+        llmduel_here("run", server, "--rounds", 1, "--warmup", 0, "--prompt", prompt)
+    first, other, second, third, _ = (path.stem for path in reversed(library.recordings()))
+
+    def chosen(*names):
+        said = command("compare", *names, "--json", "out.json")
+        report = json.loads(Path("out.json").read_text())
+        assert f"OLD {report['old']['name']}" in said and "can be compared" in said
+        return report["old"]["name"], report["new"]["name"]
+
+    assert chosen() == chosen(third) == (second, third)
+    assert chosen(first) == (first, third)
+    with pytest.raises(UsageError, match="No other recent recording"):
+        command("compare", other)
+    lines = command("history").splitlines()
+    assert lines[0].split() == ["name", "A", "B", "model", "prompt"]
+    assert lines[2].split()[-2:] == ["m", "Other"]
+    assert all(line == line.rstrip() for line in lines)
+
+
+def test_the_headline_is_in_per_cent():
+    old, new = recording(40, 50), recording(40, 40)
+    console = Console(width=200, record=True)
+    console.print(change_table({"old": ("x", old), "new": ("y", new)}, matches(old, new, 0.03), ""))
+    same, slower, *_ = console.export_text().splitlines()
+    assert "NEW decodes as fast as OLD" in same and "NEW decodes 20% slower than OLD" in slower

@@ -30,7 +30,7 @@ def test_with_no_side_it_looks_at_the_ports(serve, dead_url):
     server, dead_port = serve("llama.cpp", models=("[/ \x1b[31m",), context_length=8192), dead_url.rpartition(":")[2]
     shown = llmduel("doctor", "--ports", f"{server.port},{dead_port}").stdout
     assert all(text in shown for text in ("This machine", server.url, "8,192 tokens", "[/ ␛[31m", "tokenize route"))
-    assert "none answers" in llmduel("doctor", "--ports", dead_port).stdout
+    assert "no server answers" in llmduel("doctor", "--ports", dead_port).stdout
 
 
 def test_a_server_of_llmduels_own_is_started_for_the_check():

@@ -47,7 +47,7 @@ def test_a_prompt_that_is_too_short_for_prefill_is_refused_before_anything_is_se
     ("flags", "said"),
     [
         (("--on", "speed"), "Give one of decode, ttft, prefill"),
-        (("--on", "quality"), "is for bisect"),
+        (("--on", "quality"), "works only with `llmduel bisect`"),
         (("--on", "ttft", "--cache", "allow"), "comes from the cache"),
         (("--on", "load", "--mode", "parallel"), "one side at a time"),
         (("--on", "load"), "--on load cannot unload the model"),

@@ -78,14 +78,14 @@ def test_each_request_gets_a_line_and_each_finding_is_told_once(serve, watch):
     assert watched.said.count("warning truncated:") == 1
     status, result = watched.end()
     assert status == 1
-    assert "3 requests: 2 TRUNCATED" in watched.said
+    assert "2 of 3 requests were truncated" in watched.said
     assert result["watch"]["flags"]["truncated"] == {"count": 2, "first": 2, "latest": 3}
     assert [run["request"]["route"] for run in result["runs"]] == ["/api/chat"] * 3
 
     (path,) = library.recordings()
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     assert json.loads(report(path, "json"))["watch"] == result["watch"]
-    assert all("3 requests: 2 TRUNCATED" in report(path, format) for format in ("md", "html"))
+    assert all("2 of 3 requests were truncated" in report(path, format) for format in ("md", "html"))
     assert report(path, "csv").count("/api/chat,truncated") == 2
     assert "watch: Hello" in command("history")
     assert not list(library.earlier_prompts())
@@ -137,7 +137,7 @@ def test_a_report_has_the_requests_that_the_watch_itself_has_forgotten():
 
 @pytest.mark.parametrize("flag", ["--context", "--slots"])
 def test_a_size_for_a_server_that_is_running_is_refused(dead_url, flag):
-    with pytest.raises(UsageError, match=f"{flag} is for a server that llmduel starts"):
+    with pytest.raises(UsageError, match=f"{flag} works only on a server that llmduel starts"):
         dispatch(parse_arguments(["watch", dead_url, "--listen", "0", flag, "512"]))
 
 
@@ -147,7 +147,7 @@ def test_a_failed_request_has_the_servers_words_and_is_not_called_unchecked(serv
     watched.send()
     assert ("no tools here" in watched.until("#1")) == (not flags)
     assert watched.end()[0] == 0
-    assert "1 request: 1 FAILED." in watched.said
+    assert "The one request failed." in watched.said
 
 
 def test_a_taken_port_is_wrong_usage(dead_url):

@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from backends.commands import findings
 from backends.model.observations import PartCount
-from backends.model.reasons import CountMethod
+from backends.model.reasons import CountMethod, PassCause
 from tests.support.made_up import estimate, exact
 from tests.support.made_up_watch import MadeUpWatch
 from tui.commands.watch import report as words
@@ -22,7 +22,7 @@ from tui.reports.token_use import token_table
 )
 def test_an_estimate_is_shown_only_where_it_cannot_mislead(method, tokens, read, shown):
     run = MadeUpWatch().request(count=replace(estimate(tokens, 0), method=method), prompt_tokens=read)
-    assert (words.figures(run).sent, words.notes(run)) == (shown, ["prompt unchecked"])
+    assert (words.figures(run).sent, words.notes(run)) == (shown, ["prompt not checked"])
 
 
 def test_the_token_table_has_no_total_that_the_server_disproves():
@@ -45,3 +45,31 @@ def test_the_model_is_named_only_where_there_are_several(other, named):
     duel.request(model=other)
     assert ("model" in report_of(duel).figures.header) == named
     assert ("Request 1, to m:" in findings(duel)[0].message) == named
+
+
+@pytest.mark.parametrize(
+    ("counts", "cells", "ending", "share"),
+    [
+        ((0, 87), ["0%", "87%"], "; 44% of prompt tokens came from the cache.", 0.435),
+        ((None, 80), ["–", "80%"], "; at least 40% of prompt tokens came from the cache.", 0.4),
+        ((None, None), None, ".", None),
+    ],
+)
+def test_the_cached_share_is_only_what_the_server_said(counts, cells, ending, share):
+    duel = MadeUpWatch()
+    for number, cached in enumerate(counts):
+        duel.request(f"Chat {number}", count=exact(100), prompt_tokens=100, cached_tokens=cached)
+    report = report_of(duel)
+    assert report.headline == f"All 2 prompts were read whole{ending}"
+    columns = dict(
+        zip(report.figures.header, zip(*(row.cells for row in report.figures.rows), strict=True), strict=True)
+    )
+    assert columns.get("cached") == (cells and tuple(cells))
+    assert words.WatchReport().json(duel).cached_share == share
+
+
+def test_the_headline_counts_requests_that_held_no_prompt():
+    duel = MadeUpWatch()
+    assert report_of(duel).headline == "The app sent no request."
+    duel.passed(PassCause.OTHER_ROUTE, "GET /api/tags", 3)
+    assert report_of(duel).headline == "The app sent 3 requests, but no prompt that llmduel could read."

@@ -11,6 +11,8 @@ from backends.config.loading import Config
 from backends.duel.comparison import Comparison
 from backends.engines.target import Address, Target
 from backends.history import library
+from backends.model.events import Embedded
+from backends.model.observations import Embedding
 from backends.model.requests import Message, Timeouts
 from backends.prompts.files import read_prompt_file
 from backends.proxy.messages import Access
@@ -67,7 +69,7 @@ async def test_a_click_opens_a_request_with_its_fix_and_where_its_tokens_go():
     async with watching(Staged(chat())) as (app, pilot):
         await until(app, "›11", "warnings")
         await pilot.pause()
-        await pilot.click("#requests", offset=(20, 9))
+        await pilot.click("#requests", offset=(20, 8))
         await until(app, "request 9 ", "dropped", "Fix: Have the app send num_ctx 5120", "reply ─")
         await pilot.press("tab")
         await until(app, "TRUNCATED sent 4,511", "tokens")
@@ -80,7 +82,7 @@ async def test_a_fix_for_two_findings_is_given_once():
     async with watching(Staged(script)) as (app, pilot):
         await until(app, "TRUNCATED")
         await pilot.press("enter")
-        await until(app, "did not", "context shifted", "reply ─")
+        await until(app, "not say so", "context shifted", "reply ─")
         assert shown(app).count("Fix:") == 1
 
 
@@ -114,14 +116,14 @@ async def test_a_duels_requests_are_not_taken_for_the_apps_whose_own_go_on(serve
         await until(app, "Point your app at")
         url = f"{comparison.duel.watch.address}/api/chat"
         await client.post(url, json=body)
-        await until(app, "1 request: every prompt intact")
+        await until(app, "The one prompt was read whole")
         await pilot.press("v")
         await until(app, "request 1")
         await pilot.press("enter")
         await until(app, "One two three four", "Repeat")
         assert (await client.post(url, json=body)).status_code == 200
         await pilot.press("escape")
-        await until(app, "2 requests: every prompt intact")
+        await until(app, "All 2 prompts were read whole")
     assert not library.recordings()
 
 
@@ -143,7 +145,17 @@ async def test_the_results_and_the_palette_open_before_and_after_a_request():
         await pilot.press("enter", "s", "v", "up", "f2")
         assert app.screen is app.live
         add_requests(comparison, script, 1)
-        await until(app, "1 request")
+        await until(app, "The one prompt")
         assert {"Open", "Duel", "Copy address"} <= {each.title for each in app.get_system_commands(app.screen)}
         await pilot.press("f2")
-        await until(app, "The server read 20 tokens")
+        await until(app, "The server read 20 prompt tokens")
+
+
+async def test_an_app_that_only_embeds_has_a_headline_a_warning_and_results():
+    comparison = Staged(script := WatchScript())
+    async with watching(comparison) as (app, pilot):
+        cut = Embedding("", "mini", 4, "truncated", cut=3, longest=900, limit=256)
+        comparison._emit(Embedded(script.events[-1].t, cut))
+        await until(app, "1 embedding request", "3 of 4 embedding inputs were truncated", "▲ The server cut 3")
+        await pilot.press("f2")
+        await until(app, "254")

@@ -24,9 +24,9 @@ from tui.commands.compare.json_types import (
     SampleJson,
 )
 from tui.reports.figure_tables import figure_rows, shown_figures, side_by_side
-from tui.reports.figure_words import capitalised, outcome, ratio_clause, side_text
-from tui.reports.gaps import change_cell, comparison, equality, in_text
-from tui.reports.headline import in_a_row, loss_text
+from tui.reports.figure_words import outcome, side_text
+from tui.reports.gaps import change_cell, comparison, equality, gap_clause, in_text, signed, sureness
+from tui.reports.headline import loss_text
 from tui.reports.json_object import encoded, rounded
 from tui.reports.json_report import FORMAT
 from tui.reports.json_verdict import verdict_json
@@ -34,19 +34,21 @@ from tui.reports.tables import Row, Table
 from tui.reports.terminal import drawn_table
 
 _UNPAIRED = (
-    "The recordings are not paired: the interval covers the noise within each, and leaves out drift between the two, "
-    "such as heat or other load. To rule that out, run both set-ups in one `llmduel run`."
+    "The two were recorded at different times, so the interval leaves out drift, such as heat or other load. "
+    "To rule that out, run both set-ups in one `llmduel run`."
 )
 _OUTCOMES = dict(zip("ab", AGES, strict=True))
 _CELL_CHARS = 60
 
 
-def change_table(recordings: dict[str, tuple[str, Experiment]], found: list[Match]) -> RenderableType:
-    """`recordings` has the name and the content of each, by age."""
+def change_table(recordings: dict[str, tuple[str, Experiment]], found: list[Match], choice: str) -> RenderableType:
+    """`recordings` has the name and the content of each, by age. `choice` says how llmduel chose them, if it did."""
     is_sweep = bool(found[0].new.part.step.varied)
     headlines = [_sweep_headline(found)] if is_sweep else map(_headline, found)
     lines: list[RenderableType] = [Text(headline, "bold") for headline in headlines]
     lines += [Text(_UNPAIRED), Text()]
+    if choice:
+        lines.append(Text(choice))
     for age, (name, experiment) in recordings.items():
         sides = (f"{side.upper()} {label(experiment.parts[0], side)}" for side in experiment.parts[0].sides)
         lines.append(Text(wording.one_line(" · ".join((f"{age.upper()} {name}", _date(experiment), *sides)), 600)))
@@ -128,12 +130,11 @@ def _outcome(judged: Verdict, figure: JudgedFigure) -> str:
 
 
 def _headline(match: Match) -> str:
-    lead, *others = (_answer(figure, match.verdicts[figure.key]) for figure in asked_figures(match.new.part))
-    sentences = [f"{_name(match)}, {lead}", *map(capitalised, others)]
+    sentences = [_answer(figure, match.verdicts[figure.key]) for figure in asked_figures(match.new.part)]
     for side, age in _OUTCOMES.items():
         if lost := [loss_text(loss) for loss in match.other_losses if loss.loser == side]:
             sentences.append(f"{age.upper()} loses on {wording.listed(lost)}.")
-    return in_a_row(sentences)
+    return f"{_name(match)}: {' '.join(sentences)}"
 
 
 def _sweep_headline(found: list[Match]) -> str:
@@ -179,8 +180,12 @@ def _changes(found: list[Match]) -> Table:
 
 
 def _answer(figure: JudgedFigure, judged: Verdict) -> str:
-    subject = f"no verdict on {figure.title}" if judged.outcome == "undecided" else figure.title
-    return f"{subject}: {_outcome(judged, figure)}.{ratio_clause(judged, 'NEW / OLD')}"
+    if judged.outcome != "undecided":
+        return f"{gap_clause(figure, judged, 'NEW', 'OLD')}{sureness(judged)}."
+    no_verdict = f"No verdict on {figure.title}: {judged.reason}."
+    if judged.unfair or judged.ratio is None:
+        return no_verdict
+    return f"{no_verdict} NEW measured {signed(judged.ratio)}% against OLD{sureness(judged)}."
 
 
 def _figures(match: Match) -> Table:

@@ -25,6 +25,7 @@ from backends.config.sides import named_sides
 from backends.duel.comparison import Comparison
 from backends.model import events
 from backends.model.errors import ExitStatus, Failure, UsageError, sentence
+from backends.model.observations import Embedding
 from backends.proxy.messages import Access
 from backends.recordings.format import recordings_folder
 from backends.recordings.textless import without_details
@@ -55,8 +56,8 @@ def watch(config: Config) -> ExitStatus:
     comparison = new_comparison(config, named_sides(config), record_as=textless if config.no_text else None)
     if not (target := comparison.targets["a"]).managed and target.strict:
         raise UsageError(
-            f"--{min(target.strict)} is for a server that llmduel starts, and a watch changes no request.",
-            "Set it on the server or in the app, or name a build in the server's place, such as ollama@0.20.7.",
+            f"--{min(target.strict)} works only on a server that llmduel starts: a watch never changes a request.",
+            "Set it on the server or in the app, or let llmduel start one, as in `llmduel watch ollama@0.20.7`.",
         )
     comparison.invocation = invocation_of(config)
     experiment, stop = comparison.experiment, _Stop()
@@ -154,7 +155,7 @@ def _privacy(config: Config) -> str:
         return f"The recording, in {recordings_folder()}, holds no prompts or replies."
     return (
         f"The recording holds your real prompts and replies. It is in {recordings_folder()}, and only you can read it. "
-        "--no-text leaves them out, and --no-save keeps none."
+        "--no-text leaves them out, and --no-save records nothing."
     )
 
 
@@ -173,7 +174,8 @@ class Lines:
     def __init__(self, experiment: Experiment, console: Console) -> None:
         self._experiment, self._console = experiment, console
         self._open: dict[int, Run] = {}
-        self._found: set[str] = set()
+        self._found: set[tuple[str, str | None]] = set()
+        self._embedding_states: set[str] = set()
         self._flags: set[str] = set()
         self._findings_due: float | None = None
         self._server = ""
@@ -192,11 +194,9 @@ class Lines:
                 case events.RunStarted():
                     self._open[event.run] = duel.runs[-1]
                 case events.RunSettled() if run := self._open.pop(event.run, None):
-                    self.say(_line(run, duel.private))
-                    self._findings_due = self._findings_due or events.now() + _FINDINGS_S
-                    if not self._flags.issuperset(run.flags or ()):
-                        self._flags.update(run.flags or ())
-                        self._tell_findings()
+                    self._tell_request(run, duel.private)
+                case events.Embedded():
+                    self._tell_embedding(event.embedding)
                 case events.BackendLoading(starting=True):
                     self.say(Text(f"{wording.waiting_for(event).capitalize()}.", "dim"))
                 case events.BackendSeen() if (server := wording.engine_name(event.backend)) != self._server:
@@ -212,11 +212,26 @@ class Lines:
         if self._findings_due and events.now() >= self._findings_due:
             self._tell_findings()
 
+    def _tell_request(self, run: Run, private: bool) -> None:
+        self.say(_line(run, private))
+        self._findings_due = self._findings_due or events.now() + _FINDINGS_S
+        if not self._flags.issuperset(run.flags or ()):
+            self._flags.update(run.flags or ())
+            self._tell_findings()
+
+    def _tell_embedding(self, embedding: Embedding) -> None:
+        figures, wrong = words.embedding_line(embedding)
+        style = "dim" if embedding.state == "unknown" else "bold yellow"
+        self.say(Text.assemble(figures, (f"  {wrong}".rstrip(), style)))
+        if embedding.state not in self._embedding_states:
+            self._embedding_states.add(embedding.state)
+            self._tell_findings()
+
     def _tell_findings(self) -> None:
         self._findings_due = None
         for finding in findings(redacted(self._experiment)):
-            if finding.code not in self._found:
-                self._found.add(finding.code)
+            if (finding.code, finding.side) not in self._found:
+                self._found.add((finding.code, finding.side))
                 self._tell(finding.severity, f"{finding.code}: {finding.message} {finding.advice}")
 
     def _tell(self, label: str, text: str) -> None:
@@ -227,8 +242,8 @@ class Lines:
 def _line(run: Run, private: bool) -> Text:
     own = words.figures(run)
     figures = (
-        f"{own.time}  {'#' + own.number:<4} {own.model}  sent {own.sent:>6}  read {own.read:>6}  ctx {own.ctx:>4}  "
-        f"TTFT {own.ttft:>8}  {own.tps:>5} tok/s"
+        f"{own.time}  {'#' + own.number:<4} {own.model}  sent {own.sent:>6}  read {own.read:>6}  "
+        f"cached {own.cached:>4}  ctx {own.ctx:>4}  TTFT {own.ttft:>8}  {own.tps:>5} tok/s"
     )
     said = [(flag, "bold yellow") for flag in words.flags(run)] + [(note, "dim") for note in words.notes(run)]
     if failure := run.failure:

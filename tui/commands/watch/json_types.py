@@ -2,6 +2,7 @@
 
 from backends.analysis.prompts.truncation import PromptState
 from backends.model.events import Status
+from backends.model.observations import EmbeddingState
 from backends.model.reasons import PassCause
 from tui.reports.json_object import JsonObject
 
@@ -27,6 +28,16 @@ class PassedJson(JsonObject):
     """How many requests there were."""
 
 
+class EmbeddingsJson(JsonObject):
+    """A watch's embedding requests"""
+
+    requests: dict[EmbeddingState, int]
+    """How many had each outcome. They are not among `runs`."""
+    inputs: int
+    truncated_inputs: int
+    """How many texts they held, and how many of those the server surely cut short."""
+
+
 class WatchJson(JsonObject):
     """A watch
 
@@ -37,7 +48,7 @@ class WatchJson(JsonObject):
     address: str
     """Where the app connected."""
     requests: int
-    """How many were diagnosed."""
+    """How many chats and completions were diagnosed."""
     statuses: dict[Status, int]
     prompts: dict[PromptState, int]
     models: dict[str, int]
@@ -45,6 +56,12 @@ class WatchJson(JsonObject):
     read_tokens: int
     output_tokens: int
     """The sums of the server's own counts."""
+    cached_tokens: int | None
+    cached_share: float | None
+    """How many of `read_tokens` came from the prompt cache, and their share from 0 to 1, if the server said so."""
+    without_cached_count: int
+    """How many requests had no count of cached tokens. Where some had none, the two figures above are the least."""
+    embeddings: EmbeddingsJson
     flags: dict[str, FlagJson]
     """By a finding's code."""
     passed: list[PassedJson]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
+from backends.analysis.findings.cache import NOTICEABLE_MS
 from backends.analysis.prompts import lost_text
 from backends.analysis.prompts.truncation import PromptCheck, check_prompt
 from backends.analysis.run import Run
@@ -12,12 +13,14 @@ from backends.analysis.speed import metrics
 from backends.analysis.speed.figures import DECODE, TTFT
 from backends.analysis.speed.summary import summarise
 from backends.commands.watch.requests import Watching, watch_of
-from backends.commands.watch.totals import Watch
-from backends.model.observations import Backend
+from backends.commands.watch.totals import Watch, cached_share
+from backends.model.observations import Backend, Embedding
 from backends.model.reasons import CountMethod, PassCause
 from tui import wording
-from tui.commands.watch.json_types import FlagJson, PassedJson, WatchJson
+from tui.commands.watch.headline import headline, share
+from tui.commands.watch.json_types import EmbeddingsJson, FlagJson, PassedJson, WatchJson
 from tui.reports.figure_words import side_text
+from tui.reports.json_object import rounded
 from tui.reports.tables import Row, Table
 from tui.reports.view import Account, HistoryRow, View
 from tui.wording import DASH, plural
@@ -43,12 +46,13 @@ class Figures(NamedTuple):
     model: str
     sent: str
     read: str
+    cached: str
     ctx: str
     ttft: str
     tps: str
 
 
-TITLES = Figures("#", "time", "model", "sent", "read", "ctx", "TTFT", "tok/s")
+TITLES = Figures("#", "time", "model", "sent", "read", "cached", "ctx", "TTFT", "tok/s")
 
 
 def client_settings(duel: Duel) -> list[str]:
@@ -69,12 +73,14 @@ def own_model(backend: Backend) -> str:
 def figures(run: Run) -> Figures:
     check, use, request = check_prompt(run), lost_text.context_use(run), run.request
     model = (request and request.model) or (run.backend and run.backend.model) or DASH
+    cached = cached_share(run)
     return Figures(
         number=str(run.started.round),
         time=wording.one_line(request.date[_TIME_OF_DAY]) if request else DASH,
         model=wording.one_line(model, 80),
         sent=f"{wording.about(check.exact)}{check.sent:,}" if check.sent and not _misleads(run, check) else DASH,
         read=f"{check.read:,}" if check.read else DASH,
+        cached=DASH if cached is None else share(cached),
         ctx=f"{use[0] / use[1]:.0%}" if use else DASH,
         ttft=wording.duration(metrics.ttft_ms(run)),
         tps=wording.rate(metrics.decode_tps(run), metrics.output_tokens_exact(run)),
@@ -91,9 +97,15 @@ def flag_name(code: str) -> str:
     return _FLAGS.get(code, code.replace("_", " "))
 
 
+def _is_slight(run: Run, code: str) -> bool:
+    """Whether this is a loss of the cache that cost too little time to warn of."""
+    cache = run.cache
+    return bool(cache and cache.code == code and cache.most_ms is not None and cache.most_ms < NOTICEABLE_MS)
+
+
 def flags(run: Run) -> list[str]:
     """What went wrong with a request, the worst first."""
-    found = [flag_name(code) for code in run.flags or ()]
+    found = [flag_name(code) for code in run.flags or () if not _is_slight(run, code)]
     if (ended := run.ended) and not run.ok and not ended.refusal:
         status = f" {ended.http_status}" if ended.http_status and ended.http_status >= 400 else ""
         found.insert(0, _ENDINGS[ended.status] + status)
@@ -102,29 +114,31 @@ def flags(run: Run) -> list[str]:
 
 def notes(run: Run) -> list[str]:
     """What qualifies a request's figures."""
-    said = []
+    said = [flag_name(code) for code in run.flags or () if _is_slight(run, code)]
     if run.loaded_model and "model_loaded" not in (run.flags or ()):
         said.append("model load")
     if not run.streamed:
         total_ms = metrics.total_ms(run)
         said.append(f"{total_ms / 1000:,.1f} s, not streamed" if total_ms else "not streamed")
     if run.ok and run.flags is not None and check_prompt(run).state == "unknown":
-        said.append("prompt unchecked")
+        said.append("prompt not checked")
     return said
 
 
-def headline(watch: Watch) -> str:
-    if not watch.requests:
-        return "No request was seen."
-    failed = watch.statuses["error"] + watch.statuses["incomplete"] - watch.prompts["rejected"]
-    counts = {flag_name(code): hits.count for code, hits in watch.hits.items()} | {"FAILED": max(0, failed)}
-    said = [f"{count:,} {name}" for name, count in counts.items() if count]
-    if not said and watch.prompts["intact"] == watch.prompts.total() > 0:
-        said = ["every prompt intact"]
-    elif watch.unchecked:
-        said.append(f"{watch.unchecked:,} unchecked")
-    requests = plural(watch.requests, "request")
-    return f"{requests}: {', '.join(said)}." if said else f"{requests}."
+def embedding_line(embedding: Embedding) -> tuple[str, str]:
+    """An embedding request's figures, and what went wrong with it."""
+    sent = f"~{embedding.sent:,}" if embedding.sent else DASH
+    read = f"{embedding.read:,}" if embedding.read else DASH
+    start = f"{wording.one_line(embedding.date[_TIME_OF_DAY])}  embed {wording.one_line(embedding.model, 80) or DASH}"
+    wrong = {
+        "truncated": f"{embedding.cut:,} TRUNCATED at {embedding.limit or 0:,} tokens",
+        "rejected": "TOO LONG",
+        "failed": f"FAILED {embedding.http_status or ''}".rstrip(),
+        "unknown": "not checked",
+    }
+    return f"{start}  sent {sent:>6}  read {read:>6}  {plural(embedding.inputs, 'input')}", wrong.get(
+        embedding.state, ""
+    )
 
 
 class WatchReport(View):
@@ -140,9 +154,9 @@ class WatchReport(View):
         passed = Table(("route", "requests", "why"), rows, range(1, 2))
         return Account(
             summary=list(_sentences(experiment.duel, watch)),
-            method=f"a watch of {plural(watch.requests, 'request')}",
+            method=f"a watch of {plural(watch.requests + watch.embeddings.states.total(), 'request')}",
             figures=_requests_table(experiment.duel, watch),
-            sections={"Passed on, and not diagnosed": passed} if rows else {},
+            sections={"Other requests, passed on without a check": passed} if rows else {},
         )
 
     def method(self, experiment: Experiment) -> list[str]:
@@ -153,6 +167,7 @@ class WatchReport(View):
 
     def json(self, experiment: Experiment) -> WatchJson:
         watch = _totals(experiment)
+        embeddings = watch.embeddings
         return WatchJson(
             address=watch.address,
             requests=watch.requests,
@@ -161,6 +176,10 @@ class WatchReport(View):
             models=dict(watch.models),
             read_tokens=watch.read_tokens,
             output_tokens=watch.output_tokens,
+            cached_tokens=watch.cached_tokens if watch.with_cached_count else None,
+            cached_share=rounded(watch.cached_share),
+            without_cached_count=watch.without_cached_count,
+            embeddings=EmbeddingsJson(dict(embeddings.states), embeddings.inputs, embeddings.cut_inputs),
             flags={
                 code: FlagJson(hits.count, hits.first.started.round, hits.latest.started.round)
                 for code, hits in watch.hits.items()
@@ -169,8 +188,7 @@ class WatchReport(View):
         )
 
     def history_row(self, experiment: Experiment, usual: HistoryRow) -> HistoryRow:
-        quotes = usual.sent and not experiment.duel.textless
-        return usual._replace(sent=f"watch: {usual.sent}" if quotes else "watch")
+        return usual._replace(sent="watch")
 
 
 def _totals(experiment: Experiment) -> Watch:
@@ -185,7 +203,14 @@ def _passed(watch: Watch) -> list[tuple[str, PassCause, int]]:
 
 def _sentences(duel: Duel, watch: Watch) -> Iterator[str]:
     if watch.read_tokens:
-        yield f"The server read {plural(watch.read_tokens, 'token')} and wrote {watch.output_tokens:,}."
+        cached = f", {watch.cached_tokens:,} of them from its cache," if watch.with_cached_count else ""
+        yield f"The server read {plural(watch.read_tokens, 'prompt token')}{cached} and wrote {watch.output_tokens:,}."
+    if watch.without_cached_count and watch.with_cached_count:
+        yield f"It gave no count of cached tokens for {plural(watch.without_cached_count, 'request')}."
+    elif watch.without_cached_count:
+        yield "It does not say how many came from its cache, so llmduel can tell a miss only by the prefill time."
+    if unknown := watch.embeddings.states["unknown"]:
+        yield f"llmduel could not tell whether {plural(unknown, 'embedding request')} had an input cut short."
     own = summarise(duel, "a")
     if own.value(DECODE) or own.value(TTFT):
         which = f"the latest {len(duel.runs):,}" if len(duel.runs) < watch.requests else "these requests"
@@ -196,13 +221,14 @@ def _sentences(duel: Duel, watch: Watch) -> Iterator[str]:
 def _requests_table(duel: Duel, watch: Watch) -> Table:
     first_flagged = [hits.first for hits in watch.hits.values()]
     by_number = {run.started.round: run for run in (*first_flagged, *duel.runs[-_LISTED:])}
-    columns = [name for name in Figures._fields if name != "model" or watch.has_several_models]
+    wanted = {"model": watch.has_several_models, "cached": bool(watch.with_cached_count)}
+    columns = [name for name in Figures._fields if wanted.get(name, True)]
     rows = []
     for _, run in sorted(by_number.items()):
         own = figures(run)
         cells = [getattr(own, name) for name in columns]
         remarks = ", ".join([*flags(run), *notes(run)])
-        rows.append(Row((*cells, remarks), "differs" if run.flags else "main"))
+        rows.append(Row((*cells, remarks), "differs" if flags(run) else "main"))
     caption = f"The first request with each flag, and the latest {_LISTED}." if len(rows) < watch.requests else ""
     header = (*(getattr(TITLES, name) for name in columns), "flags")
     return Table(header, rows, range(columns.index("sent"), len(columns)), caption)

@@ -21,6 +21,8 @@ _LEAST_FLAG = 6
 _ROOMY_FROM = 110
 _FLAGS_BESIDE_TEXT, _LEAST_TEXT = 18, 20
 _WHEEL_ROWS = 3
+_TIME_WIDTH = 8
+_LEAST_WIDTHS = {"sent": 5, "read": 5, "cached": 6, "ctx": 4, "ttft": 8, "tps": 6}
 
 
 class RequestList(Rows):
@@ -42,6 +44,8 @@ class RequestList(Rows):
         self._in_view: list[Run] = []
         self._settled: dict[object, tuple[words.Figures, Row]] = {}
         self._t, self._has_text = 0.0, True
+        self._has_cached = False
+        """Whether the server counts cached tokens. If not, the column's room goes to the flags."""
 
     @property
     def current(self) -> Run | None:
@@ -60,6 +64,7 @@ class RequestList(Rows):
         runs = {_number(run): run for run in (*kept, *filter(None, [self._picked]), *duel.runs)}
         self._runs, self._t = [runs[number] for number in sorted(runs)], t
         self._has_text = not duel.textless
+        self._has_cached = bool(watch and watch.with_cached_count)
         self._total = duel.runs_started
         self._draw()
 
@@ -108,7 +113,7 @@ class RequestList(Rows):
             for run, own in zip(self._in_view, cells, strict=True)
             if run.flags is not None
         }
-        columns = _Columns(width - 2, len(str(self._total)), cells)
+        columns = _Columns(width - 2, len(str(self._total)), cells, self._has_cached)
         rows = [columns.row(" ", words.TITLES, (("flags", "muted"),), "last message" * self._has_text, "muted")]
         for run, (own, flags) in zip(self._in_view, cells, strict=True):
             said = wording.one_line(run.messages[-1].content, width) if self._has_text and run.messages else ""
@@ -124,17 +129,24 @@ class RequestList(Rows):
 
 
 class _Columns:
-    def __init__(self, width: int, digits: int, cells: list[tuple[words.Figures, Row]]) -> None:
+    def __init__(self, width: int, digits: int, cells: list[tuple[words.Figures, Row]], has_cached: bool) -> None:
         self._width, self._gap = width, "  " if width >= _ROOMY_FROM else " "
         model = max(len(own.model) for own, _ in cells)
         self._flags = max(_FLAGS_BESIDE_TEXT, *(width_of(flags) + 2 * len(flags) for _, flags in cells))
-        fixed = [max(2, digits), 8, 7, 7, 4, 8, 6]
-        room = width - 1 - sum(fixed) - len(words.TITLES) * len(self._gap) - 1 - _LEAST_FLAGS
-        self._widths = [*fixed[:2], max(_LEAST_MODEL, min(model, room, _WIDEST_MODEL)), *fixed[2:]]
+        self._digits = max(2, digits)
+        self._figures = {
+            name: max(least, *(len(getattr(own, name)) for own, _ in cells))
+            for name, least in _LEAST_WIDTHS.items()
+            if has_cached or name != "cached"
+        }
+        fixed = [self._digits, _TIME_WIDTH, *self._figures.values()]
+        room = width - 2 - sum(fixed) - (len(fixed) + 1) * len(self._gap) - _LEAST_FLAGS
+        self._model = max(_LEAST_MODEL, min(model, room, _WIDEST_MODEL))
 
     def row(self, mark: str, own: words.Figures, flags: Row, said: str, style: str) -> Row:
-        number, time, model, *figures = (text.rjust(width) for text, width in zip(own, self._widths, strict=True))
-        model = set_cell_size(shortened(own.model, self._widths[2]), self._widths[2])
+        number, time = own.number.rjust(self._digits), own.time.rjust(_TIME_WIDTH)
+        model = set_cell_size(shortened(own.model, self._model), self._model)
+        figures = (getattr(own, name).rjust(width) for name, width in self._figures.items())
         row: Row = (
             (mark, "key"),
             (f"{number}{self._gap}{time}{self._gap}", "muted"),

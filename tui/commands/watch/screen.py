@@ -23,6 +23,7 @@ from backends.prompts.saving import save_request
 from tui import wording
 from tui.colours import side_style
 from tui.commands.watch import report as words
+from tui.commands.watch.headline import headline
 from tui.commands.watch.request_list import RequestList
 from tui.commands.watch.request_screen import REQUEST_KEYS, RequestScreen
 from tui.keys import bind, key_name
@@ -118,6 +119,9 @@ class WatchView(PanesScreen):
         if not (watch := watch_of(self.duel)):
             return []
         address, width = wording.one_line(watch.address), min(_WIDEST_TEXT, self.size.width - 4)
+        if embedded := watch.embeddings.states.total():
+            said = f"The app has sent {wording.plural(embedded, 'embedding request')}. Only chats are listed here."
+            return [((line, "plain"),) for line in wrap(said, width)]
         return [
             (("Point your app at ", "plain"), (address, "strong"), (". Its requests appear here.", "plain")),
             (),
@@ -137,14 +141,20 @@ class WatchView(PanesScreen):
         stopping = filter(None, (duel.ended.failure if duel.ended else None, *duel.failures.values()))
         warnings = [*(f"{sentence(each.message)} {each.advice}" for each in stopping), *self._found]
         warnings += (notice.message for notice in duel.notices)
-        count = (
-            f"  {wording.plural(len(warnings), 'warning')} · {key_name('results')}" if warnings and duel.runs else ""
-        )
-        watch = watch_of(duel)
-        said = words.headline(watch) if watch and duel.runs else ""
-        top = spread(((shortened(said, width - len(count)), "strong"),), ((count, "warning"),), width)
+        watch, count = watch_of(duel), ""
+        if warnings and self._has_results:
+            count = f"  {wording.plural(len(warnings), 'warning')} · {key_name('results')}"
+        said = headline(watch) if watch and self._has_results else ""
+        first, *rest = wrap(said, width - len(count)) or [""]
+        top = [spread(((first, "strong"),), ((count, "warning"),), width)]
+        if rest:
+            top.append(((shortened(" ".join(rest), width), "strong"),))
         worst = labelled(("▲", "warning"), (wording.one_line(warnings[0]), "plain"), width, 2) if warnings else [()]
-        return [top, *worst]
+        return [*top, *worst]
+
+    @property
+    def _has_results(self) -> bool:
+        return bool(self.duel.runs or self.duel.runs_shown)
 
     def offers(self, action: str) -> bool:
         if action in ("save_request", "duel_request"):
@@ -152,7 +162,9 @@ class WatchView(PanesScreen):
         return action not in ("prompt", "fix") and super().offers(action)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        needs_one = action.endswith("_request") or action in ("move", "page", "results")
+        if action == "results":
+            return self.offers(action) and self._has_results
+        needs_one = action.endswith("_request") or action in ("move", "page")
         return self.offers(action) and not action.startswith("turn") and (bool(self.duel.runs) or not needs_one)
 
     def action_move(self, rows: int) -> None:
