@@ -70,7 +70,7 @@ async def test_a_click_opens_a_request_with_its_fix_and_where_its_tokens_go():
         await until(app, "›11", "warnings")
         await pilot.pause()
         await pilot.click("#requests", offset=(20, 8))
-        await until(app, "request 9 ", "dropped", "Fix: Have the app send num_ctx 5120", "reply ─")
+        await until(app, "request 9 ", "dropped", "Fix: Have the app send num_ctx 5120", "cached 1%")
         await pilot.press("tab")
         await until(app, "TRUNCATED sent 4,511", "tokens")
         await pilot.press("escape")

@@ -90,7 +90,7 @@ class RequestScreen(Screen[None]):
     def _blocks(self, width: int) -> Iterator[Span]:
         run, own = self._run, words.figures(self._run)
         speed = f"TTFT {own.ttft} · {own.tps} tok/s · " if run.streamed else ""
-        cached = "" if own.cached == wording.DASH else f" · cached {run.usage.cached_tokens:,} ({own.cached})"
+        cached = "" if own.cached == wording.DASH else f" · cached {own.cached}"
         figures = f"{speed}sent {own.sent} · read {own.read}{cached} · ctx {own.ctx}"
         yield " · ".join((figures, *words.notes(run))), "strong"
         if failure := run.failure:
