@@ -70,13 +70,6 @@ def against_baseline(judged: Verdict, figure: JudgedFigure) -> str:
     return figure.worse if judged.outcome == "a" else figure.better
 
 
-def ratio_clause(judged: Verdict, name: str = "B / A") -> str:
-    """The ratio that follows a headline, after a space. Empty where there is none, or the comparison was unfair."""
-    if judged.ratio is None or judged.unfair:
-        return ""
-    return f" {name} = {wording.ratio(judged)}{wording.footing(judged)}{starts_clause(judged)}"
-
-
 def starts_clause(judged: Verdict) -> str:
     if judged.starts is None or judged.low is None:
         return ""

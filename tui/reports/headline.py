@@ -35,12 +35,6 @@ def duel_headline(duel: Duel, on_screen: bool = False) -> str:
     return " ".join([*soak_sentences(duel), *sentences])
 
 
-def in_a_row(sentences: list[str]) -> str:
-    """A sentence that ends in a ratio gets its full stop only where another follows."""
-    *others, last = sentences
-    return " ".join([*(each.removesuffix(".") + "." for each in others), last])
-
-
 def loss_sentences(duel: Duel, names: dict[Side, str] | None = None) -> list[str]:
     """A sentence for each side that clearly loses to another on figures that were not asked for."""
     names = names or {side: side.upper() for side in duel.sides}
