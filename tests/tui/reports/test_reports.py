@@ -225,7 +225,7 @@ def test_the_result_of_context_is_the_same_kind_of_table():
     duel = Folded()
     begin(duel, ContextProbing())
     duel.context_reports = {"a": ContextReport(limit=4096, long_message="refuses", requests=9)}
-    assert terminal(duel).startswith("The server reads up to 4,096 tokens")
+    assert terminal(duel).startswith("A reads up to 4,096 tokens, and refuses a longer message.")
     duel.context_reports["b"] = ContextReport(longest_read=9000, requests=3)
     assert re.search(r"limit +4,096 tokens +not found.*is refused +–.*requests +9 +3", terminal(duel), re.S)
 

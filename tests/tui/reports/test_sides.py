@@ -58,9 +58,9 @@ def test_one_side_is_told_its_speed_its_prompt_and_its_heat(limits, read, said):
 @pytest.mark.parametrize(
     ("speeds", "said"),
     [
-        ((66, 66, 62, 58, 54, 50, 50, 50), r"mine lost 24% in \d+ s: 66.0 tok/s cold, 50.0 hot\."),
-        ((66, 66, 67, 65, 66, 66), r"mine kept its speed for \d+ s: 66.0 tok/s cold, 66.0 hot\."),
-        ((66, 66, 70, 50, 70, 60, 60), r"mine showed no steady fall in \d+ s: 66.0 tok/s cold, 60.0 hot \(-9%\)\."),
+        ((66, 66, 62, 58, 54, 50, 50, 50), r"mine lost 24% in \d+ min: 66.0 tok/s cold, 50.0 hot\."),
+        ((66, 66, 67, 65, 66, 66), r"mine kept its speed for \d+ min: 66.0 tok/s cold, 66.0 hot\."),
+        ((66, 66, 70, 50, 70, 60, 60), r"mine showed no steady fall in \d+ min: 66.0 tok/s cold, 60.0 hot \(-9%\)\."),
     ],
 )
 def test_a_soak_leads_with_the_cold_speed_the_hot_speed_and_the_loss(speeds, said):

@@ -11,7 +11,7 @@ from backends.analysis.speed.figure import JudgedFigure, Unit
 from backends.analysis.speed.figures import DECODE, MEMORY, PREFILL, TTFT
 from backends.analysis.speed.summary import Summary, summarise
 from backends.analysis.speed.verdicts import asked_figures
-from backends.commands.sweep.points import CONCURRENCY, Figures, failure_at, ignored_at, point_of, points
+from backends.commands.sweep.points import CONCURRENCY, WORKLOAD, Figures, failure_at, ignored_at, point_of, points
 from backends.model.observations import value_text
 from backends.model.requests import Side
 from tui import wording
@@ -37,7 +37,10 @@ class Cell(Struct, frozen=True):
     @property
     def values(self) -> list[str]:
         """The point's value for each key."""
-        return [wording.point_value(value_text(value)) for value in point_of(self.part).shown.values()]
+        shown = point_of(self.part).shown
+        if type(shown.get(WORKLOAD)) is int:
+            shown = shown | {WORKLOAD: f"{shown[WORKLOAD]:,} tokens"}
+        return [wording.point_value(value_text(value)) for value in shown.values()]
 
     @property
     def point(self) -> str:
