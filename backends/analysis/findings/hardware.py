@@ -8,6 +8,7 @@ from backends.analysis.prompts.conversation import listed
 from backends.analysis.run import Run
 from backends.analysis.speed.metrics import decode_tps
 from backends.analysis.speed.pairing import counts
+from backends.analysis.speed.soak import cold_and_hot
 from backends.analysis.speed.stats import only_steps_down, slowdown
 from backends.model.observations import Finding
 from backends.model.readings import MemoryReading
@@ -46,16 +47,23 @@ def thermal_throttle(duel: Duel) -> Iterator[Finding]:
 def _cost(duel: Duel) -> str:
     """What throttling did to the first side that it slowed, as the end of a sentence. Empty if it slowed none."""
     for side in duel.sides:
-        rates = [(run, rate) for run in duel.measured(side) if (rate := decode_tps(run))]
-        cool = [rate for run, rate in rates if "thermal" not in run.peaks.limits]
-        hot = [rate for run, rate in rates if "thermal" in run.peaks.limits]
-        if not (cool and hot):
-            continue
-        before, after = statistics.median(cool), statistics.median(hot)
-        if after < 0.99 * before:
+        if (speeds := _cold_and_throttled(duel, side)) and speeds[1] < 0.99 * speeds[0]:
+            cold, hot = speeds
             verb = f"slowed {side.upper()} by" if duel.candidates else "cost"
-            return f"{verb} {1 - after / before:.0%}: {before:.1f} tok/s cold, {after:.1f} hot"
+            return f"{verb} {1 - hot / cold:.0%}: {cold:.1f} tok/s cold, {hot:.1f} hot"
     return ""
+
+
+def _cold_and_throttled(duel: Duel, side: Side) -> tuple[float, float] | None:
+    """A side's decode speed before it throttled, and while it did. A soak's are those of its headline."""
+    rates = [(run, rate) for run in duel.measured(side) if (rate := decode_tps(run))]
+    cold = [rate for run, rate in rates if "thermal" not in run.peaks.limits]
+    hot = [rate for run, rate in rates if "thermal" in run.peaks.limits]
+    if not (cold and hot):
+        return None
+    if soak := cold_and_hot(duel, side):
+        return (soak.cold_tps, soak.hot_tps) if soak.has_fallen else None
+    return statistics.median(cold), statistics.median(hot)
 
 
 def power_cap(duel: Duel) -> Iterator[Finding]:

@@ -56,7 +56,7 @@ def _graded(duel: Duel, grade: Grade, threshold: float, verb: str, advice: str) 
         where = f" on {kind} prompts" if kind else ""
         summary = (
             f"{side.upper()}'s predictions {verb} A's{where}: "
-            f"mean KL divergence {figures.kl:.2g} ({grade} from {threshold:g})."
+            f"mean KL divergence {figures.kl:.2g} (the threshold is {threshold:g})."
         )
         forks = sum(not kind or pair.kind == kind for pair in quality.forks)
         detail = f"Its reply differs from A's on {forks:,} of {figures.prompts:,} prompts."
