@@ -90,7 +90,7 @@ async def test_the_results_lead_to_the_prompt_that_was_truncated_first():
     async with watching(Staged(chat())) as (app, pilot):
         await until(app, "›11")
         await pilot.press("f2", "4")
-        await until(app, "Request 9")
+        await until(app, "1 of 11 requests was truncated", "prefix changed")
         assert "Replies" not in shown(app)
         await pilot.press("f8")
         await until(app, "TRUNCATED sent 4,511", "request 9")

@@ -222,6 +222,8 @@ def _requests_table(duel: Duel, watch: Watch) -> Table:
     first_flagged = [hits.first for hits in watch.hits.values()]
     by_number = {run.started.round: run for run in (*first_flagged, *duel.runs[-_LISTED:])}
     wanted = {"model": watch.has_several_models, "cached": bool(watch.with_cached_count)}
+    # With every column, 80 characters leave the flags no room.
+    wanted["time"] = not all(wanted.values())
     columns = [name for name in Figures._fields if wanted.get(name, True)]
     rows = []
     for _, run in sorted(by_number.items()):
