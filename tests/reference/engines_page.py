@@ -11,7 +11,7 @@ SOURCE = "the engines' table"
 def blocks():
     yield paragraph("""
         An engine's name, given as a side, stands for its usual ports on this machine. In JSON, `engine` is the first
-        name in its row. [Servers](../engines.md) says how they differ, and [Limits](../../README.md#limits)
+        name in its row. [Servers](../servers.md) says how they differ, and [Limits](../limits.md)
         which have run for real.""")
     yield table(("Engine", "Names", "Ports", "`--api`", "`--raw`"), map(_cells, ENGINES.values()))
     yield "## Detection"
@@ -23,7 +23,7 @@ def blocks():
         if signatures
     )
     yield "## Architectures"
-    yield "[The ceiling](../ceiling.md) is worked out for these, and for no other:"
+    yield "[The ceiling](../method.md#the-ceiling) is worked out for these, and for no other:"
     yield paragraph(in_code(sorted(ARCHITECTURES)))
 
 

@@ -11,6 +11,6 @@ def blocks():
     yield paragraph("""
         A finding says what llmduel saw and what to try. A warning means that the result may mislead you; a note is
         worth knowing. Warnings come first, and then the order is that of this table.
-        [`--fail-on CODE`](../commands.md#failing-on-a-finding) exits 1 on any of them.""")
+        [`--fail-on CODE`](../commands/run.md#in-a-script) exits 1 on any of them.""")
     rows = [(f"`{name}`", code.severity, code.meaning) for name, code in CODES.items()]
     yield table(("Code", "Severity", "Raised when"), rows)

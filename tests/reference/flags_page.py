@@ -12,7 +12,7 @@ SOURCE = "the options and the parser"
 def blocks():
     yield paragraph("""
         `llmduel COMMAND --help` prints the same. A value that starts with a side's letter and a colon, shown as `x:`,
-        is for that side only. [Configuration](../commands.md) says which of a flag, a variable and a key of
+        is for that side only. [Configuration](../configuration.md) says which of a flag, a variable and a key of
         `llmduel.toml` wins. A flag with no variable or key beside it has none.""")
     yield "## Flags"
     for title, options in SECTIONS:

@@ -23,7 +23,7 @@ from tui.wording import listed
 TITLE = "The JSON result"
 SOURCE = "the docstrings of the result's types"
 _OPENING = """
-    `--json` and [`llmduel report --format json`](../formats.md) write
+    `--json` and [`llmduel report --format json`](../commands/recordings.md#llmduel-report) write
     [the result](#the-result). Later releases may add keys, and will keep these. What is not known is `null`, and never
     0. In a key, `x` stands for a side's letter, `FIGURE` for a key of the table below, `JUDGED` for one that has a name
     for `--on`, and `NAME` for any name."""

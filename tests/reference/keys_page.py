@@ -14,7 +14,7 @@ SOURCE = "the default keys and their bindings"
 def blocks():
     yield paragraph("""
         `ctrl+x r` means ctrl+x, which opens the menu, and then r. The id is the action's name under
-        [`[keys]`](../screen.md#changing-keys) in `llmduel.toml`. Under Where, `picker` is the list of
+        [`[keys]`](../commands/screen.md#changing-keys) in `llmduel.toml`. Under Where, `picker` is the list of
         servers, `form` the set-up form, and `view` any other view, such as the logs.""")
     descriptions = _descriptions()
     rows = []

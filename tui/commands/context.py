@@ -50,7 +50,7 @@ class NeedleJson(JsonObject):
 class ContextJson(JsonObject):
     """A context search
 
-    What [`llmduel context`](../truncation.md#llmduel-context) found of one side.
+    What [`llmduel context`](../commands/context.md) found of one side.
     """
 
     requests: int

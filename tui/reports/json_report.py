@@ -122,7 +122,7 @@ class ResultJson(JsonObject):
     date: str | None
     """When it began, in ISO 8601."""
     command: str | None
-    """[The command that repeats it](../formats.md#the-command-the-machine-and-the-method), for a POSIX shell; `null`
+    """[The command that repeats it](../commands/recordings.md#llmduel-report), for a POSIX shell; `null`
     where there is none."""
     machine: dict[str, str] | None
     """Where llmduel ran: `system`, `cpu`, `memory`, `python`, `llmduel`, and `gpu` and `driver` if there are any.
@@ -134,7 +134,7 @@ class ResultJson(JsonObject):
     workload: str | None
     """The workload's name, if there is one."""
     on: list[str]
-    """The figures that the command was about, as [`--on`](../method.md#what-is-compared) names them."""
+    """The figures that the command was about, as [`--on`](../commands/run.md#what-is-compared) names them."""
     backends: dict[Side, BackendJson]
     """What each side is."""
     runs: list[RunJson]
@@ -156,7 +156,7 @@ class ResultJson(JsonObject):
     setups: dict[Side, dict[str, str | None]]
     """What is known of each set-up, as text for people: its names may change."""
     effective: dict[Side, dict[str, SettingJson]]
-    """Each [effective setting](../builds.md#what-each-server-runs-with) that is known, and `device` and
+    """Each [effective setting](../servers.md#what-each-server-runs-with) that is known, and `device` and
     `cpu_features`."""
     outputs: OutputsJson
     """Whether the sides say the same."""

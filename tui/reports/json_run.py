@@ -50,7 +50,7 @@ class ServerTimesJson(JsonObject):
 class RunJson(JsonObject):
     """A run
 
-    [Measurements](../measurements.md) defines the figures.
+    [The method](../method.md#figures) defines the figures.
     """
 
     inlined = ("figures",)
@@ -103,7 +103,7 @@ class RunJson(JsonObject):
     prompt: PromptJson
     """Whether the prompt reached the model."""
     cache: CacheJson | None
-    """[What became of the prompt cache](../watching.md#why-the-prompt-cache-was-missed), in a watch and from a
+    """[What became of the prompt cache](../commands/watch.md#why-the-prompt-cache-was-missed), in a watch and from a
     conversation's second turn."""
     server: ServerTimesJson
     """The times that the server gave."""
@@ -112,7 +112,7 @@ class RunJson(JsonObject):
     gpu_power_includes_cpu: bool
     """True on an AMD APU."""
     energy_missing: NoEnergyCause | None
-    """[The reason](../measurements.md#energy-per-token) for no energy."""
+    """[The reason](../method.md#energy-per-token) for no energy."""
     draft_tokens: int | None
     accepted_draft_tokens: int | None
     """The server's counts for speculative decoding."""

@@ -22,7 +22,7 @@ class BackendJson(JsonObject):
 
     engine: str | None
     version: str | None
-    """Its [engine](../engines.md), and that engine's version."""
+    """Its [engine](engines.md), and that engine's version."""
     model: str | None
     """The model that answers."""
     context: int | None
@@ -32,12 +32,12 @@ class BackendJson(JsonObject):
     """Its address, and the API that llmduel used."""
     origin: dict[str, str] | None
     """For a server that llmduel started: its `package` (with its source), `build` and `variant`, and `sha256` for a
-    [makers' release](../builds.md#the-makers-releases), or its `program`. `--args` and `--env` are `args` and `env`.
+    [makers' release](../servers.md#releases), or its `program`. `--args` and `--env` are `args` and `env`.
     For any other server, `origin` is `null`."""
     runner: str | None
     """The runner, where Ollama names one."""
     remote_host: str | None
-    """The host of a model that [runs elsewhere](../engines.md#models-that-run-elsewhere)."""
+    """The host of a model that [runs elsewhere](../servers.md#models-that-run-elsewhere)."""
     label: str
     """The side's name in tables."""
 
@@ -70,7 +70,7 @@ class SpreadJson(JsonObject):
 class ExpectedJson(JsonObject):
     """Expected answers
 
-    The replies to prompts that have an [`expect`](../files.md#expected-answers).
+    The replies to prompts that have an [`expect`](../prompts.md#expected-answers).
     """
 
     passed: int
@@ -84,7 +84,7 @@ class ExpectedJson(JsonObject):
 class CeilingJson(JsonObject):
     """A side's ceiling
 
-    The most that [its memory allows](../ceiling.md), at the depth of its middle run.
+    The most that [its memory allows](../method.md#the-ceiling), at the depth of its middle run.
     """
 
     tps: float | None

@@ -38,8 +38,8 @@ class StepJson(JsonObject):
 class BisectJson(JsonObject):
     """A bisect
 
-    In the result of [`llmduel bisect`](../bisecting.md), `runs` has every run, with B's build as its `point`. The other
-    keys describe the last comparison. A build is named as a side is typed, or by its commit's whole hash.
+    In the result of [`llmduel bisect`](../commands/bisect.md), `runs` has every run, with B's build as its `point`. The
+    other keys describe the last comparison. A build is named as a side is typed, or by its commit's whole hash.
     """
 
     on: str

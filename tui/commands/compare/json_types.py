@@ -72,7 +72,7 @@ class DifferenceJson(JsonObject):
 class CompareJson(JsonObject):
     """Two recordings
 
-    [`llmduel compare --json`](../explaining.md#llmduel-compare) writes this object in place of the result.
+    [`llmduel compare --json`](../commands/recordings.md#llmduel-compare) writes this object in place of the result.
     """
 
     format: int

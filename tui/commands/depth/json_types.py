@@ -17,7 +17,7 @@ class SideAtDepthJson(JsonObject):
     decode_tps: float | None
     """The median of the rounds whose replies were long enough to time."""
     ceiling_tps: float | None
-    """[The ceiling](../ceiling.md) at this depth."""
+    """[The ceiling](../method.md#the-ceiling) at this depth."""
     prefill_tps: float | None
     new_tokens: int | None
     """The prefill speed of the newest part alone, and that part's length."""

@@ -58,7 +58,7 @@ class RemainingJson(JsonObject):
 class ExplanationJson(JsonObject):
     """An explanation
 
-    In the result of [`llmduel explain`](../explaining.md#llmduel-explain), `runs` has every run. The other keys
+    In the result of [`llmduel explain`](../commands/explain.md#two-sides), `runs` has every run. The other keys
     describe the first comparison, of A and B as they were given. In a step's runs, `a` is the moved side before and `b`
     after.
     """

@@ -94,8 +94,8 @@ class TimedJson(JsonObject):
 class QualityJson(JsonObject):
     """A quality check
 
-    [`llmduel quality`](../quality.md) gives one for each side but A. Its `runs` have a `purpose` of `quality`, or
-    `repeat` for A's second reply to a prompt. Their times and rates are `null`, and empty in CSV. `llmduel compare`
+    [`llmduel quality`](../commands/quality.md) gives one for each side but A. Its `runs` have a `purpose` of `quality`,
+    or `repeat` for A's second reply to a prompt. Their times and rates are `null`, and empty in CSV. `llmduel compare`
     refuses a quality check, as it has no timed runs of its own.
     """
 
@@ -108,15 +108,15 @@ class QualityJson(JsonObject):
     """A against itself."""
     reason: str | None
     reason_code: NoGradeCause | None
-    """Why the outcome is `unknown`, as words and as a code."""
+    """[Why the outcome is `unknown`](../commands/quality.md#when-there-is-no-grade), as words and as a code."""
     clear: bool
     """Whether more prompts would leave the grade as it is."""
     deciding_kind: str | None
     """The kind of prompt that decided the grade."""
     cause: str | None
     cause_code: DamageCause | None
-    """[A fault](../quality.md#faults-that-a-mean-would-miss) that decided the grade or explains it, as words and as a
-    code."""
+    """[A fault](../commands/quality.md#faults-that-a-mean-would-miss) that decided the grade or explains it, as
+    words and as a code."""
     top_tokens: int | None
     """The length of the lists that were compared: 20, unless a server caps them."""
     kinds: dict[str, DivergenceJson]

@@ -56,8 +56,8 @@ class CombinationJson(JsonObject):
 class TuneJson(JsonObject):
     """A sweep for the best settings
 
-    In [a sweep of one side](../tuning.md), a run's `point` is its combination's settings. `on` and `off` are `true` and
-    `false`.
+    In [a sweep of one side](../commands/sweep.md#the-best-settings), a run's `point` is its combination's settings.
+    `on` and `off` are `true` and `false`.
     """
 
     key: str
@@ -71,4 +71,4 @@ class TuneJson(JsonObject):
     combinations: list[CombinationJson]
     """All of them, best first."""
     check: str | None
-    """The `llmduel quality` line that [checks the best](../quality.md#after-a-sweep)."""
+    """The `llmduel quality` line that [checks the best](../commands/sweep.md#the-best-settings)."""

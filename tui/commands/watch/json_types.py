@@ -41,8 +41,8 @@ class EmbeddingsJson(JsonObject):
 class WatchJson(JsonObject):
     """A watch
 
-    `runs` has a [watch](../watching.md)'s latest 200 requests, or all of them from `llmduel report`, and `summary` is
-    of those. The keys here cover every request.
+    `runs` has a [watch](../commands/watch.md)'s latest 200 requests, or all of them from `llmduel report`, and
+    `summary` is of those. The keys here cover every request.
     """
 
     address: str
