@@ -9,6 +9,7 @@ from typing import ClassVar, TypeVar
 from textual.app import App, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.dom import DOMNode
+from textual.notifications import Notification, SeverityLevel
 from textual.screen import ModalScreen, Screen
 from textual.theme import Theme
 from textual.widgets import Input, TextArea
@@ -24,19 +25,25 @@ from tui.keys import bind, key_name, keys_of, own_bindings, spelled, use_keys
 from tui.screens.menu import MenuScreen
 from tui.screens.panes import PanesScreen
 from tui.widgets.compositor import repaint_by_rows
+from tui.widgets.key_row import KeyRow
 
 Result = TypeVar("Result")
 _SECOND_PRESS_S = 2
+_MOST_NOTICES = 3
 _OPEN_LISTS = ("menu", "palette")
 
 
 class _BaseApp(App[Result]):
     TITLE = "llmduel"
-    CSS = "ModalScreen * { border-title-color: $foreground; border-subtitle-color: $foreground-muted; }"
+    CSS = """
+    ModalScreen * { border-title-color: $foreground; border-subtitle-color: $foreground-muted; }
+    ToastRack { margin: 0; }
+    Toast { width: auto; max-width: 100%; margin: 0; padding: 0 1; }
+    """
     BINDINGS: ClassVar[list[BindingType]] = [
-        bind("menu", "Menu", "List the actions, each on one more key"),
+        bind("menu", "Menu", "Open the menu of actions"),
         bind("palette", "Palette", "Search every action, and change the theme", "command_palette", show=False),
-        bind("quit", "Quit", "Quit; so does ctrl+c, twice"),
+        bind("quit", "Quit", "Quit (or press ctrl+c twice)"),
         Binding("ctrl+c", "quit_if_again", show=False, priority=True),
     ]
 
@@ -45,6 +52,7 @@ class _BaseApp(App[Result]):
         self._keys = use_keys(keys or {})
         keep_log_off_terminal()
         self._interrupted_t = -float("inf")
+        self.notices: list[Notification] = []
         self._theme_file = data_folder() / "theme"
 
     @property
@@ -67,6 +75,29 @@ class _BaseApp(App[Result]):
         with contextlib.suppress(OSError):
             self._theme_file.parent.mkdir(parents=True, exist_ok=True)
             self._theme_file.write_text(theme.name)
+
+    def notify(
+        self,
+        message: str,
+        *,
+        title: str = "",
+        severity: SeverityLevel = "information",
+        timeout: float | None = None,
+        markup: bool = False,
+    ) -> None:
+        """Shows plain text in the row of keys. A notice replaces the one before, but warnings wait their time."""
+        notice = Notification(message, title, severity, timeout or self.NOTIFICATION_TIMEOUT)
+        warnings = [each for each in self.notices if each.severity == "warning" and each.message != message]
+        self._show_notices([*warnings, notice][-_MOST_NOTICES:])
+        self.set_timer(
+            notice.timeout, lambda: self._show_notices([each for each in self.notices if each is not notice])
+        )
+
+    def _show_notices(self, notices: list[Notification]) -> None:
+        self.notices = notices
+        for screen in self.screen_stack[-1:]:
+            for row in screen.query(KeyRow):
+                row.update()
 
     def get_key_display(self, binding: Binding) -> str:
         return spelled(binding.key) if binding.id else super().get_key_display(binding)
@@ -95,7 +126,9 @@ class _BaseApp(App[Result]):
             self.exit(return_code=ExitStatus.INTERRUPTED if self.busy else 0)
         else:
             self._interrupted_t = now()
-            self.notify("Press ctrl+c again to quit.", timeout=_SECOND_PRESS_S)
+            # A dialog has no row of keys, so there it is a toast on the last line.
+            notify = super().notify if isinstance(self.screen, ModalScreen) else self.notify
+            notify("Press ctrl+c again to quit.", timeout=_SECOND_PRESS_S)
 
 
 class PickerApp(_BaseApp[list[str]]):
@@ -137,14 +170,16 @@ class DuelApp(_BaseApp[None]):
     def action_save(self) -> None:
         from tui.screens.save import SaveScreen
 
-        self.push_screen(SaveScreen(self._watching.experiment, self.export_screenshot(), self.no_text))
+        self.push_screen(SaveScreen(self._watching.to_report, self.export_screenshot(), self.no_text))
 
     def action_copy_report(self) -> None:
         from tui.screens.save import report
 
-        self.copy_to_clipboard(report(self._watching.experiment, "md", self.no_text).decode())
+        self.copy_to_clipboard(report(self._watching.to_report, "md", self.no_text).decode())
         texts = "without" if self.no_text else "with"
-        self.notify(f"Copied the report, {texts} its prompt and replies. {key_name('save')} saves it.", markup=False)
+        self.notify(
+            f"Copied the report, {texts} prompts and replies. To save it, press {key_name('save')}.", markup=False
+        )
 
     def action_help(self) -> None:
         from tui.screens.help import HelpScreen

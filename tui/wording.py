@@ -8,11 +8,12 @@ from backends.analysis.duel import Duel
 from backends.analysis.prompts.truncation import PromptCheck, check_prompt
 from backends.analysis.run import Run
 from backends.analysis.setups.labels import bare_labels
+from backends.analysis.setups.short_names import short_names
 from backends.analysis.speed.judging import Verdict
 from backends.analysis.speed.outlook import outlook
 from backends.analysis.speed.same_work import Basis
 from backends.engines.table import engine_of
-from backends.model.events import BackendLoading
+from backends.model.events import BackendLoading, Handover
 from backends.model.observations import Backend
 from backends.model.readings import size_text
 from backends.model.requests import Side
@@ -43,9 +44,8 @@ def one_line(text: str, most: int = 300) -> str:
 
 
 def squeezed(text: str, most: int) -> str:
-    """Keeps both ends: labels differ at either."""
-    start = (most - 1) // 2
-    return text if len(text) <= most else f"{text[:start]}…{text[start + 1 - most :]}"
+    """For a name that stands alone. Names that are shown together go through `short_names`."""
+    return short_names({0: text}, most)[0]
 
 
 def duration(ms: float | None) -> str:
@@ -86,9 +86,9 @@ def listed(items: Iterable[str], joint: str = "and") -> str:
     return f"{', '.join(others)} {joint} {last}" if others else last
 
 
-def side_labels(duel: Duel) -> dict[Side, str]:
+def side_labels(duel: Duel, most: int = _LABEL_CHARS) -> dict[Side, str]:
     """Empty for a side of which nothing is known yet but its letter."""
-    return {side: squeezed(one_line(text, len(text)), _LABEL_CHARS) for side, text in bare_labels(duel).items()}
+    return short_names({side: one_line(text, len(text)) for side, text in bare_labels(duel).items()}, most)
 
 
 def side_names(duel: Duel) -> dict[Side, str]:
@@ -111,6 +111,11 @@ def round_name(run: Run, turn: int = 1) -> str:
     if run.started.purpose == "warmup":
         return "untimed" if run.started.round else "warm-up"
     return f"round {run.started.round}"
+
+
+def handed_over(handover: Handover) -> str:
+    replies, them = ("this reply", "it") if handover.replies == 1 else ("these replies", "them")
+    return f"Side {handover.source.upper()} wrote {replies} before the set-up changed. This side continues from {them}."
 
 
 def cooling(duel: Duel) -> str:

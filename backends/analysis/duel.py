@@ -90,8 +90,10 @@ class Duel:
         self.follow(before)
         self.started, self.sides, self.drafts = started, tuple(sorted(started.settings)), {}
         self.earlier_setups = before.setups if self.has_sides_of(before) else {}
-        if started.turn == 1:
+        if started.turn == 1 or started.resumed:
             self._cache = CacheTracker()
+        if started.resumed:
+            self.forget_backends()
         # A server that does not start must not pass for the one that had its letter before.
         kept = () if self.step.new_servers else self.sides
         self.backends = {side: seen for side, seen in self.backends.items() if side in kept}
@@ -180,6 +182,11 @@ class Duel:
     @property
     def turn(self) -> int:
         return self.started.turn if self.started else 1
+
+    @property
+    def is_turn(self) -> bool:
+        """Whether it counts as a turn of a conversation, which takes a prompt that was sent."""
+        return self.started is not None and self.started.is_turn and bool(self.measured())
 
     @property
     def fitting_length(self) -> int | None:

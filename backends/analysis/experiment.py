@@ -1,7 +1,7 @@
 """Folds events into the duels of one command. The screen, the table and the JSON all read this one state."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import cast
 
 from msgspec.structs import replace
@@ -22,6 +22,8 @@ class Experiment:
         self.parts = [self.duel]
         self.earlier: Duel | None = None
         """For an untimed duel: the latest timed one of the same sides, which can tell their speed."""
+        self._conversation: list[Duel] = []
+        """The latest conversation's turns before `duel`. It outlasts any workload or check that comes between."""
         self.redacted = False
         """`--no-text` has been applied to this copy."""
 
@@ -30,13 +32,18 @@ class Experiment:
         return self.duel.step
 
     @property
+    def earlier_turns(self) -> list[Duel]:
+        """The turns that the latest duel continues. A turn that was repeated is there once for each time."""
+        return self._conversation if self.duel.turn > 1 else []
+
+    @property
     def private(self) -> bool:
         """Whether a report must quote neither prompts nor replies."""
         return self.duel.private
 
     @private.setter
     def private(self, private: bool) -> None:
-        for part in self.parts:
+        for part in (*self.earlier_turns, *self.parts):
             part.private = private
 
     def apply(self, event: events.AnyEvent) -> None:
@@ -46,7 +53,8 @@ class Experiment:
             self.duel.apply(event)
 
     def clear(self) -> None:
-        """Forgets the runs, and not the servers."""
+        """Forgets the runs, but neither the servers nor a conversation that may yet go on."""
+        self._keep_turn()
         before, self.duel = self.duel, Duel(self.duel.sides)
         self.duel.follow(before)
         self.parts, self.earlier = [self.duel], None
@@ -56,8 +64,20 @@ class Experiment:
         changed.parts, changed.duel = parts, parts[-1]
         return changed
 
+    def with_each_duel(self, change: Callable[[Duel], Duel]) -> "Experiment":
+        turns = [change(turn) for turn in self.earlier_turns]
+        changed = self.with_parts([change(part) for part in self.parts])
+        changed._conversation = turns
+        return changed
+
     def snapshot(self) -> "Experiment":
-        return self.with_parts([part.snapshot() for part in self.parts])
+        return self.with_each_duel(lambda duel: duel.snapshot())
+
+    def until_turn(self, place: int) -> "Experiment":
+        """The conversation as it stood after one of `earlier_turns`."""
+        earlier = self.with_parts([self.earlier_turns[place]])
+        earlier._conversation = self.earlier_turns[:place]
+        return earlier
 
     def only(self, part: Duel) -> "Experiment":
         """An experiment of this one part, as if the part had been a plain duel."""
@@ -66,7 +86,12 @@ class Experiment:
             plain.started = replace(plain.started, step=None)
         return self.with_parts([plain])
 
+    def _keep_turn(self) -> None:
+        if self.duel.is_turn:
+            self._conversation = [*self.earlier_turns, self.duel]
+
     def _begin(self, started: events.DuelStarted) -> None:
+        self._keep_turn()
         step, before = started.step or PLAIN, self.duel
         self.duel = cast(type[Duel], step.duel_type or Duel)()
         self.duel.begin(started, before)

@@ -11,6 +11,7 @@ from msgspec import Struct
 from backends.config import values
 from backends.config.loading import Config, new_layer
 from backends.config.sides import is_started, model_of, target_of
+from backends.config.start_options import StartOptions, start_options_of
 from backends.config.trust import Question
 from backends.engines.api_keys import KEYS
 from backends.engines.detect import detect
@@ -26,19 +27,8 @@ from backends.model.settings import checked_setting
 from backends.model.setup import SERVER_DEFAULT
 
 # These were given for one server, and say nothing of the next. Above all, its key must not travel.
-_OF_ONE_SERVER = (
-    "server",
-    "label",
-    "api_key",
-    "api",
-    "tokenizer",
-    "process",
-    "exporter",
-    "bandwidth",
-    "args",
-    "env",
-    "like",
-)
+_OF_ONE_SERVER = ("server", "label", "api_key", "api", "tokenizer", "process", "exporter", "bandwidth")
+_IN_THE_FORM = ("model", "set", "max_tokens", "args", "env", "like")
 
 
 @dataclass(frozen=True)
@@ -51,6 +41,11 @@ class Entry:
     was: Side | None = None
     """The present side that it stands for, or is a copy of. None is the side with its letter."""
     copy: bool = False
+    flags: str = field(default="", repr=False)
+    variables: str = field(default="", repr=False)
+    """In these two, `[key]` stands for a key that the present side has."""
+    like: str = ""
+    """The letter of another entry."""
 
 
 class Change(Struct):
@@ -58,6 +53,10 @@ class Change(Struct):
     targets: dict[Side, Target] = {}
     questions: list[str] = []
     downloads: list[Download] = []
+    sources: dict[Side, Side] = {}
+    """For each new side, the present one that it began as."""
+    changed: set[Side] = set()
+    """The new sides that were added, or have another server or model."""
 
 
 class SideEditor:
@@ -82,12 +81,20 @@ class SideEditor:
         return Entry(f"{name.build.package}@{name.build.version}", name.model.hub.repository)
 
     def entries(self, overrides: Mapping[Side, Settings]) -> dict[Side, Entry]:
-        return {
-            side: Entry(
-                entry.server, entry.model, _as_text(self._targets[side].chosen | overrides.get(side, {})), was=side
+        entries = {}
+        for side, entry in self._entries.items():
+            target = self._targets[side]
+            settings, start = _as_text(target.chosen | overrides.get(side, {})), start_options_of(target)
+            entries[side] = Entry(
+                entry.server,
+                entry.model,
+                settings,
+                was=side,
+                flags=start.flags_text,
+                variables=start.variables_text,
+                like=(target.like or "").upper(),
             )
-            for side, entry in self._entries.items()
-        }
+        return entries
 
     def models(self, entry: Entry) -> list[str]:
         """What its server has, or what llmduel can start it with. It blocks while it asks."""
@@ -96,22 +103,28 @@ class SideEditor:
             started = (self._entries[side].model for side, target in self._targets.items() if target.managed)
             return [*started, *local_models()]
         questions: list[str] = []
-        target = self._target(entry.was, replace(entry, model=self._entries[entry.was].model, settings=""), questions)
+        bare = Entry(entry.server, self._entries[entry.was].model, key=entry.key, was=entry.was, copy=entry.copy)
+        target = self._target(entry.was, bare, questions)
         if questions:
-            raise UsageError("This folder's llmduel.toml chose this server.", "Apply the set-up to confirm it first.")
+            raise UsageError(
+                "This folder's llmduel.toml chose this server.", "Press Enter to confirm it, then list its models."
+            )
         return [target.shown(name) for name in asyncio.run(detect(replace(target, model=None))).models]
 
     def change_to(self, entries: Mapping[Side, Entry]) -> Change:
         """Nothing is started or fetched yet. It blocks while it asks what a build or a model needs."""
         change = Change(entries)
-        moved = {entry.was or side: side for side, entry in entries.items() if not entry.copy}
         for side, entry in entries.items():
+            source = change.sources[side] = entry.was or side
+            old = self._targets[source]
             try:
-                target = self._target(entry.was or side, entry, change.questions)
+                target = self._target(source, entry, change.questions)
+                target = replace(target, like=_like(side, entries, target, old))
             except UsageError as error:
                 raise UsageError(f"{side.upper()}: {error.message}", error.advice) from None
-            like = target.like and self._targets[entry.was or side].like
-            change.targets[side] = replace(target, like=moved.get(like) if like else None)
+            change.targets[side] = target
+            if entry.copy or (target.address, target.model) != (old.address, old.model):
+                change.changed.add(side)
         present = [target.managed for target in self._targets.values()]
         new = [target.managed for target in change.targets.values() if target.managed not in present]
         change.downloads = missing_downloads(managed.spec for managed in new if isinstance(managed, Launcher))
@@ -128,15 +141,15 @@ class SideEditor:
     def _target(self, side: Side, entry: Entry, questions: list[str]) -> Target:
         """`side` is the present one that the entry began as."""
         if not entry.server:
-            raise UsageError("No server is named.", "Give its address, a name from llmduel.toml or ollama@VERSION.")
+            raise UsageError("The server is missing.", "Give an address, a name from llmduel.toml or ollama@VERSION.")
         old, target = self._entries[side], _copy_of(self._targets[side]) if entry.copy else self._targets[side]
         typed, same_server = _from_text(entry.settings), entry.server == old.server
         spec = spec_of(target)
         seen = self.seen.get(side)
         if same_server and not spec and seen and seen.one_model and entry.model not in ("", old.model, seen.model):
             raise UsageError(
-                f"This server has one model, {seen.model}, and would answer with it under any name.",
-                f"Start it with {entry.model}, or give the path of its program as the server.",
+                f"This server runs only {seen.model}, whatever model is asked for.",
+                f"Restart it with {entry.model}, or give its program's path as the server so that llmduel starts it.",
             )
         # Only Ollama takes its context length with each request.
         resized = spec and not spec.launch.model_store and typed.get("num_ctx", spec.context) != spec.context
@@ -145,7 +158,9 @@ class SideEditor:
         except ValueError as expected:
             raise UsageError("That does not look like an API key.", f"Give {expected}.") from None
         KEYS.add([key])
-        unchanged = same_server and entry.model == old.model and not resized
+        present = start_options_of(target)
+        start = present.edited(entry.flags, entry.variables, same_server)
+        unchanged = same_server and entry.model == old.model and not resized and start == present
         if unchanged and (not key or spec):
             return replace(target, chosen=typed, api_key=key or target.api_key)
 
@@ -154,16 +169,23 @@ class SideEditor:
                 questions.append(question.text)
 
         name = f"{entry.server}#{entry.model}".rstrip("#")
-        fresh = target_of(self._config_for(side, entry, typed, spec), self._origins[side][0], name, ask, key)
+        fresh = target_of(self._config_for(side, entry, typed, spec, start), self._origins[side][0], name, ask, key)
+        start.check_taken_by(fresh, present)
         if unchanged:
             return replace(target, chosen=typed, api_key=key)
-        return replace(fresh, api_key=key or target.api_key) if same_server else fresh
+        if not same_server:
+            return fresh
+        # New flags may tell the server to ask for another key.
+        demanded = fresh.api_key if start != present else None
+        return replace(fresh, api_key=key or demanded or target.api_key)
 
-    def _config_for(self, side: Side, entry: Entry, typed: Settings, replaced: LaunchSpec | None) -> Config:
+    def _config_for(
+        self, side: Side, entry: Entry, typed: Settings, replaced: LaunchSpec | None, start: StartOptions
+    ) -> Config:
         """The form stands in for the flags that it shows. A server that llmduel starts keeps the context length."""
         letter, copied = self._origin(side, entry)
         first = self._first_entries[letter]
-        dropped = {"model", "set", "max_tokens"} | ({"label"} if copied else set())
+        dropped = set(_IN_THE_FORM) | ({"label"} if copied else set())
         dropped |= set(_OF_ONE_SERVER) if entry.server != first.server else set()
         dropped |= {"tokenizer"} if entry.model != first.model else set()
         layers = [
@@ -172,7 +194,32 @@ class SideEditor:
         ]
         before = [new_layer("file", context=replaced.context or SERVER_DEFAULT)] if replaced else []
         resized = [new_layer(context=typed["num_ctx"])] if typed.get("num_ctx", 0) > 0 else []
-        return self._config.with_layers([*before, *layers, new_layer(set=tuple(typed.items())), *resized])
+        form = new_layer(set=tuple(typed.items()), args=start.flags, env=start.variables)
+        return self._config.with_layers([*before, *layers, form, *resized])
+
+
+def _like(side: Side, entries: Mapping[Side, Entry], target: Target, old: Target) -> Side | None:
+    """The side whose settings this one is to take on."""
+    typed = entries[side].like
+    # One that is left from a server that llmduel started goes with that server.
+    if not typed or (old.like and not target.managed):
+        return None
+    if not target.managed:
+        raise UsageError(
+            "This server is already running, so llmduel cannot start it like another.",
+            "Empty `like`, or give a build such as llama.cpp@9222 as the server.",
+        )
+    other = next((each for each in entries if each == typed.lower() and each != side), None)
+    if other is None:
+        raise UsageError(
+            f"`like` needs the letter of another side, and {typed!r} is not one.", "Change it, or empty it."
+        )
+    if further := entries[other].like:
+        raise UsageError(
+            f"It cannot be like {other.upper()}, which is itself like {further.upper()}.",
+            "Choose a side that keeps its own settings.",
+        )
+    return other
 
 
 def _copy_of(target: Target) -> Target:

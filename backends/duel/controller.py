@@ -301,6 +301,8 @@ def _started(plan: Plan, sessions: list[ServerSession]) -> DuelStarted:
         chosen={session.side: tuple(session.target.chosen) for session in sessions},
         labels={session.side: session.target.label for session in sessions if session.target.label},
         turn=plan.turn,
+        resumed=plan.resumed,
+        handovers=dict(plan.handovers),
         noise=plan.noise,
         untimed=plan.untimed,
         at_once=plan.at_once,

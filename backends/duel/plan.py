@@ -10,7 +10,7 @@ from backends.analysis.speed.figure import JudgedFigure
 from backends.analysis.speed.figures import DECODE, ENERGY, LOAD, PREFILL, TTFT
 from backends.engines.target import Target
 from backends.model.errors import Failure
-from backends.model.events import Cache, Mode
+from backends.model.events import Cache, Handover, Mode
 from backends.model.requests import Messages, Prompt, Settings, Side, user_prompt
 from backends.model.step import Step
 from backends.prompts.builtin import RAW_ENDING, TEST_TEXT
@@ -83,6 +83,9 @@ class Plan:
     turn: int = 1
     history: Mapping[Side, Messages] = field(default_factory=dict)
     """What each side has heard and said in earlier turns."""
+    handovers: Mapping[Side, Handover] = field(default_factory=dict)
+    resumed: bool = False
+    """Another set-up or another duel has come since the turn before."""
     overrides: Mapping[Side, Settings] = field(default_factory=dict)
     """Settings changed since llmduel started."""
 

@@ -44,15 +44,16 @@ class Planner:
         return self._usual.overrides
 
     def set_up(self, rounds: int | None, system: str | None) -> None:
-        """Starts over for new sides: their settings replace any that were widened, and they have heard no chat."""
+        """For new sides, whose settings replace any that were widened. The conversation goes on."""
         warmup = self._usual.warmup
         if rounds != self.rounds:
             # Rounds that are to bring a verdict need a warm-up.
             warmup = 0 if rounds == 1 else 1
         last, had_system = self.last, self.system is not None
         self._usual = replace(self._usual, rounds=rounds, warmup=warmup, overrides={}, noise=False)
+        if system != self.system:
+            self.conversation.change_system(system)
         self.system, self.last = system, None
-        self.forget()
 
         def without_old_system(prompt: Prompt) -> Prompt:
             return prompt.with_messages(prompt.messages[1:] if had_system else prompt.messages)
@@ -62,6 +63,8 @@ class Planner:
             self.last = self._running(replace(last.workload, prompts=prompts, system=system))
         elif last and last.turn == 1:
             self.last = self.fresh(without_old_system(last.prompt), "")
+        elif last:
+            self.last = last
 
     def workload(self, name: str, raw: bool) -> Plan:
         return self._running(find_workload(name, self.system, raw))
@@ -79,6 +82,8 @@ class Planner:
 
     def forget(self) -> None:
         self.conversation = Conversation()
+        if self.last and self.last.turn > 1:
+            self.last = None
 
     def fresh(self, from_file: Prompt, typed: str) -> Plan:
         return replace(self._usual, prompt=compose(from_file, typed, self.system))
@@ -87,16 +92,19 @@ class Planner:
         turn = self.next_turn or 1
         if turn == 1:
             return self.fresh(from_file, typed)
-        # A follow-up is sent once and as it is, as a chat program would send it.
-        if not from_file and self.last:
-            # The tools and options of an earlier turn's file stay.
-            from_file = self.last.prompt.with_messages(())
-        once = replace(self._usual, rounds=1, warmup=0, cache="allow")
-        return replace(once, prompt=compose(from_file, typed, None), turn=turn, history=dict(self.conversation.history))
+        return self._follow_up(compose(from_file or self.conversation.extras, typed, None), turn)
+
+    def _follow_up(self, prompt: Prompt, turn: int) -> Plan:
+        """A follow-up is sent once and as it is, as a chat program would send it."""
+        history, handovers = self.conversation.before(turn)
+        once = replace(self._usual, rounds=1, warmup=0, cache="allow", resumed=self.conversation.interrupted)
+        return replace(once, prompt=prompt, turn=turn, history=history, handovers=handovers)
 
     def repeat(self) -> Plan | None:
         if self.last is None:
             return None
+        if self.last.turn > 1:
+            return self._follow_up(self.last.prompt, self.last.turn)
         return replace(self.last, mode=self.mode, restart=(), overrides=self._usual.overrides)
 
     def present(self) -> Plan:

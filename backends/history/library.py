@@ -67,11 +67,21 @@ def latest_beginning_with(is_wanted: Callable[[Step], bool]) -> tuple[list[AnyEv
 def earlier_prompts() -> Iterator[str]:
     """The latest first. Only the recordings hold them, so deleting one forgets its prompt."""
     for path in recordings()[:_RECALLED_RECORDINGS]:
-        duel = entry(path).opening.duel
-        if duel.started and not (duel.started.workload or duel.step.observed) and (runs := duel.measured()):
-            last = runs[0].prompt.messages[-1]
-            if last.role == "user" and len(last.content) <= _LONGEST_RECALLED_CHARS:
-                yield last.content
+        for duel in reversed(_turns(path)):
+            if duel.started and not (duel.started.workload or duel.step.observed) and (runs := duel.measured()):
+                last = runs[0].prompt.messages[-1]
+                if last.role == "user" and len(last.content) <= _LONGEST_RECALLED_CHARS:
+                    yield last.content
+
+
+def _turns(path: Path) -> list[Duel]:
+    """A conversation's duels, or the opening of any other recording."""
+    opening = entry(path).opening.duel
+    if opening.is_turn:
+        with contextlib.suppress(UsageError, OSError):
+            _, whole = load(path)
+            return [*whole.earlier_turns, whole.duel]
+    return [opening]
 
 
 def find_recording(name: str | None) -> Path:

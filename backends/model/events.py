@@ -29,7 +29,7 @@ from backends.model.observations import (
 )
 from backends.model.readings import CpuReading, ExporterReading, GpuReading, MemoryReading
 from backends.model.reasons import LoadCause, Missing, PassCause
-from backends.model.requests import Prompt, Settings, Side
+from backends.model.requests import Prompt, Record, Settings, Side
 from backends.model.setup import Setup, SetupKey, Source
 from backends.model.shape import ModelShape
 from backends.model.step import Step
@@ -52,6 +52,15 @@ class Event(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="event"):
     t: float
 
 
+class Handover(Record, frozen=True):
+    """A side that was changed or added during a conversation is sent another side's replies as its own."""
+
+    source: Side
+    """The letter that the other side had then."""
+    replies: int
+    """How many of the first replies in its history are such."""
+
+
 class DuelStarted(Event, frozen=True, tag="duel_started"):
     date: str
     mode: Mode
@@ -63,6 +72,9 @@ class DuelStarted(Event, frozen=True, tag="duel_started"):
     settings: dict[Side, Settings]
     turn: int = 1
     """Above 1, each side continues a conversation from its own replies."""
+    resumed: bool = False
+    """Another set-up or another duel came between this turn and the one before."""
+    handovers: dict[Side, Handover] = {}
     noise: bool = False
     """A runs against itself."""
     workload: str | None = None
@@ -97,6 +109,11 @@ class DuelStarted(Event, frozen=True, tag="duel_started"):
     """The command that repeats the whole experiment."""
     timed_in: str = ""
     """For an untimed duel on the screen: the file name of the recording that has its sides' speeds."""
+
+    @property
+    def is_turn(self) -> bool:
+        """Whether it is a turn of a conversation. Any single prompt is a first turn."""
+        return self.step is None and self.workload is None and not self.noise
 
 
 class Restarted(Event, frozen=True, tag="restarted"):

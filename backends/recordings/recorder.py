@@ -1,4 +1,4 @@
-"""Gives each duel, or each sweep, a recording of its own. A disk that fails costs the recording, never the duel."""
+"""Gives each duel, sweep or conversation one recording. A disk that fails costs the recording, never the duel."""
 
 import contextlib
 import hashlib
@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
+from typing import BinaryIO, Literal
 
 import msgspec
 
@@ -35,6 +36,16 @@ if sys.platform != "win32":
 _ENCODER = msgspec.json.Encoder()
 
 
+def _locked(path: Path, mode: Literal["xb", "r+b"]) -> BinaryIO:
+    # Prompts and replies are nobody else's business.
+    file = open(path, mode, opener=lambda path, flags: os.open(path, flags, 0o600))  # noqa: SIM115
+    if sys.platform != "win32":
+        # The lock goes with the process, however that ends.
+        with contextlib.suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_EX)
+    return file
+
+
 class Recording:
     """Only ever appends. Raises OSError when the disk does."""
 
@@ -42,12 +53,7 @@ class Recording:
         folder = recordings_folder()
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         self.path = folder / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}.jsonl"
-        # Prompts and replies are nobody else's business.
-        self._file = open(self.path, "xb", opener=lambda path, flags: os.open(path, flags, 0o600))  # noqa: SIM115
-        if sys.platform != "win32":
-            # The lock goes with the process, however that ends.
-            with contextlib.suppress(OSError):
-                fcntl.flock(self._file, fcntl.LOCK_EX)
+        self._file = _locked(self.path, "xb")
         self._images: dict[bytes, str] = {}
         self._packer = Packer() if watching else None
         self._long_texts = LongTexts()
@@ -58,10 +64,17 @@ class Recording:
         self.texts: list[TextArrived] = []
         """These wait for the next other event, and sensors are read twice a second."""
 
-    def begin(self, earlier: list[AnyEvent]) -> None:
+    def begin(self) -> None:
         self._write(Header(FORMAT, VERSION))
-        for event in earlier:
-            self.append(event)
+
+    def reopen(self) -> bool:
+        """For a conversation's next turn. False if the file has been deleted since."""
+        try:
+            self._file = _locked(self.path, "r+b")
+        except FileNotFoundError:
+            return False
+        self._file.seek(0, os.SEEK_END)
+        return True
 
     def append(self, event: AnyEvent) -> None:
         for each in self._readings.to_record(event) if self._readings else [event]:
@@ -119,6 +132,9 @@ class Recorder:
         self._recording: Recording | None = None
         self._goes_on = False
         """The next duel belongs to the same command, and so to the same recording."""
+        self._started: DuelStarted | None = None
+        self._conversation: Recording | None = None
+        """The recording of the latest conversation. It is closed between turns, and so can be read as a whole."""
 
     def record_texts(self, texts: list[TextArrived]) -> None:
         """Their runs have started, so the recording is open unless there is to be none."""
@@ -132,6 +148,9 @@ class Recorder:
             self._record(event)
         except OSError as error:
             kept = self._recording is not None and self._recording.abandon()
+            if self._conversation is self._recording:
+                # Its last line may be torn, so nothing more can follow it.
+                self._conversation = None
             self.path = self._held = self._recording = None
             summary = "The rest of this duel is not being recorded" if kept else "This duel is not being recorded"
             advice = "Free some space, set LLMDUEL_DATA_DIR to another folder, or use --no-save."
@@ -140,14 +159,15 @@ class Recorder:
     def _record(self, event: AnyEvent) -> None:
         # Events are held until the first run, so that a duel that never began leaves no file.
         if isinstance(event, DuelStarted) and not self._goes_on:
-            self._held, self.path = [], None
+            self._held, self.path, self._started = [], None, event
         # An app may send nothing for days.
         watching = isinstance(event, DuelStarted) and event.step is not None and event.step.observed
         if self._held is not None and (watching or isinstance(event, RunStarted)):
             held, self._held = self._held, None
-            self._recording = Recording(watching)
-            self.path = self._recording.path
-            self._recording.begin(held)
+            self._open(held, watching)
+        sends_prompt = isinstance(event, RunStarted) and event.purpose == "measured"
+        if sends_prompt and self._started and self._started.is_turn:
+            self._conversation = self._recording
         if self._recording:
             self._recording.append(event)
         elif self._held is not None:
@@ -159,3 +179,15 @@ class Recorder:
                 if recording.idle:
                     recording.path.unlink(missing_ok=True)
                     self.path = None
+
+    def _open(self, held: list[AnyEvent], watching: bool) -> None:
+        """Opens the conversation's recording for a follow-up, or else a new one, and writes the events so far."""
+        follows_up = self._started is not None and self._started.turn > 1
+        if follows_up and self._conversation and self._conversation.reopen():
+            self._recording = self._conversation
+        else:
+            self._recording = Recording(watching)
+            self._recording.begin()
+        self.path = self._recording.path
+        for event in held:
+            self._recording.append(event)

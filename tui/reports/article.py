@@ -11,6 +11,7 @@ from backends.analysis.speed.verdicts import asked_figures, verdict
 from backends.commands import subject_of
 from backends.model.requests import Side
 from tui.reports.charts import Chart
+from tui.reports.chat import Turn, chat_of
 from tui.reports.content import Report, in_full, method_paragraph, report_of
 from tui.reports.duel_charts import over_time, speed_by_round
 from tui.reports.findings import Entry
@@ -20,6 +21,7 @@ from tui.reports.tables import Table
 from tui.reports.view import view_of
 
 QUOTED_CHARS = 20_000
+_CHAT_CHARS = 1_000_000
 _TITLE_CHARS, _LEDE_CHARS, _ALARM_CHARS = 100, 240, 190
 _SENTENCE_END = re.compile(r"(?<=\.) ")
 _INTERVAL = re.compile(r"\([-+−\d][^()]{1,20}\)")
@@ -38,6 +40,8 @@ _FINDING_OF = {
 
 class Article(Struct, frozen=True):
     report: Report
+    chat: list[Turn]
+    """A conversation opens the page, and all else is about its last turn."""
     title: str
     lede: str
     """The headline's first sentences, and its next. Any more open the summary, so that the chart stays in sight."""
@@ -71,6 +75,7 @@ def article_of(experiment: Experiment) -> Article:
     lede, rest = _opening(rest, _LEDE_CHARS)
     return Article(
         report=report,
+        chat=chat_of(experiment, _CHAT_CHARS),
         title=title,
         lede=lede,
         summary=list(filter(None, (rest, *report.summary))),

@@ -51,7 +51,7 @@ def _columns() -> list[str]:
 
 
 def _rows(experiment: Experiment) -> Iterator[dict[str, Any]]:
-    for part in experiment.parts:
+    for part in (*experiment.earlier_turns, *experiment.parts):
         names = labels(part)
         for run in part.runs:
             yield _values(run, part, names[run.side])

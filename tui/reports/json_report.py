@@ -98,6 +98,16 @@ class PromptComparisonsJson(JsonObject):
     """As at the top level, for the figures of `on`. All the prompts share the 5% chance of a false winner."""
 
 
+class TurnJson(JsonObject):
+    """An earlier turn of a conversation"""
+
+    turn: int
+    """From 1. A turn that was sent again is listed again."""
+    backends: dict[Side, BackendJson]
+    runs: list[RunJson]
+    """As at the top level. The sides may change between turns."""
+
+
 class MachineStateJson(JsonObject):
     """The machine's state
 
@@ -139,6 +149,8 @@ class ResultJson(JsonObject):
     """What each side is."""
     runs: list[RunJson]
     """Every run, in the order that they started, without probes."""
+    earlier_turns: list[TurnJson]
+    """Empty outside a conversation. In one, every other key is about the last turn."""
     token_use: list[TokenUseJson]
     """[Where the tokens go](../truncation.md#where-the-tokens-go), once for each side and prompt."""
     verdicts: dict[JudgedKey, VerdictJson]
@@ -180,6 +192,11 @@ def json_report(experiment: Experiment) -> bytes:
     return encoded(result)
 
 
+def _turn(duel: Duel) -> TurnJson:
+    backends = {side: backend_json(duel, side, label) for side, label in labels(duel).items()}
+    return TurnJson(turn=duel.turn, backends=backends, runs=[run_json(run, duel) for run in duel.runs])
+
+
 def _result(experiment: Experiment) -> ResultJson:
     parts, subject = experiment.parts, subject_of(experiment)
     duel, started = subject.duel, parts[0].started
@@ -197,6 +214,7 @@ def _result(experiment: Experiment) -> ResultJson:
         by_prompt=_by_prompt(duel) if len(subject.parts) == 1 else [],
         backends={side: backend_json(duel, side, label) for side, label in labels(duel).items()},
         runs=[run_json(run, part) for part in parts for run in part.runs],
+        earlier_turns=[_turn(turn) for turn in experiment.earlier_turns],
         token_use=[
             token_use_json(run, part, repeats)
             for part in parts

@@ -13,6 +13,7 @@ from itertools import groupby
 
 from backends.analysis.experiment import Experiment
 from backends.commands import subject_of
+from tui.reports.chat import Turn, chat_of
 from tui.reports.content import Report, in_full, method_paragraph, report_of
 from tui.reports.forks import KEY, Forks
 from tui.reports.replies import LEFT_OUT, bracketed, clipped, diff_extent, diff_pieces, quoted_round
@@ -21,7 +22,8 @@ from tui.wording import escape_controls
 
 # An issue holds 65,536 characters.
 _QUOTED_CHARS, _CELL_CHARS, _FINDING_CHARS = 6000, 300, 2000
-_DIFF_COLUMNS, _MOST_FORKS = 100, 5
+_CHAT_CHARS = 24_000
+_BLOCK_COLUMNS, _MOST_FORKS = 100, 5
 _MARKUP = re.compile(r"[\\`*~<>\[\]&#]|(?<![^\W_])_|_(?![^\W_])")
 _LIVE = re.compile(
     r"""[@$] | \#\d | (gh|cve)-\d | // | www\.
@@ -38,7 +40,11 @@ def markdown_report(experiment: Experiment) -> bytes:
 
 def _paragraphs(experiment: Experiment) -> Iterator[str]:
     report = report_of(experiment)
-    yield f"## {inline(report.headline)}"
+    if chat := chat_of(experiment, _CHAT_CHARS):
+        yield from _chat(chat)
+        yield from ("## The last turn, measured", inline(report.headline))
+    else:
+        yield f"## {inline(report.headline)}"
     yield from map(inline, report.summary)
     yield "\n".join(f"- **{side.upper()}** {inline(server)}" for side, server in report.sides.items())
     yield f"Measured with llmduel: {inline(report.byline)}"
@@ -64,6 +70,23 @@ def _paragraphs(experiment: Experiment) -> Iterator[str]:
         yield f"### {title}"
         yield from _table(table)
     yield from _texts(subject_of(experiment))
+
+
+def _chat(turns: list[Turn]) -> Iterator[str]:
+    yield "## The conversation"
+    for turn in turns:
+        yield f"### {turn.title}"
+        if turn.prompt:
+            yield block(_wrapped(f"› {turn.prompt}"))
+        for reply in turn.replies.values():
+            yield " ".join([f"**{inline(reply.name)}**: {inline(reply.figures)}.", *map(inline, reply.notes)])
+            if reply.text:
+                yield block(_wrapped(reply.text))
+
+
+def _wrapped(text: str) -> str:
+    """A code block scrolls sideways, where the end of a line would be out of sight."""
+    return "\n".join(textwrap.fill(line, _BLOCK_COLUMNS) for line in text.split("\n"))
 
 
 def _method(experiment: Experiment, report: Report) -> Iterator[str]:
@@ -118,10 +141,8 @@ def _texts(experiment: Experiment) -> Iterator[str]:
         yield _folded(title, text)
     for a, other, divergence in quoted.diffs:
         diff = clipped("".join(bracketed(*piece) for piece in diff_pieces(divergence)), 2 * most_chars)
-        # A code block scrolls sideways, where a change would be out of sight.
-        wrapped = "\n".join(textwrap.fill(line, _DIFF_COLUMNS) for line in diff.split("\n"))
         key = f"{bracketed('a', f'only {a}')} {bracketed('b', f'only {other}')}"
-        yield _folded(f"Word diff: {key} {diff_extent(divergence)}".strip(), wrapped)
+        yield _folded(f"Word diff: {key} {diff_extent(divergence)}".strip(), _wrapped(diff))
 
 
 def _folded(title: str, text: str) -> str:

@@ -24,7 +24,7 @@ def redacted(experiment: Experiment, texts: list[object] | None = None) -> Exper
         return experiment
     texts = [] if texts is None else texts
     earlier = experiment.earlier and _duel(experiment.earlier, texts)
-    copy = experiment.with_parts([_duel(part, texts) for part in experiment.parts])
+    copy = experiment.with_each_duel(lambda duel: _duel(duel, texts))
     copy.earlier, copy.redacted = earlier, True
     return copy
 

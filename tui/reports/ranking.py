@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from backends.analysis.duel import Duel
 from backends.analysis.prompts.truncation import check_prompt
+from backends.analysis.setups.short_names import short_names
 from backends.analysis.speed.figure import Group, JudgedFigure
 from backends.analysis.speed.figures import DECODE, ENERGY, PEAK_RSS, PEAK_VRAM, TTFT, judged_figures
 from backends.analysis.speed.judging import Verdict
@@ -36,6 +37,8 @@ _BASELINE = "baseline"
 class Standing(Struct, frozen=True):
     side: Side
     label: str
+    name: str
+    """The side's letter and label, short enough for a table's row."""
     summary: Summary
     figure: JudgedFigure
     verdict: Verdict | None
@@ -43,10 +46,6 @@ class Standing(Struct, frozen=True):
     flags: tuple[str, ...]
     """What makes its speed no match for the others'."""
     warned: bool
-
-    @property
-    def name(self) -> str:
-        return f"{self.side.upper()} {wording.squeezed(self.label, _LABEL_CHARS)}".rstrip()
 
     @property
     def ratio(self) -> str:
@@ -69,10 +68,12 @@ def ranking(duel: Duel, found: Iterable[Finding] = ()) -> list[Standing]:
     """Flagged sides come last, however fast: a truncated prompt is less work."""
     warned = {finding.side for finding in found if finding.severity == "warning"}
     labels, figure = wording.side_labels(duel), lead_figure(duel)
+    names = _short_names(labels)
     standings = [
         Standing(
             side,
             labels[side],
+            names[side],
             summarise(duel, side),
             figure,
             None if side == "a" else verdict(duel, figure, side),
@@ -95,8 +96,12 @@ def ranking(duel: Duel, found: Iterable[Finding] = ()) -> list[Standing]:
 
 def sides_by_name(names: Mapping[Side, str]) -> dict[str, Side]:
     """The side that a table's cell names, in full or as a standing shortens it."""
-    short = {name[:2] + wording.squeezed(name[2:], _LABEL_CHARS): side for side, name in names.items()}
-    return short | {name: side for side, name in names.items()}
+    short = _short_names({side: name[2:] for side, name in names.items()})
+    return {name: side for side, name in (*short.items(), *names.items())}
+
+
+def _short_names(labels: Mapping[Side, str]) -> dict[Side, str]:
+    return {side: f"{side.upper()} {label}".rstrip() for side, label in short_names(labels, _LABEL_CHARS).items()}
 
 
 def ranked_table(duel: Duel) -> Table:

@@ -13,6 +13,7 @@ from rich.text import Text
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.replies import agreement
+from backends.analysis.setups.short_names import short_names
 from backends.model.requests import SIDES, Side
 from tui import wording
 from tui.colours import ON_EITHER, Colours
@@ -133,13 +134,14 @@ def drawn_table(table: Table, styles: Mapping[str, str] | None = None) -> RichTa
     widest = max(map(cell_len, (table.header[0], *titles)))
     drawn.add_column(Text(table.header[0]), overflow="fold", width=min(widest, _ROW_TITLE_CELLS))
     columns = [list(map(cell, titles))]
+    figure_titles = [table.header[place] for place in table.numeric if place < len(table.header)]
     for place, title in enumerate(table.header[1:], 1):
         texts = [row.cells[place] for row in table.rows]
         figure_widths = [width for width in map(cell_len, texts) if width <= _FIGURE_CELLS]
         if place in table.numeric:
             # A side's label gives way, as it stands in full above the table. So do words in a figure's place.
             room = max([_HEADER_CELLS, *figure_widths])
-            drawn.add_column(cell(title, _narrow_title(title, room)), justify="right", no_wrap=True)
+            drawn.add_column(cell(title, _narrow_title(title, figure_titles, room)), justify="right", no_wrap=True)
             texts = [fill(text, room, break_long_words=False) if cell_len(text) > room else text for text in texts]
         else:
             # Between the figures and the verdict stands a ratio, which must not be split.
@@ -151,11 +153,14 @@ def drawn_table(table: Table, styles: Mapping[str, str] | None = None) -> RichTa
     return drawn
 
 
-def _narrow_title(title: str, room: int) -> str:
+def _narrow_title(title: str, titles: list[str], room: int) -> str:
     """A column's title with its first word on a line of its own, and the rest on one or two."""
     *lines, rest = title.split(" ", 1)
     wrapped = wrap(rest, room, break_long_words=False)
-    lines += wrapped if len(rest) > room and len(wrapped) == 2 else [rest]
+    if len(wrapped) <= 2 and all(len(line) <= room for line in wrapped):
+        lines += wrapped if len(rest) > room else [rest]
+    else:
+        lines.append(short_names({each: each.split(" ", 1)[-1] for each in titles}, room)[title])
     return "\n".join(wording.squeezed(line, room) for line in lines)
 
 

@@ -17,10 +17,10 @@ from tui.widgets.key_row import KeyRow
 from tui.wording import escape_controls
 
 _COPIED = (
-    "The command below repeats the set-up, from this folder. It was sent to the clipboard. If it did not arrive, "
-    "select it with the mouse while you hold shift (Option or fn on a Mac). It is also printed when you quit."
+    "Run this command in the same folder to repeat the set-up. It was sent to the clipboard, and is printed when you "
+    "quit. To copy it by hand, hold shift (Option or fn on a Mac) and select it."
 )
-_KEYS = "It holds no key: add --api-key, and put your own in place of any [key]."
+_KEYS = "API keys are left out: add --api-key, and replace any [key] with yours."
 
 
 class CommandScreen(Screen[None]):

@@ -44,27 +44,34 @@ _COMMAND_KEYS = {"quality": "quality", "diagnose": "explain"}
 class DuelScreen(PanesScreen):
     AUTO_FOCUS = "PromptBox"
     BINDINGS: ClassVar[list[BindingType]] = [
-        bind("cancel", "Cancel", "Stop the duel, and keep what has arrived"),
+        bind("cancel", "Cancel", "Stop the duel, and keep the results so far"),
         *PAGE_KEYS,
         bind("skip", "Skip wait", "Stop waiting for the GPU to cool"),
-        bind("fix", "Fix", "Run again with a larger context length, or a workload that fits"),
-        bind("overflow", "Overflow", "Send a prompt that overflows A's context length and fits B's"),
+        bind("fix", "Fix", "Run again with a larger context, or with a workload that fits"),
+        bind("overflow", "Overflow", "Send a prompt that is too long for side A and fits side B"),
         bind("repeat", "Repeat", "Send the last prompt again"),
         bind("converse", "Chat", "Switch between single prompts and a conversation", show=False),
         bind("open", "Open", "Open a text file, or JSON chat messages, as the prompt", show=False),
         *VIEW_KEYS,
-        bind("setup", "Set-up", "Change a server, a model, the settings or the rounds"),
+        bind("setup", "Set-up", "Add a side, or change a server, model, flags or settings"),
         bind("workload", "Workload", "Measure speed, or test for throttling or truncation"),
-        bind("mode", "Mode", "Switch between alternating and parallel"),
+        bind("mode", "Mode", "Run the sides in turn (alternating) or at once (parallel)"),
         bind("restart_a", "Restart A", "Restart A's server, and repeat the last duel", "restart('a')", show=False),
         bind("restart_b", "Restart B", "Restart B's server, and repeat the last duel", "restart('b')", show=False),
-        bind("restart", "Restart", "In a pane: restart its server, and repeat", "restart_pane", False, priority=False),
+        bind(
+            "restart",
+            "Restart",
+            "Restart the selected pane's server, and repeat the last duel",
+            "restart_pane",
+            False,
+            priority=False,
+        ),
         bind("logs", "Logs", "Show the log of each server that llmduel started", show=False),
         bind("history", "History", "List earlier duels, to replay or delete them", show=False),
-        bind("noise", "Noise", "Run A against itself, to see this machine's noise", show=False),
+        bind("noise", "Noise", "Run side A against itself, to see how noisy this machine is", show=False),
         bind("quality", "Quality", "Check whether each side's output is as good as A's", show=False),
-        bind("diagnose", "Why slow?", "Find what slows the only side, and try the fixes", show=False),
-        bind("clear", "Clear", "Empty the panes, the prompt and the conversation", show=False),
+        bind("diagnose", "Why slow?", "Find what slows this server down, and try the fixes", show=False),
+        bind("clear", "Clear", "Clear the panes and the prompt, and end the conversation", show=False),
         bind("command", "Command", "Copy and show the command line that repeats this set-up", show=False),
         bind("editor", "Editor", "Switch the prompt between one line and an editor", show=False),
     ]
@@ -84,6 +91,8 @@ class DuelScreen(PanesScreen):
         )
         self.cleared = Experiment()
         """The last duel, once it has been cleared from the screen."""
+        self._chat = Conversation()
+        """The planner's conversation as it may be shown: without keys."""
         self._comparison = comparison
         self._planner = planner
         self._side_editor = side_editor
@@ -106,11 +115,11 @@ class DuelScreen(PanesScreen):
     def _usual_hint(self) -> str:
         if len(self._comparison.targets) == 1:
             workload, why = key_name("workload"), key_name("diagnose")
-            return f"Type a prompt, run a workload with {workload}, or ask why it is slow: {why}."
+            return f"Type a prompt. {workload} runs a workload, and {why} finds why it is slow."
         return f"Type a prompt, open a file with {key_name('open')}, or get a verdict with {key_name('workload')}."
 
     def on_mount(self) -> None:
-        demo_hint = f"Press {key_name('overflow')} to send a prompt that overflows A's context length and fits B's."
+        demo_hint = f"Press {key_name('overflow')} to send a prompt that is too long for side A and fits side B."
         self.hint = demo_hint if self._overflow_prompt else self._usual_hint
         # The first request leaves only once the screen is up, so that starting it slows no server.
         paint_once_laid_out(self, then=self._begin)
@@ -135,8 +144,8 @@ class DuelScreen(PanesScreen):
             if in_command and isinstance(event, DuelStarted):
                 self._announce_part()
             if isinstance(event, DuelEnded):
-                if not in_command:
-                    self._planner.conversation.add(self._comparison.as_sent)
+                self._planner.conversation.add(self._comparison.as_sent)
+                self._chat.add(self.duel)
                 self._draft_changed()
                 ends_command = in_command and not event.more
                 if ends_command and self.is_current and not (event.cancelled or event.failure or self.prompt.text):
@@ -154,7 +163,16 @@ class DuelScreen(PanesScreen):
         status = status_row(
             self.experiment, self._planner.mode, self.status.size.width, own_load(self.duel, self.low_cpu_mode)
         )
-        return now(), status, self._planner.conversation
+        return now(), status, self._chat
+
+    @property
+    def kept_chat(self) -> Conversation | None:
+        goes_on = self.duel.turn > 1 if self.duel.started else self._planner.conversing
+        return self._chat if goes_on and self._chat.turn else None
+
+    @property
+    def to_report(self) -> Experiment:
+        return self.cleared if self.kept_chat and not self.duel.started else self.experiment
 
     @property
     def low_cpu_mode(self) -> bool:
@@ -232,7 +250,9 @@ class DuelScreen(PanesScreen):
 
     def on_prompt_box_submitted(self) -> None:
         if self._planner.conversing and self.duel.running:
-            self.notify(f"A follow-up needs every reply. Wait, or press {key_name('cancel')}.", markup=False)
+            self.notify(
+                f"The sides are still replying. Wait, or press {key_name('cancel')} to stop them.", markup=False
+            )
             return
         plan = self._draft()
         if self.prompt.attached:
@@ -280,6 +300,7 @@ class DuelScreen(PanesScreen):
     def action_converse(self) -> None:
         self._planner.conversing = not self._planner.conversing
         self._draft_changed()
+        self.draw()
 
     def action_open(self) -> None:
         from tui.screens.open_file import OpenFileScreen
@@ -364,12 +385,17 @@ class DuelScreen(PanesScreen):
         if setup:
             self._side_editor.adopt(setup.change)
             self._planner.set_up(setup.rounds, setup.system)
+            for conversation in (self._planner.conversation, self._chat):
+                conversation.hand_over(setup.change.sources, setup.change.changed)
             self._comparison.change_to(setup.change.targets)
             self.prompt.address(len(setup.change.targets))
             self._connect()
             self._clear()
             self.duel.forget_backends()
             self.hint = self._usual_hint
+            if self.kept_chat:
+                repeat, clear = key_name("repeat"), key_name("clear")
+                self.hint = f"The conversation is kept. {repeat} resends the last prompt; {clear} starts over."
             for pane in self.panes:
                 if target := setup.change.targets.get(pane.side):
                     pane.url = target.title
@@ -378,6 +404,8 @@ class DuelScreen(PanesScreen):
     def action_clear(self) -> None:
         self.prompt.reset()
         self._planner.forget()
+        self._chat = Conversation()
+        self.hint = self._usual_hint
         self._clear()
 
     def _clear(self) -> None:

@@ -15,17 +15,17 @@ from tui.keys import back_keys, key_name, keys_of, spelled
 
 _OTHER_KEYS = {
     "The duel": {"↑ ↓": "Recall an earlier prompt", "tab": "Go to a pane"},
-    "The watch": {"↑ ↓": "Choose a request; past the last, follow the newest again"},
+    "The watch": {"↑ ↓": "Select a request; go past the last to follow new ones"},
     "In a pane": {"↑ ↓": "Scroll"},
 }
 _TERMS = {
-    "TTFT": "From the request leaving to the first text, reasoning included",
-    "tok/s": "Tokens after the first chunk, over the time since that chunk",
-    "~": "A live or estimated figure",
-    "VRAM, RSS": "Of the processes that serve this side's model",
-    "sent, read": "The templated prompt's tokens, and how many the server took",
-    "own CPU": "What llmduel itself uses, of one core",
-    "slow redraw": "The servers need the cores; it does not affect the timing",
+    "TTFT": "Time to first token; a reasoning token counts",
+    "tok/s": "Decode speed, timed from the first token",
+    "~": "An estimate, or a figure that is still changing",
+    "VRAM, RSS": "GPU memory and RAM that this side's server uses",
+    "sent, read": "Tokens in the prompt, and how many the server read",
+    "own CPU": "CPU that llmduel itself uses; 100% is one core",
+    "slow redraw": "Drawing less, to leave the CPU to the servers",
 }
 
 

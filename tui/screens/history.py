@@ -30,7 +30,7 @@ class HistoryScreen(Screen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         *back_keys("history"),
         bind("replay", "Replay", "Play this recording"),
-        bind("delete", "Delete", "Delete this recording; press twice"),
+        bind("delete", "Delete", "Delete this recording (press twice)"),
     ]
 
     def __init__(self) -> None:
@@ -81,7 +81,7 @@ class HistoryScreen(Screen[None]):
         try:
             path.unlink(missing_ok=True)
         except OSError as error:
-            self.notify(f"Cannot delete it: {error.strerror}.", severity="error", markup=False)
+            self.notify(f"Cannot delete the recording: {error.strerror}.", severity="error", markup=False)
             return
         self._paths.remove(path)
         self._table.remove_row(str(path))

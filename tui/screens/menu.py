@@ -60,4 +60,4 @@ class MenuScreen(ModalScreen[None]):
             await self.app.run_action(active.binding.action, active.node)
         elif key in self._listed:
             self.dismiss()
-            self.app.notify(f"{self._listed[key].description} does not apply now.", timeout=3)
+            self.app.notify(f"“{self._listed[key].description}” is not available right now.", timeout=3)

@@ -59,7 +59,7 @@ class OpenFileScreen(ModalScreen[tuple[Path, Prompt]]):
         try:
             path = Path(os.path.expanduser(name)).absolute()
             if os.path.exists(path) and not os.path.isfile(path):
-                raise UsageError(f"{path} is not a plain file.", "Pick one, or type its path.")
+                raise UsageError(f"{path} is not a file.", "Pick a file below, or type its path.")
             self.dismiss((path, read_prompt_file(str(path), self._warn, self._raw)))
         except UsageError as error:
             self.query_one(Label).update(escape_controls(str(error)))

@@ -44,12 +44,12 @@ _OTHER_ROWS = 4
 
 
 PAGE_KEYS = (
-    bind("next_sides", "More sides", "Show the next sides' panes; • marks those in view", "turn(1)"),
-    bind("previous_sides", "Earlier sides", "Show the previous sides' panes", "turn(-1)", show=False),
+    bind("next_sides", "More sides", "Show the next sides (• marks the sides in view)", "turn(1)"),
+    bind("previous_sides", "Earlier sides", "Show the previous sides", "turn(-1)", show=False),
 )
 VIEW_KEYS = (
-    bind("results", "Results", "Show the results, findings, heat, set-ups and the replies' diff"),
-    bind("prompt", "Prompt", "Show the prompt, with what each side lost marked"),
+    bind("results", "Results", "Show the results, heat, set-ups and a diff of the replies"),
+    bind("prompt", "Prompt", "Show the prompt, and any part that a server left out"),
 )
 
 
@@ -122,6 +122,15 @@ class PanesScreen(Screen[None]):
     def moment(self) -> tuple[float, Row, Conversation]:
         """The time on the events' clock, the top line, and the turns so far."""
         raise NotImplementedError
+
+    @property
+    def kept_chat(self) -> Conversation | None:
+        """A conversation that the panes show while they have no run."""
+        return None
+
+    @property
+    def to_report(self) -> Experiment:
+        return self.experiment
 
     @property
     def _in_view(self) -> list[Pane]:
@@ -201,7 +210,7 @@ class PanesScreen(Screen[None]):
 
     def _feed(self) -> None:
         for pane in self._drawn:
-            pane.feed(self.duel)
+            pane.feed(self.duel, self.kept_chat)
 
     def _draw_names(self) -> None:
         labels = wording.side_labels(self.duel)

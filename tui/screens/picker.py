@@ -18,8 +18,8 @@ from tui.widgets.key_row import KeyRow
 
 _DEMO = "Run the demo: two Ollama builds and a small model, a 320 MB download"
 _NONE_FOUND = (
-    "No server with a model answers on the usual ports of this machine.\n"
-    "For one elsewhere, quit and give its address: llmduel HOST:PORT HOST:PORT"
+    "No server with a model was found on this machine's usual ports.\n"
+    "If yours runs elsewhere, quit and give its address: llmduel HOST:PORT HOST:PORT"
 )
 
 
@@ -33,7 +33,7 @@ class PickerScreen(Screen[list[str]]):
 
     CSS_PATH = "picker.tcss"
     BINDINGS: ClassVar[list[BindingType]] = [
-        bind("pick_more", "Add a side", "Pick this model, and go on picking", "add"),
+        bind("pick_more", "Add a side", "Pick this model, and then another", "add"),
         bind("start", "Start", "Start with the sides picked so far"),
         bind("undo", "Undo", "Clear the filter, or take back the last side", priority=False),
         Binding("down", "move('cursor_down')", show=False),
@@ -72,9 +72,9 @@ class PickerScreen(Screen[list[str]]):
     def _ask(self) -> None:
         letter = SIDES[len(self._picked)].upper()
         question = {
-            "A": "These answer on this machine. Pick A, the baseline.",
-            "B": f"Now pick B. Enter picks it and starts; {key_name('pick_more')} picks it and asks for another.",
-        }.get(letter, f"Pick {letter}, or start with these {len(self._picked)}.")
+            "A": "These models are served on this machine. Pick side A, the baseline.",
+            "B": f"Now pick side B. Enter starts the duel; {key_name('pick_more')} lets you add a third side.",
+        }.get(letter, f"Pick side {letter}, or start with these {len(self._picked)}.")
         self._question.update(question if self._rows else _NONE_FOUND)
         colours = ON_DARK if self.app.current_theme.dark else ON_LIGHT
         sides = (

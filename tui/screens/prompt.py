@@ -131,9 +131,9 @@ def _token_rows(run: Run, width: int) -> Iterator[Span]:
 
 def _notes(run: Run) -> Iterator[Span]:
     if marker := run.started.marker.strip():
-        yield f"llmduel added the marker {marker} so that no cache holds the prompt. --cache allow adds none.", "muted"
+        yield f"llmduel added {marker} to bypass the prompt cache. --cache allow leaves it out.", "muted"
     if (check := check_prompt(run)).cache_full:
-        yield "The prompt fits by itself, but the KV cache that the server's slots share ran out.", "warning"
+        yield "The prompt would fit alone, but the server's slots share one KV cache, and it was full.", "warning"
     elif check.state == "rejected":
         yield "The server refused the prompt, and read none of it.", "warning"
     if missing := lost_text.missing_messages(run):
@@ -143,9 +143,9 @@ def _notes(run: Run) -> Iterator[Span]:
     if lost_text.cut_is_placed(run):
         yield "✗ marks the truncated text. Its position is inferred from the server's truncation rule.", "warning"
     elif lost_text.cut_tokens(run):
-        yield "The server does not tell which part it left out. `llmduel context` tests for that.", "warning"
+        yield "The server does not say which part it left out. Run `llmduel context` to find out.", "warning"
     if lost_text.shifted_tokens(run):
-        yield "The context then shifted during the reply, and more of the start was forgotten.", "warning"
+        yield "The context filled up during the reply, so the server dropped more of the start.", "warning"
 
 
 def _blocks(run: Run) -> Iterator[Span]:

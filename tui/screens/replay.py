@@ -29,7 +29,7 @@ class ReplayScreen(PanesScreen):
     BINDINGS: ClassVar[list[BindingType]] = [
         bind("back", "Back", "Leave the replay"),
         *PAGE_KEYS,
-        bind("pause", "Pause", "Pause, or go on"),
+        bind("pause", "Pause", "Pause or resume"),
         VIEW_KEYS[0],
         bind("faster", "Faster", "Double the speed", "speed(2)"),
         bind("slower", "Slower", "Halve the speed", "speed(0.5)"),

@@ -71,10 +71,10 @@ class ResultsScreen(Screen[None]):
     AUTO_FOCUS = "#results VerticalScroll"
     BINDINGS: ClassVar[list[BindingType]] = [
         *back_keys("results"),
-        bind("next_view", "Next view", "Show the next view; 1 to 4 pick one", "step(1)"),
+        bind("next_view", "Next view", "Show the next view (or press 1 to 4)", "step(1)"),
         bind("previous_view", "Previous view", "Show the previous view", "step(-1)", show=False),
         bind("copy_report", "Copy report", "Copy the report as Markdown, to paste into an issue", "copy"),
-        bind("prompt", "Prompt", "Show the prompt, with what each side lost marked", show=False),
+        bind("prompt", "Prompt", "Show the prompt, and any part that a server left out", show=False),
         *(Binding(str(number), f"show('{name}')", show=False) for number, name in enumerate(_TABS, 1)),
     ]
 

@@ -25,7 +25,7 @@ _PICTURE = "svg"
 _KINDS = {
     "html": "a report with charts",
     "md": "a report in Markdown, to paste into an issue",
-    "json": "every figure, for a program",
+    "json": "every figure, for scripts",
     "csv": "a row for each run",
     _PICTURE: "a screenshot",
 }
@@ -100,16 +100,16 @@ class SaveScreen(ModalScreen[None]):
             self._problem.update(escape_controls(f"Cannot write {path}: {error.strerror}. Give another path."))
         else:
             is_partial = self._experiment.duel.running and self._typed[1] != _PICTURE
-            so_far = " It has the runs so far." if is_partial else ""
+            so_far = " The duel is still running, so it has only the runs so far." if is_partial else ""
             self.app.notify(escape_controls(f"Saved {path}.{so_far}"), markup=False)
             self.dismiss()
 
     def _content(self, ending: str) -> bytes:
         if not ending:
-            raise UsageError("The name's ending gives the format.", "Choose one with ↑ and ↓.")
+            raise UsageError("The name needs an extension, such as .html.", "Choose one with ↑ and ↓.")
         if ending == _PICTURE:
             if self._no_text.value:
-                raise UsageError("A screenshot cannot leave out prompts and replies.", "Clear that box to save it.")
+                raise UsageError("A screenshot cannot leave out prompts and replies.", "Untick the box to save it.")
             return self._screenshot.encode()
         if not self._experiment.duel.runs:
             raise UsageError("There are no results to report yet.", "Send a prompt first, or save a screenshot.")
@@ -119,7 +119,7 @@ class SaveScreen(ModalScreen[None]):
         if not os.path.isdir(path.parent):
             raise UsageError(f"There is no folder {path.parent}.", "Give one that exists.")
         if os.path.lexists(path) and not os.path.isfile(path):
-            raise UsageError(f"{path} is not a plain file.", "Give another name.")
+            raise UsageError(f"{path} is not a regular file.", "Give another name.")
         if os.path.lexists(path) and self._to_replace != path:
             self._to_replace = path
             raise UsageError(f"{path} exists.", "Press enter again to replace it, or change the name.")

@@ -29,14 +29,19 @@ from tui.wording import escape_controls
 
 _OTHER_ROWS = 5
 """The border, and the rounds and system text."""
+_ROOMY_SIDE_ROWS = 5
 
 
 class _Link(Button, can_focus=False):
     """For the mouse. Tab goes from field to field."""
 
 
+def _field(name: str, field: ChoiceInput) -> Horizontal:
+    return Horizontal(Label(name), field, classes=f"field {name}")
+
+
 def _row(**fields: ChoiceInput) -> Horizontal:
-    return Horizontal(*(Horizontal(Label(name), field, classes="field") for name, field in fields.items()))
+    return Horizontal(*(_field(name, field) for name, field in fields.items()))
 
 
 class SideForm(Vertical):
@@ -46,9 +51,12 @@ class SideForm(Vertical):
         super().__init__()
         self._entry, self._label = entry, label
         self.server = ChoiceInput(entry.server, "host:port, name, ollama@VERSION", servers)
-        self.model = ChoiceInput(entry.model, "its only one; ↓ lists them")
+        self.model = ChoiceInput(entry.model, "↓ lists its models")
         self._settings = ChoiceInput(entry.settings, "such as num_ctx=8192")
-        self._key = ChoiceInput(entry.key, "stays with its server", password=True)
+        self._key = ChoiceInput(entry.key, "unchanged", password=True)
+        self.like = ChoiceInput(entry.like, "side")
+        self._flags = ChoiceInput(entry.flags, "such as -t 4 -fa on")
+        self._variables = ChoiceInput(entry.variables, "such as OMP_NUM_THREADS=4")
         self._letter = Label(classes="letter")
         self.listed: tuple[str, str] | None = None
         """The server and key that the list of models is for."""
@@ -60,7 +68,8 @@ class SideForm(Vertical):
             yield _Link("+ copy", name="add", compact=True)
             yield _Link("× remove", name="remove", compact=True)
         yield _row(server=self.server, model=self.model)
-        yield _row(settings=self._settings, key=self._key)
+        yield Horizontal(_field("settings", self._settings), _row(key=self._key, like=self.like))
+        yield _row(flags=self._flags, env=self._variables)
 
     def name_as(self, side: Side) -> None:
         self._letter.update(f" {side.upper()} ")
@@ -68,10 +77,16 @@ class SideForm(Vertical):
 
     @property
     def entry(self) -> Entry:
-        server, model, settings, key = (
-            each.value.strip() for each in (self.server, self.model, self._settings, self._key)
+        return replace(
+            self._entry,
+            server=self.server.value.strip(),
+            model=self.model.value.strip(),
+            settings=self._settings.value.strip(),
+            key=self._key.value.strip(),
+            flags=self._flags.value.strip(),
+            variables=self._variables.value.strip(),
+            like=self.like.value.strip(),
         )
-        return replace(self._entry, server=server, model=model, settings=settings, key=key)
 
 
 class Setup(Struct, frozen=True):
@@ -124,7 +139,7 @@ class SetupScreen(ModalScreen[Setup]):
             )
             yield VerticalScroll(*self._forms, can_focus=False)
             with Vertical(id="shared"):
-                yield Label("Typed prompts")
+                yield Label("For prompts that you type")
                 yield _row(rounds=self._rounds, system=self._system)
             yield self._note
 
@@ -138,8 +153,9 @@ class SetupScreen(ModalScreen[Setup]):
         """The sides scroll, so that the note is always whole."""
         for side, form in zip(SIDES, self._forms, strict=False):
             form.name_as(side)
+            form.like.offer([other.upper() for other in SIDES[: len(self._forms)] if other != side])
         room = self.app.size.height - _OTHER_ROWS - max(1, self._note.size.height)
-        self.set_class(len(self._forms) * 4 <= room, "roomy")
+        self.set_class(len(self._forms) * _ROOMY_SIDE_ROWS <= room, "roomy")
         self.query_one(VerticalScroll).styles.max_height = max(3, room)
 
     @property
@@ -158,7 +174,7 @@ class SetupScreen(ModalScreen[Setup]):
         if form := self._focused_form:
             await self._remove(form)
         else:
-            self._say("Go to the side that you want to remove first.", "asking")
+            self._say("First move to the side that you want to remove.", "asking")
 
     async def _add(self, source: SideForm) -> None:
         if len(self._forms) == len(SIDES):
@@ -173,9 +189,18 @@ class SetupScreen(ModalScreen[Setup]):
             self._say("A duel needs at least one side.", "asking")
         elif not self._working:
             place = self._forms.index(form)
+            before = dict(zip(SIDES, self._forms, strict=False))
             self._forms.remove(form)
+            self._follow_letters(before)
             await form.remove()
             self._go_to(self._forms[min(place, len(self._forms) - 1)].server)
+
+    def _follow_letters(self, before: Mapping[Side, SideForm]) -> None:
+        """The letters have closed up, and each `like` keeps to the side that it meant."""
+        letters = {form: side.upper() for side, form in zip(SIDES, self._forms, strict=False)}
+        renamed = {side: letters.get(form, "") for side, form in before.items()}
+        for form in self._forms:
+            form.like.value = next((new for old, new in renamed.items() if old == form.entry.like.lower()), "")
 
     def _go_to(self, field: ChoiceInput) -> None:
         self._say("")
@@ -195,7 +220,7 @@ class SetupScreen(ModalScreen[Setup]):
 
     def _list_models(self, form: SideForm, entry: Entry) -> None:
         try:
-            models, problem = self._side_editor.models(entry), "It lists no models. Type a name."
+            models, problem = self._side_editor.models(entry), "The server lists no models. Type a name."
         except (LlmduelError, OSError) as error:
             models, problem = [], str(error)
 
@@ -216,10 +241,10 @@ class SetupScreen(ModalScreen[Setup]):
         try:
             rounds = values.rounds(self._rounds.value)
         except ValueError as expected:
-            self._say(f"For the rounds, give {expected}.", "failed")
+            self._say(f"Rounds must be {expected}.", "failed")
             return
         self._working = True
-        self._say("Looking…")
+        self._say("Checking the sides…")
         threading.Thread(
             target=self._prepare, args=(entries, rounds, self._system.value.replace("↵", "\n")), daemon=True
         ).start()

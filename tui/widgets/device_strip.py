@@ -105,7 +105,9 @@ def devices_in_use(duel: Duel) -> list[Device]:
 
 def device_rows(duel: Duel, width: int) -> list[Row]:
     if not (devices := devices_in_use(duel)):
-        return [((shortened("The servers run elsewhere. --exporter reads their machines' sensors.", width), "muted"),)]
+        return [
+            ((shortened("The servers run on other machines. Use --exporter to see their sensors.", width), "muted"),)
+        ]
     shown = devices
     if len(devices) > _MOST_ROWS:
         # A device with a problem comes first, and then each side in turn, so that a cluster cannot crowd out the other.

@@ -19,9 +19,11 @@ from backends.analysis.replies.agreement import repeats_marker
 from backends.analysis.replies.tool_calls import with_calls
 from backends.analysis.replies.transcript import Kind
 from backends.analysis.run import Run
+from backends.analysis.setups.short_names import short_names
 from backends.model.errors import Failure
+from backends.model.events import Handover
 from backends.model.observations import Backend
-from backends.model.requests import Side
+from backends.model.requests import Messages, Side
 from tui import wording
 from tui.keys import bind
 from tui.widgets.context_rows import context_rows
@@ -44,8 +46,8 @@ _STOPS = {None: "done", "max_tokens": "at max tokens", "window": "context full",
 class Pane(SideBox):
     ALLOW_MAXIMIZE = True
     BINDINGS: ClassVar[list[BindingType]] = [
-        bind("maximise", "Maximise", "Fill the screen with this pane, or go back", priority=False),
-        bind("plain", "Plain text", "Show a finished reply as it was written, or as Markdown", priority=False),
+        bind("maximise", "Maximise", "Fill the screen with this pane, or restore it", priority=False),
+        bind("plain", "Plain text", "Switch a finished reply between Markdown and plain text", priority=False),
         bind("copy", "Copy", "Copy this pane's reply", priority=False),
     ]
 
@@ -65,7 +67,8 @@ class Pane(SideBox):
         """Of every side."""
         self._run: Run | None = None
         self._chars_shown = 0
-        self._thought_shown: tuple[int, int] | None = None
+        self._shown: object = None
+        """What, besides the run, the text in the pane was made from."""
         self._earlier_turns: list[Span] = []
         self._finished = self._as_markdown = self._wants_plain = False
         self._failure_shown: Failure | None = None
@@ -120,11 +123,17 @@ class Pane(SideBox):
         elif event.chain == 2:
             self.action_maximise()
 
-    def feed(self, duel: Duel) -> None:
-        run = duel.latest(self.side)
+    def feed(self, duel: Duel, kept: Conversation | None = None) -> None:
+        """`kept` is a conversation to show until this side has a run."""
+        run, started = duel.latest(self.side), duel.started
+        failure = run.failure if run else duel.failures.get(self.side)
+        if run and started and started.turn > 1:
+            self._feed(run, failure, run.messages, started.handovers.get(self.side))
+        elif kept and not run and (failure or not started or started.resumed):
+            self._feed(None, failure, kept.history.get(self.side, ()), kept.handovers.get(self.side))
         # While a side waits for its turn in a conversation, its transcript stays.
-        if run or duel.turn == 1:
-            self._feed(run, run.failure if run else duel.failures.get(self.side), duel.turn > 1)
+        elif run or failure or duel.turn == 1:
+            self._feed(run, failure)
         # Not before the duel is over: laying out Markdown would take a core from the other side's run.
         self._finished = run is not None and run.ok and not duel.running
         self._paint()
@@ -147,13 +156,15 @@ class Pane(SideBox):
         if (backend := duel.backends.get(self.side)) is None:
             known = " · ".join(dict.fromkeys(filter(None, (self.labels.get(self.side), wording.one_line(self.url)))))
             return shortened(f"{letter}  {known}", room), [] if one_line else [()]
+        names = self._names(self.side, backend)
+        first_names = {side: self._names(side, known)[0] for side, known in duel.backends.items()}
+        title = f"{letter}  {short_names(first_names, room - len('A  '))[self.side]}"
         if one_line:
-            return shortened(f"{letter}  {full[self.side]}", room), []
-        names, model = self._names(self.side, backend), _model(backend)
+            whole = f"{letter}  {full[self.side]}"
+            return shortened(whole if len(f"A  {names[0]}") < room else title, room), []
         engine = "".join(f"{shortened(name, width // 2)} · " for name in names[1:])
-        # The end of a name tells models apart, and its start is often a path.
-        row = ((engine + shortened(model[::-1], width - cell_len(engine))[::-1], "muted"),)
-        return shortened(f"{letter}  {names[0]}", room), [row]
+        models = short_names({side: _model(known) for side, known in duel.backends.items()}, width - cell_len(engine))
+        return shortened(title, room), [((shortened(engine + models[self.side], width), "muted"),)]
 
     def _names(self, side: Side, backend: Backend) -> tuple[str, ...]:
         label, engine = wording.extra_label(self.labels.get(side, ""), backend), wording.engine_name(backend)
@@ -186,15 +197,18 @@ class Pane(SideBox):
             self.refresh(Region(0, self.outer_size.height - 1, self.outer_size.width, 1) - self.content_offset)
         self._captions = (title, subtitle)
 
-    def _feed(self, run: Run | None, failure: Failure | None, with_history: bool) -> None:
+    def _feed(
+        self, run: Run | None, failure: Failure | None, chat: Messages = (), handover: Handover | None = None
+    ) -> None:
         thought = run.transcript.thought if run else None
-        if run is not self._run or self._failure_shown not in (None, failure) or thought != self._thought_shown:
+        shown = (thought, chat, handover)
+        if run is not self._run or self._failure_shown not in (None, failure) or shown != self._shown:
             self.reply.clear()
-            self._thought_shown = thought
+            self._shown = shown
             self._run, self._chars_shown, self._failure_shown, self._as_markdown = run, 0, None, False
             if run and not run.started.round:
-                self.reply.append("Warming up, with a prompt of llmduel's own.", "muted")
-            self._earlier_turns = list(_turns(run)) if run and with_history else []
+                self.reply.append("Warming up with a built-in prompt.", "muted")
+            self._earlier_turns = list(_turns(chat, handover))
             for block in self._earlier_turns:
                 self.reply.append(*block, new_block=True)
         if run and run.started.round:
@@ -223,18 +237,22 @@ class Pane(SideBox):
         if self._run and self._run.transcript.chars:
             reply = with_calls(self._run.text, self._run.calls) or self._run.reasoning
             self.app.copy_to_clipboard(wording.escape_controls(reply, keep_tabs=True))
-            self.notify(f"Copied {self.side.upper()}'s reply.")
+            self.notify(f"Copied side {self.side.upper()}'s reply.")
 
 
 def _model(backend: Backend) -> str:
     return " · ".join(filter(None, (wording.one_line(backend.model), wording.route(backend))))
 
 
-def _turns(run: Run) -> Iterator[Span]:
-    for message in run.messages:
+def _turns(messages: Messages, handover: Handover | None) -> Iterator[Span]:
+    replies = 0
+    for message in messages:
         if message.role == "assistant":
             yield message.content, "plain"
             yield with_calls("", message.tool_calls), "call"
+            replies += 1
+            if handover and replies == handover.replies:
+                yield f"↑ {wording.handed_over(handover)}", "muted"
         elif message.role == "user":
             yield f"› {wording.one_line(message.content)}", "chart"
 

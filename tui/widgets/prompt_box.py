@@ -16,9 +16,7 @@ from tui.keys import bind, key_name, short_key_name
 
 
 class PromptBox(TextArea):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        bind("send", "Send", "Send the prompt; so does Enter, outside the editor", show=False)
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = [bind("send", "Send", "Send the prompt, also from the editor", show=False)]
 
     class Submitted(Message):
         pass

@@ -7,6 +7,7 @@ from rich.cells import cell_len
 
 from backends.analysis.devices.timeline import Series
 from backends.analysis.duel import Duel
+from backends.analysis.setups.short_names import short_names
 from backends.analysis.speed.figure import JudgedFigure
 from backends.analysis.speed.figures import DECODE
 from backends.analysis.speed.judging import Verdict
@@ -47,6 +48,8 @@ class Scoreboard:
             ((_title(self._figure), "strong"), (f"  {wording.plural(rounds, 'round')}" if rounds else "", "muted")),
             (("vs A (95%)" if duel.candidates else "", "muted"),),
         ]
+        self._short_labels: dict[int, dict[Side, str]] = {}
+        """By the width of their column."""
         self.in_view: Collection[Side] = ()
         """Marked, where only some sides' panes are in view."""
 
@@ -103,7 +106,11 @@ class Scoreboard:
         return [cells[: ceil(len(cells) / 2)], cells[ceil(len(cells) / 2) :]]
 
     def _label(self, standing: Standing, width: int) -> Row:
-        label = shortened(wording.squeezed(standing.label, width - _LETTER), width - _LETTER)
+        if width not in self._short_labels:
+            self._short_labels[width] = short_names(
+                {each.side: each.label for each in self._standings}, width - _LETTER
+            )
+        label = shortened(self._short_labels[width][standing.side], width - _LETTER)
         mark = "•" if standing.side in self.in_view else " "
         return padded(((f"{mark}{standing.side.upper()} {label}", side_style(standing.side)),), width)
 

@@ -73,7 +73,9 @@ def summary_rows(experiment: Experiment, found: Iterable[Finding], width: int, h
     rows = [spread(((first, style),), count, width)]
     rows += [((shortened(" ".join(rest), width), style),)] if rest else []
     if can_fix and duel.fitting_length:
-        warnings[0] = f"{next(workload_too_long(duel)).message} {key_name('fix')} runs it at {duel.fitting_length:,}."
+        warnings[0] = (
+            f"{next(workload_too_long(duel)).message} {key_name('fix')} runs it at {duel.fitting_length:,} tokens."
+        )
     if warnings:
         return [*rows, *labelled(("▲", "warning"), (wording.one_line(warnings[0]), "plain"), width, 2)]
     return [*rows, ((shortened(hint, width) if decided else "", "muted"),)][:2]

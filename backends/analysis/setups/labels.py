@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from urllib.parse import urlsplit
 
 from backends.analysis.duel import Duel
+from backends.analysis.setups.short_names import short_names
 from backends.analysis.setups.side_by_side import setup_rows
 from backends.engines.table import engine_of
 from backends.model.requests import Side
@@ -35,10 +36,11 @@ def labels(duel: Duel) -> dict[Side, str]:
 
 def bare_labels(duel: Duel) -> dict[Side, str]:
     """Labels to show beside the sides' letters: two may be the same, and one is empty while its side is unknown."""
-    given, words = given_labels(duel), distinctions(duel)
+    given = given_labels(duel)
+    differences = short_names({side: " ".join(words) for side, words in distinctions(duel).items()}, _LONGEST)
 
     def of(side: Side) -> str:
-        told = _short(" ".join(words.get(side, ())))
+        told = differences.get(side, "")
         if name := given.get(side):
             # One backend of llmduel.toml may be several sides, each with its own model or flags.
             return f"{name} {told}".rstrip() if list(given.values()).count(name) > 1 else name
@@ -107,12 +109,6 @@ def _unshared(lines: Mapping[Side, str | None]) -> dict[Side, str]:
     parts = {side: _BEFORE_FLAG_OR_VARIABLE.split(line or "") for side, line in lines.items()}
     shared = set.intersection(*map(set, parts.values()))
     return {side: " ".join(part for part in own if part not in shared) for side, own in parts.items()}
-
-
-def _short(name: str) -> str:
-    """The name, cut in the middle if it is long: names of models differ at either end."""
-    half = _LONGEST // 2
-    return name if len(name) <= _LONGEST else f"{name[: half - 1]}…{name[-half:]}"
 
 
 def plain_name(model: str) -> str:

@@ -23,7 +23,8 @@ from tui.app import PickerApp
 from tui.cli.sides import ready_targets
 from tui.widgets.choice_input import ChoiceInput
 
-FIELDS = [*(f"{side}_{name}" for side in "ab" for name in ("server", "model", "settings", "key")), "rounds", "system"]
+OF_A_SIDE = ("server", "model", "settings", "key", "like", "flags", "env")
+FIELDS = [*(f"{side}_{name}" for side in "ab" for name in OF_A_SIDE), "rounds", "system"]
 
 
 async def fill(app, pilot, **values):
@@ -102,7 +103,7 @@ async def test_a_workload_is_picked_and_runs_to_a_verdict(scripted_clock, serve)
         ) == ("chat", True)
 
 
-async def test_a_new_server_inherits_no_conversation_and_no_gauges(serve, dead_url):
+async def test_a_new_server_inherits_the_conversation_and_no_gauges(serve, dead_url):
     other = serve()
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as stand_in:
         async with live(serve(), target(serve(), process=str(stand_in.pid)), (160, 45)) as (app, pilot):
@@ -111,7 +112,7 @@ async def test_a_new_server_inherits_no_conversation_and_no_gauges(serve, dead_u
             await fill(app, pilot, a_server=other.url, b_server=dead_url, system="New")
             await until(app, "Cannot connect", condition=lambda: "MiB" not in shown(app))
             await finish(app, pilot, "2", "enter")
-    assert [message["content"] for message in other.runs[0].messages] == ["New", "2"]
+    assert [message["content"] for message in other.runs[0].messages] == ["New", "1", "One two three four", "2"]
 
 
 async def test_the_form_waits_for_the_palette_to_close(serve, monkeypatch):
@@ -258,3 +259,76 @@ async def test_the_picker_filters_and_gives_one_side_or_many(serve):
         async with app.run_test() as pilot:
             await pilot.press(*keys)
         assert app.return_value == [f"{server.url}#{model}" for model in models]
+
+
+def started_editor(**given):
+    write_config()
+    names = ["mine", "mine", "localhost:1"]
+    config = load_config(Namespace(sides=names, trust="true", **given), True)
+    return SideEditor(config, names, ready_targets(config, names))
+
+
+def test_flags_variables_and_like_restart_only_the_side_that_gets_them():
+    editor = started_editor(args=["a:-t 2"])
+    a, b, c = editor.entries({}).values()
+    assert (a.flags, b.flags) == ("-t 2", "")
+    change = editor.change_to({"a": a, "b": replace(b, flags="-t 4", variables="X='1 2' Y=3", like="a"), "c": c})
+    spec = change.targets["b"].managed.spec
+    assert (spec.arguments, spec.variables, change.targets["b"].like) == (("-t", "4"), {"X": "1 2", "Y": "3"}, "a")
+    assert change.changed == {"b"}
+    editor.adopt(change)
+    entries = editor.entries({})
+    assert (entries["b"].variables, entries["b"].like) == ("'X=1 2' Y=3", "A")
+    assert not editor.change_to(entries).changed
+    assert not editor.change_to(entries | {"a": replace(a, flags="")}).targets["a"].managed.spec.arguments
+
+
+def test_a_key_among_the_flags_is_masked_survives_an_edit_and_reaches_no_other_server():
+    editor = started_editor()
+    entries = editor.entries({})
+    typed = replace(entries["a"], flags="--api-key sesame-12345", variables="HF_TOKEN=open-678901")
+    editor.adopt(editor.change_to(entries | {"a": typed}))
+    a = editor.entries({})["a"]
+    assert (a.flags, a.variables) == ("--api-key [key]", "HF_TOKEN=[key]")
+    side = editor.change_to({"a": replace(a, flags=f"-t 1 {a.flags}")}).targets["a"]
+    assert (side.managed.spec.arguments, side.api_key) == (("-t", "1", "--api-key", "sesame-12345"), "sesame-12345")
+    assert side.managed.spec.variables == {"HF_TOKEN": "open-678901"}
+    with pytest.raises(UsageError, match="hides a key"):
+        editor.change_to({"a": replace(a, server="localhost:2")})
+
+
+@pytest.mark.parametrize(
+    ("side", "typed", "said"),
+    [
+        ("a", {"flags": "-t '4"}, "quote"),
+        ("a", {"variables": "threads"}, "NAME=VALUE"),
+        ("a", {"like": "a"}, "letter of another side"),
+        ("a", {"like": "z"}, "letter of another side"),
+        ("c", {"flags": "-t 4"}, "already running"),
+        ("c", {"like": "a"}, "already running"),
+    ],
+)
+def test_what_a_side_cannot_be_started_with_is_refused(side, typed, said):
+    editor = started_editor()
+    entries = editor.entries({})
+    with pytest.raises(UsageError, match=said):
+        editor.change_to(entries | {side: replace(entries[side], **typed)})
+
+
+async def test_like_keeps_to_its_side_when_the_letters_close_up(serve):
+    async with live(serve(), serve(), (160, 45)) as (app, pilot):
+        await pilot.press("f7", "ctrl+n")
+        first, _, third = app.screen.query("SideForm")
+        third.like.value = "b"
+        await pilot.click(first.query("Button").last())
+        await until(app, condition=lambda: third.like.value == "A")
+
+
+async def test_a_notice_takes_the_place_of_the_keys_and_covers_nothing(serve):
+    async with live(serve(), serve()) as (app, pilot):
+        await finish(app, pilot, "x", "enter")
+        app.notify("Saved [/a]." + " Word" * 20, timeout=1)
+        await until(app, "Saved [/a].")
+        await until(app, "TTFT", "Ask both", condition=lambda: "Repeat" not in shown(app))
+        assert not app.screen.query("Toast")
+        await until(app, "Repeat")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.run import Run
+from backends.analysis.setups.short_names import short_names
 from backends.analysis.speed.figure import JudgedFigure
 from backends.analysis.speed.judging import Verdict
 from backends.analysis.speed.verdicts import asked_figures, verdict
@@ -103,8 +104,8 @@ class BisectView(View):
 
     def history_row(self, experiment: Experiment, usual: HistoryRow) -> HistoryRow:
         builds = bisection(experiment.parts[:1]).search.builds
-        ends = [wording.squeezed(one_line(end.short_name), NAME_CHARS) for end in (builds[0], builds[-1])]
-        return HistoryRow(ends, "bisect")
+        ends = short_names({place: one_line(builds[place].short_name) for place in (0, -1)}, NAME_CHARS)
+        return HistoryRow(list(ends.values()), "bisect")
 
 
 def _left_open(ends: Duel, searched: JudgedFigure) -> Iterator[str]:
