@@ -73,11 +73,13 @@ class Experiment:
     def snapshot(self) -> "Experiment":
         return self.with_each_duel(lambda duel: duel.snapshot())
 
-    def until_turn(self, place: int) -> "Experiment":
-        """The conversation as it stood after one of `earlier_turns`."""
-        earlier = self.with_parts([self.earlier_turns[place]])
-        earlier._conversation = self.earlier_turns[:place]
-        return earlier
+    def first_turn(self) -> "Experiment":
+        """Of a conversation, the only turn that can have rounds. Any other experiment is given whole."""
+        if not self.earlier_turns:
+            return self
+        first = self.with_parts(self.earlier_turns[:1])
+        first._conversation = []
+        return first
 
     def only(self, part: Duel) -> "Experiment":
         """An experiment of this one part, as if the part had been a plain duel."""

@@ -50,8 +50,7 @@ class SaveScreen(ModalScreen[None]):
     def __init__(self, experiment: Experiment, screenshot: str, no_text: bool) -> None:
         super().__init__()
         self._experiment = experiment
-        # Its web font would make a browser call a site that llmduel was not given.
-        self._screenshot = re.sub(r"@font-face \{.*?\}", "", screenshot, count=2, flags=re.DOTALL)
+        self._screenshot = _portable(screenshot)
         name = f"llmduel-{datetime.now():%Y%m%d-%H%M%S}.{'html' if experiment.duel.runs else _PICTURE}"
         self._path = Input(name, compact=True)
         rows = (Option(Content.assemble((f".{ending:<6}", "bold"), kind), ending) for ending, kind in _KINDS.items())
@@ -123,6 +122,16 @@ class SaveScreen(ModalScreen[None]):
         if os.path.lexists(path) and self._to_replace != path:
             self._to_replace = path
             raise UsageError(f"{path} exists.", "Press enter again to replace it, or change the name.")
+
+
+def _portable(screenshot: str) -> str:
+    """Textual's SVG, made to look the same in any viewer, and to fetch nothing."""
+    # Its web font would make a browser call a site that llmduel was not given.
+    screenshot = re.sub(r"@font-face \{.*?\}", "", screenshot, count=2, flags=re.DOTALL)
+    # librsvg drops the spaces that begin a piece of text.
+    screenshot = screenshot.replace("<svg ", '<svg xml:space="preserve" ', 1)
+    # Nor does it stretch text to its cells, which are 12.2 px wide. At this size, a usual monospace font fills them.
+    return screenshot.replace("font-size: 20px", "font-size: 20.3px", 1)
 
 
 def report(experiment: Experiment, format: str, no_text: bool) -> bytes:

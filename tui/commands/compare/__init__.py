@@ -31,7 +31,7 @@ def compare(config: Config) -> ExitStatus:
         _, experiment = library.load(path)
         experiment.private = config.no_text
         with refusing_damage(path):
-            recordings[age] = (path.stem, redacted(experiment, texts))
+            recordings[age] = (path.stem, redacted(experiment.first_turn(), texts))
     old, new = (experiment for _, experiment in recordings.values())
     with refusing_damage(*paths):
         found = matches(old, new, config.tolerance)
