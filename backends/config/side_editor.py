@@ -160,7 +160,8 @@ class SideEditor:
         KEYS.add([key])
         present = start_options_of(target)
         start = present.edited(entry.flags, entry.variables, same_server)
-        unchanged = same_server and entry.model == old.model and not resized and start == present
+        same_start = start == present and bool(entry.like) == bool(target.like) and not resized
+        unchanged = same_server and entry.model == old.model and same_start
         if unchanged and (not key or spec):
             return replace(target, chosen=typed, api_key=key or target.api_key)
 
@@ -192,7 +193,8 @@ class SideEditor:
             replace(layer, given={name: value for name, value in layer.given.items() if name not in dropped})
             for layer in self._config.layers
         ]
-        before = [new_layer("file", context=replaced.context or SERVER_DEFAULT)] if replaced else []
+        # With `like`, a kept context length would pass for the side's own, and so not be copied.
+        before = [new_layer("file", context=replaced.context or SERVER_DEFAULT)] if replaced and not entry.like else []
         resized = [new_layer(context=typed["num_ctx"])] if typed.get("num_ctx", 0) > 0 else []
         form = new_layer(set=tuple(typed.items()), args=start.flags, env=start.variables)
         return self._config.with_layers([*before, *layers, form, *resized])

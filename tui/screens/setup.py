@@ -54,7 +54,7 @@ class SideForm(Vertical):
         self.model = ChoiceInput(entry.model, "↓ lists its models")
         self._settings = ChoiceInput(entry.settings, "such as num_ctx=8192")
         self._key = ChoiceInput(entry.key, "unchanged", password=True)
-        self.like = ChoiceInput(entry.like, "side")
+        self.like = ChoiceInput(entry.like, "none")
         self._flags = ChoiceInput(entry.flags, "such as -t 4 -fa on")
         self._variables = ChoiceInput(entry.variables, "such as OMP_NUM_THREADS=4")
         self._letter = Label(classes="letter")

@@ -128,6 +128,7 @@ async def test_saving_never_replaces_a_file_silently(serve):
         await save(app, pilot, "s.svg")
     assert "One two" in json.dumps(json.loads(Path("old.json").read_text()))
     picture = Path("s.svg").read_text()
+    assert picture.startswith('<svg xml:space="preserve" ')
     assert "One" in picture and "Menu" in picture and "Menu:" not in picture and 'url("http' not in picture
 
 

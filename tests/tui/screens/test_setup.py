@@ -275,7 +275,7 @@ def test_flags_variables_and_like_restart_only_the_side_that_gets_them():
     change = editor.change_to({"a": a, "b": replace(b, flags="-t 4", variables="X='1 2' Y=3", like="a"), "c": c})
     spec = change.targets["b"].managed.spec
     assert (spec.arguments, spec.variables, change.targets["b"].like) == (("-t", "4"), {"X": "1 2", "Y": "3"}, "a")
-    assert change.changed == {"b"}
+    assert (change.changed, change.targets["b"].context) == ({"b"}, None)
     editor.adopt(change)
     entries = editor.entries({})
     assert (entries["b"].variables, entries["b"].like) == ("'X=1 2' Y=3", "A")
