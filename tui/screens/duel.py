@@ -55,7 +55,7 @@ class DuelScreen(PanesScreen):
         *VIEW_KEYS,
         bind("setup", "Set-up", "Add a side, or change a server, model, flags or settings"),
         bind("workload", "Workload", "Measure speed, or test for throttling or truncation"),
-        bind("mode", "Mode", "Run the sides in turn (alternating) or at once (parallel)"),
+        bind("mode", "Mode", "Switch between alternating and parallel"),
         bind("restart_a", "Restart A", "Restart A's server, and repeat the last duel", "restart('a')", show=False),
         bind("restart_b", "Restart B", "Restart B's server, and repeat the last duel", "restart('b')", show=False),
         bind(

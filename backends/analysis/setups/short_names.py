@@ -65,8 +65,10 @@ def _unshared(words: list[str], other: list[str]) -> list[int]:
 
 
 def _most_telling(words: list[str], places: Collection[int]) -> int:
-    """The last word with a digit, which is a size or a version; or else a flag's value, or the first word."""
+    """In a name or a flag, the last word with a digit, or else a value. In a phrase, the first word."""
     is_setting = words[0].startswith("-") or any(word.startswith("=") for word in words)
+    if not is_setting and any(word.startswith(" ") for word in words):
+        return min(places)
     numbers = [place for place in places if any(map(str.isdigit, words[place]))]
     values = [place for place in places if is_setting and _is_value(words[place])]
     return max(numbers or values, default=min(places))

@@ -83,7 +83,7 @@ def test_the_form_refuses_another_model_for_a_server_that_has_one(serve):
     server = serve("llama.cpp")
     side_editor = SideEditor(Config(), [server.url] * 2, {side: target(server) for side in "ab"})
     side_editor.seen = play(server, server).backends
-    with pytest.raises(UsageError, match="B: This server has one model, m,"):
+    with pytest.raises(UsageError, match="B: This server runs only m,"):
         side_editor.change_to({"a": Entry(server.url), "b": Entry(server.url, "other")})
 
 

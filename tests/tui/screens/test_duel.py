@@ -136,7 +136,7 @@ async def test_two_models_are_picked_from_those_found(serve):
     a, b = serve(models=("x", "y")), serve("llama.cpp")
     app = PickerApp(await discover([a.port, b.port]))
     async with app.run_test() as pilot:
-        await until(app, "Pick A", "llama.cpp", "Run the demo")
+        await until(app, "Pick side A", "llama.cpp", "Run the demo")
         await pilot.press("down", "enter", "down", "enter")
     assert app.return_value == [f"{a.url}#y", f"{b.url}#m"]
 

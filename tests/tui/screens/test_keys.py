@@ -56,7 +56,7 @@ def test_every_listed_action_can_be_rebound():
 async def test_the_menu_runs_an_action_and_keeps_the_draft(serve):
     async with live(serve(), serve()) as (app, pilot):
         await pilot.press("H", "i", "ctrl+x", "f")
-        await until(app, "Fix does not apply now")
+        await until(app, "“Fix” is not available right now")
         await pilot.press("ctrl+x", "ctrl+x", "ctrl+x", "r")
         await until(app, "No results yet")
         await pilot.press("ctrl+x", "r", "ctrl+x")
@@ -119,7 +119,7 @@ async def test_saving_never_replaces_a_file_silently(serve):
         await save(app, pilot, "r.md")
         await until(app, "no results to report")
         await finish(app, pilot, "escape", "H", "i", "enter")
-        for name, error in (("no/r.md", "There is no folder"), ("r.pdf", "ending gives"), ("old.json", "again")):
+        for name, error in (("no/r.md", "There is no folder"), ("r.pdf", "needs an extension"), ("old.json", "again")):
             await pilot.press("escape")
             await save(app, pilot, name)
             await until(app, error)

@@ -72,7 +72,7 @@ def test_what_slows_the_machine_follows_the_devices_state_and_never_hides_thrott
 
 def test_remote_servers_get_no_local_gauges():
     rows = device_rows(with_reading(memory=MemoryReading(elsewhere=True), gpus=(HOT,)), 78)
-    assert "run elsewhere" in words(rows, 78)[0]
+    assert "run on other machines" in words(rows, 78)[0]
 
 
 @example("x" * 10 + " \u200b", 10)
