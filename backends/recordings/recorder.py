@@ -64,8 +64,12 @@ class Recording:
         self.texts: list[TextArrived] = []
         """These wait for the next other event, and sensors are read twice a second."""
 
-    def begin(self) -> None:
-        self._write(Header(FORMAT, VERSION))
+    def begin(self, earlier: list[AnyEvent]) -> None:
+        """Writes a duel's events so far, after the header if the file is new."""
+        if not self._file.tell():
+            self._write(Header(FORMAT, VERSION))
+        for event in earlier:
+            self.append(event)
 
     def reopen(self) -> bool:
         """For a conversation's next turn. False if the file has been deleted since."""
@@ -187,7 +191,5 @@ class Recorder:
             self._recording = self._conversation
         else:
             self._recording = Recording(watching)
-            self._recording.begin()
         self.path = self._recording.path
-        for event in held:
-            self._recording.append(event)
+        self._recording.begin(held)

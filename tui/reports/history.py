@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from backends.analysis.duel import Duel
 from backends.analysis.setups.labels import distinctions, given_labels
+from backends.analysis.setups.short_names import short_names
 from backends.history.damage import refusing_damage
 from backends.history.library import Entry
 from backends.model.errors import UsageError
@@ -51,7 +52,8 @@ def _models(duel: Duel) -> str:
     """In a watch it is the app that names the model."""
     asked = [run.request.model for run in duel.runs if run.request and run.request.model]
     models = dict.fromkeys(asked or (duel.backends[side].model for side in duel.sides if side in duel.backends))
-    names = [wording.squeezed(wording.one_line(_short(model)), NAME_CHARS) for model in models if model]
+    whole = {model: wording.one_line(_short(model)) for model in models if model}
+    names = list(short_names(whole, NAME_CHARS).values())
     if len(names) > 2:
         return f"{names[0]} and {len(names) - 1} more"
     return ", ".join(names) or wording.DASH
@@ -63,15 +65,18 @@ def _short(model: str) -> str:
 
 def _names(duel: Duel) -> Iterator[str]:
     """An engine is named even where it tells no sides apart, as it may tell recordings apart."""
-    given, labels, words = given_labels(duel), wording.side_labels(duel), distinctions(duel)
-    for side in duel.sides:
-        if side in given or not (backend := duel.backends.get(side)):
-            yield wording.squeezed(labels[side], NAME_CHARS) or wording.DASH
-            continue
+    given, labels, words = given_labels(duel), wording.side_labels(duel, NAME_CHARS), distinctions(duel)
+    details = {}
+    for side, backend in duel.backends.items():
         # An address would leave the prompt no room.
         told = [word for word in words[side] if wording.extra_label(word, backend) and word not in backend.url]
-        detail = wording.squeezed(wording.one_line(" ".join(told)), NAME_CHARS)
-        yield f"{wording.engine_name(backend)} {detail}".rstrip()
+        details[side] = wording.one_line(" ".join(told))
+    details = short_names(details, NAME_CHARS)
+    for side in duel.sides:
+        if side in given or side not in duel.backends:
+            yield labels[side] or wording.DASH
+        else:
+            yield f"{wording.engine_name(duel.backends[side])} {details[side]}".rstrip()
 
 
 def _question(messages: Messages) -> str:

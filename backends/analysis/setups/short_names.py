@@ -5,6 +5,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import TypeVar
 
 _Key = TypeVar("_Key", bound=Hashable)
+_SETTING = re.compile(r"(^| )(--?[A-Za-z]|[A-Z][A-Z\d_]*=)")
 _SEPARATORS = " -_/\\:=,"
 _WORD = re.compile(r"[-\s_/\\:=,]*[^-\s_/\\:=,]+|.+", re.DOTALL)
 """A word with the separators before it."""
@@ -66,7 +67,7 @@ def _unshared(words: list[str], other: list[str]) -> list[int]:
 
 def _most_telling(words: list[str], places: Collection[int]) -> int:
     """In a name or a flag, the last word with a digit, or else a value. In a phrase, the first word."""
-    is_setting = words[0].startswith("-") or any(word.startswith("=") for word in words)
+    is_setting = bool(_SETTING.search("".join(words)))
     if not is_setting and any(word.startswith(" ") for word in words):
         return min(places)
     numbers = [place for place in places if any(map(str.isdigit, words[place]))]

@@ -167,7 +167,7 @@ def test_long_labels_that_differ_at_their_ends_stay_apart():
         ([{"label": "mine", "model": name} for name in "xy"], ("mine x", "mine y")),
         (
             [{"model": f"/models/small/SmolLM2-135M-{name}"} for name in ("Q8_0", "Q4_0")],
-            ("Ollama 0.20.7 …small/SmolLM2-135M-Q8_0", "Ollama 0.20.7 …small/SmolLM2-135M-Q4_0"),
+            ("Ollama 0.20.7 /models/sma…M2-135M-Q8_0", "Ollama 0.20.7 /models/sma…M2-135M-Q4_0"),
         ),
     ],
 )

@@ -38,7 +38,7 @@ def pair_with(named: Path) -> tuple[Path, Path]:
         raise UsageError(f"{named.stem} {refusal.summary}", refusal.advice)
     for path in _candidates():
         other = None if path.samefile(named) else _opened(path)
-        if other and _fit(experiment, other):
+        if other and _fit(experiment.first_turn(), other):
             return (named, path) if _began(named, experiment) < _began(path, other) else (path, named)
     raise UsageError(f"No other recent recording timed the same prompt in the same way as {named.stem}.", _HOW)
 
@@ -57,7 +57,7 @@ def _candidates() -> list[Path]:
 
 def _opened(path: Path) -> Experiment | None:
     with contextlib.suppress(UsageError, OSError):
-        return library.load(path)[1]
+        return library.load(path)[1].first_turn()
     return None
 
 
