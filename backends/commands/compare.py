@@ -74,7 +74,8 @@ class Match(Struct, frozen=True):
 
 def matches(old: Experiment, new: Experiment, tolerance: float) -> list[Match]:
     parts = _matched_parts(old, new)
-    sides = matched_sides(*parts[0])
+    # A side that did not start has no label to be known by.
+    sides = matched_sides(*max(parts, key=lambda pair: sum(len(part.backends) for part in pair)))
     samples = [(Sample(then, a, "old"), Sample(now, b, "new")) for then, now in parts for a, b in sides.items()]
     found = []
     for then, now in samples:

@@ -237,8 +237,10 @@ class Controller:
             with suppress(BackendError):
                 await sessions[side].install()
             varied, notice = await asyncio.to_thread(made_like, self.duel, side, target, target.like)
-            self._targets = {**self._targets, side: varied}
-            sessions[side].target = self._target(side, plan)
+            # If the side to be copied gave no answer, the command's next duel tries again.
+            if target.like in self.duel.setups:
+                self._targets = {**self._targets, side: varied}
+                sessions[side].target = self._target(side, plan)
             self._emit(Noticed(now(), notice))
 
     async def see_through(self, job: Awaitable[object]) -> None:

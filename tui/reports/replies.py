@@ -101,7 +101,7 @@ def quoted_round(experiment: Experiment, most_chars: int) -> QuotedRound | None:
         part, number = first
     else:
         return None
-    names = side_names(experiment.duel)
+    names = side_names(part)
     by_side = {run.side: run for run in part.answers() if run.started.round == number}
     runs = [by_side[side] for side in experiment.duel.sides if side in by_side]
     replies = {}

@@ -11,6 +11,7 @@ from backends.commands.depth import findings
 from backends.commands.depth.curve import recall
 from backends.commands.depth.part import DepthPoint, at_depth, has_failed
 from backends.commands.depth.reuse import reuse
+from backends.commands.sweep.points import portrait_of
 from backends.model.observations import Finding
 
 _OWN_RULES: dict[str, Rule] = {
@@ -27,6 +28,9 @@ _ON_PURPOSE = ("cached_prefill", "prefix_changed")
 
 class Depth(Command):
     step = DepthPoint
+
+    def portrait(self, experiment: Experiment) -> Duel:
+        return portrait_of(experiment)
 
     def rules(self, duel: Duel) -> Mapping[str, Rule]:
         rules = {code: _OWN_RULES.get(code, rule) for code, rule in super().rules(duel).items()}

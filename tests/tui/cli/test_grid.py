@@ -188,3 +188,27 @@ def test_a_queue_at_some_points_of_a_grid_is_told_with_those_points(serve, monke
     monkeypatch.setattr(points, "_served_at_once", lambda batch: min(len(batch), batch[0].settings["top_k"]))
     _, said = result("sweep", server, "--over", "top_k=1,2", "--over", "concurrency=1,2", "--rounds", 1)
     assert "A queues at top_k=1 concurrency=2. A queues at top_k=1 concurrency=2: of 2 requests" in said
+
+
+def test_a_side_takes_on_settings_at_the_next_point_if_their_source_did_not_start():
+    source, copy = write_program("source", slownesses=(0, 1)), write_program("copy")
+    flags = ("--model", "m.gguf", "--args", "a:-ub 32", "--like", "b:a", "--over", "top_k=1,2", "--rounds", 1)
+    report, said = result("sweep", source, copy, *flags, status=3)
+    assert ["-ub 32" in str(point["setups"]["b"]) for point in report["sweep"]["points"]] == [False, True]
+    assert "FAILED" in said
+
+
+def test_advice_on_a_workload_that_is_too_long_can_be_followed_in_a_sweep(serve):
+    server = serve(context_length=1024, **paced())
+    _, said = result("sweep", server, "--over", "workload=2000", "--max-tokens", 8, "--rounds", 1)
+    assert "In --over workload, lengths up to 950 fit." in said and "--workload" not in said
+
+
+def test_sides_that_changed_places_are_matched_though_one_failed_at_the_first_point(serve):
+    keys = {"chunks": ("word ",) * 8, **paced()}
+    older, newer = serve(models=("big", "small"), **keys), serve(version="0.21.0", models=("big", "small"), **keys)
+    result("sweep", older, newer, "--over", "model=big,small", "--rounds", 1)
+    newer.models = ("small",)
+    result("sweep", newer, older, "--over", "model=big,small", "--rounds", 1, status=3)
+    report, _ = result("compare", *reversed(library.recordings()))
+    assert {(each["old"]["side"], each["new"]["side"]) for each in report["matches"]} == {("a", "b"), ("b", "a")}

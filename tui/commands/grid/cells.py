@@ -58,6 +58,7 @@ class Cell(Struct, frozen=True):
             "unconfirmed": backend is not None and any(key in backend.unconfirmed for key in self.part.step.varied),
             f"FAILED {failed}/{len(runs)}": 0 < failed < len(runs),
             "FAILED": failed == len(runs) and self.reason,
+            "FAILED between rounds": self.reason and runs and not any(run.failed for run in runs),
             "unfinished": not (self.reason or any(run.ok for run in runs)),
         }
         return tuple(mark for mark, holds in held.items() if holds)
