@@ -34,9 +34,9 @@ def invocation_of(config: Config, builds: Sequence[str] = ()) -> Invocation:
     command = config.command or "run"
     sides = _Sides(config, are_named=not builds and command != "demo")
     words = ["llmduel", command, *map(_without_keys, builds or sides.operands())]
-    variables = {}
+    variables, left_out = {}, (*_NOT_REPEATED, *_set_by_over(config))
     for name, option in OPTIONS.items():
-        if name in _NOT_REPEATED or not (command in option.commands or (name == "noise" and config.noise)):
+        if name in left_out or not (command in option.commands or (name == "noise" and config.noise)):
             continue
         flags, inherited = sides.words(option) if option.per_side else _shared_words(config, option, sides, command)
         words += flags
@@ -50,6 +50,14 @@ def invocation_of(config: Config, builds: Sequence[str] = ()) -> Invocation:
         lacks_keys=has_key or any(MASK in word for word in words),
         reads_input="-" in (config.prompt_source.prompt_file, config.prompt_source.workload),
     )
+
+
+def _set_by_over(config: Config) -> tuple[str, ...]:
+    """The options that this sweep passes over in a file or a variable, and would refuse as flags."""
+    keys = [key for key, _ in config.over] if config.command == "sweep" else []
+    if "depth" in keys:
+        return (*_PROMPT, "cache")
+    return _PROMPT if "workload" in keys else ()
 
 
 def _shared_words(config: Config, option: Option, sides: "_Sides", command: str) -> tuple[list[str], list[str]]:

@@ -216,7 +216,7 @@ class Controller:
         """Carries out --like. The side to be copied is warmed up first, as most settings show only after an answer."""
         sessions = {session.side: session for session in self._sessions}
         for side, target in self._targets.items():
-            if not (target.like in sessions and target.like and target.managed):
+            if not (target.like in sessions and target.like and target.managed) or target.like in plan.sitting_out:
                 continue
             await sessions[side].release()
             if target.like not in self.duel.setups:

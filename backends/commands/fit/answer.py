@@ -145,17 +145,17 @@ def _on_gpu(full: Line, run: Run, context: int) -> Largest:
 
 def _as_tried(estimate: Largest, lengths: list[Length]) -> Largest:
     """The estimate, held against the lengths at which the side was really started."""
-    worked = [length.tokens for length in lengths if length.problem is None]
+    longest = max(length.tokens for length in lengths if length.problem is None)
+    # A failure below a length that ran had some other cause.
     failed = [
         length
         for length in lengths
-        if length.problem in ("failed", "off_gpu") and min(worked) < length.tokens <= estimate.tokens
+        if length.problem in ("failed", "off_gpu") and longest < length.tokens <= estimate.tokens
     ]
     if not failed:
-        return estimate._replace(checked=estimate.tokens <= max(worked))
-    below = max(tokens for tokens in worked if tokens < failed[0].tokens)
+        return estimate._replace(checked=estimate.tokens <= longest)
     if len(failed) < MOST_CHECKS and failed[0].is_check:
         shorter = longest_context(round(_STEP_BACK * failed[0].tokens), 0, 1)
-        if shorter > below:
+        if shorter > longest:
             return Largest(shorter, "failure", estimate.room)
-    return Largest(below, "failure", estimate.room, checked=True)
+    return Largest(longest, "failure", estimate.room, checked=True)

@@ -212,3 +212,9 @@ def test_sides_that_changed_places_are_matched_though_one_failed_at_the_first_po
     result("sweep", newer, older, "--over", "model=big,small", "--rounds", 1, status=3)
     report, _ = result("compare", *reversed(library.recordings()))
     assert {(each["old"]["side"], each["new"]["side"]) for each in report["matches"]} == {("a", "b"), ("b", "a")}
+
+
+def test_a_figure_in_the_config_file_does_not_stop_a_sweep_over_concurrency(two_ollamas):
+    Path("llmduel.toml").write_text('on = "ttft"')
+    report, _ = result("sweep", two_ollamas[0], "--model", "big", "--over", "concurrency=2", "--rounds", 1)
+    assert report["sweep"]["points"][0]["a"]["total_tps"]

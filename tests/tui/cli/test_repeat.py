@@ -109,3 +109,11 @@ def test_an_older_recording_says_that_it_has_none():
     assert json.loads(llmduel("report", FORMAT_1, "--format", "json").stdout)["command"] is None
     for format in ("md", "html"):
         assert "did not keep its command" in llmduel_here("report", FORMAT_1, "--format", format).stdout
+
+
+@pytest.mark.parametrize("over", ["workload=64", "depth=0"])
+def test_a_sweep_that_brings_its_own_prompts_is_repeated_without_those_of_a_file(serve, over):
+    Path("llmduel.toml").write_text('workload = "chat"\ncache = "bust"')
+    line = json.loads(llmduel_here("sweep", serve(), "--over", over, "--rounds", 1, "--json", "-").stdout)["command"]
+    again = llmduel_here(*shlex.split(line)[1:])
+    assert again.returncode == 0, again.stderr

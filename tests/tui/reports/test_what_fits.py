@@ -111,6 +111,11 @@ def test_a_failed_check_steps_back_once_and_then_falls_to_what_ran():
     assert not command_of(swept).failed(swept)
 
 
+def test_a_failure_below_a_length_that_ran_is_no_bound():
+    memory = Swept(limit_gb=10).at(2048).fails(4096).at(8192).memory()
+    assert (memory["largest_context"], memory["bound"]) == (36864, "limit")
+
+
 @pytest.mark.parametrize(
     ("swept", "has_line", "reason"),
     [

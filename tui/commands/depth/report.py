@@ -120,7 +120,7 @@ def _entries(parts: list[DepthDuel]) -> list[_Entry]:
 
 
 def _combination(part: DepthDuel) -> str:
-    return wording.one_line(settings_text(part.point.combination), 80)
+    return wording.point_value(settings_text(part.point.combination))
 
 
 def _of_curve(curve: list[DepthDuel], text: str) -> str:

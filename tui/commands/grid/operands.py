@@ -78,6 +78,9 @@ def _refuse_unsettable(key: str, sides: Sides) -> None:
 
 def plan_with_prompts(config: Config, grid: Grid, rounds: int | Literal["auto"], settings: Settings) -> Plan:
     """The plan of the point with these settings, as far as its prompts go."""
+    if CONCURRENCY in grid and config.source("on").origin != "flag":
+        # A file's or a variable's figure is meant for commands that give a verdict.
+        config = config.with_layers([*config.layers, new_layer(on=())])
     if WORKLOAD in settings:
         if config.prompt_source.given and config.prompt_source.origin == "flag":
             raise UsageError("--over workload brings its own prompts.", "Leave out --workload and the prompt.")

@@ -40,6 +40,8 @@ class SweepView(View):
         said = f"The sweep varied {wording.one_line(wording.listed(experiment.duel.step.varied))}."
         if experiment.duel.candidates:
             said += " Sides are compared only at the same point."
+        if any(part.at_once > 1 for part in experiment.parts):
+            said += " At a concurrency of N, a side got N requests at once in each round."
         return [said, *super().method(experiment)]
 
     def json(self, experiment: Experiment) -> SweepJson:
