@@ -40,7 +40,7 @@ def outputs_differ(duel: Duel) -> Iterator[Finding]:
         quotes = "" if duel.private else f": A has “{a}”, {side.upper()} has “{b}”"
         whose = f"A's and {side.upper()}'s" if several else "The"
         message = f"{whose} replies differ at word {divergence.word:,} in {divergence.place}{quotes}."
-        advice = "That is common between builds: `llmduel quality` tells whether it matters."
+        advice = "That is common: `llmduel quality` tells whether it matters."
         # A command with several duels is about speed, and changes the very things that change a reply.
         yield Finding("outputs_differ", side if several else None, "note", message, advice, aside=duel.step.has_parts)
 

@@ -6,9 +6,9 @@ from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.speed.figures import DECODE, PREFILL
 from backends.commands import CHANGES_SERVERS, Command
+from backends.commands.diagnose import suspects
 from backends.commands.diagnose.diagnosis import DiagnosisPart
 from backends.commands.diagnose.job import diagnosis_job
-from backends.commands.diagnose.suspects import suspects
 from backends.duel.comparison import Job
 from backends.duel.plan import PREFILL_TOKENS, Plan
 from backends.model.observations import Finding
@@ -30,7 +30,7 @@ class Diagnose(Command):
         """
         if finding.code == "below_ceiling":
             return replace(finding, advice="", aside=True)
-        own = [suspect for suspect in suspects(duel) if suspect.code == finding.code]
+        own = [suspect for suspect in suspects.suspects(duel) if suspect.code == finding.code]
         if not own:
             return finding
         return replace(finding, detail="", aside=finding.aside or any(suspect.change for suspect in own))

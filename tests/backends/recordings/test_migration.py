@@ -39,7 +39,7 @@ REWORDED = {
     ),
     "Make them equal, unless they are what you are testing.": "",
     "Builds, templates and settings can each change a reply, even at temperature 0.": (
-        "That is common between builds: `llmduel quality` tells whether it matters."
+        "That is common: `llmduel quality` tells whether it matters."
     ),
     "server's call is sound": "server gets the call right",
     "=1024. Its /v1 route ignores num_ctx.": "=1024, or put `PARAMETER num_ctx 1024` in a Modelfile.",

@@ -67,7 +67,7 @@ def test_a_sweep_that_only_one_side_follows_marks_the_other(serve, version):
 @pytest.mark.parametrize("version", OLLAMAS)
 def test_a_key_that_nobody_knows_is_unconfirmed(serve, version):
     found = ignored(run_json_here(serve(version=version), serve("openai"), "--set", "banana=1", "--set", "top_p=0.5"))
-    assert {(each["severity"], "may drop banana without" in each["message"]) for each in found.values()} == {
+    assert {(each["severity"], "may ignore banana: servers drop" in each["message"]) for each in found.values()} == {
         ("note", True)
     }
     assert len(found) == 2

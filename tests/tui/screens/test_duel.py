@@ -25,7 +25,9 @@ async def test_all_that_is_essential_is_on_the_screen(serve, size):
             assert text in shown(app)
         await until(app, condition=lambda: len(re.findall("(RSS|memory) – process hidden", shown(app))) == 2)
         await pilot.press("f2")
-        await until(app, "decode speed", "OLLAMA_CONTEXT_LENGTH=6144")
+        await until(app, "decode speed", "Below the figures: truncated")
+        await pilot.press("end")
+        await until(app, "OLLAMA_CONTEXT_LENGTH=6144")
 
 
 async def test_a_typed_prompt_is_one_round_sent_as_typed(serve):
