@@ -44,8 +44,9 @@ def one_line(text: str, most: int = 300) -> str:
 
 
 def squeezed(text: str, most: int) -> str:
-    """For a name that stands alone. Names that are shown together go through `short_names`."""
-    return short_names({0: text}, most)[0]
+    """Keeps both ends of a text that stands alone. Names that are shown together go through `short_names`."""
+    start = (most - 1) // 2
+    return text if len(text) <= most else f"{text[:start]}…{text[start + 1 - most :]}"
 
 
 def duration(ms: float | None) -> str:
