@@ -50,9 +50,8 @@ def _reply(duel: Duel, before: Duel | None, side: Side, most_chars: int) -> Repl
     name, notes = _name(duel, side), []
     handover = duel.started.handovers.get(side) if duel.started else None
     if handover and not (before and before.started and before.started.handovers.get(side) == handover):
-        notes.append(
-            f"Changed or added at this turn. It continues from the replies that side {handover.source.upper()} gave above."
-        )
+        source = handover.source.upper()
+        notes.append(f"Changed or added at this turn. It continues from the replies that side {source} gave above.")
     run = duel.measured(side)[-1] if duel.measured(side) else None
     if failure := (run.failure if run else duel.failures.get(side)):
         notes.append(wording.one_line(failure.message))
