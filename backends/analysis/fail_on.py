@@ -17,6 +17,7 @@ from backends.analysis.setups.start_settings import effective
 from backends.analysis.speed.figure import JudgedFigure
 from backends.analysis.speed.judging import Undecided, Verdict
 from backends.analysis.speed.metrics import output_tokens_exact
+from backends.analysis.speed.same_work import Basis
 from backends.analysis.speed.stalls import FEWEST_CLEAR_STALLS, stalling
 from backends.analysis.speed.verdicts import asked_figures, verdict
 from backends.model.readings import size_text
@@ -55,11 +56,18 @@ def verdict_conditions(duel: Duel) -> dict[str, str]:
         for figure in reversed(asked_figures(duel)):
             judged = verdict(duel, figure, side)
             if judged.outcome == "a":
-                gap = f"{abs((judged.ratio or 1) - 1):.0%} {'lower' if figure.higher_is_better else 'higher'}"
-                held["slower"] = f"{side.upper()}'s {figure.title} is {gap} than A's."
+                held["slower"] = _loss(figure, judged, side)
             elif judged.outcome == "undecided":
                 held["undecided"] = f"No verdict on {_subject(duel, figure, side)}: {judged.reason}."
     return held
+
+
+def _loss(figure: JudgedFigure, judged: Verdict, side: Side) -> str:
+    share = abs((judged.ratio or 1) - 1)
+    gap = f"{share:.1%}" if share < 0.01 or 0.99 < share < 1 else f"{share:,.0%}"
+    way = "lower" if figure.higher_is_better else "higher"
+    by_text = ", in text per second" if judged.basis is Basis.TEXT else ""
+    return f"{side.upper()}'s {figure.title} is {gap} {way} than A's{by_text}."
 
 
 def for_each(conditions: Iterable[str], reason: str, fails: bool = True) -> list[Gap]:

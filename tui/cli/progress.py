@@ -46,6 +46,8 @@ _TICK_S = 0.25
 _BAR_CELLS = 20
 _WORTH_SAYING_S = 20
 """A pipe is not told of a shorter wait."""
+_OVERDUE_S = 10
+"""So long after its time, an estimate is known to be wrong, and is no longer shown."""
 
 
 class ProgressDisplay:
@@ -102,7 +104,9 @@ class ProgressDisplay:
             self._probing = event.doing and f"{event.side.upper()}  {event.doing}"
         lines = []
         if step := _step_line(self._experiment, event):
-            self._step = step
+            # A side's own line shows a build, and only for as long as it lasts.
+            if not isinstance(event, BackendLoading):
+                self._step = step
             if self._verbose or not self._live.is_started:
                 lines.append(step)
         if isinstance(event, WorkloadTooLong):
@@ -144,7 +148,7 @@ class ProgressDisplay:
     def _display(self) -> RenderableType:
         duel, elapsed_s = self._experiment.duel, now() - self._began_t
         clock, total_s = f"{int(elapsed_s // 60)}:{int(elapsed_s % 60):02}", None
-        if self._due_t is not None:
+        if self._due_t is not None and now() < self._due_t + _OVERDUE_S:
             left_s = max(0, self._due_t - now())
             clock += f"  about {wording.rough_time(left_s)} left{self._due_for}"
             total_s = elapsed_s + left_s

@@ -7,6 +7,7 @@ from backends.config.loading import Config
 from backends.config.sides import named_sides
 from backends.model.errors import ExitStatus, UsageError
 from backends.model.observations import ContextReport, Needle, Overflow
+from backends.model.reasons import NoLimitCause
 from backends.model.requests import Side
 from tui import wording
 from tui.cli.jobs import run_job
@@ -95,12 +96,25 @@ VIEW = ContextView()
 
 def _answer(name: str, found: ContextReport) -> str:
     if not found.limit:
-        read = f" read {found.longest_read:,} tokens whole, and" if found.longest_read else ""
-        return f"{name}{read} showed no limit that llmduel could find."
+        return _without_a_limit(name, found)
     longer = {None: "", "refuses": ", and refuses a longer message"}.get(
         found.long_message, ", and silently truncates a longer message"
     )
     return f"{name} reads up to {found.limit:,} tokens{longer}."
+
+
+def _without_a_limit(name: str, found: ContextReport) -> str:
+    """Only a search that ran to its end shows that there is no limit up to some length."""
+    if found.remark is NoLimitCause.NOT_REACHED and found.longest_read:
+        if any(needle.found is False and needle.kept is None for needle in found.needles):
+            return f"{name} counted all {found.longest_read:,} tokens of the longest prompt, but may not read them all."
+        return f"{name} read {found.longest_read:,} tokens whole, and showed no limit up to there."
+    if found.remark:
+        return f"{name} gives no prompt counts that a limit can be found by."
+    read = f" read {found.longest_read:,} tokens whole, and" if found.longest_read else ""
+    if found.failure:
+        return f"{name}{read} FAILED before its limit was found."
+    return f"{name}{read} was not tested to its limit."
 
 
 def _table(duel: Duel) -> Table:

@@ -50,7 +50,11 @@ def sureness(judged: Verdict) -> str:
     if not (judged.ratio and judged.low and judged.high):
         return footing(judged)
     starts = {None: "", 1: " in one start"}.get(judged.starts, f" over {judged.starts} starts")
-    return f"{footing(judged)}, with a 95% interval of {_interval(judged.ratio, judged.low, judged.high)}{starts}"
+    if judged.has_winner:
+        interval = _interval_of_a_gap(judged.ratio, judged.low, judged.high)
+    else:
+        interval = _interval_of_a_change(judged.low, judged.high)
+    return f"{footing(judged)}, with a 95% interval of {interval}{starts}"
 
 
 def in_text(verdicts: Sequence[Verdict]) -> str:
@@ -61,10 +65,17 @@ def in_text(verdicts: Sequence[Verdict]) -> str:
     return ", in text per second" if all(by_text) else ", partly in text per second"
 
 
-def _interval(ratio: float, low: float, high: float) -> str:
-    """In the terms of `comparison`. One that takes in no gap at all has signs."""
+def _interval_of_a_change(low: float, high: float) -> str:
+    """With signs, as no word before it gives a direction."""
+    if signed(low) == signed(high) == "0":
+        return f"{low - 1:+.1%} to {high - 1:+.1%}".replace("-", "−")
+    return f"{signed(low)}% to {signed(high)}%"
+
+
+def _interval_of_a_gap(ratio: float, low: float, high: float) -> str:
+    """In the terms of `comparison`."""
     if low <= 1 <= high:
-        return f"{signed(low)}% to {signed(high)}%"
+        return _interval_of_a_change(low, high)
     if ratio >= _TWOFOLD:
         return f"{low:.2f} to {high:.2f} times"
     return " to ".join(percent(gap) for gap in sorted((abs(low - 1), abs(high - 1))))

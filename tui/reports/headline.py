@@ -11,7 +11,7 @@ from backends.analysis.speed.verdicts import Loss, asked_figures, first_loads_di
 from backends.model.requests import Side
 from tui import wording
 from tui.reports.figure_words import side_text
-from tui.reports.gaps import gap_clause, signed, sureness
+from tui.reports.gaps import gap_clause, in_text, signed, sureness
 from tui.reports.one_side import of_one_side, soak_sentences
 from tui.wording import listed, one_line
 
@@ -128,11 +128,12 @@ def _of_many(duel: Duel, figure: JudgedFigure, on_screen: bool) -> str:
         all_ruled_out = ruled_out(widest) if all(map(ruled_out, judged.values())) else ""
         return f"No verdict on {figure.title}: {'; '.join(reasons)}{all_ruled_out}."
     best, *others = sorted(decided, key=lambda side: judged[side].ratio or 0, reverse=figure.higher_is_better)
-    how_sure = "" if on_screen else sureness(judged[best])
+    how_sure = in_text([judged[best]]) if on_screen else sureness(judged[best])
     limit = max(_of_these_processes(duel, figure, each, side) for side, each in judged.items())
     sentences = [f"{gap_clause(figure, judged[best], names[best], names['a'])}{how_sure}{limit}."]
     if others:
-        sentences.append("; ".join(gap_clause(figure, judged[side], names[side], "A") for side in others) + ".")
+        clauses = (gap_clause(figure, judged[side], names[side], "A") + in_text([judged[side]]) for side in others)
+        sentences.append("; ".join(clauses) + ".")
     if undecided := [names[side] for side in judged if side not in decided]:
         sentences.append(f"No verdict on {listed(undecided)}.")
     return " ".join(sentences)

@@ -2,6 +2,7 @@
 
 from backends.analysis.devices.readings import gpus_of
 from backends.analysis.duel import Duel
+from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.speed.figures import DECODE, TTFT
 from backends.analysis.speed.soak import cold_and_hot
 from backends.analysis.speed.summary import summarise
@@ -21,6 +22,7 @@ def of_one_side(duel: Duel, on_screen: bool) -> str:
         return lost or "No reply was finished."
     check = wording.worst_check(duel.measured())
     states = ["prompt intact" if check and check.state == "intact" else "", _throttling(duel, "a")]
+    states.append(_failures(duel, "a"))
     others = [f"{each.title} {side_text(each, summary)}" for each in asked_figures(duel) if each not in (DECODE, TTFT)]
     decode = side_text(DECODE, summary) if summary.value(DECODE) else ""
     figures = ", ".join(filter(None, (*others, decode, f"TTFT {side_text(TTFT, summary)}")))
@@ -37,7 +39,8 @@ def _lost_prompt(duel: Duel) -> str:
         return ""
     sent = f"{wording.about(check.exact)}{check.sent:,}" if check.sent else ""
     if check.state == "rejected":
-        return f"The prompt{sent and f' of {sent} tokens'} was REFUSED as too long."
+        why = "the KV cache was full" if check.cache_full else "too long"
+        return f"The prompt{sent and f' of {sent} tokens'} was REFUSED as {why}."
     if sent and check.read:
         return f"The prompt was TRUNCATED: the server read {check.read:,} of its {sent} tokens."
     return "The prompt was TRUNCATED."
@@ -50,7 +53,7 @@ def soak_sentences(duel: Duel) -> list[str]:
         if not (soak := cold_and_hot(duel, side)):
             continue
         name, time = _name(duel, side), wording.rough_time(soak.seconds)
-        speeds = f"{wording.rate(soak.cold_tps)} tok/s cold, {wording.rate(soak.hot_tps)} hot"
+        speeds = f"{wording.rate(soak.cold_tps, soak.exact)} tok/s cold, {wording.rate(soak.hot_tps, soak.exact)} hot"
         throttling = _throttling(duel, side)
         if soak.has_fallen:
             sentence = f"{name} lost {percent(soak.loss)} in {time}: {speeds}"
@@ -58,8 +61,15 @@ def soak_sentences(duel: Duel) -> list[str]:
             sentence = f"{name} kept its speed for {time}: {speeds}"
         else:
             sentence = f"{name} showed no steady fall in {time}: {speeds} ({-soak.loss:+.0%})"
-        sentences.append(f"{sentence}; {throttling}." if throttling else f"{sentence}.")
+        sentences.append("; ".join(filter(None, (sentence, throttling, _failures(duel, side)))) + ".")
     return [*filter(None, [_lost_prompt(duel)]), *sentences] if sentences and not duel.candidates else sentences
+
+
+def _failures(duel: Duel, side: Side) -> str:
+    """The speeds are those of the replies that finished, so they must not stand alone where others did not."""
+    runs = duel.measured(side)
+    failed = sum(run.failed and check_prompt(run).state != "rejected" for run in runs)
+    return f"{failed:,} of its {len(runs):,} requests FAILED" if failed else ""
 
 
 def _name(duel: Duel, side: Side) -> str:

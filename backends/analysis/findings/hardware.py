@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from backends.analysis.duel import Duel
 from backends.analysis.prompts.conversation import listed
 from backends.analysis.run import Run
-from backends.analysis.speed.metrics import decode_tps
+from backends.analysis.speed.metrics import decode_tps, output_tokens_exact
 from backends.analysis.speed.pairing import counts
 from backends.analysis.speed.soak import cold_and_hot
 from backends.analysis.speed.stats import only_steps_down, slowdown
@@ -50,7 +50,8 @@ def _cost(duel: Duel) -> str:
         if (speeds := _cold_and_throttled(duel, side)) and speeds[1] < 0.99 * speeds[0]:
             cold, hot = speeds
             verb = f"slowed {side.upper()} by" if duel.candidates else "cost"
-            return f"{verb} {1 - hot / cold:.0%}: {cold:.1f} tok/s cold, {hot:.1f} hot"
+            about = "" if all(output_tokens_exact(run) for run in duel.measured(side) if run.ok) else "~"
+            return f"{verb} {1 - hot / cold:.0%}: {about}{cold:.1f} tok/s cold, {about}{hot:.1f} hot"
     return ""
 
 

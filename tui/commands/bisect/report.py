@@ -183,8 +183,8 @@ def _evidence(found: Bisection, step: BisectStep) -> str:
     if not (step.ratio and found.figure):
         said = sentence(_figure(found, step))
         return said if step.reason else said[0].upper() + said[1:]
-    judged = Verdict("undecided", step.ratio, step.low, step.high)
-    if step.result == "bad":
+    judged = Verdict("a" if step.result == "bad" else "undecided", step.ratio, step.low, step.high)
+    if judged.has_winner:
         return f"{gap_clause(found.figure, judged, _name(found, step.b), _name(found, step.a))}{sureness(judged)}."
     return f"The gap is {signed(step.ratio)}%{sureness(judged)}."
 
