@@ -170,6 +170,11 @@ class DuelApp(_BaseApp[None]):
     def action_save(self) -> None:
         from tui.screens.save import SaveScreen
 
+        if self.notices:
+            # A screenshot is to show the keys, and not what was last said in their place.
+            self._show_notices([])
+            self.call_after_refresh(self.action_save)
+            return
         self.push_screen(SaveScreen(self._watching.to_report, self.export_screenshot(), self.no_text))
 
     def action_copy_report(self) -> None:

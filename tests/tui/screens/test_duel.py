@@ -119,7 +119,7 @@ async def test_help_and_the_palette_list_the_actions(serve):
         await pilot.press("f1")
         await until(app, "ctrl+r", "Send the last prompt again")
         await pilot.press("end")
-        await until(app, "From the request leaving")
+        await until(app, "Time to first token")
 
 
 async def test_ctrl_c_quits_only_when_pressed_twice_and_the_theme_is_remembered(serve):
