@@ -27,6 +27,9 @@ from tui.reports.tables import Table
 if TYPE_CHECKING:
     from tui.reports.json_object import JsonObject
 
+BEFORE_QUALITY = "quality check"
+"""The workload of the timed duel with which `llmduel quality` begins."""
+
 
 class Account(Struct, frozen=True):
     """The parts of a report that are a command's own."""
@@ -110,7 +113,8 @@ class View:
 
     def parts_left(self, experiment: Experiment) -> int | None:
         """How many parts are to follow the one that is running, where that is known."""
-        return None if experiment.step.has_parts else 0
+        started = experiment.duel.started
+        return None if experiment.step.has_parts or (started and started.workload == BEFORE_QUALITY) else 0
 
     def seconds_left(self, experiment: Experiment) -> float | None:
         """About how much longer the whole command will take, where that can be told."""

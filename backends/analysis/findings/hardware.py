@@ -15,6 +15,8 @@ from backends.model.readings import MemoryReading
 from backends.model.reasons import MissingCause, missing_text
 from backends.model.requests import Side
 
+_LAST_RUNS = 3
+
 
 def thermal_throttle(duel: Duel) -> Iterator[Finding]:
     if not (runs := _limited(duel, "thermal")):
@@ -40,6 +42,7 @@ def thermal_throttle(duel: Duel) -> Iterator[Finding]:
         message, detail = f"Thermal throttling {cost}{state}.", f"The {hot} began to throttle {onset}."
     else:
         message, detail = f"The {hot} was thermally throttled{state}.", f"That began {onset}."
+    detail = " ".join([detail, *_other_falls(duel)])
     advice = "Improve the airflow, lower its power limit, or let it cool between runs with --cool-to."
     yield Finding("thermal_throttle", _only({run.side for run in runs}), "warning", message, advice, detail)
 
@@ -57,6 +60,8 @@ def _cost(duel: Duel) -> str:
 
 def _cold_and_throttled(duel: Duel, side: Side) -> tuple[float, float] | None:
     """A side's decode speed before it throttled, and while it did. A soak's are those of its headline."""
+    if fall := slowdown_of(duel, side):
+        return fall if _ends_throttled(duel, side) else None
     rates = [(run, rate) for run in duel.measured(side) if (rate := decode_tps(run))]
     cold = [rate for run, rate in rates if "thermal" not in run.peaks.limits]
     hot = [rate for run, rate in rates if "thermal" in run.peaks.limits]
@@ -65,6 +70,21 @@ def _cold_and_throttled(duel: Duel, side: Side) -> tuple[float, float] | None:
     if soak := cold_and_hot(duel, side):
         return (soak.cold_tps, soak.hot_tps) if soak.has_fallen else None
     return statistics.median(cold), statistics.median(hot)
+
+
+def _ends_throttled(duel: Duel, side: Side) -> bool:
+    return any("thermal" in run.peaks.limits for run in duel.measured(side)[-_LAST_RUNS:])
+
+
+def _other_falls(duel: Duel) -> Iterator[str]:
+    """A report leaves out `slowing_down` beside throttling, so a fall that outlasted the throttling is told here."""
+    for side in duel.sides:
+        was_throttled = any("thermal" in run.peaks.limits for run in duel.measured(side))
+        if was_throttled and not _ends_throttled(duel, side) and (fall := slowdown_of(duel, side)):
+            yield (
+                f"It did not last, yet decode speed fell from {fall[0]:.1f} to {fall[1]:.1f} tok/s on {side.upper()} "
+                "and stayed down, which may have another cause."
+            )
 
 
 def power_cap(duel: Duel) -> Iterator[Finding]:

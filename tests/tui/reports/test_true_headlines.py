@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from backends.analysis.speed.judging import Verdict
-from backends.commands import conditions_held, findings
+from backends.commands import conditions_held, findings, main_findings
 from backends.commands.context import ContextProbing
 from backends.model import events
 from backends.model.errors import Failure
@@ -15,7 +15,7 @@ from backends.model.readings import GpuReading
 from backends.model.reasons import NoLimitCause
 from tests.tui.reports.test_sides import labelled, play
 from tui.reports.gaps import sureness
-from tui.reports.view import headline
+from tui.reports.view import BEFORE_QUALITY, headline, view_of
 
 
 @pytest.mark.parametrize(
@@ -38,9 +38,9 @@ def test_fail_on_slower_does_not_round_a_gap_to_nothing():
     assert conditions_held(play(duel, 100, 99.6), ["slower"]) == {"slower": "B's decode speed is 0.4% lower than A's."}
 
 
-def soak(speeds, throttled=(), **keys):
+def soak(speeds, throttled=(), workload="soak", **keys):
     duel = labelled("mine")
-    duel.apply(replace(duel.started, workload="soak"))
+    duel.apply(replace(duel.started, workload=workload))
     for number, speed in enumerate(speeds, 1):
         duel.round_at(number, speed, gpu=GpuReading(0, "GPU", limits=("thermal",) * (number in throttled)), **keys)
     return duel
@@ -98,3 +98,25 @@ def test_context_shows_no_limit_only_after_a_whole_search(found, said):
     duel.apply(replace(duel.started, step=ContextProbing()))
     duel.apply(events.ContextProbed(1, "a", found))
     assert headline(duel) == f"The server {said}."
+
+
+@pytest.mark.parametrize(
+    ("throttled", "said"),
+    [
+        (range(1, 13), "cost 40%: 100.0 tok/s cold, 60.0 hot"),
+        ([2], "It did not last, yet decode speed fell from 100.0 to 60.0 tok/s on A"),
+    ],
+)
+def test_a_steady_fall_is_told_even_where_throttling_stands_for_it(throttled, said):
+    duel = soak((100, 100, 95, 90, 85, 80, 75, 70, 65, 60, 60, 60), throttled, workload=None)
+    shown = {finding.code: finding.message for finding in main_findings(duel)}
+    assert said in shown["thermal_throttle"]
+    assert "slowing_down" not in shown
+
+
+@pytest.mark.parametrize(("workload", "is_known"), [("chat", True), (BEFORE_QUALITY, False)])
+def test_the_end_of_the_duel_before_a_quality_check_is_not_the_commands(workload, is_known):
+    duel = labelled("old", "new")
+    duel.apply(replace(duel.started, workload=workload, rounds=4))
+    duel.round_at(1, 40, 50)
+    assert (view_of(duel).seconds_left(duel) is not None) == is_known

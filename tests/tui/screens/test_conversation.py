@@ -1,12 +1,14 @@
 """A conversation outlasts a change of sides, and is one recording."""
 
 import json
+import shutil
 
 from backends.history import library
 from backends.history.player import Player
 from backends.history.reader import is_being_written
 from backends.history.workload import recorded_workload
 from backends.model.events import DuelEnded
+from tests.support.in_process import llmduel_here
 from tests.support.screens import finish, live, shown, until
 from tests.tui.screens.test_setup import fill
 from tui.app import DuelApp
@@ -133,3 +135,12 @@ async def test_a_report_leads_with_every_turn_unless_the_text_is_left_out(serve)
     assert "Turn 2" in report(recorded, "md", no_text=True).decode()
     assert not recorded.earlier_turns[0].private
     assert recorded.first_turn().duel.measured()[0].messages[-1].content == "Quince"
+
+
+async def test_compare_says_that_it_takes_only_the_first_turn(serve):
+    async with live(serve(), serve(), save=True) as (app, pilot):
+        await finish(app, pilot, "ctrl+n", *"Quince", "enter")
+        await finish(app, pilot, *"Rhubarb", "enter")
+    recorded = library.find_recording(None)
+    again = shutil.copy(recorded, recorded.with_name("again.jsonl"))
+    assert "only the first turn is compared" in llmduel_here("compare", recorded, again).stdout

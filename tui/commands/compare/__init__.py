@@ -18,6 +18,7 @@ _CHOICES = {
     1: "The other recording is the latest that can be compared with the one you named:",
 }
 """By the number of names that were given."""
+_FIRST_TURN = "Of a conversation, only the first turn is compared."
 
 
 def compare(config: Config) -> ExitStatus:
@@ -27,15 +28,18 @@ def compare(config: Config) -> ExitStatus:
         raise UsageError("OLD and NEW are the same recording.", "Give two names from `llmduel history`.")
     recordings: dict[str, tuple[str, Experiment]] = {}
     texts: list[object] = []
+    has_turns = False
     for age, path in zip(AGES, paths, strict=True):
         _, experiment = library.load(path)
         experiment.private = config.no_text
+        has_turns = has_turns or bool(experiment.earlier_turns)
         with refusing_damage(path):
             recordings[age] = (path.stem, redacted(experiment.first_turn(), texts))
     old, new = (experiment for _, experiment in recordings.values())
     with refusing_damage(*paths):
         found = matches(old, new, config.tolerance)
-        result_console(config).print(change_table(recordings, found, _CHOICES.get(len(config.operands), "")))
+        choice = " ".join(filter(None, (_FIRST_TURN * has_turns, _CHOICES.get(len(config.operands)))))
+        result_console(config).print(change_table(recordings, found, choice))
         result = change_json(recordings, found)
     return write_json(config, result)
 

@@ -89,7 +89,8 @@ class DepthView(View):
                 missing.append(side.upper())
         if not missing:
             return ""
-        return f"{wording.listed(missing)} did not reuse the prompt cache, so each round may take a whole prefill."
+        missed_cache = "did not reuse the prompt cache, so each round may take a whole prefill."
+        return f"{wording.listed(missing)} {missed_cache}\n{wording.step_name(experiment.parts[place])}"
 
     def history_row(self, experiment: Experiment, usual: HistoryRow) -> HistoryRow:
         return usual._replace(sent=f"sweep of {wording.one_line(at_depth(experiment.duel).point.setting, 40)}")

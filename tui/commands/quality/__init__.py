@@ -20,6 +20,7 @@ from tui.cli.jobs import run_job
 from tui.cli.results import writes_json
 from tui.cli.sides import new_comparison
 from tui.commands.quality.report import QualityView
+from tui.reports.view import BEFORE_QUALITY
 
 _SPEED_ROUNDS = 5
 """The fewest that give several sides an interval."""
@@ -55,5 +56,5 @@ def speed_plan(config: Config, sides: Iterable[Target]) -> Plan | None:
         return None
     prompt = compose(Prompt(), CHAT_PROMPT + RAW_ENDING * config.raw, config.system)
     # The history knows a recording by its first duel.
-    workload = Workload("quality check", (prompt,), max_tokens=64)
+    workload = Workload(BEFORE_QUALITY, (prompt,), max_tokens=64)
     return replace(empty_plan(config, _SPEED_ROUNDS, 1), workload=workload, mode="alternating", noise=False)
