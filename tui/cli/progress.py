@@ -61,6 +61,7 @@ class ProgressDisplay:
         self._began_t = now()
         self._step = self._probing = ""
         self._names: dict[float, dict[Side, str]] = {}
+        self._downloads: set[str] = set()
         self._runs_told = 0
         self._has_said_how_long = False
         self._estimated_at: tuple[int, int] = (0, 0)
@@ -109,6 +110,11 @@ class ProgressDisplay:
                 self._step = step
             if self._verbose or not self._live.is_started:
                 lines.append(step)
+        # A download's events repeat for as long as it lasts.
+        if isinstance(event, BackendLoading) and event.download and event.download.title not in self._downloads:
+            self._downloads.add(event.download.title)
+            if self._verbose or not self._live.is_started:
+                lines.append(f"  {wording.waiting_for(event)}")
         if isinstance(event, WorkloadTooLong):
             lines.append(_too_long(self._experiment, event))
         if self._verbose and (detail := _detail(self._experiment.duel, event)):
