@@ -120,6 +120,7 @@ def _status(config: Config, experiment: Experiment, interrupted: bool) -> ExitSt
         return ExitStatus.BACKEND_FAILED
     if held := conditions_held(redacted(experiment), config.fail_on):
         for condition, seen in held.items():
-            _warn(f"Failed on {condition}: {seen}")
+            # A bare "A" would read as the article.
+            _warn(f"Failed on {condition}: {'side ' if seen.startswith('A ') else ''}{seen}")
         return ExitStatus.CONDITION_HELD
     return ExitStatus.DONE

@@ -32,7 +32,7 @@ _LEVELS = {"close": "", "shifted": "yellow", "far": "bold red", "fork": "bold re
 _MOST_FORKS = 2
 _BLOCKS = dict(zip(SIDES, cycle("█▒"), strict=False))
 _BAR_CELLS, _BAR_LABEL_CELLS, _ROW_TITLE_CELLS, _HEADER_CELLS = 30, 24, 26, 11
-_FIGURE_CELLS = len("+117% (+104 to +131)")
+_RATIO_CELLS, _CHANGE_CELLS = len("1.17 (1.14–1.21)"), len("+117% (+104 to +131)")
 _REPEATS = {
     True: "{each} gives the same reply to the same prompt.",
     False: "{each} gives different replies to the same prompt.",
@@ -134,10 +134,12 @@ def drawn_table(table: Table, styles: Mapping[str, str] | None = None) -> RichTa
     widest = max(map(cell_len, (table.header[0], *titles)))
     drawn.add_column(Text(table.header[0]), overflow="fold", width=min(widest, _ROW_TITLE_CELLS))
     columns = [list(map(cell, titles))]
+    # Figures get more room where no verdict has to fit beside them.
+    widest_figure = _CHANGE_CELLS if len(table.header) - 1 in table.numeric else _RATIO_CELLS
     figure_titles = [table.header[place] for place in table.numeric if place < len(table.header)]
     for place, title in enumerate(table.header[1:], 1):
         texts = [row.cells[place] for row in table.rows]
-        figure_widths = [width for width in map(cell_len, texts) if width <= _FIGURE_CELLS]
+        figure_widths = [width for width in map(cell_len, texts) if width <= widest_figure]
         if place in table.numeric:
             # A side's label gives way, as it stands in full above the table. So do words in a figure's place.
             room = max([_HEADER_CELLS, *figure_widths])

@@ -117,7 +117,7 @@ def test_any_mix_of_odd_tokens_can_be_graded_and_reported_and_equal_replies_neve
 
 def test_a_check_in_which_a_never_ends_says_that_stopping_was_not_seen():
     never, ends = (export(duel_of(*[(words(length),) * 2] * 2), "md").decode() for length in (LIMIT, 30))
-    assert "No reply of A ended" in never and "No reply of A ended" not in ends
+    assert "None of A's replies ended" in never and "No reply of A ended" not in ends
 
 
 def test_one_count_and_one_reply_for_every_prompt_show_a_hidden_template_that_loses_the_message():

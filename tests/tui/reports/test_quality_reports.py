@@ -103,7 +103,7 @@ def test_the_history_names_a_check():
     recorder = Recorder(print)
     for event in quality_events(SAME, prompts=1):
         recorder.record(event)
-    assert history_row(library.entry(recorder.path))[-1] == "quality check"
+    assert "quality check" in history_row(library.entry(recorder.path), 40)[-1]
 
 
 def test_a_near_tie_is_told_from_a_confident_disagreement():

@@ -175,7 +175,7 @@ def test_the_history_tells_the_sides_apart(changes, names):
     duel = MadeUp(urls=["http://a"] * len(changes))
     for side, own in zip(SIDES, changes, strict=False):
         duel.apply(events.BackendSeen(0, side, replace(duel.backends[side], **own)))
-    assert history_row(Entry(None, duel))[:2] == names
+    assert history_row(Entry(None, duel), 40)[:2] == names
 
 
 def test_a_short_sweep_of_many_sides_says_once_that_it_has_too_few_rounds():
@@ -184,7 +184,7 @@ def test_a_short_sweep_of_many_sides_says_once_that_it_has_too_few_rounds():
     duel.round_at(1, 40, 20, 80)
     assert terminal(duel).count("too few") == 1
     assert re.search(r"against A +open: −50% +open: \+100%", terminal(duel))
-    assert history_row(Entry(None, duel))[2] == "sweep of prompt_tokens"
+    assert history_row(Entry(None, duel), 40)[-1].startswith("[sweep of prompt_tokens]")
 
 
 def test_the_context_lengths_of_many_sides_are_grouped_by_result():

@@ -14,7 +14,7 @@ from rich.text import Text
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.run import Run
-from backends.commands import findings
+from backends.commands import main_findings
 from backends.commands.watch.job import watch_job
 from backends.commands.watch.requests import watch_of
 from backends.commands.watch.textless import textless
@@ -229,7 +229,7 @@ class Lines:
 
     def _tell_findings(self) -> None:
         self._findings_due = None
-        for finding in findings(redacted(self._experiment)):
+        for finding in main_findings(redacted(self._experiment)):
             if (finding.code, finding.side) not in self._found:
                 self._found.add((finding.code, finding.side))
                 self._tell(finding.severity, f"{finding.code}: {finding.message} {finding.advice}")

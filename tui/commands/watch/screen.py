@@ -13,7 +13,7 @@ from textual.geometry import Size
 from backends.analysis.prompts.conversation import Conversation
 from backends.analysis.prompts.truncation import check_prompt
 from backends.analysis.run import Run
-from backends.commands import findings
+from backends.commands import main_findings
 from backends.commands.watch.requests import watch_of
 from backends.config.loading import Config
 from backends.duel.comparison import Comparison
@@ -133,7 +133,9 @@ class WatchView(PanesScreen):
     def _draw_verdict(self) -> None:
         self._verdict_stale = False
         with self._verdict_budget.spending():
-            self._found = [finding.summary for finding in findings(self.experiment) if finding.severity == "warning"]
+            self._found = [
+                finding.summary for finding in main_findings(self.experiment) if finding.severity == "warning"
+            ]
 
     def _summary_rows(self) -> list[Row]:
         """What stops the traffic comes before any finding."""
