@@ -46,6 +46,7 @@ _TICK_S = 0.25
 _BAR_CELLS = 20
 _WORTH_SAYING_S = 20
 """A pipe is not told of a shorter wait."""
+_FAR_OUT_S = 60
 _OVERDUE_S = 10
 """So long after its time, an estimate is known to be wrong, and is no longer shown."""
 
@@ -63,7 +64,7 @@ class ProgressDisplay:
         self._names: dict[float, dict[Side, str]] = {}
         self._downloads: set[str] = set()
         self._runs_told = 0
-        self._has_said_how_long = False
+        self._told_due_t: float | None = None
         self._estimated_at: tuple[int, int] = (0, 0)
         """The numbers of parts and of finished runs when the time left was last worked out."""
         self._due_t: float | None = None
@@ -147,9 +148,15 @@ class ProgressDisplay:
         seconds = seconds_left(duel) if in_all is None else in_all
         self._due_t = None if seconds is None else now() + seconds
         self._due_for = " in this step" if in_all is None else ""
-        if in_all and in_all >= _WORTH_SAYING_S and not (self._has_said_how_long or self._live.is_started):
-            self._say(Text(f"This will take about {wording.rough_time(in_all)} more."))
-            self._has_said_how_long = True
+        if in_all and in_all >= _WORTH_SAYING_S and not self._live.is_started:
+            self._tell_time_left(in_all)
+
+    def _tell_time_left(self, seconds: float) -> None:
+        """A pipe is told once, and again only if what it was told proves far out."""
+        due_t = now() + seconds
+        if self._told_due_t is None or abs(due_t - self._told_due_t) > max(_FAR_OUT_S, seconds / 2):
+            self._say(Text(f"This will take about {wording.rough_time(seconds)} more."))
+            self._told_due_t = due_t
 
     def _display(self) -> RenderableType:
         duel, elapsed_s = self._experiment.duel, now() - self._began_t

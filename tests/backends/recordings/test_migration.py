@@ -18,6 +18,9 @@ from tui.reports.json_report import json_report
 
 RELEASED = Path(__file__).with_name("format-1")
 PROCESS_ADVICE = "Give --process the server's process id, or leave it out."
+VRAM_ADVICE = (
+    "A longer context takes more VRAM, and the GPU has 17.0 GiB free: check afterwards that the model still fits."
+)
 REWORDED = {
     "'s window shifted": "'s context shifted",
     "in a window of": "with a context length of",
@@ -69,6 +72,8 @@ def test_every_value_of_the_released_report_is_still_there(name):
     )
     if name == "failed":
         text = text.replace("`llmduel doctor` says how to fix that.", PROCESS_ADVICE)
+    if name == "truncated":
+        text = text.replace("in a Modelfile.", f"in a Modelfile. {VRAM_ADVICE}")
     then, today = values(json.loads(text)), values(json.loads(json_report(loaded(RELEASED / f"{name}.jsonl"))))
     assert {place: today.get(place, "gone") for place in then} == then
 

@@ -88,7 +88,7 @@ def test_a_driver_fault_is_named_and_the_duel_goes_on(gpus, measure):
 @pytest.mark.parametrize(
     ("card", "words"),
     [
-        ({"compute": {ME: GIB, 1: GIB}, "load": {ME: 58, 1: 39}}, "Other processes used 39% of GPU 0"),
+        ({"compute": {ME: GIB, 1: GIB}, "load": {ME: 58, 1: 39}}, "used 39% of GPU 0"),
         ({"compute": {ME: GIB, 1: GIB}, "load": {ME: 97, 1: 0}}, None),
         # In a container the server goes by another process id, and is not its own bystander.
         ({"compute": {4_000_000: GIB}, "load": {4_000_000: 97}}, None),

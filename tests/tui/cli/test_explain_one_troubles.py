@@ -51,7 +51,7 @@ def with_a_gpu(monkeypatch, used_gib, **memory):
 def test_a_running_ollama_is_tried_with_a_smaller_context_in_requests(serve, scripted_clock):
     server = divided_ollama(serve)
     found, said = explain(server)
-    assert "slowed by 25% of the model on the CPU (its context length is 32,768): num_ctx=8192 gives" in said
+    assert "slowed by 25% of the model on the CPU (its context length is 32,768): with num_ctx=8192 it decodes" in said
     assert said.index("reloads its model") < said.index("context=8192 ") and not server.unloads
     assert found["command"] == '"options": {"num_ctx": 8192}'
     for kind in ("md", "html", "json", "csv"):

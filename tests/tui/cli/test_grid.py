@@ -35,7 +35,8 @@ def two_ollamas(serve):
     return [serve(**keys, **paced(gap_s)) for gap_s in (0.005, 0.004)]
 
 
-def test_sides_are_compared_within_each_point_and_light_work_is_run_first(two_ollamas):
+def test_sides_are_compared_within_each_point_and_light_work_is_run_first(two_ollamas, monkeypatch):
+    monkeypatch.setattr("tui.cli.progress._WORTH_SAYING_S", 0)
     report, said = result("sweep", *two_ollamas, "--over", "workload=600,chat", "--over", "model=big,small")
     assert settings_of(report) == [("big", 600), ("big", "chat"), ("small", 600), ("small", "chat")]
     assert list(dict.fromkeys(tuple(run["point"].values()) for run in report["runs"])) == [
@@ -50,7 +51,7 @@ def test_sides_are_compared_within_each_point_and_light_work_is_run_first(two_ol
         assert point["verdicts"]["decode_tps"]["outcome"] == "b"
         assert (point["a"]["prefill_tps"] is None) == (point["settings"]["workload"] == "chat")
     assert re.search(r"decodes 2\d%( to 2\d%)? faster than A \(\S+\) at all 4 points\.", said)
-    assert re.search(r"Point 2 of 4, with about \d+ s left", said)
+    assert said.index("This will take about") < said.index("Point 2 of 4")
 
 
 def test_one_start_serves_every_workload_and_a_side_that_fails_leaves_the_others_their_cells():

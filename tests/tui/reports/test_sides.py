@@ -167,7 +167,7 @@ def test_long_labels_that_differ_at_their_ends_stay_apart():
         ([{"label": "mine", "model": name} for name in "xy"], ("mine x", "mine y")),
         (
             [{"model": f"/models/small/SmolLM2-135M-{name}"} for name in ("Q8_0", "Q4_0")],
-            ("Ollama 0.20.7 /models/sma…M2-135M-Q8_0", "Ollama 0.20.7 /models/sma…M2-135M-Q4_0"),
+            ("Ollama 0.20.7 SmolLM2-135M-Q8_0", "Ollama 0.20.7 SmolLM2-135M-Q4_0"),
         ),
     ],
 )
@@ -184,7 +184,7 @@ def test_a_short_sweep_of_many_sides_says_once_that_it_has_too_few_rounds():
     duel.round_at(1, 40, 20, 80)
     assert terminal(duel).count("too few") == 1
     assert re.search(r"against A +open: −50% +open: \+100%", terminal(duel))
-    assert history_row(Entry(None, duel), 40)[-1].startswith("[sweep of prompt_tokens]")
+    assert history_row(Entry(None, duel), 40)[-1].startswith("sweep of prompt_tokens: ")
 
 
 def test_the_context_lengths_of_many_sides_are_grouped_by_result():

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from textual.dom import DOMNode
 
-import tui.screens
+import tui
 from backends.config.keys import DEFAULT_KEYS
 from backends.config.loading import load_config
 from backends.history import library
@@ -47,7 +47,7 @@ def test_every_listed_action_can_be_rebound():
     def classes(base):
         return [each for child in base.__subclasses__() for each in (child, *classes(child))]
 
-    for module in pkgutil.iter_modules(tui.screens.__path__, "tui.screens."):
+    for module in pkgutil.walk_packages(tui.__path__, "tui."):
         importlib.import_module(module.name)
     ours = [each for each in classes(DOMNode) if each.__module__.startswith("tui.") and "BINDINGS" in vars(each)]
     assert {binding.id for each in ours for binding in own_bindings(each)} == set(DEFAULT_KEYS)
@@ -82,7 +82,7 @@ async def test_a_rebound_key_works_and_is_the_one_named(serve):
 
 
 async def test_the_footer_tabs_and_findings_can_be_clicked(serve):
-    async with live(serve(context_length=64), serve(), (100, 40), overflow="x " * 99) as (app, pilot):
+    async with live(serve(context_length=64), serve("llama.cpp"), (100, 60), overflow="x " * 99) as (app, pilot):
         await finish(app, pilot, "ctrl+x", "v")
         await click(app, pilot, "Results")
         await click(app, pilot, "truncated: ")

@@ -46,7 +46,7 @@ def test_a_grid_keeps_panes_readable_and_its_rows_even(count, size, shape):
 async def test_one_side_has_the_whole_screen_and_no_talk_of_another(serve):
     async with among(serve(context_length=32), overflow="x " * 30) as (app, pilot):
         await finish(app, pilot, "f3")
-        await until(app, "prompt TRUNCATED", "A  [b]aaa")
+        await until(app, "prompt was TRUNCATED", "A  [b]aaa")
         assert app.live.panes[0].outer_size.width == 80
         for keys, text in (((), "Repeat"), (("f2",), "decode speed"), (("4",), "twice"), (("escape", "f7"), "rounds")):
             await pilot.press(*keys)

@@ -49,9 +49,7 @@ class SweepView(View):
 
     def announcement(self, experiment: Experiment, place: int) -> str:
         part = experiment.parts[place]
-        left = seconds_left(experiment) if place and part is experiment.duel else None
-        time = f", with about {wording.rough_time(left)} left" if left else ""
-        return f"Point {place + 1} of {point_of(part).count}{time}: {wording.step_name(part)}"
+        return f"Point {place + 1} of {point_of(part).count}: {wording.step_name(part)}"
 
     def seconds_left(self, experiment: Experiment) -> float | None:
         return seconds_left(experiment)
