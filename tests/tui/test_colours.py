@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from rich.console import Console
 from textual.color import Color
@@ -29,4 +31,4 @@ def test_a_name_has_its_colour_in_the_terminal_and_on_the_page():
     names = {each.text[0]: each.style.color.name for each in segments if each.text[:3] in ("A a", "B b", "C c")}
     assert names == {side.upper(): ON_DARK[side] for side in duel.sides}
     page = html_report(duel).decode()
-    assert '<td class="c">C ccc' in page and f".c {{ color: {ON_LIGHT['c']}; }}" in page
+    assert re.search(r'<th class="[\w ]*\bc">C ccc', page) and f".c {{ color: {ON_LIGHT['c']}; }}" in page

@@ -1,6 +1,7 @@
 """Verdicts over starts, on figures other than decode speed, and on each prompt; and when rounds end early."""
 
 import random
+import re
 
 import pytest
 
@@ -228,7 +229,8 @@ def test_a_side_that_fails_leaves_the_others_their_table_by_prompt():
 
 
 @pytest.mark.parametrize(
-    ("on", "said"), [("load", "load time: OLD is faster."), ("decode", "NEW loses on load time (4.00 times as long).")]
+    ("on", "said"),
+    [("load", "has 4.0 times the load time of OLD"), ("decode", "NEW loses on load time (4.00 times as long).")],
 )
 def test_two_recordings_are_compared_on_load(on, said):
     old, new = (loaded(*[(1200 + turn, ms + turn) for turn in range(8)], on=(on,)) for ms in (1200, 4815))
@@ -251,7 +253,7 @@ def test_any_gap_in_the_memory_of_running_servers_is_about_those_processes(on):
             reading = MemoryReading(size + number, vram_missing=Missing(MissingCause.NO_GPU))
             duel.apply(events.SensorsRead(0, CpuReading(), {side: reading}))
     duel.apply(events.DuelEnded(0))
-    assert "uses 2.0 times the memory" in headline(duel) and "for these running processes" in headline(duel)
+    assert re.search(r"2\.0+ times", headline(duel)) and "for these running processes" in headline(duel)
 
 
 def test_a_bisect_that_blames_no_build_names_the_figures_that_it_left_open():

@@ -126,7 +126,7 @@ def test_a_watch_forwards_only_the_apps_requests(ollama, watching):  # noqa: F81
     assert len(forwarded(ollama)) == 2
     assert [run.flags for run in runs] == [(), ("runs_elsewhere",), ("runs_elsewhere",), ()]
     (finding,) = findings(watched.comparison.experiment)
-    assert finding.summary.startswith("Request 2, to far: A's model runs on models.example")
+    assert finding.summary.startswith("Request 2, to far: The server's model runs on models.example")
 
 
 def test_doctor_marks_it_and_sends_it_nothing(ollama):

@@ -31,7 +31,7 @@ def test_each_fault_on_the_wire_ends_in_plain_words_and_leaves_the_other_side_be
     faults = {
         "not HTTP": lambda handler: handler.wfile.write(b"\x00\xffjunk\r\n\r\n"),
         "hung up without answering": lambda handler: None,
-        "not a reply: junk": lambda handler: handler.wfile.write(STREAM + b"data: junk\n\n"),
+        "not an LLM reply: junk": lambda handler: handler.wfile.write(STREAM + b"data: junk\n\n"),
         "without ending a frame": endless,
         "HTTP 502: 502 Bad Gateway": lambda handler: handler.answer(502, page),
         "HTTP 429: slow down": lambda handler: handler.answer(429, {"error": {"message": "slow down"}}),

@@ -275,7 +275,7 @@ def test_an_old_llama_servers_error_field_is_read():
     [
         (b"", "hung up without answering"),
         (b"\x16\x03garbage\r\n\r\n", "not HTTP"),
-        (b"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\n\r\n<html><title>Log in</title>", "not a reply: Log in"),
+        (b"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\n\r\n<html><title>Log in</title>", "not an LLM reply: Log in"),
         (HEAD + b"data: " + b"x" * 2**21, "without ending a frame"),
     ],
     ids=["nothing", "garbage", "html", "endless"],

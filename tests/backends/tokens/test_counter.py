@@ -113,7 +113,7 @@ def test_after_a_counting_fault_only_a_wide_gap_is_a_cut(serve):
         faulty = checks(play_in(comparison, LONG[:520], warmup=1))[0]
         narrow, wide = (checks(play_in(comparison, prompt))[0] for prompt in (LONG, LONG + LONG[:400]))
     assert [check.state for check in (faulty, narrow, wide)] == ["unknown", "unknown", "truncated"]
-    assert "counting fault" in faulty.reason
+    assert "counted 538 tokens in a prompt, and the server 536" in faulty.reason
     assert narrow.reason.startswith(f"{SENT - 1:,} is just what truncation would leave")
     assert not wide.exact
 

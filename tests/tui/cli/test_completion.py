@@ -26,7 +26,7 @@ printf '%s\\n' "${COMPREPLY[@]}"
         ("llmduel run --raw mi", ["mine"]),
         ("llmduel run --max", ["--max-tokens"]),
         ("llmduel report --max", []),
-        ("llmduel report --format ", ["md", "html", "csv", "json"]),
+        ("llmduel report --format ", ["md", "html", "csv", "json", "svg"]),
         ("llmduel --fail-on trun", ["truncated"]),
         ("llmduel --prompt-file no", ["notes.txt"]),
     ],

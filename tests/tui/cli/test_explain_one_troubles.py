@@ -50,9 +50,9 @@ def with_a_gpu(monkeypatch, used_gib, **memory):
 
 def test_a_running_ollama_is_tried_with_a_smaller_context_in_requests(serve, scripted_clock):
     server = divided_ollama(serve)
-    found, said = explain(server)
+    found, said = explain(server, "--verbose")
     assert "slowed by 25% of the model on the CPU (its context length is 32,768): with num_ctx=8192 it decodes" in said
-    assert said.index("reloads its model") < said.index("context=8192 ") and not server.unloads
+    assert said.index("reloads its model") < said.rindex("warm-up") and not server.unloads
     assert found["command"] == '"options": {"num_ctx": 8192}'
     for kind in ("md", "html", "json", "csv"):
         assert "8192" in llmduel_here("report", "--format", kind, "--no-text").stdout

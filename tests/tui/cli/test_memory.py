@@ -26,7 +26,7 @@ def test_a_side_past_its_limit_is_stopped_once_and_the_other_goes_on():
     runs = [run for run in json.loads(done.stdout)["runs"] if run["purpose"] == "measured"]
     assert [run["status"] for run in runs if run["side"] == "a"] == ["ok"] * 3
     assert (done.returncode, len(starts(large))) == (3, 1)
-    assert "past its memory limit of 90 MiB." in done.stderr
+    assert "past its memory limit of 90 MiB." in " ".join(done.stderr.split())
 
 
 def test_a_sweep_over_context_starts_each_length_once_shortest_first(monkeypatch):

@@ -51,7 +51,7 @@ def test_a_load_mode_that_says_more_than_mmap_is_a_difference_and_is_carried_ove
     program = write_program("a", release=CURRENT)
     report = run_json(program, program, program, "--args", "a:-lm dio", "--args", "b:-lm none", "--like", "c:a", *QUICK)
     assert [each["load mode"] for each in report["setups"].values()] == ["dio", "none", "dio"]
-    assert any("load mode dio on A/C and none on B" in finding["message"] for finding in report["findings"])
+    assert any("load mode (A and C: dio; B: none)" in finding["message"] for finding in report["findings"])
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def test_without_a_terminal_the_live_command_prints_the_table_and_records(serve)
     done = llmduel(serve(context_length=300), serve(), "--prompt-file", "-", "--rounds", 1, stdin="word " * 100)
     (recording,) = (data_folder() / "recordings").iterdir()
     assert done.returncode == 0
-    assert "TRUNCATED sent 517 · read 300" in done.stderr
+    assert "read 300 of the prompt's 517 tokens" in " ".join(done.stdout.split())
     for words in ("decode speed", "TRUNCATED", "OLLAMA_CONTEXT_LENGTH=1024", recording.name):
         assert words in done.stdout
 

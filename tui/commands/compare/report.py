@@ -41,7 +41,7 @@ _OUTCOMES = dict(zip("ab", AGES, strict=True))
 _CELL_CHARS = 60
 
 
-def change_table(recordings: dict[str, tuple[str, Experiment]], found: list[Match], choice: str) -> RenderableType:
+def change_table(recordings: dict[str, tuple[str, Experiment]], found: list[Match], choice: str = "") -> RenderableType:
     """`recordings` has the name and the content of each, by age. `choice` says how llmduel chose them, if it did."""
     is_sweep = bool(found[0].new.part.step.varied)
     headlines = [_sweep_headline(found)] if is_sweep else map(_headline, found)
