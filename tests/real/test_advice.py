@@ -224,7 +224,7 @@ def test_a_load_is_kept_out_of_the_rounds(servers):
 def test_two_engines_are_asked_the_same_in_turn(servers):
     command = (servers.ollama(), servers.llama("-c", "256"), *SHORT)
     report = run_json(*command, "--mode", "parallel")
-    (mode,) = offered(r"Use (\w+) mode", advice_on("contention", report))
+    (mode,) = offered(r"use --mode (\w+)", advice_on("contention", report))
     advice = advice_on("template_differs", report)
     for fix in ([*offered(r"(--system) text", advice), "Be brief."], offered(r"(--raw)", advice)):
         assert not raised(run_json(*command, "--mode", mode, *fix)) & {"contention", "template_differs"}

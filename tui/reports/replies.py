@@ -44,12 +44,12 @@ def reply_comparison(experiment: Experiment) -> str:
     if len(rounds) > 1 and (found or not all(rounds.values())):
         differing = [divergence.side for _, divergence in found]
         groups = {
-            "identical for": [side for side in rounds if rounds[side] and side not in differing],
-            "different for": differing,
-            "not comparable for": [side for side in rounds if not rounds[side]],
+            "match A's": [side for side in rounds if rounds[side] and side not in differing],
+            "differ from A's": differing,
+            "cannot be compared with A's": [side for side in rounds if not rounds[side]],
         }
-        said = (f"{words} {listed(map(str.upper, sides))}" for words, sides in groups.items() if sides)
-        return f"Against A's, the replies are {'; '.join(said)}."
+        said = (f"of {listed(map(str.upper, sides))} {words}" for words, sides in groups.items() if sides)
+        return f"The replies {'; those '.join(said)}."
     if found:
         part, divergence = found[0]
         return f"The replies differ at word {divergence.word:,} of {divergence.place}{_at_point(part)}."

@@ -55,7 +55,9 @@ def _advice(duel: Duel, side: Side, limit: int) -> str:
 def _truncated(duel: Duel) -> Iterator[Finding]:
     for side, report in duel.context_reports.items():
         if report.limit and {report.long_message, report.long_conversation} & {"cuts", "drops"}:
-            message = f"Past {report.limit:,} tokens, {side.upper()} reads only part of a prompt, and does not say so."
+            message = (
+                f"{side.upper()} reads only part of a prompt of over {report.limit:,} tokens, and does not say so."
+            )
             backend = duel.backends.get(side)
             advice = _advice(duel, side, report.limit)
             yield Finding("truncated", side, "warning", message, advice, origin_of_context(backend, report.limit))

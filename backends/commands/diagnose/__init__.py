@@ -30,6 +30,8 @@ class Diagnose(Command):
         """
         if finding.code == "below_ceiling":
             return replace(finding, advice="", aside=True)
+        if finding.code == "slow_setting":
+            return replace(finding, aside=True)
         own = [suspect for suspect in suspects.suspects(duel) if suspect.code == finding.code]
         if not own:
             return finding

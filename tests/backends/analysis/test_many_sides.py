@@ -45,6 +45,7 @@ def test_every_side_leads_equally_often_and_two_rounds_cancel_a_drift(count):
 
 @pytest.mark.parametrize("machine", [NOISY_MACHINES["10% noise"], MACHINES["drift and outliers"]])
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 def test_eight_equal_sides_seldom_give_any_winner(machine):
     assert max(false_winners(machine, 60, sides=8).values()) <= 0.05
 

@@ -168,7 +168,7 @@ async def test_a_curve_replays_on_the_screen(recording):
     app = DuelApp(open_recording(recording))
     async with app.run_test(size=(120, 36)) as pilot:
         await pilot.press("e")
-        await until(app, "A decodes 100", condition=lambda: app.live.duel.over)
+        await until(app, ") decodes 100", condition=lambda: app.live.duel.over)
 
 
 def test_two_curves_can_be_compared_depth_by_depth(caching):

@@ -64,16 +64,17 @@ def stops(curve: list[DepthDuel]) -> Iterator[str]:
     for part in curve:
         for side in part.sides:
             if stop := part.stop_of(side):
-                yield f"{side.upper()} stops at depth {depth_text(part.point.depth)}, where {_STOPS[stop]}."
+                yield f"Side {side.upper()} stops at depth {depth_text(part.point.depth)}, where {_STOPS[stop]}."
 
 
 def speeds(curve: list[DepthDuel], side: Side) -> str:
     found = [(depth_text(part.point.depth), figures(part, side)) for part in curve]
     timed = [(depth, each.decode_tps, each.exact) for depth, each in found if each.decode_tps]
+    name = wording.spoken_names(curve[0])[side]
     if not timed:
-        return f"{side.upper()}'s decode speed was not measured."
+        return f"The decode speed of {name} was not measured."
     (first_depth, first_tps, first_exact), (last_depth, last_tps, last_exact) = timed[0], timed[-1]
-    said = f"{side.upper()} decodes {wording.rate(first_tps, first_exact)} tok/s at depth {first_depth}"
+    said = f"{name} decodes {wording.rate(first_tps, first_exact)} tok/s at depth {first_depth}"
     if len(timed) == 1:
         return f"{said}."
     return f"{said} and {wording.rate(last_tps, last_exact)} at {last_depth} ({last_tps / first_tps - 1:+.0%})."
@@ -156,8 +157,8 @@ def _interval(gap: Gap, leader: str) -> str:
 
 def _recall(curve: list[DepthDuel]) -> Iterator[str]:
     """A miss that depth is to blame for is a finding."""
-    sides = curve[0].sides
-    if unable := [side.upper() for side in sides if gave_code(curve[0], side) is False]:
+    sides, spoken = curve[0].sides, wording.spoken_names(curve[0])
+    if unable := [spoken[side] for side in sides if gave_code(curve[0], side) is False]:
         yield (
             f"{wording.listed(unable)} did not repeat the planted code even at depth "
             f"{depth_text(curve[0].point.depth)}, so a miss says nothing about depth."
@@ -165,7 +166,7 @@ def _recall(curve: list[DepthDuel]) -> Iterator[str]:
     sides_by_deepest: dict[int, list[str]] = {}
     for side in sides:
         known = {part.point.depth: found for part in curve if (found := recall(part, side)) is not None}
-        if max(known, default=0) > 0 and all(known.values()) and side.upper() not in unable:
-            sides_by_deepest.setdefault(max(known), []).append(side.upper())
+        if max(known, default=0) > 0 and all(known.values()) and spoken[side] not in unable:
+            sides_by_deepest.setdefault(max(known), []).append(spoken[side])
     for deepest, names in sides_by_deepest.items():
         yield f"{wording.listed(names)} repeated the planted code up to depth {depth_text(deepest)}."
