@@ -50,9 +50,9 @@ def ttft_error_ms(program):
 
 
 COSTS = (
-    ("CPU at 60 tok/s, % of one core", partial(streaming_percent, tps=60, mode="alternating", seconds=12), 3),
-    ("CPU with two sides at 2,000 tok/s, %", partial(streaming_percent, tps=2000, mode="parallel", seconds=5), 3),
-    ("launch to first request, s", launch_s, 8),
+    ("CPU at 60 tok/s, % of one core", partial(streaming_percent, tps=60, mode="alternating", seconds=12), 5),
+    ("CPU with two sides at 2,000 tok/s, %", partial(streaming_percent, tps=2000, mode="parallel", seconds=5), 5),
+    ("launch to first request, s", launch_s, 24),
     ("TTFT error, ms", ttft_error_ms, 3),
 )
 

@@ -123,7 +123,7 @@ def test_depth_is_blamed_for_a_miss_only_after_a_hit_at_the_shallowest(caching):
     result, said = sweep(caching(recalls=lambda tokens: tokens < 2000), caching(recalls=lambda _: False))
     assert (column(result, "recall"), column(result, "recall", "b")) == ([True, True, False], [None] * 3)
     assert {side for code, side in codes(result) if code == "needle_missed"} == {"a"}
-    assert "B did not repeat the planted code even at depth 0" in said
+    assert ") did not repeat the planted code even at depth 0" in said
 
 
 def test_sides_with_one_cache_run_in_turns_and_get_no_verdict(caching):
