@@ -226,7 +226,7 @@ def test_two_engines_are_asked_the_same_in_turn(servers):
     report = run_json(*command, "--mode", "parallel")
     (mode,) = offered(r"use --mode (\w+)", advice_on("contention", report))
     advice = advice_on("template_differs", report)
-    for fix in ([*offered(r"(--system) text", advice), "Be brief."], offered(r"(--raw)", advice)):
+    for fix in ([*offered(r"(--system) or", advice), "Be brief."], offered(r"(--raw)", advice)):
         assert not raised(run_json(*command, "--mode", mode, *fix)) & {"contention", "template_differs"}
 
 

@@ -21,5 +21,7 @@ async def test_a_server_that_is_killed_in_its_reply_and_restarted_is_measured_ag
             await until(app, "✗ The stream ended before", "One two three four", "Repeat")
             await asyncio.to_thread(second.start, [*command, "-c", "1024"], os.environ, "/health")
             await finish(app, pilot, "ctrl+r")
-            assert (shown(app).count("prompt intact"), "of 1,024" in shown(app), "✗" in shown(app)) == (2, True, False)
+            # On a busy machine the gauges are drawn only once a second.
+            await until(app, "of 1,024")
+            assert (shown(app).count("prompt intact"), "✗" in shown(app)) == (2, False)
             assert app.live.duel.runs[0].usage.output_tokens == 48
