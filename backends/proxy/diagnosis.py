@@ -20,6 +20,7 @@ from backends.model.reasons import CountMethod, Doubt, DoubtCause, LoadCause
 from backends.model.requests import Prompt
 from backends.proxy.history import References
 from backends.proxy.loading import Use, Uses, changes, expired, load_cause
+from backends.proxy.pending import finish_tasks
 from backends.proxy.servers import Servers, for_request
 from backends.timing.reply import ReplyBody
 
@@ -101,12 +102,7 @@ class Diagnoser:
             next(task for task, each in reversed(self._tasks.items()) if each is exchange).cancel()
 
     async def finish(self, timeout_s: float) -> None:
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=timeout_s)
-        for task in self._tasks:
-            task.cancel()
-        while self._tasks:
-            await asyncio.wait(self._tasks)
+        await finish_tasks(self._tasks, timeout_s)
 
     def _settle(self, task: asyncio.Task[None]) -> None:
         exchange, doubt = self._tasks.pop(task), _doubt(task)

@@ -20,6 +20,7 @@ from backends.model.observations import Embedding
 from backends.protocols.error_parsing import parse_error
 from backends.protocols.json_fields import at, count_at
 from backends.proxy.loading import Use, Uses
+from backends.proxy.pending import finish_tasks
 from backends.proxy.servers import Servers
 from backends.tokens.prompt_tokenizer import bounds
 
@@ -125,12 +126,7 @@ class EmbeddingChecker:
         task.add_done_callback(self._tell)
 
     async def finish(self, timeout_s: float) -> None:
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=timeout_s)
-        for task in self._tasks:
-            task.cancel()
-        while self._tasks:
-            await asyncio.wait(self._tasks)
+        await finish_tasks(self._tasks, timeout_s)
 
     def _tell(self, task: asyncio.Task[Embedding]) -> None:
         outcome = self._tasks.pop(task)

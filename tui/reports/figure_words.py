@@ -68,9 +68,3 @@ def against_baseline(judged: Verdict, figure: JudgedFigure) -> str:
     if not judged.has_winner:
         return outcome(judged, figure)
     return figure.worse if judged.outcome == "a" else figure.better
-
-
-def starts_clause(judged: Verdict) -> str:
-    if judged.starts is None or judged.low is None:
-        return ""
-    return ", in one start" if judged.starts == 1 else f", over {judged.starts} starts"
