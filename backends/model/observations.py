@@ -105,6 +105,9 @@ class Embedding(Record, frozen=True):
     trained: int | None = None
     http_status: int | None = None
     """Of a request that failed."""
+    number: int = 0
+    after_run: int = 0
+    """Its place among the embedding requests, and how many of the app's runs came before it."""
 
 
 class OptionChange(Record, frozen=True):
