@@ -19,7 +19,7 @@ from backends.engines.api_keys import KEYS
 from backends.engines.key_search import keys_in_environment, keys_in_words
 from backends.model.errors import UsageError
 from backends.model.requests import SIDES, Side, Timeouts
-from backends.prompts.files import read_text
+from backends.prompts.text import read_text
 from backends.system.files import config_folder
 from backends.system.processes import split_words
 

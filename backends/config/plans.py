@@ -15,7 +15,7 @@ from backends.history.workload import recorded_workload, recording_named
 from backends.model.errors import Failure, UsageError
 from backends.model.requests import Prompt
 from backends.prompts.builtin import CHAT_PROMPT, RAW_ENDING, SOAK_PROMPT
-from backends.prompts.files import compose, read_prompt_file
+from backends.prompts.text import compose
 from backends.prompts.workloads import adapted, find_workload
 from backends.tokens.parts import certain_text
 from backends.tokens.prompt_tokenizer import bounds
@@ -129,7 +129,11 @@ def _given_plan(config: Config, rounds: int | Literal["auto"], warmup: int, defa
         rounds, warmup, default_prompt = "auto", 1, CHAT_PROMPT
     if default_prompt and raw:
         default_prompt += RAW_ENDING
-    from_file = Prompt() if source.prompt_file is None else read_prompt_file(source.prompt_file, notices.append, raw)
+    from_file = Prompt()
+    if source.prompt_file is not None:
+        from backends.prompts.files import read_prompt_file
+
+        from_file = read_prompt_file(source.prompt_file, notices.append, raw)
     typed = (source.prompt or "") if source.given else default_prompt
     if source.given and not from_file and not typed.strip():
         raise UsageError("The prompt is empty.", "Give some text, or leave out --prompt.")

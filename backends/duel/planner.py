@@ -10,7 +10,7 @@ from backends.duel.plan import Plan
 from backends.model.events import Mode
 from backends.model.requests import SIDES, Prompt, Settings, Side
 from backends.prompts.builtin import CHAT_PROMPT
-from backends.prompts.files import compose
+from backends.prompts.text import compose
 from backends.prompts.workloads import Workload, find_workload
 
 

@@ -17,7 +17,7 @@ from backends.model import events
 from backends.model.errors import Failure, UsageError
 from backends.model.observations import AppRequest
 from backends.model.requests import Message, Prompt
-from backends.prompts.files import Warn
+from backends.prompts.text import Warn
 from backends.prompts.workloads import BUILT_IN, REPLAY, Workload
 
 _USUAL_LIMIT: int = DEFAULT_SETTINGS["max_tokens"]

@@ -1,89 +1,39 @@
-"""Reads prompts, and text files in general, as editors on any system save them."""
+"""Finds the prompts in a file. It brings the reader of every format, so it is imported only when a file is named."""
 
-import gzip
 import io
-import json
 import re
 import shlex
-import sys
-import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from backends.model.errors import Failure, UsageError
-from backends.model.requests import Message, Prompt, user_prompt
+from backends.model.requests import Prompt, user_prompt
 from backends.prompts.fields import quoted
 from backends.prompts.logs import are_one_conversation, logged_chats
 from backends.prompts.nesting import rows_of_columns
 from backends.prompts.notes import Notes, Omission
 from backends.prompts.records import read_record, too_deep
 from backends.prompts.tables import table_rows
+from backends.prompts.text import Warn, read_text, shown_name
 from backends.prompts.turns import is_message
 
-MAX_FILE_BYTES, MAX_PROMPTS = 32 * 2**20, 100_000
+MAX_PROMPTS = 100_000
 MAX_WORKLOAD_CHARS = 2**28
 """A passage is repeated for each of its questions, so the prompts can be far larger than their file."""
-Warn = Callable[[Failure], None]
 
 _Placed = tuple[str, Any]
 """A record, after the words that name its place in a message."""
-_LINE_END = re.compile(r"\r{1,2}\n|\r")
-"""Python's csv module on Windows can write CR twice."""
 _JSON = (".json", ".jsonl", ".ndjson")
 _LOOKS_LIKE_JSON = re.compile(r"""\A[\s\[]*+\{\s*+["']|\A\s*+\[\s*+"|["'](messages|conversations)["']\s*+:\s*+\[""")
 _LOOKS_LIKE_MESSAGES = re.compile(r'\s*+(\[\s*+\{\s*+"(role|content)"|\{.{0,2000}?"messages"\s*+:\s*+\[)', re.DOTALL)
 _NAMES_A_ROLE = re.compile(r"\brole\W?\s*+:")
 
 
-class UnreadableFileError(UsageError):
-    pass
-
-
 class _InvalidJsonError(UsageError):
     pass
-
-
-def read_text(name: str, raw: bool = False) -> str:
-    """`-` is standard input. Unless `raw`, line ends become LF, and blank space at the very end is dropped."""
-    data = _read_bytes(name)
-    advice = "Unpack it if it is compressed, or save it as text in UTF-8."
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{_shown(name)} is not {error.encoding.upper()} text: see line {line}.", advice) from None
-    if "\0" in text or text.startswith("%PDF-"):
-        raise UsageError(f"{_shown(name)} is not a text file.", advice)
-    if raw:
-        return text
-    return _LINE_END.sub("\n", text).rstrip()
-
-
-def _read_bytes(name: str) -> bytes:
-    try:
-        if name == "-":
-            data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1) if sys.stdin else b""
-        else:
-            opener = gzip.open if name.lower().endswith(".gz") else open
-            with opener(Path(name).expanduser(), "rb") as file:
-                data = file.read(MAX_FILE_BYTES + 1)
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        advice = "Download it again, or take .gz off its name if it is unpacked already."
-        raise UsageError(f"{name} is damaged, cut short or not a gzip file.", advice) from None
-    except (OSError, ValueError, RuntimeError) as error:
-        cause = error.strerror if isinstance(error, OSError) else error
-        raise UnreadableFileError(f"Cannot read {name}: {cause}.", "Check the path.") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise UsageError(f"{_shown(name)} is over {MAX_FILE_BYTES >> 20} MiB.", "Use a part of it.")
-    return data
-
-
-def _shown(name: str) -> str:
-    return "Standard input" if name == "-" else name
 
 
 def read_prompt_file(name: str, warn: Warn = lambda _: None, raw: bool = False) -> Prompt:
@@ -140,7 +90,7 @@ class _File:
 
     def __init__(self, name: str, raw: bool) -> None:
         self.text = read_text(name, raw)
-        self.name = _shown(name)
+        self.name = shown_name(name)
         self.unpacked_name = name.lower().removesuffix(".gz")
         self.named_table = self.unpacked_name.endswith((".csv", ".tsv"))
         self.is_request = self.by_line = False
@@ -257,17 +207,3 @@ def _decode(text: str, place: str) -> Any:
         raise _InvalidJsonError(too_deep(place).message, "Flatten it.") from None
     except ValueError as error:
         raise _InvalidJsonError(f"{place} is not valid: {error}.", "Fix it.") from None
-
-
-def compose(from_file: Prompt, typed: str, system: str | None) -> Prompt:
-    """Typed text goes after a file's, as a question on it. A system text replaces the file's own."""
-    messages = list(from_file.messages)
-    if typed and messages and messages[-1].role == "user":
-        messages[-1] = msgspec.structs.replace(messages[-1], content=f"{messages[-1].content}\n\n{typed}")
-    elif typed:
-        messages.append(Message("user", typed))
-    if system and messages:
-        if messages[0].role == "system":
-            del messages[0]
-        messages.insert(0, Message("system", system))
-    return from_file.with_messages(messages)

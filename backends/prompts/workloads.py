@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from backends.model.errors import UsageError
 from backends.model.requests import Prompt, user_prompt
 from backends.prompts import builtin
-from backends.prompts.files import UnreadableFileError, Warn, compose, read_prompt_list
 from backends.prompts.mixed import mixed_prompts
+from backends.prompts.text import UnreadableFileError, Warn, compose
 
 SHORTEST_TOKENS, LONGEST_TOKENS = 64, 1_000_000
 NEEDLE_CODE = "48213"
@@ -111,6 +111,8 @@ def find_workload(given: str, system: str | None, raw: bool = False, warn: Warn 
     elif given in BUILT_IN:
         workload = BUILT_IN[given]
     else:
+        from backends.prompts.files import read_prompt_list
+
         try:
             workload = Workload("file", read_prompt_list(given, warn, raw))
         except UnreadableFileError as error:

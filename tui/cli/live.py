@@ -88,14 +88,15 @@ def _without_screen(config: Config, names: Sequence[str | LaunchSpec]) -> ExitSt
 def _on_screen(config: Config, names: Sequence[str | LaunchSpec], first: Plan | None, overflow: str = "") -> ExitStatus:
     # Textual repaints only what has changed, but a key waits for its next frame.
     os.environ.setdefault("TEXTUAL_FPS", "240")
-    with imports_without_gc():
-        from tui.app import DuelApp
-        from tui.screens.duel import DuelScreen
-
-        load_httpx()
     keys = load_keys()
     planner = Planner(empty_plan(config, rounds=1, warmup=0), config.system)
     with new_comparison(config, names) as comparison:
+        # Meanwhile the timing process starts, on another core.
+        with imports_without_gc():
+            from tui.app import DuelApp
+            from tui.screens.duel import DuelScreen
+
+            load_httpx()
         screen = DuelScreen(comparison, planner, SideEditor(config, names, comparison.targets), first, overflow, config)
         # Until the screen is up.
         gc.disable()

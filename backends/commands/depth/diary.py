@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from backends.model.requests import Prompt
 from backends.prompts.builtin import RAW_ENDING, filler
-from backends.prompts.files import compose
+from backends.prompts.text import compose
 from backends.prompts.workloads import NEEDLE_CODE
 
 Count = Callable[[Prompt], Awaitable[int]]

@@ -222,7 +222,7 @@ def test_a_gzipped_file_reads_like_the_file_inside_it(name, text):
 
 
 def test_a_gzipped_file_that_is_cut_off_or_unpacks_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(files, "MAX_FILE_BYTES", 2**20)
+    monkeypatch.setattr("backends.prompts.text.MAX_FILE_BYTES", 2**20)
     packed = gzip.compress(b"x" * 2**21)
     for data, words in ((packed, "over 1 MiB"), (packed[:200], "cut short or not a gzip file")):
         Path("a.txt.gz").write_bytes(data)

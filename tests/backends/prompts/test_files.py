@@ -3,8 +3,8 @@ import json
 import pytest
 
 from backends.model.errors import UsageError
-from backends.prompts import files
-from backends.prompts.files import compose, read_prompt_file
+from backends.prompts.files import read_prompt_file
+from backends.prompts.text import compose
 from backends.prompts.workloads import find_workload
 from tests.support.driving import as_prompt
 
@@ -54,7 +54,7 @@ def test_other_json_is_a_prompt_as_it_stands(read, text):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_file_that_cannot_be_a_prompt_names_the_cause(read, content, words, monkeypatch):
-    monkeypatch.setattr(files, "MAX_FILE_BYTES", 2**20)
+    monkeypatch.setattr("backends.prompts.text.MAX_FILE_BYTES", 2**20)
     with pytest.raises(UsageError, match=words):
         read(content)
 

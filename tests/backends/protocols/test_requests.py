@@ -7,7 +7,7 @@ import pytest
 from backends.engines.settings import APIS
 from backends.model.errors import UsageError
 from backends.model.requests import Image, Message, Prompt, marked
-from backends.prompts.files import compose
+from backends.prompts.text import compose
 from backends.protocols.api import Dialect
 from backends.protocols.left_out import left_out
 from backends.protocols.requests import read_request

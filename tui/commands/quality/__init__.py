@@ -14,7 +14,7 @@ from backends.launch.variants import weights_of
 from backends.model.errors import ExitStatus, UsageError
 from backends.model.requests import Prompt
 from backends.prompts.builtin import CHAT_PROMPT, RAW_ENDING
-from backends.prompts.files import compose
+from backends.prompts.text import compose
 from backends.prompts.workloads import Workload
 from tui.cli.jobs import run_job
 from tui.cli.results import writes_json
