@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from backends.config.loading import Config, new_layer
+from backends.config.loading import Config
 from backends.config.options import OPTIONS
 from backends.config.sides import model_of, named_sides
 from backends.duel.plan import Plan
@@ -21,7 +21,6 @@ from backends.launch.launcher import spec_of
 from backends.launch.models import find_model
 from backends.launch.spec import LaunchSpec
 from backends.launch.variants import vary
-from backends.model.invocation import Invocation
 from backends.model.requests import SIDES, Settings, Side
 from backends.model.setup import SERVER_DEFAULT, SetupKey
 from backends.prompts.workloads import BUILT_IN
@@ -86,19 +85,6 @@ def command_line(
     KEYS.add(keys)
     words = list(map(without_known_keys, words))
     return CommandLine(tuple(words), bool(keys) or any(MASK in word for word in words))
-
-
-def screen_invocation(
-    config: Config, names: Mapping[Side, str], targets: Mapping[Side, Target], plan: Plan, texts: Texts, command: str
-) -> Invocation:
-    """The line for a duel's recording. That keeps the text, which a report can then leave out."""
-    if plan.turn > 1:
-        return Invocation(gap="conversation")
-    with_text = config.with_layers([*config.layers, new_layer(no_text=False)])
-    line = command_line(with_text, names, targets, plan, texts, command)
-    servers = dict.fromkeys(name.partition("#")[0] for name in names.values())
-    backends = tuple(server for server in servers if server in config.backends)
-    return Invocation(line.words, backends=backends, lacks_keys=line.lacks_keys)
 
 
 def without_known_keys(word: str) -> str:

@@ -13,8 +13,9 @@ from textual.timer import Timer
 from backends.analysis.experiment import Experiment
 from backends.analysis.prompts.conversation import Conversation
 from backends.commands import command_named
-from backends.config.command_line import CommandLine, Texts, command_line, screen_invocation
+from backends.config.command_line import CommandLine
 from backends.config.loading import Config
+from backends.config.screen_command import ScreenCommand
 from backends.config.side_editor import SideEditor
 from backends.duel.comparison import Comparison, duel_job
 from backends.duel.plan import Plan
@@ -23,10 +24,11 @@ from backends.engines.target import ManagedServer
 from backends.history import library
 from backends.model.events import AnyEvent, DuelEnded, DuelStarted, now
 from backends.model.invocation import Invocation
-from backends.model.requests import Message, Prompt, Side
-from tui.keys import bind, key_name
+from backends.model.requests import Prompt, Side
+from tui.keys import key_name
 from tui.reports.view import view_of
-from tui.screens.panes import PAGE_KEYS, VIEW_KEYS, PanesScreen
+from tui.screens.duel_keys import DUEL_KEYS
+from tui.screens.panes import PanesScreen
 from tui.widgets.compositor import paint_once_laid_out
 from tui.widgets.prompt_box import PromptBox
 from tui.widgets.spans import Row
@@ -43,38 +45,7 @@ _COMMAND_KEYS = {"quality": "quality", "diagnose": "explain"}
 
 class DuelScreen(PanesScreen):
     AUTO_FOCUS = "PromptBox"
-    BINDINGS: ClassVar[list[BindingType]] = [
-        bind("cancel", "Cancel", "Stop the duel, and keep the results so far"),
-        *PAGE_KEYS,
-        bind("skip", "Skip wait", "Stop waiting for the GPU to cool"),
-        bind("fix", "Fix", "Run again with a larger context, or with a workload that fits"),
-        bind("overflow", "Overflow", "Send a prompt that is too long for side A and fits side B"),
-        bind("repeat", "Repeat", "Send the last prompt again"),
-        bind("converse", "Chat", "Switch between single prompts and a conversation", show=False),
-        bind("open", "Open", "Open a text file, or JSON chat messages, as the prompt", show=False),
-        *VIEW_KEYS,
-        bind("setup", "Set-up", "Add a side, or change a server, model, flags or settings"),
-        bind("workload", "Workload", "Measure speed, or test for throttling or truncation"),
-        bind("mode", "Mode", "Switch between alternating and parallel"),
-        bind("restart_a", "Restart A", "Restart A's server, and repeat the last duel", "restart('a')", show=False),
-        bind("restart_b", "Restart B", "Restart B's server, and repeat the last duel", "restart('b')", show=False),
-        bind(
-            "restart",
-            "Restart",
-            "Restart the selected pane's server, and repeat the last duel",
-            "restart_pane",
-            False,
-            priority=False,
-        ),
-        bind("logs", "Logs", "Show the log of each server that llmduel started", show=False),
-        bind("history", "History", "List earlier duels, to replay or delete them", show=False),
-        bind("noise", "Noise", "Run side A against itself, to see how noisy this machine is", show=False),
-        bind("quality", "Quality", "Check whether each side's output is as good as A's", show=False),
-        bind("diagnose", "Why slow?", "Find what slows this server down, and try the fixes", show=False),
-        bind("clear", "Clear", "Clear the panes and the prompt, and end the conversation", show=False),
-        bind("command", "Command", "Copy and show the command line that repeats this set-up", show=False),
-        bind("editor", "Editor", "Switch the prompt between one line and an editor", show=False),
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = [*DUEL_KEYS]
 
     def __init__(
         self,
@@ -101,13 +72,11 @@ class DuelScreen(PanesScreen):
         self._after_download: Plan | None = None
         self._overflow_prompt = overflow_prompt
         self._typing_pause: Timer | None = None
-        self._config = config
+        self._command = ScreenCommand(config, comparison, planner, side_editor)
         self.copied: CommandLine | None = None
         self._attached_path: str | None = None
-        self._from_files: dict[Message, Texts] = {}
-        """By a prompt's last message: the file that it came from, and what was typed after it."""
         if first and first.prompt and (source := config.prompt_source).prompt_file:
-            self._from_files[first.prompt.messages[-1]] = Texts(None, source.prompt_file, source.prompt)
+            self._command.note_file(first.prompt, source.prompt_file, source.prompt)
         if not config.no_text:
             self.prompt.earlier = library.earlier_prompts()
 
@@ -225,25 +194,37 @@ class DuelScreen(PanesScreen):
     def _focused_side(self) -> Side | None:
         return next((pane.side for pane in self.panes if pane.has_focus_within), None)
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+    @property
+    def _idle(self) -> bool:
         between_parts = self.duel.ended is not None and self.duel.ended.more
-        idle = not (self.duel.running or between_parts or self._starting)
-        if action == "fix" and self.duel.step.command_name == "diagnose":
+        return not (self.duel.running or between_parts or self._starting)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        match action:
+            case "cancel":
+                return not self._idle or self._downloading
+            case "skip":
+                return self.duel.cooling is not None
+            case "fix":
+                return self._can_fix
+            case "repeat":
+                return self._idle and self._planner.last is not None
+            case "restart":
+                return bool(parameters) and parameters[0] in self._managed
+            case "restart_pane":
+                return self._focused_side in self._managed
+            case "clear" | "setup":
+                return self._idle
+            case "quality" | "diagnose":
+                return self._idle and self.offers(action) and not self._downloading
+        return super().check_action(action, parameters)
+
+    @property
+    def _can_fix(self) -> bool:
+        if self.duel.step.command_name == "diagnose":
             # It would repeat the prompt that came before.
             return False
-        if action == "fix":
-            return bool(self.duel.fitting_length or (idle and larger_contexts(self.duel)))
-        if action in _COMMAND_KEYS:
-            return idle and self.offers(action) and not self._downloading
-        return {
-            "cancel": not idle or self._downloading,
-            "skip": self.duel.cooling is not None,
-            "repeat": idle and self._planner.last is not None,
-            "restart": bool(parameters) and parameters[0] in self._managed,
-            "restart_pane": self._focused_side in self._managed,
-            "clear": idle,
-            "setup": idle,
-        }.get(action, super().check_action(action, parameters))
+        return bool(self.duel.fitting_length or (self._idle and larger_contexts(self.duel)))
 
     def on_text_area_changed(self) -> None:
         self._draft_changed()
@@ -257,7 +238,7 @@ class DuelScreen(PanesScreen):
         plan = self._draft()
         if self.prompt.attached:
             typed = self.prompt.text if self.prompt.text.strip() else None
-            self._from_files[plan.prompt.messages[-1]] = Texts(None, self._attached_path, typed)
+            self._command.note_file(plan.prompt, self._attached_path, typed)
         self._start(plan)
         self.prompt.remember()
         self.prompt.reset()
@@ -340,26 +321,14 @@ class DuelScreen(PanesScreen):
     def action_command(self) -> None:
         from tui.screens.command import CommandScreen
 
-        plan = self._planner.present()
-        self.copied = command_line(self._config, self._names, self._comparison.targets, plan, self._texts(plan))
+        self.copied = self._command.line(self._planner.present())
         self.app.push_screen(CommandScreen(self.copied))
-
-    @property
-    def _names(self) -> dict[Side, str]:
-        return {side: f"{entry.server}#{entry.model}" for side, entry in self._side_editor.entries({}).items()}
-
-    def _texts(self, plan: Plan) -> Texts:
-        if not plan.prompt:
-            return Texts(self._planner.system)
-        sent = self._from_files.get(last := plan.prompt.messages[-1]) or Texts(prompt=last.content)
-        return Texts(self._planner.system, sent.prompt_file, sent.prompt)
 
     def _invocation(self, plan: Plan, command: str = "") -> Invocation:
         """What is recorded as the command that repeats this duel."""
         if not self.offers("command"):
             return Invocation(gap="request")
-        texts = Texts() if command else self._texts(plan)
-        return screen_invocation(self._config, self._names, self._comparison.targets, plan, texts, command)
+        return self._command.invocation(plan, command)
 
     def action_workload(self) -> None:
         from tui.screens.workloads import WorkloadScreen

@@ -8,9 +8,10 @@ import pytest
 NEVER = (
     *("huggingface_hub", "rattler", "jinja2", "tokenizers", "numpy", "regex", "pynvml", "tomllib"),
     *("click", "markdown_it", "pygments", "rich.markdown", "rich.syntax", "backends.proxy"),
+    "backends.prompts.files",
     *(f"tui.reports.{name}" for name in ("terminal", "json_report", "html_report", "watch", "quality", "best")),
 )
-SCREENS = {"tui.screens", "tui.screens.duel", "tui.screens.panes", "tui.screens.menu"}
+SCREENS = {"tui.screens", "tui.screens.duel", "tui.screens.duel_keys", "tui.screens.panes", "tui.screens.menu"}
 
 
 @pytest.mark.parametrize(
