@@ -54,6 +54,9 @@ class Keyless:
         match event:
             case TextArrived():
                 return self.texts([event])
+            case events.SensorsRead():
+                # It comes twice a second, during runs too, and has no setting whose name could show a key.
+                return [_without_known_keys(event)]
             case events.RunEnded():
                 stream = self._streams.pop(event.run, None)
                 held = stream.release() if stream else []
@@ -89,7 +92,10 @@ class Keyless:
 
 def without_keys_in(value: _T) -> _T:
     """For an event that holds neither a prompt nor a reply, or for a part of one."""
-    value = _without_named_keys(value)
+    return _without_known_keys(_without_named_keys(value))
+
+
+def _without_known_keys(value: _T) -> _T:
     keys = KEYS.unmistakable
     return _with_texts(value, lambda text: masked_text(text, keys)) if KEYS.all else value
 

@@ -56,6 +56,15 @@ def repaint_by_rows(screen: Screen[None]) -> None:
     screen._compositor = RowsCompositor()
 
 
+def repaint_rows(widget: Widget, first: int, count: int) -> None:
+    """In the next frame. `Widget.refresh` gets there by three messages, which cost more than the painting."""
+    if widget.is_attached and (width := widget.outer_size.width):
+        screen = widget.screen
+        widget._repaint_regions.add(Region(0, first, width, count))
+        screen._dirty_widgets.add(widget)
+        screen._update_timer.resume()
+
+
 def paint_once_laid_out(screen: Screen[None], then: Callable[[], object]) -> None:
     """As a screen that repaints by rows is mounted."""
     compositor = screen._compositor

@@ -16,6 +16,7 @@ from textual.widget import Widget
 from backends.model.events import now
 from backends.model.requests import SIDES
 from tui.colours import side_css, side_style
+from tui.widgets.compositor import repaint_rows
 from tui.widgets.spans import SHADED, Row
 
 _KEPT_STRIPS = 128
@@ -67,7 +68,7 @@ class Rows(Widget):
         for changed, stretch in groupby(lines, lambda y: old[y : y + 1] != rows[y : y + 1]):
             if changed:
                 first, *others = stretch
-                self.refresh(Region(0, first, self.size.width, len(others) + 1))
+                repaint_rows(self, first, len(others) + 1)
 
     def fit(self, rows: list[Row]) -> None:
         """Shows the rows, and takes their number as its height. Only a change of that costs a layout."""
@@ -82,7 +83,7 @@ class Rows(Widget):
 
     def render_lines(self, crop: Region) -> list[Strip]:
         """In place of Textual's own, which would style each row anew when it scrolls. So: no border or padding."""
-        width = self.size.width
+        width = self.outer_size.width
         rows = (self._rows[y] if y < len(self._rows) else () for y in crop.line_range)
         return [self._strip(row, width).crop(*crop.column_span) for row in rows]
 

@@ -2,7 +2,7 @@
 
 from backends.model.events import SensorsRead
 from backends.model.readings import CpuReading, GpuReading
-from backends.model.requests import SIDES, Side
+from backends.model.requests import Side
 
 _HOLDS_A_MODEL = 256 * 2**20
 _RESTING_PERCENT = 10
@@ -32,20 +32,20 @@ def cpus_of(reading: SensorsRead, *sides: Side) -> dict[str, CpuReading]:
 
 
 def devices_of(reading: SensorsRead, on_gpu: bool) -> list[GpuReading] | list[CpuReading]:
-    return gpus_of(reading, *SIDES) if on_gpu else list(cpus_of(reading, *SIDES).values())
+    return gpus_of(reading, *reading.memory) if on_gpu else list(cpus_of(reading, *reading.memory).values())
 
 
 def exporters_behind(readings: list[SensorsRead], on_gpu: bool) -> list[str]:
     """Where `devices_of` comes from. The empty name stands for this machine."""
     if on_gpu:
-        return sorted({gpu.exporter for reading in readings for gpu in gpus_of(reading, *SIDES)})
-    return sorted({name for reading in readings for name in cpus_of(reading, *SIDES)})
+        return sorted({gpu.exporter for reading in readings for gpu in gpus_of(reading, *reading.memory)})
+    return sorted({name for reading in readings for name in cpus_of(reading, *reading.memory)})
 
 
 def limits_of(reading: SensorsRead) -> list[str]:
     """What holds down the clock of any device that a side uses."""
-    limits = [limit for gpu in gpus_of(reading, *SIDES) for limit in gpu.limits or ()]
-    return limits + ["thermal" for cpu in cpus_of(reading, *SIDES).values() if cpu.throttled]
+    limits = [limit for gpu in gpus_of(reading, *reading.memory) for limit in gpu.limits or ()]
+    return limits + ["thermal" for cpu in cpus_of(reading, *reading.memory).values() if cpu.throttled]
 
 
 def resting(gpu: GpuReading) -> bool:

@@ -1,3 +1,4 @@
+import asyncio
 import random
 
 from textual._compositor import Compositor
@@ -44,3 +45,19 @@ async def test_rows_are_painted_as_textual_would_and_never_over_another_widget()
                         app.console
                     )
     assert direct == {(name, line) for name in ("open", "covered") for line in range(6)} - {("covered", 2)}
+
+
+async def test_changed_rows_reach_the_terminal_with_no_other_cause_for_a_frame(monkeypatch):
+    app, screen, painted = App(), Boxes(), asyncio.Queue()
+    repaint_by_rows(screen)
+    async with app.run_test(size=(40, 12)) as pilot:
+        await app.push_screen(screen)
+        widget = screen.query_one("#open")
+        widget.show([(("old", "plain"),)] * 4)
+        await pilot.pause()
+        monkeypatch.setattr(app, "_display", lambda _, update: painted.put_nowait(update))
+        widget.show([((text, "plain"),) for text in ("old", "new", "old", "newer")])
+        update = await asyncio.wait_for(painted.get(), 10)
+        x, y = widget.region.offset
+        shown = {place: strip.text.rstrip() for place, strip in update.rows.items()}
+        assert shown == {(x, y + 1): "new", (x, y + 3): "newer"}
