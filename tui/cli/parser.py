@@ -94,8 +94,8 @@ _OPERANDS = {
 }
 """What a command takes, and advice, for the wrong number of operands."""
 _STATUSES = """\
-exit status: 0 done; 1 a --fail-on condition held; 2 wrong usage or config;
-3 a server failed or refused; 130 interrupted"""
+exit status: 0 done; 1 a --fail-on condition held or could not be checked;
+2 wrong usage or config; 3 a server failed or refused; 130 interrupted"""
 
 
 class _Parser(argparse.ArgumentParser):
