@@ -216,7 +216,7 @@ def _changed(old: Outline, new: Outline, same: int, answers: list[int], least_re
         kept = {new.keys[n]: new.blocks[n] for n in chat if new.keys[n] in old.places}
         count = sum(new.keys[n] in kept for n in chat)
         if new.keys[reach - 1] not in kept:
-            if not _same_question(old.blocks[-1], new.blocks[reach - 1]):
+            if not (_same_question(old.blocks[-1], new.blocks[reach - 1]) or _edited_question(old, new, same, reach)):
                 continue
             kept[new.keys[reach - 1]] = new.blocks[reach - 1]
             count += 1
@@ -229,7 +229,7 @@ def _changed(old: Outline, new: Outline, same: int, answers: list[int], least_re
         elif old.keys[old.opening :] != new.keys[new.opening : reach]:
             replies = [new.blocks[reach]] if echoed else []
             signs = [*kept.values(), *replies]
-            chars = sum(len(block.text) for block in signs)
+            chars = sum(len(block.text) for block in signs) + _left_by_edit(old, new, same, reach)
             under_half_kept = 2 * (count + len(replies)) < len(chat) + len(replies)
             if len(signs) < 2 or chars < _TELLING_CHARS or under_half_kept:
                 continue
@@ -240,6 +240,23 @@ def _same_question(old: Block, new: Block) -> bool:
     """Whether one message holds the other. Apps wrap a question in retrieved text, and send it bare in later turns."""
     shorter, longer = sorted((old.text.strip(), new.text.strip()), key=len)
     return old.role == new.role and bool(shorter) and shorter in longer
+
+
+def _edited_question(old: Outline, new: Outline, same: int, reach: int) -> bool:
+    """Whether only the old request's last message differs, and its reply, which follows, is too long to be chance.
+
+    A branch has a reply of its own there.
+    """
+    only_the_last = same + 1 == reach == len(old) and old.blocks[same].role == new.blocks[same].role
+    return only_the_last and len(new.blocks[reach].text) >= _TELLING_CHARS
+
+
+def _left_by_edit(old: Outline, new: Outline, same: int, reach: int) -> int:
+    """How many characters a slight edit of an early message left as they were. A short chat has little else to show."""
+    if reach != len(old) or not new.opening <= same < reach - 1:
+        return 0
+    before, after = old.blocks[same], new.blocks[same]
+    return _common(before.text, after.text) if _nearly_same(before, after) else 0
 
 
 def _nearly_same(old: Block, new: Block) -> bool:

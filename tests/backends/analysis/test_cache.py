@@ -58,6 +58,40 @@ def test_a_regeneration_an_edit_and_a_branch_are_ordinary(step, reports):
 
 
 @either_server
+@pytest.mark.parametrize(("turns", "place"), [(1, 0), (2, 0), (2, 2), (3, 4)])
+def test_a_question_that_is_rewritten_while_its_reply_is_kept_is_a_change(turns, place, reports):
+    chat = Chat(CachedServer(slots=1, reports=reports))
+    for number in range(turns):
+        chat.turn(reply=prose(number, 60))
+    chat.history[place] = Message("user", "Something else altogether.")
+    use = chat.turn().cache
+    assert (use.continues, use.change.message, use.code) == (turns, place + 1, "prefix_changed")
+
+
+def test_a_slight_edit_is_found_in_a_chat_of_few_words():
+    chat, question = Chat(CachedServer(slots=1)), "three colours of the rainbow, please, in order, and then stop."
+    for asked, reply in (("Say hi.", "Hi."), (f"Name {question}", "Red."), ("And a fruit?", "Fig.")):
+        chat.turn(asked, reply=reply)
+    chat.history[2] = Message("user", f"List {question}")
+    use = chat.turn("And a fish?").cache
+    assert (use.continues, use.change.message, use.code) == (3, 3, "prefix_changed")
+
+
+@either_server
+def test_chats_and_branches_that_get_the_same_long_reply_are_not_taken_for_edits(reports):
+    server, refusal = CachedServer(reports=reports), prose("refusal", 40)
+    chats = [Chat(server, name) for name in "xy"]
+    for number in range(3):
+        for chat in chats:
+            chat.turn(f"Tell me all about the town of {chat.name}, in part {number} of three.", reply=refusal)
+    chats[0].go_back(2)
+    chats[0].regenerate()
+    chats[1].go_back(3)
+    chats[1].turn()
+    assert not told(server)
+
+
+@either_server
 def test_a_clock_in_the_system_prompt_is_shown_with_what_it_costs(reports):
     plain = Chat(CachedServer(reports=reports)).turns(3)
     runs = clocked(server := CachedServer(reports=reports))
