@@ -148,7 +148,8 @@ class EmbeddingChecker:
         if outcome.state == "rejected":
             longest = outcome.longest or max(size.counted or 0 for size in sizes) or None
             limit = outcome.limit or (limits[-1] if limits and not outcome.by_batch else None)
-            return replace(outcome, longest=longest, limit=limit)
+            sent = sum(size.counted or 0 for size in sizes) or None
+            return replace(outcome, sent=sent, longest=longest, limit=limit)
         judged = judge(outcome, sizes, limits)
         return replace(judged, by_batch=judged.state == "truncated" and judged.limit != limits[-1])
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from backends.commands.watch.requests import Watching
 from backends.engines.settings import APIS
 from backends.model import events
-from backends.model.observations import AppRequest, Backend, Usage
+from backends.model.observations import AppRequest, Backend, Embedding, Usage
 from backends.model.requests import user_prompt
 from tests.support.folded import Folded
 
@@ -69,6 +69,11 @@ class MadeUpWatch(Folded):
                 self.apply(events.PromptCounted(end, number, count, context))
             self.apply(events.RunSettled(end, number, replace(self.backend, model=model, api=api, context=context)))
         return run
+
+    def embed(self, inputs, state, **keys):
+        place = {"number": self.watch.embeddings.states.total() + 1, "after_run": self.watch.requests}
+        embedding = Embedding(BEGAN.isoformat(), "mini", inputs, state, **place | keys)
+        self.apply(events.Embedded(self.events[-1].t, embedding))
 
     def passed(self, cause, route="", count=1):
         self.apply(events.RequestsPassed(self.events[-1].t, cause, route, count))

@@ -1,12 +1,13 @@
 """What a watched app's embedding requests come to, and their findings."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from backends.engines.engine import Engine
 from backends.model.observations import Embedding, EmbeddingState, Finding
 
+_KEPT = 200
 _ADDED_TOKENS = 2
 """BOS and EOS, which take up room beside an input's own tokens."""
 
@@ -19,14 +20,28 @@ class Embeddings:
     cut_inputs: int = 0
     worst: dict[EmbeddingState, Embedding] = field(default_factory=dict)
     """For each state, the request with the longest input."""
+    latest: deque[Embedding] = field(default_factory=lambda: deque(maxlen=_KEPT))
+    first_flagged: dict[EmbeddingState, Embedding] = field(default_factory=dict)
+    """For each way to go wrong, the first request that did."""
 
     def add(self, embedding: Embedding) -> None:
         self.states[embedding.state] += 1
         self.inputs += embedding.inputs
         self.cut_inputs += embedding.cut
+        self.latest.append(embedding)
+        if embedding.state in ("truncated", "rejected", "failed"):
+            self.first_flagged.setdefault(embedding.state, embedding)
         worst = self.worst.setdefault(embedding.state, embedding)
         if (embedding.longest or 0) > (worst.longest or 0):
             self.worst[embedding.state] = embedding
+
+
+def sent_tokens(embedding: Embedding) -> int | None:
+    """llmduel's count of a request, with BOS and EOS where the server's has them. None where that disproves it."""
+    sent, read = embedding.sent, embedding.read
+    if not (sent and read and read > sent):
+        return sent
+    return read if read <= sent + _ADDED_TOKENS * embedding.inputs else None
 
 
 def truncated(embeddings: Embeddings, engine: Engine) -> Iterator[Finding]:

@@ -17,7 +17,7 @@ from backends.commands.watch import embeddings
 from backends.commands.watch.requests import Requests
 from backends.commands.watch.totals import Hits, Watch, ignored_options
 from backends.engines.table import engine_of
-from backends.model.observations import Finding, OptionChange, value_text
+from backends.model.observations import Embedding, Finding, OptionChange, value_text
 from backends.model.reasons import LoadCause
 
 _FROM_TEXT = ("bad_tool_call", "prefix_changed", "cache_missed")
@@ -68,6 +68,13 @@ def request_findings(duel: Duel, run: Run) -> list[Finding]:
         tally(only.cache_losses, run)
     found = _first_of_each(only, run.flags or ())
     return sorted(found, key=lambda finding: finding.severity != "warning")
+
+
+def embedding_findings(duel: Duel, embedding: Embedding) -> list[Finding]:
+    """The findings of one embedding request, as if it were the only one."""
+    only, engine = embeddings.Embeddings(), engine_of(duel.backends.get("a"))
+    only.add(embedding)
+    return [*embeddings.truncated(only, engine), *embeddings.rejected(only, engine)]
 
 
 def text_findings(duel: Requests) -> tuple[Finding, ...]:

@@ -118,7 +118,7 @@ class _Observer:
         self._diagnoser = Diagnoser(servers, self._uses, bench.emit)
         self._checker = EmbeddingChecker(servers, self._uses, bench.emit)
         self._copies = Copies()
-        self._number = 0
+        self._number = self._embedding_number = 0
         self._using: dict[int, Use] = {}
         self._exchanges: dict[int, Exchange] = {}
         self._embeddings: dict[int, EmbeddingRequest] = {}
@@ -181,7 +181,9 @@ class _Observer:
         alone = self._uses.begin(use)
         model = text_at(document, "model")[:_NAME_CHARS]
         if began.path.rstrip("/").endswith(ROUTE_ENDINGS) and (texts := inputs_of(document)):
-            self._embeddings[began.id] = EmbeddingRequest(Embedding(_date(began.t), model, len(texts)), texts, use)
+            self._embedding_number += 1
+            sent = Embedding(_date(began.t), model, len(texts), number=self._embedding_number, after_run=self._number)
+            self._embeddings[began.id] = EmbeddingRequest(sent, texts, use)
             return
         if isinstance(prompt := _prompt_of(document, api), PassCause):
             self._passing[began.id] = (prompt, route)

@@ -10,11 +10,28 @@ from backends.analysis.duel import Duel
 from backends.analysis.run import Run
 from backends.commands.watch.totals import Hits, Watch
 from backends.model import events
+from backends.model.observations import Embedding
 from backends.model.requests import Record
 from backends.model.step import Step
 
 KEPT_RUNS = 200
 """How many of the latest requests are held, unless all are to be."""
+
+Listed = Run | Embedding
+"""A request that has a row in a watch's list."""
+
+
+def place_of(request: Listed) -> tuple[int, int]:
+    """A key that orders requests as they arrived."""
+    if isinstance(request, Embedding):
+        return request.after_run, request.number
+    return request.started.round, 0
+
+
+def in_order(requests: Iterable[Listed]) -> list[Listed]:
+    """The requests as they arrived, each once."""
+    by_place = {place_of(request): request for request in requests}
+    return [by_place[place] for place in sorted(by_place)]
 
 
 class Requests(Duel):
@@ -35,6 +52,18 @@ class Requests(Duel):
     @property
     def runs_shown(self) -> int:
         return self.watch.statuses.total() + self.watch.embeddings.states.total()
+
+    @property
+    def arrived(self) -> int:
+        """How many requests have had a row, embeddings included."""
+        return self.watch.requests + self.watch.embeddings.states.total()
+
+    def listed(self, latest: int | None = None) -> list[Listed]:
+        """The requests that are held, or only so many of the latest, and the first with each flag, however old."""
+        embeddings = self.watch.embeddings
+        held = in_order([*self.runs, *embeddings.latest])
+        flagged: list[Listed] = [*(hits.first for hits in self.watch.hits.values()), *embeddings.first_flagged.values()]
+        return in_order([*flagged, *(held[-latest:] if latest else held)])
 
     def first_flagged(self, codes: Iterable[str]) -> Run | None:
         return next((self.watch.hits[code].first for code in codes if code in self.watch.hits), None)

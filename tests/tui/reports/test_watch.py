@@ -73,3 +73,32 @@ def test_the_headline_counts_requests_that_held_no_prompt():
     assert report_of(duel).headline == "The app sent no request."
     duel.passed(PassCause.OTHER_ROUTE, "GET /api/tags", 3)
     assert report_of(duel).headline == "The app sent 3 requests, but no prompt that llmduel could read."
+
+
+def test_embedding_requests_stand_among_the_chats_as_they_arrived():
+    duel = MadeUpWatch()
+    duel.embed(4, "truncated", cut=2, sent=904, read=519, limit=256)
+    duel.request(count=exact(9), prompt_tokens=9)
+    duel.request(count=exact(9), prompt_tokens=9)
+    duel.embed(2, "intact", sent=8, read=12, after_run=1)
+    duel.embed(1, "intact", sent=8, read=12)
+    table = report_of(duel).figures
+    rows = [dict(zip(table.header, row.cells, strict=True)) for row in table.rows]
+    assert [(row["#"], row["model"], row["sent"], row["flags"]) for row in rows] == [
+        ("e1", "mini", "~904", "2 of 4 TRUNCATED"),
+        ("1", "m", "9", ""),
+        ("e2", "mini", "~12", "2 embeddings"),
+        ("2", "m", "9", ""),
+        ("e3", "mini", "–", "1 embedding"),
+    ]
+
+
+def test_a_long_run_of_embeddings_keeps_the_first_that_was_cut():
+    duel = MadeUpWatch()
+    duel.embed(1, "truncated", cut=1, limit=256)
+    for _ in range(300):
+        duel.embed(1, "intact")
+    table = report_of(duel).figures
+    assert table.header == ("#", "time", "sent", "read", "flags")
+    assert [row.cells[0] for row in table.rows] == ["e1", *(f"e{number}" for number in range(292, 302))]
+    assert len(duel.duel.listed()) == 201

@@ -61,7 +61,7 @@ async def test_a_long_watch_keeps_the_first_of_each_flag_and_works_out_only_the_
         asked, figures = [], words.figures
         monkeypatch.setattr(words, "figures", lambda run: asked.append(run) or figures(run))
         await pilot.press("g")
-        await until(app, "TRUNCATED  ")
+        await until(app, "TRUNCATED +1")
         assert len({id(run) for run in asked}) <= app.live.requests.page + 1
 
 
@@ -151,11 +151,33 @@ async def test_the_results_and_the_palette_open_before_and_after_a_request():
         await until(app, "The server read 20 prompt tokens")
 
 
-async def test_an_app_that_only_embeds_has_a_headline_a_warning_and_results():
+def embedded(script, after_run=0):
+    cut = Embedding("", "mini", 4, "truncated", cut=3, longest=900, limit=256, number=1, after_run=after_run)
+    whole = Embedding("", "mini", 2, "intact", number=2, after_run=after_run)
+    return [Embedded(script.events[-1].t, each) for each in (cut, whole)]
+
+
+async def test_an_app_that_only_embeds_has_a_list_a_fix_and_results():
     comparison = Staged(script := WatchScript())
     async with watching(comparison) as (app, pilot):
-        cut = Embedding("", "mini", 4, "truncated", cut=3, longest=900, limit=256)
-        comparison._emit(Embedded(script.events[-1].t, cut))
-        await until(app, "1 embedding request", "3 of 4 embedding inputs were truncated", "▲ The server cut 3")
-        await pilot.press("f2")
-        await until(app, "254")
+        for event in embedded(script):
+            comparison._emit(event)
+        await until(app, "3 of 4 TRUNCATED", "›e2", "3 of 6 embedding inputs were truncated", "▲ The server cut 3")
+        await pilot.press("up", "enter")
+        await until(app, "request e1", "cut 3 of 4", "254")
+        await pilot.press("escape", "f2")
+        await until(app, "Below the figures", "3 of 4 TRUNCATED")
+
+
+async def test_a_replay_lists_embeddings_among_the_chats_and_saves_none():
+    script = WatchScript().request([Message("user", "Hello")], 20, quick=True)
+    script.events += embedded(script, after_run=1)
+    app = DuelApp(replay_screen("name", script.end().events))
+    async with app.run_test(size=(80, 24), notifications=True) as pilot:
+        await pilot.press("e")
+        await until(app, "3 of 4 TRUNCATED", "›e2")
+        await pilot.press("s")
+        await until(app, "does not keep the texts")
+        assert not list(Path().glob("request-*"))
+        await pilot.press("r", "space")
+        await until(app, "paused", condition=lambda: "›e2" not in shown(app))

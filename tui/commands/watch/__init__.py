@@ -16,7 +16,7 @@ from backends.analysis.experiment import Experiment
 from backends.analysis.run import Run
 from backends.commands import main_findings
 from backends.commands.watch.job import watch_job
-from backends.commands.watch.requests import watch_of
+from backends.commands.watch.requests import Listed, watch_of
 from backends.commands.watch.textless import textless
 from backends.config.invocation import invocation_of
 from backends.config.keys import Keys
@@ -220,9 +220,7 @@ class Lines:
             self._tell_findings()
 
     def _tell_embedding(self, embedding: Embedding) -> None:
-        figures, wrong = words.embedding_line(embedding)
-        style = "dim" if embedding.state == "unknown" else "bold yellow"
-        self.say(Text.assemble(figures, (f"  {wrong}".rstrip(), style)))
+        self.say(_line(embedding, private=False))
         if embedding.state not in self._embedding_states:
             self._embedding_states.add(embedding.state)
             self._tell_findings()
@@ -239,13 +237,12 @@ class Lines:
         self.say(Text.assemble((label, style), " ", wording.one_line(text, 2000)))
 
 
-def _line(run: Run, private: bool) -> Text:
+def _line(run: Listed, private: bool) -> Text:
     own = words.figures(run)
-    figures = (
-        f"{own.time}  {'#' + own.number:<4} {own.model}  sent {own.sent:>6}  read {own.read:>6}  "
-        f"cached {own.cached:>4}  ctx {own.ctx:>4}  TTFT {own.ttft:>8}  {own.tps:>5} tok/s"
-    )
+    figures = f"{own.time}  {'#' + own.number:<4} {own.model}  sent {own.sent:>6}  read {own.read:>6}"
+    if isinstance(run, Run):
+        figures += f"  cached {own.cached:>4}  ctx {own.ctx:>4}  TTFT {own.ttft:>8}  {own.tps:>5} tok/s"
     said = [(flag, "bold yellow") for flag in words.flags(run)] + [(note, "dim") for note in words.notes(run)]
-    if failure := run.failure:
+    if isinstance(run, Run) and (failure := run.failure):
         said.append((wording.one_line(failure.summary if private else failure.message, _FAILURE_CHARS), ""))
     return Text.assemble(figures, *((f"  {text}", style) for text, style in said))

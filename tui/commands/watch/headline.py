@@ -51,11 +51,13 @@ def _of_prompts(watch: Watch) -> str:
     troubles = [
         (counts[code], words.format(was=_was(counts[code]))) for code, words in _TROUBLES.items() if counts.get(code)
     ]
+    request = "chat request" if watch.embeddings.states else "request"
     if troubles and watch.requests == 1:
-        return f"the one request {listed(words for _, words in troubles[:_MOST_TROUBLES])}"
+        return f"the one {request} {listed(words for _, words in troubles[:_MOST_TROUBLES])}"
     if troubles:
         (count, worst), *others = troubles[:_MOST_TROUBLES]
-        return listed([f"{count:,} of {watch.requests:,} requests {worst}", *(f"{n:,} {words}" for n, words in others)])
+        first = f"{count:,} of {plural(watch.requests, request)} {worst}"
+        return listed([first, *(f"{n:,} {words}" for n, words in others)])
     intact, settled = watch.prompts["intact"], watch.prompts.total()
     if not intact:
         unchecked = ", and llmduel could not check for truncation" if watch.unchecked else ""

@@ -9,10 +9,12 @@ from backends.analysis.findings.cache import NOTICEABLE_MS
 from backends.analysis.prompts import lost_text
 from backends.analysis.prompts.truncation import PromptCheck, check_prompt
 from backends.analysis.run import Run
+from backends.analysis.setups.labels import plain_name
 from backends.analysis.speed import metrics
 from backends.analysis.speed.figures import DECODE, TTFT
 from backends.analysis.speed.summary import summarise
-from backends.commands.watch.requests import Watching, watch_of
+from backends.commands.watch.embeddings import sent_tokens
+from backends.commands.watch.requests import Listed, Requests, Watching, watch_of
 from backends.commands.watch.totals import Watch, cached_share
 from backends.model.observations import Backend, Embedding
 from backends.model.reasons import CountMethod, PassCause
@@ -53,6 +55,8 @@ class Figures(NamedTuple):
 
 
 TITLES = Figures("#", "time", "model", "sent", "read", "cached", "ctx", "TTFT", "tok/s")
+OF_REPLIES = ("cached", "ctx", "ttft", "tps")
+"""The figures that an embedding request does not have."""
 
 
 def client_settings(duel: Duel) -> list[str]:
@@ -70,7 +74,9 @@ def own_model(backend: Backend) -> str:
     return wording.one_line(backend.model, 80) if backend.origin else ""
 
 
-def figures(run: Run) -> Figures:
+def figures(run: Listed) -> Figures:
+    if isinstance(run, Embedding):
+        return _embedding_figures(run)
     check, use, request = check_prompt(run), lost_text.context_use(run), run.request
     model = (request and request.model) or (run.backend and run.backend.model) or DASH
     cached = cached_share(run)
@@ -103,8 +109,10 @@ def _is_slight(run: Run, code: str) -> bool:
     return bool(cache and cache.code == code and cache.most_ms is not None and cache.most_ms < NOTICEABLE_MS)
 
 
-def flags(run: Run) -> list[str]:
+def flags(run: Listed) -> list[str]:
     """What went wrong with a request, the worst first."""
+    if isinstance(run, Embedding):
+        return _embedding_flags(run)
     found = [flag_name(code) for code in run.flags or () if not _is_slight(run, code)]
     if (ended := run.ended) and not run.ok and not ended.refusal:
         status = f" {ended.http_status}" if ended.http_status and ended.http_status >= 400 else ""
@@ -112,8 +120,10 @@ def flags(run: Run) -> list[str]:
     return found
 
 
-def notes(run: Run) -> list[str]:
+def notes(run: Listed) -> list[str]:
     """What qualifies a request's figures."""
+    if isinstance(run, Embedding):
+        return _embedding_notes(run)
     said = [flag_name(code) for code in run.flags or () if _is_slight(run, code)]
     if run.loaded_model and "model_loaded" not in (run.flags or ()):
         said.append("model load")
@@ -125,20 +135,33 @@ def notes(run: Run) -> list[str]:
     return said
 
 
-def embedding_line(embedding: Embedding) -> tuple[str, str]:
-    """An embedding request's figures, and what went wrong with it."""
-    sent = f"~{embedding.sent:,}" if embedding.sent else DASH
-    read = f"{embedding.read:,}" if embedding.read else DASH
-    start = f"{wording.one_line(embedding.date[_TIME_OF_DAY])}  embed {wording.one_line(embedding.model, 80) or DASH}"
-    wrong = {
-        "truncated": f"{embedding.cut:,} TRUNCATED at {embedding.limit or 0:,} tokens",
-        "rejected": "TOO LONG",
-        "failed": f"FAILED {embedding.http_status or ''}".rstrip(),
-        "unknown": "not checked",
-    }
-    return f"{start}  sent {sent:>6}  read {read:>6}  {plural(embedding.inputs, 'input')}", wrong.get(
-        embedding.state, ""
+def _embedding_figures(embedding: Embedding) -> Figures:
+    sent = sent_tokens(embedding)
+    return Figures(
+        number=f"e{embedding.number}",
+        time=wording.one_line(embedding.date[_TIME_OF_DAY]) or DASH,
+        model=wording.one_line(embedding.model, 80) or DASH,
+        sent=f"~{sent:,}" if sent else DASH,
+        read=f"{embedding.read:,}" if embedding.read else DASH,
+        cached=DASH,
+        ctx=DASH,
+        ttft=DASH,
+        tps=DASH,
     )
+
+
+def _embedding_flags(embedding: Embedding) -> list[str]:
+    if embedding.state == "truncated":
+        return ["TRUNCATED" if embedding.inputs == 1 else f"{embedding.cut:,} of {embedding.inputs:,} TRUNCATED"]
+    if embedding.state == "failed":
+        return [f"FAILED {embedding.http_status or ''}".rstrip()]
+    return ["TOO LONG"] if embedding.state == "rejected" else []
+
+
+def _embedding_notes(embedding: Embedding) -> list[str]:
+    if embedding.state == "unknown":
+        return ["not checked"]
+    return [plural(embedding.inputs, "embedding")] if embedding.state == "intact" else []
 
 
 class WatchReport(View):
@@ -149,13 +172,14 @@ class WatchReport(View):
         return headline(_totals(experiment))
 
     def account(self, experiment: Experiment, detailed: bool) -> Account:
-        watch = _totals(experiment)
+        duel, watch = experiment.duel, _totals(experiment)
+        assert isinstance(duel, Requests)
         rows = [Row((wording.one_line(route, 80), f"{count:,}", cause.words)) for route, cause, count in _passed(watch)]
         passed = Table(("route", "requests", "why"), rows, range(1, 2))
         return Account(
-            summary=list(_sentences(experiment.duel, watch)),
-            method=f"a watch of {plural(watch.requests + watch.embeddings.states.total(), 'request')}",
-            figures=_requests_table(experiment.duel, watch),
+            summary=list(_sentences(duel, watch)),
+            method=f"a watch of {plural(duel.arrived, 'request')}",
+            figures=_requests_table(duel),
             sections={"Other requests, passed on without a check": passed} if rows else {},
         )
 
@@ -213,24 +237,33 @@ def _sentences(duel: Duel, watch: Watch) -> Iterator[str]:
         yield f"llmduel could not tell whether {plural(unknown, 'embedding request')} had an input cut short."
     own = summarise(duel, "a")
     if own.value(DECODE) or own.value(TTFT):
-        which = f"the latest {len(duel.runs):,}" if len(duel.runs) < watch.requests else "these requests"
+        which = "the chat requests" if watch.embeddings.states else "these requests"
+        if len(duel.runs) < watch.requests:
+            which = f"the latest {len(duel.runs):,}"
         speed = wording.rate(own.value(DECODE), own.is_exact(DECODE))
         yield f"Median of {which}: TTFT {side_text(TTFT, own)}, {speed} tok/s."
 
 
-def _requests_table(duel: Duel, watch: Watch) -> Table:
-    first_flagged = [hits.first for hits in watch.hits.values()]
-    by_number = {run.started.round: run for run in (*first_flagged, *duel.runs[-_LISTED:])}
-    wanted = {"model": watch.has_several_models, "cached": bool(watch.with_cached_count)}
+def empty_columns(watch: Watch) -> tuple[str, ...]:
+    """The figures that no request has."""
+    if not watch.requests:
+        return OF_REPLIES
+    return () if watch.with_cached_count else ("cached",)
+
+
+def _requests_table(duel: Requests) -> Table:
+    watch, requests = duel.watch, duel.listed(_LISTED)
+    left_out = {*empty_columns(watch)}
+    if not (watch.has_several_models or len({plain_name(figures(run).model) for run in requests}) > 1):
+        left_out.add("model")
     # With every column, 80 characters leave the flags no room.
-    wanted["time"] = not all(wanted.values())
-    columns = [name for name in Figures._fields if wanted.get(name, True)]
+    columns = [name for name in Figures._fields if name not in (left_out or {"time"})]
     rows = []
-    for _, run in sorted(by_number.items()):
+    for run in requests:
         own = figures(run)
         cells = [getattr(own, name) for name in columns]
         remarks = ", ".join([*flags(run), *notes(run)])
         rows.append(Row((*cells, remarks), "differs" if flags(run) else "main"))
-    caption = f"The first request with each flag, and the latest {_LISTED}." if len(rows) < watch.requests else ""
+    caption = f"The first request with each flag, and the latest {_LISTED}." if len(rows) < duel.arrived else ""
     header = (*(getattr(TITLES, name) for name in columns), "flags")
     return Table(header, rows, range(columns.index("sent"), len(columns)), caption)

@@ -6,7 +6,8 @@ from textual.message import Message
 
 from backends.analysis.duel import Duel
 from backends.analysis.run import Run
-from backends.commands.watch.requests import watch_of
+from backends.commands.watch.requests import Listed, Requests, in_order, place_of
+from backends.model.observations import Embedding
 from tui import wording
 from tui.commands.watch import report as words
 from tui.widgets.boxes import boxed
@@ -16,8 +17,6 @@ from tui.widgets.spans import Row, padded, shortened, width_of
 _CHROME = 3
 """The borders and the titles."""
 _LEAST_FLAGS, _LEAST_MODEL, _WIDEST_MODEL = 18, 6, 32
-_LEAST_FLAG = 6
-"""Fewer of its letters would say nothing."""
 _ROOMY_FROM = 110
 _FLAGS_BESIDE_TEXT, _LEAST_TEXT = 18, 20
 _WHEEL_ROWS = 3
@@ -35,20 +34,20 @@ class RequestList(Rows):
         super().__init__("requests")
         self.empty: list[Row] = []
         """What it says until there is a request."""
-        self._runs: list[Run] = []
+        self._runs: list[Listed] = []
         self._total = 0
-        self._picked: Run | None = None
+        self._picked: Listed | None = None
         """None follows the newest."""
-        self._first = 0
-        """The number of the request at the top."""
-        self._in_view: list[Run] = []
+        self._first = (0, 0)
+        """The place of the request at the top."""
+        self._in_view: list[Listed] = []
         self._settled: dict[object, tuple[words.Figures, Row]] = {}
         self._t, self._has_text = 0.0, True
-        self._has_cached = False
-        """Whether the server counts cached tokens. If not, the column's room goes to the flags."""
+        self._empty_columns: tuple[str, ...] = ()
+        """Their room goes to the flags."""
 
     @property
-    def current(self) -> Run | None:
+    def current(self) -> Listed | None:
         return self._picked or next(reversed(self._runs), None)
 
     @property
@@ -56,22 +55,18 @@ class RequestList(Rows):
         return max(1, self.size.height - _CHROME)
 
     def feed(self, duel: Duel, t: float) -> None:
-        if not duel.runs:
-            self._picked, self._settled = None, {}
-        # The first request with each flag stays within reach, however old.
-        watch = watch_of(duel)
-        kept = [hits.first for hits in watch.hits.values()] if watch else []
-        runs = {_number(run): run for run in (*kept, *filter(None, [self._picked]), *duel.runs)}
-        self._runs, self._t = [runs[number] for number in sorted(runs)], t
-        self._has_text = not duel.textless
-        self._has_cached = bool(watch and watch.with_cached_count)
-        self._total = duel.runs_started
+        if isinstance(duel, Requests) and duel.arrived:
+            self._runs, self._t = in_order([*filter(None, [self._picked]), *duel.listed()]), t
+            self._has_text = bool(duel.runs) and not duel.textless
+            self._empty_columns, self._total = words.empty_columns(duel.watch), duel.arrived
+        else:
+            self._runs, self._picked, self._settled = [], None, {}
         self._draw()
 
     def move(self, rows: int) -> None:
         """A move past the end follows the newest again."""
         if run := self.current:
-            place = self._place(_number(run)) + rows
+            place = self._index(place_of(run)) + rows
             self._picked = self._runs[max(0, place)] if place < len(self._runs) else None
             self._draw()
 
@@ -90,8 +85,8 @@ class RequestList(Rows):
     def on_mouse_scroll_down(self) -> None:
         self.move(_WHEEL_ROWS)
 
-    def _place(self, number: int) -> int:
-        return sum(_number(run) < number for run in self._runs)
+    def _index(self, place: tuple[int, int]) -> int:
+        return sum(place_of(run) < place for run in self._runs)
 
     def _draw(self) -> None:
         width, height = self.size
@@ -104,19 +99,21 @@ class RequestList(Rows):
             self._in_view = []
             self.show(boxed(rows, width, height, [title]))
             return
-        place = self._place(_number(current))
-        top = max(0, min(max(self._place(self._first), place - self.page + 1), place, len(self._runs) - self.page))
-        self._in_view, self._first = self._runs[top : top + self.page], _number(self._runs[top])
-        cells = [self._settled.get((_number(run), run.flags)) or _cells(run, self._t) for run in self._in_view]
+        place = self._index(place_of(current))
+        top = max(0, min(max(self._index(self._first), place - self.page + 1), place, len(self._runs) - self.page))
+        self._in_view, self._first = self._runs[top : top + self.page], place_of(self._runs[top])
+        cells = [self._settled.get(_stage(run)) or _cells(run, self._t) for run in self._in_view]
         self._settled = {
-            (_number(run), run.flags): own
+            _stage(run): own
             for run, own in zip(self._in_view, cells, strict=True)
-            if run.flags is not None
+            if isinstance(run, Embedding) or run.flags is not None
         }
-        columns = _Columns(width - 2, len(str(self._total)), cells, self._has_cached)
+        columns = _Columns(width - 2, cells, self._empty_columns)
         rows = [columns.row(" ", words.TITLES, (("flags", "muted"),), "last message" * self._has_text, "muted")]
         for run, (own, flags) in zip(self._in_view, cells, strict=True):
-            said = wording.one_line(run.messages[-1].content, width) if self._has_text and run.messages else ""
+            said = ""
+            if self._has_text and isinstance(run, Run) and run.messages:
+                said = wording.one_line(run.messages[-1].content, width)
             mark, style = ("›", "strong") if run is current else (" ", "plain")
             row = columns.row(mark, own, flags, said, style)
             rows.append(((("".join(text for text, _ in row)), "picked"),) if run is self._picked else row)
@@ -129,15 +126,15 @@ class RequestList(Rows):
 
 
 class _Columns:
-    def __init__(self, width: int, digits: int, cells: list[tuple[words.Figures, Row]], has_cached: bool) -> None:
+    def __init__(self, width: int, cells: list[tuple[words.Figures, Row]], left_out: tuple[str, ...]) -> None:
         self._width, self._gap = width, "  " if width >= _ROOMY_FROM else " "
         model = max(len(own.model) for own, _ in cells)
         self._flags = max(_FLAGS_BESIDE_TEXT, *(width_of(flags) + 2 * len(flags) for _, flags in cells))
-        self._digits = max(2, digits)
+        self._digits = max(2, *(len(own.number) for own, _ in cells))
         self._figures = {
             name: max(least, *(len(getattr(own, name)) for own, _ in cells))
             for name, least in _LEAST_WIDTHS.items()
-            if has_cached or name != "cached"
+            if name not in left_out
         }
         fixed = [self._digits, _TIME_WIDTH, *self._figures.values()]
         room = width - 2 - sum(fixed) - (len(fixed) + 1) * len(self._gap) - _LEAST_FLAGS
@@ -153,25 +150,38 @@ class _Columns:
             (self._gap.join((model, *figures)), style),
         )
         text_from = width_of(row) + self._flags + 2
-        for text, own_style in flags:
-            if (room := self._width - width_of(row) - 2) >= min(len(text), _LEAST_FLAG):
-                row += (("  ", "plain"), (shortened(text, room), own_style))
+        row += _fitted(flags, self._width - width_of(row))
         if (room := self._width - text_from - 1) >= _LEAST_TEXT:
             row = (*padded(row, text_from), (shortened(said, room), "muted"))
         return padded(row, self._width)
 
 
-def _number(run: Run) -> int:
-    return run.started.round
+def _fitted(flags: Row, width: int) -> Row:
+    """The flags that fit whole, and a count of the rest. Only the first is ever cut."""
+    if not flags:
+        return ()
+    for count in range(len(flags), 0, -1):
+        row = tuple((f"  {text}", style) for text, style in flags[:count])
+        if left_out := flags[count:]:
+            row += ((f" +{len(left_out)}", left_out[0][1]),)
+        if width_of(row) <= width:
+            return row
+    text, style = flags[0]
+    return ((shortened(f"  {text}", max(0, width)), style),)
 
 
-def _cells(run: Run, t: float) -> tuple[words.Figures, Row]:
+def _stage(run: Listed) -> object:
+    """A key that changes whenever a settled request's cells do."""
+    return place_of(run), run.flags if isinstance(run, Run) else None
+
+
+def _cells(run: Listed, t: float) -> tuple[words.Figures, Row]:
     own = words.figures(run)
-    if not run.ended:
+    if isinstance(run, Run) and not run.ended:
         waited = f"{max(0, t - (run.sent_t or run.started.t)):.0f} s…"
         doing = f"{wording.plural(run.stream.tokens_so_far, 'token')}…" if run.stream.chunks else f"waiting {waited}"
         return own, ((doing, "chart"),)
-    if run.flags is None:
+    if isinstance(run, Run) and run.flags is None:
         return own, (("counting…", "muted"),)
-    flags = ((flag, "bad" if flag.isupper() else "warning") for flag in words.flags(run))
+    flags = ((flag, "bad" if isinstance(run, Embedding) or flag.isupper() else "warning") for flag in words.flags(run))
     return own, (*flags, *((note, "muted") for note in words.notes(run)))

@@ -19,10 +19,12 @@ from backends.config.loading import Config
 from backends.duel.comparison import Comparison
 from backends.model.errors import UsageError, sentence
 from backends.model.events import AnyEvent, now
+from backends.model.observations import Embedding
 from backends.prompts.saving import save_request
 from tui import wording
 from tui.colours import side_style
 from tui.commands.watch import report as words
+from tui.commands.watch.embedding_screen import EmbeddingScreen
 from tui.commands.watch.headline import headline
 from tui.commands.watch.request_list import RequestList
 from tui.commands.watch.request_screen import REQUEST_KEYS, RequestScreen
@@ -85,7 +87,7 @@ class WatchView(PanesScreen):
 
     def _draw_heads(self, t: float, conversation: Conversation) -> None:
         self.gauges.fit(self._gauge_rows(t))
-        if not self.duel.runs:
+        if not self._has_results:
             self.requests.empty = self._welcome()
         self.requests.feed(self.duel, t)
         self.summary.fit(self._summary_rows())
@@ -119,9 +121,6 @@ class WatchView(PanesScreen):
         if not (watch := watch_of(self.duel)):
             return []
         address, width = wording.one_line(watch.address), min(_WIDEST_TEXT, self.size.width - 4)
-        if embedded := watch.embeddings.states.total():
-            said = f"The app has sent {wording.plural(embedded, 'embedding request')}. Only chats are listed here."
-            return [((line, "plain"),) for line in wrap(said, width)]
         return [
             (("Point your app at ", "plain"), (address, "strong"), (". Its requests appear here.", "plain")),
             (),
@@ -151,7 +150,7 @@ class WatchView(PanesScreen):
         top = [spread(((first, "strong"),), ((count, "warning"),), width)]
         if rest:
             top.append(((shortened(" ".join(rest), width), "strong"),))
-        worst = labelled(("▲", "warning"), (wording.one_line(warnings[0]), "plain"), width, 2) if warnings else [()]
+        worst = labelled(("▲", "warning"), (wording.one_line(warnings[0]), "plain"), width, 3) if warnings else [()]
         return [*top, *worst]
 
     @property
@@ -164,10 +163,11 @@ class WatchView(PanesScreen):
         return action not in ("prompt", "fix") and super().offers(action)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        if action == "results":
+        if action in ("results", "open_request", "move", "page"):
             return self.offers(action) and self._has_results
-        needs_one = action.endswith("_request") or action in ("move", "page")
-        return self.offers(action) and not action.startswith("turn") and (bool(self.duel.runs) or not needs_one)
+        if action in ("save_request", "duel_request"):
+            return self.offers(action) and bool(self.duel.runs)
+        return self.offers(action) and not action.startswith("turn")
 
     def action_move(self, rows: int) -> None:
         self.requests.move(rows)
@@ -179,13 +179,22 @@ class WatchView(PanesScreen):
         self.action_open_request()
 
     def action_open_request(self) -> None:
-        if run := self.requests.current:
+        if isinstance(run := self.requests.current, Embedding):
+            self.app.push_screen(EmbeddingScreen(self.duel, run))
+        elif run:
             offered = (key.action for key in REQUEST_KEYS if self.offers(key.action))
             actions = {action: getattr(self, f"action_{action}") for action in offered}
             self.app.push_screen(RequestScreen(self.duel, run, actions))
 
+    def _current_run(self) -> Run | None:
+        """The request that the list is on. If that has no prompt to save or send, a notice says so."""
+        if isinstance(current := self.requests.current, Embedding):
+            self.notify("llmduel does not keep the texts of an embedding request. Pick a chat request.")
+            return None
+        return current
+
     def action_save_request(self, run: Run | None = None) -> None:
-        if not ((run := run or self.requests.current) and run.request):
+        if not ((run := run or self._current_run()) and run.request):
             return
         stem = f"request-{run.started.round}"
         names = (f"{stem}-{copy}.json" if copy > 1 else f"{stem}.json" for copy in count(1))
@@ -228,7 +237,7 @@ class WatchScreen(WatchView):
     def action_duel_request(self, run: Run | None = None) -> None:
         from tui.commands.watch.request_duel import RequestDuelScreen
 
-        if run := run or self.requests.current:
+        if run := run or self._current_run():
             self.app.push_screen(RequestDuelScreen(self._config, self._comparison.targets["a"], run))
 
 
