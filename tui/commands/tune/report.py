@@ -4,28 +4,24 @@ import json
 import math
 import re
 import shlex
-from collections.abc import Iterator
 
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.run import Run
-from backends.analysis.speed.figure import Figure, Footing, JudgedFigure, Unit
+from backends.analysis.speed.figure import Figure, JudgedFigure, Unit
 from backends.analysis.speed.figures import DECODE, PEAK_RSS, PEAK_VRAM, PREFILL, TTFT
-from backends.analysis.speed.same_work import Basis
 from backends.analysis.speed.verdicts import asked_figures, verdict
-from backends.commands.tune.ranking import Combination, Exclusion, Ranking, ranking_of, visit_of, winner
-from backends.commands.tune.ties import is_tie
+from backends.commands.tune.ranking import Combination, Exclusion, Ranking, ranking_of, visit_of
 from backends.model.errors import Failure
 from backends.model.observations import settings_text, value_text
 from backends.model.requests import Side
 from backends.model.setup import START_SETTINGS, is_start_setting
 from tui import wording
 from tui.commands.tune.json_types import BestJson, CombinationJson, ConfirmationJson, TuneJson
+from tui.commands.tune.sentences import answer, details, losses, name_of
 from tui.reports.charts import Bar, BarChart, Chart, HeatCell, HeatMap
 from tui.reports.duel_charts import figure_title, ratio_chart, ratio_row
 from tui.reports.figure_words import against_baseline, capitalised, cell_text, column_title
-from tui.reports.gaps import gap_clause, reversed_verdict, signed, sureness
-from tui.reports.headline import loss_sentences, ruled_out
 from tui.reports.json_object import rounded
 from tui.reports.json_verdict import ratio_json
 from tui.reports.tables import Row, Table, known_columns, table_of_columns
@@ -56,7 +52,7 @@ class TuneView(View):
         ended = experiment.duel.ended
         ranking = ranking_of(experiment)
         stopped = ["Stopped early."] if ended and ended.cancelled else []
-        return " ".join([_headline(ranking), *_losses(ranking), *stopped])
+        return " ".join([answer(ranking), *losses(ranking), *stopped])
 
     def account(self, experiment: Experiment, detailed: bool) -> Account:
         ranking = ranking_of(experiment)
@@ -64,7 +60,7 @@ class TuneView(View):
         if check := _check_line(experiment, ranking):
             commands["To check that its output is still right"] = check
         return Account(
-            summary=list(_sentences(ranking)),
+            summary=list(details(ranking)),
             method=f"sweep over {', '.join(ranking.grid)}",
             figures=_ranks(ranking, asked_figures(experiment.duel)),
             sections=_grid(ranking),
@@ -111,10 +107,6 @@ class TuneView(View):
         return usual._replace(sent=f"sweep of {one_line(visit_of(experiment.duel).key, 40)}")
 
 
-def _name(combination: Combination) -> str:
-    return one_line(settings_text(combination.settings))
-
-
 def _sides(experiment: Experiment, ranking: Ranking) -> dict[Side, str]:
     """The server, and after a confirming duel the combination that each side had in it."""
     # The last part may be one that failed, and then knows no server.
@@ -122,72 +114,7 @@ def _sides(experiment: Experiment, ranking: Ranking) -> dict[Side, str]:
     server = wording.engine_name(backend) if backend else "not reached"
     if backend and "model" not in ranking.grid:
         server += f" · {one_line(backend.model)}"
-    return {side: f"{server} · {_name(each)}" for side, each in ranking.finalists.items()} or {"a": server}
-
-
-def _headline(ranking: Ranking) -> str:
-    if not ranking.order:
-        return "No combination can be ranked."
-    best, *others = map(_name, ranking.final)
-    figure = ranking.figure
-    on = "" if figure is DECODE else f" in {figure.title}"
-    leading = "Fastest" if figure.verb == "is" else "Least"
-    if not (judged := ranking.verdict):
-        return f"{leading}{on}, but not confirmed: {best}." if others else f"Only {best} can be ranked."
-    if ranking.confirmed:
-        towards_the_best = judged if judged.outcome == "b" else reversed_verdict(judged)
-        gap = gap_clause(figure, towards_the_best, "it", others[0])
-        return f"The best is {best}: {gap}{sureness(towards_the_best)}."
-    if ranking.tie_break:
-        breaker, _ = ranking.tie_break
-        if judged.outcome == "same":
-            return f"Best: {best}. It ties with {others[0]} in {figure.title}, and wins on {breaker.title}."
-        tied = f"cannot be told apart from {others[0]} in {figure.title}{ruled_out(judged)}"
-        return f"Best: {best}, as it wins on {breaker.title}. It {tied}."
-    if judged.outcome == "same":
-        return f"A tie: {best} and {others[0]} have the same {figure.title}."
-    if judged.has_winner:
-        # The challenger lost, so the tie of the best two stands.
-        tied = next(_name(each) for each in ranking.order if each is not ranking.final[0])
-        return f"No confirmed best: {best} and {tied} were not told apart in {figure.title}."
-    if is_tie(judged):
-        return f"No confirmed best: {best} and {others[0]} cannot be told apart{on}{ruled_out(judged)}."
-    return f"{leading}{on}, but not confirmed: {best}."
-
-
-def _losses(ranking: Ranking) -> list[str]:
-    """What else the confirmation showed of the finalists. The headline has any figure that broke a tie."""
-    if not (duel := ranking.confirmation) or not duel.ended:
-        return []
-    names = {side: _name(each) for side, each in ranking.finalists.items()}
-    best = winner(duel)
-    said = [sentence for sentence in loss_sentences(duel, names) if sentence.startswith(f"{names[best]} loses")]
-    for figure in asked_figures(duel)[1:]:
-        if (judged := verdict(duel, figure)).has_winner and judged.outcome != best:
-            said.append(f"{names[best]} loses on {figure.title}.")
-    return said
-
-
-def _sentences(ranking: Ranking) -> Iterator[str]:
-    if ranking.basis is Basis.TEXT and ranking.figure.footing is not Footing.AS_MEASURED:
-        yield "The models' tokens differ in size, so they are ranked by text per second, and not by tok/s."
-    if (duel := ranking.confirmation) and (judged := ranking.verdict):
-        rounds = wording.plural(len({run.started.round for run in duel.measured()}), "round")
-        if ranking.confirmed:
-            yield f"A fresh duel of {rounds} confirmed that."
-        elif judged.ratio:
-            yield f"In a fresh duel of {rounds}, the leader was at {signed(judged.ratio)}%{sureness(judged)}."
-        if ranking.tie_break:
-            breaker, on_breaker = ranking.tie_break
-            yield f"{gap_clause(breaker, on_breaker, 'The leader', 'the runner-up')}{sureness(on_breaker)}."
-        elif judged.outcome == "a":
-            yield f"That reverses the ranking, in which {_name(ranking.order[0])} led."
-        elif judged.outcome == "undecided":
-            yield f"The duel gave no verdict: {judged.reason}."
-        if ranking.retried:
-            yield "With both up, one failed, swapped or left the GPU, so the duel was run again, one at a time."
-    if ranking.order and (unseen := ranking.final[0].unconfirmed):
-        yield f"llmduel cannot see whether {one_line(', '.join(unseen))} took effect."
+    return {side: f"{server} · {name_of(each)}" for side, each in ranking.finalists.items()} or {"a": server}
 
 
 def _reason(combination: Combination) -> str | None:
@@ -284,7 +211,7 @@ def _marks(each: Combination) -> tuple[str, ...]:
 
 def _bars(ranking: Ranking) -> BarChart:
     bars = [
-        Bar("", "a", _name(each), each.values[ranking.figure.key], _figure_text(ranking, each), _marks(each))
+        Bar("", "a", name_of(each), each.values[ranking.figure.key], _figure_text(ranking, each), _marks(each))
         for _, each in _in_order(ranking)
     ]
     note = "The best come first. Each ran alone, and only the duel of the best two tests a gap."
@@ -310,7 +237,7 @@ def _heat_map(ranking: Ranking) -> HeatMap:
 def _confirmation(ranking: Ranking) -> list[Chart]:
     if not (ranking.confirmation and ranking.verdict):
         return []
-    runner_up, leader = map(_name, ranking.finalists.values())
+    runner_up, leader = map(name_of, ranking.finalists.values())
     figures = [ranking.figure, *([ranking.tie_break[0]] if ranking.tie_break else [])]
     judged = {figure: verdict(ranking.confirmation, figure) for figure in figures}
     ratios = [ratio_row(figure.title, each, against_baseline(each, figure), "a") for figure, each in judged.items()]
@@ -326,7 +253,7 @@ def _start_command(ranking: Ranking) -> dict[str, str]:
     if best.command:
         fields = json.dumps(sent, ensure_ascii=False).removeprefix("{").removesuffix("}")
         comment = f"  # in each request: {fields}" if sent else ""
-        return {f"To start it with {_name(best)}": wording.escape_controls(best.command + comment)}
+        return {f"To start it with {name_of(best)}": wording.escape_controls(best.command + comment)}
     if sent != best.settings:
         return {}
     flags = shlex.join(word for name, value in sent.items() for word in ("--set", settings_text({name: value})))
