@@ -98,8 +98,9 @@ def side_names(duel: Duel) -> dict[Side, str]:
 
 
 def spoken_names(duel: Duel) -> dict[Side, str]:
-    """For a sentence, where a bare "A" could be the article: "A (Ollama)"."""
-    return {side: f"{side.upper()} ({label})" if label else side.upper() for side, label in side_labels(duel).items()}
+    """For a sentence, where a bare "A" could be the article: "A (Ollama)", or "Side A" with no label."""
+    labels = side_labels(duel)
+    return {side: f"{side.upper()} ({label})" if label else f"Side {side.upper()}" for side, label in labels.items()}
 
 
 def round_name(run: Run, turn: int = 1) -> str:

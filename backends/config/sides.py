@@ -81,7 +81,7 @@ def _check_start_options(config: Config, sides: Mapping[Side, Target]) -> None:
             if not any(sides[side].managed for side in meant):
                 raise UsageError(
                     f"{OPTIONS[name].flag} is for a server that llmduel starts, "
-                    f"and {meant[0].upper()} is already running.",
+                    f"and side {meant[0].upper()} is already running.",
                     "Name a build or a program in its place, such as llama.cpp@9222 or ./llama-server.",
                 )
             if name == "args" and not any(can_set(sides[side], ARG) for side in meant):

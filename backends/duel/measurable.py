@@ -35,7 +35,9 @@ def refuse_unmeasurable(plan: Plan, duel: Duel) -> None:
 def _refuse_prefill(run: Run) -> None:
     read = run.usage.prompt_tokens
     if read is None:
-        raise UsageError(f"{run.side.upper()} does not count the prompt, so it has no prefill speed.", "Use --on ttft.")
+        raise UsageError(
+            f"Side {run.side.upper()} does not count the prompt, so it has no prefill speed.", "Use --on ttft."
+        )
     if (fresh := read - (run.usage.cached_tokens or 0)) < metrics.MIN_PREFILL_TOKENS and not metrics.cache_hit(run):
         raise too_short_for_prefill(f"{fresh:,}")
 

@@ -200,7 +200,7 @@ class RoundScheduler:
         for varied in plan.step.varied if plan.step else ():
             if sum(varied in backend.ignored for backend in backends) < len(self._sessions):
                 continue
-            nobody = {1: "A does not read", 2: "Neither side reads"}.get(len(self._sessions), "No side reads")
+            nobody = {1: "The server does not read", 2: "Neither side reads"}.get(len(self._sessions), "No side reads")
             raise UsageError(
                 f"{nobody} {varied} on this route, so every point would measure the same.",
                 advice_on_ignored(backends[0], "a", varied),

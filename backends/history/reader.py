@@ -20,10 +20,15 @@ from backends.recordings.sharing import LongTexts, PromptContinued, PromptShared
 
 _FIRST_WITH_STEPS = 4
 _HEADER_BYTES = 10_000
+_DUEL_STARTED = b'{"event":"duel_started"'
 _Line = AnyEvent | ImageStored | PromptShared | PromptContinued
 
 if sys.platform != "win32":
     import fcntl
+
+
+class _Turn(msgspec.Struct):
+    turn: int = 1
 
 
 def is_being_written(path: Path) -> bool:
@@ -44,6 +49,16 @@ def is_recording(path: Path) -> bool:
             with path.open("rb") as file:
                 return bool(_header(file).llmduel)
     return False
+
+
+def turns_in(path: Path) -> set[int]:
+    """The numbers of the turns that a recording holds. Only the lines that start a duel are decoded, to be quick."""
+    turns = set()
+    with contextlib.suppress(OSError, ValueError, RecursionError), path.open("rb") as file:
+        for line in file:
+            if line.startswith(_DUEL_STARTED):
+                turns.add(msgspec.json.decode(line, type=_Turn).turn)
+    return turns
 
 
 def _header(file: BinaryIO) -> Header:

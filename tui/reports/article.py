@@ -79,7 +79,7 @@ def article_of(experiment: Experiment) -> Article:
         title=title,
         lede=lede,
         summary=list(filter(None, (rest, *report.summary))),
-        alarms=[(entry.label, _opening(entry.message, _ALARM_CHARS)[0]) for entry in alarms],
+        alarms=[(entry.kind, _opening(entry.message, _ALARM_CHARS)[0]) for entry in alarms],
         charts=charts,
         further_charts=further,
         tables=_for_the_page(page.tables, report),
@@ -127,7 +127,7 @@ def _alarms(subject: Experiment, entries: list[Entry]) -> list[Entry]:
 def _credit(subject: Experiment, report: Report, alarms: list[Entry]) -> str:
     started, version = subject.parts[0].started, subject.duel.machine.get("llmduel", "")
     models = dict.fromkeys(backend.model for part in subject.parts for backend in part.backends.values())
-    warned = dict.fromkeys(entry.code or entry.label for entry in alarms)
+    warned = dict.fromkeys(entry.code or entry.kind for entry in alarms)
     facts = (
         f"Warning: {', '.join(warned)}" if warned else "",
         ", ".join(filter(None, models)),

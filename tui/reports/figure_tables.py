@@ -14,6 +14,7 @@ from backends.model.requests import Side
 from tui import wording
 from tui.reports.ceiling import ceiling_notes, ceiling_rows
 from tui.reports.figure_words import against_baseline, outcome, p95_text, side_text
+from tui.reports.gaps import change_cell
 from tui.reports.tables import Row, Table
 from tui.wording import DASH
 
@@ -32,7 +33,7 @@ def figures_table(duel: Duel, detailed: bool) -> Table:
     rows += ceiling_rows(duel, duel.sides) + run_rows(duel, summaries, detailed)
     header = ("median", *wording.side_names(duel).values())
     if duel.candidates:
-        header += ("B / A (95%)", "verdict")
+        header += ("B vs A (95%)", "verdict")
     caption = " · ".join(filter(None, (_footings(judged), *ceiling_notes(duel))))
     return side_by_side(header, rows, len(summaries), caption)
 
@@ -59,13 +60,13 @@ def figure_rows(
     detailed: bool = False,
     in_words: Callable[[Verdict, JudgedFigure], str] = outcome,
 ) -> list[Row]:
-    """For each figure that is known: its title, each side's value, and the ratio and outcome of any verdict."""
+    """For each figure that is known: its title, each side's value, and the gap and outcome of any verdict."""
     rows = []
     for figure in figures:
         cells = [_title(figure, sides), *_values(figure, sides, detailed)]
         is_known = any(side.value(figure) is not None for side in sides)
         if is_known and isinstance(figure, JudgedFigure) and figure.key in judged:
-            cells += [wording.ratio(judged[figure.key]), in_words(judged[figure.key], figure)]
+            cells += [change_cell(judged[figure.key]), in_words(judged[figure.key], figure)]
         rows.append(Row(tuple(cells), "minor" if figure.minor else "main"))
         if detailed and isinstance(figure, JudgedFigure) and figure.group is Group.SPEED:
             rows.append(Row(("p95", *(p95_text(figure, side) for side in sides)), "minor"))
@@ -110,12 +111,12 @@ def _known(rows: Iterable[Row], sides: int) -> list[Row]:
 
 
 def _footings(judged: Mapping[str, Verdict]) -> str:
-    """Names each ratio that is not simply that of the medians beside it."""
+    """Names each gap that is not simply that of the medians beside it."""
     notes = []
     for figure in judged_figures():
         footing = wording.footing(judged[figure.key])
         if footing and judged[figure.key].ratio and figure.footing is not Footing.AS_MEASURED:
-            notes.append(f"B / A of {figure.title}{footing}")
+            notes.append(f"B vs A in {figure.title}{footing}")
     return " · ".join(notes)
 
 
@@ -148,13 +149,13 @@ def _prompt(duel: Duel, side: Side) -> str:
 
 
 def by_prompt_tables(duel: Duel, detailed: bool) -> dict[str, Table]:
-    """With several prompts: a table for each figure that was asked for, with the ratio on each prompt or kind."""
+    """With several prompts: a table for each figure that was asked for, with the gap on each prompt or kind."""
     groups = prompt_groups(duel)
     if not duel.candidates or not 2 <= len(groups) <= _MOST_GROUPS[detailed]:
         return {}
     header = ["prompt", "rounds"]
     for side in duel.candidates:
-        header += [f"{side.upper()} / A (95%)", side.upper()]
+        header += [f"{side.upper()} vs A (95%)", side.upper()]
     tables = {}
     for figure in asked_figures(duel):
         rows = [_group_row(duel, figure, group, place) for place, group in enumerate(groups, 1)]
@@ -171,5 +172,5 @@ def _group_row(duel: Duel, figure: JudgedFigure, group: PromptGroup, place: int)
     cells = [name, str(len(runs))]
     for side in duel.candidates:
         judged = verdict(duel, figure, side, group)
-        cells += [DASH if judged.unfair else wording.ratio(judged), against_baseline(judged, figure)]
+        cells += [DASH if judged.unfair else change_cell(judged), against_baseline(judged, figure)]
     return Row(tuple(cells))

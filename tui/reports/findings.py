@@ -24,7 +24,6 @@ _PARTICULARS = re.compile(r"“[^”]*”|\b\d[\d,.]*\b|\b[A-Z]\b")
 @dataclass(frozen=True)
 class Entry:
     kind: Literal["failure", "warning", "note"]
-    label: str
     message: str
     advice: str = ""
     log: str = ""
@@ -38,38 +37,40 @@ def finding_entries(experiment: Experiment) -> list[Entry]:
 
 def _failures(experiment: Experiment) -> Iterator[Entry]:
     duel = experiment.duel
-    alike: dict[tuple[str, str], list[tuple[Duel, Failure]]] = {}
+    alike: dict[tuple[Side | None, str], list[tuple[Duel, Failure]]] = {}
     for part in experiment.parts:
-        for label, failure in _failures_at(part):
-            alike.setdefault((label, failure.message), []).append((part, failure))
+        for side, failure in _failures_at(part):
+            alike.setdefault((side, failure.message), []).append((part, failure))
     # A side can fail before it has had a run.
     for side, failure in duel.failures.items():
         if failure.log or all(message != failure.message for _, message in alike):
-            alike.setdefault((f"{side.upper()} failed", failure.message), [(duel, failure)])
-    logs_shown: set[tuple[str, str]] = set()
-    for (label, message), cases in list(alike.items())[:_MOST_FAILURES]:
+            alike.setdefault((side, failure.message), [(duel, failure)])
+    logs_shown: set[tuple[Side | None, str]] = set()
+    for (side, message), cases in list(alike.items())[:_MOST_FAILURES]:
         places = view_of(experiment).places([part for part, _ in cases])
         where = f"At {places}: " if places else ""
         log = next((failure.log for _, failure in cases if failure.log), "")
-        log = "" if (label, log) in logs_shown else log
-        logs_shown.add((label, log))
-        _, first = cases[0]
-        text = escape_controls(where + sentence(message))
-        yield Entry("failure", label, text, escape_controls(first.advice), escape_controls(log))
+        log = "" if (side, log) in logs_shown else log
+        logs_shown.add((side, log))
+        part, first = cases[0]
+        who = f"{wording.spoken_names(part)[side]} failed{places and f' at {places}'}: " if side else where
+        text = escape_controls(who + sentence(message))
+        yield Entry("failure", text, escape_controls(first.advice), escape_controls(log))
     if len(alike) > _MOST_FAILURES:
         more = wording.plural(len(alike) - _MOST_FAILURES, "more failure")
-        yield Entry("failure", "failed", f"And {more}.", "The CSV and the JSON list every run.")
+        yield Entry("failure", f"And {more}.", "The CSV and the JSON list every run.")
 
 
-def _failures_at(part: Duel) -> Iterator[tuple[str, Failure]]:
+def _failures_at(part: Duel) -> Iterator[tuple[Side | None, Failure]]:
+    """Each with its side, or with None where the whole duel failed."""
     if part.ended and part.ended.failure:
-        yield "failed", part.ended.failure
+        yield None, part.ended.failure
     for run in part.runs:
         if run.failure:
-            yield f"{run.side.upper()} failed", run.failure
+            yield run.side, run.failure
     for side, found in part.context_reports.items():
         if found.failure:
-            yield f"{side.upper()} failed", found.failure
+            yield side, found.failure
 
 
 def warning_lines(experiment: Experiment, found: Iterable[Finding]) -> list[str]:
@@ -103,7 +104,7 @@ def _entry(experiment: Experiment, code: str, group: list[Finding]) -> Entry:
         messages.append(_message(experiment, own, others))
     message, advice = " ".join(messages), _advice(list(firsts.values()))
     severity = group[0].severity
-    return Entry(severity, severity, escape_controls(f"{code}: {message}"), escape_controls(advice), code=code)
+    return Entry(severity, escape_controls(f"{code}: {message}"), escape_controls(advice), code=code)
 
 
 def _message(experiment: Experiment, own: list[Finding], others: list[Finding]) -> str:
@@ -160,21 +161,20 @@ def _labelled(experiment: Experiment, finding: Finding) -> Finding:
         return finding
     parts = subject_of(experiment).parts
     part = next((part for part in parts if part.step.name == finding.place), parts[-1])
-    label = wording.side_labels(part).get("a")
-    name = f"A ({label})" if label else "Side A"
+    name = wording.spoken_names(part).get("a", "Side A")
     return replace(finding, summary=name + finding.summary.removeprefix("A"))
 
 
 def _notes(experiment: Experiment) -> Iterator[Entry]:
     """The prompts that could not be checked, and llmduel's own notices."""
     doubts: dict[str, list[str]] = {}
-    for side in experiment.duel.sides:
+    for side, name in wording.spoken_names(experiment.duel).items():
         checks = (check_prompt(run) for part in experiment.parts for run in part.measured(side) if run.ok)
         if doubt := next((check.reason for check in checks if check.state == "unknown"), None):
-            doubts.setdefault(doubt, []).append(side.upper())
+            doubts.setdefault(doubt, []).append(name)
     for doubt, sides in doubts.items():
         message = f"Cannot tell whether {wording.listed(sides)} read the whole prompt: {doubt.rstrip('.')}."
-        yield Entry("note", "note", escape_controls(message))
+        yield Entry("note", escape_controls(message))
     for part in experiment.parts:
         for notice in part.notices:
-            yield Entry("note", "note", escape_controls(sentence(notice.message)), escape_controls(notice.advice))
+            yield Entry("note", escape_controls(sentence(notice.message)), escape_controls(notice.advice))

@@ -94,9 +94,12 @@ def percent(share: float) -> str:
 
 
 def change_cell(judged: Verdict) -> str:
-    """The ratio as a change, with its interval: "+25% (+23 to +27)"."""
+    """The ratio as a change, with its interval: "+25% (+23 to +27)". From twofold it is a factor, as in a headline."""
     if judged.ratio is None:
         return DASH
+    if judged.ratio >= _TWOFOLD:
+        factor = f"{judged.ratio:.1f}×"
+        return f"{factor} ({judged.low:.2f}–{judged.high:.2f})" if judged.low and judged.high else factor
     change = f"{signed(judged.ratio)}%"
     return f"{change} ({signed(judged.low)} to {signed(judged.high)})" if judged.low and judged.high else change
 

@@ -37,7 +37,7 @@ def duel_headline(duel: Duel, on_screen: bool = False) -> str:
 
 def loss_sentences(duel: Duel, names: dict[Side, str] | None = None) -> list[str]:
     """A sentence for each side that clearly loses to another on figures that were not asked for."""
-    names = names or {side: side.upper() for side in duel.sides}
+    names = names or {side: side.upper() for side in duel.sides} | {"a": wording.spoken_names(duel)["a"]}
     sentences = []
     for side in duel.candidates:
         losses = list(other_losses(duel, side))

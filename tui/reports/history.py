@@ -8,6 +8,7 @@ from backends.analysis.setups.labels import distinctions, given_labels
 from backends.analysis.setups.short_names import short_names
 from backends.history.damage import refusing_damage
 from backends.history.library import Entry
+from backends.history.reader import turns_in
 from backends.model.errors import UsageError
 from backends.model.requests import Messages
 from tui import wording
@@ -29,8 +30,10 @@ def history_row(entry: Entry, prompt_chars: int) -> tuple[str, ...]:
 
 def _cells(entry: Entry, prompt_chars: int) -> tuple[str, ...]:
     duel = entry.opening.duel
+    turns = len(turns_in(entry.path)) if duel.is_turn else 1
     # The view names the command, and a plain duel needs no name.
-    row = view_of(entry.opening).history_row(entry.opening, HistoryRow(list(_names(duel)), ""))
+    kind = f"chat of {turns} turns" if turns > 1 else ""
+    row = view_of(entry.opening).history_row(entry.opening, HistoryRow(list(_names(duel)), kind))
     sent = ": ".join(filter(None, (row.sent, _prompt(duel, prompt_chars))))
     first, *others = row.names
     second = others[0] if others else ""

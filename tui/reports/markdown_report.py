@@ -57,7 +57,7 @@ def _paragraphs(experiment: Experiment) -> Iterator[str]:
     if report.findings:
         yield "### Findings"
     for entry in report.findings:
-        yield f"- **{entry.label}** {inline(clipped(f'{entry.message} {entry.advice}', _FINDING_CHARS))}"
+        yield f"- **{entry.kind}** {inline(clipped(f'{entry.message} {entry.advice}', _FINDING_CHARS))}"
         if entry.log:
             yield textwrap.indent(block(clipped(entry.log, _FINDING_CHARS)), "  ")
     if report.forks:

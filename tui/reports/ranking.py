@@ -26,6 +26,7 @@ from tui.reports.figure_words import (
     side_cell,
     side_text,
 )
+from tui.reports.gaps import change_cell
 from tui.reports.tables import Column, Table, known_columns, table_of_columns
 
 RANKED_FROM = 3
@@ -48,8 +49,8 @@ class Standing(Struct, frozen=True):
     warned: bool
 
     @property
-    def ratio(self) -> str:
-        return wording.ratio(self.verdict) if self.verdict else _BASELINE
+    def gap(self) -> str:
+        return change_cell(self.verdict) if self.verdict else _BASELINE
 
     @property
     def value(self) -> float | None:
@@ -113,7 +114,7 @@ def ranked_table(duel: Duel) -> Table:
         (column_title(beside), [side_cell(beside, each.summary) for each in standings]),
         memory_column(standings),
         (column_title(lead), [each.cell for each in standings]),
-        (f"{short_title(lead)} vs A (95%)", [each.ratio for each in standings]),
+        (f"{short_title(lead)} vs A (95%)", [each.gap for each in standings]),
     ]
     outcomes = [" ".join(each.flags) or each.outcome for each in standings]
     caption = _ranked_caption(duel, standings)
@@ -189,7 +190,7 @@ def _figure_table(duel: Duel, figure: JudgedFigure, standings: list[Standing]) -
     figures = [
         ("median", [side_text(figure, each.summary) for each in standings]),
         ("p95", [p95_text(figure, each.summary) for each in standings]),
-        ("ratio to A (95%)", [wording.ratio(each) if each else _BASELINE for each in judged]),
+        ("vs A (95%)", [change_cell(each) if each else _BASELINE for each in judged]),
     ]
     outcomes = [against_baseline(each, figure) if each else "" for each in judged]
     return table_of_columns([_names(standings)], known_columns(figures), [("verdict", outcomes)])

@@ -32,7 +32,7 @@ _LEVELS = {"close": "", "shifted": "yellow", "far": "bold red", "fork": "bold re
 _MOST_FORKS = 2
 _BLOCKS = dict(zip(SIDES, cycle("█▒"), strict=False))
 _BAR_CELLS, _BAR_LABEL_CELLS, _ROW_TITLE_CELLS, _HEADER_CELLS = 30, 24, 26, 11
-_RATIO_CELLS, _CHANGE_CELLS = len("1.17 (1.14–1.21)"), len("+117% (+104 to +131)")
+_FIGURE_CELLS, _GAP_CELLS = 16, len("same: +1% (−2 to +3)")
 _REPEATS = {
     True: "{each} gives the same reply to the same prompt.",
     False: "{each} gives different replies to the same prompt.",
@@ -54,7 +54,7 @@ def closing_table(
     report = report_of(redacted(experiment), detailed)
     verdict = [
         Text(report.headline, "bold", no_wrap=piped, overflow="ignore" if piped else None),
-        *map(Text, report.summary),
+        *map(Text, (*_which_turn(experiment), *report.summary)),
     ]
     figures = _figures(report, colours)
     if not detailed and report.forks:
@@ -64,6 +64,12 @@ def closing_table(
         verdict += _warnings_below(report.findings)
     commands = [part for title, line in report.commands.items() for part in _command(title, line)]
     return Group(*verdict, Text(), *figures, findings, *commands)
+
+
+def _which_turn(experiment: Experiment) -> Iterator[str]:
+    if (turn := experiment.duel.turn) > 1:
+        others = " The Markdown and HTML reports show every turn." if experiment.earlier_turns else ""
+        yield f"These figures are of the chat's last turn alone, turn {turn}.{others}"
 
 
 def _figures(report: Report, colours: Colours) -> list[RenderableType]:
@@ -134,19 +140,20 @@ def drawn_table(table: Table, styles: Mapping[str, str] | None = None) -> RichTa
     widest = max(map(cell_len, (table.header[0], *titles)))
     drawn.add_column(Text(table.header[0]), overflow="fold", width=min(widest, _ROW_TITLE_CELLS))
     columns = [list(map(cell, titles))]
-    # Figures get more room where no verdict has to fit beside them.
-    widest_figure = _CHANGE_CELLS if len(table.header) - 1 in table.numeric else _RATIO_CELLS
     figure_titles = [table.header[place] for place in table.numeric if place < len(table.header)]
     for place, title in enumerate(table.header[1:], 1):
         texts = [row.cells[place] for row in table.rows]
-        figure_widths = [width for width in map(cell_len, texts) if width <= widest_figure]
+        # A gap needs more room than a figure, which gets as much only where no verdict has to fit beside it.
+        is_roomy = title.endswith("(95%)") or len(table.header) - 1 in table.numeric
+        most = _GAP_CELLS if is_roomy else _FIGURE_CELLS
+        figure_widths = [width for width in map(cell_len, texts) if width <= most]
         if place in table.numeric:
             # A side's label gives way, as it stands in full above the table. So do words in a figure's place.
             room = max([_HEADER_CELLS, *figure_widths])
             drawn.add_column(cell(title, _narrow_title(title, figure_titles, room)), justify="right", no_wrap=True)
             texts = [fill(text, room, break_long_words=False) if cell_len(text) > room else text for text in texts]
         else:
-            # Between the figures and the verdict stands a ratio, which must not be split.
+            # Between the figures and the verdict stands a gap, which must not be split.
             before_verdict = bool(table.numeric) and place < len(table.header) - 1
             drawn.add_column(cell(title), overflow="fold", no_wrap=before_verdict and len(figure_widths) == len(texts))
         columns.append(list(map(cell, texts)))
@@ -168,7 +175,7 @@ def _narrow_title(title: str, titles: list[str], room: int) -> str:
 
 def _warnings_below(entries: list[Entry]) -> list[Text]:
     """One line that names the failures and the warnings, or none."""
-    names = list(dict.fromkeys(entry.code or entry.label for entry in entries if entry.kind != "note"))
+    names = list(dict.fromkeys(entry.code or entry.kind for entry in entries if entry.kind != "note"))
     if not names:
         return []
     return [Text.assemble(("▲ ", _STYLES["warning"]), f"Below the figures: {', '.join(names)}.")]
@@ -180,7 +187,7 @@ def _findings(entries: list[Entry], links: Mapping[str, str]) -> RichTable:
     table.add_column(overflow="fold")
     for entry in entries:
         text = Text.assemble(entry.message, " ", (entry.advice, "dim"))
-        label = Text(entry.label, _STYLES[entry.kind])
+        label = Text(entry.kind, _STYLES[entry.kind])
         if link := links.get(entry.code):
             text.append(" ").append(f"→ {link}".replace(" ", "\N{NO-BREAK SPACE}"), "underline")
             for part in (label, text):

@@ -112,7 +112,7 @@ def test_any_mix_of_odd_tokens_can_be_graded_and_reported_and_equal_replies_neve
         assert not qualities(duel_of((shared, shared)))["b"].forks
         duel = duel_of((shared + tokens(), shared + tokens()))
         assert all(math.isfinite(kl) and kl >= 0 for pair in qualities(duel)["b"].pairs for kl in pair.kls)
-        assert "Quality" in export(duel, "md").decode()
+        assert "quality check" in export(duel, "md").decode()
 
 
 def test_a_check_in_which_a_never_ends_says_that_stopping_was_not_seen():
@@ -133,6 +133,8 @@ def test_the_report_says_which_side_ended_and_what_to_check(private):
     duel = duel_of(*[(words(LIMIT), words(3))] * 3)
     duel.private = private
     said, found = export(duel, "md").decode(), json.loads(export(duel, "json"))["quality"]["b"]
-    assert "B is damaged: B ends its reply where A goes on, on 3 of 3 prompts." in said and "ended its reply" in said
+    assert (
+        "B (b) is DAMAGED: B ends its reply where A goes on, on 3 of 3 prompts." in said and "ended its reply" in said
+    )
     assert (found["cause_code"], found["forks"][0]["ended"], found["forks"][0]["position"]) == ("ends_early", "b", 3)
     assert "end token" in findings(duel)[0].advice and "ended its reply" in export(duel, "html").decode()

@@ -137,8 +137,8 @@ def test_each_prompt_has_its_own_ratio_beside_the_blend():
         duel.round_at(number, 50, 50 * ratio * rng.gauss(1, 0.002), prompt=prompt)
     rows = report_of(duel).sections["By prompt: decode speed"].rows
     assert [(row.cells[0], row.cells[2][:4], row.cells[3]) for row in rows] == [
-        ("1 code", "0.58", "slower"),
-        ("2 poem", "0.89", "slower"),
+        ("1 code", "−42%", "slower"),
+        ("2 poem", "−11%", "slower"),
     ]
 
 
@@ -225,7 +225,7 @@ def test_a_side_that_fails_leaves_the_others_their_table_by_prompt():
     for number, prompt in enumerate(("code", "poem"), 1):
         for side, status in zip("abc", ("ok", "ok", "error"), strict=True):
             duel.run(side, number, prompt=prompt, status=status, output_tokens=3)
-    assert [row.cells[2] for row in report_of(duel).sections["By prompt: decode speed"].rows] == ["1.00", "1.00"]
+    assert [row.cells[2] for row in report_of(duel).sections["By prompt: decode speed"].rows] == ["0%", "0%"]
 
 
 @pytest.mark.parametrize(

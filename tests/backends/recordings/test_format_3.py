@@ -16,7 +16,7 @@ from tests.support.in_process import llmduel_here
 RELEASED = Path(__file__).with_name("format-3")
 # For each recording: what `history` calls it, and the result that `replay` tells.
 RECORDINGS = {
-    "run": ("Describe the harbour", "2.02"),
+    "run": ("Describe the harbour", "2.0×"),
     "sweep": ("sweep of prompt_tokens", "TRUNCATED"),
     "sweep-concurrency": ("sweep of concurrency", "109.6"),
     "sweep-one-side": ("sweep of threads,arg:--turbo", "threads=2 arg:--turbo=on"),
@@ -88,7 +88,6 @@ def test_each_format_is_exported_with_and_without_text(name, format):
     if format in ("md", "html"):
         _, result = RECORDINGS[name]
         # The page gives a duel's gap in per cent.
-        result = "+102%" if (name, format) == ("run", "html") else result
         assert result in whole and result in private
 
 

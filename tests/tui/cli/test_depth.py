@@ -1,6 +1,7 @@
 """`llmduel sweep --over depth=...`, through the real command. The scripted servers' tokens are bytes."""
 
 import json
+import re
 
 import pytest
 
@@ -72,13 +73,15 @@ def test_a_cache_that_is_not_reused_is_named_and_gives_no_prefill_speed(caching,
 def test_a_change_of_lead_is_placed_between_two_depths(caching):
     result, said = sweep(caching(), caching(decode_tps=lambda tokens: 125 if tokens < 2000 else 80))
     assert [point["verdicts"]["decode_tps"]["outcome"] for point in result["sweep"]["points"]] == ["b", "b", "a"]
-    assert "The lead changes between depth 1K and 4K: B decodes 25% faster than A at 1K, and A 25% faster at 4K" in said
+    assert "The lead changes between depth 1K and 4K: " in said
+    assert re.search(r"B \(\S+\) decodes 25% faster at 1K, and A \(\S+\) 25% faster at 4K", said)
+    assert said.index("B +25%") < said.index("A +25%")
 
 
 def test_a_gap_that_grows_is_told_from_its_first_depth_to_its_last(caching):
     faster = caching(decode_tps=lambda tokens: 100 if tokens < 2000 else 117)
     _, said = sweep(caching(), faster, over="depth=1024,4096")
-    assert "B's lead over A in decode speed grows with depth: under " in said
+    assert re.search(r"The lead of B \(\S+\) over A \(\S+\) in decode speed grows with depth: under ", said)
     assert "% at 1K, 17% at 4K (95% interval: " in said
 
 
@@ -96,7 +99,7 @@ def test_a_side_stops_where_its_context_ends_and_the_other_goes_on(caching, engi
     assert sum(len(str(exchange.messages)) > 2048 for exchange in short.script.exchanges) == 1
     assert {(code, "b"), ("workload_too_long", "b")} <= codes(result)
     assert said.index("does not hold a depth of 6,000") < said.index("depth=3000")
-    assert "B stops at depth 3,000" in said
+    assert re.search(r"B \([^)]+\) stops at depth 3,000", said)
 
 
 def test_a_running_ollama_is_asked_for_room_unless_the_user_chose(caching):

@@ -71,7 +71,7 @@ def test_a_started_server_gets_room_for_the_longest_workload_unless_it_was_given
     first, second = write_program("first"), write_program("second")
     flags = ("--over", "workload=chat,5000", "--context", "b:2048", "--rounds", 1, "--model", "m.gguf")
     done = llmduel_here("sweep", first, second, *flags)
-    assert "To hold the longest workload, A will start with a context of 6,144." in done.stderr
+    assert "To hold the longest workload, side A will start with a context of 6,144." in done.stderr
 
 
 def test_a_server_with_one_model_is_not_held_against_the_others_models(serve, two_ollamas):
@@ -188,7 +188,7 @@ def test_a_queue_at_some_points_of_a_grid_is_told_with_those_points(serve, monke
     server = serve(chunks=("word ",) * 8, **paced())
     monkeypatch.setattr(points, "_served_at_once", lambda batch: min(len(batch), batch[0].settings["top_k"]))
     _, said = result("sweep", server, "--over", "top_k=1,2", "--over", "concurrency=1,2", "--rounds", 1)
-    assert "A queues at top_k=1 concurrency=2. A queues at top_k=1 concurrency=2: of 2 requests" in said
+    assert "A (Ollama) queues at top_k=1 concurrency=2. A (Ollama) queues at top_k=1 concurrency=2: of 2" in said
 
 
 def test_a_side_takes_on_settings_at_the_next_point_if_their_source_did_not_start():

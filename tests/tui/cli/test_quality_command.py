@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 
 from tests.support.driving import llmduel
 from tests.support.in_process import llmduel_here
@@ -34,7 +35,9 @@ def test_without_logprobs_a_side_whose_replies_are_clearly_worse_still_fails_the
     sides = serve(), serve(), serve(chunks=("Uno", "<|im_end|>", "dos"))
     done = llmduel("quality", *sides, "--workload", "mine.jsonl", "--fail-on", "quality_damaged")
     said = " ".join(done.stdout.split())
-    assert done.returncode == 1 and "are not graded; but the replies of C are clearly WORSE than A's." in said
+    assert done.returncode == 1 and re.match(
+        r"The replies of C \(\S+\) are clearly WORSE than A's.* are not graded", said
+    )
     assert "3 of 3 none" in said and "3 with a special token prompt 1: Uno<|im_end|>dos" in said
     assert "3 with a special token" in (private := llmduel("report", "--no-text").stdout) and "Uno" not in private
 
@@ -42,7 +45,7 @@ def test_without_logprobs_a_side_whose_replies_are_clearly_worse_still_fails_the
 def test_nothing_is_sent_to_the_others_when_a_never_answers(serve, dead_url):
     b = model(serve)
     done = llmduel("quality", dead_url, b)
-    assert done.returncode == 3 and "B has no grade: A failed." in done.stdout and not b.runs
+    assert done.returncode == 3 and "B (Ollama) has no grade: A failed." in done.stdout and not b.runs
 
 
 def test_one_side_is_too_few(dead_url):

@@ -29,7 +29,7 @@ FIRST_GAP = JudgedFigure(
     of=lambda run: run.stream.gaps_s[0] * 1000 if run.stream.gaps_s else None,
     voided_by=(Unfair.CACHE_HIT,),
 )
-ROW = "first gap 100 ms 50 ms 0.50 (0.50–0.50) B is faster"
+ROW = "first gap 100 ms 50 ms −50% (−50 to −50) B is faster"
 
 
 @pytest.fixture(autouse=True)
@@ -68,7 +68,7 @@ def test_it_has_a_row_in_the_terminal_markdown_and_html():
 
 def test_with_three_sides_it_has_a_table_of_its_own():
     _, _, table = export(played(10, 20, 40), "md").decode().partition("### First gap")
-    assert "25 ms | 0.25 (0.25–0.25) | faster" in table.partition("###")[0]
+    assert "25 ms | −75% (−75 to −75) | faster" in table.partition("###")[0]
 
 
 def test_it_is_the_last_column_of_the_csv():
@@ -94,7 +94,7 @@ async def test_it_has_a_row_on_the_screen(monkeypatch):
     Path("folder").mkdir()
     monkeypatch.chdir("folder")
     lines = [words(strip.text) for strip in await strips_of("results", "large")]
-    assert any(re.match(r"first gap \d+ ms \d+ ms 0\.\d\d", line) for line in lines)
+    assert any(re.match(r"first gap \d+ ms \d+ ms −\d+%", line) for line in lines)
 
 
 def test_a_speed_from_counted_chunks_is_marked_alike_in_a_duel_and_between_recordings(capsys):

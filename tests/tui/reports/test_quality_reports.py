@@ -20,6 +20,7 @@ from tui.commands.quality.forks import forks_of, visible
 from tui.reports.export import FORMATS, export
 from tui.reports.history import history_row
 from tui.reports.terminal import closing_table, replies_diff
+from tui.reports.view import headline
 
 MARKUP = b" <b>[/x]`@y\x1b"
 
@@ -59,6 +60,27 @@ def test_each_side_has_its_grade_and_one_with_no_figure_has_the_reason():
     for name in ("table", "md", "html"):
         said = " ".join(shown[name].split())
         assert "is DAMAGED" in said and "E has no grade: E gave no logprobs." in said and "does not prove" in said
+
+
+@pytest.mark.parametrize(
+    ("noises", "prompts", "said"),
+    [
+        ((SAME,), 15, "B (b) is the same as A (a): their top tokens agree at 96% of 237 positions, with a KL"),
+        (
+            (SHIFTED,),
+            15,
+            "B (b) is shifted from A (a): their top tokens agree at 81% of 79 positions, "
+            "with a KL divergence of 0.035 (95% interval: 0.023 to 0.053).",
+        ),
+        ((SHIFTED,), 1, "with a KL divergence of 0.025. More prompts could change that grade."),
+        (({"code": DAMAGED},), 15, "is DAMAGED, against A (a) on code prompts: their top tokens agree at 57% of 7"),
+        ((None,), 15, "B (b) has no grade: B gave no logprobs."),
+        ((None, None), 15, "B (b) and C (c) are not graded."),
+        ((SAME, SHIFTED, DAMAGED, None), 15, "2.18). C (c) is shifted. E (e) is not graded. B (b) is the same as A."),
+    ],
+)
+def test_the_headline_gives_the_figures_behind_the_worst_grade(noises, prompts, said):
+    assert said in headline(made_up_quality(*noises, prompts=prompts))
 
 
 def test_no_format_gives_a_speed_of_the_checks_own_runs():

@@ -218,14 +218,14 @@ def test_a_finding_for_both_sides_is_one_entry_and_an_ignored_setting_is_named_o
 
 def test_one_doubt_about_both_prompts_is_one_note():
     printed = terminal(soak(rounds=2))
-    assert (printed.count("Cannot tell"), printed.count("whether A and B read")) == (1, 1)
+    assert (printed.count("Cannot tell"), printed.count("whether A (a) and B (b) read")) == (1, 1)
 
 
 def test_the_result_of_context_is_the_same_kind_of_table():
     duel = Folded()
     begin(duel, ContextProbing())
     duel.context_reports = {"a": ContextReport(limit=4096, long_message="refuses", requests=9)}
-    assert terminal(duel).startswith("A reads up to 4,096 tokens, and refuses a longer message.")
+    assert terminal(duel).startswith("Side A reads up to 4,096 tokens, and refuses a longer message.")
     duel.context_reports["b"] = ContextReport(longest_read=9000, requests=3)
     assert re.search(r"limit +4,096 tokens +not found.*is refused +–.*requests +9 +3", terminal(duel), re.S)
 
@@ -249,7 +249,7 @@ def test_hostile_text_stays_text_in_markdown():
     issue = markdown(hostile_duel())
     own = {"h2", "h3", "p", "ul", "li", "strong", "code", "pre", "details", "summary"}
     assert {name for name, _ in issue.tags} == own | {"table", "thead", "tbody", "tr", "th", "td"}
-    assert set(issue.within("strong")) <= {"A", "B", "failed", "B failed", "warning", "note"}
+    assert set(issue.within("strong")) <= {"A", "B", "failure", "warning", "note"}
     assert not re.search(r"[@$]|#\d|:tada:|GH-3|www", "".join(text for name, text in issue.texts if name != "code"))
     assert wording.escape_controls(HOSTILE) + "\n" in issue.within("code")
 
@@ -332,11 +332,11 @@ def test_private_json_keeps_its_keys():
 def test_a_sweep_says_which_side_queues():
     duel = queueing_sweep()
     printed = terminal(duel)
-    assert headline(duel) == "Total tok/s with 4 requests at once: A 10.0, B 40.0. A queues."
+    assert headline(duel) == "Total tok/s with 4 requests at once: 10.0 on A (a) and 40.0 on B (b). A (a) queues."
     at_four = "4 total tok/s 10.0 40.0 request tok/s 10.0 10.0 TTFT 1,600 ms 100 ms slowest TTFT 3,100 ms 100 ms"
     assert f"{at_four} served at once 1 of 4 4 of 4" in " ".join(printed.split())
-    assert "A queues: of 4 requests sent together it served 1 at a time" in printed
-    assert "B served 4 requests at once" in printed
+    assert "A (a) queues: of 4 requests sent together it served 1 at a time" in printed
+    assert "B (b) served 4 requests at once" in printed
 
 
 def test_replies_that_come_in_one_burst_prove_no_queue():
@@ -355,7 +355,7 @@ def test_a_sweep_marks_invalid_points_in_words_and_shows_an_earlier_failure_once
     assert re.search(r"B b +– FAILED", printed)
     assert re.search(r"B b +– REFUSED", printed)
     assert "…" not in printed
-    assert printed.count("At prompt_tokens=4096: The server hung up.") == printed.count("SIGSEGV") == 1
+    assert printed.count("B (b) failed at prompt_tokens=4096: The server hung up.") == printed.count("SIGSEGV") == 1
     assert "B b: FAILED at 4,096; REFUSED at 131,072" in " ".join(html(duel).within("text"))
     assert headline(duel).startswith("B (b) decodes as fast as A (a) at prompt_tokens=512. No verdict at")
     assert headline(duel).endswith("16384, 131072: B failed; A's prompt was truncated.")

@@ -86,7 +86,7 @@ def test_many_sides_are_ranked_and_a_flagged_one_comes_last():
         "C (Q4_K_M) decodes 2.0 times as fast as A (F16), with a 95% interval of 2.00 to 2.00 times. "
         "B (Q8_0) decodes as fast as A; D (-t 1) decodes 50% slower than A. No verdict on E (small)."
     )
-    rows = re.findall(r"^ ([A-E]) .* ms +([\d.]+) +(?:baseline|\S+ \S+) *(.*?) *$", terminal(duel), re.MULTILINE)
+    rows = re.findall(r"^ ([A-E]) .* ms +([\d.]+) +(?:baseline|\S+ \(.*?\)) *(.*?) *$", terminal(duel), re.MULTILINE)
     assert rows == [
         ("C", "80.0", "faster"),
         ("A", "40.0", ""),
@@ -99,7 +99,7 @@ def test_many_sides_are_ranked_and_a_flagged_one_comes_last():
 def test_eight_long_labels_cost_no_figure_in_80_columns_and_each_side_has_a_shape():
     duel = play(labelled(*(f"{side} " + "long" * 12 for side in SIDES)), *range(10, 90, 10))
     printed = terminal(duel)
-    assert all(re.search(rf"{n}0\.0 +{n}\.00 \({n}\.00–{n}\.00\) +faster", printed) for n in range(2, 9))
+    assert all(re.search(rf"{n}0\.0 +{n}\.0× \({n}\.00–{n}\.00\) +faster", printed) for n in range(2, 9))
     marks = {keys["class"]: keys["d"] for name, keys in html(duel).tags if name == "path" and keys["class"] in SIDES}
     assert len({re.sub(r"[\d.]+", "", steps) for steps in marks.values()}) >= 6 and len(marks) == 8
     assert set(side_names(duel).values()) <= set(html(duel).within("th"))
@@ -138,7 +138,7 @@ def test_a_sweep_has_any_number_of_sides(speeds, said):
         duel.apply(replace(duel.started, step=SweepPoint({"num_thread": index + 1}, 2)))
         play(duel, *speeds)
     assert headline(duel) == said
-    assert ("+100% (+100 to +100)" in terminal(duel)) == (len(speeds) > 1)
+    assert ("2.0× (2.00–2.00)" in terminal(duel)) == (len(speeds) > 1)
     assert export_chart([duel], None).count(b'class="bar ') == 2 * len(speeds)
 
 
@@ -183,7 +183,7 @@ def test_a_short_sweep_of_many_sides_says_once_that_it_has_too_few_rounds():
     duel.apply(replace(duel.started, step=SweepPoint({"prompt_tokens": 300}, 1)))
     duel.round_at(1, 40, 20, 80)
     assert terminal(duel).count("too few") == 1
-    assert re.search(r"against A +open: −50% +open: \+100%", terminal(duel))
+    assert re.search(r"against A +open: −50% +open: 2\.0×", terminal(duel))
     assert history_row(Entry(None, duel), 40)[-1].startswith("sweep of prompt_tokens: ")
 
 

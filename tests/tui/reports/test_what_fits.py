@@ -74,8 +74,8 @@ def test_the_answer_is_the_cost_of_a_token_and_the_longest_context_under_the_lim
     memory = swept.memory()
     assert (memory["base_bytes"], memory["bytes_per_token"], memory["largest_context"]) == (5 * GB, PER_TOKEN, 36864)
     assert report_of(swept).headline == (
-        "Each 1,000 tokens of context take 125.0 MiB on A; the model's shape predicts 125.0 MiB. "
-        "On A, about 36,864 tokens fit in 10.0 GiB."
+        "Each 1,000 tokens of context take 125.0 MiB on A (llama.cpp); the model's shape predicts 125.0 MiB. "
+        "On A (llama.cpp), about 36,864 tokens fit in 10.0 GiB."
     )
     assert (memory["checked"], swept.at(36864, check=True).memory()["checked"]) == (False, True)
     assert [point["value"] for point in json.loads(json_report(swept))["sweep"]["points"]] == [2048, 4096, 8192]

@@ -10,8 +10,10 @@ from backends.history.workload import recorded_workload
 from backends.model.events import DuelEnded
 from tests.support.in_process import llmduel_here
 from tests.support.screens import finish, live, shown, until
+from tests.tui.reports.test_reports import terminal
 from tests.tui.screens.test_setup import fill
 from tui.app import DuelApp
+from tui.reports.history import history_row
 from tui.screens.replay import open_recording
 from tui.screens.save import report
 
@@ -144,3 +146,15 @@ async def test_compare_says_that_it_takes_only_the_first_turn(serve):
     recorded = library.find_recording(None)
     again = shutil.copy(recorded, recorded.with_name("again.jsonl"))
     assert "only the first turn is compared" in llmduel_here("compare", recorded, again).stdout
+
+
+async def test_the_history_and_the_closing_table_tell_a_chat_from_a_single_prompt(serve):
+    async with live(serve(), serve(), save=True) as (app, pilot):
+        await finish(app, pilot, "ctrl+n", *"Quince", "enter")
+        assert history_row(library.entry(library.recordings()[0]), 40)[-1] == "Quince"
+        assert "last turn" not in terminal(app.live.to_report)
+        await finish(app, pilot, *"Rhubarb", "enter")
+        await finish(app, pilot, "ctrl+r")
+    assert "chat of 2 turns: Quince" in llmduel_here("history").stdout
+    _, recorded = library.load(library.find_recording(None))
+    assert "These figures are of the chat's last turn alone, turn 2." in terminal(recorded)

@@ -175,7 +175,7 @@ def _figure(found: Bisection, step: BisectStep) -> str:
 
 
 def _ratio(step: BisectStep) -> str:
-    return wording.ratio(Verdict("undecided", step.ratio, step.low, step.high))
+    return change_cell(Verdict("undecided", step.ratio, step.low, step.high))
 
 
 def _evidence(found: Bisection, step: BisectStep) -> str:
@@ -283,8 +283,8 @@ def _table(found: Bisection) -> Table:
         figure = _ratio(step) if step.ratio else _figure(found, step)
         cells = (title, _name(found, step.a), _name(found, step.b), str(step.rounds or DASH), _result(step))
         rows.append(Row((*cells, figure), "differs" if step.kind == "confirmation" else "main"))
-    figures = {"quality": "grade", "fails": "seen"}.get(test, "B / A (95%)")
-    caption = f"Ratios are of {_subject(found)}."
+    figures = {"quality": "grade", "fails": "seen"}.get(test, "B vs A (95%)")
+    caption = f"Gaps are in {_subject(found)}."
     if len(found.steps) > 1:
         caption += " A build counts as bad if its figure is nearer the bad end's than the good end's."
     header = ("", "A", "B", "prompts" if test == "quality" else "rounds", "B is", figures)

@@ -195,7 +195,7 @@ def _figures(match: Match) -> Table:
         *figure_rows(shown_figures(both, False, wanted), both, match.verdicts, False, _outcome),
         Row(("runs counted", *(str(each.counted) for each in both))),
     ]
-    return side_by_side(("median", "OLD", "NEW", "NEW / OLD (95%)", "verdict"), rows, len(both))
+    return side_by_side(("median", "OLD", "NEW", "change (95%)", "verdict"), rows, len(both))
 
 
 def _differences(found: list[Match]) -> list[tuple[str, str, Difference]]:

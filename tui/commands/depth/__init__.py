@@ -73,6 +73,6 @@ def _forecast(job: DepthJob, given: Sides, sides: Sides) -> str:
     curves = f", in each of {len(job.plans)} combinations" if len(job.plans) > 1 else ""
     said = f"{plural(len(job.depths), 'depth')} up to {job.depths[-1]:,} tokens{curves}."
     if raised := [side for side in sides if sides[side].context != given[side].context]:
-        who = listed(side.upper() for side in raised)
+        who = listed(f"side {side.upper()}" for side in raised)
         said += f" To hold that, {who} will start with a context of {job.contexts[raised[0]]:,}."
     return said

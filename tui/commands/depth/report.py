@@ -19,6 +19,7 @@ from tui.commands.depth import sentences
 from tui.commands.depth.json_types import DepthJson, DepthSweepJson, SideAtDepthJson
 from tui.reports.charts import Chart, Curve, CurvePoint, LineChart
 from tui.reports.figure_words import against_baseline
+from tui.reports.gaps import change_cell, reversed_verdict
 from tui.reports.json_object import rounded
 from tui.reports.json_side import setup_json
 from tui.reports.json_verdict import verdicts_json
@@ -83,10 +84,10 @@ class DepthView(View):
         """The first miss of a cache is said at once, as it makes all that follows slow."""
         shallower = at_depth(experiment.parts[place]).shallower
         missing = []
-        for side in experiment.duel.sides:
+        for side, name in wording.spoken_names(experiment.duel).items():
             missed = [reuse(part, side).reused is False for part in shallower]
             if missed and missed[-1] and not any(missed[:-1]):
-                missing.append(side.upper())
+                missing.append(name)
         if not missing:
             return ""
         missed_cache = "did not reuse the prompt cache, so each round may take a whole prefill."
@@ -154,7 +155,7 @@ def _table(experiment: Experiment) -> Table:
     ]
     remarks: list[Column] = [("recall", [_RECALL[found.recall] for found in each])]
     if duel.candidates:
-        remarks.append(("decode vs A (95%)", list(map(_verdict_cell, entries))))
+        remarks.append(("decode lead (95%)", list(map(_verdict_cell, entries))))
     if any(entry.marks for entry in entries):
         remarks.append(("problem", [", ".join(entry.marks) for entry in entries]))
     table = table_of_columns(names, numbers, remarks, " ".join(_caption(duel, entries)))
@@ -173,8 +174,11 @@ def _verdict_cell(entry: _Entry) -> str:
     if entry.side == "a" or not (entry.part.measured("a") and entry.part.measured(entry.side)):
         return ""
     judged = decode_verdict(entry.part, entry.side)
+    if judged.has_winner:
+        lead = reversed_verdict(judged) if judged.outcome == "a" else judged
+        return f"{judged.outcome.upper()} {change_cell(lead)}"
     words = against_baseline(judged, DECODE)
-    return f"{wording.ratio(judged)} {words}" if judged.ratio else words
+    return f"{change_cell(judged)} {words}" if judged.ratio else words
 
 
 def _caption(duel: Duel, entries: list[_Entry]) -> Iterator[str]:

@@ -45,7 +45,7 @@ def answer(curve: list[DepthDuel]) -> str:
 
 
 def details(curve: list[DepthDuel]) -> Iterator[str]:
-    sides = curve[0].sides
+    sides, names = curve[0].sides, wording.spoken_names(curve[0])
     if any(_gap_sentence(curve, side) for side in sides[1:]):
         yield " ".join(speeds(curve, side) for side in sides)
     yield from _recall(curve)
@@ -55,16 +55,17 @@ def details(curve: list[DepthDuel]) -> Iterator[str]:
                 f"At depth {wording.listed(short)}, {side.upper()}'s replies ended within {FEWEST_TIMED_TOKENS} "
                 "tokens, too soon to time. On llama-server, --set ignore_eos=true makes them go on."
             )
-    drafting = {run.side.upper() for part in curve for run in part.measured() if run.usage.draft_tokens}
+    drafting = {names[run.side] for part in curve for run in part.measured() if run.usage.draft_tokens}
     if drafting:
         yield f"Drafts are in the speed of {wording.listed(sorted(drafting))}, so it also depends on the text."
 
 
 def stops(curve: list[DepthDuel]) -> Iterator[str]:
+    names = wording.spoken_names(curve[0])
     for part in curve:
         for side in part.sides:
             if stop := part.stop_of(side):
-                yield f"Side {side.upper()} stops at depth {depth_text(part.point.depth)}, where {_STOPS[stop]}."
+                yield f"{names[side]} stops at depth {depth_text(part.point.depth)}, where {_STOPS[stop]}."
 
 
 def speeds(curve: list[DepthDuel], side: Side) -> str:
@@ -86,25 +87,26 @@ def _gap_sentence(curve: list[DepthDuel], side: Side) -> str:
     gaps = [gap for gap in every if gap.verdict.low and not gap.verdict.unfair]
     if not gaps:
         return ""
+    names = {each.upper(): name for each, name in wording.spoken_names(curve[0]).items()}
     won = [gap for gap in gaps if gap.verdict.has_winner]
     if not won:
-        return " ".join(_without_a_winner(gaps, side))
+        return " ".join(_without_a_winner(gaps, side, names))
     changes = [pair for pair in pairwise(won) if pair[0].verdict.outcome != pair[1].verdict.outcome]
     if changes:
-        return " ".join(_change_of_lead(before, after, side) for before, after in changes)
-    return _one_lead(gaps, won, side)
+        return " ".join(_change_of_lead(before, after, names) for before, after in changes)
+    return _one_lead(gaps, won, side, names)
 
 
-def _change_of_lead(before: Gap, after: Gap, side: Side) -> str:
+def _change_of_lead(before: Gap, after: Gap, names: dict[str, str]) -> str:
     first, then = before.verdict.outcome.upper(), after.verdict.outcome.upper()
     return (
         f"The lead changes between depth {depth_text(before.depth)} and {depth_text(after.depth)}: "
-        f"{first} decodes {_lead(before, first)} faster than {then} {before.at}, "
-        f"and {then} {_lead(after, then)} faster {after.at}{_interval(after, then)}."
+        f"{names[first]} decodes {_lead(before, first)} faster {before.at}, "
+        f"and {names[then]} {_lead(after, then)} faster {after.at}{_interval(after, then)}."
     )
 
 
-def _one_lead(gaps: list[Gap], won: list[Gap], side: Side) -> str:
+def _one_lead(gaps: list[Gap], won: list[Gap], side: Side, names: dict[str, str]) -> str:
     leader = won[0].verdict.outcome.upper()
     other = side.upper() if leader == "A" else "A"
     first, last = gaps[0], gaps[-1]
@@ -117,20 +119,21 @@ def _one_lead(gaps: list[Gap], won: list[Gap], side: Side) -> str:
         trend, shown = "", won[-1]
     if trend:
         return (
-            f"{leader}'s lead over {other} in decode speed {trend} with depth: {_lead(first, leader)} {first.at}, "
-            f"{_lead(last, leader)} {last.at}{_interval(shown, leader)}."
+            f"The lead of {names[leader]} over {names[other]} in decode speed {trend} with depth: "
+            f"{_lead(first, leader)} {first.at}, {_lead(last, leader)} {last.at}{_interval(shown, leader)}."
         )
     ends = [won[0], won[-1]] if len(won) > 1 else won
     leads = " and ".join(f"{_lead(gap, leader)} at depth {depth_text(gap.depth)}" for gap in ends)
-    said = f"{leader} decodes faster than {other}, by {leads}{_interval(shown, leader)}."
-    return " ".join([said, *_without_a_winner(gaps, side)])
+    said = f"{names[leader]} decodes faster than {names[other]}, by {leads}{_interval(shown, leader)}."
+    return " ".join([said, *_without_a_winner(gaps, side, names)])
 
 
-def _without_a_winner(gaps: list[Gap], side: Side) -> Iterator[str]:
+def _without_a_winner(gaps: list[Gap], side: Side, names: dict[str, str]) -> Iterator[str]:
+    a, other = names["A"], names[side.upper()]
     if same := [depth_text(gap.depth) for gap in gaps if gap.verdict.outcome == "same"]:
-        yield f"A and {side.upper()} decode at the same speed at depth {wording.listed(same)}."
+        yield f"{a} and {other} decode at the same speed at depth {wording.listed(same)}."
     if undecided := [depth_text(gap.depth) for gap in gaps if gap.verdict.outcome == "undecided"]:
-        yield f"No verdict on {side.upper()} against A at depth {wording.listed(undecided)}."
+        yield f"No verdict on {other} against {a} at depth {wording.listed(undecided)}."
 
 
 def _bounds(gap: Gap, leader: str) -> tuple[float, float]:

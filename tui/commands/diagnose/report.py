@@ -24,7 +24,7 @@ from tui.reports.ceiling import ceiling_sentence
 from tui.reports.duel_charts import answer_charts, ratio_chart, ratio_row
 from tui.reports.figure_tables import figures_table
 from tui.reports.figure_words import capitalised, short_title, side_text
-from tui.reports.gaps import gap_clause, sureness
+from tui.reports.gaps import change_cell, gap_clause, sureness
 from tui.reports.json_verdict import verdicts_json
 from tui.reports.overview import overview
 from tui.reports.tables import Row, Table
@@ -222,7 +222,7 @@ def _table(found: Diagnosis) -> Table:
         change = _spelled(found.alone, case.suspect.change) if case.suspect.change else ""
         cells = (capitalised(case.suspect.title), case.suspect.cost, change, _result(case))
         rows.append(Row(cells, "differs" if case.proved else "main"))
-    caption = "A ratio is after the change over before it, with its 95% interval."
+    caption = "Each is measured after the change against before it. In brackets: the 95% interval."
     has_ratio = any(case.trial and case.trial.judged.ratio for case in found.cases)
     return Table(("suspect", "expected cost", "change", "measured"), rows, caption=caption if has_ratio else "")
 
@@ -236,7 +236,7 @@ def _result(case: Case) -> str:
     said = _OUTCOMES.get(trial.outcome) or trial.judged.reason or "not measured"
     if trial.judged.ratio is None or trial.judged.unfair:
         return said
-    return f"{short_title(lead_figure(trial.part))} {wording.ratio(trial.judged)}, {said}"
+    return f"{short_title(lead_figure(trial.part))} {change_cell(trial.judged)}, {said}"
 
 
 def _commands(found: Diagnosis) -> dict[str, str]:

@@ -30,7 +30,7 @@ from tui.commands.explain.json_types import ExplanationJson, RemainingJson, Shar
 from tui.reports.charts import Chart
 from tui.reports.duel_charts import answer_charts, ratio_chart, ratio_row
 from tui.reports.figure_words import against_baseline, outcome
-from tui.reports.gaps import gap_clause, sureness
+from tui.reports.gaps import change_cell, gap_clause, sureness
 from tui.reports.headline import loss_sentences, ruled_out
 from tui.reports.json_verdict import ratio_json
 from tui.reports.overview import overview
@@ -256,16 +256,16 @@ def _table(found: Explanation) -> Table:
     moved = (found.moved or "b").upper()
     if all(step.effect in (Effect.CANNOT_SET, Effect.NOT_MEASURED) for step in found.steps):
         return _differences_table(found)
-    rows = [Row(("gap", "B / A", wording.ratio(found.gap), "", outcome(found.gap, found.figure)))]
+    rows = [Row(("gap", "B vs A", change_cell(found.gap), "", outcome(found.gap, found.figure)))]
     for step in found.steps:
         change = " → ".join(_values(step))
-        cells = (_name(step), change, wording.ratio(step.judged), _share(step.share), _reason(step, found.figure))
+        cells = (_name(step), change, change_cell(step.judged), _share(step.share), _reason(step, found.figure))
         rows.append(Row(cells, "differs" if step.share else "main"))
     if rest := found.remaining:
         said = "none shown" if shows_no_gap(rest) else outcome(rest, found.figure)
-        rows.append(Row(("remaining", "B / A", wording.ratio(rest), _share(found.remaining_share), said)))
-    caption = f"A step's ratio is {moved}'s {found.figure.title} after the change over that before it."
-    return Table(("", "change", "ratio (95%)", "share of the gap", "result"), rows, caption=caption)
+        rows.append(Row(("remaining", "B vs A", change_cell(rest), _share(found.remaining_share), said)))
+    caption = f"A step's effect is on {moved}'s {found.figure.title}, after the change against before it."
+    return Table(("", "change", "effect (95%)", "share of the gap", "result"), rows, caption=caption)
 
 
 def _chart(found: Explanation, first: Duel) -> list[Chart]:

@@ -30,7 +30,7 @@ class FitView(View):
     json_key = "sweep"
 
     def headline(self, experiment: Experiment, on_screen: bool = False) -> str:
-        said = answer(_fits(experiment))
+        said = answer(_fits(experiment), wording.spoken_names(subject_of(experiment).duel))
         ended = experiment.duel.ended
         if ended and ended.cancelled:
             said.append(f"Stopped at {wording.step_name(experiment.duel)}.")
@@ -38,7 +38,7 @@ class FitView(View):
 
     def account(self, experiment: Experiment, detailed: bool) -> Account:
         fits, names = _fits(experiment), wording.side_names(subject_of(experiment).duel)
-        summary = remarks(fits)
+        summary = remarks(fits, wording.spoken_names(subject_of(experiment).duel))
         tried = len(_swept(experiment).parts)
         ended = experiment.duel.ended
         if ended and not (ended.more or ended.cancelled or ended.failure) and tried < fit_point(experiment.duel).count:

@@ -13,32 +13,32 @@ def per_thousand(bytes_per_token: float | None) -> str:
     return DASH if bytes_per_token is None else f"{1000 * bytes_per_token / 2**20:,.1f} MiB"
 
 
-def answer(fits: Mapping[Side, Fit]) -> list[str]:
+def answer(fits: Mapping[Side, Fit], names: Mapping[Side, str]) -> list[str]:
     """The headline's sentences."""
     lines = {side: fit.line for side, fit in fits.items() if fit.line}
     said = []
     if lines:
-        costs = listed(f"{per_thousand(line.bytes_per_token)} on {side.upper()}" for side, line in lines.items())
+        costs = listed(f"{per_thousand(line.bytes_per_token)} on {names[side]}" for side, line in lines.items())
         predictions = [per_thousand(fits[side].predicted_per_token) for side in lines]
         if len(set(predictions)) == 1:
             predictions = predictions[:1]
         by_shape = "" if DASH in predictions else f"; the model's shape predicts {listed(predictions)}"
         said.append(f"Each 1,000 tokens of context take {costs}{by_shape}.")
-    said += _once_each({side: [_what_fits(fit.largest)] for side, fit in fits.items() if fit.largest})
+    said += _once_each({side: [_what_fits(fit.largest)] for side, fit in fits.items() if fit.largest}, names)
     unknown = {side: [f"No figure for {{}}: {fit.reason}."] for side, fit in fits.items() if fit.line is None}
-    return said + _once_each(unknown)
+    return said + _once_each(unknown, names)
 
 
-def remarks(fits: Mapping[Side, Fit]) -> list[str]:
-    return _once_each({side: list(_remarks(fit)) for side, fit in fits.items()})
+def remarks(fits: Mapping[Side, Fit], names: Mapping[Side, str]) -> list[str]:
+    return _once_each({side: list(_remarks(fit)) for side, fit in fits.items()}, names)
 
 
-def _once_each(sentences: Mapping[Side, list[str]]) -> list[str]:
+def _once_each(sentences: Mapping[Side, list[str]], names: Mapping[Side, str]) -> list[str]:
     """Each sentence has {} in the place of the sides that it holds for."""
     sides_of: dict[str, list[str]] = {}
     for side, own in sentences.items():
         for sentence in own:
-            sides_of.setdefault(sentence, []).append(side.upper())
+            sides_of.setdefault(sentence, []).append(names[side])
     return [sentence.replace("{}", listed(sides), 1) for sentence, sides in sides_of.items()]
 
 

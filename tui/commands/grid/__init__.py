@@ -154,6 +154,6 @@ def _forecast(job: GridSweep, sides: Sides) -> str:
     if first.sides and first.step and SetupKey.CONTEXT not in first.step.varied:
         raised = {side: each.context for side, each in first.sides.items() if each.context != sides[side].context}
         if raised:
-            who, length = listed(side.upper() for side in raised), next(iter(raised.values()))
+            who, length = listed(f"side {side.upper()}" for side in raised), next(iter(raised.values()))
             said += f" To hold the longest workload, {who} will start with a context of {length:,}."
     return said

@@ -22,12 +22,12 @@ _MOST_NAMED_POINTS = 2
 def sweep_headline(experiment: Experiment) -> str:
     duel, found = experiment.duel, points(experiment)
     parts = [point.part for point in found]
+    names = wording.spoken_names(portrait_of(experiment))
     if CONCURRENCY in duel.step.varied:
-        sentences = [_total_speeds(found), *_who_queues(found)]
+        sentences = [_total_speeds(found, names), *_who_queues(found, names)]
     elif duel.candidates:
-        names = wording.spoken_names(portrait_of(experiment))
         sentences = [sentence for figure in asked_figures(duel) for sentence in _of_figure(parts, figure, names)]
-        sentences += _losses(parts)
+        sentences += _losses(parts, names)
     else:
         cells = [own[0] for own in cells_by_point(experiment)]
         sentences = [_range(cells, figure) for figure in asked_figures(duel)]
@@ -72,7 +72,7 @@ def _against_a(parts: list[Duel], figure: JudgedFigure, side: Side, names: Mappi
     return sentence
 
 
-def _losses(parts: list[Duel]) -> Iterator[str]:
+def _losses(parts: list[Duel], names: Mapping[Side, str]) -> Iterator[str]:
     """The other figures on which a side clearly loses to A, or A to it, and where."""
     lost_at: dict[tuple[Side, Side, str], list[Duel]] = {}
     for part in parts:
@@ -82,9 +82,9 @@ def _losses(parts: list[Duel]) -> Iterator[str]:
                 lost_at.setdefault((loss.loser, winner, loss.figure.title), []).append(part)
     losers: dict[str, list[str]] = {}
     for (loser, winner, title), where in lost_at.items():
-        losers.setdefault(f"to {winner.upper()} on {title} {_where(where, parts)}", []).append(loser.upper())
-    for loss_words, names in losers.items():
-        yield f"{listed(names)} {'loses' if len(names) == 1 else 'lose'} {loss_words}."
+        losers.setdefault(f"to {winner.upper()} on {title} {_where(where, parts)}", []).append(names[loser])
+    for loss_words, who in losers.items():
+        yield f"{listed(who)} {'loses' if len(who) == 1 else 'lose'} {loss_words}."
 
 
 def _where(some: list[Duel], parts: list[Duel]) -> str:
@@ -118,31 +118,31 @@ def _range(cells: list[Cell], figure: JudgedFigure) -> str:
     return f"{capitalised(figure.title)} runs from {lowest} to {highest}."
 
 
-def _total_speeds(found: list[Point]) -> str:
+def _total_speeds(found: list[Point], names: Mapping[Side, str]) -> str:
     measured = [point for point in found if any(figures.total_tps for figures in point.sides.values())]
     if not measured:
         return "No total speed has been measured."
     most = max(measured, key=lambda point: point.at_once)
-    speeds = ", ".join(f"{side.upper()} {wording.rate(figures.total_tps)}" for side, figures in most.sides.items())
+    speeds = listed(f"{wording.rate(figures.total_tps)} on {names[side]}" for side, figures in most.sides.items())
     where = f"with {wording.plural(most.at_once, 'request')} at once"
     if len(most.part.step.varied) > 1:
         where = f"at {wording.step_name(most.part)}"
     return f"Total tok/s {where}: {speeds}."
 
 
-def _who_queues(found: list[Point]) -> Iterator[str]:
+def _who_queues(found: list[Point], names: Mapping[Side, str]) -> Iterator[str]:
     sides = found[0].sides
     queueing: dict[str, list[str]] = {}
     for side in sides:
         if queues := [point.part for point in found if longest_queue([point], side)]:
             is_grid = len(queues[0].step.varied) > 1
             where = f" {_where_queued(queues, found)}" if is_grid else ""
-            queueing.setdefault(where.rstrip(), []).append(side.upper())
-    for where, names in queueing.items():
-        if len(names) == 1:
-            yield f"{names[0]} queues{where}."
+            queueing.setdefault(where.rstrip(), []).append(names[side])
+    for where, who in queueing.items():
+        if len(who) == 1:
+            yield f"{who[0]} queues{where}."
         else:
-            yield f"{'Both' if len(sides) == 2 else listed(names)} queue{where}."
+            yield f"{'Both' if len(sides) == 2 else listed(who)} queue{where}."
 
 
 def _where_queued(queues: list[Duel], found: list[Point]) -> str:

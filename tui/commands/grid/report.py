@@ -8,7 +8,7 @@ from backends.analysis.speed.figures import FIRST_LOAD, LOAD, MEMORY
 from backends.analysis.speed.summary import summarise
 from backends.analysis.speed.verdicts import verdicts
 from backends.commands.sweep.forecast import seconds_left
-from backends.commands.sweep.points import Point, failure_at, longest_queue, point_of, points
+from backends.commands.sweep.points import Point, failure_at, longest_queue, point_of, points, portrait_of
 from backends.model.requests import Side
 from tui import wording
 from tui.commands.grid.charts import sweep_charts
@@ -67,21 +67,21 @@ class SweepView(View):
 
 def _sentences(experiment: Experiment) -> Iterator[str]:
     duel = experiment.duel
-    found = points(experiment)
+    found, names = points(experiment), wording.spoken_names(portrait_of(experiment))
     for side in duel.sides:
         if queue := longest_queue(found, side):
             figures = queue.sides[side]
             where = f" at {wording.step_name(queue.part)}" if len(duel.step.varied) > 1 else ""
             yield (
-                f"{side.upper()} queues{where}: of {queue.at_once} requests sent together it served "
+                f"{names[side]} queues{where}: of {queue.at_once} requests sent together it served "
                 f"{figures.served_at_once} at a time, and the last waited "
                 f"{wording.duration(figures.slowest_ttft_ms)} for its first token."
             )
         elif (most := max((point.sides[side].served_at_once or 0 for point in found), default=0)) > 1:
-            yield f"{side.upper()} served {most} requests at once, with no queue."
-    starts = {side.upper(): summarise(experiment.parts[0], side).value(FIRST_LOAD) for side in duel.sides}
+            yield f"{names[side]} served {most} requests at once, with no queue."
+    starts = {names[side]: summarise(experiment.parts[0], side).value(FIRST_LOAD) for side in duel.sides}
     if any(starts.values()) and not duel.step.new_servers:
-        yield f"First load, once: {', '.join(f'{side} {wording.duration(ms)}' for side, ms in starts.items())}."
+        yield f"First load, once: {wording.listed(f'{wording.duration(ms)} on {name}' for name, ms in starts.items())}."
 
 
 def point_json(point: Point) -> PointJson:

@@ -8,13 +8,13 @@ from backends.analysis.replies.reply_faults import Check, Checked, Expected
 from backends.analysis.speed.figures import PEAK_RSS, PEAK_VRAM
 from backends.commands.quality.divergence import ends_by_itself
 from backends.commands.quality.grades import Measure, Quality, checked_sides, qualities
-from backends.model.reasons import NoGradeCause
 from backends.model.requests import Side
 from backends.protocols.logprobs import TOP
 from tui import wording
 from tui.commands.quality.forks import fork_json, forks_of
 from tui.commands.quality.json_types import ChecksJson, DivergenceJson, QualityJson, TimedJson
 from tui.commands.quality.page import kl_chart, method, sides_table
+from tui.commands.quality.sentences import answer, details
 from tui.reports.duel_charts import answer_charts
 from tui.reports.json_object import rounded, whole
 from tui.reports.json_side import ExpectedJson
@@ -24,25 +24,6 @@ from tui.reports.tables import Row, Table, table_of_columns
 from tui.reports.view import Account, HistoryRow, Page, View
 from tui.wording import DASH, kl_text, listed, one_line, plural
 
-_GRADES = {"damaged": "DAMAGED", "shifted": "shifted", "unknown": "not graded", "same": "the same as A"}
-"""Each grade's words in the headline, the worst first."""
-_MEANINGS = {
-    "same": ("predicts", "predict", "the same tokens as A, to within rounding and A's own noise"),
-    "shifted": ("is", "are", "shifted from A, about as far as by a usual 4-bit quantisation"),
-    "damaged": ("is", "are", "damaged: much further from A than a usual 4-bit quantisation"),
-    "unknown": ("has", "have", "no grade"),
-}
-_NEXT: dict[NoGradeCause | None, str] = {
-    NoGradeCause.TOO_FEW: "Give more prompts, or a higher --max-tokens.",
-    NoGradeCause.TRUNCATED: "Give it a longer context.",
-    NoGradeCause.NO_LOGPROBS: "Try a newer build of it, or another --api.",
-    NoGradeCause.NO_LISTS: "A grade needs two or more: raise its limit on top_logprobs.",
-    NoGradeCause.TOKEN_IDS: "Start it without --return-tokens-as-token-ids, or its like.",
-    NoGradeCause.BASELINE_TEMPLATE: "Name a side with a working chat template first, or use --raw.",
-    NoGradeCause.SPECULATIVE: "Start it without that.",
-    NoGradeCause.TEMPLATES: "The sides must read the same tokens: --raw leaves out the templates.",
-    NoGradeCause.NOISY: "Run side A with one slot and no other traffic.",
-}
 _WITH_SPEED = "Speed, memory and quality"
 _LIMIT = "A grade is closeness to A on these prompts. It does not prove that any side is right or suits your task."
 
@@ -52,8 +33,7 @@ class QualityView(View):
     title = "quality check"
 
     def headline(self, experiment: Experiment, on_screen: bool = False) -> str:
-        duel = experiment.duel
-        return _headline(duel, qualities(duel), checked_sides(duel))
+        return answer(experiment.duel, on_screen)
 
     def account(self, experiment: Experiment, detailed: bool) -> Account:
         duel = experiment.duel
@@ -66,7 +46,7 @@ class QualityView(View):
         }
         prompts = len({run.started.round for run in duel.judged()})
         return Account(
-            summary=[*_sentences(found), *_unseen_endings(duel, found), _LIMIT],
+            summary=[*details(found), *_unseen_endings(duel, found), _LIMIT],
             method=f"quality check of {plural(prompts, 'prompt')}",
             figures=_figures(duel, found),
             sections={title: table for title, table in sections.items() if table.rows},
@@ -97,38 +77,6 @@ class QualityView(View):
 
 def _speeds(experiment: Experiment) -> dict[Side, Standing]:
     return {each.side: each for each in ranking(experiment.earlier)} if experiment.earlier else {}
-
-
-def _headline(duel: Duel, found: Mapping[Side, Quality], checked: Mapping[Side, Checked]) -> str:
-    spoken = wording.spoken_names(duel)
-    said = []
-    for grade, words in _GRADES.items():
-        if names := [spoken[side] for side, each in found.items() if each.outcome == grade]:
-            said.append(f"{listed(names)} {'are' if len(names) > 1 else 'is'} {words}")
-    if worse := [side.upper() for side in found if checked[side].worse_than_a and found[side].outcome != "damaged"]:
-        said.append(f"but the replies of {listed(worse)} are clearly WORSE than A's")
-    stopped = " Stopped early." if duel.ended and duel.ended.cancelled else ""
-    subject = "Quality so far" if duel.running else "Quality"
-    return f"{subject}: {'; '.join(said)}.{stopped}"
-
-
-def _sentences(found: Mapping[Side, Quality]) -> Iterator[str]:
-    """Sides of which the same is said share a sentence."""
-    alike: dict[tuple[str, str], list[str]] = {}
-    for side, each in found.items():
-        doubt = "" if each.clear else " More prompts could change that grade."
-        if each.sign:
-            yield f"{side.upper()} is {each.outcome}: {each.sign.text(side)}.{doubt}"
-            continue
-        if each.outcome == "unknown":
-            rest = f": {each.reason_text}. {_NEXT.get(each.reason, '')}".rstrip()
-        else:
-            kind = f", on {one_line(each.deciding_kind)} prompts" if each.deciding_kind else ""
-            rest = f"{kind}.{doubt}"
-        alike.setdefault((each.outcome, rest), []).append(side.upper())
-    for (grade, rest), sides in alike.items():
-        one, several, meaning = _MEANINGS[grade]
-        yield f"{listed(sides)} {several if len(sides) > 1 else one} {meaning}{rest}"
 
 
 def _unseen_endings(duel: Duel, found: Mapping[Side, Quality]) -> Iterator[str]:
@@ -218,7 +166,7 @@ def _with_speed(experiment: Experiment, found: Mapping[Side, Quality]) -> Table:
     names = [("side", [each.name for each in standings])]
     figures = [
         ("decode tok/s", [each.cell for each in standings]),
-        ("decode vs A (95%)", [_speed_ratio(each) for each in standings]),
+        ("decode vs A (95%)", [_speed_gap(each) for each in standings]),
         memory_column(standings),
         ("mean KL", [kl_text(grade.kl) if grade else "" for grade in grades]),
     ]
@@ -229,10 +177,10 @@ def _with_speed(experiment: Experiment, found: Mapping[Side, Quality]) -> Table:
     return table_of_columns(names, figures, remarks, caption)
 
 
-def _speed_ratio(standing: Standing) -> str:
+def _speed_gap(standing: Standing) -> str:
     if standing.flags:
         return " ".join(standing.flags)
-    return DASH if standing.verdict and standing.verdict.unfair else standing.ratio
+    return DASH if standing.verdict and standing.verdict.unfair else standing.gap
 
 
 def _speed_doubts(standings: list[Standing]) -> list[str]:
