@@ -188,13 +188,6 @@ def worst_check(runs: Iterable[Run]) -> PromptCheck | None:
     return min(checks, key=lambda check: _WORST_FIRST.index(check.state), default=None)
 
 
-def ratio(judged: Verdict) -> str:
-    if judged.ratio is None:
-        return DASH
-    interval = f" ({judged.low:.2f}–{judged.high:.2f})" if judged.low and judged.high else ""
-    return f"{judged.ratio:.2f}{interval}"
-
-
 def footing(judged: Verdict) -> str:
     """What follows a ratio of speeds that is not simply that of the sides' tok/s."""
     by_text = judged.basis is Basis.TEXT

@@ -8,7 +8,7 @@ from backends.analysis.speed.judging import Verdict
 from backends.analysis.speed.same_work import Basis
 from tui.wording import DASH, footing
 
-_TWOFOLD = 1.95
+TWOFOLD = 1.95
 """It rounds to "2.0 times"."""
 
 
@@ -18,7 +18,7 @@ def comparison(figure: JudgedFigure, ratios: Sequence[float]) -> str:
     The ratios are the first side's figure over the second's, and all lie on one side of 1.
     """
     is_higher, noun = min(ratios) > 1, figure.title.removesuffix(" use")
-    if min(ratios) >= _TWOFOLD:
+    if min(ratios) >= TWOFOLD:
         times = _span([f"{ratio:.1f}" for ratio in sorted(ratios)])
         if figure.higher_is_better:
             return f"{figure.on}s {times} times as fast as"
@@ -76,7 +76,7 @@ def _interval_of_a_gap(ratio: float, low: float, high: float) -> str:
     """In the terms of `comparison`."""
     if low <= 1 <= high:
         return _interval_of_a_change(low, high)
-    if ratio >= _TWOFOLD:
+    if ratio >= TWOFOLD:
         return f"{low:.2f} to {high:.2f} times"
     return " to ".join(percent(gap) for gap in sorted((abs(low - 1), abs(high - 1))))
 
@@ -97,7 +97,7 @@ def change_cell(judged: Verdict) -> str:
     """The ratio as a change, with its interval: "+25% (+23 to +27)". From twofold it is a factor, as in a headline."""
     if judged.ratio is None:
         return DASH
-    if judged.ratio >= _TWOFOLD:
+    if judged.ratio >= TWOFOLD:
         factor = f"{judged.ratio:.1f}×"
         return f"{factor} ({judged.low:.2f}–{judged.high:.2f})" if judged.low and judged.high else factor
     change = f"{signed(judged.ratio)}%"
@@ -105,7 +105,8 @@ def change_cell(judged: Verdict) -> str:
 
 
 def signed(ratio: float) -> str:
-    points = round((ratio - 1) * 100)
+    """The change in per cent. A side that still took some time never shows as −100."""
+    points = round((ratio - 1) * 100, None if ratio > 0.01 else 2)
     return f"{points:+,}".replace("-", "−") if points else "0"
 
 

@@ -11,7 +11,7 @@ from backends.analysis.speed.verdicts import Loss, asked_figures, first_loads_di
 from backends.model.requests import Side
 from tui import wording
 from tui.reports.figure_words import side_text
-from tui.reports.gaps import gap_clause, in_text, signed, sureness
+from tui.reports.gaps import TWOFOLD, gap_clause, in_text, percent, signed, sureness
 from tui.reports.one_side import of_one_side, soak_sentences
 from tui.wording import listed, one_line
 
@@ -21,7 +21,7 @@ _WIDEST_TELLING_GAP = 0.5
 
 
 def duel_headline(duel: Duel, on_screen: bool = False) -> str:
-    """The screen's headline is shorter: it has one line, under a scoreboard that gives the ratios and the labels."""
+    """The screen's headline is shorter: it has one line, under a scoreboard that gives the gaps and the labels."""
     if not duel.started:
         return "Nothing was measured."
     if not duel.candidates:
@@ -55,8 +55,10 @@ def loss_text(loss: Loss, limit: str = "") -> str:
     if loss.loser == "a":
         times = 1 / times
     if loss.figure.higher_is_better:
-        return f"{loss.figure.title} ({1 - times:.0%} lower{limit})"
-    return f"{loss.figure.title} ({times:.2f} times as {'long' if loss.figure.verb == 'is' else 'much'}{limit})"
+        return f"{loss.figure.title} ({percent(1 - times)} lower{limit})"
+    more, much = ("longer", "long") if loss.figure.verb == "is" else ("more", "much")
+    gap = f"{times:.1f} times as {much}" if times >= TWOFOLD else f"{percent(times - 1)} {more}"
+    return f"{loss.figure.title} ({gap}{limit})"
 
 
 def first_load_hints(duel: Duel) -> list[str]:

@@ -1,4 +1,4 @@
-"""Every side's leading figure as a bar, and its ratio to A with the interval, for one to eight sides."""
+"""Every side's leading figure as a bar, and its gap to A with the interval, for one to eight sides."""
 
 from collections.abc import Collection, Mapping, Sequence
 from math import ceil, log
@@ -17,11 +17,12 @@ from backends.model.requests import Side
 from tui import wording
 from tui.colours import side_style
 from tui.reports.figure_words import cell_text, column_title
+from tui.reports.gaps import change_cell
 from tui.reports.ranking import RANKED_FROM, Standing, second_figure
 from tui.widgets.graph import trend
 from tui.widgets.spans import Row, padded, shortened, width_of
 
-_LETTER, _SPEED, _RATIO, _OUTCOME, _LONGEST_LABEL = 3, 8, 17, 10, 28
+_LETTER, _SPEED, _GAP, _OUTCOME, _LONGEST_LABEL = 3, 8, 18, 10, 28
 _LEAST_BAR, _LEAST_PLOT, _WIDEST_PLOT, _TREND = 6, 9, 41, 12
 _NARROWEST_REACH = 1.1
 _MOST_ROUNDS, _ROUND = 12, 12
@@ -57,7 +58,7 @@ class Scoreboard:
         return len(self._standings)
 
     def tall(self, width: int, height: int) -> list[tuple[Side | None, Row]]:
-        """The ratio has a row of its own. Spare rows go to TTFT, or to a lone side's first and latest rounds."""
+        """The gap has a row of its own. Spare rows go to TTFT, or to a lone side's first and latest rounds."""
         name = min(max(self._name, _ROUND if len(self) == 1 else 0), width - _SPEED - _LEAST_BAR - 2)
         rows: list[tuple[Side | None, Row]] = []
         for each in self._standings:
@@ -84,7 +85,7 @@ class Scoreboard:
 
     def wide(self, width: int, trends: Mapping[Side, Series]) -> list[tuple[Side | None, Row]]:
         """A row for each side. Where the graphs have gone, a small one of its speed stands in for them."""
-        judged = _RATIO + _OUTCOME + 1 if len(self) > 1 else 2 * _OUTCOME
+        judged = _GAP + _OUTCOME + 1 if len(self) > 1 else 2 * _OUTCOME
         name = min(self._name, width - judged - _SPEED - _LEAST_BAR - 3)
         spare = width - name - judged - _SPEED - _LEAST_BAR - 3
         columns = max(min(_TREND, spare - 2), spare // 2) if trends and spare > _LEAST_BAR + 2 else 0
@@ -97,7 +98,7 @@ class Scoreboard:
         return rows
 
     def columns(self, width: int) -> list[list[tuple[Side | None, Row]]]:
-        """Two columns, for many sides on a small screen: the outcome stands in for the bar and the ratio."""
+        """Two columns, for many sides on a small screen: the outcome stands in for the bar and the gap."""
         name = min(self._name, width // 2 - _SPEED - _OUTCOME - 2)
         cells: list[tuple[Side | None, Row]] = []
         for each in self._standings:
@@ -119,18 +120,18 @@ class Scoreboard:
         return _bar_row(self._label(standing, name), standing.value, self._largest, figure, standing.side, width)
 
     def _judged(self, standing: Standing, width: int) -> Row:
-        """Where only one fits, a flag matters more than the ratio that it spoils."""
+        """Where only one fits, a flag matters more than the gap that it spoils."""
         if len(self) == 1 and not standing.flags:
             return ()
         if standing.flags or not (fair := _fair(standing)):
             return _outcome(standing, width, reasons=True)
-        ratio: Row = ((f"{wording.ratio(fair):<{_RATIO - 1}} ", "plain"),)
-        room = min(_WIDEST_PLOT, width - width_of(ratio) - _OUTCOME - 1)
+        gap: Row = ((f"{change_cell(fair):<{_GAP - 1}} ", "plain"),)
+        room = min(_WIDEST_PLOT, width - width_of(gap) - _OUTCOME - 1)
         plot = self._interval(fair, standing.side, room - 1 + room % 2) if fair.low and room >= _LEAST_PLOT else ()
-        return (*ratio, *plot, *_outcome(standing, width - width_of(ratio + plot)))
+        return (*gap, *plot, *_outcome(standing, width - width_of(gap + plot)))
 
     def _interval(self, judged: Verdict, side: Side, width: int) -> Row:
-        """The interval against a line at a ratio of 1, on a scale that all sides share."""
+        """The interval against a line at A's figure, on a scale that all sides share."""
         middle, ratio = width // 2, judged.ratio or 1
         low, at, high = (
             middle + round(log(value or ratio) / self._reach * middle) for value in (judged.low, ratio, judged.high)

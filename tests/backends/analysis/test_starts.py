@@ -109,7 +109,7 @@ def test_first_loads_get_no_verdict_and_later_ones_do():
     cold = loaded((9000, 1200), (1200, 1250), (1230, 1180), (1190, 1210), on=("load",))
     assert verdict(cold, LOAD).ratio == pytest.approx(1, abs=0.02) and not conditions_held(cold, ["slower"])
     slow = [(1200, 4200), (1200, 4250), (1230, 4180)]
-    assert "B loses on load time (3.47 times as long)." in headline(loaded(*slow))
+    assert "B loses on load time (3.5 times as long)." in headline(loaded(*slow))
     assert not conditions_held(loaded(*slow), ["slower"])
     assert "load time is 247% higher" in conditions_held(loaded(*slow, on=("load",)), ["slower"])["slower"]
 
@@ -230,7 +230,7 @@ def test_a_side_that_fails_leaves_the_others_their_table_by_prompt():
 
 @pytest.mark.parametrize(
     ("on", "said"),
-    [("load", "has 4.0 times the load time of OLD"), ("decode", "NEW loses on load time (4.00 times as long).")],
+    [("load", "has 4.0 times the load time of OLD"), ("decode", "NEW loses on load time (4.0 times as long).")],
 )
 def test_two_recordings_are_compared_on_load(on, said):
     old, new = (loaded(*[(1200 + turn, ms + turn) for turn in range(8)], on=(on,)) for ms in (1200, 4815))

@@ -353,10 +353,10 @@ def test_a_sweep_marks_invalid_points_in_words_and_shows_an_earlier_failure_once
     printed = terminal(duel)
     assert re.search(r"16384 A a +50.0 █+ TRUNCATED", printed)
     assert re.search(r"B b +– FAILED", printed)
-    assert re.search(r"B b +– REFUSED", printed)
+    assert re.search(r"B b +– TOO LONG", printed)
     assert "…" not in printed
     assert printed.count("B (b) failed at prompt_tokens=4096: The server hung up.") == printed.count("SIGSEGV") == 1
-    assert "B b: FAILED at 4,096; REFUSED at 131,072" in " ".join(html(duel).within("text"))
+    assert "B b: FAILED at 4,096; TOO LONG at 131,072" in " ".join(html(duel).within("text"))
     assert headline(duel).startswith("B (b) decodes as fast as A (a) at prompt_tokens=512. No verdict at")
     assert headline(duel).endswith("16384, 131072: B failed; A's prompt was truncated.")
 

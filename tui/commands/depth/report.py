@@ -29,7 +29,7 @@ from tui.wording import DASH
 
 _STOP_MARKS: dict[Stop, str] = {
     "truncated": "TRUNCATED",
-    "rejected": "REFUSED",
+    "rejected": "TOO LONG",
     "context_full": "CONTEXT FULL",
     "may_be_truncated": "TRUNCATED?",
     "failed": "FAILED",

@@ -53,7 +53,7 @@ class Cell(Struct, frozen=True):
         backend = self.part.backends.get(self.side)
         held = {
             "TRUNCATED": figures.truncated,
-            "REFUSED": figures.rejected,
+            "TOO LONG": figures.rejected,
             "IGNORED": ignored_at(self.part, self.side),
             "unconfirmed": backend is not None and any(key in backend.unconfirmed for key in self.part.step.varied),
             f"FAILED {failed}/{len(runs)}": 0 < failed < len(runs),
