@@ -219,7 +219,9 @@ class RoundScheduler:
             await self._reconnect(session)
             self._note_run(session)
         takes_no_rest = self._plan.workload is not None and self._plan.workload.soaks
-        await self._runner.run(group, from_quiet=len(self._sessions) > 1 and not takes_no_rest)
+        # A server's threads spin after a reply or a start, so the first request to running servers need not wait.
+        may_spin = self._runner.has_sent or any(session.target.managed for session in self._sessions)
+        await self._runner.run(group, from_quiet=may_spin and len(self._sessions) > 1 and not takes_no_rest)
 
     async def _reconnect(self, session: ServerSession) -> None:
         """Connects again after a failed run, as the server may have been restarted since."""

@@ -86,6 +86,7 @@ class Runner:
         self._ids = itertools.count(1)
         self._prompts: dict[Prompt, int] = {}
         self._history = PromptHistory()
+        self.has_sent = False
 
     def begin_duel(self) -> None:
         self._prompts.clear()
@@ -120,6 +121,7 @@ class Runner:
         return ended, "".join(flight.reply.pieces)
 
     async def _stream(self, requests: Sequence[tuple[ServerSession, Request]]) -> list[tuple[_InFlight, RunEnded]]:
+        self.has_sent = True
         flights: list[_InFlight] = []
         try:
             for session, request in requests:

@@ -2,6 +2,7 @@ import itertools
 
 from backends.sensors import quiet
 from backends.sensors.quiet import Quiet
+from tests.support.driving import play
 
 
 def readings(seconds):
@@ -28,3 +29,14 @@ async def test_a_server_that_never_rests_is_waited_for_only_twice(monkeypatch):
     for _ in range(5):
         await waiting.wait()
     assert len(looks) == 4
+
+
+def test_every_run_waits_but_the_first_to_servers_that_were_already_running(serve, monkeypatch):
+    a, b, replies_before = serve(), serve(), []
+
+    async def note(_):
+        replies_before.append(len(a.runs) + len(b.runs))
+
+    monkeypatch.setattr(Quiet, "wait", note)
+    play(a, b, rounds=2, warmup=0)
+    assert set(replies_before) - {4} == {1, 2, 3}
