@@ -5,7 +5,6 @@ import shutil
 import stat
 import sys
 import tempfile
-import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import IO
@@ -79,6 +78,8 @@ def clear_unfinished() -> None:
 
 
 def _unpack(name: str, file: IO[bytes], folder: Path) -> None:
+    import zipfile
+
     if sys.version_info >= (3, 14):
         import tarfile
     else:
@@ -98,6 +99,8 @@ def _unpack(name: str, file: IO[bytes], folder: Path) -> None:
 
 def _unzip(file: IO[bytes], folder: Path) -> None:
     """zipfile itself keeps neither modes nor links, and would quietly rename a path that leads outside."""
+    import zipfile
+
     links: dict[Path, str] = {}
     with zipfile.ZipFile(file) as archive:
         for entry in archive.infolist():

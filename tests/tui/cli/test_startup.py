@@ -6,7 +6,7 @@ import sys
 import pytest
 
 NEVER = (
-    *("huggingface_hub", "rattler", "jinja2", "tokenizers", "numpy", "regex", "pynvml", "tomllib"),
+    *("huggingface_hub", "rattler", "jinja2", "tokenizers", "numpy", "regex", "pynvml", "tomllib", "zipfile"),
     *("click", "markdown_it", "pygments", "rich.markdown", "rich.syntax", "backends.proxy"),
     "backends.prompts.files",
     *(f"tui.reports.{name}" for name in ("terminal", "json_report", "html_report", "watch", "quality", "best")),
