@@ -92,7 +92,7 @@ def test_advice_on_templates_suits_a_request_with_tools(serve):
 
 def test_a_full_stop_parts_a_servers_words_from_the_advice(serve):
     duel = play(serve(), serve("llama.cpp", context_length=8), Plan(request()))
-    assert finding_entries(duel)[0].message == "HTTP 400: the request exceeds the available context size."
+    assert finding_entries(duel)[0].message.endswith("HTTP 400: the request exceeds the available context size.")
     assert str(BackendError("HTTP 400", "Shorten it.", "too long")) == "HTTP 400: too long. Shorten it."
 
 

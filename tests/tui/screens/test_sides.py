@@ -48,7 +48,7 @@ async def test_one_side_has_the_whole_screen_and_no_talk_of_another(serve):
         await finish(app, pilot, "f3")
         await until(app, "prompt was TRUNCATED", "A  [b]aaa")
         assert app.live.panes[0].outer_size.width == 80
-        for keys, text in (((), "Repeat"), (("f2",), "decode speed"), (("4",), "twice"), (("escape", "f7"), "rounds")):
+        for keys, text in (((), "Repeat"), (("f2",), "total time"), (("4",), "twice"), (("escape", "f7"), "rounds")):
             await pilot.press(*keys)
             await until(app, text)
             assert not re.search(r"verdict|[Bb]oth|\bB\b|alternating", shown(app))
