@@ -281,7 +281,7 @@ class CacheTracker:
 
 
 def _match(new: _Request, peers: list[_Request]) -> Match | None:
-    match = best_match(new.outline, ((peer.outline, peer.reply) for peer in peers))
+    match = best_match(new.outline, [(peer.outline, peer.reply) for peer in peers])
     if match is None and new.run.request:
         return changed_opening(new.outline, (peer.outline for peer in peers))
     return match

@@ -6,7 +6,7 @@ instructions, changed, as when each command to an assistant is a chat of its own
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 
@@ -20,6 +20,8 @@ _TEMPLATE_CHARS = 20
 """A template's tokens around one message weigh about as much as this much text."""
 _TELLING_CHARS = 48
 """Chats can share less by chance, as in "continue" and "Done."."""
+_UNIQUE_REPLY_CHARS = 256
+"""Chats can share a shorter reply, such as a greeting or a refusal."""
 _SAME_INSTRUCTIONS_CHARS = 80
 _NEARLY_SAME, _SAME_INSTRUCTIONS_SHARE = 0.8, 0.6
 _MOST_PLACES, _MOST_VERSIONS = 8, 8
@@ -149,7 +151,7 @@ def same_start(old: Outline, new: Outline) -> int:
     return shared_start(old.keys, new.keys)
 
 
-def best_match(new: Outline, earlier: Iterable[tuple[Outline, int | None]]) -> Match | None:
+def best_match(new: Outline, earlier: Sequence[tuple[Outline, int | None]]) -> Match | None:
     """The request that the new one continues, if any. `earlier` has the latest first, each with its reply's key."""
     best: Match | None = None
     for old, reply in earlier:
@@ -161,7 +163,10 @@ def best_match(new: Outline, earlier: Iterable[tuple[Outline, int | None]]) -> M
         found = [best] if best else []
         if not whole:
             least_reach = best.reach - 1 if best else 0
-            found += _changed(old, new, same, answers, least_reach)
+            stock_reply = bool(answers) and any(
+                its_reply == reply and other.keys[-1] != old.keys[-1] for other, its_reply in earlier
+            )
+            found += _changed(old, new, same, answers, least_reach, stock_reply)
         # One message in common is a greeting, or a first question that two chats share.
         if whole or (same == len(new) and same > new.opening) or same >= new.opening + 2:
             found.append(Match(old, new, same, reach=same, echoed=whole and same in answers))
@@ -207,8 +212,13 @@ def _rank(match: Match) -> tuple[int, ...]:
     return match.reach + match.echoed, not match.changed, not match.doubtful, match.kept, match.whole
 
 
-def _changed(old: Outline, new: Outline, same: int, answers: list[int], least_reach: int) -> Iterator[Match]:
-    """A match for each place where the old request could end in the new one."""
+def _changed(
+    old: Outline, new: Outline, same: int, answers: list[int], least_reach: int, stock_reply: bool
+) -> Iterator[Match]:
+    """A match for each place where the old request could end in the new one.
+
+    A stock reply is one that another question got too, so it does not tell which was edited.
+    """
     last_message_places = new.places.get(old.keys[-1], [])[-_MOST_PLACES:]
     ends = {place + 1 for place in last_message_places} | set(answers[-_MOST_PLACES:])
     for reach in sorted(end for end in ends if end > max(same, new.opening) and end >= least_reach):
@@ -216,7 +226,8 @@ def _changed(old: Outline, new: Outline, same: int, answers: list[int], least_re
         kept = {new.keys[n]: new.blocks[n] for n in chat if new.keys[n] in old.places}
         count = sum(new.keys[n] in kept for n in chat)
         if new.keys[reach - 1] not in kept:
-            if not (_same_question(old.blocks[-1], new.blocks[reach - 1]) or _edited_question(old, new, same, reach)):
+            edited = not stock_reply and _edited_question(old, new, same, reach)
+            if not (edited or _same_question(old.blocks[-1], new.blocks[reach - 1])):
                 continue
             kept[new.keys[reach - 1]] = new.blocks[reach - 1]
             count += 1
@@ -245,10 +256,11 @@ def _same_question(old: Block, new: Block) -> bool:
 def _edited_question(old: Outline, new: Outline, same: int, reach: int) -> bool:
     """Whether only the old request's last message differs, and its reply, which follows, is too long to be chance.
 
-    A branch has a reply of its own there.
+    A branch has a reply of its own there. After a first question, the reply alone ties the two requests together.
     """
     only_the_last = same + 1 == reach == len(old) and old.blocks[same].role == new.blocks[same].role
-    return only_the_last and len(new.blocks[reach].text) >= _TELLING_CHARS
+    least_chars = _TELLING_CHARS if same > new.opening else _UNIQUE_REPLY_CHARS
+    return only_the_last and len(new.blocks[reach].text) >= least_chars
 
 
 def _left_by_edit(old: Outline, new: Outline, same: int, reach: int) -> int:

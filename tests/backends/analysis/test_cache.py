@@ -91,6 +91,25 @@ def test_chats_and_branches_that_get_the_same_long_reply_are_not_taken_for_edits
     assert not told(server)
 
 
+def test_a_chat_whose_start_was_not_seen_is_no_edit_of_one_with_the_same_greeting():
+    server, greeting = CachedServer(slots=1), "I have read the document. What would you like to know about it?"
+    Chat(server).turn(prose("one", 200), reply=greeting)
+    other = Chat(server)
+    other.history = [Message("user", prose("another", 200)), Message("assistant", greeting)]
+    other.turn()
+    assert not told(server)
+
+
+def test_a_batch_of_more_chats_than_are_remembered_with_one_stock_reply_has_no_edit():
+    server = CachedServer(slots=1)
+    chats = [Chat(server, system="Be brief.") for _ in range(MOST_REQUESTS + 2)]
+    for number, chat in enumerate(chats):
+        chat.turn(prose(number, 100), reply=prose("stock", 80))
+    for chat in chats[:3]:
+        chat.turn()
+    assert not told(server)
+
+
 @either_server
 def test_a_clock_in_the_system_prompt_is_shown_with_what_it_costs(reports):
     plain = Chat(CachedServer(reports=reports)).turns(3)
