@@ -54,10 +54,14 @@ def is_recording(path: Path) -> bool:
 def turns_in(path: Path) -> set[int]:
     """The numbers of the turns that a recording holds. Only the lines that start a duel are decoded, to be quick."""
     turns = set()
-    with contextlib.suppress(OSError, ValueError, RecursionError), path.open("rb") as file:
-        for line in file:
-            if line.startswith(_DUEL_STARTED):
-                turns.add(msgspec.json.decode(line, type=_Turn).turn)
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            # A last line that a crash tore has no end.
+            if line.startswith(_DUEL_STARTED) and line.endswith(b"\n"):
+                try:
+                    turns.add(msgspec.json.decode(line, type=_Turn).turn)
+                except (ValueError, RecursionError) as error:
+                    raise damaged(path, f"line {number} cannot be read ({error})") from None
     return turns
 
 

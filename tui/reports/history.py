@@ -30,7 +30,7 @@ def history_row(entry: Entry, prompt_chars: int) -> tuple[str, ...]:
 
 def _cells(entry: Entry, prompt_chars: int) -> tuple[str, ...]:
     duel = entry.opening.duel
-    turns = len(turns_in(entry.path)) if duel.is_turn else 1
+    turns = len(turns_in(entry.path)) if duel.is_turn and not entry.fault else 1
     # The view names the command, and a plain duel needs no name.
     kind = f"chat of {turns} turns" if turns > 1 else ""
     row = view_of(entry.opening).history_row(entry.opening, HistoryRow(list(_names(duel)), kind))

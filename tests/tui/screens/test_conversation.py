@@ -158,3 +158,16 @@ async def test_the_history_and_the_closing_table_tell_a_chat_from_a_single_promp
     assert "chat of 2 turns: Quince" in llmduel_here("history").stdout
     _, recorded = library.load(library.find_recording(None))
     assert "These figures are of the chat's last turn alone, turn 2." in terminal(recorded)
+
+
+async def test_the_history_does_not_count_a_damaged_chat_short(serve):
+    async with live(serve(), serve(), save=True) as (app, pilot):
+        await finish(app, pilot, "ctrl+n", *"Quince", "enter")
+        for fruit in ("Fig", "Plum"):
+            await finish(app, pilot, *fruit, "enter")
+    (path,) = library.recordings()
+    whole = path.read_bytes()
+    path.write_bytes(whole[: whole.index(b'"turn":3')])
+    assert history_row(library.entry(path), 40)[-1] == "chat of 2 turns: Quince"
+    path.write_bytes(whole.replace(b'"turn":3', b'"turn":'))
+    assert "is damaged: line" in history_row(library.entry(path), 40)[-1]
