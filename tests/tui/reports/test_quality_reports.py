@@ -83,6 +83,15 @@ def test_the_headline_gives_the_figures_behind_the_worst_grade(noises, prompts, 
     assert said in headline(made_up_quality(*noises, prompts=prompts))
 
 
+def test_replies_that_are_worse_are_not_called_the_same_in_the_next_breath():
+    made = quality_events(SAME)
+    of_b = {event.run for event in made if isinstance(event, events.RunStarted) and event.side == "b"}
+    for place, event in enumerate(made):
+        if isinstance(event, events.TextArrived) and event.run in of_b:
+            made[place] = replace(event, text=f"{event.text}<|im_end|>")
+    assert "clearly WORSE than A's. By its predictions alone, B (b) is the same as A (a)" in headline(folded(made))
+
+
 def test_no_format_gives_a_speed_of_the_checks_own_runs():
     duel = folded(
         [

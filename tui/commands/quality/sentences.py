@@ -41,7 +41,8 @@ def answer(duel: Duel, on_screen: bool) -> str:
         said.append(f"The replies of {listed(worse)} are clearly WORSE than A's.")
     if lead := _lead(found):
         settled = lead.clear or lead.outcome == "unknown" or duel.running
-        said.append(_in_full(lead, names, on_screen) + ("" if settled else _DOUBT))
+        yet = "By its predictions alone, " if lead.outcome == "same" and checked[lead.side].worse_than_a else ""
+        said.append(yet + _in_full(lead, names, on_screen) + ("" if settled else _DOUBT))
     for grade, words in _GRADES.items():
         if others := [names[side] for side, each in found.items() if each.outcome == grade and each is not lead]:
             said.append(f"{listed(others)} {'are' if len(others) > 1 else 'is'} {words}.")
