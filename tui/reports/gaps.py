@@ -77,8 +77,14 @@ def _interval_of_a_gap(ratio: float, low: float, high: float) -> str:
     if low <= 1 <= high:
         return _interval_of_a_change(low, high)
     if ratio >= TWOFOLD:
-        return f"{low:.2f} to {high:.2f} times"
+        return f"{' to '.join(_bounds_of_a_factor(ratio, low, high))} times"
     return " to ".join(percent(gap) for gap in sorted((abs(low - 1), abs(high - 1))))
+
+
+def _bounds_of_a_factor(ratio: float, low: float, high: float) -> tuple[str, str]:
+    """A factor has one decimal. Its bounds have two, unless the rounded factor would then lie outside them."""
+    digits = 2 if round(low, 2) <= round(ratio, 1) <= round(high, 2) and low < 10 else 1
+    return f"{low:.{digits}f}", f"{high:.{digits}f}"
 
 
 def reversed_verdict(judged: Verdict) -> Verdict:
@@ -90,7 +96,7 @@ def reversed_verdict(judged: Verdict) -> Verdict:
 
 def percent(share: float) -> str:
     """A whole number, unless that would round a gap to nothing or to everything."""
-    return f"{share:.1%}" if share < 0.01 or 0.99 < share < 1 else f"{share:,.0%}"
+    return f"{min(share, 0.999):.1%}" if share < 0.01 or 0.99 < share < 1 else f"{share:,.0%}"
 
 
 def change_cell(judged: Verdict) -> str:
@@ -99,14 +105,18 @@ def change_cell(judged: Verdict) -> str:
         return DASH
     if judged.ratio >= TWOFOLD:
         factor = f"{judged.ratio:.1f}×"
-        return f"{factor} ({judged.low:.2f}–{judged.high:.2f})" if judged.low and judged.high else factor
+        if not (judged.low and judged.high):
+            return factor
+        return f"{factor} ({'–'.join(_bounds_of_a_factor(judged.ratio, judged.low, judged.high))})"
     change = f"{signed(judged.ratio)}%"
     return f"{change} ({signed(judged.low)} to {signed(judged.high)})" if judged.low and judged.high else change
 
 
 def signed(ratio: float) -> str:
     """The change in per cent. A side that still took some time never shows as −100."""
-    points = round((ratio - 1) * 100, None if ratio > 0.01 else 2)
+    points: float = round((ratio - 1) * 100)
+    if ratio < 0.01:
+        points = max(-99.9, round((ratio - 1) * 100, 1))
     return f"{points:+,}".replace("-", "−") if points else "0"
 
 

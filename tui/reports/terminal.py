@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import cycle
-from textwrap import fill, wrap
 
-from rich import box
 from rich.cells import cell_len
 from rich.console import Group, RenderableType
 from rich.table import Table as RichTable
@@ -13,7 +11,6 @@ from rich.text import Text
 from backends.analysis.duel import Duel
 from backends.analysis.experiment import Experiment
 from backends.analysis.replies import agreement
-from backends.analysis.setups.short_names import short_names
 from backends.model.requests import SIDES, Side
 from tui import wording
 from tui.colours import ON_EITHER, Colours
@@ -24,15 +21,14 @@ from tui.reports.forks import KEY, Forks
 from tui.reports.privacy import redacted
 from tui.reports.ranking import sides_by_name
 from tui.reports.replies import bracketed, diff_extent, diff_pieces, divergences, reply_comparison
-from tui.reports.tables import Table
+from tui.reports.terminal_table import drawn_table
 from tui.reports.view import view_of
 
 _STYLES = {"failure": "bold red", "warning": "bold yellow", "note": ""}
 _LEVELS = {"close": "", "shifted": "yellow", "far": "bold red", "fork": "bold reverse", "after": "dim italic"}
 _MOST_FORKS = 2
 _BLOCKS = dict(zip(SIDES, cycle("█▒"), strict=False))
-_BAR_CELLS, _BAR_LABEL_CELLS, _ROW_TITLE_CELLS, _HEADER_CELLS = 30, 24, 26, 11
-_FIGURE_CELLS, _GAP_CELLS = 16, len("same: +1% (−2 to +3)")
+_BAR_CELLS, _BAR_LABEL_CELLS = 30, 24
 _REPEATS = {
     True: "{each} gives the same reply to the same prompt.",
     False: "{each} gives different replies to the same prompt.",
@@ -126,51 +122,6 @@ def _command(title: str, line: str) -> list[RenderableType]:
 
 def name_styles(names: Mapping[Side, str], colours: Colours) -> dict[str, str]:
     return {name: colours[side] for name, side in sides_by_name(names).items()}
-
-
-def drawn_table(table: Table, styles: Mapping[str, str] | None = None) -> RichTable:
-    """A table for Rich. `styles` are for the cells that hold a side's name."""
-
-    def cell(text: str, shown: str | None = None) -> Text:
-        return Text.assemble((shown or text, (styles or {}).get(text, "")))
-
-    caption = Text(table.caption, "table.caption", justify="left")
-    drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, caption=caption)
-    titles = [f"  {row.cells[0]}" if row.kind == "minor" else row.cells[0] for row in table.rows]
-    widest = max(map(cell_len, (table.header[0], *titles)))
-    drawn.add_column(Text(table.header[0]), overflow="fold", width=min(widest, _ROW_TITLE_CELLS))
-    columns = [list(map(cell, titles))]
-    figure_titles = [table.header[place] for place in table.numeric if place < len(table.header)]
-    for place, title in enumerate(table.header[1:], 1):
-        texts = [row.cells[place] for row in table.rows]
-        # A gap needs more room than a figure, which gets as much only where no verdict has to fit beside it.
-        is_roomy = title.endswith("(95%)") or len(table.header) - 1 in table.numeric
-        most = _GAP_CELLS if is_roomy else _FIGURE_CELLS
-        figure_widths = [width for width in map(cell_len, texts) if width <= most]
-        if place in table.numeric:
-            # A side's label gives way, as it stands in full above the table. So do words in a figure's place.
-            room = max([_HEADER_CELLS, *figure_widths])
-            drawn.add_column(cell(title, _narrow_title(title, figure_titles, room)), justify="right", no_wrap=True)
-            texts = [fill(text, room, break_long_words=False) if cell_len(text) > room else text for text in texts]
-        else:
-            # Between the figures and the verdict stands a gap, which must not be split.
-            before_verdict = bool(table.numeric) and place < len(table.header) - 1
-            drawn.add_column(cell(title), overflow="fold", no_wrap=before_verdict and len(figure_widths) == len(texts))
-        columns.append(list(map(cell, texts)))
-    for row, *cells in zip(table.rows, *columns, strict=True):
-        drawn.add_row(*cells, style="bold" if row.kind == "differs" else "")
-    return drawn
-
-
-def _narrow_title(title: str, titles: list[str], room: int) -> str:
-    """A column's title with its first word on a line of its own, and the rest on one or two."""
-    *lines, rest = title.split(" ", 1)
-    wrapped = wrap(rest, room, break_long_words=False)
-    if len(wrapped) <= 2 and all(len(line) <= room for line in wrapped):
-        lines += wrapped if len(rest) > room else [rest]
-    else:
-        lines.append(short_names({each: each.split(" ", 1)[-1] for each in titles}, room)[title])
-    return "\n".join(wording.squeezed(line, room) for line in lines)
 
 
 def _warnings_below(entries: list[Entry]) -> list[Text]:

@@ -16,7 +16,8 @@ from backends.analysis.experiment import Experiment
 from tui.colours import ON_DARK, ON_LIGHT, Colours
 from tui.keys import back_keys, bind, key_name
 from tui.reports.tables import setups_table
-from tui.reports.terminal import closing_table, drawn_table, name_styles, replies_diff
+from tui.reports.terminal import closing_table, name_styles, replies_diff
+from tui.reports.terminal_table import drawn_table
 from tui.screens.prompt import PromptScreen
 from tui.widgets.heat_chart import heat_rows
 from tui.widgets.key_row import KeyRow

@@ -31,7 +31,7 @@ from tui.reports.json_object import encoded, rounded
 from tui.reports.json_report import FORMAT
 from tui.reports.json_verdict import verdict_json
 from tui.reports.tables import Row, Table
-from tui.reports.terminal import drawn_table
+from tui.reports.terminal_table import drawn_table
 
 _UNPAIRED = (
     "The two were recorded at different times, so the interval leaves out drift, such as heat or other load. "
