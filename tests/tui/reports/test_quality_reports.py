@@ -88,7 +88,7 @@ def test_replies_that_are_worse_are_not_called_the_same_in_the_next_breath():
     of_b = {event.run for event in made if isinstance(event, events.RunStarted) and event.side == "b"}
     for place, event in enumerate(made):
         if isinstance(event, events.TextArrived) and event.run in of_b:
-            made[place] = replace(event, text=f"{event.text}<|im_end|>")
+            made[place] = replace(event, text="\N{REPLACEMENT CHARACTER}")
     assert "clearly WORSE than A's. By its predictions alone, B (b) is the same as A (a)" in headline(folded(made))
 
 
