@@ -105,9 +105,12 @@ def devices_in_use(duel: Duel) -> list[Device]:
 
 def device_rows(duel: Duel, width: int) -> list[Row]:
     if not (devices := devices_in_use(duel)):
-        return [
-            ((shortened("The servers run on other machines. Use --exporter to see their sensors.", width), "muted"),)
-        ]
+        # What lies behind a proxy may well be on this machine.
+        relayed = any(memory.relayed for memory in duel.readings[-1].memory.values())
+        advice = "A proxy hides the server. Give the server's own address to see its sensors."
+        if not relayed:
+            advice = "The servers run on other machines. Use --exporter to see their sensors."
+        return [((shortened(advice, width), "muted"),)]
     shown = devices
     if len(devices) > _MOST_ROWS:
         # A device with a problem comes first, and then each side in turn, so that a cluster cannot crowd out the other.

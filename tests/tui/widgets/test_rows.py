@@ -36,6 +36,12 @@ def test_the_strip_names_heat_clock_and_reason(width):
     assert words(rows, width) == ["A GPU 0 RTX 3090 84 °C 1,395/1,695 MHz whole GPU THERMAL SLOWDOWN"]
 
 
+@pytest.mark.parametrize(("relayed", "said"), [(False, "The servers run on other machines."), (True, "A proxy hides")])
+def test_a_server_behind_a_proxy_is_not_said_to_be_on_another_machine(relayed, said):
+    rows = device_rows(with_reading(memory=MemoryReading(elsewhere=True, relayed=relayed)), 78)
+    assert words(rows, 78)[0].startswith(said)
+
+
 def test_what_a_gpu_does_not_report_is_left_out():
     rows = device_rows(with_reading(gpus=(GpuReading(1, "GB10", temp_c=50),)), 78)
     assert words(rows, 78) == ["A GPU 1 GB10 50 °C whole GPU throttling unknown"]
