@@ -154,7 +154,8 @@ class RoundScheduler:
             requests = []
             for place in group:
                 session = self._sessions[place]
-                await session.reconnect_if_replaced(self._timeouts)
+                if not self._just_connected:
+                    await session.reconnect_if_replaced(self._timeouts)
                 await self._rewarm(session, prompt)
                 overrides: Settings = {}
                 has_marker = bool(rows[0][place])
@@ -219,9 +220,13 @@ class RoundScheduler:
             await self._reconnect(session)
             self._note_run(session)
         takes_no_rest = self._plan.workload is not None and self._plan.workload.soaks
-        # A server's threads spin after a reply or a start, so the first request to running servers need not wait.
-        may_spin = self._runner.has_sent or any(session.target.managed for session in self._sessions)
-        await self._runner.run(group, from_quiet=may_spin and len(self._sessions) > 1 and not takes_no_rest)
+        from_quiet = len(self._sessions) > 1 and not (takes_no_rest or self._just_connected)
+        await self._runner.run(group, from_quiet)
+
+    @property
+    def _just_connected(self) -> bool:
+        """No reply or start has yet made a server's threads spin, or taken long enough for one to be replaced."""
+        return not self._runner.has_sent and not any(session.target.managed for session in self._sessions)
 
     async def _reconnect(self, session: ServerSession) -> None:
         """Connects again after a failed run, as the server may have been restarted since."""

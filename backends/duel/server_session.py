@@ -12,7 +12,7 @@ from backends.duel.ollama_gguf import start_explaining
 from backends.duel.server_start import files_of, read_defaults, read_start
 from backends.engines.detect import detect
 from backends.engines.identity import identity
-from backends.engines.info_routes import StillLoadingError
+from backends.engines.info_routes import InfoRoutes, StillLoadingError
 from backends.engines.server import Server
 from backends.engines.start_settings import Logged, asks_for_cpu, read_log, resolve, workers_lines
 from backends.engines.target import Target
@@ -126,7 +126,7 @@ class ServerSession:
             await self.start_own_server(timeouts)
             server = await self._detect(timeouts)
             await server.open()
-            self._identity = await self._identity_of(server)
+            self._identity = await self._identity_of(server, server.first_look)
             server.requests.refuse_start_settings(self.side, server.context, server.setup)
             if self.target.tokenizer:
                 await self._worker.open_source(self.target.tokenizer)
@@ -142,15 +142,17 @@ class ServerSession:
 
     async def reconnect_if_replaced(self, timeouts: Timeouts) -> None:
         """Connects again if another build or model is at the address by now, which would fail no request."""
-        if self.server and self._identity and await self._identity_of(self.server) not in (None, self._identity):
-            await self.connect(timeouts)
+        if (server := self.server) and self._identity:
+            present = await self._identity_of(server, InfoRoutes(server.probe))
+            if present not in (None, self._identity):
+                await self.connect(timeouts)
 
-    async def _identity_of(self, server: Server) -> tuple[str, ...] | None:
+    async def _identity_of(self, server: Server, pages: InfoRoutes) -> tuple[str, ...] | None:
         """What tells this server from its replacement. None if llmduel started it, or if it does not answer."""
         if self.target.managed:
             return None
         try:
-            return await identity(server)
+            return await identity(server, pages)
         except BackendError:
             # Its next run reports that.
             return None

@@ -57,6 +57,7 @@ async def _recognise(target: Target, quick_s: float, is_last: bool) -> Server:
     server = SERVER_CLASSES.get(engine.name, Server)(
         RequestBuilder(engine, target, START_SETTINGS), pages.probe, listing
     )
+    server.first_look = pages
     await server.read_server_info(pages)
     return server
 

@@ -6,9 +6,8 @@ from backends.engines.server import Server
 from backends.protocols.json_fields import list_at, text_at
 
 
-async def identity(server: Server) -> tuple[str, ...]:
+async def identity(server: Server, pages: InfoRoutes) -> tuple[str, ...]:
     """The server's version, and the side's model and its digest. Other models may come and go."""
-    pages = InfoRoutes(server.probe)
     found = await pages.texts(server.engine.version)
     names = {server.model.lower(), f"{server.model.lower()}:latest"}
     listed = sorted(text_at(entry, "id") for entry in list_at((await pages.get(LISTING)).json, "data"))

@@ -67,6 +67,8 @@ class Server:
         self.requests = requests
         self.engine, self.target, self.api = requests.engine, requests.target, requests.api
         self.probe = probe
+        self.first_look = InfoRoutes(probe)
+        """The answers by which it was detected."""
         self.models = [name for entry in list_at(listing.json, "data") if (name := text_at(entry, "id"))]
         self.model = ""
         self.aliases: list[str] = []
