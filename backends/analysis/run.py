@@ -174,6 +174,8 @@ def _highest(*values: int | None) -> int | None:
 
 @dataclass
 class Run:
+    """One request to one side, as far as its events have come."""
+
     started: events.RunStarted
     prompt: Prompt
     """The prompt as it was given, without the marker."""

@@ -3,7 +3,7 @@
 import difflib
 import string
 from collections.abc import Mapping
-from itertools import combinations
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -100,9 +100,8 @@ def rebound_keys(tables: Mapping[Path, Any]) -> Keys:
                 raise UsageError(f"[keys] in {path} has an unknown id, {written!r}.", advice)
             rebound[id], files[id] = _keys(id, given, f"{written} under [keys] in {path}"), path
     keys = {**DEFAULT_KEYS, **rebound}
-    for pair in combinations(keys, 2):
-        other, id = sorted(pair, key=lambda id: id in rebound)
-        if _PLACES[id] & _PLACES[other] and (shared := set(keys[id]) & set(keys[other])):
+    for id, other in product(reversed(rebound), keys):
+        if id != other and _PLACES[id] & _PLACES[other] and (shared := set(keys[id]) & set(keys[other])):
             raise UsageError(
                 f"[keys] in {files[id]} gives {min(shared)} to {id}, but {other} has that key.",
                 f"Choose another, or give {other} a new key too.",

@@ -27,6 +27,8 @@ _REPLY_TOKENS = {PREFILL: 16, TTFT: 16, LOAD: 16, DECODE: ROUND_TOKENS, ENERGY: 
 
 @dataclass(frozen=True)
 class Plan:
+    """What one duel sends, how often, and when it stops."""
+
     prompt: Prompt = field(default_factory=Prompt)
     sides: Mapping[Side, Target] | None = None
     """Other sides than the last duel's. A server of llmduel's own that is not among them is stopped."""

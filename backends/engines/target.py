@@ -26,6 +26,8 @@ SCHEME_PORTS = {"http": 80, "https": 443}
 
 @dataclass(frozen=True)
 class Address:
+    """Where a server listens."""
+
     host: str
     port: int
     scheme: str = "http"
@@ -96,6 +98,8 @@ class ManagedServer(Protocol):
 
 @dataclass(frozen=True)
 class Target:
+    """A side as the user named it: its server, its model and its settings."""
+
     address: Address
     model: str | None = None
     chosen: Settings = field(default_factory=dict)

@@ -20,6 +20,8 @@ _FITTING_PASSES = 4
 
 @dataclass(frozen=True)
 class Workload:
+    """The prompts that a duel's rounds send in turn."""
+
     name: str
     prompts: tuple[Prompt, ...] = ()
     """Taken in turn. Empty for a prompt that is generated to `tokens`."""

@@ -31,6 +31,8 @@ _WSL = ("wslrelay", "wslhost")
 
 @dataclass(frozen=True)
 class ServerLocation:
+    """What is known of a server, by which to find its processes."""
+
     address: Address
     program: str | None = None
     weights: str | None = None

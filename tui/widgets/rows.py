@@ -15,19 +15,19 @@ from textual.widget import Widget
 
 from backends.model.events import now
 from backends.model.requests import SIDES
-from tui.colours import side_css, side_style
+from tui.colours import ON_DARK, ON_LIGHT, side_style
 from tui.widgets.compositor import repaint_rows
 from tui.widgets.spans import SHADED, Row
 
 _KEPT_STRIPS = 128
 _SHARE = 0.005
+_SIDE_OF_STYLE = {side_style(side): side for side in SIDES}
 
 
 class Rows(Widget):
     STYLES = (
         *("plain", "strong", "muted", "faint", "chart", "key", "border", "shade", "tint"),
         *("good", "warning", "bad", "alarm", "reasoning", "call", "lost", "picked"),
-        *map(side_style, SIDES),
     )
     ALLOW_SELECT = False
     DEFAULT_CSS = """
@@ -50,7 +50,7 @@ class Rows(Widget):
         & > .rows--shade { color: $error 55%; }
         & > .rows--tint { background: $error 14%; }
     }
-    """ + side_css("Rows:{theme} > .rows--side-{side} {{ color: {colour}; }}")
+    """
 
     def __init__(self, id: str | None = None) -> None:
         super().__init__(id=id)
@@ -98,13 +98,19 @@ class Rows(Widget):
         if style not in self._styles and style.endswith(SHADED):
             self._styles[style] = self._style(style.removesuffix(SHADED)) + self._style("tint").background_style
         elif style not in self._styles:
-            own = self._component_style(f"rows--{style}") if style in self.STYLES else None
-            sample = [Segment("", own or self.rich_style + Style.parse(style))]
+            sample = [Segment("", self._unfiltered(style))]
             # The filters carry out NO_COLOR, and give ANSI colours the theme's shades.
             for each in self.get_line_filters():
                 sample = each.apply(sample, self.background_colors[1])
             self._styles[style] = sample[0].style or Style()
         return self._styles[style]
+
+    def _unfiltered(self, style: str) -> Style:
+        if style in self.STYLES:
+            return self._component_style(f"rows--{style}")
+        if side := _SIDE_OF_STYLE.get(style):
+            style = (ON_DARK if self.app.current_theme.dark else ON_LIGHT)[side]
+        return self.rich_style + Style.parse(style)
 
     def _component_style(self, name: str) -> Style:
         """On first use. For COMPONENT_CLASSES, Textual works out every style for every widget, which slows a launch."""

@@ -7,7 +7,7 @@ from itertools import groupby
 from rich.cells import cell_len, chop_cells, set_cell_size
 
 Span = tuple[str, str]
-"""Text, and its style: one of `Rows.STYLES`, or a style as Rich writes it."""
+"""Text, and its style: one of `Rows.STYLES`, a side's, or a style as Rich writes it."""
 Row = tuple[Span, ...]
 
 SHADED = " shaded"

@@ -33,6 +33,8 @@ class Unknown(Enum):
 
 @dataclass(frozen=True)
 class PromptCheck:
+    """Whether a server read the whole of a run's prompt, and the counts that tell."""
+
     state: PromptState
     sent: int | None = None
     read: int | None = None

@@ -45,6 +45,8 @@ _INCONCLUSIVE = (Undecided.TOO_EARLY, Undecided.NEAR_TOLERANCE, Undecided.OUT_OF
 
 @dataclass(frozen=True)
 class Verdict:
+    """How one side stands to A in one figure."""
+
     outcome: Side | Literal["same", "undecided"]
     ratio: float | None = None
     low: float | None = None
