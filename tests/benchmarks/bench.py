@@ -4,6 +4,7 @@ import os
 import platform
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle, islice
 
 import psutil
@@ -33,6 +34,17 @@ def in_turns(measure, times):
     for turn in range(times):
         for name in list(PROGRAMS)[:: -1 if turn % 2 else 1]:
             figures[name].append(measure(PROGRAMS[name]))
+    return figures
+
+
+def at_once(measure, times):
+    """The same for a load that leaves room for both. They then share every swing of the machine's speed."""
+    figures = {name: [] for name in PROGRAMS}
+    with ThreadPoolExecutor(len(PROGRAMS)) as pool:
+        for turn in range(times):
+            names = list(PROGRAMS)[:: -1 if turn % 2 else 1]
+            for name, figure in zip(names, pool.map(measure, map(PROGRAMS.get, names)), strict=True):
+                figures[name].append(figure)
     return figures
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from tests.benchmarks import accuracy
-from tests.benchmarks.bench import BASELINE, PROGRAMS, in_turns, main, paced, row, table
+from tests.benchmarks.bench import BASELINE, PROGRAMS, at_once, in_turns, main, paced, row, table
 from tests.benchmarks.vocabulary_load import built_show
 from tests.support.driving import LLMDUEL, wait_until
 from tests.support.scripted import Scripted
@@ -49,11 +49,13 @@ def ttft_error_ms(program):
     return statistics.median(map(accuracy.ttft_error_ms, ttfts, a.runs + b.runs))
 
 
+STREAMING = partial(streaming_percent, tps=60, mode="alternating", seconds=20)
+FLOODING = partial(streaming_percent, tps=2000, mode="parallel", seconds=8)
 COSTS = (
-    ("CPU at 60 tok/s, % of one core", partial(streaming_percent, tps=60, mode="alternating", seconds=12), 5),
-    ("CPU with two sides at 2,000 tok/s, %", partial(streaming_percent, tps=2000, mode="parallel", seconds=5), 5),
-    ("launch to first request, s", launch_s, 24),
-    ("TTFT error, ms", ttft_error_ms, 3),
+    ("CPU at 60 tok/s, % of one core", STREAMING, at_once, 5),
+    ("CPU with two sides at 2,000 tok/s, %", FLOODING, at_once, 7),
+    ("launch to first request, s", launch_s, in_turns, 48),
+    ("TTFT error, ms", ttft_error_ms, in_turns, 5),
 )
 
 
@@ -61,8 +63,8 @@ def cost():
     # The first launch writes bytecode.
     in_turns(launch_s, 1)
     table("Median, with the screen up", *PROGRAMS, *["share (lowest–highest)"] * bool(BASELINE))
-    for title, measure, times in COSTS:
-        figures = in_turns(measure, times)
+    for title, measure, in_pairs, times in COSTS:
+        figures = in_pairs(measure, times)
         cells = [f"{statistics.median(own):.2f}" for own in figures.values()]
         if BASELINE:
             shares = list(map(operator.truediv, figures["this tree"], figures["baseline"]))
