@@ -16,9 +16,12 @@ _ESCAPE = re.compile(rb"\\(?:\\|ud[89ab]..\\ud[c-f]..|(?P<lone_surrogate>ud[89a-
 
 def parse_json(data: bytes) -> Any:
     """None for what is not JSON. A model can produce half a character, which servers pass on raw or as an escape."""
-    valid = data.decode(errors="replace").removeprefix("\ufeff").encode()
+    if not data.isascii():
+        data = data.decode(errors="replace").removeprefix("\ufeff").encode()
+    if b"\\u" in data:
+        data = _ESCAPE.sub(_without_lone_surrogate, data)
     try:
-        return jiter.from_json(_ESCAPE.sub(_without_lone_surrogate, valid), allow_inf_nan=True)
+        return jiter.from_json(data, allow_inf_nan=True)
     except ValueError:
         return None
 
