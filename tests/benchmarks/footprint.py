@@ -1,5 +1,6 @@
 """What the live screen costs: CPU, the wait for it to start, the wait for a key, and memory."""
 
+import gc
 import operator
 import os
 import statistics
@@ -60,6 +61,8 @@ COSTS = (
 
 
 def cost():
+    # A collection would stall the scripted servers, which then send a burst that no model would.
+    gc.disable()
     # The first launch writes bytecode.
     in_turns(launch_s, 1)
     table("Median, with the screen up", *PROGRAMS, *["share (lowest–highest)"] * bool(BASELINE))
@@ -70,6 +73,7 @@ def cost():
             shares = list(map(operator.truediv, figures["this tree"], figures["baseline"]))
             cells.append(f"{statistics.median(shares):.2f} ({min(shares):.2f}–{max(shares):.2f})")
         row(title, *cells)
+    gc.enable()
 
 
 def cpu():
