@@ -31,9 +31,10 @@ class ScreenCommand:
         if plan.turn > 1:
             return Invocation(gap="conversation")
         with_text = self._config.with_layers([*self._config.layers, new_layer(no_text=False)])
+        names = self._names
         texts = Texts() if command else self._texts(plan)
-        line = command_line(with_text, self._names, self._comparison.targets, plan, texts, command)
-        servers = dict.fromkeys(name.partition("#")[0] for name in self._names.values())
+        line = command_line(with_text, names, self._comparison.targets, plan, texts, command)
+        servers = dict.fromkeys(name.partition("#")[0] for name in names.values())
         backends = tuple(server for server in servers if server in self._config.backends)
         return Invocation(line.words, backends=backends, lacks_keys=line.lacks_keys)
 

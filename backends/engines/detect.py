@@ -54,10 +54,7 @@ async def _recognise(target: Target, quick_s: float, is_last: bool) -> Server:
             "Check the address and port. If they are right, name the model: ADDRESS#MODEL.",
         )
     _log.info("%s is taken for %s", url, engine.title)
-    server = SERVER_CLASSES.get(engine.name, Server)(
-        RequestBuilder(engine, target, START_SETTINGS), pages.probe, listing
-    )
-    server.first_look = pages
+    server = SERVER_CLASSES.get(engine.name, Server)(RequestBuilder(engine, target, START_SETTINGS), pages, listing)
     await server.read_server_info(pages)
     return server
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from backends.engines.engine import ServerFlag
-from backends.engines.info_routes import InfoRoutes, Probe, Response
+from backends.engines.info_routes import InfoRoutes, Response
 from backends.engines.settings import APIS, RequestBuilder
 from backends.model.errors import BackendError, UsageError
 from backends.model.events import now
@@ -63,11 +63,11 @@ class Server:
     renders_by_scheduler = False
     """It takes a request for a render as it takes any other, and so loads the model for it."""
 
-    def __init__(self, requests: RequestBuilder, probe: Probe, listing: Response) -> None:
+    def __init__(self, requests: RequestBuilder, first_look: InfoRoutes, listing: Response) -> None:
         self.requests = requests
         self.engine, self.target, self.api = requests.engine, requests.target, requests.api
-        self.probe = probe
-        self.first_look = InfoRoutes(probe)
+        self.probe = first_look.probe
+        self.first_look = first_look
         """The answers by which it was detected."""
         self.models = [name for entry in list_at(listing.json, "data") if (name := text_at(entry, "id"))]
         self.model = ""

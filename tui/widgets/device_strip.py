@@ -106,9 +106,9 @@ def devices_in_use(duel: Duel) -> list[Device]:
 def device_rows(duel: Duel, width: int) -> list[Row]:
     if not (devices := devices_in_use(duel)):
         # What lies behind a proxy may well be on this machine.
-        relayed = any(memory.relayed for memory in duel.readings[-1].memory.values())
-        advice = "A proxy hides the server. Give the server's own address to see its sensors."
-        if not relayed:
+        if any(memory.relayed for memory in duel.readings[-1].memory.values()):
+            advice = "A proxy hides the server. Give the server's own address to see its sensors."
+        else:
             advice = "The servers run on other machines. Use --exporter to see their sensors."
         return [((shortened(advice, width), "muted"),)]
     shown = devices
